@@ -1,0 +1,46 @@
+cmake_minimum_required(VERSION 3.20)
+project(eadem VERSION 0.1.0 LANGUAGES C)
+
+option(EADEM_TESTS "Build the tests and benchmarks" OFF)
+option(EADEM_WERROR "Treat warnings as errors" OFF)
+option(EADEM_FUZZ "Build the fuzz targets (needs Clang)" OFF)
+set(EADEM_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(NOT CMAKE_BUILD_TYPE)
+  add_compile_options(-O2 -g) # assertions stay on
+endif()
+
+# The first two come after the user's CFLAGS, which therefore cannot change a result.
+add_compile_options(-fno-fast-math -ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes)
+add_compile_definitions(_GNU_SOURCE)
+if(EADEM_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(EADEM_SANITIZE)
+  add_compile_options(-O1 -fsanitize=${EADEM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${EADEM_SANITIZE})
+endif()
+if(EADEM_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET jansson libpcre2-8 libutf8proc libxxhash libcurl libcrypto)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+add_library(eadem_static STATIC ${sources})
+target_include_directories(eadem_static PUBLIC include PRIVATE src)
+target_link_libraries(eadem_static PUBLIC PkgConfig::DEPS Threads::Threads m)
+
+if(EADEM_TESTS OR EADEM_FUZZ)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,70 @@
+/* What the engine (eadem.h) and the stand-alone head (head.h) share: errors, number types and
+ * instruction sets. */
+#ifndef EADEM_COMMON_H
+#define EADEM_COMMON_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#if defined(__GNUC__)
+#define EAD_API __attribute__((visibility("default")))
+#else
+#define EAD_API
+#endif
+
+#define EAD_VERSION "0.1.0"
+
+/* Names the order of operations that leads to a token. Equal versions give equal bits. */
+#define EAD_NUMERICS 1
+
+typedef enum {
+    EAD_OK,
+    EAD_ERR_ARG,         /* an argument or a request is invalid */
+    EAD_ERR_NOT_FOUND,   /* no such file, folder or repository */
+    EAD_ERR_FORMAT,      /* a file is damaged, or is not what its name says */
+    EAD_ERR_UNSUPPORTED, /* valid, but beyond what Eadem or this machine can run */
+    EAD_ERR_IO,          /* the disk or the network failed */
+    EAD_ERR_NOMEM,
+    EAD_ERR_NUMERIC,  /* the logits held a NaN or an infinity */
+    EAD_ERR_NO_TOKEN, /* bans and masks left nothing to draw */
+    EAD_ERR_CANCELLED
+} ead_status;
+
+/* One line for people, written when a call fails. Every `err` parameter may be NULL. */
+typedef struct {
+    char message[512];
+} ead_error;
+
+/* How weights are stored. The values and the block layouts are GGUF's. */
+typedef enum {
+    EAD_F32 = 0,
+    EAD_F16 = 1,
+    EAD_Q4_0 = 2,
+    EAD_Q4_1 = 3,
+    EAD_Q5_0 = 6,
+    EAD_Q5_1 = 7,
+    EAD_Q8_0 = 8,
+    EAD_Q4_K = 12,
+    EAD_Q5_K = 13,
+    EAD_Q6_K = 14,
+    EAD_IQ4_NL = 20,
+    EAD_BF16 = 30
+} ead_type;
+
+/* Which kernels run. The choice changes the speed and never the result. */
+typedef enum { EAD_ISA_AUTO, EAD_ISA_SCALAR, EAD_ISA_AVX2, EAD_ISA_AVX512, EAD_ISA_NEON } ead_isa;
+
+/* Reports slow work, such as a download. `done` and `total` count bytes, and the last call for each
+ * `what` has done == total. Return false to stop the work with EAD_ERR_CANCELLED. */
+typedef bool ead_progress_fn(void *user, const char *what, uint64_t done, uint64_t total);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

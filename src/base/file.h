@@ -1,0 +1,36 @@
+/* Reading files. Every failure's message starts with the path. */
+#ifndef EAD_BASE_FILE_H
+#define EAD_BASE_FILE_H
+
+#include "base/base.h"
+
+enum { EAD_PATH_MAX = 4096 };
+
+/* An open regular file. `bytes` maps all of it, for parsing headers; bulk data goes through
+ * ead_file_read, so that the file's pages are not counted beside the copy made of them. */
+typedef struct {
+    char *path;
+    int fd;
+    const uint8_t *bytes;
+    size_t size;
+} ead_file;
+
+/* Refuses an empty file, a Git LFS pointer and a saved web page, each by name. */
+ead_status ead_file_open(const char *path, ead_file *file, ead_error *err);
+
+/* Accepts a zeroed file, and one whose opening failed. */
+void ead_file_close(ead_file *file);
+
+/* Reads exactly `size` bytes. Safe from several threads at once. */
+ead_status ead_file_read(const ead_file *file, uint64_t offset, void *out, size_t size, ead_error *err);
+
+/* Reports errno's value `code` from an operation on `path`, with the status that suits it. */
+ead_status ead_fail_errno(ead_error *err, int code, const char *path);
+
+ead_status ead_path_join(char out[EAD_PATH_MAX], const char *folder, const char *name, ead_error *err);
+
+/* True for a dangling link too, which then fails to open instead of passing for an absent option. */
+bool ead_path_exists(const char *path);
+bool ead_path_is_folder(const char *path);
+
+#endif

@@ -1,0 +1,29 @@
+/* Text and JSON files, however an editor saved them. */
+#ifndef EAD_FORMATS_TEXT_FILE_H
+#define EAD_FORMATS_TEXT_FILE_H
+
+#include <jansson.h>
+
+#include "base/buffer.h"
+
+/* Appends a text file's bytes as clean UTF-8: a byte order mark is dropped, UTF-16 with one is
+ * converted, and CRLF becomes LF. Any other encoding is refused with the line at fault. */
+ead_status ead_text_decode(ead_str bytes, ead_buffer *out, ead_error *err);
+
+/* Reads and decodes a file. Messages start with the path. */
+ead_status ead_text_load(const char *path, ead_buffer *out, ead_error *err);
+
+/* Parses the JSON object in folder/name; the caller releases it. If `optional` and there is no such
+ * file, *out is NULL. Every number arrives as a real, because configurations hold integers past 64 bits. */
+ead_status ead_json_load(const char *folder, const char *name, bool optional, json_t **out, ead_error *err);
+
+/* True if `value` is a whole number from min to max, which is then stored. */
+bool ead_json_whole(const json_t *value, int64_t min, int64_t max, int64_t *out);
+
+/* A view of a string; empty for anything else. */
+static inline ead_str ead_json_str(const json_t *value) {
+    return json_is_string(value) ? (ead_str){json_string_value(value), json_string_length(value)}
+                                 : (ead_str){"", 0};
+}
+
+#endif

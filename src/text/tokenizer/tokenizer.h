@@ -1,0 +1,45 @@
+/* Text to token ids and back. A loaded tokenizer never changes, so threads may share it. */
+#ifndef EAD_TEXT_TOKENIZER_H
+#define EAD_TEXT_TOKENIZER_H
+
+#include "formats/gguf.h"
+#include "text/marked.h"
+
+typedef struct ead_tokenizer ead_tokenizer;
+
+/* Both copy what they need. A folder holds tokenizer.json and the configuration files beside it. */
+ead_status ead_tokenizer_from_folder(const char *folder, ead_tokenizer **out, ead_error *err);
+ead_status ead_tokenizer_from_gguf(const ead_gguf *gguf, ead_tokenizer **out, ead_error *err);
+void ead_tokenizer_free(ead_tokenizer *tokenizer);
+
+typedef struct {
+    bool add_bos;          /* add what the model's own tokenizer puts around a text, such as BOS */
+    const ead_span *plain; /* no special token is matched where it would overlap one of these */
+    size_t n_plain;
+} ead_encode_options;
+
+/* Appends the ids of `text`. Invalid UTF-8 is refused, with its offset. */
+ead_status ead_tokenizer_encode(const ead_tokenizer *tokenizer, ead_str text,
+                                const ead_encode_options *options, ead_id_list *ids, ead_error *err);
+
+/* The ids in use are 0 to size - 1. A model's head may be padded past them. */
+size_t ead_tokenizer_size(const ead_tokenizer *tokenizer);
+
+/* The bytes that a token adds to a text; they may be part of a character. A special token gives its
+ * spelling. `first` says that nothing precedes it, where SentencePiece drops the space that it added. */
+ead_str ead_tokenizer_bytes(const ead_tokenizer *tokenizer, int32_t id, bool first);
+
+/* Special tokens mark structure. They are left out of a reply's text and cannot come from a message. */
+bool ead_tokenizer_is_special(const ead_tokenizer *tokenizer, int32_t id);
+
+/* -1 where the model has none. */
+int32_t ead_tokenizer_bos(const ead_tokenizer *tokenizer);
+int32_t ead_tokenizer_eos(const ead_tokenizer *tokenizer);
+
+/* The ids that end a reply, ascending, from every place that lists them. */
+const int32_t *ead_tokenizer_end_ids(const ead_tokenizer *tokenizer, size_t *count);
+
+/* A hash of each token's bytes and whether it is special, in order of id. */
+uint64_t ead_tokenizer_hash(const ead_tokenizer *tokenizer);
+
+#endif
