@@ -1,0 +1,172 @@
+/* From a name to a path: the cache if it holds the whole model, and otherwise the hub's newest commit. */
+#include "formats/hub.h"
+
+#include <stdlib.h>
+
+#include "formats/hub_cache.h"
+#include "formats/hub_env.h"
+#include "formats/text_file.h"
+
+#define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
+
+enum { MAX_WORD = 96 };
+
+typedef struct {
+    char repo[2 * MAX_WORD + 2];
+    const char *label; /* NULL if none was given */
+    const ead_hub_options *options;
+    ead_hub_cache cache;
+    ead_hub_client *client; /* NULL until the hub is needed */
+    char *path;             /* the result */
+} fetch;
+
+/* The hub's rule for either half of a name. It keeps the cache's folder names unambiguous. */
+static bool is_word(const char *text, size_t size) {
+    return size > 0 && size <= MAX_WORD && !strchr("-.", text[0]) && !strchr("-.", text[size - 1]) &&
+           !memmem(text, size, "--", 2) && !memmem(text, size, "..", 2);
+}
+
+bool ead_hub_is_name(const char *text) {
+    size_t size = strspn(text, WORD_CHARACTERS);
+    if (!is_word(text, size) || text[size] != '/')
+        return false;
+    text += size + 1;
+    size = strspn(text, WORD_CHARACTERS);
+    if (!is_word(text, size))
+        return false;
+    text += size;
+    return !*text || (*text == ':' && text[1] && !text[1 + strspn(text + 1, WORD_CHARACTERS "/+")]);
+}
+
+static ead_status fill(fetch *f, json_t *listing, ead_hub_client *client, ead_hub_choice *choice,
+                       ead_error *err) {
+    EAD_TRY(ead_hub_choose(listing, f->label, f->options->weights, choice, err));
+    EAD_TRY(ead_hub_cache_fill(&f->cache, choice, client, f->options, err));
+    EAD_TRY(ead_hub_cache_path(&f->cache, choice->gguf ? choice->files[0].path : NULL, f->path, err));
+    if (!choice->sharded)
+        return EAD_OK;
+    json_t *index;
+    EAD_TRY(ead_json_load(f->path, EAD_HUB_INDEX, false, &index, err));
+    ead_status status = ead_hub_choose_shards(listing, index, choice, err);
+    json_decref(index);
+    return status == EAD_OK ? ead_hub_cache_fill(&f->cache, choice, client, f->options, err) : status;
+}
+
+/* Makes the snapshot whole by this listing, and writes the result. With no client, downloads nothing. */
+static ead_status assemble(fetch *f, json_t *listing, ead_hub_client *client, ead_error *err) {
+    ead_hub_choice choice = {0};
+    ead_status status = fill(f, listing, client, &choice, err);
+    free(choice.files);
+    return status;
+}
+
+static ead_status connect_to_hub(fetch *f, ead_error *err) {
+    return f->client ? EAD_OK : ead_hub_client_open(f->repo, &f->client, err);
+}
+
+static ead_status ask_listing(fetch *f, bool optional, json_t **out, ead_error *err) {
+    json_t *tree;
+    EAD_TRY(connect_to_hub(f, err));
+    EAD_TRY(ead_hub_get_tree(f->client, f->cache.commit, optional, &tree, err));
+    ead_status status = ead_hub_listing_from_tree(tree, out, err);
+    json_decref(tree);
+    return status;
+}
+
+/* Without a listing, a snapshot cannot show that it lacks nothing, unless the name itself says which files
+ * are meant. So the hub is asked once. If it does not answer, a snapshot with every essential file will do.
+ */
+static ead_status use_unlisted(fetch *f, ead_error *err) {
+    static const char settings[] = "tokenizer_config.json";
+    json_t *listing;
+    EAD_TRY(ead_hub_cache_scan(&f->cache, &listing, err));
+    ead_status status = assemble(f, listing, NULL, err);
+    bool has_settings = json_object_get(listing, settings) || ead_hub_cache_knows_absent(&f->cache, settings);
+    json_decref(listing);
+    if (status != EAD_OK)
+        return status == EAD_ERR_NOMEM ? status
+                                       : ead_fail(err, EAD_ERR_NOT_FOUND, "the cache lacks some of it");
+    if (f->label)
+        return EAD_OK;
+
+    status = ead_hub_env_offline() ? EAD_ERR_IO : ask_listing(f, true, &listing, err);
+    if (status == EAD_OK) {
+        ead_hub_cache_save_listing(&f->cache, listing, NULL); /* a read-only cache is still of use */
+        status = assemble(f, listing, NULL, err);
+        json_decref(listing);
+        return status;
+    }
+    if (status == EAD_ERR_NOMEM)
+        return status;
+    if (!has_settings && ead_path_is_folder(f->path))
+        return ead_fail(err, EAD_ERR_NOT_FOUND, "the cache lacks %s", settings);
+    return EAD_OK;
+}
+
+static ead_status use_cache(fetch *f, ead_error *err) {
+    if (!f->cache.commit[0])
+        return ead_fail(err, EAD_ERR_NOT_FOUND, "it is not in the cache at %.200s", f->cache.root);
+    json_t *listing;
+    ead_status status = ead_hub_cache_load_listing(&f->cache, &listing, err);
+    if (status != EAD_OK)
+        return status == EAD_ERR_NOMEM ? status : use_unlisted(f, err);
+    status = assemble(f, listing, NULL, err);
+    json_decref(listing);
+    return status;
+}
+
+static ead_status ask_commit(fetch *f, ead_error *err) {
+    json_t *info;
+    EAD_TRY(connect_to_hub(f, err));
+    EAD_TRY(ead_hub_get_info(f->client, &info, err));
+    ead_str commit = ead_json_str(json_object_get(info, "sha"));
+    bool valid = ead_hub_is_hex(commit, EAD_HUB_SHA1_DIGITS);
+    if (valid)
+        memcpy(f->cache.commit, commit.data, sizeof f->cache.commit);
+    json_decref(info);
+    return valid ? EAD_OK
+                 : ead_fail(err, EAD_ERR_FORMAT, "the hub gives no valid commit id; check HF_ENDPOINT");
+}
+
+/* The ref moves last, so that an interrupted update leaves the earlier snapshot in use. */
+static ead_status use_hub(fetch *f, ead_error *err) {
+    json_t *listing;
+    EAD_TRY(ask_commit(f, err));
+    EAD_TRY(ask_listing(f, false, &listing, err));
+    ead_status status = assemble(f, listing, f->client, err);
+    if (status == EAD_OK)
+        status = ead_hub_cache_save_listing(&f->cache, listing, err);
+    json_decref(listing);
+    return status == EAD_OK ? ead_hub_cache_save_ref(&f->cache, err) : status;
+}
+
+static ead_status resolve(fetch *f, ead_error *err) {
+    EAD_TRY(ead_hub_cache_open(f->repo, &f->cache, err));
+    ead_error miss;
+    ead_status status = use_cache(f, &miss);
+    if (status == EAD_OK)
+        return EAD_OK;
+    if (status == EAD_ERR_NOMEM)
+        return ead_fail_nomem(err);
+    const char *offline = ead_hub_env_offline();
+    if (offline)
+        return ead_fail(err, status, "%.400s; %s is set, so unset it to download", miss.message, offline);
+    return use_hub(f, err);
+}
+
+ead_status ead_hub_fetch(const char *name, const ead_hub_options *options, char path[EAD_PATH_MAX],
+                         ead_error *err) {
+    if (!ead_hub_is_name(name))
+        return ead_fail(err, EAD_ERR_ARG, "'%.200s' is not a hub name; write org/repo or org/repo:quant",
+                        name);
+    size_t size = strcspn(name, ":");
+    fetch f = {.label = name[size] ? name + size + 1 : NULL, .options = options, .path = path};
+    memcpy(f.repo, name, size);
+    ead_status status = resolve(&f, err);
+    ead_hub_client_close(f.client);
+    if (status != EAD_OK) {
+        path[0] = '\0';
+        ead_error_prefix(err, "%s", f.repo);
+    }
+    return status;
+}

@@ -1,0 +1,247 @@
+#include "formats/hub_cache.h"
+
+#include <errno.h>
+#include <fts.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "formats/hub_download.h"
+#include "formats/hub_env.h"
+#include "formats/text_file.h"
+
+EAD_PRINTF(3, 4) static ead_status print_path(char out[EAD_PATH_MAX], ead_error *err, const char *fmt, ...) {
+    va_list args;
+    va_start(args, fmt);
+    int size = vsnprintf(out, EAD_PATH_MAX, fmt, args);
+    va_end(args);
+    if (size < 0 || size >= EAD_PATH_MAX)
+        return ead_fail(err, EAD_ERR_ARG, "a path in the cache is too long; set HF_HOME to a shorter one");
+    return EAD_OK;
+}
+
+/* Formats a path below the repository's folder. */
+#define REPO_PATH(out, cache, err, fmt, ...) \
+    print_path(out, err, "%s/%s/" fmt, (cache)->root, (cache)->folder, __VA_ARGS__)
+
+static ead_status fail_write(ead_error *err, int code, const char *path) {
+    ead_status status = ead_fail_errno(err, code, path);
+    if (err && (code == EACCES || code == EROFS || code == ENOTDIR))
+        return ead_fail(err, EAD_ERR_IO, "%s; set HF_HOME to a folder that you can write to", err->message);
+    return status;
+}
+
+static ead_status make_parents(const char *path, ead_error *err) {
+    char folder[EAD_PATH_MAX];
+    for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
+        if (!ead_path_is_folder(folder) && mkdir(folder, 0777) != 0 && errno != EEXIST)
+            return fail_write(err, errno, folder);
+    }
+    return EAD_OK;
+}
+
+/* The temporary file lies among the blobs, where other clients take it for neither a ref nor a listing. */
+static ead_status replace_file(const ead_hub_cache *cache, const char *path, ead_str text, ead_error *err) {
+    char temporary[EAD_PATH_MAX];
+    EAD_TRY(REPO_PATH(temporary, cache, err, "blobs%s.%ld.incomplete", strrchr(path, '/'), (long)gettid()));
+    EAD_TRY(make_parents(temporary, err));
+    EAD_TRY(make_parents(path, err));
+    FILE *file = fopen(temporary, "we");
+    if (!file)
+        return fail_write(err, errno, path);
+    bool written = fwrite(text.data, 1, text.size, file) == text.size;
+    if (fclose(file) == 0 && written && rename(temporary, path) == 0)
+        return EAD_OK;
+    int code = errno;
+    unlink(temporary);
+    return fail_write(err, code, path);
+}
+
+/* A damaged ref is as good as none: the hub is asked again. */
+static ead_status read_ref(const ead_hub_cache *cache, char commit[EAD_HUB_SHA1_DIGITS + 1], ead_error *err) {
+    char path[EAD_PATH_MAX];
+    EAD_TRY(REPO_PATH(path, cache, err, "refs/%s", "main"));
+    ead_buffer text = {0};
+    ead_status status = ead_text_load(path, &text, NULL);
+    ead_str id = ead_buffer_view(&text);
+    id.size -= ead_str_ends(id, "\n");
+    snprintf(commit, EAD_HUB_SHA1_DIGITS + 1, "%s", ead_hub_is_hex(id, EAD_HUB_SHA1_DIGITS) ? id.data : "");
+    ead_buffer_free(&text);
+    return status == EAD_ERR_NOMEM ? ead_fail_nomem(err) : EAD_OK;
+}
+
+ead_status ead_hub_cache_open(const char *repo, ead_hub_cache *cache, ead_error *err) {
+    EAD_TRY(ead_hub_env_cache(cache->root, err));
+    size_t org = strcspn(repo, "/");
+    snprintf(cache->folder, sizeof cache->folder, "models--%.*s--%s", (int)org, repo, repo + org + 1);
+    return read_ref(cache, cache->commit, err);
+}
+
+ead_status ead_hub_cache_save_ref(const ead_hub_cache *cache, ead_error *err) {
+    char path[EAD_PATH_MAX], saved[EAD_HUB_SHA1_DIGITS + 1];
+    EAD_TRY(read_ref(cache, saved, err));
+    if (strcmp(saved, cache->commit) == 0)
+        return EAD_OK;
+    EAD_TRY(REPO_PATH(path, cache, err, "refs/%s", "main"));
+    return replace_file(cache, path, ead_str_of(cache->commit), err);
+}
+
+ead_status ead_hub_cache_path(const ead_hub_cache *cache, const char *file, char out[EAD_PATH_MAX],
+                              ead_error *err) {
+    return REPO_PATH(out, cache, err, "snapshots/%s%s%s", cache->commit, file ? "/" : "", file ? file : "");
+}
+
+bool ead_hub_cache_knows_absent(const ead_hub_cache *cache, const char *file) {
+    char path[EAD_PATH_MAX];
+    return REPO_PATH(path, cache, NULL, ".no_exist/%s/%s", cache->commit, file) == EAD_OK &&
+           ead_path_exists(path);
+}
+
+ead_status ead_hub_cache_load_listing(const ead_hub_cache *cache, json_t **out, ead_error *err) {
+    char name[EAD_PATH_MAX];
+    json_t *saved;
+    *out = NULL;
+    EAD_TRY(print_path(name, err, "%s/trees/%s.json", cache->folder, cache->commit));
+    EAD_TRY(ead_json_load(cache->root, name, false, &saved, err));
+    json_t *files = json_object_get(saved, "files");
+    if (json_number_value(json_object_get(saved, "format_version")) == 1 && json_is_object(files))
+        *out = json_incref(files);
+    json_decref(saved);
+    return *out ? EAD_OK : ead_fail(err, EAD_ERR_FORMAT, "%.200s has an unknown format", name);
+}
+
+ead_status ead_hub_cache_save_listing(const ead_hub_cache *cache, json_t *listing, ead_error *err) {
+    char path[EAD_PATH_MAX];
+    if (!ead_hub_listing_is_sound(listing)) /* other clients would trust it for ever */
+        return EAD_OK;
+    EAD_TRY(REPO_PATH(path, cache, err, "trees/%s.json", cache->commit));
+    json_t *saved = json_pack("{s:i, s:O}", "format_version", 1, "files", listing);
+    char *text = saved ? json_dumps(saved, JSON_INDENT(1)) : NULL;
+    ead_status status = text ? replace_file(cache, path, ead_str_of(text), err) : ead_fail_nomem(err);
+    free(text);
+    json_decref(saved);
+    return status;
+}
+
+ead_status ead_hub_cache_scan(const ead_hub_cache *cache, json_t **out, ead_error *err) {
+    char folder[EAD_PATH_MAX];
+    *out = NULL;
+    EAD_TRY(ead_hub_cache_path(cache, NULL, folder, err));
+    FTS *walk = fts_open((char *[]){folder, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
+    json_t *listing = walk ? json_object() : NULL;
+    bool failed = !listing;
+    for (const FTSENT *entry; !failed && (entry = fts_read(walk));) {
+        if (entry->fts_info == FTS_F && entry->fts_level > 0)
+            failed = json_object_set_new_nocheck(
+                listing, entry->fts_path + strlen(folder) + 1,
+                json_pack("{s:I}", "size", (json_int_t)entry->fts_statp->st_size));
+    }
+    if (walk)
+        fts_close(walk);
+    if (failed) {
+        json_decref(listing);
+        return ead_fail_nomem(err);
+    }
+    *out = listing;
+    return EAD_OK;
+}
+
+/* Where a file belongs, and how far it has come. */
+typedef struct {
+    char link[EAD_PATH_MAX];
+    ead_hub_blob_paths paths; /* unset if the file has no id */
+    bool linked, stored;
+} slot;
+
+static ead_status find_slot(const ead_hub_cache *cache, const ead_hub_file *file, slot *out, ead_error *err) {
+    EAD_TRY(ead_hub_cache_path(cache, file->path, out->link, err));
+    out->stored = out->linked = ead_hub_size_on_disk(out->link) == (int64_t)file->size;
+    if (!file->id)
+        return EAD_OK;
+    EAD_TRY(REPO_PATH(out->paths.blob, cache, err, "blobs/%s", file->id));
+    EAD_TRY(REPO_PATH(out->paths.partial, cache, err, "blobs/%s.incomplete", file->id));
+    EAD_TRY(print_path(out->paths.lock, err, "%s/.locks/%s/%s.lock", cache->root, cache->folder, file->id));
+    out->stored |= ead_hub_size_on_disk(out->paths.blob) == (int64_t)file->size;
+    return EAD_OK;
+}
+
+static ead_status link_blob(const ead_hub_file *file, const slot *place, ead_error *err) {
+    if (ead_hub_size_on_disk(place->link) == (int64_t)file->size)
+        return EAD_OK;
+    EAD_TRY(make_parents(place->link, err));
+    ead_buffer target = {0};
+    for (const char *slash = file->path; (slash = strchr(slash, '/')); slash++)
+        ead_buffer_add_text(&target, "../");
+    ead_buffer_printf(&target, "../../blobs/%s", file->id);
+    if (target.failed) {
+        ead_buffer_free(&target);
+        return ead_fail_nomem(err);
+    }
+    int code = symlink(target.data, place->link) == 0 ? 0 : errno;
+    if (code == EEXIST && ead_hub_size_on_disk(place->link) != (int64_t)file->size) /* a damaged entry */
+        code = unlink(place->link) == 0 && symlink(target.data, place->link) == 0 ? 0 : errno;
+    if (code == EPERM || code == EOPNOTSUPP || code == ENOSYS) /* a file system without links */
+        code = rename(place->paths.blob, place->link) == 0 ? 0 : errno;
+    ead_buffer_free(&target);
+    if (ead_hub_size_on_disk(place->link) == (int64_t)file->size) /* by us or by another process */
+        return EAD_OK;
+    return fail_write(err, code ? code : ENOENT, place->link);
+}
+
+/* Refuses, before the first byte, what cannot be finished. */
+static ead_status plan(const ead_hub_cache *cache, const ead_hub_choice *choice, const ead_hub_client *client,
+                       ead_error *err) {
+    double needed = 0;
+    for (size_t i = 0; i < choice->count; i++) {
+        const ead_hub_file *file = &choice->files[i];
+        slot place;
+        EAD_TRY(find_slot(cache, file, &place, err));
+        if (place.stored)
+            continue;
+        if (!client)
+            return ead_fail(err, EAD_ERR_NOT_FOUND, "the cache lacks %.200s", file->path);
+        if (file->masked)
+            return ead_hub_fail_gated(client, err);
+        if (!file->id)
+            return ead_fail(err, EAD_ERR_FORMAT,
+                            "the hub gives no valid checksum for %.200s; check HF_ENDPOINT", file->path);
+        EAD_TRY(make_parents(place.paths.blob, err));
+        EAD_TRY(make_parents(place.paths.lock, err));
+        int64_t kept = ead_hub_size_on_disk(place.paths.partial);
+        needed += (double)file->size - (double)(kept > 0 ? kept : 0);
+    }
+    char blobs[EAD_PATH_MAX];
+    struct statvfs disk;
+    EAD_TRY(REPO_PATH(blobs, cache, err, "%s", "blobs"));
+    if (needed <= 0 || statvfs(blobs, &disk) != 0 || disk.f_blocks == 0) /* some mounts report no size */
+        return EAD_OK;
+    double available = (double)(geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * (double)disk.f_frsize;
+    if (needed > available)
+        return ead_fail(err, EAD_ERR_IO,
+                        "the disk is too full: the download needs %.0f MB and %.200s has %.0f MB; free some "
+                        "space, or set HF_HOME to a folder on another disk",
+                        needed / 1e6, cache->root, available / 1e6);
+    return EAD_OK;
+}
+
+ead_status ead_hub_cache_fill(const ead_hub_cache *cache, const ead_hub_choice *choice,
+                              ead_hub_client *client, const ead_hub_options *options, ead_error *err) {
+    EAD_TRY(plan(cache, choice, client, err));
+    for (size_t i = 0; i < choice->count; i++) {
+        const ead_hub_file *file = &choice->files[i];
+        slot place;
+        EAD_TRY(find_slot(cache, file, &place, err));
+        if (place.linked)
+            continue;
+        if (!file->id || (!place.stored && !client))
+            return ead_fail(err, EAD_ERR_NOT_FOUND, "%.200s has just left the cache; try again", file->path);
+        if (!place.stored)
+            EAD_TRY(ead_hub_download(client, cache->commit, file, &place.paths, options, err));
+        EAD_TRY(link_blob(file, &place, err));
+    }
+    return EAD_OK;
+}

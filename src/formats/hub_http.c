@@ -1,0 +1,473 @@
+#include "formats/hub_http.h"
+
+#include <curl/curl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "formats/hub_env.h"
+
+enum {
+    RETRIES = 4, /* in a row; an attempt that gains bytes starts the count again */
+    FIRST_PAUSE_MS = 125,
+    LONGEST_PAUSE_S = 10,
+    CONNECT_S = 15,
+    OPTIONAL_S = 3,
+    MAX_REDIRECTS = 10,
+    MAX_PAGES = 1000,
+    MAX_JSON_BYTES = 64 << 20
+};
+
+struct ead_hub_client {
+    CURL *curl;
+    const char *repo;
+    ead_buffer endpoint; /* without a final slash */
+    size_t origin_size;  /* of its scheme://authority */
+    char host[128];
+    struct curl_slist *anonymous, *authorised; /* request headers; the latter is NULL without a token */
+    char token_source[EAD_PATH_MAX];
+    long api_patience, file_patience; /* seconds of silence that end an attempt */
+    bool reached;                     /* the hub has answered, so a failure to connect may pass */
+};
+
+/* One response, as far as it has arrived. */
+typedef struct {
+    long code;
+    char error_code[64], reason[200], range[96];
+    long retry_after;
+    bool plain_text, started;
+} response;
+
+typedef struct {
+    ead_hub_client *client;
+    ead_hub_sink *sink;
+    const char *file; /* NULL for the API */
+    bool optional;
+    ead_buffer link; /* the Link header of the last response */
+    response got;
+    bool at_hub, passing; /* of the last exchange: who answered, and whether a retry could help */
+    int64_t heard_ms;
+    ead_status stopped; /* by a callback, which has written to err */
+    ead_error *err;
+} request;
+
+static int64_t now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static long patience(const request *r) {
+    return r->optional ? OPTIONAL_S : r->file ? r->client->file_patience : r->client->api_patience;
+}
+
+static bool header_is(ead_str line, const char *name, ead_str *value) {
+    size_t at = strlen(name), end = line.size;
+    if (end <= at || line.data[at] != ':' || !curl_strnequal(line.data, name, at))
+        return false;
+    for (at++; at < end && line.data[at] == ' ';)
+        at++;
+    while (end > at && (uint8_t)line.data[end - 1] <= ' ')
+        end--;
+    *value = (ead_str){line.data + at, end - at};
+    return true;
+}
+
+static void keep(char *out, size_t capacity, ead_str text) {
+    snprintf(out, capacity, "%.*s", (int)ead_min(text.size, capacity), text.data);
+}
+
+/* The number after `mark`, or -1. */
+static long long number_after(ead_str text, const char *mark) {
+    char copy[128], *end;
+    keep(copy, sizeof copy, text);
+    const char *at = strstr(copy, mark);
+    if (!at)
+        return -1;
+    long long number = strtoll(at + strlen(mark), &end, 10);
+    return end == at + strlen(mark) ? -1 : number;
+}
+
+static size_t on_header(char *data, size_t one, size_t size, void *user) {
+    request *r = user;
+    ead_str line = {data, size * one}, value;
+    r->heard_ms = now_ms();
+    if (ead_str_starts(line, "HTTP/")) {
+        r->got = (response){.code = (long)number_after(line, " ")};
+        r->link.size = 0;
+    } else if (header_is(line, "X-Error-Code", &value)) {
+        keep(r->got.error_code, sizeof r->got.error_code, value);
+    } else if (header_is(line, "X-Error-Message", &value)) {
+        keep(r->got.reason, sizeof r->got.reason, value);
+    } else if (header_is(line, "Content-Range", &value)) {
+        keep(r->got.range, sizeof r->got.range, value);
+    } else if (header_is(line, "Content-Type", &value)) {
+        r->got.plain_text = ead_str_starts(value, "text/plain");
+    } else if (header_is(line, "Retry-After", &value)) {
+        r->got.retry_after = (long)number_after(value, "");
+    } else if (header_is(line, "RateLimit", &value) && r->got.code == 429 && r->got.retry_after <= 0) {
+        r->got.retry_after = (long)number_after(value, "t=");
+    } else if (header_is(line, "Link", &value)) {
+        ead_buffer_add(&r->link, value.data, value.size);
+    }
+    return line.size;
+}
+
+static size_t on_body(char *data, size_t one, size_t size, void *user) {
+    request *r = user;
+    ead_hub_sink *sink = r->sink;
+    ead_str bytes = {data, size * one};
+    bool first = !r->got.started;
+    r->got.started = true;
+    if (r->got.code != 200 && r->got.code != 206) {
+        if (r->got.plain_text && !r->got.reason[0]) {
+            keep(r->got.reason, sizeof r->got.reason, bytes);
+            r->got.reason[strcspn(r->got.reason, "\r\n")] = '\0';
+        }
+        return bytes.size;
+    }
+    if (first && r->got.code == 200) {
+        sink->have = 0;
+    } else if (first && number_after(ead_str_of(r->got.range), "bytes ") != (long long)sink->have) {
+        sink->have = 0;
+        r->passing = true;
+        r->stopped =
+            ead_fail(r->err, EAD_ERR_IO, "the server sent the wrong part of a file; try again later");
+        return 0;
+    }
+    r->stopped = sink->write(sink->user, sink->have, bytes, r->err);
+    if (r->stopped != EAD_OK)
+        return 0;
+    sink->have += bytes.size;
+    r->heard_ms = now_ms();
+    return bytes.size;
+}
+
+static ead_status tick(const request *r) {
+    return r->sink->tick ? r->sink->tick(r->sink->user, r->err) : EAD_OK;
+}
+
+static int on_progress(void *user, curl_off_t total, curl_off_t done, curl_off_t to_send, curl_off_t sent) {
+    (void)total, (void)done, (void)to_send, (void)sent;
+    request *r = user;
+    bool stalled = now_ms() - r->heard_ms > patience(r) * 1000;
+    if (r->stopped == EAD_OK)
+        r->stopped = tick(r);
+    return stalled || r->stopped != EAD_OK;
+}
+
+ead_status ead_hub_fail_gated(const ead_hub_client *client, ead_error *err) {
+    return ead_fail(err, EAD_ERR_NOT_FOUND, "the repository is gated; accept its terms at https://%s/%s%s%s",
+                    client->host, client->repo,
+                    client->authorised ? " with the account whose token is in " : ", then set HF_TOKEN",
+                    client->authorised ? client->token_source : "");
+}
+
+static ead_status explain_refusal(request *r) {
+    const ead_hub_client *client = r->client;
+    const response *got = &r->got;
+    long code = got->code;
+    if (r->at_hub) {
+        bool unknown = strcmp(got->error_code, "RepoNotFound") == 0;
+        if (strcmp(got->error_code, "GatedRepo") == 0)
+            return ead_hub_fail_gated(client, r->err);
+        if (code == 401 && client->authorised && (!unknown || strstr(got->reason, "Invalid credentials")))
+            return ead_fail(r->err, EAD_ERR_ARG, "%s rejects the token in %s; replace it or remove it",
+                            client->host, client->token_source);
+        /* The hub answers 401 for a repository that does not exist, so as not to reveal private ones. */
+        if (unknown || code == 401 || (code == 404 && !r->file && !got->error_code[0]))
+            return ead_fail(
+                r->err, EAD_ERR_NOT_FOUND,
+                "no such repository on %s; check the name, or if it is private, set HF_TOKEN to a "
+                "token that can read it",
+                client->host);
+    }
+    r->passing = code == 408 || code == 416 || code == 429 || code >= 500;
+    if (code == 416)
+        r->sink->have = 0;
+    if (got->retry_after > LONGEST_PAUSE_S && r->passing) {
+        r->passing = false;
+        return ead_fail(r->err, EAD_ERR_IO, "%s is limiting requests; try again in %ld seconds%s",
+                        client->host, got->retry_after,
+                        client->authorised ? "" : ", or set HF_TOKEN for a higher limit");
+    }
+    bool denied = r->at_hub && (code == 403 || code == 404);
+    return ead_fail(
+        r->err, denied ? EAD_ERR_NOT_FOUND : EAD_ERR_IO, "%s answered HTTP %ld for %.128s%s%s%s; %s",
+        r->at_hub ? client->host : "the hub's file server", code, r->file ? r->file : "this repository",
+        got->reason[0] ? " (" : "", got->reason, got->reason[0] ? ")" : "",
+        denied ? "check the name, and your access to it" : "try again later");
+}
+
+static ead_status explain_failure(request *r, CURLcode fault) {
+    const ead_hub_client *client = r->client;
+    const char *cause = fault == CURLE_ABORTED_BY_CALLBACK ? "Timed out" : curl_easy_strerror(fault);
+    if (fault == CURLE_OUT_OF_MEMORY)
+        return ead_fail_nomem(r->err);
+    if (fault == CURLE_PEER_FAILED_VERIFICATION || fault == CURLE_SSL_CACERT_BADFILE)
+        return ead_fail(r->err, EAD_ERR_IO,
+                        "cannot verify the certificate of %s (%s); install ca-certificates, or set "
+                        "SSL_CERT_FILE to your network's bundle",
+                        r->at_hub ? client->host : "the hub's file server", cause);
+    r->passing = client->reached || fault == CURLE_GOT_NOTHING || fault == CURLE_RECV_ERROR;
+    if (r->file)
+        return ead_fail(r->err, EAD_ERR_IO,
+                        "the download of %.128s broke off (%s); check the network and try again to resume",
+                        r->file, cause);
+    return ead_fail(r->err, EAD_ERR_IO,
+                    "cannot reach %s (%s); check the network, or give the path of a local model",
+                    client->host, cause);
+}
+
+/* Redirects and page links are the server's words, so each address is judged afresh: the token goes only
+ * to the endpoint's own scheme, host and port, and HTTPS is never given up. */
+static ead_status exchange(request *r, const char *url) {
+    ead_hub_client *client = r->client;
+    if (!curl_strnequal(url, "https://", 8) &&
+        !(curl_strnequal(url, "http://", 7) && curl_strnequal(client->endpoint.data, "http://", 7)))
+        return ead_fail(r->err, EAD_ERR_IO, "%s points to '%.64s', which is not HTTPS; check HF_ENDPOINT",
+                        client->host, url);
+    r->at_hub =
+        curl_strnequal(url, client->endpoint.data, client->origin_size) && url[client->origin_size] == '/';
+    r->got = (response){0};
+    r->stopped = EAD_OK;
+    r->heard_ms = now_ms();
+
+    char range[32];
+    snprintf(range, sizeof range, "%" PRIu64 "-", r->sink->have);
+    CURL *curl = client->curl;
+    if (curl_easy_setopt(curl, CURLOPT_URL, url) ||
+        curl_easy_setopt(curl, CURLOPT_RANGE, r->sink->have ? range : NULL) ||
+        curl_easy_setopt(curl, CURLOPT_HTTPHEADER,
+                         r->at_hub && client->authorised ? client->authorised : client->anonymous) ||
+        curl_easy_setopt(curl, CURLOPT_HEADERDATA, r) || curl_easy_setopt(curl, CURLOPT_WRITEDATA, r) ||
+        curl_easy_setopt(curl, CURLOPT_XFERINFODATA, r))
+        return ead_fail_nomem(r->err);
+
+    CURLcode fault = curl_easy_perform(curl);
+    long code = 0; /* unlike got.code, never a proxy's answer to CONNECT */
+    curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &code);
+    client->reached |= code != 0;
+    if (r->stopped != EAD_OK)
+        return r->stopped;
+    return fault == CURLE_OK ? EAD_OK : explain_failure(r, fault);
+}
+
+static ead_status attempt(request *r, const char *url) {
+    r->passing = false;
+    if (!r->sink->size)
+        r->sink->have = 0;
+    for (int hop = 0; hop <= MAX_REDIRECTS; hop++) {
+        EAD_TRY(exchange(r, url));
+        if (r->got.code == 200 || r->got.code == 206)
+            return r->sink->have < r->sink->size ? explain_failure(r, CURLE_PARTIAL_FILE) : EAD_OK;
+        url = NULL;
+        curl_easy_getinfo(r->client->curl, CURLINFO_REDIRECT_URL, &url);
+        if (!url)
+            return explain_refusal(r);
+    }
+    return ead_fail(r->err, EAD_ERR_IO, "%s redirects without end; check HF_ENDPOINT", r->client->host);
+}
+
+/* Every attempt starts at the hub, because the addresses that it redirects to expire. */
+static ead_status perform(request *r, const char *url) {
+    uint64_t furthest = r->sink->have;
+    for (int failures = 0;; failures++) {
+        ead_status status = attempt(r, url);
+        if (r->sink->size && r->sink->have > furthest) {
+            furthest = r->sink->have;
+            failures = 0;
+        }
+        if (status == EAD_OK || !r->passing || r->optional || failures == RETRIES)
+            return status;
+        long pause_ms = r->got.retry_after > 0
+                            ? (long)ead_min((size_t)r->got.retry_after, LONGEST_PAUSE_S) * 1000
+                            : FIRST_PAUSE_MS << failures;
+        for (int64_t end = now_ms() + pause_ms; now_ms() < end;) {
+            EAD_TRY(tick(r));
+            nanosleep(&(struct timespec){.tv_nsec = 25000000}, NULL);
+        }
+    }
+}
+
+static ead_status collect(void *user, uint64_t offset, ead_str bytes, ead_error *err) {
+    ead_buffer *body = user;
+    if (offset + bytes.size > MAX_JSON_BYTES)
+        return ead_fail(err, EAD_ERR_FORMAT, "the hub's answer is too long; check HF_ENDPOINT");
+    body->size = (size_t)offset;
+    ead_buffer_add(body, bytes.data, bytes.size);
+    return body->failed ? ead_fail_nomem(err) : EAD_OK;
+}
+
+/* Replaces `url` by the link marked rel="next", or empties it. */
+static void follow_link(const ead_hub_client *client, const ead_buffer *links, ead_buffer *url) {
+    url->size = 0;
+    const char *mark = links->size ? strstr(links->data, "rel=\"next\"") : NULL;
+    const char *open = mark ? memrchr(links->data, '<', (size_t)(mark - links->data)) : NULL;
+    if (open && open[1] == '/')
+        ead_buffer_add(url, client->endpoint.data, client->origin_size);
+    if (open)
+        ead_buffer_add(url, open + 1, strcspn(open + 1, ">"));
+    url->failed |= links->failed;
+}
+
+/* Fetches one page and leaves the next one's address in `url`. */
+static ead_status get_json(request r, ead_buffer *url, size_t flags, json_type type, json_t **out) {
+    ead_buffer body = {0};
+    ead_hub_sink sink = {.write = collect, .user = &body};
+    r.sink = &sink;
+    *out = NULL;
+    ead_status status = url->failed ? ead_fail_nomem(r.err) : perform(&r, url->data);
+    if (status == EAD_OK) {
+        json_error_t fault;
+        *out = json_loadb(ead_buffer_view(&body).data, (size_t)sink.have, flags, &fault);
+        follow_link(r.client, &r.link, url);
+        if (url->failed || (!*out && (!fault.text[0] || json_error_code(&fault) == json_error_out_of_memory)))
+            status = ead_fail_nomem(r.err);
+        else if (!*out || json_typeof(*out) != type)
+            status = ead_fail(r.err, EAD_ERR_IO,
+                              "%s does not answer like a model hub; check HF_ENDPOINT, and whether this "
+                              "network wants you to sign in",
+                              r.client->host);
+    }
+    if (status != EAD_OK) {
+        json_decref(*out);
+        *out = NULL;
+    }
+    ead_buffer_free(&body);
+    ead_buffer_free(&r.link);
+    return status;
+}
+
+ead_status ead_hub_get_info(ead_hub_client *client, json_t **out, ead_error *err) {
+    ead_buffer url = {0};
+    ead_buffer_printf(&url, "%s/api/models/%s/revision/main", client->endpoint.data, client->repo);
+    ead_status status = get_json((request){.client = client, .err = err}, &url,
+                                 JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, JSON_OBJECT, out);
+    ead_buffer_free(&url);
+    return status;
+}
+
+ead_status ead_hub_get_tree(ead_hub_client *client, const char *commit, bool optional, json_t **out,
+                            ead_error *err) {
+    request r = {.client = client, .optional = optional, .err = err};
+    ead_buffer url = {0};
+    ead_buffer_printf(&url, "%s/api/models/%s/tree/%s?recursive=true&expand=false", client->endpoint.data,
+                      client->repo, commit);
+    ead_status status = get_json(r, &url, 0, JSON_ARRAY, out);
+    for (int pages = 1; status == EAD_OK && url.size; pages++) {
+        json_t *page = NULL;
+        if (pages == MAX_PAGES)
+            status = ead_fail(err, EAD_ERR_FORMAT, "the list of files has no end; check HF_ENDPOINT");
+        else if ((status = get_json(r, &url, 0, JSON_ARRAY, &page)) == EAD_OK &&
+                 json_array_extend(*out, page))
+            status = ead_fail_nomem(err);
+        json_decref(page);
+    }
+    if (status != EAD_OK) {
+        json_decref(*out);
+        *out = NULL;
+    }
+    ead_buffer_free(&url);
+    return status;
+}
+
+ead_status ead_hub_get_file(ead_hub_client *client, const char *commit, const char *path, ead_hub_sink *sink,
+                            ead_error *err) {
+    ead_buffer url = {0};
+    ead_buffer_printf(&url, "%s/%s/resolve/%s/", client->endpoint.data, client->repo, commit);
+    for (const char *at = path; *at; at++) {
+        bool plain = (*at >= '-' && *at <= '9') || ((*at | 32) >= 'a' && (*at | 32) <= 'z') || *at == '_';
+        ead_buffer_printf(&url, plain ? "%c" : "%%%02X", (uint8_t)*at);
+    }
+    request r = {.client = client, .sink = sink, .file = path, .err = err};
+    ead_status status = url.failed ? ead_fail_nomem(err) : perform(&r, url.data);
+    ead_buffer_free(&r.link);
+    ead_buffer_free(&url);
+    return status;
+}
+
+static ead_status set_endpoint(ead_hub_client *client, ead_error *err) {
+    const char *given = ead_hub_env("HF_ENDPOINT");
+    ead_str url = ead_str_of(given ? given : "https://huggingface.co");
+    size_t scheme = ead_str_starts(url, "https://") ? 8 : ead_str_starts(url, "http://") ? 7 : 0;
+    client->origin_size = scheme + strcspn(url.data + scheme, "/");
+    if (!scheme || client->origin_size == scheme)
+        return ead_fail(err, EAD_ERR_ARG, "HF_ENDPOINT must be a URL that starts with https:// or http://");
+    while (ead_str_ends(url, "/"))
+        url.size--;
+    ead_buffer_add(&client->endpoint, url.data, url.size);
+
+    const char *password_end = memrchr(url.data, '@', client->origin_size); /* kept out of messages */
+    size_t host = password_end ? (size_t)(password_end - url.data) + 1 : scheme;
+    keep(client->host, sizeof client->host, (ead_str){url.data + host, client->origin_size - host});
+    return client->endpoint.failed ? ead_fail_nomem(err) : EAD_OK;
+}
+
+static ead_status set_headers(ead_hub_client *client, ead_error *err) {
+    static const char identity[] = "Accept-Encoding: identity"; /* ranges count the file's own bytes */
+    ead_buffer line = {0};
+    ead_buffer_add_text(&line, "Authorization: Bearer ");
+    size_t bare = line.size;
+    ead_status status = ead_hub_env_token(&line, client->token_source, err);
+    client->anonymous = curl_slist_append(NULL, identity);
+    bool failed = !client->anonymous || line.failed;
+    if (line.size > bare) {
+        client->authorised = curl_slist_append(NULL, identity);
+        failed |= !client->authorised || !curl_slist_append(client->authorised, line.data);
+    }
+    ead_buffer_free(&line);
+    return status == EAD_OK && failed ? ead_fail_nomem(err) : status;
+}
+
+static ead_status configure(ead_hub_client *client, ead_error *err) {
+    EAD_TRY(set_endpoint(client, err));
+    EAD_TRY(set_headers(client, err));
+    EAD_TRY(ead_hub_env_seconds("HF_HUB_ETAG_TIMEOUT", &client->api_patience, err));
+    EAD_TRY(ead_hub_env_seconds("HF_HUB_DOWNLOAD_TIMEOUT", &client->file_patience, err));
+    const char *bundle = ead_hub_env(ead_hub_env("SSL_CERT_FILE") ? "SSL_CERT_FILE" : "CURL_CA_BUNDLE");
+    CURL *curl = client->curl = curl_easy_init();
+    if (!curl || curl_easy_setopt(curl, CURLOPT_USERAGENT, "eadem/" EAD_VERSION) ||
+        (bundle && curl_easy_setopt(curl, CURLOPT_CAINFO, bundle)) ||
+        curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L) ||
+        curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_S) ||
+        curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 256L << 10) ||
+        curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header) ||
+        curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body) ||
+        curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress) ||
+        curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L))
+        return ead_fail_nomem(err);
+    return EAD_OK;
+}
+
+ead_status ead_hub_client_open(const char *repo, ead_hub_client **out, ead_error *err) {
+    *out = NULL;
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+        return ead_fail(err, EAD_ERR_IO, "libcurl failed to start; give the path of a local model");
+    ead_hub_client *client = calloc(1, sizeof *client);
+    if (!client) {
+        curl_global_cleanup();
+        return ead_fail_nomem(err);
+    }
+    client->repo = repo;
+    ead_status status = configure(client, err);
+    if (status == EAD_OK)
+        *out = client;
+    else
+        ead_hub_client_close(client);
+    return status;
+}
+
+void ead_hub_client_close(ead_hub_client *client) {
+    if (!client)
+        return;
+    if (client->curl) /* closing a connection may report progress, to a request that is gone */
+        curl_easy_setopt(client->curl, CURLOPT_NOPROGRESS, 1L);
+    curl_easy_cleanup(client->curl);
+    curl_slist_free_all(client->anonymous);
+    curl_slist_free_all(client->authorised);
+    ead_buffer_free(&client->endpoint);
+    free(client);
+    curl_global_cleanup();
+}

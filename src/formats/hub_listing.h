@@ -1,0 +1,48 @@
+/* A commit's files, and which of them a model needs.
+ *
+ * A listing is a JSON object in the form that huggingface_hub caches, keyed by path:
+ *     {"model.safetensors": {"size": 1234, "blob_id": "<git SHA-1>", "lfs_sha256": "<SHA-256>", ...}} */
+#ifndef EAD_FORMATS_HUB_LISTING_H
+#define EAD_FORMATS_HUB_LISTING_H
+
+#include <jansson.h>
+
+#include "base/base.h"
+
+#define EAD_HUB_INDEX "model.safetensors.index.json"
+
+enum { EAD_HUB_SHA1_DIGITS = 40, EAD_HUB_SHA256_DIGITS = 64 };
+
+/* The strings belong to the listing, and both are safe to use in a path. */
+typedef struct {
+    const char *path;
+    const char *id; /* the checksum that names its blob; NULL if the listing has no valid one */
+    uint64_t size;
+    bool masked; /* the hub hides a gated repository's checksums from those without access */
+} ead_hub_file;
+
+/* The owner frees `files`. */
+typedef struct {
+    ead_hub_file *files;
+    size_t count, capacity;
+    bool gguf;    /* files[0] is the model; otherwise the folder is */
+    bool sharded; /* EAD_HUB_INDEX names more files */
+} ead_hub_choice;
+
+bool ead_hub_is_hex(ead_str text, size_t digits);
+
+/* Makes a listing of the entries that the hub's tree route gives; the caller releases it. */
+ead_status ead_hub_listing_from_tree(const json_t *tree, json_t **out, ead_error *err);
+
+/* True if every file has a valid checksum. */
+bool ead_hub_listing_is_sound(json_t *listing);
+
+/* Fills a zeroed choice, small files first. `label` is what followed the colon, or NULL. */
+ead_status ead_hub_choose(json_t *listing, const char *label, bool weights, ead_hub_choice *choice,
+                          ead_error *err);
+
+/* Adds the shards that a parsed EAD_HUB_INDEX names. */
+ead_status ead_hub_choose_shards(json_t *listing, const json_t *index, ead_hub_choice *choice,
+                                 ead_error *err);
+
+#endif
