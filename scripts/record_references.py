@@ -1,0 +1,84 @@
+"""Records transformers' float32 logprobs in tests/data/, so that the tests need no torch.
+
+PYTHONPATH=tests python scripts/record_references.py [NAME ...]
+"""
+
+import argparse
+import hashlib
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from support import references, tiny
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM
+
+REAL_LENGTH = 768
+
+
+def float32_logits(folder: Path, ids: list[int]) -> torch.Tensor:
+    """[ids - 1][rows of the head]"""
+    model, loading = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+    )
+    # transformers fills a missing tensor with random values. Only the vision side may go without.
+    missing = [key for key in loading["missing_keys"] if "vision" not in key and "multi_modal" not in key]
+    if missing:
+        raise ValueError(f"{folder} lacks {missing[0]}")
+    with torch.inference_mode():
+        logits: torch.Tensor = model(torch.tensor([ids[:-1]])).logits[0]
+    return logits
+
+
+def summarise(logits: torch.Tensor, ids: list[int]) -> dict[str, Any]:
+    logprobs = logits.double().log_softmax(-1)[range(len(logits)), ids[1:]]
+    best = logits.topk(2)
+    return {
+        "logprobs": [round(value, 5) for value in logprobs.tolist()],
+        "argmax": best.indices[:, 0].tolist(),
+        "margin": [round(first - second, 3) for first, second in best.values.tolist()],
+    }
+
+
+def record_folder(folder: Path, ids: list[int], weights: str) -> dict[str, Any]:
+    logits = float32_logits(folder, ids)
+    tokens = Tokenizer.from_file(str(folder / "tokenizer.json")).get_vocab_size()
+    record = {"weights": weights, "ids": ids} | summarise(logits[:, :tokens], ids)
+    if logits.shape[1] > tokens:
+        record |= {f"padded_{key}": value for key, value in summarise(logits, ids).items()}
+    return record
+
+
+def record_model(name: str) -> dict[str, Any]:
+    if name in tiny.VARIANTS:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = tiny.write_folder(name, Path(scratch))
+            return record_folder(folder, tiny.sequence(name), tiny.fingerprint(name))
+    folder = Path(
+        snapshot_download(references.REAL_MODELS[name], allow_patterns=["*.json", "model.safetensors"])
+    )
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    ids = tokenizer.encode(references.PROSE.read_text("utf-8"), add_special_tokens=False).ids[:REAL_LENGTH]
+    with (folder / "model.safetensors").open("rb") as file:
+        return record_folder(folder, ids, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+def main() -> None:
+    known = [*tiny.VARIANTS, *references.REAL_MODELS]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="the models to record (default: all)")
+    parser.add_argument("--out", type=Path, default=references.DATA, help="an existing folder")
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(known):
+        parser.error(f"no model is called {min(unknown)}; choose from {', '.join(known)}")
+    for name in args.names or known:
+        fields = [f'"{k}": {json.dumps(v, separators=(",", ":"))}' for k, v in record_model(name).items()]
+        references.path(name, args.out).write_text("{\n" + ",\n".join(fields) + "\n}\n")
+        print("recorded", name)
+
+
+if __name__ == "__main__":
+    main()

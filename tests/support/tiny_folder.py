@@ -1,0 +1,227 @@
+"""Writes a tiny model as a Hugging Face folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+from support.tiny_random import Floats, random_floats
+from support.tiny_variants import (
+    BOS_ID,
+    CHAT_TEMPLATE,
+    EOS_ID,
+    MERGES,
+    SPECIAL_TOKENS,
+    TOKENS,
+    VARIANTS,
+    Variant,
+    weights,
+)
+
+Json = dict[str, Any]
+
+SPELLINGS = ("old", "new")  # of config.json: transformers 4's and 5's
+DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+_CLASSES = {
+    "llama": "LlamaForCausalLM",
+    "mistral": "MistralForCausalLM",
+    "qwen2": "Qwen2ForCausalLM",
+    "qwen3": "Qwen3ForCausalLM",
+    "gemma3": "Gemma3ForCausalLM",
+    "gpt2": "GPT2LMHeadModel",
+}
+
+
+def _gpt2_config(v: Variant) -> Json:
+    return {
+        "model_type": "gpt2",
+        "activation_function": "gelu_new",
+        "layer_norm_epsilon": v.epsilon,
+        "n_ctx": v.context,
+        "n_positions": v.context,
+        "n_embd": v.hidden,
+        "n_head": v.heads,
+        "n_layer": v.layers,
+        "vocab_size": v.vocab,
+    }
+
+
+def _rope(base: float, scaling: Json | None) -> Json:
+    return {"rope_type": "default", "rope_theta": base} | (scaling or {})
+
+
+def _llama_config(v: Variant, new: bool) -> Json:
+    config: Json = {
+        "model_type": v.family,
+        "hidden_act": "silu",
+        "hidden_size": v.hidden,
+        "intermediate_size": v.intermediate,
+        "num_hidden_layers": v.layers,
+        "num_attention_heads": v.heads,
+        "num_key_value_heads": v.kv_heads,
+        "max_position_embeddings": v.context,
+        "rms_norm_eps": v.epsilon,
+        "tie_word_embeddings": v.tied,
+        "vocab_size": v.vocab,
+    }
+    if v.head_dim * v.heads != v.hidden:
+        config["head_dim"] = v.head_dim
+    if new:
+        config["rope_parameters"] = _rope(v.rope_base, v.rope_scaling)
+    else:
+        config |= {"rope_theta": v.rope_base, "rope_scaling": v.rope_scaling}
+
+    if v.family == "llama":
+        config |= {"attention_bias": v.biases, "mlp_bias": v.biases}
+    elif v.family in ("qwen2", "qwen3"):
+        # Published Qwen configurations name a window that they do not use.
+        config |= {"use_sliding_window": False, "sliding_window": None if new else 16, "max_window_layers": 1}
+        if new:
+            config["layer_types"] = ["full_attention"] * v.layers
+    else:
+        config["sliding_window"] = v.window
+    return config
+
+
+def _gemma_config(v: Variant, new: bool) -> Json:
+    config = _llama_config(v, new) | {
+        "model_type": "gemma3_text",
+        "hidden_activation": "gelu_pytorch_tanh",
+        "head_dim": v.head_dim,
+        "query_pre_attn_scalar": v.query_scalar,
+        "attn_logit_softcapping": None,
+        "final_logit_softcapping": None,
+    }
+    del config["hidden_act"], config["tie_word_embeddings"]  # tied is Gemma's default
+    if not new:
+        return config | {
+            "rope_local_base_freq": v.local_rope_base,
+            "sliding_window_pattern": v.window_pattern,
+        }
+    return config | {
+        "layer_types": [
+            "sliding_attention" if (layer + 1) % v.window_pattern else "full_attention"
+            for layer in range(v.layers)
+        ],
+        "rope_parameters": {
+            "full_attention": config["rope_parameters"],
+            "sliding_attention": _rope(v.local_rope_base, None),
+        },
+    }
+
+
+def _multimodal_config(v: Variant, new: bool) -> Json:
+    stated = {"model_type", "hidden_size", "intermediate_size", "num_hidden_layers", "vocab_size"}
+    stated |= {"sliding_window", "rope_scaling", "rope_parameters", "layer_types"}
+    return {
+        "architectures": ["Gemma3ForConditionalGeneration"],
+        "model_type": "gemma3",
+        "mm_tokens_per_image": 1,
+        "text_config": {key: value for key, value in _gemma_config(v, new).items() if key in stated},
+        "vision_config": {
+            "model_type": "siglip_vision_model",
+            "hidden_size": 8,
+            "intermediate_size": 8,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 1,
+            "image_size": 2,
+            "patch_size": 2,
+            "vision_use_head": False,
+        },
+    }
+
+
+def config(name: str, spelling: str = "old", dtype: str = "F32") -> Json:
+    """The contents of config.json."""
+    if spelling not in SPELLINGS:
+        raise ValueError(f"spelling must be one of {SPELLINGS}, not {spelling!r}")
+    v, new = VARIANTS[name], spelling == "new"
+    if v.family == "gpt2":
+        specific = _gpt2_config(v)
+    elif v.family == "gemma3":
+        specific = _multimodal_config(v, new) if v.multimodal else _gemma_config(v, new)
+    else:
+        specific = _llama_config(v, new)
+    return {
+        "architectures": [_CLASSES[v.family]],
+        "bos_token_id": BOS_ID,
+        "eos_token_id": EOS_ID,
+        "dtype" if new else "torch_dtype": DTYPES[dtype],
+    } | specific
+
+
+def _unused_tensors(v: Variant) -> dict[str, Floats]:
+    """A sample of what published files hold beside the language model's weights."""
+    if v.family == "gpt2":
+        mask = np.tri(v.context, dtype=np.float32)[None, None]
+        return {f"{v.prefix}h.{layer}.attn.bias": mask for layer in range(v.layers)}
+    if v.multimodal:
+        return {
+            "vision_tower.vision_model.embeddings.patch_embedding.weight": random_floats(0, (8, 3, 2, 2), 1),
+            "multi_modal_projector.mm_input_projection_weight": random_floats(1, (8, v.hidden), 1),
+        }
+    return {}
+
+
+def _write_safetensors(path: Path, tensors: dict[str, Floats], dtype: str) -> None:
+    """By hand, since the safetensors package cannot write BF16 from NumPy."""
+    header: Json = {"__metadata__": {"format": "pt"}}
+    data = bytearray()
+    for name, values in tensors.items():
+        start = len(data)
+        data += gguf.quants.quantize(values, gguf.GGMLQuantizationType[dtype]).tobytes()
+        header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [start, len(data)]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def _write_json(path: Path, value: Json) -> None:
+    path.write_text(json.dumps(value, indent=2) + "\n")
+
+
+def _write_weights(folder: Path, tensors: dict[str, Floats], dtype: str, shards: int) -> None:
+    if shards == 1:
+        _write_safetensors(folder / "model.safetensors", tensors, dtype)
+        return
+    files = [f"model-{shard + 1:05}-of-{shards:05}.safetensors" for shard in range(shards)]
+    homes = {name: files[index % shards] for index, name in enumerate(tensors)}
+    for file in files:
+        _write_safetensors(folder / file, {n: t for n, t in tensors.items() if homes[n] == file}, dtype)
+    size = sum(t.size for t in tensors.values()) * (4 if dtype == "F32" else 2)
+    _write_json(
+        folder / "model.safetensors.index.json", {"metadata": {"total_size": size}, "weight_map": homes}
+    )
+
+
+def _write_tokenizer(folder: Path) -> None:
+    vocab = {token: index for index, token in enumerate(TOKENS) if token not in SPECIAL_TOKENS}
+    tokenizer = Tokenizer(models.BPE(vocab, [(left, right) for left, right in map(str.split, MERGES)]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(SPECIAL_TOKENS)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    _write_json(
+        folder / "tokenizer_config.json",
+        {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "add_bos_token": False,
+            "bos_token": TOKENS[BOS_ID],
+            "eos_token": TOKENS[EOS_ID],
+            "chat_template": CHAT_TEMPLATE,
+        },
+    )
+
+
+def write_folder(name: str, folder: Path, dtype: str = "F32", shards: int = 1, spelling: str = "old") -> Path:
+    """Creates and returns `folder`. Every dtype, shard count and spelling describes the same model."""
+    v = VARIANTS[name]
+    tensors = {(n if n == "lm_head.weight" else v.prefix + n): t for n, t in weights(name).items()}
+    folder.mkdir(parents=True, exist_ok=True)
+    _write_json(folder / "config.json", config(name, spelling, dtype))
+    _write_weights(folder, tensors | _unused_tensors(v), dtype, shards)
+    _write_tokenizer(folder)
+    return folder

@@ -1,0 +1,226 @@
+"""What each tiny model is: its dimensions, vocabulary and weights, apart from any file format."""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tokenizers.pre_tokenizers import ByteLevel
+
+from support.tiny_random import Floats, random_floats, words
+
+MERGES = [
+    merge.replace("_", "Ġ")
+    for merge in (
+        *("_ t", "h e", "_ a", "i n", "r e", "o n", "_t he", "e r", "_ s", "a t", "_ w", "_ o", "e n", "_ c"),
+        *("i t", "i s", "a n", "o r", "e s", "_ b", "e d", "_ f", "in g", "_ p", "o u", "_a n", "a l", "a r"),
+        *("_t o", "_ m", "_o f", "_ in", "_ d", "_ h", "_an d", "i c", "a s", "l e", "u s", "us er", "_ _"),
+        "Ã ©",
+    )
+]
+SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+TOKENS: list[str] = [*sorted(ByteLevel.alphabet()), *(m.replace(" ", "") for m in MERGES), *SPECIAL_TOKENS]
+BOS_ID, EOS_ID = TOKENS.index("<|endoftext|>"), TOKENS.index("<|im_end|>")
+CHAT_TEMPLATE = (
+    "{% for message in messages %}"
+    "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+)
+
+
+@dataclass(frozen=True)
+class Variant:
+    family: str  # llama, mistral, qwen2, qwen3, gemma3 or gpt2
+    hidden: int = 96
+    intermediate: int = 160
+    layers: int = 2
+    heads: int = 3
+    kv_heads: int = 1
+    head_dim: int = 32
+    vocab: int = len(TOKENS)  # rows of the head; those past the tokenizer's are padding
+    context: int = 1024
+    epsilon: float = 0.01  # so large that the wrong one shows in the logprobs
+    tied: bool = False
+    biases: bool = False  # Llama's attention_bias and mlp_bias
+    rope_base: float = 5000.0
+    rope_scaling: dict[str, Any] | None = None
+    window: int | None = None
+    # Gemma only.
+    local_rope_base: float = 10000.0
+    window_pattern: int = 6  # every this many layers, one is global
+    query_scalar: int = 256
+    multimodal: bool = False
+    # What a folder puts before the name of each tensor but the head.
+    prefix: str = "model."
+    # Why llama.cpp's converter would lose part of this model, if it would.
+    not_in_gguf: str | None = None
+
+
+_GEMMA = Variant(
+    "gemma3",
+    layers=7,
+    heads=2,
+    head_dim=64,
+    tied=True,
+    rope_base=20000.0,
+    rope_scaling={"rope_type": "linear", "factor": 8.0},
+    window=37,
+    local_rope_base=500.0,
+    query_scalar=64,
+)
+_GPT2 = Variant("gpt2", intermediate=384, kv_heads=3, tied=True, prefix="")
+
+VARIANTS = {
+    "llama": Variant("llama", hidden=288, intermediate=352, heads=9, kv_heads=3),
+    "llama-tied": Variant("llama", kv_heads=3, tied=True, biases=True),
+    "llama3": Variant(
+        "llama",
+        heads=4,
+        kv_heads=2,
+        head_dim=64,
+        tied=True,
+        rope_scaling={
+            "rope_type": "llama3",
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 64,
+        },
+    ),
+    "mistral": Variant("mistral", heads=4, kv_heads=2, head_dim=80),
+    "mistral-window": Variant(
+        "mistral", window=45, not_in_gguf="the llama architecture has no sliding window"
+    ),
+    "qwen2": Variant("qwen2", hidden=224, heads=7, vocab=333),
+    "qwen3": Variant("qwen3", heads=4, kv_heads=2, head_dim=128, vocab=333, tied=True),
+    "gemma3": _GEMMA,
+    "gemma3-scalar": replace(
+        _GEMMA,
+        layers=4,
+        window_pattern=2,
+        window=75,
+        query_scalar=40,
+        not_in_gguf="GGUF has no key for query_pre_attn_scalar",
+    ),
+    # A GGUF of 62 layers is taken for the 27B model, whose scalar is hidden / heads rather than head_dim.
+    "gemma3-deep": replace(_GEMMA, layers=62, intermediate=32, query_scalar=48),
+    # Its config.json leaves out whatever has transformers' default value, as that of gemma-3-4b-it does.
+    "gemma3-multimodal": replace(
+        _GEMMA,
+        hidden=64,
+        layers=6,
+        heads=8,
+        kv_heads=4,
+        head_dim=256,
+        vocab=333,
+        context=131072,
+        epsilon=1e-6,
+        rope_base=1e6,
+        local_rope_base=1e4,
+        query_scalar=256,
+        multimodal=True,
+        prefix="language_model.model.",
+    ),
+    "gpt2": _GPT2,
+    "gpt2-prefixed": replace(_GPT2, prefix="transformer."),  # as distilgpt2 is stored
+    "wide": Variant("llama", hidden=256, intermediate=768, heads=8, kv_heads=2, head_dim=64),
+}
+
+
+def sequence(name: str, length: int = 200) -> list[int]:
+    """Seeded ids, all within the tokenizer."""
+    return [int(word) % len(TOKENS) for word in words(f"{name} ids", length)]
+
+
+class _Builder:
+    """Draws tensors that keep activations near 1, and give scores and logits a deviation of 2 to 3."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.variant = VARIANTS[name]
+        self.tensors: dict[str, Floats] = {}
+
+    def draw(self, tensor: str, shape: tuple[int, ...], std: float, mean: float = 0.0) -> None:
+        self.tensors[tensor] = random_floats(f"{self.name} {tensor}", shape, std, mean)
+
+    def linear(self, module: str, outputs: int, inputs: int, gain: float = 1.0, bias: bool = False) -> None:
+        self.draw(f"{module}.weight", (outputs, inputs), gain / math.sqrt(inputs))
+        if bias:
+            self.draw(f"{module}.bias", (outputs,), 0.3)
+
+    def conv1d(self, module: str, outputs: int, inputs: int, gain: float = 1.0) -> None:
+        """GPT-2's linear layer, which is stored [inputs][outputs]."""
+        self.draw(f"{module}.weight", (inputs, outputs), gain / math.sqrt(inputs))
+        self.draw(f"{module}.bias", (outputs,), 0.3)
+
+    def norm(self, module: str, size: int, gain: float = 1.0) -> None:
+        implied = 1.0 if self.variant.family == "gemma3" else 0.0
+        self.draw(f"{module}.weight", (size,), 0.2 * gain, gain - implied)
+        if self.variant.family == "gpt2":
+            self.draw(f"{module}.bias", (size,), 0.2)
+
+    def gpt2(self) -> None:
+        v = self.variant
+        self.linear("wte", v.vocab, v.hidden, 2.5)
+        self.linear("wpe", v.context, v.hidden, 2.5)
+        for layer in range(v.layers):
+            self.norm(f"h.{layer}.ln_1", v.hidden)
+            self.conv1d(f"h.{layer}.attn.c_attn", 3 * v.hidden, v.hidden, 1.5)
+            self.conv1d(f"h.{layer}.attn.c_proj", v.hidden, v.hidden, 0.5)
+            self.norm(f"h.{layer}.ln_2", v.hidden)
+            self.conv1d(f"h.{layer}.mlp.c_fc", v.intermediate, v.hidden)
+            self.conv1d(f"h.{layer}.mlp.c_proj", v.hidden, v.intermediate)
+        self.norm("ln_f", v.hidden)
+
+    def llama_layer(self, at: str) -> None:
+        v = self.variant
+        q, kv = v.heads * v.head_dim, v.kv_heads * v.head_dim
+        qkv_bias = v.biases or v.family == "qwen2"
+        self.norm(f"{at}.input_layernorm", v.hidden)
+        self.linear(f"{at}.self_attn.q_proj", q, v.hidden, 1.5, qkv_bias)
+        self.linear(f"{at}.self_attn.k_proj", kv, v.hidden, 1.5, qkv_bias)
+        self.linear(f"{at}.self_attn.v_proj", kv, v.hidden, 1.0, qkv_bias)
+        self.linear(f"{at}.self_attn.o_proj", v.hidden, q, 0.5, v.biases)
+        self.linear(f"{at}.mlp.gate_proj", v.intermediate, v.hidden, 1.0, v.biases)
+        self.linear(f"{at}.mlp.up_proj", v.intermediate, v.hidden, 1.0, v.biases)
+        self.linear(f"{at}.mlp.down_proj", v.hidden, v.intermediate, 1.0, v.biases)
+        if v.family in ("qwen3", "gemma3"):
+            self.norm(f"{at}.self_attn.q_norm", v.head_dim, 1.5)
+            self.norm(f"{at}.self_attn.k_norm", v.head_dim, 1.5)
+        if v.family == "gemma3":
+            # These two set what a layer adds. Holding the total down keeps a deep model from being chaotic.
+            self.norm(f"{at}.post_attention_layernorm", v.hidden, 0.25 / math.sqrt(v.layers))
+            self.norm(f"{at}.post_feedforward_layernorm", v.hidden, 0.7 / math.sqrt(v.layers))
+            self.norm(f"{at}.pre_feedforward_layernorm", v.hidden)
+        else:
+            self.norm(f"{at}.post_attention_layernorm", v.hidden)
+
+    def llama(self) -> None:
+        v = self.variant
+        # Gemma enlarges its embedding on the way in. At full size, every token would predict itself.
+        shrink = 8.0 if v.family == "gemma3" else 1.0
+        self.linear("embed_tokens", v.vocab, v.hidden, 2.5 / shrink)
+        for layer in range(v.layers):
+            self.llama_layer(f"layers.{layer}")
+        self.norm("norm", v.hidden, shrink)
+        if not v.tied:
+            self.linear("lm_head", v.vocab, v.hidden, 2.5)
+
+
+def weights(name: str) -> dict[str, Floats]:
+    """The tensors in transformers' layout, under its names less the variant's prefix."""
+    builder = _Builder(name)
+    if builder.variant.family == "gpt2":
+        builder.gpt2()
+    else:
+        builder.llama()
+    return builder.tensors
+
+
+def fingerprint(name: str) -> str:
+    """Changes when the weights do."""
+    digest = hashlib.sha256()
+    for tensor, values in sorted(weights(name).items()):
+        digest.update(f"{tensor} {values.shape}".encode() + values.astype("<f4").tobytes())
+    return digest.hexdigest()[:16]
