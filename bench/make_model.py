@@ -1,0 +1,153 @@
+"""Writes a BF16 GGUF with a real model's shape and random weights, for timing.
+
+    python bench/make_model.py qwen3-0.6b model-bf16.gguf
+    llama-quantize model-bf16.gguf model-q4_0.gguf Q4_0
+
+Quantising with llama.cpp's own tool gives the mix of types that published files have.
+"""
+
+import argparse
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m['role'] }}\n{{ m['content'] }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A model whose head is its embedding."""
+
+    architecture: str
+    pre_tokenizer: str
+    vocabulary: int
+    hidden: int
+    intermediate: int
+    layers: int
+    heads: int
+    kv_heads: int
+    head_dim: int
+    context: int
+    rope_base: float
+    epsilon: float
+
+
+SHAPES = {
+    "qwen3-0.6b": Shape("qwen3", "qwen2", 151936, 1024, 3072, 28, 16, 8, 128, 40960, 1e6, 1e-6),
+    "llama-3.2-1b": Shape("llama", "llama-bpe", 128256, 2048, 8192, 16, 32, 8, 64, 131072, 5e5, 1e-5),
+}
+
+
+def byte_symbols() -> list[str]:
+    """The character that byte-level BPE writes for each byte."""
+    stand_ins = itertools.count(0x100)
+    return [chr(b if 0x21 <= b <= 0x7E or (b >= 0xA1 and b != 0xAD) else next(stand_ins)) for b in range(256)]
+
+
+def vocabulary(size: int) -> tuple[list[str], list[str]]:
+    """Tokens and merges: the bytes, runs of lower-case letters (shortest first), the special tokens."""
+    letters = "abcdefghijklmnopqrstuvwxyz"
+    runs = ("".join(run) for n in itertools.count(2) for run in itertools.product(letters, repeat=n))
+    merged = list(itertools.islice(runs, size - 256 - len(SPECIAL_TOKENS)))
+    return byte_symbols() + merged + SPECIAL_TOKENS, [f"{run[:-1]} {run[-1]}" for run in merged]
+
+
+def tensor_shapes(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
+    q, kv = shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim
+    block = {
+        "attn_norm": (shape.hidden,),
+        "attn_q": (q, shape.hidden),
+        "attn_k": (kv, shape.hidden),
+        "attn_v": (kv, shape.hidden),
+        "attn_output": (shape.hidden, q),
+        "ffn_norm": (shape.hidden,),
+        "ffn_gate": (shape.intermediate, shape.hidden),
+        "ffn_up": (shape.intermediate, shape.hidden),
+        "ffn_down": (shape.hidden, shape.intermediate),
+    }
+    if shape.architecture == "qwen3":
+        block |= {"attn_q_norm": (shape.head_dim,), "attn_k_norm": (shape.head_dim,)}
+    yield "token_embd.weight", (shape.vocabulary, shape.hidden)
+    for layer in range(shape.layers):
+        for name, dims in block.items():
+            yield f"blk.{layer}.{name}.weight", dims
+    yield "output_norm.weight", (shape.hidden,)
+
+
+def add_metadata(writer: gguf.GGUFWriter, name: str, shape: Shape) -> None:
+    writer.add_name(f"{name} with random weights")
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_BF16)
+    writer.add_block_count(shape.layers)
+    writer.add_context_length(shape.context)
+    writer.add_embedding_length(shape.hidden)
+    writer.add_feed_forward_length(shape.intermediate)
+    writer.add_head_count(shape.heads)
+    writer.add_head_count_kv(shape.kv_heads)
+    writer.add_key_length(shape.head_dim)
+    writer.add_value_length(shape.head_dim)
+    writer.add_rope_freq_base(shape.rope_base)
+    writer.add_layer_norm_rms_eps(shape.epsilon)
+
+    tokens, merges = vocabulary(shape.vocabulary)
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(shape.pre_tokenizer)
+    writer.add_token_list(tokens)
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if token in SPECIAL_TOKENS else gguf.TokenType.NORMAL for token in tokens]
+    )
+    writer.add_token_merges(merges)
+    writer.add_bos_token_id(tokens.index("<|endoftext|>"))
+    writer.add_eos_token_id(tokens.index("<|im_end|>"))
+    writer.add_add_bos_token(False)
+    writer.add_chat_template(CHATML)
+
+
+def write_model(name: str, shape: Shape, path: Path) -> None:
+    writer = gguf.GGUFWriter(path, shape.architecture)
+    add_metadata(writer, name, shape)
+    for tensor, dims in tensor_shapes(shape):
+        count = int(np.prod(dims))
+        if len(dims) == 1:
+            writer.add_tensor_info(tensor, dims, np.dtype(np.float32), 4 * count)
+        else:
+            writer.add_tensor_info(
+                tensor, dims, np.dtype(np.uint16), 2 * count, gguf.GGMLQuantizationType.BF16
+            )
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+
+    # Drawing from a table of normal values costs a fraction of drawing each weight afresh.
+    rng = np.random.default_rng(0)
+    normal = 0.02 * rng.standard_normal(1 << 16, np.float32)
+    table: NDArray[np.uint16] = (normal.view(np.uint32) >> 16).astype(np.uint16)
+    for _, dims in tensor_shapes(shape):
+        if len(dims) == 1:
+            writer.write_tensor_data(np.ones(dims, np.float32))
+        else:
+            writer.write_tensor_data(table[rng.integers(0, table.size, dims, np.uint16)])
+    writer.close()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("out", type=Path, help="the GGUF file to write")
+    args = parser.parse_args()
+    try:
+        write_model(args.shape, SHAPES[args.shape], args.out)
+    except OSError as error:
+        parser.exit(1, f"cannot write {args.out}: {error.strerror or error}\n")
+
+
+if __name__ == "__main__":
+    main()

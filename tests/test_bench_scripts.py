@@ -1,0 +1,184 @@
+"""Runs the scripts in bench/ against stand-ins for the programs that they drive."""
+
+import json
+import math
+import subprocess
+import sys
+
+import divergence
+import gguf
+import make_model
+import numpy as np
+import pytest
+from programs import BenchError
+from support import references, tiny
+from support.paths import ROOT
+
+# Logs each call, and answers the nth with the nth reply.
+STAND_IN = """
+if sys.argv[1:] == ["--help"]:
+    print({help!r})
+    sys.exit()
+with open({log!r}, "a+") as log:
+    log.seek(0)
+    calls = sum(line.startswith({name!r}) for line in log)
+    print({name!r}, *sys.argv[1:], file=log)
+print({replies!r}[calls])
+"""
+
+
+def write_program(path, source):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!{sys.executable}\nimport sys\n{source}")
+    path.chmod(0o755)
+
+
+def run_script(name, *args):
+    return subprocess.run([sys.executable, ROOT / "bench" / name, *args], capture_output=True, text=True)
+
+
+def ours(prefill, decode, digest="abc"):
+    rates = {"prefill_tps": prefill, "decode_tps": decode, "decode_gbps": 20, "prefill_gmacs": 90}
+    return json.dumps(rates | {"digest": digest, "isa": "avx2", "threads": 2})
+
+
+def theirs(*tests):
+    """Each test is (prompt tokens, generated tokens, rate). A slow first repetition precedes the rate."""
+    records = [{"n_prompt": p, "n_gen": n, "samples_ts": [1, rate]} for p, n, rate in tests]
+    return "[note] repacked\n" + json.dumps(records, indent=2)
+
+
+class Bench:
+    """A build folder and a peer, all stand-ins."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        (folder / "model.gguf").touch()
+        self.answer("bench/machine", ['{"read_gbps": 35, "int8_gmacs": 200, "f32_gmacs": 100}'] * 3)
+        self.answer("eadem", [ours(200, 40), ours(100, 60), ours(300, 50)])
+
+    def answer(self, name, replies, help=""):
+        log = str(self.folder / "log")
+        write_program(self.folder / name, STAND_IN.format(name=name, replies=replies, help=help, log=log))
+
+    def compare(self, *args):
+        peer = ["--peer", f"ik={self.folder}/peer -rtr 1", "--no-python-peer"]
+        return run_script("compare.py", self.folder / "model.gguf", "--build", self.folder, *peer, *args)
+
+    def calls(self):
+        return (self.folder / "log").read_text().replace(f"{self.folder}/", "").splitlines()
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Bench(tmp_path)
+
+
+def test_ratios_are_taken_within_rounds_of_alternating_order(bench):
+    bench.answer("peer", [theirs((512, 0, rate), (0, 64, 50)) for rate in (100, 25, 300)])
+    report = json.loads(bench.compare("--rounds", "3", "--json").stdout)
+    assert report["engines"]["ik"]["prefill_ratio"] == {"median": 2, "min": 1, "max": 4}
+    assert report["engines"]["ik"]["decode_ratio"] == {"median": 1, "min": 0.8, "max": 1.2}
+    assert report["machine"]["read_gbps"]["median"] == 35
+    turn = [
+        "bench/machine --threads 2",
+        "eadem bench model.gguf --prefill 512 --decode 64 --depth 0 "
+        "--streams 1 --threads 2 --repeat 1 --json",
+        "peer -rtr 1 -m model.gguf -t 2 -p 512 -n 64 -r 2 -o json",
+    ]
+    assert bench.calls() == turn + turn[::-1] + turn
+
+
+@pytest.mark.parametrize(
+    ("help", "tests", "flags", "row"),
+    [
+        (
+            "-d, --n-depth <n>",
+            [(512, 0, 100), (0, 64, 10)],
+            "-p 512 -n 64 -d 900",
+            "ik 100.0 (100.0-100.0) 2.00 (2.00-2.00) 10.0 (10.0-10.0) 4.00 (4.00-4.00)",
+        ),
+        ("-gp <pp,tg>", [(900, 64, 10)], "-p 0 -n 0 -gp 900,64", "ik - - 10.0 (10.0-10.0) 4.00 (4.00-4.00)"),
+    ],
+)
+def test_depth_is_asked_for_in_each_peers_way(bench, help, tests, flags, row):
+    bench.answer("peer", [theirs(*tests)], help)
+    printed = bench.compare("--rounds", "1", "--depth", "900").stdout
+    assert flags in bench.calls()[-1]
+    assert row.split() in [line.split() for line in printed.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (None, "cannot run"),
+        ("sys.exit('loading\\nno such type')", "failed with status 1: no such type"),
+        ("print('| a table |')", "printed no JSON"),
+        (f"print({theirs((0, 64, 1), (0, 64, 2))!r})", "ran several settings"),
+    ],
+    ids=["missing", "failing", "foreign", "sweeping"],
+)
+def test_a_bad_peer_gets_one_line(bench, source, message):
+    if source:
+        write_program(bench.folder / "peer", source)
+    done = bench.compare("--rounds", "1")
+    assert (done.returncode, done.stdout) == (1, "")
+    _progress, line = done.stderr.splitlines()
+    assert message in line
+
+
+def test_a_changing_digest_is_an_error(bench):
+    bench.answer("eadem", [ours(1, 1, "abc"), ours(1, 1, "abd")])
+    bench.answer("peer", [theirs((0, 64, 1))] * 2)
+    done = bench.compare("--rounds", "2")
+    assert done.returncode == 1
+    assert "digest changed between rounds (abc, abd)" in done.stderr
+
+
+def test_divergence_has_its_direction_and_ignores_shifts_and_padding():
+    original = np.log(np.array([[0.5, 0.5], [0.9, 0.1]], np.float32))
+    other = np.log(np.array([[0.25, 0.75, 9], [0.9, 0.1, 9]], np.float32)) + 3
+    assert divergence.divergences(original, other) == pytest.approx([math.log(4 / 3) / 2, 0], abs=1e-6)
+    with pytest.raises(BenchError, match="has 2 tokens and the original 3"):
+        divergence.divergences(other, original)
+
+
+@pytest.mark.full
+def test_divergence_of_a_uniform_guess(tmp_path):
+    torch = pytest.importorskip("torch", reason="the original model runs on torch")
+    from record_references import float32_logits
+    from tokenizers import Tokenizer
+
+    folder = tiny.write_folder("llama", tmp_path / "model")
+    text = tmp_path / "text"
+    text.write_text(references.PROSE.read_text("utf-8")[:200])
+    zeros = f"bytes(len(open(sys.argv[2], 'rb').read()) * {len(tiny.TOKENS)})"
+    write_program(tmp_path / "bench" / "logits", f"open(sys.argv[3], 'wb').write({zeros})")
+    flags = ["--text", text, "--build", tmp_path, "--only", "eadem", "--threads", "1", "--json"]
+    report = json.loads(run_script("divergence.py", folder, text, *flags).stdout)
+
+    ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text.read_text()).ids
+    entropy = torch.distributions.Categorical(logits=float32_logits(folder, [*ids, 0])).entropy().mean()
+    assert report["positions"] == len(ids)
+    assert report["eadem"] == pytest.approx(math.log(len(tiny.TOKENS)) - entropy.item(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"), [("qwen3-0.6b", 596_049_920), ("llama-3.2-1b", 1_235_814_400)]
+)
+def test_shapes_have_the_published_parameter_counts(name, parameters):
+    assert sum(math.prod(dims) for _, dims in make_model.tensor_shapes(make_model.SHAPES[name])) == parameters
+
+
+def test_made_model_reads_back(tmp_path):
+    shape = make_model.Shape("qwen3", "qwen2", 1000, 64, 96, 2, 4, 2, 32, 128, 1e6, 1e-6)
+    make_model.write_model("small", shape, tmp_path / "model.gguf")
+    reader = gguf.GGUFReader(tmp_path / "model.gguf")
+    tokens = reader.fields["tokenizer.ggml.tokens"].contents()
+    assert len(set(tokens)) == 1000
+    assert sorted(tokens[:256]) == tiny.TOKENS[:256]
+    for merge in reader.fields["tokenizer.ggml.merges"].contents():
+        assert {*merge.split(), merge.replace(" ", "")} <= set(tokens)
+    values = {t.name: gguf.quants.dequantize(t.data, t.tensor_type) for t in reader.tensors}
+    assert {name: tensor.shape for name, tensor in values.items()} == dict(make_model.tensor_shapes(shape))
+    assert values["blk.1.ffn_down.weight"].std() == pytest.approx(0.02, rel=0.1)
