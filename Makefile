@@ -1,0 +1,63 @@
+# The front door. CMake does the building, and scripts/ the rest.
+
+DEFAULT_MODEL := HuggingFaceTB/SmolLM2-1.7B-Instruct
+MODEL := $(DEFAULT_MODEL)
+PROMPT := Why is the sky blue? Answer in two sentences.
+ARGS :=
+
+# Both reach the program through the environment, so neither make nor the shell reads anything into them.
+override MODEL := $(value MODEL)
+override PROMPT := $(value PROMPT)
+export MODEL PROMPT
+MAKEOVERRIDES :=
+
+QUANT := $(if $(filter $(DEFAULT_MODEL),$(MODEL)),$(if $(findstring --quant,$(ARGS)),,--quant q8_0))
+STRICT := -DEADEM_TESTS=ON -DEADEM_WERROR=ON
+PYTEST := build/venv/bin/python -m pytest
+
+.PHONY: all help run test test-full lint format fuzz clean venv strict-build fuzz-build
+.NOTPARALLEL:
+
+all: ## Build build/eadem
+	@scripts/packages.sh build
+	@scripts/build.sh build all
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+run: all ## Fetch a model and ask it a question; set MODEL, PROMPT or ARGS to choose
+	@build/eadem run "$$MODEL" $(QUANT) $(ARGS) -p "$$PROMPT"
+
+test: venv strict-build fuzz-build ## Run the tests
+	@CC=clang scripts/build.sh build/clang eadem $(STRICT)
+	ctest --test-dir build --output-on-failure
+	ctest --test-dir build/fuzz --output-on-failure
+	$(PYTEST) $(MARKS)
+
+test-full: MARKS := -m 'full or not full'
+test-full: EXTRA := full
+test-full: test ## Run the heavy tests too, which install PyTorch
+
+lint: venv strict-build ## Check the format, and run the static analysers
+	@scripts/packages.sh lint
+	@scripts/lint.sh
+
+format: venv ## Reformat the C and Python sources
+	@scripts/packages.sh lint
+	@scripts/lint.sh --format
+
+fuzz: venv fuzz-build ## Fuzz each parser for EADEM_FUZZ_SECONDS (600)
+	EADEM_FUZZ_SECONDS=$${EADEM_FUZZ_SECONDS:-600} $(PYTEST) -v tests/test_fuzz.py
+
+clean: ## Remove build/; downloaded models stay
+	rm -rf build
+
+venv:
+	@scripts/packages.sh build test $(EXTRA)
+	@scripts/venv.sh $(EXTRA)
+
+strict-build: venv
+	@scripts/build.sh build all $(STRICT)
+
+fuzz-build: venv
+	@CC=clang scripts/build.sh build/fuzz all -DEADEM_FUZZ=ON -DEADEM_TESTS=ON -DEADEM_SANITIZE=address,undefined

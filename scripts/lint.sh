@@ -1,0 +1,42 @@
+#!/bin/sh
+# Usage: lint.sh [--format]
+# Runs every linter, even after one has failed; or rewrites the sources in the project's format.
+set -eu
+cd "$(dirname "$0")/.."
+bin=build/venv/bin
+
+# Runs xargs with these arguments on the project's files that match a pattern.
+on_files() {
+    pattern=$1
+    shift
+    find . \( -path './build*' -o -path './.*' \) -prune -o -type f -name "$pattern" -print0 | xargs -0 "$@"
+}
+
+if [ "${1:-}" = --format ]; then
+    on_files '*.[ch]' clang-format -i
+    $bin/ruff check --quiet --select I --fix
+    $bin/ruff format --quiet
+    exit
+fi
+
+failed=
+check() {
+    name=$1
+    shift
+    echo "== $name"
+    "$@" || failed="$failed $name"
+}
+
+check clang-format on_files '*.[ch]' clang-format --dry-run --Werror
+check ruff $bin/ruff check --quiet
+check ruff-format $bin/ruff format --quiet --check
+check mypy $bin/mypy
+check shellcheck on_files '*.sh' shellcheck .ci/run
+# The last option drops only the count of warnings that were suppressed in system headers.
+check clang-tidy on_files '*.c' -n 1 -P "$(nproc)" clang-tidy -p build --quiet \
+    --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+
+if [ -n "$failed" ]; then
+    echo "Failed:$failed" >&2
+    exit 1
+fi
