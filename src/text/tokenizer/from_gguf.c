@@ -1,0 +1,292 @@
+/* Loading a tokenizer from the tokenizer.ggml.* keys of a GGUF file. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "text/tokenizer/parts.h"
+
+#define KEY(name) "tokenizer.ggml." name
+
+enum { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE }; /* token_type */
+
+/* A GGUF only names its pre-tokenizer. These are the steps in each family's own tokenizer.json. */
+#define CONTRACTIONS "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+#define SPACES "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
+static const char llama3[] =
+    CONTRACTIONS "|" LEAD "\\p{L}+|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*" SPACES;
+static const char qwen2[] = CONTRACTIONS "|" LEAD "\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*" SPACES;
+static const char qwen35[] =
+    CONTRACTIONS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" SPACES;
+static const char tekken[] =
+    LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES;
+
+typedef struct {
+    const char *name, *pattern;
+    bool split_digits, nfc, whole_words;
+    bool add_bos; /* where the file does not say */
+} family;
+
+static const family families[] = {
+    {"gpt-2", EAD_GPT2_PATTERN, .split_digits = false},
+    {"smollm", EAD_GPT2_PATTERN, .split_digits = true},
+    {"starcoder", EAD_GPT2_PATTERN, .split_digits = true},
+    {"refact", EAD_GPT2_PATTERN, .split_digits = true},
+    {"llama-bpe", llama3, .whole_words = true, .add_bos = true},
+    {"llama3", llama3, .whole_words = true, .add_bos = true},
+    {"llama-v3", llama3, .whole_words = true, .add_bos = true},
+    {"smaug-bpe", llama3, .whole_words = false},
+    {"qwen2", qwen2, .nfc = true},
+    {"deepseek-r1-qwen", qwen2, .nfc = true},
+    {"qwen35", qwen35, .nfc = true},
+    {"tekken", tekken, .whole_words = true, .add_bos = true},
+};
+
+typedef struct {
+    const ead_gguf *gguf;
+    ead_tokenizer *tokenizer;
+    bool add_bos;
+    size_t n_listed; /* tokens in the file, padding included */
+
+    /* One array of each kind at a time, so that few are in memory together. */
+    ead_str *strings;
+    int64_t *types;
+    double *scores;
+} loader;
+
+static ead_status read_byte_level_steps(loader *l, ead_error *err) {
+    ead_tokenizer *t = l->tokenizer;
+    ead_str name = ead_str_of("default");
+    EAD_TRY(ead_gguf_get_string(l->gguf, KEY("pre"), &name, err));
+    if (ead_str_is(name, "default"))
+        return ead_fail(err, EAD_ERR_UNSUPPORTED,
+                        KEY("pre") " names no pre-tokenizer; convert the model again with a newer llama.cpp");
+    const family *f = families;
+    while (f < families + EAD_COUNT(families) && !ead_str_is(name, f->name))
+        f++;
+    if (f == families + EAD_COUNT(families))
+        return ead_fail(err, EAD_ERR_UNSUPPORTED,
+                        "the pre-tokenizer '%.*s' is not supported; try the model's folder, whose "
+                        "tokenizer.json spells it out",
+                        EAD_STR_ARG(name));
+
+    t->bpe.byte_level = true;
+    t->bpe.whole_words = f->whole_words;
+    l->add_bos = f->add_bos;
+    if (f->nfc)
+        EAD_TRY(ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_NFC}, err));
+    if (f->split_digits)
+        EAD_TRY(
+            ead_steps_add_split(&t->splitter, ead_str_of("\\p{N}"), false, EAD_SPLIT_ISOLATED, false, err));
+    return ead_steps_add_split(&t->splitter, ead_str_of(f->pattern), false, EAD_SPLIT_ISOLATED, false, err);
+}
+
+static ead_status read_sentencepiece_steps(loader *l, ead_error *err) {
+    bool squeeze = false;
+    EAD_TRY(ead_gguf_get_bool(l->gguf, KEY("remove_extra_whitespaces"), &squeeze, err));
+    if (squeeze || ead_gguf_has(l->gguf, KEY("precompiled_charsmap")))
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "the normalizer that %s asks for is not supported",
+                        squeeze ? KEY("remove_extra_whitespaces") : KEY("precompiled_charsmap"));
+    l->add_bos = l->tokenizer->bpe.fuse_unknown = true;
+    return ead_steps_add(&l->tokenizer->normalizer, (ead_step){.kind = EAD_STEP_MARK_SPACES}, err);
+}
+
+/* A GGUF says that a space is added, but not where. Llama 2 adds one to every stretch between added
+ * tokens. Mistral's vocabularies with an [INST] token add one only where the whole text starts, and their
+ * templates write the others. */
+static ead_status read_space_prefix(loader *l, ead_error *err) {
+    ead_tokenizer *t = l->tokenizer;
+    bool add_space = true;
+    EAD_TRY(ead_gguf_get_bool(l->gguf, KEY("add_space_prefix"), &add_space, err));
+    bool once = ead_tokenizer_is_special(t, ead_vocab_find(&t->vocab, ead_str_of("[INST]")));
+    ead_step prefix = {
+        .kind = EAD_STEP_PREFIX, .prefix = EAD_SPACE_MARK, .first_only = once, .unless_present = once};
+    return add_space ? ead_steps_add(&t->splitter, prefix, err) : EAD_OK;
+}
+
+static ead_status read_steps(loader *l, ead_error *err) {
+    ead_str model = ead_str_of("none");
+    EAD_TRY(ead_gguf_get_string(l->gguf, KEY("model"), &model, err));
+    if (ead_str_is(model, "gpt2"))
+        return read_byte_level_steps(l, err);
+    if (ead_str_is(model, "llama"))
+        return read_sentencepiece_steps(l, err);
+    if (ead_str_is(model, "none") || ead_str_is(model, "no_vocab"))
+        return ead_fail(err, EAD_ERR_FORMAT, "holds no tokenizer; give the model's main or first GGUF file");
+    return ead_fail(err, EAD_ERR_UNSUPPORTED,
+                    "the tokenizer model '%.*s' is not supported; 'gpt2' and 'llama' are",
+                    EAD_STR_ARG(model));
+}
+
+static ead_status check_length(const loader *l, const char *key, size_t count, ead_error *err) {
+    if (count != l->n_listed)
+        return ead_fail(err, EAD_ERR_FORMAT, "%s has %zu entries for %zu tokens", key, count, l->n_listed);
+    return EAD_OK;
+}
+
+/* Converters fill the ids that only the model's head has with [PADn]. Older ones call it user-defined. */
+static bool is_padding(ead_str spelling, int64_t type, size_t id) {
+    if ((type != UNUSED && type != USER_DEFINED) || !ead_str_starts(spelling, "[PAD"))
+        return false;
+    char own[32];
+    snprintf(own, sizeof own, "[PAD%zu]", id);
+    return type == UNUSED || ead_str_is(spelling, own);
+}
+
+static bool has_space(ead_str s) {
+    return memchr(s.data, ' ', s.size) || memmem(s.data, s.size, EAD_SPACE_MARK, EAD_SPACE_MARK_SIZE);
+}
+
+static ead_status set_type(ead_tokenizer *t, size_t id, int64_t type, ead_error *err) {
+    uint8_t *flags = &t->vocab.flags[id];
+    ead_str spelling = ead_string_pool_at(&t->vocab.spellings, id);
+    if (type < NORMAL || type > BYTE)
+        return ead_fail(err, EAD_ERR_FORMAT, "token %zu has the unknown type %" PRId64, id, type);
+    if (type == BYTE && !t->bpe.byte_level && ead_byte_token_value(spelling) < 0)
+        return ead_fail(err, EAD_ERR_FORMAT, "token %zu is a byte, but is spelt '%.*s' and not <0xNN>", id,
+                        EAD_STR_ARG(spelling));
+    if (type == UNUSED || spelling.size == 0)
+        *flags = 0;
+    else if (type == UNKNOWN || type == CONTROL)
+        *flags = EAD_TOKEN_ADDED | EAD_TOKEN_SPECIAL;
+    else if (type == USER_DEFINED) /* in SentencePiece, a space and its mark match each other */
+        *flags = EAD_TOKEN_ADDED | (!t->bpe.byte_level && has_space(spelling) ? EAD_TOKEN_NORMALIZED : 0);
+    else
+        *flags = type == BYTE && !t->bpe.byte_level ? EAD_TOKEN_BYTE : EAD_TOKEN_PIECE;
+    if (type == UNKNOWN && !t->bpe.byte_level)
+        t->bpe.unknown = (int32_t)id;
+    return EAD_OK;
+}
+
+static ead_status read_tokens(loader *l, ead_error *err) {
+    size_t n_types, count = 0;
+    EAD_TRY(ead_gguf_get_strings(l->gguf, KEY("tokens"), &l->strings, &l->n_listed, err));
+    EAD_TRY(ead_gguf_get_ints(l->gguf, KEY("token_type"), &l->types, &n_types, err));
+    if (l->types)
+        EAD_TRY(check_length(l, KEY("token_type"), n_types, err));
+    for (size_t id = 0; id < l->n_listed; id++) {
+        if (l->types && is_padding(l->strings[id], l->types[id], id))
+            l->strings[id].size = 0;
+        else
+            count = id + 1;
+    }
+    EAD_TRY(ead_vocab_init(&l->tokenizer->vocab, l->strings, count, err));
+    for (size_t id = 0; id < count; id++)
+        EAD_TRY(set_type(l->tokenizer, id, l->types ? l->types[id] : NORMAL, err));
+    free(l->strings);
+    free(l->types);
+    l->strings = NULL;
+    l->types = NULL;
+    return EAD_OK;
+}
+
+static ead_status read_merges(loader *l, ead_error *err) {
+    ead_tokenizer *t = l->tokenizer;
+    if (!ead_gguf_has(l->gguf, KEY("merges")))
+        return ead_fail(err, EAD_ERR_FORMAT, KEY("merges") " is missing; convert the model again");
+    size_t count;
+    EAD_TRY(ead_gguf_get_strings(l->gguf, KEY("merges"), &l->strings, &count, err));
+    EAD_TRY(ead_bpe_reserve(&t->bpe, count, err));
+    for (size_t i = 0; i < count; i++) {
+        ead_str left, right;
+        EAD_TRY(ead_bpe_parse_merge(l->strings[i], &left, &right, err));
+        EAD_TRY(ead_bpe_add_merge(&t->bpe, &t->vocab, left, right, err));
+    }
+    return EAD_OK;
+}
+
+static bool scores_are_alike(const ead_vocab *vocab, const double *scores) {
+    const double *first = NULL;
+    for (size_t id = 0; id < vocab->count; id++) {
+        if (!(vocab->flags[id] & EAD_TOKEN_PIECE))
+            continue;
+        first = first ? first : &scores[id];
+        if (scores[id] != *first)
+            return false;
+    }
+    return true;
+}
+
+static ead_status read_scores(loader *l, ead_error *err) {
+    const ead_vocab *vocab = &l->tokenizer->vocab;
+    size_t count;
+    EAD_TRY(ead_gguf_get_floats(l->gguf, KEY("scores"), &l->scores, &count, err));
+    EAD_TRY(check_length(l, KEY("scores"), count, err));
+
+    /* A model converted without its tokenizer.model has one score throughout. SentencePiece numbers its
+     * pieces best first, except that runs of spaces come last, which gives the order back. */
+    if (scores_are_alike(vocab, l->scores))
+        for (size_t id = 0; id < vocab->count; id++) {
+            bool spaces =
+                ead_str_starts(ead_string_pool_at(&vocab->spellings, id), EAD_SPACE_MARK EAD_SPACE_MARK);
+            l->scores[id] = -(double)(spaces ? vocab->count : id);
+        }
+    return ead_bpe_set_scores(&l->tokenizer->bpe, vocab, l->scores, err);
+}
+
+/* Leaves *id as it is if the key is absent, or holds -1 as a signed or unsigned number, or padding. */
+static ead_status read_id(const loader *l, const char *key, int32_t *id, ead_error *err) {
+    int64_t value = -1;
+    EAD_TRY(ead_gguf_get_int(l->gguf, key, &value, err));
+    if (value == -1 || value == UINT32_MAX)
+        return EAD_OK;
+    if (value < 0 || (uint64_t)value >= l->n_listed)
+        return ead_fail(err, EAD_ERR_FORMAT, "%s is %" PRId64 ", but there are %zu tokens", key, value,
+                        l->n_listed);
+    if ((size_t)value < l->tokenizer->vocab.count)
+        *id = (int32_t)value;
+    return EAD_OK;
+}
+
+static ead_status read_frame(const loader *l, const char *key, bool add, int32_t id, ead_id_list *list,
+                             ead_error *err) {
+    EAD_TRY(ead_gguf_get_bool(l->gguf, key, &add, err));
+    if (add && id < 0 && ead_gguf_has(l->gguf, key))
+        return ead_fail(err, EAD_ERR_FORMAT, "%s is set, but the file names no such token", key);
+    return add && id >= 0 && !ead_id_list_push(list, id) ? ead_fail_nomem(err) : EAD_OK;
+}
+
+static ead_status read_ids(loader *l, ead_error *err) {
+    static const char *const end_keys[] = {KEY("eot_token_id"), KEY("eom_token_id")};
+    ead_tokenizer *t = l->tokenizer;
+    if (!t->bpe.byte_level) { /* old files rely on SentencePiece's defaults */
+        t->bos = ead_vocab_find(&t->vocab, ead_str_of("<s>"));
+        t->eos = ead_vocab_find(&t->vocab, ead_str_of("</s>"));
+        EAD_TRY(read_id(l, KEY("unknown_token_id"), &t->bpe.unknown, err));
+    }
+    EAD_TRY(read_id(l, KEY("bos_token_id"), &t->bos, err));
+    EAD_TRY(read_id(l, KEY("eos_token_id"), &t->eos, err));
+    for (size_t i = 0; i < EAD_COUNT(end_keys); i++) {
+        int32_t id = -1;
+        EAD_TRY(read_id(l, end_keys[i], &id, err));
+        if (!ead_id_list_push(&t->ends, id))
+            return ead_fail_nomem(err);
+    }
+    EAD_TRY(read_frame(l, KEY("add_bos_token"), l->add_bos, t->bos, &t->before, err));
+    return read_frame(l, KEY("add_eos_token"), false, t->eos, &t->after, err);
+}
+
+static ead_status load(loader *l, ead_error *err) {
+    EAD_TRY(read_steps(l, err));
+    EAD_TRY(read_tokens(l, err));
+    if (l->tokenizer->bpe.byte_level) {
+        EAD_TRY(read_merges(l, err));
+    } else {
+        EAD_TRY(read_scores(l, err));
+        EAD_TRY(read_space_prefix(l, err));
+    }
+    return read_ids(l, err);
+}
+
+ead_status ead_tokenizer_from_gguf(const ead_gguf *gguf, ead_tokenizer **out, ead_error *err) {
+    if (!(*out = ead_tokenizer_create()))
+        return ead_fail_nomem(err);
+    loader l = {.gguf = gguf, .tokenizer = *out};
+    ead_status status = load(&l, err);
+    free(l.strings);
+    free(l.types);
+    free(l.scores);
+    return ead_tokenizer_finish(out, status, err);
+}

@@ -1,0 +1,134 @@
+/* A tokenizer's life and its accessors. The rules that make a folder and its GGUF agree are here too. */
+#include <xxhash.h>
+
+#include "text/tokenizer/parts.h"
+
+ead_tokenizer *ead_tokenizer_create(void) {
+    ead_tokenizer *t = calloc(1, sizeof *t);
+    if (t)
+        t->bos = t->eos = t->bpe.unknown = -1;
+    return t;
+}
+
+void ead_tokenizer_free(ead_tokenizer *tokenizer) {
+    if (!tokenizer)
+        return;
+    ead_vocab_free(&tokenizer->vocab);
+    ead_steps_free(&tokenizer->normalizer);
+    ead_steps_free(&tokenizer->splitter);
+    ead_bpe_free(&tokenizer->bpe);
+    free(tokenizer->before.data);
+    free(tokenizer->after.data);
+    free(tokenizer->ends.data);
+    ead_added_free(&tokenizer->raw_tokens);
+    ead_added_free(&tokenizer->normalized_tokens);
+    free(tokenizer);
+}
+
+/* Some models leave their role and fill-in markers unflagged. Converters to GGUF make control tokens of
+ * added tokens with these spellings, and the file keeps no trace of it, so folders get the same rule. */
+static bool looks_special(ead_str s) {
+    static const char *const frames[][2] = {{"<|", "|>"}, {"<\uFF5C", "\uFF5C>"}, {"<unused", ">"}};
+    for (size_t i = 0; i < EAD_COUNT(frames); i++)
+        if (ead_str_starts(s, frames[i][0]) && ead_str_ends(s, frames[i][1]))
+            return true;
+    return ead_str_is(s, "<pad>") || ead_str_is(s, "<mask>") || ead_str_is(s, "<2mass>") ||
+           ead_str_is(s, "[@BOS@]");
+}
+
+static void flag_special_tokens(ead_tokenizer *t) {
+    for (int32_t id = 0; (size_t)id < t->vocab.count; id++)
+        if (t->vocab.flags[id] & EAD_TOKEN_ADDED &&
+            (id == t->bos || id == t->eos ||
+             looks_special(ead_string_pool_at(&t->vocab.spellings, (size_t)id))))
+            t->vocab.flags[id] |= EAD_TOKEN_SPECIAL;
+}
+
+static int compare_ids(const void *a, const void *b) {
+    return *(const int32_t *)a - *(const int32_t *)b;
+}
+
+/* A GGUF has lost generation_config.json, which is often the only list of end tokens. The usual ones are
+ * known by name, and count in a folder too, so that both end a reply alike. */
+static ead_status settle_ends(ead_tokenizer *t, ead_error *err) {
+    static const char *const usual[] = {"</s>",       "<eos>",         "<end_of_turn>",
+                                        "<|end|>",    "<|endoftext|>", "<|end_of_text|>",
+                                        "<|eom_id|>", "<|eot_id|>",    "<|im_end|>"};
+    ead_id_list *ends = &t->ends;
+    for (size_t i = 0; i < EAD_COUNT(usual); i++) {
+        int32_t id = ead_vocab_find(&t->vocab, ead_str_of(usual[i]));
+        if (ead_tokenizer_is_special(t, id) && !ead_id_list_push(ends, id))
+            return ead_fail_nomem(err);
+    }
+    if (!ead_id_list_push(ends, t->eos))
+        return ead_fail_nomem(err);
+    qsort(ends->data, ends->count, sizeof *ends->data, compare_ids);
+    size_t kept = 0;
+    for (size_t i = 0; i < ends->count; i++)
+        if (ends->data[i] >= 0 && (kept == 0 || ends->data[i] != ends->data[kept - 1]))
+            ends->data[kept++] = ends->data[i];
+    ends->count = kept;
+    return EAD_OK;
+}
+
+static ead_status finish(ead_tokenizer *t, ead_error *err) {
+    flag_special_tokens(t);
+    EAD_TRY(ead_bpe_finish(&t->bpe, &t->vocab, err));
+    EAD_TRY(ead_vocab_decode(&t->vocab, t->bpe.byte_level, err));
+    EAD_TRY(ead_added_init(&t->raw_tokens, &t->vocab, NULL, err));
+    EAD_TRY(ead_added_init(&t->normalized_tokens, &t->vocab, &t->normalizer, err));
+    t->adds_space = ead_steps_add_space_mark(&t->normalizer) || ead_steps_add_space_mark(&t->splitter);
+    for (int32_t id = 0; (size_t)id < t->vocab.count; id++) {
+        ead_str bytes = ead_tokenizer_bytes(t, id, false);
+        t->hash = XXH3_64bits_withSeed(bytes.data, bytes.size, t->hash + ead_tokenizer_is_special(t, id));
+    }
+    return settle_ends(t, err);
+}
+
+ead_status ead_tokenizer_finish(ead_tokenizer **tokenizer, ead_status status, ead_error *err) {
+    if (status == EAD_OK)
+        status = finish(*tokenizer, err);
+    if (status != EAD_OK) {
+        ead_tokenizer_free(*tokenizer);
+        *tokenizer = NULL;
+    }
+    return status;
+}
+
+size_t ead_tokenizer_size(const ead_tokenizer *tokenizer) {
+    return tokenizer->vocab.count;
+}
+
+static bool in_use(const ead_tokenizer *tokenizer, int32_t id) {
+    return id >= 0 && (size_t)id < tokenizer->vocab.count;
+}
+
+ead_str ead_tokenizer_bytes(const ead_tokenizer *tokenizer, int32_t id, bool first) {
+    if (!in_use(tokenizer, id))
+        return ead_str_of("");
+    ead_str bytes = ead_string_pool_at(&tokenizer->vocab.bytes, (size_t)id);
+    if (first && tokenizer->adds_space && ead_str_starts(bytes, " "))
+        return (ead_str){bytes.data + 1, bytes.size - 1};
+    return bytes;
+}
+
+bool ead_tokenizer_is_special(const ead_tokenizer *tokenizer, int32_t id) {
+    return in_use(tokenizer, id) && tokenizer->vocab.flags[id] & EAD_TOKEN_SPECIAL;
+}
+
+int32_t ead_tokenizer_bos(const ead_tokenizer *tokenizer) {
+    return tokenizer->bos;
+}
+
+int32_t ead_tokenizer_eos(const ead_tokenizer *tokenizer) {
+    return tokenizer->eos;
+}
+
+const int32_t *ead_tokenizer_end_ids(const ead_tokenizer *tokenizer, size_t *count) {
+    *count = tokenizer->ends.count;
+    return tokenizer->ends.data;
+}
+
+uint64_t ead_tokenizer_hash(const ead_tokenizer *tokenizer) {
+    return tokenizer->hash;
+}
