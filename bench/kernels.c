@@ -1,0 +1,61 @@
+/* Times the matrix products on one thread, for each weight type and several row counts.
+ * Usage: kernels [TYPE]. The weights are far larger than any cache, as a model's are. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/system.h"
+#include "kernels/kernels.h"
+
+enum { COLS = 1024, MOST_ROWS = 128, PANELS = 4, WEIGHT_BYTES = 256 << 20, TRIES = 25 };
+
+/* Returns the best rate of several short tries, in panels a second. */
+static double time_product(const ead_kernels *k, ead_product p, const uint8_t *weights, size_t *at) {
+    const size_t call_bytes = PANELS * ead_panel_bytes(p.type, COLS), calls = 256 / ead_div_up(p.rows, 4);
+    double best = 0;
+    for (int try = 0; try < TRIES; try++) {
+        double start = ead_seconds();
+        for (size_t call = 0; call < calls; call++, *at += call_bytes) {
+            *at = *at + call_bytes > WEIGHT_BYTES ? 0 : *at;
+            p.panels = weights + *at;
+            k->product(&p);
+        }
+        double rate = (double)(calls * PANELS) / (ead_seconds() - start);
+        best = rate > best ? rate : best;
+    }
+    return best;
+}
+
+int main(int argc, char **argv) {
+    static const size_t row_counts[] = {1, 2, 4, 8, 16, MOST_ROWS};
+    static float x[COLS], out[MOST_ROWS * PANELS * EAD_PANEL];
+    static _Alignas(64) float input[MOST_ROWS * COLS];
+    ead_kernels k;
+    uint8_t *weights = ead_region_map(WEIGHT_BYTES);
+    if (!weights || ead_kernels_init(&k, EAD_ISA_AUTO, NULL) != EAD_OK)
+        return 1;
+    memset(weights, 0x31, WEIGHT_BYTES); /* a normal number in every float type */
+    for (size_t i = 0; i < COLS; i++)
+        x[i] = (float)(i % 17) - 8;
+
+    printf("%s, one thread: GB/s of weights | GMAC/s\nrows  ", ead_isa_name(k.isa));
+    for (size_t i = 0; i < EAD_COUNT(row_counts); i++)
+        printf("%14zu", row_counts[i]);
+    size_t at = 0;
+    for (uint32_t type = 0; type < EAD_TYPE_LIMIT; type++) {
+        const ead_type_info *info = ead_type_lookup(type);
+        if (!info || (argc > 1 && strcmp(argv[1], info->name) != 0))
+            continue;
+        printf("\n%-6s", info->name);
+        for (size_t i = 0; i < EAD_COUNT(row_counts); i++) {
+            ead_product p = {type, NULL, PANELS, COLS, input, row_counts[i], out, PANELS * EAD_PANEL};
+            for (size_t row = 0; row < p.rows; row++)
+                k.prepare(input, type, p.rows, row, x, COLS);
+            double rate = 1e-9 * time_product(&k, p, weights, &at);
+            printf("  %5.1f |%5.1f", rate * (double)ead_panel_bytes(type, COLS),
+                   rate * (double)(p.rows * EAD_PANEL * COLS));
+        }
+    }
+    printf("\n");
+    ead_region_unmap(weights, WEIGHT_BYTES);
+    return 0;
+}

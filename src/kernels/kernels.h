@@ -1,0 +1,169 @@
+/* The contract of every kernel, and the table through which they are called.
+ *
+ * The scalar kernels are the specification. Every other version performs the same float operations in
+ * the same order for each result, so all give the same bits, NaN payloads aside. Kernels need no
+ * alignment, allocate nothing and keep no state. They expect the modes that ead_float_modes_enter sets.
+ *
+ * "Summed in lanes" means: element i joins lane i % 32, i ascending, each lane starting from zero; then
+ * lane j adds lane j + w, for w = 16, 8, 4, 2, 1. */
+#ifndef EAD_KERNELS_KERNELS_H
+#define EAD_KERNELS_KERNELS_H
+
+#include "kernels/panel.h"
+
+enum {
+    EAD_SUM_LANES = 32,
+    EAD_TILE = 64,      /* positions in a tile of attention, and in a page of the cache */
+    EAD_HEAD_UNIT = 16, /* an attention head's width is a multiple of this */
+    EAD_MASS_BITS = 40  /* the fraction bits of an integer probability mass */
+};
+
+/* ---- Matrix products ---- */
+
+/* The bytes that `rows` prepared rows take at most. */
+static inline size_t ead_input_size(size_t rows, size_t cols) {
+    return rows * ead_round_up(cols, EAD_BLOCK) * sizeof(float);
+}
+
+/* Writes x as row `row` of `rows`, in whatever form the same table's product wants for weights of `type`.
+ * Float weights take x as it is. The others take it in blocks of 32, quantised: with m the largest
+ * magnitude, the scale is m / 127 and the integers are x * (127 / m), rounded to nearest even. A block
+ * with m < 2^-100 is all zeros; one with a non-finite value has a NaN scale and zero integers. */
+typedef void ead_prepare_fn(void *input, ead_type type, size_t rows, size_t row, const float *x, size_t cols);
+
+/* out[r * stride + 16 * p + i] = input row r times weight row i of panel p.
+ * Order: each segment of 256 inputs is summed from zero, and a total that starts at zero adds the
+ * segments, ascending. Within a segment, ascending:
+ *   float weights      sum = fma(w, x, sum)
+ *   quantised weights  for each block (see ead_block), with dot the exact integer dot product,
+ *                      sum = fma(dot, w.scale * x.scale, sum), and where the type has a minimum,
+ *                      sum = fma(w.min, x.scale * (the sum of x's integers), sum). */
+typedef struct {
+    ead_type type;
+    const uint8_t *panels;
+    size_t n_panels, cols;
+    const void *input;
+    size_t rows;
+    float *out;
+    size_t stride;
+} ead_product;
+
+typedef void ead_product_fn(const ead_product *product);
+
+/* ---- Rows. `out` may be the first input. ---- */
+
+/* out = (x * r) * weight, where r = 1 / sqrt(s / n + epsilon) and s is fma(x, x, lane) summed in lanes. */
+typedef void ead_rms_norm_fn(float *out, const float *x, const float *weight, size_t n, float epsilon);
+
+/* out = x - (x summed in lanes) / n. A layer norm is this, an RMS norm and a bias. */
+typedef void ead_center_fn(float *out, const float *x, size_t n);
+
+/* out = a + b. */
+typedef void ead_add_fn(float *out, const float *a, const float *b, size_t n);
+
+/* out = x / divisor. */
+typedef void ead_divide_fn(float *out, const float *x, float divisor, size_t n);
+
+/* Returns fma(a, b, lane), summed in lanes. */
+typedef float ead_dot_fn(const float *a, const float *b, size_t n);
+
+/* With a = x[i], b = x[half + i], c = turns[i] and s = turns[half + i], for i < half:
+ * out[i] = fma(a, c, -(b * s)) and out[half + i] = fma(b, c, a * s). */
+typedef void ead_rotate_fn(float *out, const float *x, const float *turns, size_t half);
+
+typedef enum { EAD_LINEAR, EAD_SILU, EAD_GELU } ead_activation;
+
+/* x = x / (1 + exp(-z)), then times `up` unless that is NULL. For SiLU z = x. GELU is the tanh form:
+ * z = x * fma(x * x, EAD_GELU_CUBIC, EAD_GELU_LINEAR). */
+typedef void ead_activate_fn(float *x, const float *up, size_t n, ead_activation activation);
+
+/* Rounds to F16, to nearest even, after clamping to +-65504. A NaN stays one. */
+typedef void ead_narrow_fn(uint16_t *out, const float *x, size_t n);
+
+/* As ead_widen. */
+typedef void ead_widen_fn(float *out, ead_type type, const void *values, size_t n);
+
+/* ---- Attention ---- */
+
+/* Folds one tile of one key head into the running state of several queries. For each query, over the
+ * slots j that it sees, ascending:
+ *
+ *     s[j] = (fma(q[d], key[d][j], .) from zero, d ascending) * scale;   m = max(s)
+ *     p[j] = exp(s[j] - m);   l = p summed in lanes by slot;   v = fma(p[j], value[j], .) from zero
+ *     top = max(max, m);   a = exp(max - top);   b = exp(m - top)
+ *     sum = fma(l, b, sum * a);   out = fma(v, b, out * a);   max = top
+ *
+ * The state starts at max = -infinity and zeros; at the end, the result is out / sum. Slots that a query
+ * does not see may hold anything. A NaN among its scores makes its `sum` and `out` NaN. */
+typedef struct {
+    const uint16_t *keys;   /* F16 [width][EAD_TILE] */
+    const uint16_t *values; /* F16 [EAD_TILE][width] */
+    const void *next;       /* the tile to prefetch, or NULL */
+    size_t width, n_queries;
+    float scale;
+    const float *queries;       /* [n_queries][width] */
+    const uint8_t *first, *end; /* [n_queries]: it sees first <= j < end, which is not empty */
+    float *max, *sum;           /* [n_queries] */
+    float *out;                 /* [n_queries][width] */
+} ead_attention;
+
+typedef void ead_attend_fn(const ead_attention *tile);
+
+/* ---- Logits ---- */
+
+/* Returns the largest value: NaN if there is one, +0 for either zero, and -infinity when n is 0. */
+typedef float ead_max_fn(const float *x, size_t n);
+
+/* Returns exp(x - max), summed in lanes, and stores the terms unless `out` is NULL. */
+typedef float ead_exp_sum_fn(float *out, const float *x, size_t n, float max);
+
+/* Returns the sum of floor(exp(x - max) * 2^EAD_MASS_BITS), for x <= max, both free of NaN. */
+typedef uint64_t ead_mass_fn(const float *x, size_t n, float max);
+
+/* x = x * scale; then, if cap > 0, x = cap * tanh(x / cap). */
+typedef void ead_soft_cap_fn(float *x, size_t n, float scale, float cap);
+
+/* Sets x[i] to -infinity where bit i % 32 of allowed[i / 32] is clear. */
+typedef void ead_mask_fn(float *x, const uint32_t *allowed, size_t n);
+
+/* out[i] = x[i] + ead_gumbel(key, first_id + i). */
+typedef void ead_add_noise_fn(float *out, const float *x, size_t n, uint64_t key, uint32_t first_id);
+
+/* Copies, in order, the values with x >= floor and their ids, and returns how many. It may write to all
+ * n places of both outputs. */
+typedef size_t ead_gather_fn(float *values, int32_t *ids, const float *x, size_t n, float floor,
+                             int32_t first_id);
+
+typedef struct {
+    ead_isa isa;
+    ead_prepare_fn *prepare;
+    ead_product_fn *product;
+    ead_rms_norm_fn *rms_norm;
+    ead_center_fn *center;
+    ead_add_fn *add;
+    ead_divide_fn *divide;
+    ead_dot_fn *dot;
+    ead_rotate_fn *rotate;
+    ead_activate_fn *activate;
+    ead_narrow_fn *narrow;
+    ead_widen_fn *widen;
+    ead_attend_fn *attend;
+    ead_max_fn *max;
+    ead_exp_sum_fn *exp_sum;
+    ead_mass_fn *mass;
+    ead_soft_cap_fn *soft_cap;
+    ead_mask_fn *mask;
+    ead_add_noise_fn *add_noise;
+    ead_gather_fn *gather;
+} ead_kernels;
+
+/* Fills the table for `isa`; EAD_ISA_AUTO takes the best. Refuses one that this machine cannot run. */
+ead_status ead_kernels_init(ead_kernels *kernels, ead_isa isa, ead_error *err);
+
+const char *ead_isa_name(ead_isa isa);
+
+/* Each overwrites the entries that it has. */
+void ead_kernels_use_scalar(ead_kernels *kernels);
+void ead_kernels_use_avx2(ead_kernels *kernels);
+
+#endif

@@ -1,0 +1,89 @@
+/* The specification of matrix products. */
+#include "kernels/scalar/scalar.h"
+
+typedef struct {
+    int8_t q[EAD_BLOCK];
+    float scale, sum;
+} input_block;
+
+static void quantise_block(input_block *out, const float *x) {
+    float largest = 0;
+    bool finite = true;
+    for (size_t i = 0; i < EAD_BLOCK; i++) {
+        finite &= isfinite(x[i]) != 0;
+        largest = fabsf(x[i]) > largest ? fabsf(x[i]) : largest;
+    }
+    *out = (input_block){.scale = finite ? 0 : NAN};
+    int32_t sum = 0;
+    if (finite && largest >= EAD_SMALLEST_BLOCK) {
+        out->scale = largest / 127;
+        float factor = 127 / largest;
+        for (size_t i = 0; i < EAD_BLOCK; i++) {
+            out->q[i] = (int8_t)(x[i] * factor + EAD_ROUNDER - EAD_ROUNDER);
+            sum += out->q[i];
+        }
+    }
+    out->sum = out->scale * (float)sum;
+}
+
+void ead_prepare_scalar(void *input, ead_type type, size_t rows, size_t row, const float *x, size_t cols) {
+    (void)rows;
+    if (ead_type_is_float(type)) {
+        memcpy((float *)input + row * cols, x, cols * sizeof *x);
+        return;
+    }
+    size_t blocks = cols / EAD_BLOCK;
+    for (size_t b = 0; b < blocks; b++)
+        quantise_block((input_block *)input + row * blocks + b, x + b * EAD_BLOCK);
+}
+
+/* Each adds one segment of one weight row to that row's cell for every input row. */
+
+static void add_float_segment(const ead_product *p, const uint8_t *panel, size_t row, size_t first, size_t n,
+                              float *out) {
+    float w[EAD_SEGMENT];
+    for (size_t i = 0; i < n; i++)
+        w[i] = ead_panel_value(panel, p->type, row, first + i);
+    for (size_t r = 0; r < p->rows; r++) {
+        const float *x = (const float *)p->input + r * p->cols + first;
+        float sum = 0;
+        for (size_t i = 0; i < n; i++)
+            sum = fmaf(w[i], x[i], sum);
+        out[r * p->stride] += sum;
+    }
+}
+
+static void add_quantised_segment(const ead_product *p, const uint8_t *panel, size_t row, size_t first,
+                                  size_t n, float *out) {
+    ead_block w[EAD_SEGMENT_BLOCKS];
+    for (size_t b = 0; b < n / EAD_BLOCK; b++)
+        ead_panel_block(&w[b], panel, p->type, row, first / EAD_BLOCK + b);
+    for (size_t r = 0; r < p->rows; r++) {
+        const input_block *x = (const input_block *)p->input + (r * p->cols + first) / EAD_BLOCK;
+        float sum = 0;
+        for (size_t b = 0; b < n / EAD_BLOCK; b++) {
+            int32_t dot = 0;
+            for (size_t i = 0; i < EAD_BLOCK; i++)
+                dot += w[b].q[i] * x[b].q[i];
+            sum = fmaf((float)dot, w[b].scale * x[b].scale, sum);
+            if (ead_layout_of(p->type).has_min)
+                sum = fmaf(w[b].min, x[b].sum, sum);
+        }
+        out[r * p->stride] += sum;
+    }
+}
+
+void ead_product_scalar(const ead_product *p) {
+    for (size_t cell = 0; cell < p->n_panels * EAD_PANEL; cell++) {
+        const uint8_t *panel = p->panels + cell / EAD_PANEL * ead_panel_bytes(p->type, p->cols);
+        for (size_t r = 0; r < p->rows; r++)
+            p->out[r * p->stride + cell] = 0;
+        for (size_t first = 0; first < p->cols; first += EAD_SEGMENT) {
+            size_t n = ead_min(EAD_SEGMENT, p->cols - first);
+            if (ead_type_is_float(p->type))
+                add_float_segment(p, panel, cell % EAD_PANEL, first, n, p->out + cell);
+            else
+                add_quantised_segment(p, panel, cell % EAD_PANEL, first, n, p->out + cell);
+        }
+    }
+}

@@ -1,0 +1,14 @@
+/* The scalar kernels that other files call by name. */
+#ifndef EAD_KERNELS_SCALAR_H
+#define EAD_KERNELS_SCALAR_H
+
+#include "kernels/kernels.h"
+#include "kernels/math.h"
+
+ead_prepare_fn ead_prepare_scalar;
+ead_product_fn ead_product_scalar;
+ead_attend_fn ead_attend_scalar;
+ead_max_fn ead_max_scalar;
+ead_exp_sum_fn ead_exp_sum_scalar;
+
+#endif

@@ -1,0 +1,213 @@
+/* The kernels that work on one row. A row's tail goes through the same lanes as the rest. */
+#ifndef EAD_KERNELS_VECTOR_ROWS_H
+#define EAD_KERNELS_VECTOR_ROWS_H
+
+#include "kernels/vector/math.h"
+
+/* Sums `lane = STEP` in lanes. STEP sees `lane`, the position `at` and the count `left` from there. */
+#define RETURN_SUM_IN_LANES(n, STEP)                                   \
+    vf lanes[SUM_VECTORS] = {0};                                       \
+    size_t at = 0;                                                     \
+    while (at + EAD_SUM_LANES <= (n)) {                                \
+        EAD_UNROLL                                                     \
+        for (size_t j = 0; j < SUM_VECTORS; j++, at += LANES) {        \
+            const size_t left = LANES;                                 \
+            vf lane = lanes[j];                                        \
+            lanes[j] = STEP;                                           \
+        }                                                              \
+    }                                                                  \
+    EAD_UNROLL                                                         \
+    for (size_t j = 0; j < SUM_VECTORS; j++, at += LANES) {            \
+        if (at < (n)) {                                                \
+            const size_t left = ead_min(LANES, (n)-at);                \
+            vf lane = lanes[j];                                        \
+            lanes[j] = v_select(v_iota() < (int32_t)left, STEP, lane); \
+        }                                                              \
+    }                                                                  \
+    return v_sum_lanes(lanes)
+
+static float dot(const float *a, const float *b, size_t n) {
+    RETURN_SUM_IN_LANES(n, v_fma(v_load_part(a + at, left, 0), v_load_part(b + at, left, 0), lane));
+}
+
+static float sum(const float *x, size_t n) {
+    RETURN_SUM_IN_LANES(n, lane + v_load_part(x + at, left, 0));
+}
+
+INLINE vf exp_term(float *out, const float *x, size_t at, size_t left, float max) {
+    vf term = v_exp(v_load_part(x + at, left, 0) - max);
+    if (out)
+        v_store_part(out + at, left, term);
+    return term;
+}
+
+static float exp_sum(float *out, const float *x, size_t n, float max) {
+    RETURN_SUM_IN_LANES(n, lane + exp_term(out, x, at, left, max));
+}
+
+static void rms_norm(float *out, const float *x, const float *weight, size_t n, float epsilon) {
+    float factor = 1 / sqrtf(dot(x, x, n) / (float)n + epsilon);
+    for (size_t i = 0; i < n; i += LANES)
+        v_store_part(out + i, n - i,
+                     v_load_part(x + i, n - i, 0) * factor * v_load_part(weight + i, n - i, 0));
+}
+
+static void center(float *out, const float *x, size_t n) {
+    float mean = sum(x, n) / (float)n;
+    for (size_t i = 0; i < n; i += LANES)
+        v_store_part(out + i, n - i, v_load_part(x + i, n - i, 0) - mean);
+}
+
+static void add(float *out, const float *a, const float *b, size_t n) {
+    for (size_t i = 0; i < n; i += LANES)
+        v_store_part(out + i, n - i, v_load_part(a + i, n - i, 0) + v_load_part(b + i, n - i, 0));
+}
+
+static void divide(float *out, const float *x, float divisor, size_t n) {
+    for (size_t i = 0; i < n; i += LANES)
+        v_store_part(out + i, n - i, v_load_part(x + i, n - i, 0) / divisor);
+}
+
+static void rotate(float *out, const float *x, const float *turns, size_t half) {
+    for (size_t i = 0; i < half; i += LANES) {
+        size_t left = half - i;
+        vf a = v_load_part(x + i, left, 0), b = v_load_part(x + half + i, left, 0);
+        vf cos = v_load_part(turns + i, left, 0), sin = v_load_part(turns + half + i, left, 0);
+        v_store_part(out + i, left, v_fma(a, cos, -(b * sin)));
+        v_store_part(out + half + i, left, v_fma(b, cos, a * sin));
+    }
+}
+
+static void activate(float *x, const float *up, size_t n, ead_activation activation) {
+    assert(activation != EAD_LINEAR);
+    for (size_t i = 0; i < n; i += LANES) {
+        vf v = v_load_part(x + i, n - i, 0), z = v;
+        if (activation == EAD_GELU)
+            z = v * v_fma(v * v, v_splat(EAD_GELU_CUBIC), v_splat(EAD_GELU_LINEAR));
+        vf y = v / (1 + v_exp(-z));
+        v_store_part(x + i, n - i, up ? y * v_load_part(up + i, n - i, 0) : y);
+    }
+}
+
+static void narrow(uint16_t *out, const float *x, size_t n) {
+    for (size_t i = 0; i < n; i += LANES) {
+        vf v = v_load_part(x + i, n - i, 0);
+        v = v_select(v_abs(v) > EAD_F16_MAX, v_with_sign(v_splat(EAD_F16_MAX), v), v);
+        uint16_t tail[LANES];
+        v_store_f16(n - i >= LANES ? out + i : tail, v);
+        if (n - i < LANES)
+            memcpy(out + i, tail, (n - i) * sizeof *out);
+    }
+}
+
+static void widen(float *out, ead_type type, const void *values, size_t n) {
+    const char *bytes = values;
+    size_t i = 0;
+    if (type != EAD_F32)
+        for (; i + LANES <= n; i += LANES, bytes += 2 * LANES)
+            v_store(out + i, type == EAD_F16 ? v_load_f16(bytes) : v_load_bf16(bytes));
+    ead_widen(out + i, type, bytes, n - i);
+}
+
+static float max(const float *x, size_t n) {
+    vf even = v_splat(-INFINITY), odd = even;
+    vi nan = {0};
+    size_t i = 0;
+    for (; i + 2 * LANES <= n; i += 2 * LANES) {
+        vf a = v_load(x + i), b = v_load(x + i + LANES);
+        even = v_max(even, a);
+        odd = v_max(odd, b);
+        nan |= v_is_nan(a) | v_is_nan(b);
+    }
+    for (; i < n; i += LANES) {
+        vf a = v_load_part(x + i, n - i, -INFINITY);
+        even = v_max(even, a);
+        nan |= v_is_nan(a);
+    }
+    return v_mask_bits(nan) ? NAN : v_max_across(v_max(even, odd)) + 0.0f;
+}
+
+/* Each mass is split into two halves of 20 bits, whose sums over a run fit 32-bit lanes. */
+static uint64_t mass(const float *x, size_t n, float top) {
+    enum { HALF_BITS = EAD_MASS_BITS / 2, RUN = 1024 * LANES };
+    const float shift = 1 << HALF_BITS;
+    uint64_t total = 0;
+    for (size_t run = 0; run < n; run += RUN) {
+        vi high = {0}, low = {0};
+        for (size_t i = run; i < ead_min(n, run + RUN); i += LANES) {
+            vf scaled = v_exp_bounded(v_load_part(x + i, n - i, -INFINITY) - top) * shift;
+            vi whole = v_truncate(scaled);
+            high += whole;
+            low += v_truncate((scaled - v_from_int(whole)) * shift);
+        }
+        for (size_t j = 0; j < LANES; j++)
+            total += ((uint64_t)high[j] << HALF_BITS) + (uint64_t)low[j];
+    }
+    return total;
+}
+
+static void soft_cap(float *x, size_t n, float scale, float cap) {
+    for (size_t i = 0; i < n; i += LANES) {
+        vf v = v_load_part(x + i, n - i, 0) * scale;
+        v_store_part(x + i, n - i, cap > 0 ? cap * v_tanh(v / cap) : v);
+    }
+}
+
+static void mask(float *x, const uint32_t *allowed, size_t n) {
+    const vu lane_bits = ((vu){0} + 1) << (vu)v_iota();
+    for (size_t i = 0; i < n; i += LANES) {
+        vi banned = (lane_bits & (allowed[i / 32] >> i % 32)) == 0;
+        v_store_part(x + i, n - i, v_select(banned, v_splat(-INFINITY), v_load_part(x + i, n - i, 0)));
+    }
+}
+
+/* In three short loops, because one long chain of dependent operations would leave the CPU idle. */
+static void add_noise(float *out, const float *x, size_t n, uint64_t key, uint32_t first_id) {
+    enum { RUN = 32 };
+    for (size_t at = 0; at < n; at += RUN * LANES) {
+        vf noise[RUN];
+        size_t count = ead_min(RUN, ead_div_up(n - at, LANES));
+        for (size_t j = 0; j < count; j++)
+            noise[j] = v_uniform(key, (vu)v_iota() + (first_id + (uint32_t)(at + j * LANES)));
+        for (size_t j = 0; j < count; j++)
+            noise[j] = v_log_rest(noise[j]);
+        for (size_t j = 0, i = at; j < count; j++, i += LANES)
+            v_store_part(out + i, n - i, v_load_part(x + i, n - i, 0) + -v_log(-noise[j]));
+    }
+}
+
+static size_t gather(float *values, int32_t *ids, const float *x, size_t n, float floor, int32_t first_id) {
+    size_t count = 0;
+    for (size_t at = 0; at < n; at += 64) {
+        uint64_t found = 0;
+        for (size_t i = at; i < ead_min(n, at + 64); i += LANES)
+            found |= (uint64_t)v_mask_bits(v_load_part(x + i, n - i, NAN) >= floor) << (i - at);
+        for (; found; found &= found - 1) {
+            size_t i = at + (size_t)__builtin_ctzll(found);
+            values[count] = x[i];
+            ids[count++] = first_id + (int32_t)i;
+        }
+    }
+    return count;
+}
+
+static void use_row_kernels(ead_kernels *kernels) {
+    kernels->rms_norm = rms_norm;
+    kernels->center = center;
+    kernels->add = add;
+    kernels->divide = divide;
+    kernels->dot = dot;
+    kernels->rotate = rotate;
+    kernels->activate = activate;
+    kernels->narrow = narrow;
+    kernels->widen = widen;
+    kernels->max = max;
+    kernels->exp_sum = exp_sum;
+    kernels->mass = mass;
+    kernels->soft_cap = soft_cap;
+    kernels->mask = mask;
+    kernels->add_noise = add_noise;
+    kernels->gather = gather;
+}
+
+#endif
