@@ -1,0 +1,23 @@
+/* What chat_load.c reads from a model and chat.c renders with. */
+#ifndef EAD_TEXT_CHAT_FORMAT_H
+#define EAD_TEXT_CHAT_FORMAT_H
+
+#include "text/chat.h"
+#include "text/template/template.h"
+
+/* Of a model's named templates, the two that transformers picks by itself. */
+typedef enum { EAD_CHAT_DEFAULT, EAD_CHAT_TOOL_USE, EAD_CHAT_KINDS } ead_chat_kind;
+
+typedef struct {
+    bool present;
+    ead_template *compiled; /* or NULL, for the reason below */
+    ead_status status;
+    ead_error error;
+} ead_chat_template;
+
+struct ead_chat {
+    ead_chat_template templates[EAD_CHAT_KINDS];
+    json_t *tokens; /* bos_token and its like, each a string */
+};
+
+#endif
