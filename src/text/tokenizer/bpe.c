@@ -20,9 +20,13 @@ enum {
 
 /* Tables */
 
+static size_t pair_home(const ead_bpe *bpe, uint64_t key) {
+    return key * GOLDEN >> 36 & bpe->pairs_mask;
+}
+
 /* The slot that holds a pair, or else the empty one where it belongs. */
 static uint64_t *pair_slot(const ead_bpe *bpe, uint64_t key) {
-    for (size_t at = key * GOLDEN >> 36;; at++) {
+    for (size_t at = pair_home(bpe, key);; at++) {
         uint64_t *slot = &bpe->pairs[at & bpe->pairs_mask];
         if (!*slot || *slot >> RANK_BITS == key)
             return slot;
@@ -46,13 +50,9 @@ ead_status ead_bpe_reserve(ead_bpe *bpe, size_t n_merges, ead_error *err) {
     if (n_merges >= RANK_MASK)
         return ead_fail(err, EAD_ERR_UNSUPPORTED, "there are %zu merges; the limit is %d", n_merges,
                         RANK_MASK - 1);
-    size_t slots = 2;
-    while (slots <= 2 * n_merges)
-        slots *= 2;
-    bpe->pairs_mask = slots - 1;
-    bpe->pairs = calloc(slots, sizeof *bpe->pairs);
+    bpe->listed = calloc(n_merges + 1, sizeof *bpe->listed);
     bpe->results = calloc(n_merges + 1, sizeof *bpe->results);
-    return bpe->pairs && bpe->results ? EAD_OK : ead_fail_nomem(err);
+    return bpe->listed && bpe->results ? EAD_OK : ead_fail_nomem(err);
 }
 
 ead_status ead_bpe_parse_merge(ead_str line, ead_str *left, ead_str *right, ead_error *err) {
@@ -80,12 +80,31 @@ ead_status ead_bpe_add_merge(ead_bpe *bpe, ead_vocab *vocab, ead_str left, ead_s
                             "merge %zu needs the token '%.*s', which the vocabulary lacks", bpe->n_merges,
                             EAD_STR_ARG(spellings[i]));
 
-    /* A pair that is listed twice keeps its later rank, as in `tokenizers`. */
-    uint64_t key = pair_key(ids[0], ids[1]);
+    bpe->listed[bpe->n_merges] = pair_key(ids[0], ids[1]);
     bpe->results[bpe->n_merges++] = ids[2];
-    *pair_slot(bpe, key) = key << RANK_BITS | bpe->n_merges;
     vocab->flags[ids[2]] |= EAD_TOKEN_PIECE;
     return EAD_OK;
+}
+
+/* A pair that is listed twice keeps its later rank, as in `tokenizers`. */
+static bool index_merges(ead_bpe *bpe, const ead_vocab *vocab) {
+    enum { AHEAD = 16 }; /* nearly every slot is a cache miss, and fetching early overlaps them */
+    size_t slots = 2;
+    while (slots <= bpe->n_merges + bpe->n_merges / 2)
+        slots *= 2;
+    bpe->pairs_mask = slots - 1;
+    if (!(bpe->pairs = calloc(slots, sizeof *bpe->pairs)))
+        return false;
+    for (size_t rank = 0; rank < bpe->n_merges; rank++) {
+        if (rank + AHEAD < bpe->n_merges)
+            __builtin_prefetch(&bpe->pairs[pair_home(bpe, bpe->listed[rank + AHEAD])], 1);
+        *pair_slot(bpe, bpe->listed[rank]) = bpe->listed[rank] << RANK_BITS | (rank + 1);
+        if (vocab->flags[bpe->results[rank]] & EAD_TOKEN_SPECIAL)
+            bpe->results[rank] = -1;
+    }
+    free(bpe->listed);
+    bpe->listed = NULL;
+    return true;
 }
 
 /* Maps floats to integers in the opposite order, so that the best score has the lowest rank. */
@@ -147,13 +166,11 @@ ead_status ead_bpe_finish(ead_bpe *bpe, ead_vocab *vocab, ead_error *err) {
             if (vocab->flags[id] & EAD_TOKEN_PIECE)
                 note_adjacent(bpe, ead_string_pool_at(&vocab->spellings, id));
     }
-    for (size_t rank = 0; rank < bpe->n_merges; rank++)
-        if (vocab->flags[bpe->results[rank]] & EAD_TOKEN_SPECIAL)
-            bpe->results[rank] = -1;
-    return EAD_OK;
+    return bpe->ranks || index_merges(bpe, vocab) ? EAD_OK : ead_fail_nomem(err);
 }
 
 void ead_bpe_free(ead_bpe *bpe) {
+    free(bpe->listed);
     free(bpe->pairs);
     free(bpe->results);
     free(bpe->ranks);

@@ -13,6 +13,7 @@ typedef struct {
     int32_t unknown;   /* the token for what cannot be spelt; with -1, that is left out */
 
     /* Ranks come from a list of merges... */
+    uint64_t *listed; /* [n_merges], while loading: left id, right id */
     uint64_t *pairs;  /* open addressing; from the top: left id, right id, rank + 1 */
     int32_t *results; /* [n_merges], by rank; -1 where the merge is barred */
     size_t n_merges, pairs_mask;

@@ -2,7 +2,7 @@
 #include "base/utf8.h"
 #include "text/tokenizer/parts.h"
 
-/* Rewriting at most triples a text twice, and positions in a word have 32 bits. */
+/* Positions in a word have 32 bits, which leaves room for the steps to lengthen it. */
 enum { LONGEST_TEXT = 1 << 28 };
 
 typedef struct {

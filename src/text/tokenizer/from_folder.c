@@ -140,7 +140,12 @@ static ead_status read_model(loader *l, const json_t *model, ead_error *err) {
     EAD_TRY(ead_json_flag(model, "byte_fallback", &byte_fallback, err));
     EAD_TRY(ead_json_flag(model, "fuse_unk", &bpe->fuse_unknown, err));
     EAD_TRY(ead_json_flag(model, "ignore_merges", &bpe->whole_words, err));
-    bpe->unknown = ead_vocab_find(vocab, ead_json_str(json_object_get(model, "unk_token")));
+    ead_str unknown = ead_json_str(json_object_get(model, "unk_token"));
+    bpe->unknown = ead_vocab_find(vocab, unknown);
+    if (bpe->unknown < 0 && unknown.size > 0 && !bpe->byte_level &&
+        !byte_fallback) /* else it is not needed */
+        return ead_fail(err, EAD_ERR_FORMAT, "the unk_token '%.*s' is not in the vocabulary",
+                        EAD_STR_ARG(unknown));
     for (size_t id = 0; byte_fallback && !bpe->byte_level && id < vocab->count; id++)
         if (vocab->flags[id] & EAD_TOKEN_PIECE && ead_byte_token_value(l->spellings[id]) >= 0)
             vocab->flags[id] |= EAD_TOKEN_BYTE;

@@ -1,5 +1,5 @@
 /* Parsing tokenizer.json. Its two long lists, model.vocab and model.merges, are read in place, and jansson
- * gets the rest: it would take ten times their size, and it refuses a token that holds a NUL. */
+ * gets the rest: it would allocate several nodes for each entry, and it refuses a key that holds a NUL. */
 #ifndef EAD_TEXT_TOKENIZER_JSON_FILE_H
 #define EAD_TEXT_TOKENIZER_JSON_FILE_H
 

@@ -18,7 +18,8 @@ typedef struct {
     size_t n_plain;
 } ead_encode_options;
 
-/* Appends the ids of `text`. Invalid UTF-8 is refused, with its offset. */
+/* Appends the ids of `text`. Invalid UTF-8 is refused, with its offset. A failure appends nothing.
+ * A chat template writes its own BOS, so its text is encoded without add_bos. */
 ead_status ead_tokenizer_encode(const ead_tokenizer *tokenizer, ead_str text,
                                 const ead_encode_options *options, ead_id_list *ids, ead_error *err);
 
@@ -26,7 +27,8 @@ ead_status ead_tokenizer_encode(const ead_tokenizer *tokenizer, ead_str text,
 size_t ead_tokenizer_size(const ead_tokenizer *tokenizer);
 
 /* The bytes that a token adds to a text; they may be part of a character. A special token gives its
- * spelling. `first` says that nothing precedes it, where SentencePiece drops the space that it added. */
+ * spelling. `first` says that nothing precedes it, where SentencePiece drops the space that it added.
+ * An id that is not in use gives no bytes. */
 ead_str ead_tokenizer_bytes(const ead_tokenizer *tokenizer, int32_t id, bool first);
 
 /* Special tokens mark structure. They are left out of a reply's text and cannot come from a message. */

@@ -77,8 +77,8 @@ int ead_byte_token_value(ead_str spelling) {
     static const char digits[] = "0123456789ABCDEF";
     if (spelling.size != 6 || !ead_str_starts(spelling, "<0x") || !ead_str_ends(spelling, ">"))
         return -1;
-    const char *high = memchr(digits, spelling.data[3], 16), *low = memchr(digits, spelling.data[4], 16);
-    return high && low ? (int)((high - digits) * 16 + (low - digits)) : -1;
+    const char *high = strchr(digits, spelling.data[3]), *low = strchr(digits, spelling.data[4]);
+    return high && *high && low && *low ? (int)((high - digits) * 16 + (low - digits)) : -1;
 }
 
 /* A printable Latin-1 byte stands for itself. The other 68 take U+0100 onwards, in order. */
