@@ -32,6 +32,7 @@ typedef enum {
     EAD_ERR_NOMEM,
     EAD_ERR_NUMERIC,  /* the logits held a NaN or an infinity */
     EAD_ERR_NO_TOKEN, /* bans and masks left nothing to draw */
+    EAD_ERR_MISMATCH, /* a record does not hold */
     EAD_ERR_CANCELLED
 } ead_status;
 

@@ -117,8 +117,17 @@ typedef float ead_max_fn(const float *x, size_t n);
 /* Returns exp(x - max), summed in lanes, and stores the terms unless `out` is NULL. */
 typedef float ead_exp_sum_fn(float *out, const float *x, size_t n, float max);
 
-/* Returns the sum of floor(exp(x - max) * 2^EAD_MASS_BITS), for x <= max, both free of NaN. */
-typedef uint64_t ead_mass_fn(const float *x, size_t n, float max);
+/* A value's mass is floor(exp(x - max) * 2^EAD_MASS_BITS), for x <= max, both free of NaN. Adds every
+ * value's to `all`, and to `above` that of those with x >= floor. */
+typedef struct {
+    uint64_t all, above;
+} ead_mass;
+
+static inline uint64_t ead_mass_of(float exponential) {
+    return (uint64_t)(int64_t)(exponential * (float)(1ull << EAD_MASS_BITS));
+}
+
+typedef void ead_mass_fn(ead_mass *sums, const float *x, size_t n, float max, float floor);
 
 /* x = x * scale; then, if cap > 0, x = cap * tanh(x / cap). */
 typedef void ead_soft_cap_fn(float *x, size_t n, float scale, float cap);
@@ -126,8 +135,19 @@ typedef void ead_soft_cap_fn(float *x, size_t n, float scale, float cap);
 /* Sets x[i] to -infinity where bit i % 32 of allowed[i / 32] is clear. */
 typedef void ead_mask_fn(float *x, const uint32_t *allowed, size_t n);
 
-/* out[i] = x[i] + ead_gumbel(key, first_id + i). */
-typedef void ead_add_noise_fn(float *out, const float *x, size_t n, uint64_t key, uint32_t first_id);
+typedef struct {
+    float value;
+    int32_t id;
+} ead_ranked;
+
+/* The one order of tokens: the larger value first, and the lower id among equals. */
+static inline bool ead_outranks(ead_ranked a, ead_ranked b) {
+    return a.value > b.value || (a.value == b.value && a.id < b.id);
+}
+
+/* Replaces `best` by each {x[i] + ead_gumbel(key, id), id = first_id + i} that outranks it. x is free of
+ * NaN and +infinity. Starting from {-infinity, -1}, a value of -infinity is never drawn. */
+typedef void ead_draw_fn(ead_ranked *best, const float *x, size_t n, uint64_t key, int32_t first_id);
 
 /* Copies, in order, the values with x >= floor and their ids, and returns how many. It may write to all
  * n places of both outputs. */
@@ -153,7 +173,7 @@ typedef struct {
     ead_mass_fn *mass;
     ead_soft_cap_fn *soft_cap;
     ead_mask_fn *mask;
-    ead_add_noise_fn *add_noise;
+    ead_draw_fn *draw;
     ead_gather_fn *gather;
 } ead_kernels;
 

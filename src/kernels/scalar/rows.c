@@ -83,11 +83,12 @@ float ead_exp_sum_scalar(float *out, const float *x, size_t n, float max) {
     return sum_lanes(lanes);
 }
 
-static uint64_t mass(const float *x, size_t n, float max) {
-    uint64_t sum = 0;
-    for (size_t i = 0; i < n; i++)
-        sum += (uint64_t)(ead_exp(x[i] - max) * (float)(1ull << EAD_MASS_BITS));
-    return sum;
+static void mass(ead_mass *sums, const float *x, size_t n, float max, float floor) {
+    for (size_t i = 0; i < n; i++) {
+        uint64_t own = ead_mass_of(ead_exp(x[i] - max));
+        sums->all += own;
+        sums->above += x[i] >= floor ? own : 0;
+    }
 }
 
 static void soft_cap(float *x, size_t n, float scale, float cap) {
@@ -101,9 +102,13 @@ static void mask(float *x, const uint32_t *allowed, size_t n) {
             x[i] = -INFINITY;
 }
 
-static void add_noise(float *out, const float *x, size_t n, uint64_t key, uint32_t first_id) {
-    for (size_t i = 0; i < n; i++)
-        out[i] = x[i] + ead_gumbel(key, first_id + (uint32_t)i);
+static void draw(ead_ranked *best, const float *x, size_t n, uint64_t key, int32_t first_id) {
+    for (size_t i = 0; i < n; i++) {
+        int32_t id = first_id + (int32_t)i;
+        ead_ranked entry = {x[i] + ead_gumbel(key, (uint32_t)id), id};
+        if (ead_outranks(entry, *best))
+            *best = entry;
+    }
 }
 
 static size_t gather(float *values, int32_t *ids, const float *x, size_t n, float floor, int32_t first_id) {
@@ -136,7 +141,7 @@ void ead_kernels_use_scalar(ead_kernels *kernels) {
         .mass = mass,
         .soft_cap = soft_cap,
         .mask = mask,
-        .add_noise = add_noise,
+        .draw = draw,
         .gather = gather,
     };
 }

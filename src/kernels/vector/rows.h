@@ -127,23 +127,30 @@ static float max(const float *x, size_t n) {
     return v_mask_bits(nan) ? NAN : v_max_across(v_max(even, odd)) + 0.0f;
 }
 
-/* Each mass is split into two halves of 20 bits, whose sums over a run fit 32-bit lanes. */
-static uint64_t mass(const float *x, size_t n, float top) {
-    enum { HALF_BITS = EAD_MASS_BITS / 2, RUN = 1024 * LANES };
+INLINE uint64_t sum_integers(vi x) {
+    int32_t total = 0;
+    for (size_t j = 0; j < LANES; j++)
+        total += x[j];
+    return (uint64_t)total;
+}
+
+/* Each mass is split into two halves of 20 bits, whose sums over a run fit 31 bits. */
+static void mass(ead_mass *sums, const float *x, size_t n, float top, float floor) {
+    enum { HALF_BITS = EAD_MASS_BITS / 2, RUN = 2047 / LANES * LANES };
     const float shift = 1 << HALF_BITS;
-    uint64_t total = 0;
     for (size_t run = 0; run < n; run += RUN) {
-        vi high = {0}, low = {0};
+        vi high = {0}, low = {0}, high_above = {0}, low_above = {0};
         for (size_t i = run; i < ead_min(n, run + RUN); i += LANES) {
-            vf scaled = v_exp_bounded(v_load_part(x + i, n - i, -INFINITY) - top) * shift;
-            vi whole = v_truncate(scaled);
+            vf v = v_load_part(x + i, n - i, -INFINITY), scaled = v_exp_bounded(v - top) * shift;
+            vi whole = v_truncate(scaled), rest = v_truncate((scaled - v_from_int(whole)) * shift);
             high += whole;
-            low += v_truncate((scaled - v_from_int(whole)) * shift);
+            low += rest;
+            high_above += whole & (v >= floor);
+            low_above += rest & (v >= floor);
         }
-        for (size_t j = 0; j < LANES; j++)
-            total += ((uint64_t)high[j] << HALF_BITS) + (uint64_t)low[j];
+        sums->all += (sum_integers(high) << HALF_BITS) + sum_integers(low);
+        sums->above += (sum_integers(high_above) << HALF_BITS) + sum_integers(low_above);
     }
-    return total;
 }
 
 static void soft_cap(float *x, size_t n, float scale, float cap) {
@@ -161,19 +168,26 @@ static void mask(float *x, const uint32_t *allowed, size_t n) {
     }
 }
 
-/* In three short loops, because one long chain of dependent operations would leave the CPU idle. */
-static void add_noise(float *out, const float *x, size_t n, uint64_t key, uint32_t first_id) {
-    enum { RUN = 32 };
-    for (size_t at = 0; at < n; at += RUN * LANES) {
-        vf noise[RUN];
-        size_t count = ead_min(RUN, ead_div_up(n - at, LANES));
-        for (size_t j = 0; j < count; j++)
-            noise[j] = v_uniform(key, (vu)v_iota() + (first_id + (uint32_t)(at + j * LANES)));
-        for (size_t j = 0; j < count; j++)
-            noise[j] = v_log_rest(noise[j]);
-        for (size_t j = 0, i = at; j < count; j++, i += LANES)
-            v_store_part(out + i, n - i, v_load_part(x + i, n - i, 0) + -v_log(-noise[j]));
+/* Few tokens can win, so the two logarithms are skipped for the rest. The noise is below -log(u), and a
+ * float's bits, read as an integer, never overstate its logarithm; the margin covers every rounding. */
+static void draw(ead_ranked *best, const float *x, size_t n, uint64_t key, int32_t first_id) {
+    const float per_bit = EAD_LN2_HIGH * 0x1p-23f, margin = 0x1p-8f;
+    ead_ranked leader = *best;
+    vu ids = (vu)v_iota() + (uint32_t)first_id;
+    for (size_t i = 0; i < n; i += LANES, ids += LANES) {
+        vf v = v_load_part(x + i, n - i, -INFINITY), u = v_uniform(key, ids);
+        vf bound = v_fma(v_from_int(0x3F800000 - (vi)u), v_splat(per_bit), v_splat(margin));
+        if (!v_mask_bits(v + bound >= leader.value))
+            continue;
+        float scores[LANES];
+        v_store(scores, v + -v_log(-v_log_rest(u)));
+        for (size_t j = 0; j < ead_min(LANES, n - i); j++) {
+            ead_ranked entry = {scores[j], first_id + (int32_t)(i + j)};
+            if (ead_outranks(entry, leader))
+                leader = entry;
+        }
     }
+    *best = leader;
 }
 
 static size_t gather(float *values, int32_t *ids, const float *x, size_t n, float floor, int32_t first_id) {
@@ -206,7 +220,7 @@ static void use_row_kernels(ead_kernels *kernels) {
     kernels->mass = mass;
     kernels->soft_cap = soft_cap;
     kernels->mask = mask;
-    kernels->add_noise = add_noise;
+    kernels->draw = draw;
     kernels->gather = gather;
 }
 
