@@ -1,0 +1,264 @@
+/* Eadem: load a model, start an engine on it, submit requests and read their replies.
+ *
+ * A reply's ids and logprob bits depend on the weights as loaded, the prompt's ids, the settings and the
+ * choice index. They depend on nothing in ead_engine_options, and on no other request.
+ *
+ * Start each options struct from its defaults function. On failure, an `out` handle is NULL. Calls copy
+ * what they keep of their arguments, except models. Every free accepts NULL. */
+#ifndef EADEM_EADEM_H
+#define EADEM_EADEM_H
+
+#include "eadem/head.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Frees an array or a string that a call returned. */
+EAD_API void ead_free(void *memory);
+
+/* ---- Models. A loaded model never changes, so threads and engines may share it. ---- */
+
+typedef struct ead_model ead_model;
+
+typedef enum { EAD_QUANT_NONE, EAD_QUANT_Q8_0, EAD_QUANT_Q4_0 } ead_quant;
+
+typedef struct {
+    ead_quant quant; /* quantises float weights while loading them */
+    bool text_only;  /* loads the tokenizer and the chat template, and no weights */
+    size_t threads;  /* 0: as many as there are cores */
+    ead_progress_fn *progress;
+    void *progress_user;
+} ead_model_options;
+
+EAD_API ead_model_options ead_model_defaults(void);
+
+/* `name` is a GGUF file, a Hugging Face folder, or a hub name org/repo[:quant]. `options` may be NULL. */
+EAD_API ead_status ead_model_load(const char *name, const ead_model_options *options, ead_model **out,
+                                  ead_error *err);
+
+/* Free its engines first. */
+EAD_API void ead_model_free(ead_model *model);
+
+/* Without weights, only the first group is set. */
+typedef struct {
+    const char *path; /* the file or folder that was read */
+    size_t vocab;
+    int32_t bos, eos; /* -1 for none */
+    const int32_t *end_ids;
+    size_t n_end_ids;
+    bool has_chat_template;
+
+    const char *architecture;
+    const char *fingerprint;  /* of the weights as loaded, the configuration and the vocabulary */
+    const char *weight_types; /* such as "Q4_0 62%, Q6_K 38%" */
+    size_t n_layers, hidden, inner, n_heads, n_kv_heads, head_dim, context;
+    uint64_t parameters, weight_bytes;
+    uint64_t step_bytes;                        /* the weights that one decoding step reads */
+    uint64_t layer_parameters, head_parameters; /* the multiply-adds of a position, and of its logits */
+    uint64_t cache_bytes_per_token;
+    ead_rule recommended; /* the publisher's sampling settings; neutral where it names none */
+} ead_model_info;
+
+/* Lives as long as the model. */
+EAD_API const ead_model_info *ead_model_get_info(const ead_model *model);
+
+/* ---- Text ---- */
+
+/* Release `ids` with ead_free. */
+typedef struct {
+    int32_t *ids;
+    size_t count;
+} ead_tokens;
+
+/* Special tokens that are spelt out in `text` get their ids. `add_bos` adds what the model's own tokenizer
+ * puts around a text. */
+EAD_API ead_status ead_tokenize(const ead_model *model, const char *text, size_t size, bool add_bos,
+                                ead_tokens *out, ead_error *err);
+
+/* A zeroed struct with `messages` set asks for the assistant's next turn. */
+typedef struct {
+    const char *messages;  /* JSON: [{"role": "user", "content": "..."}, ...] */
+    const char *tools;     /* JSON array, or NULL */
+    const char *variables; /* JSON object for the template, such as {"enable_thinking": false}, or NULL */
+    bool no_generation_prompt;
+    bool continue_final_message;
+    int64_t time; /* for templates that print the date, in seconds since 1970; 0: now */
+} ead_conversation;
+
+/* Applies the model's chat template. Nothing in the conversation can become a special token. */
+EAD_API ead_status ead_tokenize_chat(const ead_model *model, const ead_conversation *conversation,
+                                     ead_tokens *out, ead_error *err);
+
+/* The bytes of a token, which may be part of a character. NULL for an id outside the vocabulary. */
+EAD_API const char *ead_token_bytes(const ead_model *model, int32_t id, size_t *size);
+
+/* Turns a text file's bytes into UTF-8 with a NUL after it: drops a byte order mark, converts UTF-16 that
+ * has one, and reads CRLF as LF. Release *text with ead_free. */
+EAD_API ead_status ead_decode_text_file(const void *bytes, size_t size, char **text, size_t *text_size,
+                                        ead_error *err);
+
+/* ---- Engines. An engine serves requests on threads of its own. Any thread may submit. ---- */
+
+typedef struct ead_engine ead_engine;
+
+/* What a request can ask of an engine. As a set, capability c is bit 1 << c. */
+typedef enum {
+    EAD_CAN_LOGIT_BIAS,
+    EAD_CAN_PENALTIES,
+    EAD_CAN_FILTERS, /* top-k, top-p and min-p */
+    EAD_CAN_LOGPROBS,
+    EAD_CAN_PROMPT_LOGPROBS,
+    EAD_CAN_CHOICES, /* n above 1 */
+    EAD_CAN_STOP,
+    EAD_CAN_PREDICTION,
+    EAD_CAPABILITIES
+} ead_capability;
+
+/* Such as "logit_bias". NULL from EAD_CAPABILITIES on. */
+EAD_API const char *ead_capability_name(ead_capability capability);
+
+typedef enum { EAD_DRAFT_OFF, EAD_DRAFT_LOOKUP, EAD_DRAFT_MODEL } ead_draft;
+
+/* Receives one line about something that changed no reply, on the engine's thread. */
+typedef void ead_log_fn(void *user, const char *line);
+
+typedef struct {
+    size_t threads; /* 0: as many as there are cores */
+    ead_isa isa;
+    size_t chunk;    /* the most prompt positions in a step */
+    size_t parallel; /* the most sequences in a step; the others wait */
+    size_t context;  /* the longest sequence; 0: the model's limit, or what the cache holds if that is less */
+    size_t cache_bytes; /* for keys and values; 0: one context or 2 GiB, within half the free memory */
+    ead_draft draft;
+    const ead_model *draft_model; /* for EAD_DRAFT_MODEL; it must have the same vocabulary */
+    const char *cache_dir;        /* keeps snapshots of the cache across restarts; NULL: none */
+    uint64_t cache_dir_bytes;
+    uint32_t denied; /* capabilities to withhold */
+    ead_log_fn *log;
+    void *log_user;
+} ead_engine_options;
+
+EAD_API ead_engine_options ead_engine_defaults(void);
+
+/* `options` may be NULL. */
+EAD_API ead_status ead_engine_create(const ead_model *model, const ead_engine_options *options,
+                                     ead_engine **out, ead_error *err);
+
+/* Cancels what is unfinished and writes pending snapshots. Replies stay readable. */
+EAD_API void ead_engine_free(ead_engine *engine);
+
+typedef struct {
+    size_t threads, context, cache_bytes;
+    const char *isa;
+    uint32_t capabilities;
+
+    /* Since the engine started. */
+    uint64_t steps, rows, head_rows, generated, cached, drafted, accepted, preempted;
+    size_t running, waiting;
+} ead_engine_info;
+
+EAD_API ead_engine_info ead_engine_get_info(ead_engine *engine);
+
+/* ---- Requests ---- */
+
+#define EAD_FRESH_SEED UINT64_MAX /* the engine picks a seed below 2^53; other seeds are below 2^63 */
+#define EAD_FILL_CONTEXT SIZE_MAX
+
+/* All that decides a reply, beside the model, the prompt and the choice index. */
+typedef struct {
+    ead_rule rule;     /* its bias may be in any order */
+    size_t max_tokens; /* it must fit in the context, or be EAD_FILL_CONTEXT */
+    bool ignore_eos;   /* the model's end tokens do not end the reply */
+    const int32_t *stop_ids;
+    size_t n_stop_ids;
+    const char *const *stop; /* strings that end the reply */
+    size_t n_stop;
+    bool include_stop; /* the text keeps the stop string */
+} ead_settings;
+
+typedef struct {
+    const int32_t *prompt;
+    size_t n_prompt;
+    ead_settings settings;
+    uint32_t n, first_index; /* n choices, numbered from first_index */
+
+    bool logprobs;
+    bool prompt_logprobs; /* raw ones, for each prompt token but the first */
+    size_t n_top;         /* the likeliest tokens beside each logprob, up to EAD_MAX_TOP */
+
+    /* These change the speed alone. */
+    bool draft;
+    bool cache_prompt;         /* false: nothing is taken from other requests, or left for them */
+    const int32_t *prediction; /* a guess at the reply, checked at prefill speed for as long as it holds */
+    size_t n_prediction;
+} ead_request;
+
+/* One choice, with a neutral rule and a fresh seed, until an end token or the end of the context. */
+EAD_API ead_request ead_request_defaults(void);
+
+/* ---- Replies. Any thread may wait on a reply, read it or cancel it. ---- */
+
+typedef struct ead_reply ead_reply;
+
+/* Returns at once. An invalid request, or a prompt longer than the context, is refused here. */
+EAD_API ead_status ead_submit(ead_engine *engine, const ead_request *request, ead_reply **out,
+                              ead_error *err);
+
+/* Waits until there is more to read than at the last wait, for at most `seconds` unless that is negative.
+ * Returns true once every choice has finished. */
+EAD_API bool ead_reply_wait(ead_reply *reply, double seconds);
+
+typedef enum { EAD_RUNNING, EAD_STOPPED, EAD_LENGTH, EAD_CANCELLED, EAD_FAILED } ead_finish;
+
+/* A choice so far. What the pointers show never changes, and stays until the reply is freed. */
+typedef struct {
+    ead_finish finish;
+    const int32_t *ids; /* all that were drawn, an end token or a stop string's included */
+    size_t n_ids;
+    const float *logprobs; /* [n_ids], if asked for */
+    const ead_top *top;    /* [n_ids][n_top] */
+    const char *text;      /* valid UTF-8 with no special tokens; a NUL follows it once finished */
+    size_t text_size;
+
+    /* [n_prompt] and [n_prompt][n_top], where entry 0 is empty. NULL until they are complete. */
+    const float *prompt_logprobs;
+    const ead_top *prompt_top;
+
+    /* How it ran, which is outside the promise. */
+    size_t cached, drafted, accepted, head_rows;
+    double prefill_seconds; /* from submission to the first token */
+    double decode_seconds;  /* from there to the latest */
+} ead_choice;
+
+/* Fills `out` for choice i < n. If that choice failed, also returns its error. */
+EAD_API ead_status ead_reply_read(ead_reply *reply, size_t i, ead_choice *out, ead_error *err);
+
+/* The settings in force: with the seed drawn, max_tokens resolved and the bias sorted. */
+EAD_API const ead_settings *ead_reply_settings(const ead_reply *reply);
+
+/* Its unfinished choices end within a step. */
+EAD_API void ead_reply_cancel(ead_reply *reply);
+
+/* Cancels it too. */
+EAD_API void ead_reply_free(ead_reply *reply);
+
+/* ---- Records: a finished choice as one line of JSON, with all that is needed to replay it. ---- */
+
+#define EAD_RECORD_FORMAT 1
+
+/* Release *json with ead_free. */
+EAD_API ead_status ead_reply_record(ead_reply *reply, size_t i, char **json, ead_error *err);
+
+/* A short hash of ids, for people to compare. */
+EAD_API void ead_digest(const int32_t *ids, size_t count, char out[17]);
+
+/* Replays a record at prefill speed. Returns EAD_ERR_MISMATCH, naming the first position that differs, if
+ * it does not hold. */
+EAD_API ead_status ead_verify_record(ead_engine *engine, const char *json, size_t size, ead_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,174 @@
+#include "formats/checkpoint.h"
+
+#include <dirent.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "formats/safetensors.h"
+#include "formats/text_file.h"
+
+static ead_status parse_gguf(const ead_file *file, ead_tensor_list *tensors, ead_gguf **gguf,
+                             ead_error *err) {
+    ead_str bytes = {(const char *)file->bytes, file->size};
+    if (ead_str_starts(bytes, "GGUF"))
+        return ead_gguf_parse(file->bytes, file->size, tensors, gguf, err);
+    if (ead_safetensors_detect(file->bytes, file->size) || ead_str_ends(ead_str_of(file->path), ".json"))
+        return ead_fail(err, EAD_ERR_FORMAT, "is one part of a Hugging Face model; give the folder instead");
+    if (ead_str_starts(bytes, "PK\3\4"))
+        return ead_fail(err, EAD_ERR_UNSUPPORTED,
+                        "is a zip or PyTorch file, not GGUF; use a GGUF file or a folder with safetensors");
+    if (ead_str_starts(bytes, "lmgg") || ead_str_starts(bytes, "tjgg") || ead_str_starts(bytes, "fmgg"))
+        return ead_fail(err, EAD_ERR_UNSUPPORTED,
+                        "is in the GGML format that GGUF replaced; get a GGUF file");
+    return ead_fail(err, EAD_ERR_FORMAT, "is not a GGUF file; give a GGUF file or a Hugging Face folder");
+}
+
+/* Opens one more file and lists its tensors: as GGUF if its header is wanted, or else as safetensors. */
+static ead_status add_file(ead_checkpoint *c, const char *path, ead_gguf **gguf, ead_error *err) {
+    if (!EAD_RESERVE(c->files, c->files_capacity, c->n_files + 1))
+        return ead_fail_nomem(err);
+    EAD_TRY(ead_file_open(path, &c->files[c->n_files], err));
+    const ead_file *file = &c->files[c->n_files++];
+    size_t first = c->tensors.count;
+    ead_status status = gguf ? parse_gguf(file, &c->tensors, gguf, err)
+                             : ead_safetensors_parse(file->bytes, file->size, &c->tensors, err);
+    for (size_t i = first; i < c->tensors.count; i++)
+        c->tensors.items[i].file = c->n_files - 1;
+    if (status != EAD_OK)
+        ead_error_prefix(err, "%s", path);
+    return status;
+}
+
+static ead_status fail_missing_part(const char *path, ead_error *err) {
+    ead_error_set(err, "this part of the model is missing; download it into the same folder");
+    ead_error_prefix(err, "%s", path);
+    return EAD_ERR_NOT_FOUND;
+}
+
+static ead_status add_split(ead_checkpoint *c, const char *path, int64_t index, ead_error *err) {
+    if (!ead_path_exists(path))
+        return fail_missing_part(path, err);
+    ead_gguf *header = NULL;
+    int64_t number = -1;
+    EAD_TRY(add_file(c, path, &header, err));
+    ead_status status = ead_gguf_get_int(header, "split.no", &number, err);
+    ead_gguf_free(header);
+    if (status == EAD_OK && number != index)
+        status = ead_fail(err, EAD_ERR_FORMAT, "is not the part that its name says; download it again");
+    if (status != EAD_OK)
+        ead_error_prefix(err, "%s", path);
+    return status;
+}
+
+static ead_status open_gguf(ead_checkpoint *c, bool weights, ead_error *err) {
+    EAD_TRY(add_file(c, c->path, &c->gguf, err));
+    int64_t number = 0, count = 1, n_tensors = -1;
+    EAD_TRY(ead_gguf_get_int(c->gguf, "split.no", &number, err));
+    EAD_TRY(ead_gguf_get_int(c->gguf, "split.count", &count, err));
+    EAD_TRY(ead_gguf_get_int(c->gguf, "split.tensors.count", &n_tensors, err));
+    if (number != 0)
+        return ead_fail(err, EAD_ERR_ARG, "%s is a later part of a split model; give the first part",
+                        c->path);
+    if (count <= 1 || !weights)
+        return EAD_OK;
+
+    char suffix[64], path[EAD_PATH_MAX + sizeof suffix];
+    snprintf(suffix, sizeof suffix, "-00001-of-%05" PRId64 ".gguf", count);
+    if (!ead_str_ends(ead_str_of(c->path), suffix))
+        return ead_fail(err, EAD_ERR_FORMAT, "%s is the first of several parts, so its name must end in %s",
+                        c->path, suffix);
+    int stem = (int)(strlen(c->path) - strlen(suffix));
+    for (int64_t i = 1; i < count; i++) {
+        snprintf(path, sizeof path, "%.*s-%05" PRId64 "-of-%05" PRId64 ".gguf", stem, c->path, i + 1, count);
+        EAD_TRY(add_split(c, path, i, err));
+    }
+    if (n_tensors >= 0 && (size_t)n_tensors != c->tensors.count)
+        return ead_fail(err, EAD_ERR_FORMAT,
+                        "the parts of %s hold %zu tensors, not %" PRId64 "; download them again", c->path,
+                        c->tensors.count, n_tensors);
+    return EAD_OK;
+}
+
+static ead_status add_shards(ead_checkpoint *c, json_t *weight_map, ead_error *err) {
+    if (json_object_size(weight_map) == 0)
+        return ead_fail(err, EAD_ERR_FORMAT, "model.safetensors.index.json in %s has no weight_map", c->path);
+    const char *tensor;
+    json_t *shard;
+    json_object_foreach (weight_map, tensor, shard) {
+        const char *name = json_string_value(shard);
+        if (!name || !name[0] || strchr(name, '/'))
+            return ead_fail(err, EAD_ERR_FORMAT,
+                            "model.safetensors.index.json names no file of its folder for '%s'", tensor);
+        char path[EAD_PATH_MAX];
+        EAD_TRY(ead_path_join(path, c->path, name, err));
+        bool open = false;
+        for (size_t i = 0; i < c->n_files; i++)
+            open |= strcmp(c->files[i].path, path) == 0;
+        if (!open)
+            EAD_TRY(ead_path_exists(path) ? add_file(c, path, NULL, err) : fail_missing_part(path, err));
+    }
+    return EAD_OK;
+}
+
+/* Finds a file in the folder whose name ends in `suffix`. */
+static bool find_file(const char *folder, const char *suffix, char name[256]) {
+    name[0] = '\0';
+    DIR *dir = opendir(folder);
+    for (const struct dirent *entry; dir && (entry = readdir(dir));)
+        if (ead_str_ends(ead_str_of(entry->d_name), suffix) && (!name[0] || strcmp(entry->d_name, name) < 0))
+            snprintf(name, 256, "%s", entry->d_name);
+    if (dir)
+        closedir(dir);
+    return name[0];
+}
+
+static ead_status explain_folder(const char *folder, const char *lacking, ead_error *err) {
+    char name[256];
+    if (find_file(folder, ".gguf", name))
+        ead_error_set(err, "has no %s; for GGUF, give the path of the file, such as %s", lacking, name);
+    else if (find_file(folder, "model.bin", name) || find_file(folder, ".bin.index.json", name))
+        ead_error_set(err, "has %s but no %s; save the model with safetensors", name, lacking);
+    else
+        ead_error_set(err, "has no %s; is this the model's folder, and is the download complete?", lacking);
+    ead_error_prefix(err, "%s", folder);
+    return EAD_ERR_NOT_FOUND;
+}
+
+static ead_status open_folder(ead_checkpoint *c, ead_error *err) {
+    char path[EAD_PATH_MAX];
+    EAD_TRY(ead_path_join(path, c->path, "config.json", err));
+    if (!ead_path_exists(path))
+        return explain_folder(c->path, "config.json", err);
+    EAD_TRY(ead_path_join(path, c->path, "model.safetensors", err));
+    if (ead_path_exists(path))
+        return add_file(c, path, NULL, err);
+
+    json_t *index;
+    EAD_TRY(ead_json_load(c->path, "model.safetensors.index.json", true, &index, err));
+    if (!index)
+        return explain_folder(c->path, "model.safetensors or model.safetensors.index.json", err);
+    ead_status status = add_shards(c, json_object_get(index, "weight_map"), err);
+    json_decref(index);
+    return status;
+}
+
+ead_status ead_checkpoint_open(const char *path, bool weights, ead_checkpoint *c, ead_error *err) {
+    *c = (ead_checkpoint){0};
+    if (snprintf(c->path, sizeof c->path, "%s", path) >= EAD_PATH_MAX)
+        return ead_fail(err, EAD_ERR_ARG, "the model's path is too long");
+    if (!ead_path_is_folder(path))
+        EAD_TRY(open_gguf(c, weights, err));
+    else if (weights)
+        EAD_TRY(open_folder(c, err));
+    return ead_tensor_sort(&c->tensors, err);
+}
+
+void ead_checkpoint_close(ead_checkpoint *c) {
+    ead_gguf_free(c->gguf);
+    for (size_t i = 0; i < c->n_files; i++)
+        ead_file_close(&c->files[i]);
+    free(c->files);
+    free(c->tensors.items);
+    *c = (ead_checkpoint){0};
+}

@@ -1,0 +1,20 @@
+/* The files of one model: a GGUF file with its splits, or a Hugging Face folder with its shards. */
+#ifndef EAD_FORMATS_CHECKPOINT_H
+#define EAD_FORMATS_CHECKPOINT_H
+
+#include "base/file.h"
+#include "formats/gguf.h"
+
+typedef struct {
+    char path[EAD_PATH_MAX]; /* the folder, or the first GGUF file */
+    ead_gguf *gguf;          /* the first file's header; NULL for a folder */
+    ead_file *files;
+    size_t n_files, files_capacity;
+    ead_tensor_list tensors; /* sorted */
+} ead_checkpoint;
+
+/* Without `weights`, opens only what a tokenizer needs. Close it after a failure too. */
+ead_status ead_checkpoint_open(const char *path, bool weights, ead_checkpoint *checkpoint, ead_error *err);
+void ead_checkpoint_close(ead_checkpoint *checkpoint);
+
+#endif

@@ -1,0 +1,205 @@
+/* Loads a model from its name, and describes it. */
+#include "model/model.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/float_modes.h"
+#include "base/hash.h"
+#include "base/system.h"
+#include "formats/hub.h"
+
+ead_model_options ead_model_defaults(void) {
+    return (ead_model_options){0};
+}
+
+/* A mistyped path is not sent to the hub, if it can be told from a name. */
+static bool looks_like_path(const char *name) {
+    ead_str text = ead_str_of(name);
+    return !ead_hub_is_name(name) || ead_str_ends(text, ".gguf") || ead_str_ends(text, ".safetensors");
+}
+
+static ead_status locate(const char *name, const ead_model_options *options, char path[EAD_PATH_MAX],
+                         ead_error *err) {
+    if (ead_path_exists(name)) {
+        snprintf(path, EAD_PATH_MAX, "%s", name);
+        return EAD_OK;
+    }
+    if (looks_like_path(name)) {
+        ead_error_set(err,
+                      "no such file or folder; give a GGUF file, a Hugging Face folder or a name org/repo");
+        ead_error_prefix(err, "%s", name);
+        return EAD_ERR_NOT_FOUND;
+    }
+    const ead_hub_options hub = {!options->text_only, options->progress, options->progress_user};
+    return ead_hub_fetch(name, &hub, path, err);
+}
+
+static ead_status load_text(ead_model *m, const ead_checkpoint *checkpoint, ead_error *err) {
+    if (checkpoint->gguf) {
+        ead_status status = ead_tokenizer_from_gguf(checkpoint->gguf, &m->tokenizer, err);
+        if (status == EAD_OK)
+            status = ead_chat_from_gguf(checkpoint->gguf, &m->chat, err);
+        if (status != EAD_OK) {
+            ead_error_prefix(err, "%s", m->path);
+            return status;
+        }
+    } else {
+        EAD_TRY(ead_tokenizer_from_folder(m->path, &m->tokenizer, err));
+        EAD_TRY(ead_chat_from_folder(m->path, &m->chat, err));
+    }
+    ead_trim_heap(); /* parsed JSON would otherwise stay resident beside the weights */
+    m->info.path = m->path;
+    m->info.vocab = ead_tokenizer_size(m->tokenizer);
+    m->info.bos = ead_tokenizer_bos(m->tokenizer);
+    m->info.eos = ead_tokenizer_eos(m->tokenizer);
+    m->info.end_ids = ead_tokenizer_end_ids(m->tokenizer, &m->info.n_end_ids);
+    m->info.has_chat_template = m->chat != NULL;
+    return EAD_OK;
+}
+
+/* Covers what the forward pass computes, not how a format spells it, so that a folder and a GGUF file
+ * that give the same replies can have the same fingerprint. */
+static void make_fingerprint(ead_model *m) {
+    const ead_config *c = &m->config;
+    const uint64_t facts[] = {
+        m->weights.hash,
+        ead_tokenizer_hash(m->tokenizer),
+        c->n_heads,
+        c->n_kv_heads,
+        c->arch->activation,
+        c->arch->layer_norm,
+        c->arch->scaled_inputs,
+        ead_float_bits(c->epsilon),
+        ead_float_bits(c->attention_scale),
+        ead_float_bits(c->logit_cap),
+    };
+    XXH3_state_t state;
+    XXH3_INITSTATE(&state);
+    XXH3_128bits_reset(&state);
+    XXH3_128bits_update(&state, facts, sizeof facts);
+    for (const ead_op *op = m->forward.ops; op < m->forward.ops + m->forward.n_ops; op++) {
+        if (op->kind != EAD_ATTEND)
+            continue;
+        const uint64_t window = op->attend.window;
+        XXH3_128bits_update(&state, &window, sizeof window);
+        if (op->attend.rope >= 0)
+            XXH3_128bits_update(&state, m->forward.frequencies[op->attend.rope],
+                                c->head_dim / 2 * sizeof(float));
+    }
+    XXH3_128bits_update(&state, m->info.end_ids, m->info.n_end_ids * sizeof *m->info.end_ids);
+    const XXH128_hash_t hash = XXH3_128bits_digest(&state);
+    snprintf(m->fingerprint, sizeof m->fingerprint, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+}
+
+/* The largest share first. */
+static void list_weight_types(ead_model *m) {
+    uint64_t bytes[EAD_TYPE_LIMIT], total = 0;
+    for (size_t type = 0; type < EAD_TYPE_LIMIT; type++)
+        total += bytes[type] = m->weights.bytes_of_type[type];
+    for (size_t at = 0;;) {
+        uint32_t most = 0;
+        for (uint32_t type = 0; type < EAD_TYPE_LIMIT; type++)
+            most = bytes[type] > bytes[most] ? type : most;
+        if (!bytes[most])
+            return;
+        at +=
+            (size_t)snprintf(m->weight_types + at, sizeof m->weight_types - at, "%s%s %.0f%%", at ? ", " : "",
+                             ead_type_lookup(most)->name, 100 * (double)bytes[most] / (double)total);
+        bytes[most] = 0;
+    }
+}
+
+static void describe(ead_model *m) {
+    const ead_config *c = &m->config;
+    ead_model_info *info = &m->info;
+    make_fingerprint(m);
+    list_weight_types(m);
+    info->architecture = c->arch->name;
+    info->fingerprint = m->fingerprint;
+    info->weight_types = m->weight_types;
+    info->n_layers = c->n_layers;
+    info->hidden = c->hidden;
+    info->inner = c->inner;
+    info->n_heads = c->n_heads;
+    info->n_kv_heads = c->n_kv_heads;
+    info->head_dim = c->head_dim;
+    info->context = c->context;
+    info->parameters = m->weights.parameters;
+    info->weight_bytes = m->weights.bytes;
+    info->step_bytes = m->weights.step_bytes;
+    info->head_parameters = c->n_logits * c->hidden;
+    info->layer_parameters = m->weights.step_parameters - info->head_parameters;
+    info->cache_bytes_per_token = c->n_layers * c->n_kv_heads * c->head_dim * 2 * sizeof(uint16_t);
+}
+
+/* Everything that can be refused is, before the slow part begins. */
+static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, const ead_model_options *options,
+                             ead_binding_list *bindings, ead_error *err) {
+    if (options->text_only)
+        return load_text(m, checkpoint, err);
+    EAD_TRY(ead_config_read(checkpoint, &m->config, err));
+    EAD_TRY(ead_weights_bind(checkpoint, &m->config, options->quant, &m->weights, bindings, err));
+    EAD_TRY(load_text(m, checkpoint, err));
+    EAD_TRY(ead_recommended_rule(checkpoint, &m->info.recommended, err));
+
+    /* Some tokenizers add tokens past the embedding, for images. They are not part of the model. */
+    for (size_t id = m->config.n_logits; id < m->info.vocab; id++)
+        if (!ead_tokenizer_is_special(m->tokenizer, (int32_t)id))
+            return ead_fail(
+                err, EAD_ERR_FORMAT,
+                "the tokenizer has %zu tokens but the weights have %zu; they are not of one model",
+                m->info.vocab, m->config.n_logits);
+    m->info.vocab = ead_min(m->info.vocab, m->config.n_logits);
+
+    EAD_TRY(ead_weights_load(checkpoint, bindings, options, &m->weights, err));
+    EAD_TRY(ead_forward_build(&m->config, &m->weights, &m->forward, err));
+    describe(m);
+    return EAD_OK;
+}
+
+static ead_status load(ead_model *m, const char *name, const ead_model_options *options, ead_error *err) {
+    if ((unsigned)options->quant > EAD_QUANT_Q4_0)
+        return ead_fail(err, EAD_ERR_ARG, "quant is %d, which is no ead_quant", (int)options->quant);
+    if (!name || !name[0] || strlen(name) >= EAD_PATH_MAX)
+        return ead_fail(err, EAD_ERR_ARG, "the model's name is empty or too long");
+    EAD_TRY(locate(name, options, m->path, err));
+    ead_checkpoint checkpoint;
+    ead_binding_list bindings = {0};
+    ead_status status = ead_checkpoint_open(m->path, !options->text_only, &checkpoint, err);
+    if (status == EAD_OK)
+        status = load_parts(m, &checkpoint, options, &bindings, err);
+    free(bindings.items);
+    ead_checkpoint_close(&checkpoint);
+    return status;
+}
+
+ead_status ead_model_load(const char *name, const ead_model_options *options, ead_model **out,
+                          ead_error *err) {
+    const ead_model_options defaults = ead_model_defaults();
+    if (!(*out = calloc(1, sizeof **out)))
+        return ead_fail_nomem(err);
+    ead_float_modes modes;
+    ead_float_modes_enter(&modes);
+    ead_status status = load(*out, name, options ? options : &defaults, err);
+    ead_float_modes_leave(&modes);
+    if (status != EAD_OK) {
+        ead_model_free(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+void ead_model_free(ead_model *model) {
+    if (!model)
+        return;
+    free(model->forward.ops);
+    ead_weights_free(&model->weights);
+    ead_chat_free(model->chat);
+    ead_tokenizer_free(model->tokenizer);
+    free(model);
+}
+
+const ead_model_info *ead_model_get_info(const ead_model *model) {
+    return &model->info;
+}

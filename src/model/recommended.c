@@ -1,0 +1,52 @@
+/* The sampling settings that a model's publisher recommends. */
+#include "formats/text_file.h"
+#include "model/model.h"
+
+enum { TEMPERATURE, TOP_K, TOP_P, MIN_P, REPETITION, SETTINGS };
+
+static const struct {
+    const char *json, *gguf;
+} keys[SETTINGS] = {
+    {"temperature", "general.sampling.temp"},
+    {"top_k", "general.sampling.top_k"},
+    {"top_p", "general.sampling.top_p"},
+    {"min_p", "general.sampling.min_p"},
+    {"repetition_penalty", "general.sampling.penalty_repeat"},
+};
+
+/* transformers samples only where do_sample says so, and then with top-k 50 unless told otherwise. */
+static ead_status read_folder(const char *folder, double values[SETTINGS], ead_error *err) {
+    json_t *config;
+    EAD_TRY(ead_json_load(folder, "generation_config.json", true, &config, err));
+    ead_status status = EAD_OK;
+    const bool samples = json_is_true(json_object_get(config, "do_sample"));
+    values[TOP_K] = samples ? 50 : 0;
+    for (size_t i = 0; i < SETTINGS; i++) {
+        const json_t *value = json_object_get(config, keys[i].json);
+        if (json_is_number(value))
+            values[i] = json_number_value(value);
+        else if (value && !json_is_null(value))
+            status =
+                ead_fail(err, EAD_ERR_FORMAT, "'%s' in generation_config.json is not a number", keys[i].json);
+    }
+    if (config && !samples)
+        values[TEMPERATURE] = 0;
+    json_decref(config);
+    return status;
+}
+
+ead_status ead_recommended_rule(const ead_checkpoint *checkpoint, ead_rule *rule, ead_error *err) {
+    double values[SETTINGS] = {[TEMPERATURE] = 1, [TOP_P] = 1, [REPETITION] = 1};
+    if (!checkpoint->gguf)
+        EAD_TRY(read_folder(checkpoint->path, values, err));
+    for (size_t i = 0; checkpoint->gguf && i < SETTINGS; i++)
+        EAD_TRY(ead_gguf_get_float(checkpoint->gguf, keys[i].gguf, &values[i], err));
+    *rule = (ead_rule){
+        .temperature = (float)values[TEMPERATURE],
+        .top_k = values[TOP_K] >= 1 && values[TOP_K] <= INT32_MAX ? (uint32_t)values[TOP_K] : 0,
+        .top_p = (float)values[TOP_P],
+        .min_p = (float)values[MIN_P],
+        .repetition_penalty = (float)values[REPETITION],
+    };
+    return EAD_OK;
+}
