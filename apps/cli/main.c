@@ -1,0 +1,75 @@
+/* The eadem command: picks a subcommand and runs it. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+typedef struct {
+    const char *name, *operands, *summary;
+    command_bit bit;
+    int (*run)(const options *o);
+} command;
+
+static const command commands[] = {
+    {"run", "MODEL [-p TEXT]", "Write one reply; with no prompt, read standard input or chat", RUN,
+     run_command},
+    {"verify", "MODEL RECORDS", "Replay records and confirm every token and logprob", VERIFY, verify_command},
+    {"bench", "MODEL", "Time prefill and decoding", BENCH, bench_command},
+    {"tokenize", "MODEL -p TEXT", "Print a text's ids as a JSON array", TOKENIZE, tokenize_command},
+    {"info", "MODEL", "Describe a model, and how it would run here", INFO, info_command},
+};
+
+static const command *const commands_end = commands + sizeof commands / sizeof *commands;
+
+static void print_usage(FILE *stream) {
+    fputs("Eadem runs language models. The same request gives the same bits, however it is run.\n\n", stream);
+    for (const command *c = commands; c < commands_end; c++)
+        fprintf(stream, "  eadem %s %-*s  %s\n", c->name, 21 - (int)strlen(c->name), c->operands, c->summary);
+    fputs("\nMODEL is a GGUF file, a Hugging Face folder, or a hub name org/repo[:quant].\n"
+          "'eadem COMMAND --help' lists a command's options.\n",
+          stream);
+}
+
+static bool is_help(const char *word) {
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
+static int dispatch(int argc, char **argv) {
+    if (argc < 2) {
+        print_usage(stderr);
+        return EXIT_BAD_INPUT;
+    }
+    if (is_help(argv[1]) || strcmp(argv[1], "help") == 0) {
+        print_usage(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        printf("eadem %s (numerics %d)\n", EAD_VERSION, EAD_NUMERICS);
+        return EXIT_SUCCESS;
+    }
+    for (const command *c = commands; c < commands_end; c++) {
+        if (strcmp(argv[1], c->name) != 0)
+            continue;
+        options o;
+        int status = parse_options(c->bit, argc - 2, argv + 2, &o);
+        if (status == EXIT_SUCCESS && o.help) {
+            printf("eadem %s %s [options]\n%s.\n", c->name, c->operands, c->summary);
+            print_options(c->bit);
+        } else if (status == EXIT_SUCCESS) {
+            status = c->run(&o);
+        }
+        free_options(&o);
+        return status;
+    }
+    return refuse("there is no command '%s'; see 'eadem --help'", argv[1]);
+}
+
+int main(int argc, char **argv) {
+    int status = dispatch(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        fprintf(stderr, "eadem: cannot write the output: %s\n", strerror(errno));
+        status = EXIT_FAILURE;
+    }
+    return status;
+}

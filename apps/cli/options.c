@@ -1,0 +1,289 @@
+/* The flags: one table, from which both the parser and the help are made. */
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli.h"
+
+typedef enum {
+    HEADING,
+    SWITCH,
+    TEXT,
+    FLOAT,
+    U32,
+    SEED,
+    SIZE,
+    COUNT,
+    MEGABYTES,
+    QUANT,
+    ISA,
+    BIAS,
+    STOP,
+    STOP_ID
+} kind;
+
+typedef struct {
+    const char *name, *alias, *value;
+    kind kind;
+    unsigned commands;
+    size_t offset;
+    const char *help;
+} flag;
+
+#define AT(member) offsetof(options, member)
+#define RULE(member) offsetof(options, request.settings.rule.member)
+enum {
+    PROMPTED = RUN | TOKENIZE,
+    ENGINE = RUN | BENCH | VERIFY | INFO,
+    REPLIES = RUN | VERIFY,
+    ALL = ENGINE | TOKENIZE
+};
+
+_Static_assert(sizeof(size_t) == sizeof(uint64_t), "MEGABYTES fills fields of both types");
+
+static const flag flags[] = {
+    {.kind = HEADING, .commands = PROMPTED, .help = "The prompt"},
+    {"--prompt", "-p", "TEXT", TEXT, PROMPTED, AT(prompt), "the text"},
+    {"--file", "-f", "FILE", TEXT, PROMPTED, AT(prompt_file), "read it from a file"},
+    {"--prompt-ids", NULL, "IDS", TEXT, RUN, AT(prompt_ids),
+     "give token ids, such as [1,2,3]; implies --raw"},
+    {"--raw", NULL, NULL, SWITCH, RUN, AT(raw), "no chat template, and neutral sampling settings"},
+    {"--no-bos", NULL, NULL, SWITCH, PROMPTED, AT(no_bos), "add no BOS to a raw text"},
+    {"--system", NULL, "TEXT", TEXT, RUN, AT(system), "a system message"},
+    {"--chat-template-kwargs", NULL, "JSON", TEXT, RUN, AT(variables), "variables for the template"},
+
+    {.kind = HEADING, .commands = ENGINE, .help = "These change the answer"},
+    {"--quant", NULL, "q8_0|q4_0", QUANT, ENGINE, AT(load.quant), "quantise float weights while loading"},
+    {"--max-tokens", "-n", "N", SIZE, RUN, AT(request.settings.max_tokens), "the most new tokens"},
+    {"--temp", "--temperature", "T", FLOAT, RUN, RULE(temperature), "0 is greedy"},
+    {"--top-k", NULL, "K", U32, RUN, RULE(top_k), "0 keeps all"},
+    {"--top-p", NULL, "P", FLOAT, RUN, RULE(top_p), "1 keeps all"},
+    {"--min-p", NULL, "P", FLOAT, RUN, RULE(min_p), "0 keeps all"},
+    {"--seed", "-s", "N", SEED, RUN, RULE(seed), "without one, a fresh one is drawn and shown"},
+    {"--index", NULL, "N", U32, RUN, AT(request.first_index), "which sample under that seed (0)"},
+    {"--logit-bias", NULL, "ID=VALUE", BIAS, RUN, 0, "from -100, a ban, to 100; repeats"},
+    {"--presence-penalty", NULL, "X", FLOAT, RUN, RULE(presence_penalty), "for tokens in the reply (0)"},
+    {"--frequency-penalty", NULL, "X", FLOAT, RUN, RULE(frequency_penalty),
+     "for each time that they are (0)"},
+    {"--repetition-penalty", NULL, "X", FLOAT, RUN, RULE(repetition_penalty),
+     "for prompt and reply; 1 is none"},
+    {"--stop", NULL, "TEXT", STOP, RUN, 0, "end the reply at this text; repeats"},
+    {"--stop-id", NULL, "ID", STOP_ID, RUN, 0, "end it at this token; repeats"},
+    {"--ignore-eos", NULL, NULL, SWITCH, RUN, AT(request.settings.ignore_eos), "go on past end tokens"},
+
+    {.kind = HEADING, .commands = ENGINE, .help = "These never do"},
+    {"--threads", "-t", "N", COUNT, ENGINE, AT(engine.threads), "the default is one for each core allowed"},
+    {"--isa", NULL, "NAME", ISA, ENGINE, AT(engine.isa), "scalar or avx2; the default is the best"},
+    {"--chunk", NULL, "N", COUNT, ENGINE, AT(engine.chunk), "the most prompt positions in a step (256)"},
+    {"--parallel", "-np", "N", COUNT, ENGINE, AT(engine.parallel), "the most sequences in a step (32)"},
+    {"--context", "-c", "N", COUNT, ENGINE, AT(engine.context),
+     "the longest sequence; the default is the model's"},
+    {"--cache-mb", NULL, "N", MEGABYTES, ENGINE, AT(engine.cache_bytes), "memory for keys and values"},
+    {"--draft", NULL, "off|lookup|MODEL", TEXT, RUN, AT(draft), "how to guess tokens ahead (lookup)"},
+    {"--draft-quant", NULL, "q8_0|q4_0", QUANT, RUN, AT(draft_quant), "quantise the draft model"},
+    {"--cache-dir", NULL, "FOLDER", TEXT, REPLIES, AT(engine.cache_dir), "keep the cache across runs"},
+    {"--cache-dir-mb", NULL, "N", MEGABYTES, REPLIES, AT(engine.cache_dir_bytes),
+     "that folder's budget (8192)"},
+
+    {.kind = HEADING, .commands = BENCH, .help = "The work"},
+    {"--prefill", NULL, "N", SIZE, BENCH, AT(prefill), "prompt tokens (512); 0 skips the phase"},
+    {"--decode", NULL, "N", SIZE, BENCH, AT(decode), "tokens to decode (64); 0 skips the phase"},
+    {"--depth", NULL, "N", SIZE, BENCH, AT(depth), "tokens of context before each phase (0)"},
+    {"--streams", NULL, "N", COUNT, BENCH, AT(streams), "sequences that decode together (1)"},
+    {"--repeat", NULL, "N", COUNT, BENCH, AT(repeat), "timed runs, of which the median counts (3)"},
+
+    {.kind = HEADING, .commands = ALL, .help = "Output"},
+    {"--json", NULL, NULL, SWITCH, RUN | BENCH | INFO, AT(json), "print JSON; for run, the record"},
+    {"--logprobs", NULL, NULL, SWITCH, RUN, AT(request.logprobs), "give each token's logprob"},
+    {"--top-logprobs", NULL, "N", SIZE, RUN, AT(request.n_top), "and the N likeliest tokens, up to 20"},
+    {"--processed-logprobs", NULL, NULL, SWITCH, RUN, RULE(processed_logprobs),
+     "after bias, temperature and filters"},
+    {"--prompt-logprobs", NULL, NULL, SWITCH, RUN, AT(request.prompt_logprobs), "score the prompt too"},
+    {"--help", "-h", NULL, SWITCH, ALL, AT(help), "show this"},
+};
+
+static const flag *const flags_end = flags + sizeof flags / sizeof *flags;
+
+void print_options(command_bit command) {
+    for (const flag *f = flags; f < flags_end; f++) {
+        if (!(f->commands & command))
+            continue;
+        if (f->kind == HEADING) {
+            printf("\n%s:\n", f->help);
+            continue;
+        }
+        const bool brief = f->alias && f->alias[1] != '-';
+        const int width = printf("  %s%s%s %s", brief ? f->alias : "", brief ? ", " : "", f->name,
+                                 f->value ? f->value : "");
+        printf("%*s%s\n", width < 33 ? 33 - width : 1, "", f->help);
+    }
+}
+
+/* Digits alone, up to `end`. */
+static bool parse_whole(const char *word, char end, uint64_t least, uint64_t most, uint64_t *out) {
+    char *rest;
+    errno = 0;
+    *out = strtoull(word, &rest, 10);
+    return word[0] >= '0' && word[0] <= '9' && *rest == end && !errno && *out >= least && *out <= most;
+}
+
+static bool parse_float(const char *word, float *out) {
+    char *rest;
+    *out = strtof(word, &rest);
+    return rest != word && !*rest && isfinite(*out);
+}
+
+static int find_word(const char *word, const char *const *words, int count) {
+    for (int i = 0; i < count; i++)
+        if (strcasecmp(word, words[i]) == 0)
+            return i;
+    return -1;
+}
+
+/* Returns NULL, or what the value should have been. */
+static const char *set_value(options *o, const flag *f, const char *word) {
+    static const char *const quants[] = {"none", "q8_0", "q4_0"}, *const isas[] = {"auto", "scalar", "avx2",
+                                                                                   "avx512", "neon"};
+    ead_settings *settings = &o->request.settings;
+    void *place = (char *)o + f->offset;
+    uint64_t whole;
+    int index;
+    switch (f->kind) {
+    case FLOAT:
+        return parse_float(word, place) ? NULL : "a number";
+    case U32:
+        if (!parse_whole(word, '\0', 0, UINT32_MAX - 1, &whole))
+            return "a whole number";
+        *(uint32_t *)place = (uint32_t)whole;
+        return NULL;
+    case SEED:
+        return parse_whole(word, '\0', 0, INT64_MAX, place) ? NULL : "a whole number below 2^63";
+    case SIZE:
+    case COUNT:
+    case MEGABYTES:
+        if (!parse_whole(word, '\0', f->kind != SIZE, INT32_MAX, &whole))
+            return f->kind == SIZE ? "a whole number below 2^31" : "a whole number from 1 to 2^31";
+        whole <<= f->kind == MEGABYTES ? 20 : 0;
+        memcpy(place, &whole, sizeof whole);
+        return NULL;
+    case QUANT:
+        *(ead_quant *)place = (ead_quant)(index = find_word(word, quants, 3));
+        return index >= 0 ? NULL : "q8_0 or q4_0";
+    case ISA:
+        *(ead_isa *)place = (ead_isa)(index = find_word(word, isas, 5));
+        return index >= 0 ? NULL : "scalar, avx2, avx512 or neon";
+    case BIAS:
+        if (!parse_whole(word, '=', 0, INT32_MAX, &whole) ||
+            !parse_float(strchr(word, '=') + 1, &o->bias[settings->rule.n_bias].value))
+            return "a token id, '=' and a number, such as 42=-100";
+        o->bias[settings->rule.n_bias++].id = (int32_t)whole;
+        return NULL;
+    case STOP:
+        o->stop[settings->n_stop++] = word;
+        return NULL;
+    case STOP_ID:
+        if (!parse_whole(word, '\0', 0, INT32_MAX, &whole))
+            return "a token id";
+        o->stop_ids[settings->n_stop_ids++] = (int32_t)whole;
+        return NULL;
+    default:
+        if (*(const char **)place)
+            return "given only once";
+        *(const char **)place = word;
+        return NULL;
+    }
+}
+
+static const flag *find_flag(const char *word, size_t length) {
+    for (const flag *f = flags; f < flags_end; f++)
+        for (const char *name = f->name; name; name = name == f->name ? f->alias : NULL)
+            if (strlen(name) == length && strncmp(name, word, length) == 0)
+                return f;
+    return NULL;
+}
+
+/* Takes the flag at argv[*i], as `--name value` or `--name=value`. */
+static int take_flag(command_bit command, int argc, char **argv, int *i, options *o) {
+    const char *word = argv[*i];
+    const int length = (int)strcspn(word, "=");
+    const flag *f = find_flag(word, (size_t)length);
+    if (!f || !(f->commands & command))
+        return refuse("this command has no option %.*s; see --help", length, word);
+    if (f->kind == SWITCH) {
+        *(bool *)((char *)o + f->offset) = true;
+        return word[length] ? refuse("%s takes no value", f->name) : EXIT_SUCCESS;
+    }
+    if (!word[length] && *i + 1 == argc)
+        return refuse("%s needs a value: %s", word, f->value);
+    const char *value = word[length] ? word + length + 1 : argv[++*i];
+    const char *wanted = set_value(o, f, value);
+    return wanted ? refuse("%.*s must be %s, not '%s'", length, word, wanted, value) : EXIT_SUCCESS;
+}
+
+static int check_together(command_bit command, options *o) {
+    if (!o->model)
+        return refuse("name a model: a GGUF file, a Hugging Face folder, or a hub name org/repo[:quant]");
+    if (command == VERIFY && !o->records)
+        return refuse("name a file of records after the model, or - for standard input");
+    if (!!o->prompt + !!o->prompt_file + !!o->prompt_ids > 1)
+        return refuse("give only one of -p, -f and --prompt-ids");
+    o->raw |= o->prompt_ids != NULL;
+    if (o->raw && (o->system || o->variables))
+        return refuse(
+            "--system and --chat-template-kwargs need the chat template, which a raw prompt leaves out");
+    if (command == RUN && o->no_bos && !o->raw)
+        return refuse("--no-bos needs --raw; in a chat, the template decides");
+    if (o->draft_quant && (!o->draft || strcmp(o->draft, "off") == 0 || strcmp(o->draft, "lookup") == 0))
+        return refuse("--draft-quant needs --draft MODEL");
+    ead_request *r = &o->request;
+    r->logprobs |= r->settings.rule.processed_logprobs || (r->n_top && !r->prompt_logprobs);
+    o->load.threads = o->engine.threads;
+    return EXIT_SUCCESS;
+}
+
+int parse_options(command_bit command, int argc, char **argv, options *o) {
+    *o = (options){
+        .load = ead_model_defaults(),
+        .engine = ead_engine_defaults(),
+        .request = ead_request_defaults(),
+        .bias = calloc((size_t)argc + 1, sizeof *o->bias),
+        .stop = calloc((size_t)argc + 1, sizeof *o->stop),
+        .stop_ids = calloc((size_t)argc + 1, sizeof *o->stop_ids),
+        .prefill = 512,
+        .decode = 64,
+        .streams = 1,
+        .repeat = 3,
+    };
+    if (!o->bias || !o->stop || !o->stop_ids)
+        return out_of_memory();
+    ead_settings *settings = &o->request.settings;
+    settings->rule.temperature = settings->rule.top_p = settings->rule.min_p =
+        settings->rule.repetition_penalty = NAN;
+    settings->rule.top_k = UINT32_MAX;
+    settings->rule.bias = o->bias;
+    settings->stop = o->stop;
+    settings->stop_ids = o->stop_ids;
+
+    for (int i = 0; i < argc; i++) {
+        int status = EXIT_SUCCESS;
+        if (argv[i][0] == '-' && argv[i][1])
+            status = take_flag(command, argc, argv, &i, o);
+        else if (!o->model)
+            o->model = argv[i];
+        else if (command == VERIFY && !o->records)
+            o->records = argv[i];
+        else
+            status = refuse("unexpected argument '%s'%s", argv[i],
+                            command & PROMPTED ? "; give a prompt with -p" : "");
+        if (status != EXIT_SUCCESS)
+            return status;
+    }
+    return o->help ? EXIT_SUCCESS : check_together(command, o);
+}
+
+void free_options(options *o) {
+    free(o->bias);
+    free((void *)o->stop);
+    free(o->stop_ids);
+}

@@ -1,0 +1,125 @@
+/* Talking to a person: errors, progress, Ctrl-C, and text that cannot drive their terminal. */
+#include <signal.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "cli.h"
+
+void print_safely(FILE *stream, const char *bytes, size_t size) {
+    if (!isatty(fileno(stream))) {
+        fwrite(bytes, 1, size, stream);
+        return;
+    }
+    for (size_t i = 0; i < size; i++) {
+        const unsigned byte = (unsigned char)bytes[i], next = i + 1 < size ? (unsigned char)bytes[i + 1] : 0;
+        if (byte == 0xC2 && next >= 0x80 && next <= 0x9F) /* U+0080 to U+009F are controls too */
+            fprintf(stream, "\\u%04x", (unsigned char)bytes[++i]);
+        else if ((byte < 0x20 && byte != '\n' && byte != '\t') || byte == 0x7F)
+            fprintf(stream, "\\u%04x", byte);
+        else
+            fputc((int)byte, stream);
+    }
+}
+
+static bool bar_is_drawn;
+
+static void clear_bar(void) {
+    if (bar_is_drawn)
+        fputs("\r\033[K", stderr);
+    bar_is_drawn = false;
+}
+
+void show_log(void *user, const char *line) {
+    (void)user;
+    fputs("eadem: ", stderr);
+    print_safely(stderr, line, strlen(line));
+    fputc('\n', stderr);
+}
+
+int refuse(const char *fmt, ...) {
+    char line[1024];
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(line, sizeof line, fmt, args);
+    va_end(args);
+    clear_bar();
+    show_log(NULL, line);
+    return EXIT_BAD_INPUT;
+}
+
+int report(ead_status status, const ead_error *err) {
+    if (status == EAD_OK)
+        return EXIT_SUCCESS;
+    refuse("%s", err->message);
+    const bool input = status == EAD_ERR_ARG || status == EAD_ERR_NOT_FOUND || status == EAD_ERR_FORMAT ||
+                       status == EAD_ERR_UNSUPPORTED;
+    return input ? EXIT_BAD_INPUT : EXIT_FAILURE;
+}
+
+int out_of_memory(void) {
+    refuse("out of memory");
+    return EXIT_FAILURE;
+}
+
+static volatile sig_atomic_t interrupted;
+
+static void on_interrupt(int signal) {
+    (void)signal;
+    interrupted = 1;
+}
+
+void catch_interrupts(void) {
+    const struct sigaction action = {.sa_handler = on_interrupt}; /* no restart: a waiting read returns */
+    sigaction(SIGINT, &action, NULL);
+}
+
+bool take_interrupt(void) {
+    const bool was = interrupted;
+    if (was)
+        interrupted = 0;
+    return was;
+}
+
+double now_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static void draw_bar(const char *what, uint64_t done, uint64_t total, double bytes_a_second) {
+    enum { WIDTH = 20, NAME = 28 };
+    const size_t length = strlen(what), skip = length > NAME ? length - NAME : 0;
+    const int filled = (int)(WIDTH * (double)done / (double)total);
+    fputs("\r\033[K", stderr);
+    print_safely(stderr, what + skip, length - skip);
+    fprintf(stderr, " [%.*s%*s] %.0f/%.0f MB, %.0f MB/s", filled, "####################", WIDTH - filled, "",
+            1e-6 * (double)done, 1e-6 * (double)total, 1e-6 * bytes_a_second);
+    bar_is_drawn = true;
+}
+
+/* Work that ends quickly shows nothing. Off a terminal, slow work gets a line now and then. */
+bool show_progress(void *user, const char *what, uint64_t done, uint64_t total) {
+    (void)user;
+    static double started, shown;
+    static uint64_t first;
+    const double now = now_seconds();
+    if (started == 0) {
+        started = shown = now;
+        first = done;
+    }
+    const bool terminal = isatty(STDERR_FILENO);
+    if (done >= total) {
+        clear_bar();
+        started = 0;
+    } else if (now - shown >= (terminal ? 0.2 : 10)) {
+        shown = now;
+        if (terminal)
+            draw_bar(what, done, total, (double)(done - (done < first ? done : first)) / (now - started));
+        else
+            fprintf(stderr, "eadem: %s: %.0f of %.0f MB\n", what, 1e-6 * (double)done, 1e-6 * (double)total);
+    }
+    return true;
+}

@@ -1,0 +1,133 @@
+/* Drafts by lookup: finds the longest earlier occurrence of the sequence's last tokens, in itself, in its
+ * siblings or in recent replies, and guesses what followed it there.
+ *
+ * A guess costs almost nothing, so one is made at every step and judged even if it was not run. That gives,
+ * for each length of match, the chance that the next token continues it. */
+#include <wchar.h>
+
+#include "engine/drafter.h"
+
+enum { LONGEST = 32, RECENT = 1 << 15, LEAD_IN = 8, BOUNDARY = -1 };
+#define LEARNING_RATE 0.03
+
+_Static_assert(sizeof(wchar_t) == sizeof(int32_t), "wmemchr searches the tokens");
+
+/* Lengths up to `longest` share a chance, which starts at `prior`. */
+static const struct {
+    size_t longest;
+    double prior;
+} bands[] = {{1, 0.1},  {2, 0.2},  {3, 0.3},   {4, 0.4},        {6, 0.5},
+             {9, 0.65}, {15, 0.8}, {31, 0.88}, {SIZE_MAX, 0.94}};
+
+typedef struct {
+    ead_drafter base;
+    double chances[2][EAD_COUNT(bands)]; /* for greedy requests and for the others */
+    int32_t recent[RECENT];              /* finished replies, with a BOUNDARY after each */
+    size_t n_recent;
+} lookup;
+
+typedef struct {
+    size_t length;
+    const int32_t *next, *end;
+} match;
+
+static double *chance_of(lookup *self, const ead_sequence *s, size_t length) {
+    size_t band = 0;
+    while (length > bands[band].longest)
+        band++;
+    return &self->chances[s->reply->request.settings.rule.temperature >= EAD_GREEDY_BELOW][band];
+}
+
+/* Tries each place from `from` in `text` that has a token after it. A later one wins a tie. */
+static void search(match *best, const ead_sequence *s, const int32_t *text, size_t from, size_t size) {
+    const int32_t *last = s->tokens + s->n_tokens - 1;
+    for (size_t at = from; at + 1 < size; at++) {
+        const wchar_t *found = wmemchr((const wchar_t *)text + at, (wchar_t)*last, size - 1 - at);
+        if (!found)
+            return;
+        at = (size_t)(found - (const wchar_t *)text);
+        const size_t most = ead_min(LONGEST, ead_min(at + 1, s->n_tokens));
+        size_t length = 1;
+        while (length < most && text[at - length] == *(last - length))
+            length++;
+        if (length >= best->length && text[at + 1] != BOUNDARY)
+            *best = (match){length, text + at + 1, text + size};
+    }
+}
+
+static match find_match(const lookup *self, const ead_sequence *s) {
+    const ead_request *r = &s->reply->request;
+    match best = {0};
+    if (r->cache_prompt)
+        search(&best, s, self->recent, 0, self->n_recent);
+    for (const ead_sequence *other = s->reply->sequences; other < s->reply->sequences + r->n; other++)
+        if (other != s)
+            search(&best, s, other->tokens, r->n_prompt, other->n_tokens);
+    search(&best, s, s->tokens, 0, s->n_tokens);
+    return best;
+}
+
+static void learn(lookup *self, ead_sequence *s) {
+    const ead_verdict verdict = ead_judge_guess(s);
+    for (size_t i = 0; i < verdict.hits + verdict.missed; i++) {
+        double *chance = chance_of(self, s, s->draft.match + i);
+        *chance += LEARNING_RATE * ((i < verdict.hits) - *chance);
+    }
+}
+
+static void guess(lookup *self, ead_sequence *s) {
+    ead_draft_state *d = &s->draft;
+    const match found = find_match(self, s);
+    d->guessed_at = s->n_tokens;
+    d->match = found.length;
+    const size_t known = found.length ? (size_t)(found.end - found.next) : 0;
+    const bool cycles = found.end == s->tokens + s->n_tokens; /* it runs on into the guess itself */
+    for (size_t i = 0; i < s->n_draft && (i < known ? found.next[i] != BOUNDARY : cycles); i++)
+        d->guess[d->n_guess++] = i < known ? found.next[i] : d->guess[i - known];
+}
+
+static void propose(ead_drafter *base, ead_sequence *const *sequences, size_t count, ead_pace *pace) {
+    lookup *self = (lookup *)base;
+    for (size_t i = 0; i < count; i++) {
+        ead_sequence *s = sequences[i];
+        learn(self, s);
+        guess(self, s);
+        double chance = 1;
+        for (s->n_draft = 0; s->n_draft < s->draft.n_guess; s->n_draft++) {
+            chance *= *chance_of(self, s, s->draft.match + s->n_draft);
+            if (!ead_pace_admits(pace, chance, 0))
+                break;
+            s->tokens[s->n_tokens + s->n_draft] = s->draft.guess[s->n_draft];
+        }
+    }
+}
+
+static void release(ead_drafter *base, ead_sequence *s) {
+    lookup *self = (lookup *)base;
+    learn(self, s);
+    if (s->state.finish == EAD_RUNNING || !s->reply->request.cache_prompt)
+        return;
+    const size_t count = ead_min(ead_min(ead_sequence_generated(s) + LEAD_IN, s->n_tokens), RECENT / 2 - 1);
+    if (self->n_recent + count + 1 > RECENT) {
+        memmove(self->recent, self->recent + self->n_recent - RECENT / 2, RECENT / 2 * sizeof *self->recent);
+        self->n_recent = RECENT / 2;
+    }
+    memcpy(self->recent + self->n_recent, s->tokens + s->n_tokens - count, count * sizeof *self->recent);
+    self->n_recent += count;
+    self->recent[self->n_recent++] = BOUNDARY;
+}
+
+static void destroy(ead_drafter *base) {
+    free(base);
+}
+
+ead_status ead_lookup_drafter_create(ead_drafter **out, ead_error *err) {
+    lookup *self = calloc(1, sizeof *self);
+    if (!self)
+        return ead_fail_nomem(err);
+    self->base = (ead_drafter){.propose = propose, .release = release, .destroy = destroy};
+    for (size_t band = 0; band < EAD_COUNT(bands); band++)
+        self->chances[0][band] = self->chances[1][band] = bands[band].prior;
+    *out = &self->base;
+    return EAD_OK;
+}

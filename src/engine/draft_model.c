@@ -1,0 +1,152 @@
+/* Drafts with a smaller model, which has a cache of its own. It draws under each sequence's own rule, and
+ * so with the target's noise: where the two models nearly agree, they pick the same token at any
+ * temperature. */
+#include "base/system.h"
+#include "engine/drafter.h"
+#include "engine/plan.h"
+
+enum { FIRST_PATIENCE = 8, MOST_PATIENCE = 256 };
+#define LEARNING_RATE 0.05
+
+typedef struct {
+    ead_drafter base;
+    ead_executor *executor;
+    ead_cache cache;
+    ead_plan plan;
+    ead_sequence **members; /* of the plan */
+    size_t context;
+    double chance;  /* that a draft is accepted, given that those before it were */
+    double seconds; /* to draft one token for one sequence */
+} drafter;
+
+/* The guesses but the last were fed to the model, so those that came true are in its cache already. */
+static void learn(drafter *self, ead_sequence *s) {
+    const size_t fed = s->draft.n_guess ? s->draft.n_guess - 1 : 0;
+    const ead_verdict verdict = ead_judge_guess(s);
+    for (size_t i = 0; i < verdict.hits + verdict.missed; i++)
+        self->chance += LEARNING_RATE * ((i < verdict.hits) - self->chance);
+    if (fed && verdict.hits)
+        ead_cache_commit(&self->cache, &s->draft.lease, s->tokens,
+                         ead_min(s->draft.guessed_at + ead_min(fed, verdict.hits), s->n_tokens - 1));
+}
+
+/* When drafts do not pay, one is still tried now and then, ever more rarely, in case that has changed. */
+static size_t choose_length(drafter *self, ead_sequence *s, ead_pace *pace) {
+    ead_draft_state *d = &s->draft;
+    const size_t most = ead_min(s->n_draft, self->context - ead_min(self->context, s->n_tokens - 1));
+    size_t length = 0;
+    double chance = self->chance;
+    for (; length < most && ead_pace_admits(pace, chance, self->seconds); length++)
+        chance *= self->chance;
+    if (length) {
+        d->idle = d->patience = 0;
+    } else if (most && ++d->idle > ead_max(d->patience, FIRST_PATIENCE)) {
+        d->patience = ead_min(2 * d->idle, MOST_PATIENCE);
+        d->idle = 0;
+        length = 1;
+    }
+    return length;
+}
+
+static bool reserve(drafter *self, ead_sequence *s) {
+    ead_lease *lease = &s->draft.lease;
+    if (lease->n_pages == 0)
+        ead_cache_reuse(&self->cache, lease, s->tokens, s->n_tokens - 1);
+    if (ead_cache_grow(&self->cache, lease, s->n_tokens + s->n_draft - 1))
+        return true;
+    ead_cache_release(&self->cache, lease);
+    return false;
+}
+
+/* Plans the rows that lead to each sequence's next guess. One that is further behind than the step has
+ * rows catches up as far as it can, and goes without a draft. */
+static void plan_round(drafter *self, ead_sequence *const *sequences, size_t count) {
+    ead_plan *plan = &self->plan;
+    ead_plan_clear(plan);
+    for (size_t i = 0; i < count; i++) {
+        ead_sequence *s = sequences[i];
+        const size_t made = s->draft.n_guess, end = s->n_tokens + made;
+        if (made == s->n_draft)
+            continue;
+        const size_t from = made ? end - 1 : s->draft.lease.length;
+        const size_t rows = ead_min(end - from, self->executor->max_rows - plan->n_rows - (count - 1 - i));
+        self->members[plan->n_runs] = s;
+        ead_plan_add_run(plan, s->tokens, &s->draft.lease, from, rows);
+        if (from + rows == end)
+            ead_plan_add_want(plan, ead_sequence_row(s, made));
+    }
+}
+
+static void take_round(drafter *self, bool ran) {
+    const int32_t *id = self->plan.ids;
+    for (size_t i = 0; i < self->plan.n_runs; i++) {
+        const ead_run *run = &self->plan.runs[i];
+        ead_sequence *s = self->members[i];
+        ead_draft_state *d = &s->draft;
+        if (ran && d->n_guess == 0)
+            ead_cache_commit(&self->cache, &d->lease, s->tokens, run->position + run->n_rows);
+        if (ran && ead_accepted_count(id, run->n_wanted)) {
+            s->tokens[s->n_tokens + d->n_guess] = *id;
+            d->guess[d->n_guess++] = *id;
+        } else {
+            s->n_draft = d->n_guess;
+        }
+        id += run->n_wanted;
+    }
+}
+
+static void propose(ead_drafter *base, ead_sequence *const *sequences, size_t count, ead_pace *pace) {
+    drafter *self = (drafter *)base;
+    for (size_t i = 0; i < count; i++) {
+        ead_sequence *s = sequences[i];
+        learn(self, s);
+        s->draft.guessed_at = s->n_tokens;
+        if ((s->n_draft = choose_length(self, s, pace)) && !reserve(self, s))
+            s->n_draft = 0;
+    }
+    for (plan_round(self, sequences, count); self->plan.n_runs; plan_round(self, sequences, count)) {
+        const double start = ead_seconds();
+        const bool ran = self->executor->run(self->executor, &self->plan, NULL) == EAD_OK;
+        const double each = (ead_seconds() - start) / (double)self->plan.n_runs;
+        if (self->plan.n_rows <= 2 * self->plan.n_runs) /* not catching up */
+            self->seconds += (self->seconds > 0 ? LEARNING_RATE : 1) * (each - self->seconds);
+        take_round(self, ran);
+    }
+}
+
+static void release(ead_drafter *base, ead_sequence *s) {
+    drafter *self = (drafter *)base;
+    learn(self, s);
+    ead_cache_release(&self->cache, &s->draft.lease);
+}
+
+static void forget(ead_drafter *base, uint64_t owner) {
+    ead_cache_forget(&((drafter *)base)->cache, owner);
+}
+
+static void destroy(ead_drafter *base) {
+    drafter *self = (drafter *)base;
+    self->executor->destroy(self->executor);
+    ead_cache_free(&self->cache);
+    ead_plan_free(&self->plan);
+    free(self->members);
+    free(self);
+}
+
+ead_status ead_model_drafter_create(ead_executor *executor, size_t context, size_t parallel,
+                                    ead_drafter **out, ead_error *err) {
+    drafter *self = malloc(sizeof *self);
+    if (!self) {
+        executor->destroy(executor);
+        return ead_fail_nomem(err);
+    }
+    *self = (drafter){{propose, release, forget, destroy}, executor, .context = context, .chance = 0.7};
+    self->members = calloc(parallel, sizeof *self->members);
+    if (!self->members || !ead_plan_init(&self->plan, parallel, parallel) ||
+        ead_cache_init(&self->cache, executor, err) != EAD_OK) {
+        destroy(&self->base);
+        return ead_fail_nomem(err);
+    }
+    *out = &self->base;
+    return EAD_OK;
+}

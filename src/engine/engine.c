@@ -1,0 +1,205 @@
+#include "engine/engine.h"
+
+#include "base/float_modes.h"
+#include "base/system.h"
+
+enum { MOST_CHUNK = 1 << 16, MOST_PARALLEL = 4096, MOST_PAGES = 1 << 16 };
+#define USUAL_CACHE_BYTES ((size_t)2 << 30)
+
+ead_engine_options ead_engine_defaults(void) {
+    return (ead_engine_options){
+        .chunk = 256, .parallel = 32, .draft = EAD_DRAFT_LOOKUP, .cache_dir_bytes = (uint64_t)8 << 30};
+}
+
+/* ---- The engine's thread ---- */
+
+/* Hands the inbox to the scheduler, first sleeping if there is nothing to do. False once it is to stop. */
+static bool receive(ead_engine *e, bool busy) {
+    pthread_mutex_lock(&e->mutex);
+    while (!busy && !e->inbox && !e->stopping)
+        pthread_cond_wait(&e->wake, &e->mutex);
+    for (; e->inbox; e->inbox = e->inbox->next)
+        ead_scheduler_add(&e->scheduler, e->inbox);
+    const bool stopping = e->stopping;
+    pthread_mutex_unlock(&e->mutex);
+    return !stopping;
+}
+
+static void *serve(void *argument) {
+    ead_engine *e = argument;
+    ead_scheduler *s = &e->scheduler;
+    ead_float_modes inherited;
+    ead_float_modes_enter(&inherited);
+    for (bool storing = false; receive(e, storing || !ead_scheduler_is_idle(s));) {
+        ead_scheduler_step(s);
+        storing = s->snapshots && ead_snapshots_store_next(s->snapshots);
+    }
+    ead_scheduler_cancel_all(s);
+    while (s->snapshots && ead_snapshots_store_next(s->snapshots))
+        ;
+    return NULL;
+}
+
+/* ---- Starting and stopping ---- */
+
+static ead_status check_options(const ead_model *model, const ead_engine_options *o, ead_error *err) {
+    if (!model->forward.ops)
+        return ead_fail(err, EAD_ERR_ARG, "the model was loaded without its weights");
+    if (o->chunk == 0 || o->chunk > MOST_CHUNK)
+        return ead_fail(err, EAD_ERR_ARG, "chunk is %zu; it must be from 1 to %d", o->chunk, MOST_CHUNK);
+    if (o->parallel == 0 || o->parallel > MOST_PARALLEL)
+        return ead_fail(err, EAD_ERR_ARG, "parallel is %zu; it must be from 1 to %d", o->parallel,
+                        MOST_PARALLEL);
+    if (o->context > model->info.context)
+        return ead_fail(err, EAD_ERR_ARG, "context is %zu, but the model's limit is %zu", o->context,
+                        model->info.context);
+    if ((unsigned)o->draft > EAD_DRAFT_MODEL || (o->draft == EAD_DRAFT_MODEL) != (o->draft_model != NULL))
+        return ead_fail(err, EAD_ERR_ARG, "draft_model and EAD_DRAFT_MODEL must be given together");
+    const ead_model *draft = o->draft_model;
+    if (draft && !draft->forward.ops)
+        return ead_fail(err, EAD_ERR_ARG, "the draft model was loaded without its weights");
+    if (draft && (draft->info.vocab != model->info.vocab ||
+                  ead_tokenizer_hash(draft->tokenizer) != ead_tokenizer_hash(model->tokenizer)))
+        return ead_fail(err, EAD_ERR_ARG,
+                        "the draft model has another vocabulary; use one of the same family");
+    return EAD_OK;
+}
+
+/* Settles the context and the cache's size, and returns its pages. A draft model gets as many. */
+static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t *n_pages, ead_error *err) {
+    const size_t page_bytes = EAD_PAGE * (e->model->info.cache_bytes_per_token +
+                                          (o->draft_model ? o->draft_model->info.cache_bytes_per_token : 0));
+    const size_t context = o->context ? o->context : e->model->info.context;
+    const size_t context_bytes = ead_div_up(context, EAD_PAGE) * page_bytes,
+                 available = ead_available_memory();
+    size_t budget = o->cache_bytes;
+    if (!budget) {
+        budget = ead_min(ead_max(context_bytes, USUAL_CACHE_BYTES), available / 2);
+        budget = o->context && context_bytes <= available ? ead_max(budget, context_bytes) : budget;
+    }
+    if (budget > available)
+        return ead_fail(err, EAD_ERR_NOMEM,
+                        "the cache is to have %.0f MB, but %.0f MB of memory is available",
+                        1e-6 * (double)budget, 1e-6 * (double)available);
+    const size_t least = o->context ? context_bytes : page_bytes;
+    if (budget < least)
+        return ead_fail(err, o->cache_bytes ? EAD_ERR_ARG : EAD_ERR_NOMEM,
+                        "a context of %zu needs %.1f MB of cache, but there is %.1f MB",
+                        o->context ? context : (size_t)EAD_PAGE, 1e-6 * (double)least, 1e-6 * (double)budget);
+    *n_pages = ead_min(budget / page_bytes, MOST_PAGES);
+    e->info.context = ead_min(context, *n_pages * EAD_PAGE);
+    e->info.cache_bytes = *n_pages * page_bytes;
+    return EAD_OK;
+}
+
+static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_error *err) {
+    if (o->draft == EAD_DRAFT_LOOKUP)
+        return ead_lookup_drafter_create(&e->scheduler.drafter, err);
+    if (o->draft == EAD_DRAFT_OFF)
+        return EAD_OK;
+    ead_executor *executor;
+    EAD_TRY(ead_cpu_executor_create(o->draft_model, e->pool, o->isa, o->chunk + 2 * o->parallel,
+                                    e->executor->n_pages, &executor, err));
+    return ead_model_drafter_create(executor, o->draft_model->info.context, o->parallel,
+                                    &e->scheduler.drafter, err);
+}
+
+static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *err) {
+    size_t n_pages;
+    EAD_TRY(check_options(e->model, o, err));
+    EAD_TRY(size_cache(e, o, &n_pages, err));
+    EAD_TRY(ead_pool_create(o->threads, &e->pool, err));
+    EAD_TRY(ead_cpu_executor_create(e->model, e->pool, o->isa, ead_scheduler_max_rows(o->chunk, o->parallel),
+                                    n_pages, &e->executor, err));
+    EAD_TRY(ead_scheduler_init(&e->scheduler, e->executor, o->chunk, o->parallel, err));
+    EAD_TRY(make_drafter(e, o, err));
+    if (o->cache_dir)
+        EAD_TRY(
+            ead_snapshots_open(o, e->model->fingerprint, &e->scheduler.cache, &e->scheduler.snapshots, err));
+    e->info.threads = ead_pool_size(e->pool);
+    e->info.isa = e->executor->name;
+    e->info.capabilities = ((1u << EAD_CAPABILITIES) - 1) & ~o->denied;
+    EAD_TRY(ead_thread_start(&e->thread, serve, e, err));
+    e->started = true;
+    return EAD_OK;
+}
+
+ead_status ead_engine_create(const ead_model *model, const ead_engine_options *options, ead_engine **out,
+                             ead_error *err) {
+    *out = NULL;
+    const ead_engine_options defaults = ead_engine_defaults();
+    ead_engine *e = calloc(1, sizeof *e);
+    if (!e)
+        return ead_fail_nomem(err);
+    e->model = model;
+    pthread_mutex_init(&e->mutex, NULL);
+    pthread_cond_init(&e->wake, NULL);
+    ead_status status = set_up(e, options ? options : &defaults, err);
+    if (status == EAD_OK)
+        *out = e;
+    else
+        ead_engine_free(e);
+    return status;
+}
+
+void ead_engine_free(ead_engine *e) {
+    if (!e)
+        return;
+    if (e->started) {
+        pthread_mutex_lock(&e->mutex);
+        e->stopping = true;
+        pthread_cond_signal(&e->wake);
+        pthread_mutex_unlock(&e->mutex);
+        pthread_join(e->thread, NULL);
+    }
+    ead_snapshots_close(e->scheduler.snapshots);
+    if (e->scheduler.drafter)
+        e->scheduler.drafter->destroy(e->scheduler.drafter);
+    ead_scheduler_free(&e->scheduler);
+    if (e->executor)
+        e->executor->destroy(e->executor);
+    ead_pool_destroy(e->pool);
+    pthread_cond_destroy(&e->wake);
+    pthread_mutex_destroy(&e->mutex);
+    free(e);
+}
+
+/* ---- Other threads ---- */
+
+ead_engine_info ead_engine_get_info(ead_engine *e) {
+    const ead_counters *c = &e->scheduler.counters;
+    ead_engine_info info = e->info;
+    info.steps = c->steps;
+    info.rows = c->rows;
+    info.head_rows = c->head_rows;
+    info.generated = c->generated;
+    info.cached = c->cached;
+    info.drafted = c->drafted;
+    info.accepted = c->accepted;
+    info.preempted = c->preempted;
+    info.running = c->running;
+    info.waiting = c->waiting;
+    return info;
+}
+
+ead_status ead_submit(ead_engine *e, const ead_request *request, ead_reply **out, ead_error *err) {
+    *out = NULL;
+    ead_request resolved = *request;
+    ead_float_modes modes;
+    ead_float_modes_enter(&modes);
+    ead_status status =
+        ead_request_resolve(&resolved, e->model->info.vocab, e->info.context, e->info.capabilities, err);
+    if (status == EAD_OK)
+        status = ead_reply_create(e->model, &resolved, out, err);
+    ead_float_modes_leave(&modes);
+    if (status != EAD_OK)
+        return status;
+
+    e->scheduler.counters.waiting += resolved.n;
+    pthread_mutex_lock(&e->mutex);
+    *(e->inbox ? &e->last_in->next : &e->inbox) = *out;
+    e->last_in = *out;
+    pthread_cond_signal(&e->wake);
+    pthread_mutex_unlock(&e->mutex);
+    return EAD_OK;
+}

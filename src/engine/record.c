@@ -1,0 +1,92 @@
+/* Writes a finished choice as a record. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/float_modes.h"
+#include "base/hash.h"
+#include "base/json_write.h"
+#include "engine/reply.h"
+#include "engine/settings_json.h"
+
+void ead_digest(const int32_t *ids, size_t count, char out[17]) {
+    snprintf(out, 17, "%016" PRIx64, (uint64_t)XXH3_64bits(ids, count * sizeof *ids));
+}
+
+/* Logits of opposite extremes can be further apart than a float reaches, and JSON has no infinity. */
+static void write_logprob(ead_buffer *out, float logprob) {
+    ead_json_write_float(out, logprob < -0x1.fffffep127f ? -0x1.fffffep127f : logprob);
+}
+
+static void write_top(ead_buffer *out, const ead_top *top, size_t n_top) {
+    ead_buffer_add_byte(out, '[');
+    for (size_t i = 0; i < n_top && top[i].id >= 0; i++) {
+        ead_buffer_printf(out, "%s[%d,", i ? "," : "", top[i].id);
+        write_logprob(out, top[i].logprob);
+        ead_buffer_add_byte(out, ']');
+    }
+    ead_buffer_add_byte(out, ']');
+}
+
+/* Entries before `first` are null. */
+static void write_logprobs(ead_buffer *out, const char *prefix, const float *logprobs, const ead_top *top,
+                           size_t n_top, size_t first, size_t count) {
+    for (int lists = 0; lists <= (n_top > 0); lists++) {
+        ead_buffer_printf(out, ",\"%s%slogprobs\":[", prefix, lists ? "top_" : "");
+        for (size_t i = 0; i < count; i++) {
+            ead_buffer_add_text(out, i ? "," : "");
+            if (i < first)
+                ead_buffer_add_text(out, "null");
+            else if (lists)
+                write_top(out, top + i * n_top, n_top);
+            else
+                write_logprob(out, logprobs[i]);
+        }
+        ead_buffer_add_byte(out, ']');
+    }
+}
+
+static void write_record(ead_buffer *out, const ead_reply *reply, size_t i, const ead_choice *c) {
+    static const char *const reasons[] = {
+        [EAD_STOPPED] = "stop", [EAD_LENGTH] = "length", [EAD_CANCELLED] = "cancelled"};
+    const ead_request *r = &reply->request;
+    ead_buffer_printf(out,
+                      "{\"format\":%d,\"numerics\":%d,\"model\":\"%s\",\"prompt_ids\":", EAD_RECORD_FORMAT,
+                      EAD_NUMERICS, reply->fingerprint);
+    ead_ids_write(out, r->prompt, r->n_prompt);
+    ead_buffer_add_text(out, ",\"settings\":");
+    ead_settings_write(out, &r->settings);
+    ead_buffer_printf(out, ",\"index\":%u,\"ids\":", reply->sequences[i].index);
+    ead_ids_write(out, c->ids, c->n_ids);
+    ead_buffer_add_text(out, ",\"text\":");
+    ead_json_write_string(out, (ead_str){c->text, c->text_size}, false);
+    ead_buffer_printf(out, ",\"finish_reason\":\"%s\"", reasons[c->finish]);
+    if (r->logprobs)
+        write_logprobs(out, "", c->logprobs, c->top, r->n_top, 0, c->n_ids);
+    if (c->prompt_logprobs)
+        write_logprobs(out, "prompt_", c->prompt_logprobs, c->prompt_top, r->n_top, 1, r->n_prompt);
+    char digest[17];
+    ead_digest(c->ids, c->n_ids, digest);
+    ead_buffer_printf(out,
+                      ",\"digest\":\"%s\",\"stats\":{\"cached\":%zu,\"drafted\":%zu,\"accepted\":%zu,"
+                      "\"head_rows\":%zu}}",
+                      digest, c->cached, c->drafted, c->accepted, c->head_rows);
+}
+
+ead_status ead_reply_record(ead_reply *reply, size_t i, char **json, ead_error *err) {
+    *json = NULL;
+    ead_choice choice;
+    EAD_TRY(ead_reply_read(reply, i, &choice, err));
+    if (choice.finish == EAD_RUNNING)
+        return ead_fail(err, EAD_ERR_ARG, "choice %zu has not finished", i);
+    ead_buffer out = {0};
+    ead_float_modes modes;
+    ead_float_modes_enter(&modes);
+    write_record(&out, reply, i, &choice);
+    ead_float_modes_leave(&modes);
+    if (out.failed) {
+        ead_buffer_free(&out);
+        return ead_fail_nomem(err);
+    }
+    *json = out.data;
+    return EAD_OK;
+}

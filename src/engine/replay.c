@@ -1,0 +1,184 @@
+/* Verifies a record: submits its request with its reply as one long draft, and compares the new record. */
+
+#include "base/float_modes.h"
+#include "engine/engine.h"
+#include "engine/settings_json.h"
+#include "formats/text_file.h"
+
+typedef struct {
+    json_t *given, *fresh;
+    ead_request request;
+    ead_settings_storage storage;
+    ead_id_list prompt, ids;
+    bool cancelled; /* the record is only the start of a reply */
+    ead_reply *reply;
+} replay;
+
+static ead_status parse(const char *text, size_t size, json_t **out, ead_error *err) {
+    json_error_t fault;
+    if (json_is_object(*out = json_loadb(text, size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault)))
+        return EAD_OK;
+    if (!*out && !fault.text[0])
+        return ead_fail_nomem(err);
+    return ead_fail(err, EAD_ERR_FORMAT, "not a record: %s", *out ? "it is not a JSON object" : fault.text);
+}
+
+static ead_status check_origin(const json_t *record, const char *fingerprint, ead_error *err) {
+    static const char *const needed[] = {"format",   "numerics", "model", "prompt_ids",
+                                         "settings", "index",    "ids"};
+    for (size_t i = 0; i < EAD_COUNT(needed); i++)
+        if (!json_object_get(record, needed[i]))
+            return ead_fail(err, EAD_ERR_FORMAT, "not a record: '%s' is missing", needed[i]);
+    int64_t version;
+    if (!ead_json_whole(json_object_get(record, "format"), EAD_RECORD_FORMAT, EAD_RECORD_FORMAT, &version) ||
+        !ead_json_whole(json_object_get(record, "numerics"), EAD_NUMERICS, EAD_NUMERICS, &version))
+        return ead_fail(err, EAD_ERR_UNSUPPORTED,
+                        "this version reads format %d with numerics %d; the record needs a later one",
+                        EAD_RECORD_FORMAT, EAD_NUMERICS);
+    const ead_str model = ead_json_str(json_object_get(record, "model"));
+    if (!ead_str_is(model, fingerprint))
+        return ead_fail(err, EAD_ERR_MISMATCH,
+                        "it was made with the weights %.*s, but these are %s; check the model and --quant",
+                        EAD_STR_ARG(model), fingerprint);
+    return EAD_OK;
+}
+
+static size_t longest_list(const json_t *lists) {
+    size_t longest = 0;
+    for (size_t i = 0; i < json_array_size(lists); i++)
+        longest = ead_max(longest, json_array_size(json_array_get(lists, i)));
+    return longest;
+}
+
+static ead_status read_request(replay *p, ead_error *err) {
+    const json_t *record = p->given;
+    ead_request *r = &p->request;
+    int64_t index;
+    *r = ead_request_defaults();
+    EAD_TRY(ead_settings_read(json_object_get(record, "settings"), &r->settings, &p->storage, err));
+    EAD_TRY(ead_ids_read(json_object_get(record, "prompt_ids"), "prompt_ids", &p->prompt, err));
+    EAD_TRY(ead_ids_read(json_object_get(record, "ids"), "ids", &p->ids, err));
+    if (r->settings.rule.seed == EAD_FRESH_SEED ||
+        !ead_json_whole(json_object_get(record, "index"), 0, UINT32_MAX, &index))
+        return ead_fail(err, EAD_ERR_FORMAT, "not a record: it has no seed, or no valid index");
+
+    /* One token more than recorded is enough to show that a reply was cut short. */
+    p->cancelled = ead_str_is(ead_json_str(json_object_get(record, "finish_reason")), "cancelled");
+    r->settings.max_tokens = ead_min(r->settings.max_tokens, p->ids.count + !p->cancelled);
+    r->prompt = p->prompt.data;
+    r->n_prompt = p->prompt.count;
+    r->first_index = (uint32_t)index;
+    r->prediction = p->ids.data;
+    r->logprobs = json_object_get(record, "logprobs") || json_object_get(record, "top_logprobs");
+    r->prompt_logprobs =
+        json_object_get(record, "prompt_logprobs") || json_object_get(record, "prompt_top_logprobs");
+    r->n_top = ead_max(longest_list(json_object_get(record, "top_logprobs")),
+                       longest_list(json_object_get(record, "prompt_top_logprobs")));
+    r->draft = false;
+    return EAD_OK;
+}
+
+/* Runs the request to its end, or to the first id that differs. */
+static ead_status run(replay *p, ead_engine *engine, ead_error *err) {
+    while (p->request.n_prediction < p->ids.count &&
+           (size_t)p->ids.data[p->request.n_prediction] < engine->model->info.vocab)
+        p->request.n_prediction++;
+    EAD_TRY(ead_submit(engine, &p->request, &p->reply, err));
+    for (bool finished = false; !finished;) {
+        ead_choice choice;
+        finished = ead_reply_wait(p->reply, -1);
+        EAD_TRY(ead_reply_read(p->reply, 0, &choice, err));
+        const size_t known = ead_min(choice.n_ids, p->ids.count);
+        if (ead_common_prefix(choice.ids, p->ids.data, known) < known)
+            ead_reply_cancel(p->reply);
+    }
+    char *text;
+    EAD_TRY(ead_reply_record(p->reply, 0, &text, err));
+    const ead_status status = parse(text, strlen(text), &p->fresh, err);
+    free(text);
+    return status;
+}
+
+/* Logprobs are float32, however many digits a copy of the record gives them. */
+static bool same(const json_t *given, const json_t *fresh) {
+    if (json_is_real(fresh))
+        return json_is_number(given) && (float)json_number_value(given) == (float)json_real_value(fresh);
+    if (!json_is_array(fresh))
+        return json_equal(given, fresh);
+    bool equal = json_is_array(given) && json_array_size(given) == json_array_size(fresh);
+    for (size_t i = 0; equal && i < json_array_size(fresh); i++)
+        equal = same(json_array_get(given, i), json_array_get(fresh, i));
+    return equal;
+}
+
+static void describe(ead_buffer *out, const json_t *value) {
+    if (json_is_number(value))
+        ead_buffer_printf(out, "%.9g", json_number_value(value));
+    else
+        ead_buffer_add_text(out, value ? "another entry" : "nothing");
+}
+
+/* Names the earliest position at which any of these arrays differs. */
+static ead_status compare_arrays(const replay *p, const char *const *names, size_t count, ead_error *err) {
+    const char *worst = NULL;
+    size_t earliest = SIZE_MAX;
+    for (size_t i = 0; i < count; i++) {
+        const json_t *given = json_object_get(p->given, names[i]),
+                     *fresh = json_object_get(p->fresh, names[i]);
+        size_t at = 0, length = ead_max(json_array_size(given), json_array_size(fresh));
+        while (at < length && same(json_array_get(given, at), json_array_get(fresh, at)))
+            at++;
+        if (given && at < length && at < earliest) {
+            earliest = at;
+            worst = names[i];
+        }
+    }
+    if (!worst)
+        return EAD_OK;
+    ead_buffer text = {0};
+    describe(&text, json_array_get(json_object_get(p->given, worst), earliest));
+    ead_buffer_add_text(&text, ", but the replay gives ");
+    describe(&text, json_array_get(json_object_get(p->fresh, worst), earliest));
+    ead_error_set(err, "position %zu differs: '%s' has %s", earliest, worst, ead_buffer_view(&text).data);
+    ead_buffer_free(&text);
+    return EAD_ERR_MISMATCH;
+}
+
+static ead_status compare(const replay *p, ead_error *err) {
+    static const char *const of_prompt[] = {"prompt_logprobs", "prompt_top_logprobs"};
+    static const char *const of_reply[] = {"ids", "logprobs", "top_logprobs"};
+    static const char *const derived[] = {"digest", "finish_reason", "text"};
+    EAD_TRY(compare_arrays(p, of_prompt, EAD_COUNT(of_prompt), err));
+    EAD_TRY(compare_arrays(p, of_reply, EAD_COUNT(of_reply), err));
+    for (size_t i = 0; i < EAD_COUNT(derived); i++) {
+        const json_t *given = json_object_get(p->given, derived[i]);
+        const bool excused = p->cancelled && strcmp(derived[i], "finish_reason") == 0;
+        if (given && !excused && !same(given, json_object_get(p->fresh, derived[i])))
+            return ead_fail(err, EAD_ERR_MISMATCH, "its ids hold, but '%s' does not follow from them",
+                            derived[i]);
+    }
+    return EAD_OK;
+}
+
+static ead_status verify(replay *p, ead_engine *engine, const char *json, size_t size, ead_error *err) {
+    EAD_TRY(parse(json, size, &p->given, err));
+    EAD_TRY(check_origin(p->given, engine->model->fingerprint, err));
+    EAD_TRY(read_request(p, err));
+    EAD_TRY(run(p, engine, err));
+    return compare(p, err);
+}
+
+ead_status ead_verify_record(ead_engine *engine, const char *json, size_t size, ead_error *err) {
+    replay p = {0};
+    ead_float_modes modes;
+    ead_float_modes_enter(&modes);
+    const ead_status status = verify(&p, engine, json, size, err);
+    ead_float_modes_leave(&modes);
+    ead_reply_free(p.reply);
+    ead_settings_storage_free(&p.storage);
+    free(p.prompt.data);
+    free(p.ids.data);
+    json_decref(p.given);
+    json_decref(p.fresh);
+    return status;
+}

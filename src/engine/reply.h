@@ -1,0 +1,94 @@
+/* A request in flight, and its sequences: one for each choice.
+ *
+ * The engine's thread alone writes a sequence. Its arrays are reserved at submission and only ever appended
+ * to, so readers need the mutex just to learn how much of them is there. */
+#ifndef EAD_ENGINE_REPLY_H
+#define EAD_ENGINE_REPLY_H
+
+#include <stdatomic.h>
+
+#include "engine/cache.h"
+#include "engine/transcript.h"
+#include "model/model.h"
+
+enum { EAD_MAX_DRAFT = 15 };
+
+/* What a drafter keeps for one sequence. */
+typedef struct {
+    int32_t guess[EAD_MAX_DRAFT]; /* its last guess, whether or not that was run */
+    size_t n_guess, guessed_at;   /* the position of guess[0] */
+    size_t match;                 /* lookup: the length of the match behind the guess */
+    ead_lease lease;              /* a draft model: its cache */
+    size_t idle, patience; /* a draft model: steps without a draft, and how many until it tries again */
+} ead_draft_state;
+
+typedef struct ead_sequence ead_sequence;
+
+struct ead_sequence {
+    ead_reply *reply;
+    ead_sequence *next; /* in the queue of those that wait */
+    uint32_t index;     /* the choice's number */
+
+    int32_t *tokens; /* the prompt, the reply so far, and then this step's draft */
+    size_t n_tokens, n_draft;
+    float *logprobs;
+    ead_top *top;
+    ead_transcript transcript;
+    size_t unscored; /* the prompt's last positions, whose logprobs this sequence has yet to find */
+    bool started;    /* it has been admitted before */
+
+    ead_lease lease;
+    ead_draft_state draft;
+
+    ead_choice state; /* the counts and times are kept up to date; the rest is filled in to publish it */
+    ead_choice shown; /* under the mutex */
+    ead_status status;
+    ead_error error;
+};
+
+struct ead_reply {
+    ead_request request; /* resolved, and pointing into `memory` */
+    const ead_model *model;
+    char fingerprint[EAD_FINGERPRINT_SIZE]; /* a record may be asked for after the model is freed */
+    double submitted;
+    float *prompt_logprobs;
+    ead_top *prompt_top;
+    ead_sequence *sequences;
+    void *memory;
+    ead_reply *next; /* in the engine's inbox */
+    atomic_bool cancelled;
+
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    size_t unfinished;
+    bool news, scored, abandoned; /* abandoned: freed by its user, so the last sequence frees it */
+};
+
+/* Copies a checked request. */
+ead_status ead_reply_create(const ead_model *model, const ead_request *request, ead_reply **out,
+                            ead_error *err);
+
+/* Frees a reply that no engine has. */
+void ead_reply_destroy(ead_reply *reply);
+
+static inline size_t ead_sequence_generated(const ead_sequence *s) {
+    return s->n_tokens - s->reply->request.n_prompt;
+}
+
+/* The head's row for the token that follows `drafted` tokens of the draft. It wants only the token. */
+ead_head_row ead_sequence_row(const ead_sequence *s, size_t drafted);
+
+/* Adds a drawn token, and sets state.finish if that ends the reply. */
+void ead_sequence_append(ead_sequence *s, int32_t id, float logprob);
+
+void ead_sequence_fail(ead_sequence *s, ead_status status, const ead_error *error);
+
+/* Shows readers what is new. If the sequence has finished, the engine must not touch it afterwards. */
+void ead_sequence_publish(ead_sequence *s);
+
+/* request.c: checks a request against the engine's limits, and resolves its seed and its length. The bias
+ * is checked once it has been copied and sorted. */
+ead_status ead_request_resolve(ead_request *request, size_t vocab, size_t context, uint32_t capabilities,
+                               ead_error *err);
+
+#endif

@@ -1,0 +1,215 @@
+/* One step: which rows of the running sequences to compute, and what to make of the results. */
+#include "engine/scheduler.h"
+
+#include "base/system.h"
+
+/* Prompt positions in a step while replies are streaming, so that those keep flowing. */
+enum { CHUNK_BESIDE_STREAMS = 64 };
+
+ead_status ead_scheduler_init(ead_scheduler *s, ead_executor *executor, size_t chunk, size_t parallel,
+                              ead_error *err) {
+    *s = (ead_scheduler){.executor = executor, .chunk = chunk, .parallel = parallel};
+    s->running = calloc(parallel, sizeof *s->running);
+    s->members = calloc(parallel, sizeof *s->members);
+    s->rows = calloc(parallel, sizeof *s->rows);
+    if (!s->running || !s->members || !s->rows || !ead_plan_init(&s->plan, parallel, executor->max_rows))
+        return ead_fail_nomem(err);
+    return ead_cache_init(&s->cache, executor, err);
+}
+
+void ead_scheduler_free(ead_scheduler *s) {
+    ead_cache_free(&s->cache);
+    ead_plan_free(&s->plan);
+    free(s->running);
+    free(s->members);
+    free(s->rows);
+}
+
+/* ---- Schedule ---- */
+
+static size_t rows_left(const ead_sequence *q) {
+    return ead_sequence_goal(q) - q->lease.length;
+}
+
+/* A sequence with one row left always gets it. Of the chunk, half may go to prompts that it finishes, so
+ * that a short prompt does not wait for a long one; the rest goes by age. Returns what is left of it. */
+static size_t share_rows(ead_scheduler *s) {
+    size_t budget = s->chunk;
+    for (size_t i = 0; i < s->n_running; i++) {
+        s->rows[i] = rows_left(s->running[i]) == 1;
+        if (s->rows[i] && ead_sequence_generated(s->running[i]) > 0)
+            budget = ead_min(budget, CHUNK_BESIDE_STREAMS);
+    }
+    const size_t reserved = ead_div_up(budget, 2);
+    for (size_t i = 0; i < s->n_running; i++)
+        if (!s->rows[i] && rows_left(s->running[i]) + reserved <= budget)
+            budget -= s->rows[i] = rows_left(s->running[i]);
+    for (size_t i = 0; i < s->n_running; i++)
+        if (!s->rows[i])
+            budget -= s->rows[i] = ead_min(budget, rows_left(s->running[i]));
+    return budget;
+}
+
+static bool draws(const ead_sequence *q, size_t rows) {
+    return q->lease.length + rows == q->n_tokens;
+}
+
+/* The longest draft that has a place in the reply and, preempting nobody, in the cache. */
+static size_t draft_room(const ead_scheduler *s, const ead_sequence *q, size_t most) {
+    const size_t tokens = q->reply->request.settings.max_tokens - ead_sequence_generated(q) - 1;
+    return ead_min(ead_min(most, tokens), (q->lease.n_pages + s->cache.spare) * EAD_PAGE - q->n_tokens);
+}
+
+/* The rest of the request's prediction, if it has held so far. */
+static size_t predicted(const ead_sequence *q) {
+    const ead_request *r = &q->reply->request;
+    const size_t done = ead_sequence_generated(q);
+    if (done >= r->n_prediction || ead_common_prefix(r->prediction, q->tokens + r->n_prompt, done) < done)
+        return 0;
+    return r->n_prediction - done;
+}
+
+static void add_drafts(ead_scheduler *s, size_t budget) {
+    size_t count = 0, rows = 0;
+    for (size_t i = 0; i < s->n_running; i++) {
+        ead_sequence *q = s->running[i];
+        rows += s->rows[i];
+        q->n_draft = 0;
+        if (!draws(q, s->rows[i]))
+            continue;
+        if (predicted(q)) {
+            q->n_draft = draft_room(s, q, ead_min(predicted(q), EAD_MAX_DRAFT + budget));
+            budget -= q->n_draft - ead_min(q->n_draft, EAD_MAX_DRAFT);
+            memcpy(q->tokens + q->n_tokens, q->reply->request.prediction + ead_sequence_generated(q),
+                   q->n_draft * sizeof *q->tokens);
+        } else if (s->drafter && q->reply->request.draft && s->rows[i] == 1) {
+            q->n_draft = draft_room(s, q, EAD_MAX_DRAFT);
+            s->members[count++] = q;
+        }
+    }
+    if (count) {
+        ead_pace_begin(&s->pace, rows);
+        s->drafter->propose(s->drafter, s->members, count, &s->pace);
+    }
+}
+
+static void add_wants(ead_plan *plan, const ead_sequence *q, size_t rows) {
+    const ead_reply *reply = q->reply;
+    const size_t n_top = reply->request.n_top, end = ead_min(q->lease.length + rows, q->n_tokens - 1);
+    for (size_t at = ead_sequence_first_wanted(q) + 1; at <= end; at++)
+        ead_plan_add_want(plan, (ead_head_row){.want = EAD_WANT_SCORE,
+                                               .target = q->tokens[at],
+                                               .n_top = n_top,
+                                               .top = reply->prompt_top + at * n_top});
+    for (size_t i = 0; draws(q, rows) && i <= q->n_draft; i++) {
+        ead_head_row row = ead_sequence_row(q, i);
+        row.drafted = i > 0;
+        if (reply->request.logprobs) {
+            row.want = EAD_WANT_LOGPROB;
+            row.n_top = n_top;
+            row.top = q->top + (ead_sequence_generated(q) + i) * n_top;
+        }
+        ead_plan_add_want(plan, row);
+    }
+}
+
+/* Returns true if every run only decodes. */
+static bool schedule(ead_scheduler *s) {
+    add_drafts(s, share_rows(s));
+    ead_plan_clear(&s->plan);
+    bool decoding = true;
+    for (size_t i = 0; i < s->n_running; i++) {
+        ead_sequence *q = s->running[i];
+        if (!s->rows[i])
+            continue;
+        if (q->n_draft) { /* an earlier draft may have taken the last spare page */
+            q->n_draft = draft_room(s, q, q->n_draft);
+            ead_cache_grow(&s->cache, &q->lease, q->n_tokens + q->n_draft);
+        }
+        decoding &= s->rows[i] == 1;
+        s->members[s->plan.n_runs] = q;
+        ead_plan_add_run(&s->plan, q->tokens, &q->lease, q->lease.length, s->rows[i] + q->n_draft);
+        add_wants(&s->plan, q, s->rows[i]);
+    }
+    return decoding;
+}
+
+/* ---- Commit ---- */
+
+static void fail_at(ead_sequence *q, int32_t id) {
+    ead_error error;
+    const ead_status status = ead_id_status(id, &error);
+    if (status != EAD_OK && q->state.finish == EAD_RUNNING)
+        ead_sequence_fail(q, status, &error);
+}
+
+static void take_scores(ead_sequence *q, const int32_t *ids, const float *logprobs, size_t count) {
+    const size_t scored = ead_accepted_count(ids, count);
+    memcpy(q->reply->prompt_logprobs + ead_sequence_first_wanted(q) + 1, logprobs, scored * sizeof *logprobs);
+    q->unscored -= scored;
+    if (scored < count)
+        fail_at(q, ids[scored]);
+    else if (ead_sequence_goal(q) == 0)
+        q->state.finish = EAD_LENGTH;
+}
+
+/* Returns how many of the draft's rows hold tokens of the reply. */
+static size_t take_draws(ead_scheduler *s, ead_sequence *q, const int32_t *ids, const float *logprobs) {
+    const size_t drawn = ead_accepted_count(ids, q->n_draft + 1), before = q->n_tokens;
+    size_t accepted = 0;
+    for (size_t i = 0; i < drawn && q->state.finish == EAD_RUNNING; i++) {
+        accepted += i < q->n_draft && q->tokens[before + i] == ids[i];
+        ead_sequence_append(q, ids[i], logprobs[i]);
+    }
+    if (drawn <= q->n_draft)
+        fail_at(q, ids[drawn]);
+    q->state.drafted += q->n_draft;
+    q->state.accepted += accepted;
+    s->counters.drafted += q->n_draft;
+    s->counters.accepted += accepted;
+    s->counters.generated += q->n_tokens - before;
+    return ead_min(accepted, q->n_tokens - before);
+}
+
+static void commit_run(ead_scheduler *s, ead_sequence *q, const ead_run *run, const int32_t *ids,
+                       const float *logprobs) {
+    const size_t rows = run->n_rows - q->n_draft, n_draws = draws(q, rows) ? q->n_draft + 1 : 0;
+    const size_t n_scores = run->n_wanted - n_draws;
+    const bool first = n_draws && ead_sequence_generated(q) == 0;
+    q->state.head_rows += run->n_wanted;
+    if (n_scores)
+        take_scores(q, ids, logprobs, n_scores);
+    const size_t kept = n_draws ? take_draws(s, q, ids + n_scores, logprobs + n_scores) : 0;
+    ead_cache_commit(&s->cache, &q->lease, q->tokens, run->position + rows + kept);
+    if (n_draws)
+        ead_cache_trim(&s->cache, &q->lease);
+    if (first && s->snapshots && !q->lease.owner)
+        ead_snapshots_queue(s->snapshots, &q->lease);
+    if (n_draws && q->state.finish == EAD_RUNNING)
+        ead_sequence_publish(q);
+}
+
+void ead_scheduler_step(ead_scheduler *s) {
+    ead_scheduler_admit(s);
+    const bool decoding = schedule(s);
+    const ead_plan *plan = &s->plan;
+    if (plan->n_runs == 0)
+        return;
+
+    ead_error error;
+    const double start = ead_seconds();
+    const ead_status status = s->executor->run(s->executor, plan, &error);
+    if (decoding)
+        ead_pace_observe(&s->pace, plan->n_rows, ead_seconds() - start);
+
+    s->counters.steps++;
+    s->counters.rows += plan->n_rows;
+    s->counters.head_rows += plan->n_wants;
+    for (size_t i = 0, at = 0; i < plan->n_runs; at += plan->runs[i++].n_wanted) {
+        if (status == EAD_OK)
+            commit_run(s, s->members[i], &plan->runs[i], plan->ids + at, plan->logprobs + at);
+        else
+            ead_sequence_fail(s->members[i], status, &error);
+    }
+    ead_scheduler_retire(s);
+}

@@ -1,0 +1,71 @@
+/* What the files of the CPU executor share. */
+#ifndef EAD_EXECUTOR_CPU_H
+#define EAD_EXECUTOR_CPU_H
+
+#include "executor/executor.h"
+#include "model/model.h"
+
+_Static_assert((int)EAD_PAGE == (int)EAD_TILE, "attention takes one page at a time");
+
+enum {
+    EAD_SLAB_ROWS = 128,   /* rows whose prepared input stays in cache while the weights pass */
+    EAD_TASK_COLUMNS = 64, /* the most outputs in one task of a product */
+    EAD_TASK_QUERIES = 48  /* the most queries that share one pass over a key head */
+};
+
+/* Consecutive rows of one run, whose queries attend together. */
+typedef struct {
+    const ead_run *run;
+    size_t position, n_rows;
+    size_t in_row, out_row;
+    bool stores; /* it is all of its run, so its task stores the keys and values too */
+} ead_query_block;
+
+typedef struct {
+    int32_t token;
+    size_t position;
+    const uint32_t *pages;
+} ead_row_place;
+
+typedef struct {
+    float *row;            /* [hidden] */
+    float *cells;          /* [2][EAD_SLAB_ROWS][EAD_TASK_COLUMNS] */
+    float *queries, *sums; /* [EAD_TASK_QUERIES][head_dim] */
+} ead_cpu_scratch;
+
+typedef struct {
+    ead_executor base;
+    const ead_model *model;
+    ead_kernels kernels;
+    ead_pool *pool;
+    ead_head *head;
+    uint16_t *cache; /* [page][layer][key head]{keys, values}, as ead_attention wants them */
+
+    void *region; /* owns all that follows */
+    size_t region_size;
+    float *activations[EAD_ACTIVATIONS];
+    size_t strides[EAD_ACTIVATIONS];
+    uint8_t *input;  /* a product's rows, prepared */
+    float *turns[2]; /* [row][head_dim]: cosines, then sines, for each table of frequencies */
+    ead_row_place *places;
+    size_t *stored_rows; /* rows whose keys and values are stored before attention starts */
+    ead_query_block *blocks;
+    ead_cpu_scratch *scratch; /* for each thread */
+
+    const ead_plan *plan;
+    size_t n_rows; /* still in play: all at first, and only the wanted ones after the last attention */
+} ead_cpu;
+
+static inline float *ead_cpu_row(const ead_cpu *cpu, ead_activations which, size_t row) {
+    return cpu->activations[which] + row * cpu->strides[which];
+}
+
+/* Runs fn for items 0 to count - 1, in tasks large enough to be worth another thread. */
+typedef void ead_item_fn(ead_cpu *cpu, const void *context, size_t item, size_t thread);
+void ead_cpu_for_rows(ead_cpu *cpu, size_t count, ead_item_fn *fn, const void *context);
+
+void ead_cpu_normalise(const ead_cpu *cpu, float *out, const float *x, const ead_norm *norm);
+void ead_cpu_project(ead_cpu *cpu, const ead_op *op);
+void ead_cpu_attend(ead_cpu *cpu, const ead_op *op);
+
+#endif

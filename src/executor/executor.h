@@ -1,0 +1,49 @@
+/* The plan of one step, and the interface of whatever runs it. The scheduler sees only this: tokens,
+ * positions and page numbers, never a tensor. */
+#ifndef EAD_EXECUTOR_EXECUTOR_H
+#define EAD_EXECUTOR_EXECUTOR_H
+
+#include "base/pool.h"
+#include "eadem/eadem.h"
+
+/* A page holds the keys and values of this many positions, for every layer. */
+enum { EAD_PAGE = 64 };
+
+/* Consecutive positions of one sequence. No other run of the plan reads the slots that it writes. */
+typedef struct {
+    const int32_t *tokens; /* [n_rows] */
+    const uint32_t *pages; /* the sequence's pages, from position 0 through the last row */
+    size_t position;       /* of the first row */
+    size_t n_rows;
+    size_t n_wanted; /* the last rows, which go on to the head */
+} ead_run;
+
+typedef struct {
+    ead_run *runs;
+    size_t n_runs, n_rows;
+    ead_head_row *wants; /* one for each wanted row, in the order of the runs */
+    size_t n_wants;
+    int32_t *ids; /* [n_wants]: the results */
+    float *logprobs;
+} ead_plan;
+
+typedef struct ead_executor ead_executor;
+
+/* Calls take effect in the order in which they are made. */
+struct ead_executor {
+    ead_status (*run)(ead_executor *self, const ead_plan *plan, ead_error *err);
+    void (*copy_page)(ead_executor *self, uint32_t to, uint32_t from);
+
+    /* A page's bytes, to read or write until the next call. They are the same on every machine. */
+    void *(*page)(ead_executor *self, uint32_t page);
+    void (*destroy)(ead_executor *self);
+
+    size_t n_pages, page_bytes, max_rows;
+    const char *name; /* of its kernels */
+};
+
+/* Borrows the model and the pool. */
+ead_status ead_cpu_executor_create(const ead_model *model, ead_pool *pool, ead_isa isa, size_t max_rows,
+                                   size_t n_pages, ead_executor **out, ead_error *err);
+
+#endif
