@@ -1,4 +1,5 @@
 /* Checks a conversation, prepares it as transformers' apply_chat_template does, and renders it. */
+#include "base/utf8.h"
 #include "formats/text_file.h"
 #include "text/chat_format.h"
 #include "text/template/text.h"
@@ -124,12 +125,14 @@ static ead_status tag_final_message(chat_variables *variables, ead_error *err) {
             return ead_fail_nomem(err);
         key = "text";
     }
+    ead_str continued = variables->continued = ead_json_str(member(holder, key));
     if (!json_is_string(member(holder, key)))
         return ead_fail(err, EAD_ERR_ARG, "continue_final_message is set, but the last message has no text");
-    variables->continued = ead_json_str(member(holder, key));
+    if (ead_utf8_valid_prefix(continued.data, continued.size) < continued.size)
+        return ead_fail(err, EAD_ERR_ARG, "the last message is not UTF-8");
 
     ead_buffer text = {0};
-    ead_buffer_add(&text, variables->continued.data, variables->continued.size);
+    ead_buffer_add(&text, continued.data, continued.size);
     ead_buffer_add_text(&text, CONTINUE_TAG " ");
     bool failed =
         text.failed || json_object_set_new(holder, key, json_stringn_nocheck(text.data, text.size)) != 0;

@@ -1,6 +1,7 @@
 """Our template driver, transformers as its oracle, and conversations to give both."""
 
 import contextlib
+import copy
 import datetime
 import functools
 import importlib.util
@@ -55,11 +56,11 @@ def jinja(sources, variables):
     results = []
     with oracle() as module:
         environment = module._compile_jinja_template("").environment
-        # Folding constants hides some errors, and turns -2 ** x into -(2 ** x).
-        environment = environment.overlay(optimized=False)
+        environment = environment.overlay(optimized=False)  # folding constants hides some errors
         for source in sources:
             try:
-                results.append(environment.from_string(source).render(variables))
+                # A copy, because a failing `list|indent` changes the list.
+                results.append(environment.from_string(source).render(copy.deepcopy(variables)))
             except Exception as error:
                 results.append(error)
     return results

@@ -137,6 +137,7 @@ static tpl_value to_number(tpl_run *run, tpl_value value, bool prefer_integer) {
     if (value.kind != TPL_STRING)
         return ead_tpl_is_number(value) ? value : TPL_EMPTY(TPL_ABSENT);
     ead_str text = ead_tpl_view(ead_tpl_strip(run, value, TPL_EMPTY(TPL_NONE), true, true));
+    ead_tpl_charge_bytes(run, value.size);
     for (size_t at = 0; at < value.size; at++) /* the only whitespace that int() and float() do not skip */
         if (value.bytes[at] >= 0x1C && value.bytes[at] <= 0x1F)
             return TPL_EMPTY(TPL_ABSENT);
@@ -166,14 +167,15 @@ static tpl_value filter_abs(tpl_run *run, const tpl_call *call) {
 
 static tpl_value filter_round(tpl_run *run, const tpl_call *call) {
     double real = ead_tpl_need_real(run, call->self);
+    if (call->arg[0].kind == TPL_NONE)
+        ead_tpl_lack(run, "rounding to none decimals");
     int64_t decimals = ead_tpl_need_int(run, ead_tpl_or(call->arg[0], ead_tpl_int(0)));
-    ead_str method =
-        ead_tpl_view(ead_tpl_need(run, ead_tpl_or(call->arg[1], ead_tpl_literal("common")), TPL_STRING));
+    tpl_value named = ead_tpl_or(call->arg[1], ead_tpl_literal("common"));
+    ead_str method = ead_tpl_view(ead_tpl_need(run, named, TPL_STRING));
     if (ead_str_is(method, "common")) {
         ead_str text = ead_tpl_view(ead_tpl_fixed_point(run, real, decimals));
-        return derived(call->self.kind == TPL_FLOAT ? ead_tpl_parse_float(run, text)
-                                                    : ead_tpl_int(call->self.integer),
-                       call->self);
+        bool whole = ead_tpl_is_whole(call->self);
+        return derived(whole ? ead_tpl_int(call->self.integer) : ead_tpl_parse_float(run, text), call->self);
     }
     if (!ead_str_is(method, "ceil") && !ead_str_is(method, "floor"))
         ead_tpl_raise(run, "the method of 'round' is common, ceil or floor");

@@ -93,8 +93,10 @@ static bool run_turns(tpl_run *run, tpl_frame *frame, const tpl_node *node) {
     size_t position = ead_tpl_position(run);
     tpl_loop *loop = ead_tpl_alloc(run, 1, sizeof *loop);
     *loop = (tpl_loop){.filter = node->b, .frame = frame, .items = items, .position = position};
-    if (loop->filter)
+    if (loop->filter) {
+        ead_tpl_charge_bytes(run, items.size);
         loop->passed = ead_tpl_alloc(run, items.size, sizeof *loop->passed);
+    }
     if (sequence.kind == TPL_GENERATOR)
         sequence.object->interrupted = true;
 

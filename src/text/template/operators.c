@@ -76,12 +76,15 @@ static double on_reals(tpl_operator op, double a, double b) {
 static tpl_value on_numbers(tpl_run *run, tpl_operator op, tpl_value a, tpl_value b) {
     bool whole = ead_tpl_is_whole(a) && ead_tpl_is_whole(b);
     double x = ead_tpl_need_real(run, a), y = ead_tpl_need_real(run, b);
-    if (op == TPL_POWER && (!whole || y < 0))
-        ead_tpl_lack(run, "a power that is not an integer");
+    /* Jinja2 reads -2 ** n as (-2) ** n or as -(2 ** n), depending on what it can fold. */
+    if (op == TPL_POWER && (!whole || x < 0 || y < 0))
+        ead_tpl_lack(run, "'**' on a float or a negative number");
     if (op >= TPL_DIVIDE && op <= TPL_MODULO && y == 0)
         ead_tpl_raise(run, "division by zero");
     if (op == TPL_DIVIDE && whole && (fabs(x) >= 0x1p53 || fabs(y) >= 0x1p53))
         ead_tpl_lack(run, "'/' on an integer beyond 53 bits");
+    if (!whole && op >= TPL_FLOOR_DIVIDE) /* fmod takes a turn for each bit of the quotient */
+        ead_tpl_charge(run, 500);
     tpl_value result = whole && op != TPL_DIVIDE ? on_integers(run, op, a.integer, b.integer)
                                                  : ead_tpl_float(run, on_reals(op, x, y));
     result.marked = a.marked || b.marked;

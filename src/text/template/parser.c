@@ -142,7 +142,7 @@ static tpl_node *parse_primary(parser *p) {
     if (!dict && !accept(p, "["))
         unexpected(p, "", "an expression");
     tpl_node *node = make(p, dict ? NODE_DICT : NODE_LIST, NULL);
-    for (tpl_node **link = &node->a; more_items(p, dict ? "}" : "]", !node->a);) {
+    for (tpl_node **link = &node->a; more_items(p, dict ? "}" : "]", link == &node->a);) {
         link = append(link, parse_expression(p));
         if (dict) {
             expect(p, ":");
@@ -156,7 +156,7 @@ static tpl_node *parse_primary(parser *p) {
 static tpl_node *parse_arguments(parser *p) {
     tpl_node *first = NULL;
     bool named = false;
-    for (tpl_node **link = &first; more_items(p, ")", !first);) {
+    for (tpl_node **link = &first; more_items(p, ")", link == &first);) {
         tpl_node *argument = make(p, NODE_ARGUMENT, NULL);
         if (name_then(p, "=")) {
             argument->op = PASS_NAMED;
@@ -486,7 +486,7 @@ static tpl_node *parse_generation(parser *p) {
 static tpl_node *parse_parameters(parser *p) {
     tpl_node *first = NULL;
     bool defaults = false;
-    for (tpl_node **link = &first; more_items(p, ")", !first);) {
+    for (tpl_node **link = &first; more_items(p, ")", link == &first);) {
         tpl_node *parameter = parse_store(p);
         if ((defaults |= at(p, "="))) {
             expect(p, "=");

@@ -193,6 +193,7 @@ static tpl_value filter_map(tpl_run *run, const tpl_call *call) {
     tpl_value items = iterate_if_true(run, call->self), name = shift(&rest), mapped = TPL_EMPTY(TPL_LIST);
     const tpl_value *path = ead_tpl_find(run, rest.named, ead_tpl_literal("attribute"));
     const tpl_value *fallback = ead_tpl_find(run, rest.named, ead_tpl_literal("default"));
+    ead_tpl_enter(run); /* it may map `map`, and the two frames of such a call are large */
     for (size_t i = 0; i < items.size; i++) {
         tpl_value item = ead_tpl_at(items, i);
         if (name.kind == TPL_STRING)
@@ -203,6 +204,7 @@ static tpl_value filter_map(tpl_run *run, const tpl_call *call) {
             ead_tpl_raise(run, "'map' takes a filter's name, or 'attribute' and 'default'");
         ead_tpl_push(run, &mapped, item);
     }
+    ead_tpl_leave(run);
     return generator(run, mapped);
 }
 

@@ -1,7 +1,7 @@
 /* The interpreter's two entry points: source to tree, and tree and variables to marked text. */
 #include "text/template/eval.h"
 
-/* The longest real templates have about 20 KB. */
+/* Real templates have tens of kilobytes at most. */
 enum { MAX_SOURCE = 1 << 20 };
 
 struct ead_template {
