@@ -1,0 +1,101 @@
+/* Measures what this machine can do at best: reading memory, and multiplying bytes and floats.
+ * Usage: machine [--threads N]. Prints JSON. The multiply rates are 0 without AVX2. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/pool.h"
+#include "base/system.h"
+#include "kernels/kernels.h"
+
+enum {
+    BYTES = 768 << 20,
+    TASKS = 96,
+    TASK_BYTES = BYTES / TASKS,
+    LINE = 64,
+    AHEAD = 2048,
+    ROUNDS = 1 << 16,
+    TRIES = 7
+};
+
+typedef struct {
+    const uint8_t *memory;
+    size_t streams;
+} reading;
+
+/* Loads one word of every cache line, from several places at once, with a prefetch. */
+static void read_task(void *context, size_t task, size_t thread) {
+    (void)thread;
+    const reading *r = context;
+    const uint8_t *start = r->memory + task * TASK_BYTES;
+    const size_t length = TASK_BYTES / r->streams;
+    for (size_t at = 0; at < length; at += LINE) {
+        for (const uint8_t *line = start + at; line < start + TASK_BYTES; line += length) {
+            __builtin_prefetch(line + AHEAD);
+            (void)*(const volatile uint8_t *)line;
+        }
+    }
+}
+
+#if defined(__x86_64__)
+/* Twelve independent chains of the cheapest multiply-add of each kind. */
+#define CHAINS(body) ".irp n,0,1,2,3,4,5,6,7,8,9,10,11\n" body "\n.endr"
+#define VECTORS                                                                                       \
+    "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", \
+        "xmm12", "xmm13", "xmm14", "xmm15"
+
+static void multiply_task(void *context, size_t task, size_t thread) {
+    (void)task, (void)thread;
+    __asm__ volatile("vzeroall" ::: VECTORS);
+    if (*(const bool *)context)
+        for (size_t i = 0; i < ROUNDS; i++)
+            __asm__ volatile(CHAINS("vfmadd231ps %%ymm14, %%ymm15, %%ymm\\n")::: VECTORS);
+    else
+        for (size_t i = 0; i < ROUNDS; i++)
+            __asm__ volatile(
+                CHAINS("vpmaddubsw %%ymm14, %%ymm15, %%ymm13\nvpaddw %%ymm13, %%ymm\\n, %%ymm\\n")::
+                    : VECTORS);
+    __asm__ volatile("vzeroupper");
+}
+#endif
+
+static double best_seconds(ead_pool *pool, ead_task_fn *fn, void *context) {
+    double best = 1e9;
+    for (int i = 0; i < TRIES; i++) {
+        const double start = ead_seconds();
+        ead_pool_run(pool, TASKS, fn, context);
+        const double seconds = ead_seconds() - start;
+        best = seconds < best ? seconds : best;
+    }
+    return best;
+}
+
+int main(int argc, char **argv) {
+    if (argc != 1 && (argc != 3 || strcmp(argv[1], "--threads") != 0)) {
+        fputs("usage: machine [--threads N]\n", stderr);
+        return 2;
+    }
+    ead_pool *pool;
+    ead_error err = {"out of memory"};
+    uint8_t *memory = ead_region_map(BYTES + AHEAD);
+    if (!memory || ead_pool_create(argc == 3 ? strtoul(argv[2], NULL, 10) : 0, &pool, &err) != EAD_OK) {
+        fprintf(stderr, "machine: %s\n", err.message);
+        return 1;
+    }
+    memset(memory, 1, BYTES);
+    double read = 0, rates[2] = {0};
+    for (size_t streams = 1; streams <= 4; streams *= 2) {
+        const double rate = BYTES / best_seconds(pool, read_task, &(reading){memory, streams});
+        read = rate > read ? rate : read;
+    }
+#if defined(__x86_64__)
+    ead_kernels kernels;
+    for (int floats = 0; floats < 2 && ead_kernels_init(&kernels, EAD_ISA_AVX2, NULL) == EAD_OK; floats++)
+        rates[floats] =
+            12.0 * (floats ? 8 : 32) * ROUNDS * TASKS / best_seconds(pool, multiply_task, &(bool){floats});
+#endif
+    printf("{\"read_gbps\": %.2f, \"int8_gmacs\": %.1f, \"f32_gmacs\": %.1f}\n", 1e-9 * read, 1e-9 * rates[0],
+           1e-9 * rates[1]);
+    ead_pool_destroy(pool);
+    ead_region_unmap(memory, BYTES + AHEAD);
+    return 0;
+}
