@@ -6,10 +6,16 @@
 #include "kernels/kernels.h"
 #include "kernels/math.h"
 
+/* Kernels are specialised by inlining with constant arguments, and unrolled so that their arrays become
+ * registers. Instrumenting all those copies takes minutes, so a sanitised build runs the loops as written. */
+#if defined(EAD_SANITIZED)
+#define INLINE static inline __attribute__((unused))
+#define EAD_UNROLL
+#elif defined(__clang__)
 #define INLINE static inline __attribute__((always_inline))
-#ifdef __clang__
 #define EAD_UNROLL _Pragma("clang loop unroll(full)")
 #else
+#define INLINE static inline __attribute__((always_inline))
 #define EAD_UNROLL _Pragma("GCC unroll 16")
 #endif
 
