@@ -1,11 +1,11 @@
-/* Products with F32, F16 and BF16 weights. Input rows are prepared in tiles of up to six,
+/* Products with F32, F16 and BF16 weights. Input rows are prepared in tiles of up to five,
  * as [tile][block][row][32], so that a pass over a panel reads them in one stream. */
 #ifndef EAD_KERNELS_VECTOR_FLOAT_PRODUCT_H
 #define EAD_KERNELS_VECTOR_FLOAT_PRODUCT_H
 
 #include "kernels/vector/vector.h"
 
-enum { FLOAT_ROWS = 6, FLOAT_AHEAD = 2048 };
+enum { FLOAT_ROWS = 5, FLOAT_AHEAD = 2048 };
 
 static void prepare_floats(float *input, size_t rows, size_t row, const float *x, size_t cols) {
     size_t first = row / FLOAT_ROWS * FLOAT_ROWS, height = ead_min(FLOAT_ROWS, rows - first);
@@ -60,7 +60,6 @@ INLINE void float_tile(ead_type type, size_t nr, size_t np, const uint8_t *w, si
                         for (size_t v = 0; v < nv; v++)
                             sums[r][v] = v_fma(weights[v], factor, sums[r][v]);
                     }
-                    __asm__("" : "+r"(w)); /* reloading a pair is cheaper than spilling a sum to keep it */
                 }
             }
         }
@@ -108,7 +107,6 @@ INLINE void float_product(ead_type type, const ead_product *p) {
                 TILE(3);
                 TILE(4);
                 TILE(5);
-                TILE(6);
             }
 #undef TILE
         }
