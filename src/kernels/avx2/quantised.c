@@ -267,7 +267,8 @@ INLINE void q6_k_dots(tile_dots dots, bool unpacked, size_t nr, weight_block w, 
     }
 }
 
-/* Eight-bit codes give their signs to the inputs, because two full products would overflow 16 bits. */
+/* Eight-bit codes give their signs to the inputs, because two full products would overflow 16 bits.
+ * Widening them instead, even with Winograd's trick, takes as many instructions. */
 INLINE void wide_dots(tile_dots dots, ead_type type, bool unpacked, size_t nr, weight_block w,
                       const input_block *x) {
     EAD_UNROLL
