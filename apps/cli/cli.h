@@ -70,12 +70,18 @@ int refuse(const char *fmt, ...) __attribute__((format(printf, 1, 2)));
 int report(ead_status status, const ead_error *err);
 int out_of_memory(void);
 
+/* False once standard output has failed, which the first such call reports. */
+bool flush_output(void);
+
 /* On a terminal, control characters other than newline and tab are written as \u escapes. */
 void print_safely(FILE *stream, const char *bytes, size_t size);
 
 /* From the first call on, Ctrl-C only sets a flag, which the second returns and clears. */
 void catch_interrupts(void);
 bool take_interrupt(void);
+
+/* Waits until the terminal has a line or its end to read. False for Ctrl-C. */
+bool wait_for_line(void);
 
 ead_progress_fn show_progress;
 ead_log_fn show_log;

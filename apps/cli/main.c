@@ -1,5 +1,4 @@
 /* The eadem command: picks a subcommand and runs it. */
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -66,10 +65,6 @@ static int dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-    int status = dispatch(argc, argv);
-    if (fflush(stdout) != 0 || ferror(stdout)) {
-        fprintf(stderr, "eadem: cannot write the output: %s\n", strerror(errno));
-        status = EXIT_FAILURE;
-    }
-    return status;
+    const int status = dispatch(argc, argv);
+    return flush_output() ? status : EXIT_FAILURE;
 }

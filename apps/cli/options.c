@@ -163,7 +163,7 @@ static const char *set_value(options *o, const flag *f, const char *word) {
     case COUNT:
     case MEGABYTES:
         if (!parse_whole(word, '\0', f->kind != SIZE, INT32_MAX, &whole))
-            return f->kind == SIZE ? "a whole number below 2^31" : "a whole number from 1 to 2^31";
+            return f->kind == SIZE ? "a whole number below 2^31" : "a whole number from 1 and below 2^31";
         whole <<= f->kind == MEGABYTES ? 20 : 0;
         memcpy(place, &whole, sizeof whole);
         return NULL;
@@ -188,8 +188,6 @@ static const char *set_value(options *o, const flag *f, const char *word) {
         o->stop_ids[settings->n_stop_ids++] = (int32_t)whole;
         return NULL;
     default:
-        if (*(const char **)place)
-            return "given only once";
         *(const char **)place = word;
         return NULL;
     }
@@ -216,6 +214,8 @@ static int take_flag(command_bit command, int argc, char **argv, int *i, options
     }
     if (!word[length] && *i + 1 == argc)
         return refuse("%s needs a value: %s", word, f->value);
+    if (f->kind == TEXT && *(const char **)((char *)o + f->offset))
+        return refuse("give %s only once", f->name);
     const char *value = word[length] ? word + length + 1 : argv[++*i];
     const char *wanted = set_value(o, f, value);
     return wanted ? refuse("%.*s must be %s, not '%s'", length, word, wanted, value) : EXIT_SUCCESS;

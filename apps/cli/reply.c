@@ -86,7 +86,7 @@ static ead_status stream(const options *o, const session *s, const ead_request *
             print_logprobs(s, r->prompt, c->prompt_logprobs, c->prompt_top, r->n_top, 1, r->n_prompt);
         if (!o->json && r->logprobs)
             print_logprobs(s, c->ids, c->logprobs, c->top, r->n_top, shown.n_ids, c->n_ids);
-        if (fflush(stdout) != 0 || take_interrupt())
+        if (!flush_output() || take_interrupt())
             ead_reply_cancel(reply);
     }
     if (as_text && (c->text_size ? c->text[c->text_size - 1] != '\n' : status == EAD_OK))
@@ -104,6 +104,12 @@ int show_reply(const options *o, const session *s, ead_tokens prompt, ead_reply 
     ead_choice choice;
     char *record = NULL;
     ead_status status = ead_submit(s->engine, &request, reply, &err);
+    ead_error own;
+    if (status == EAD_ERR_ARG && !o->raw &&
+        ead_rule_check(&s->info->recommended, s->info->vocab, &own) != EAD_OK &&
+        strcmp(own.message, err.message) == 0)
+        return refuse("in the settings that the model recommends, %s; override it with its flag",
+                      own.message);
     if (status == EAD_OK)
         status = stream(o, s, &request, *reply, &choice, &err);
     if (status == EAD_OK && o->json && (status = ead_reply_record(*reply, 0, &record, &err)) == EAD_OK) {
@@ -111,7 +117,8 @@ int show_reply(const options *o, const session *s, ead_tokens prompt, ead_reply 
         putchar('\n');
     }
     ead_free(record);
-    fflush(stdout);
+    if (!flush_output())
+        return EXIT_FAILURE;
     if (status != EAD_OK)
         return report(status, &err);
     if (!o->json)

@@ -65,14 +65,17 @@ static bool read_message(text *said) {
     char *line = NULL;
     size_t capacity = 0;
     bool more = true, open = true;
+    take_interrupt(); /* one that came as the last reply ended is not for the next */
     for (said->size = 0; more;) {
         fputs(said->size ? ". " : "> ", stderr);
-        const ssize_t size = getline(&line, &capacity, stdin);
+        const bool typed = wait_for_line();
+        const ssize_t size = typed ? getline(&line, &capacity, stdin) : 0;
         char *longer = size > 0 ? realloc(said->data, said->size + (size_t)size) : NULL;
         if (!longer) {
-            open = take_interrupt();
+            if (size > 0)
+                out_of_memory();
+            open = !typed;
             fputs(open ? "\n(Ctrl-D leaves)\n" : "\n", stderr);
-            clearerr(stdin);
             said->size = 0;
             break;
         }
@@ -90,7 +93,7 @@ static bool read_message(text *said) {
 static int chat(const options *o, const session *s, json_t *messages) {
     fputs("Ctrl-C stops a reply, Ctrl-D leaves, and \\ continues a line.\n", stderr);
     text said = {0};
-    while (read_message(&said) && !ferror(stdout))
+    while (flush_output() && read_message(&said))
         if (said.size)
             answer(o, s, messages, said); /* a turn that fails has said why, and the chat goes on */
     free(said.data);

@@ -1,4 +1,6 @@
 /* Talking to a person: errors, progress, Ctrl-C, and text that cannot drive their terminal. */
+#include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -45,23 +47,38 @@ int refuse(const char *fmt, ...) {
     va_start(args, fmt);
     vsnprintf(line, sizeof line, fmt, args);
     va_end(args);
+    for (char *at = line; (at = strpbrk(at, "\r\n"));) /* from a quoted argument */
+        *at = ' ';
     clear_bar();
     show_log(NULL, line);
     return EXIT_BAD_INPUT;
 }
 
+static const char memory_advice[] = "; free some memory, raise the limit, or use a smaller model";
+
 int report(ead_status status, const ead_error *err) {
     if (status == EAD_OK)
         return EXIT_SUCCESS;
-    refuse("%s", err->message);
+    const bool advised = status != EAD_ERR_NOMEM || strchr(err->message, ';');
+    refuse("%s%s", err->message, advised ? "" : memory_advice);
     const bool input = status == EAD_ERR_ARG || status == EAD_ERR_NOT_FOUND || status == EAD_ERR_FORMAT ||
                        status == EAD_ERR_UNSUPPORTED;
     return input ? EXIT_BAD_INPUT : EXIT_FAILURE;
 }
 
 int out_of_memory(void) {
-    refuse("out of memory");
+    refuse("out of memory%s", memory_advice);
     return EXIT_FAILURE;
+}
+
+bool flush_output(void) {
+    static bool failed;
+    if (!failed && (fflush(stdout) != 0 || ferror(stdout))) {
+        failed = true;
+        refuse("cannot write the output: %s",
+               errno == ENOSPC ? "the disk is full; free some space and try again" : strerror(errno));
+    }
+    return !failed;
 }
 
 static volatile sig_atomic_t interrupted;
@@ -72,7 +89,7 @@ static void on_interrupt(int signal) {
 }
 
 void catch_interrupts(void) {
-    const struct sigaction action = {.sa_handler = on_interrupt}; /* no restart: a waiting read returns */
+    const struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
 }
 
@@ -81,6 +98,15 @@ bool take_interrupt(void) {
     if (was)
         interrupted = 0;
     return was;
+}
+
+/* The timeout catches a signal that came just before the poll, or went to another thread. */
+bool wait_for_line(void) {
+    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+    for (bool ready = false; !take_interrupt(); ready = poll(&input, 1, 100) > 0)
+        if (ready)
+            return true;
+    return false;
 }
 
 double now_seconds(void) {

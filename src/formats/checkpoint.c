@@ -15,6 +15,8 @@ static ead_status parse_gguf(const ead_file *file, ead_tensor_list *tensors, ead
         return ead_gguf_parse(file->bytes, file->size, tensors, gguf, err);
     if (ead_safetensors_detect(file->bytes, file->size) || ead_str_ends(ead_str_of(file->path), ".json"))
         return ead_fail(err, EAD_ERR_FORMAT, "is one part of a Hugging Face model; give the folder instead");
+    if (bytes.size < 4 && memcmp(bytes.data, "GGUF", bytes.size) == 0)
+        return ead_fail(err, EAD_ERR_FORMAT, "the file ends inside its GGUF header; download it again");
     if (ead_str_starts(bytes, "PK\3\4"))
         return ead_fail(err, EAD_ERR_UNSUPPORTED,
                         "is a zip or PyTorch file, not GGUF; use a GGUF file or a folder with safetensors");

@@ -80,18 +80,21 @@ static ead_status read_tensors(json_t *header, size_t data_start, size_t file_si
 ead_status ead_safetensors_parse(const void *bytes, size_t size, ead_tensor_list *tensors, ead_error *err) {
     if (!ead_safetensors_detect(bytes, size))
         return ead_fail(err, EAD_ERR_FORMAT, "is not a safetensors file%s",
-                        ead_str_starts((ead_str){bytes, size}, "GGUF") ? " but GGUF; give its own path" : "");
+                        ead_str_starts((ead_str){bytes, size}, "GGUF") ? " but GGUF; give its own path"
+                                                                       : "; download it again");
     uint64_t length;
     memcpy(&length, bytes, sizeof length);
     if (length > LONGEST_HEADER)
-        return ead_fail(err, EAD_ERR_FORMAT, "claims a header of %" PRIu64 " bytes; it is damaged", length);
+        return ead_fail(err, EAD_ERR_FORMAT, "claims a header of %" PRIu64 " bytes; download it again",
+                        length);
     if (length > size - LENGTH_BYTES)
         return ead_fail(err, EAD_ERR_FORMAT, "the file ends inside its header; download it again");
 
     json_error_t fault;
     json_t *header = json_loadb((const char *)bytes + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &fault);
     if (!header)
-        return fault.text[0] ? ead_fail(err, EAD_ERR_FORMAT, "the header is damaged: %s", fault.text)
+        return fault.text[0] ? ead_fail(err, EAD_ERR_FORMAT, "the header is damaged (%s); download it again",
+                                        fault.text)
                              : ead_fail_nomem(err);
     ead_status status = read_tensors(header, LENGTH_BYTES + length, size, tensors, err);
     json_decref(header);

@@ -50,6 +50,9 @@ ead_status ead_text_decode(ead_str bytes, ead_buffer *out, ead_error *err) {
     ead_buffer_add(out, "", 0);
     if (out->failed)
         return ead_fail_nomem(err);
+    if (memchr(out->data + kept, '\0', ead_min(2, out->size - kept)))
+        return ead_fail(err, EAD_ERR_FORMAT,
+                        "is binary, UTF-32, or UTF-16 with no byte order mark; save the text as UTF-8");
 
     for (size_t at = kept; at < out->size; at++)
         if (out->data[at] != '\r' || out->data[at + 1] != '\n')
@@ -68,7 +71,7 @@ ead_status ead_text_load(const char *path, ead_buffer *out, ead_error *err) {
     return status;
 }
 
-static ead_status parse_object(const ead_buffer *text, json_t **out, ead_error *err) {
+ead_status ead_json_parse_object(const ead_buffer *text, json_t **out, ead_error *err) {
     json_error_t fault;
     *out = json_loadb(text->data, text->size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
     if (json_is_object(*out))
@@ -92,7 +95,7 @@ ead_status ead_json_load(const char *folder, const char *name, bool optional, js
         return EAD_OK;
     ead_buffer text = {0};
     ead_status status = ead_text_load(path, &text, err);
-    if (status == EAD_OK && (status = parse_object(&text, out, err)) != EAD_OK)
+    if (status == EAD_OK && (status = ead_json_parse_object(&text, out, err)) != EAD_OK)
         ead_error_prefix(err, "%s", path);
     ead_buffer_free(&text);
     return status;

@@ -13,8 +13,11 @@ ead_status ead_text_decode(ead_str bytes, ead_buffer *out, ead_error *err);
 /* Reads and decodes a file. Messages start with the path. */
 ead_status ead_text_load(const char *path, ead_buffer *out, ead_error *err);
 
-/* Parses the JSON object in folder/name; the caller releases it. If `optional` and there is no such
- * file, *out is NULL. Every number arrives as a real, because configurations hold integers past 64 bits. */
+/* Parses a JSON object, which the caller releases. Every number arrives as a real, because
+ * configurations hold integers past 64 bits. */
+ead_status ead_json_parse_object(const ead_buffer *text, json_t **out, ead_error *err);
+
+/* The same for the file folder/name. If `optional` and there is no such file, *out is NULL. */
 ead_status ead_json_load(const char *folder, const char *name, bool optional, json_t **out, ead_error *err);
 
 /* True if `value` is a whole number from min to max, which is then stored. */

@@ -88,7 +88,8 @@ static ead_status check_tensor(const ead_tensor *t, size_t length, size_t count,
             t->name, t->foreign_type);
     if (t->shape[0] != length || t->shape[1] != count || t->shape[2] != 1 || t->shape[3] != 1)
         return ead_fail(err, EAD_ERR_FORMAT,
-                        "tensor '%s' is %s%" PRIu64 " x %" PRIu64 ", but the configuration needs %zu x %zu",
+                        "tensor '%s' is %s%" PRIu64 " x %" PRIu64
+                        ", but the configuration needs %zu x %zu; are they of one model?",
                         t->name, t->shape[2] != 1 || t->shape[3] != 1 ? "... x " : "", t->shape[1],
                         t->shape[0], count, length);
     return EAD_OK;
@@ -278,9 +279,10 @@ ead_status ead_weights_bind(const ead_checkpoint *checkpoint, const ead_config *
     bind_all(&b, weights);
     for (size_t i = 0; i < tensors->count && b.status == EAD_OK; i++)
         if (!b.used[i] && !is_spare(ead_str_of(tensors->items[i].name)))
-            b.status = ead_fail(err, EAD_ERR_UNSUPPORTED,
-                                "tensor '%s' has no place in a %s model of this configuration",
-                                tensors->items[i].name, config->arch->name);
+            b.status =
+                ead_fail(err, EAD_ERR_UNSUPPORTED,
+                         "tensor '%s' has no place in a %s model of this configuration; use a plain one",
+                         tensors->items[i].name, config->arch->name);
     free(b.used);
     if (b.status != EAD_OK)
         ead_error_prefix(err, "%s", checkpoint->path);

@@ -37,9 +37,10 @@ static size_t read_size(reader *r, const char *name, int64_t fallback, int64_t m
     return r->status == EAD_OK ? (size_t)size : 1;
 }
 
+/* A fallback of NaN means that the key is needed. */
 static double read_number(reader *r, const char *name, double fallback) {
     const char *key = full_key(r, name);
-    if (r->status == EAD_OK && fallback == NEEDED && !ead_gguf_has(r->gguf, key))
+    if (r->status == EAD_OK && isnan(fallback) && !ead_gguf_has(r->gguf, key))
         r->status = ead_fail(r->err, EAD_ERR_FORMAT, "key '%s' is missing", key);
     if (r->status == EAD_OK)
         r->status = ead_gguf_get_float(r->gguf, key, &fallback, r->err);
@@ -140,7 +141,7 @@ ead_status ead_config_from_gguf(const ead_checkpoint *checkpoint, ead_config *c,
         read_size(r, "attention.key_length", (int64_t)ead_max(1, c->hidden / c->n_heads), EAD_MAX_WIDTH);
     c->context = read_size(r, "context_length", NEEDED, INT32_MAX);
     c->epsilon = (float)read_number(
-        r, c->arch->layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", NEEDED);
+        r, c->arch->layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon", NAN);
     c->logit_cap = (float)read_number(r, "final_logit_softcapping", 0);
     expect(r, "attention.value_length", c->head_dim);
     read_ropes(r, c);

@@ -24,7 +24,8 @@ static void complain(reader *r, const char *key, const char *problem) {
 
 static void refuse(reader *r, const char *key) {
     if (r->status == EAD_OK)
-        r->status = ead_fail(r->err, EAD_ERR_UNSUPPORTED, "this value of '%s' is not supported", key);
+        r->status = ead_fail(r->err, EAD_ERR_UNSUPPORTED,
+                             "this value of '%s' is not supported; use another model", key);
 }
 
 enum { NEEDED = -1 };
@@ -39,9 +40,10 @@ static size_t read_size(reader *r, const char *key, int64_t fallback, int64_t mo
     return 1;
 }
 
+/* A fallback of NaN means that the key is needed. */
 static double read_number(reader *r, const json_t *object, const char *key, double fallback) {
     const json_t *value = get(object, key);
-    if (value ? !json_is_number(value) : fallback == NEEDED)
+    if (value ? !json_is_number(value) : isnan(fallback))
         complain(r, key, value ? "is not a number" : "is missing");
     return value ? json_number_value(value) : fallback;
 }
@@ -67,12 +69,12 @@ static ead_rope read_rope(reader *r, const json_t *scaling, double base) {
     const json_t *named = get(scaling, "rope_type") ? get(scaling, "rope_type") : get(scaling, "type");
     ead_str kind = named ? ead_json_str(named) : ead_str_of("default");
     if (ead_str_is(kind, "linear")) {
-        rope.linear = read_number(r, scaling, "factor", NEEDED);
+        rope.linear = read_number(r, scaling, "factor", NAN);
     } else if (ead_str_is(kind, "llama3")) {
-        rope.slow = read_number(r, scaling, "factor", NEEDED);
-        rope.low = read_number(r, scaling, "low_freq_factor", NEEDED);
-        rope.high = read_number(r, scaling, "high_freq_factor", NEEDED);
-        rope.trained_on = read_number(r, scaling, "original_max_position_embeddings", NEEDED);
+        rope.slow = read_number(r, scaling, "factor", NAN);
+        rope.low = read_number(r, scaling, "low_freq_factor", NAN);
+        rope.high = read_number(r, scaling, "high_freq_factor", NAN);
+        rope.trained_on = read_number(r, scaling, "original_max_position_embeddings", NAN);
     } else if (!ead_str_is(kind, "default") && r->status == EAD_OK) {
         r->status = ead_fail_rope_kind(kind, r->err);
     } else if (!named && get(scaling, "factor")) {
@@ -156,7 +158,8 @@ static ead_status read_config(const json_t *object, ead_config *c, ead_error *er
     c->attention_scale =
         (float)(1 / sqrt(read_number(r, object, "query_pre_attn_scalar", (double)c->head_dim)));
     c->logit_cap = (float)read_number(r, object, "final_logit_softcapping", 0);
-    c->attention_bias = read_flag(r, "attention_bias", false) ? EAD_REQUIRED : EAD_ABSENT;
+    const bool fixed_biases = c->arch->qkv_bias && !c->arch->layer_norm; /* Qwen2 has no such setting */
+    c->attention_bias = !fixed_biases && read_flag(r, "attention_bias", false) ? EAD_REQUIRED : EAD_ABSENT;
     c->feed_forward_bias = read_flag(r, "mlp_bias", false) ? EAD_REQUIRED : EAD_ABSENT;
     c->head = read_flag(r, "tie_word_embeddings", false) ? EAD_OPTIONAL : EAD_REQUIRED;
     read_ropes(r, c);

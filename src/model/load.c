@@ -171,6 +171,18 @@ static ead_status reserve(ead_weights *w, ead_error *err) {
     return EAD_OK;
 }
 
+/* A divisor slows a rotation. One that sped it up could take angles past the reach of ead_sin_cos. */
+static ead_status check_divisors(const loader *l, const ead_binding *binding, ead_error *err) {
+    for (size_t i = 0; i < binding->tensor->shape[0]; i++) {
+        const float divisor = (*binding->vector)[i];
+        if (!(divisor > 0.999f && divisor < 1e30f))
+            return ead_fail(err, EAD_ERR_FORMAT,
+                            "tensor '%s' of %s holds %g, not a factor from 1 up; convert the model again",
+                            binding->tensor->name, l->checkpoint->path, divisor);
+    }
+    return EAD_OK;
+}
+
 static ead_status load_all(loader *l, const ead_binding_list *bindings, const ead_model_options *options,
                            ead_weights *w, ead_error *err) {
     size_t used = 0;
@@ -184,7 +196,9 @@ static ead_status load_all(loader *l, const ead_binding_list *bindings, const ea
             *b->vector = place;
             EAD_TRY(load_vector(l, b, &hash, err));
         }
-        if (b->vector != &w->rope_divisors) /* the frequencies are hashed, whichever format gave them */
+        if (b->vector == &w->rope_divisors) /* the frequencies are hashed, whichever format gave them */
+            EAD_TRY(check_divisors(l, b, err));
+        else
             w->hash = ead_roll(w->hash, hash);
         used += binding_bytes(b);
         if (options->progress && !options->progress(options->progress_user, "loading", used, w->bytes))

@@ -19,7 +19,10 @@ static ead_status read_folder(const char *folder, double values[SETTINGS], ead_e
     json_t *config;
     EAD_TRY(ead_json_load(folder, "generation_config.json", true, &config, err));
     ead_status status = EAD_OK;
-    const bool samples = json_is_true(json_object_get(config, "do_sample"));
+    const json_t *flag = json_object_get(config, "do_sample");
+    if (flag && !json_is_boolean(flag) && !json_is_null(flag))
+        status = ead_fail(err, EAD_ERR_FORMAT, "'do_sample' in generation_config.json is not true or false");
+    const bool samples = json_is_true(flag);
     values[TOP_K] = samples ? 50 : 0;
     for (size_t i = 0; i < SETTINGS; i++) {
         const json_t *value = json_object_get(config, keys[i].json);

@@ -180,21 +180,12 @@ static ead_status lift_lists(scanner *s, const char *end, ead_buffer *rest) {
     return rest->failed ? ead_fail_nomem(s->err) : EAD_OK;
 }
 
-static ead_status parse_rest(const ead_buffer *rest, ead_tokenizer_file *file, ead_error *err) {
-    json_error_t fault;
-    if ((file->root = json_loadb(rest->data, rest->size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault)))
-        return EAD_OK;
-    return fault.text[0] && json_error_code(&fault) != json_error_out_of_memory
-               ? ead_fail(err, EAD_ERR_FORMAT, "invalid JSON at line %d: %s", fault.line, fault.text)
-               : ead_fail_nomem(err);
-}
-
 ead_status ead_tokenizer_file_parse(ead_buffer *text, ead_tokenizer_file *file, ead_error *err) {
     scanner s = {.at = text->data, .line = 1, .file = file, .err = err};
     ead_buffer rest = {0};
     ead_status status = lift_lists(&s, text->data + text->size, &rest);
     if (status == EAD_OK)
-        status = parse_rest(&rest, file, err);
+        status = ead_json_parse_object(&rest, &file->root, err);
     ead_buffer_free(&rest);
     return status;
 }
