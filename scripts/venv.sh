@@ -32,4 +32,5 @@ install_list requirements.txt
 install_list requirements-data.txt --no-deps
 if [ "${1:-}" = full ]; then
     install_list requirements-full.txt
+    install_list requirements-full-data.txt --no-deps
 fi

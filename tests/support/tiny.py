@@ -6,12 +6,13 @@
 support.references holds what transformers makes of them.
 """
 
-from support.tiny_folder import DTYPES, SPELLINGS, config, write_folder
+from support.tiny_folder import DTYPES, SPELLINGS, config, edit_json, edited_weights, write_folder
 from support.tiny_gguf import write_gguf
 from support.tiny_random import BLOCKS, random_blocks
 from support.tiny_variants import BOS_ID, EOS_ID, TOKENS, VARIANTS, fingerprint, sequence, weights
 
 GGUF_VARIANTS = [name for name, variant in VARIANTS.items() if not variant.not_in_gguf]
+KINDS = [*DTYPES, *BLOCKS]  # every weight type
 
 __all__ = [
     "BLOCKS",
@@ -19,10 +20,13 @@ __all__ = [
     "DTYPES",
     "EOS_ID",
     "GGUF_VARIANTS",
+    "KINDS",
     "SPELLINGS",
     "TOKENS",
     "VARIANTS",
     "config",
+    "edit_json",
+    "edited_weights",
     "fingerprint",
     "random_blocks",
     "sequence",

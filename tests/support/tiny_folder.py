@@ -1,11 +1,14 @@
 """Writes a tiny model as a Hugging Face folder."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
+from safetensors.numpy import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from support.tiny_random import Floats, random_floats
@@ -214,6 +217,19 @@ def _write_tokenizer(folder: Path) -> None:
             "chat_template": CHAT_TEMPLATE,
         },
     )
+
+
+def edit_json(path: Path, **changes: Any) -> None:
+    """Sets keys of a JSON file, which need not exist."""
+    _write_json(path, (json.loads(path.read_text()) if path.exists() else {}) | changes)
+
+
+@contextmanager
+def edited_weights(folder: Path) -> Iterator[dict[str, Floats]]:
+    """Lends the tensors of an unsharded F32 folder, and writes them back."""
+    tensors = {name: values.copy() for name, values in load_file(folder / "model.safetensors").items()}
+    yield tensors
+    _write_weights(folder, tensors, "F32", 1)
 
 
 def write_folder(name: str, folder: Path, dtype: str = "F32", shards: int = 1, spelling: str = "old") -> Path:

@@ -1,7 +1,7 @@
 """Writes a tiny model as GGUF, with the keys, names and layouts that llama.cpp's converter gives it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -122,6 +122,7 @@ def write_gguf(
     random: bool = False,
     twin: bool = False,
     shards: int = 1,
+    edit: Callable[[gguf.GGUFWriter], object] | None = None,
 ) -> Path:
     """Returns the file to open: `path`, or the first shard beside it.
 
@@ -130,6 +131,7 @@ def write_gguf(
     random: quantised matrices are random blocks and not the variant's weights, rounded. The K-quants and
             IQ4_NL need this, as the gguf package can only decode them.
     twin:   store, as F32, what the matrices of that same file decode to.
+    edit:   changes the writer's keys and tensors before they are written.
     """
     v = VARIANTS[name]
     if v.not_in_gguf:
@@ -155,6 +157,8 @@ def write_gguf(
             writer.add_tensor(tensor, gguf.quants.dequantize(data, gguf.GGMLQuantizationType[own_kind]))
         else:
             writer.add_tensor(tensor, data, raw_dtype=gguf.GGMLQuantizationType[own_kind])
+    if edit:
+        edit(writer)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -2,8 +2,11 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
+from unittest import mock
 
 from tokenizers.pre_tokenizers import ByteLevel
 
@@ -224,3 +227,11 @@ def fingerprint(name: str) -> str:
     for tensor, values in sorted(weights(name).items()):
         digest.update(f"{tensor} {values.shape}".encode() + values.astype("<f4").tobytes())
     return digest.hexdigest()[:16]
+
+
+@contextmanager
+def shrunken(name: str) -> Iterator[str]:
+    """Lends the name of a variant like this one, but with one narrow layer."""
+    sizes = {"hidden": 32, "intermediate": 32, "layers": 1, "heads": 1, "kv_heads": 1, "head_dim": 32}
+    with mock.patch.dict(VARIANTS, {"shrunken": replace(VARIANTS[name], context=8, **sizes)}):
+        yield "shrunken"

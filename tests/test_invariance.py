@@ -1,0 +1,104 @@
+"""Ids and logprob bits do not depend on the instruction set, the threads, the chunk or the compiler."""
+
+import json
+import platform
+import shutil
+
+import pytest
+from support import cli, references, tiny
+from support.paths import BUILD, EADEM
+
+CLANG = BUILD / "clang" / "eadem"
+PROMPT, REPLY = 70, 12  # a page holds 64 positions, and the windows 37, 45 and 75
+SUBJECTS = [(name, None) for name in tiny.VARIANTS] + [("wide", kind) for kind in tiny.KINDS]
+PROMISED = ("model", "ids", "text", "logprobs", "top_logprobs", "prompt_logprobs", "prompt_top_logprobs")
+
+
+class Subject:
+    def __init__(self, model, ids, n_reply, *flags):
+        self.model, self.ids, self.flags = model, ids, flags
+        self.request = ("--prompt-ids", json.dumps(ids), "-n", n_reply, "--seed", 7, "--ignore-eos")
+        self.expected = self.run("--chunk", 512, "--draft", "off")
+        assert len(self.expected["ids"]) == n_reply
+
+    def run(self, *args, **options):
+        """Floats are printed so that they read back exactly, so equal records have equal bits."""
+        scores = ("--logprobs", "--prompt-logprobs", "--top-logprobs", 3)
+        record = cli.record(self.model, *self.flags, *self.request, *scores, *args, **options)
+        return {key: record[key] for key in PROMISED}
+
+    def assert_same(self, *args, **options):
+        assert self.run(*args, **options) == self.expected, args
+
+    def assert_scoring_equals_generating(self):
+        scored = cli.score(self.model, self.ids + self.expected["ids"], *self.flags)["prompt_logprobs"]
+        assert scored == self.expected["prompt_logprobs"] + self.expected["logprobs"]
+
+
+@pytest.fixture(scope="module", params=SUBJECTS, ids=lambda pair: pair[1] or pair[0])
+def subject(request, tmp_path_factory):
+    name, kind = request.param
+    place = tmp_path_factory.mktemp(name) / "model"
+    model = tiny.write_gguf(name, place, kind, random=True) if kind else tiny.write_folder(name, place)
+    return Subject(model, tiny.sequence(name, PROMPT), REPLY)
+
+
+@pytest.fixture(scope="module")
+def real(smol):
+    return Subject(smol, references.load("smollm2-135m").ids[:9], 3, "--quant", "q8_0")
+
+
+@pytest.fixture(scope="module")
+def clang():
+    if not CLANG.exists():
+        pytest.skip(f"{CLANG} is not built; `make test` builds it")
+    return (CLANG,)
+
+
+def test_scalar(subject):
+    subject.assert_same("--isa", "scalar")
+
+
+def test_threads_and_chunks(subject):
+    for threads, chunk in [(1, 1), (2, 7), (3, 512)]:
+        subject.assert_same("--threads", threads, "--chunk", chunk)
+
+
+def test_scoring_equals_generating(subject):
+    subject.assert_scoring_equals_generating()
+
+
+def test_clang(subject, clang):
+    subject.assert_same(program=clang)
+
+
+def test_real_model(real):
+    real.assert_same("--threads", 2, "--chunk", 1)
+    real.assert_same("--threads", 3, "--chunk", 7)
+    real.assert_scoring_equals_generating()
+
+
+def test_real_model_with_clang(real, clang):
+    real.assert_same(program=clang)
+
+
+@pytest.mark.full
+def test_real_model_on_scalar(real):
+    real.assert_same("--isa", "scalar")
+
+
+@pytest.mark.full
+def test_clang_scalar(subject, clang):
+    subject.assert_same("--isa", "scalar", program=clang)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("name", "kind"), [("gemma3", "BF16"), ("gpt2", "Q4_0")])
+def test_processor_without_avx(name, kind, tmp_path):
+    if platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"):
+        pytest.skip("needs an x86-64 build and qemu-x86_64, from the package qemu-user")
+    old = ("qemu-x86_64", "-cpu", "qemu64", EADEM)
+    model = tiny.write_gguf(name, tmp_path / "model.gguf", kind)
+    assert cli.info(model, program=old)["isa"] == "scalar"
+    assert "avx2" in cli.refusal("info", model, "--isa", "avx2", program=old).lower()
+    Subject(model, tiny.sequence(name, 6), 3).assert_same(program=old)
