@@ -76,6 +76,7 @@ target_link_libraries(eadem PRIVATE eadem_static)
 
 if(EADEM_TESTS)
   add_subdirectory(bench)
+  add_subdirectory(examples)
 endif()
 if(EADEM_TESTS OR EADEM_FUZZ)
   enable_testing()

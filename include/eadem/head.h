@@ -134,7 +134,8 @@ EAD_API ead_status ead_head_from_logits(ead_head *head, const void *logits, ead_
                                         float *logprobs, ead_error *err);
 
 /* For a caller with its own sampler: applies penalties, bias, bans and the mask in place, to each row that
- * wants anything. Cells are computed in float32 and rounded once; the others keep their bits. */
+ * wants anything, and bans the padding. The logits are taken as final: the head's scale and cap are not
+ * applied. Cells are computed in float32 and rounded once; the others keep their bits. */
 EAD_API ead_status ead_head_adjust(ead_head *head, void *logits, ead_type type, size_t stride,
                                    const ead_head_row *rows, size_t n_rows, ead_error *err);
 

@@ -57,10 +57,11 @@ static void add_row(ead_head *head, group_state *g, size_t index) {
     const bool ruled = job.picks || job.processed_stats, keeps = job.filtered || job.tests_draft;
 
     /* Sharing a pass over the weights is worth projecting a row that may be rejected. Given logits have
-     * nothing to share, so a draft waits for its verdict. */
+     * nothing to share, and logits that were written cannot be taken back, so those drafts await a verdict.
+     */
     if (head->n_jobs == EAD_GROUP_ROWS || (keeps && g->kept + 1 + job.raw_stats > EAD_KEPT_ROWS) ||
         (ruled && g->edits + ead_edits_bound(head, job.row) > 2 * head->vocab) ||
-        (call->logits && job.row->drafted))
+        (job.row->drafted && (call->logits || job.row->want == EAD_WANT_LOGITS)))
         run_group(head, g);
     const bool undecided = head->n_jobs && head->jobs[head->n_jobs - 1].index + 1 == index;
     if (undecided ? job.row->drafted && job.row->ids[job.row->n_ids - 1] < 0
