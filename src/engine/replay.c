@@ -1,6 +1,7 @@
 /* Verifies a record: submits its request with its reply as one long draft, and compares the new record. */
 
 #include "base/float_modes.h"
+#include "base/json_write.h"
 #include "engine/engine.h"
 #include "engine/settings_json.h"
 #include "formats/text_file.h"
@@ -50,6 +51,10 @@ static size_t longest_list(const json_t *lists) {
     return longest;
 }
 
+static bool ended_by(const json_t *record, const char *reason) {
+    return ead_str_is(ead_json_str(json_object_get(record, "finish_reason")), reason);
+}
+
 static ead_status read_request(replay *p, ead_error *err) {
     const json_t *record = p->given;
     ead_request *r = &p->request;
@@ -63,7 +68,7 @@ static ead_status read_request(replay *p, ead_error *err) {
         return ead_fail(err, EAD_ERR_FORMAT, "not a record: it has no seed, or no valid index");
 
     /* One token more than recorded is enough to show that a reply was cut short. */
-    p->cancelled = ead_str_is(ead_json_str(json_object_get(record, "finish_reason")), "cancelled");
+    p->cancelled = ended_by(record, "cancelled") && p->ids.count < ead_max(r->settings.max_tokens, 1);
     r->settings.max_tokens = ead_min(r->settings.max_tokens, p->ids.count + !p->cancelled);
     r->prompt = p->prompt.data;
     r->n_prompt = p->prompt.count;
@@ -103,6 +108,8 @@ static ead_status run(replay *p, ead_engine *engine, ead_error *err) {
 static bool same(const json_t *given, const json_t *fresh) {
     if (json_is_real(fresh))
         return json_is_number(given) && (float)json_number_value(given) == (float)json_real_value(fresh);
+    if (json_is_integer(fresh))
+        return json_is_number(given) && json_number_value(given) == json_number_value(fresh);
     if (!json_is_array(fresh))
         return json_equal(given, fresh);
     bool equal = json_is_array(given) && json_array_size(given) == json_array_size(fresh);
@@ -112,8 +119,10 @@ static bool same(const json_t *given, const json_t *fresh) {
 }
 
 static void describe(ead_buffer *out, const json_t *value) {
-    if (json_is_number(value))
-        ead_buffer_printf(out, "%.9g", json_number_value(value));
+    if (json_is_integer(value))
+        ead_buffer_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    else if (json_is_real(value))
+        ead_json_write_double(out, json_real_value(value));
     else
         ead_buffer_add_text(out, value ? "another entry" : "nothing");
 }
@@ -152,7 +161,8 @@ static ead_status compare(const replay *p, ead_error *err) {
     EAD_TRY(compare_arrays(p, of_reply, EAD_COUNT(of_reply), err));
     for (size_t i = 0; i < EAD_COUNT(derived); i++) {
         const json_t *given = json_object_get(p->given, derived[i]);
-        const bool excused = p->cancelled && strcmp(derived[i], "finish_reason") == 0;
+        const bool excused =
+            p->cancelled && ended_by(p->fresh, "length") && strcmp(derived[i], "finish_reason") == 0;
         if (given && !excused && !same(given, json_object_get(p->fresh, derived[i])))
             return ead_fail(err, EAD_ERR_MISMATCH, "its ids hold, but '%s' does not follow from them",
                             derived[i]);

@@ -3,7 +3,8 @@
 
 #include "base/system.h"
 
-/* Prompt positions in a step while replies are streaming, so that those keep flowing. */
+/* Prompt positions in a step while replies are streaming, so that those keep flowing. A reply that
+ * follows a prediction is itself being prefilled, and does not count. */
 enum { CHUNK_BESIDE_STREAMS = 64 };
 
 ead_status ead_scheduler_init(ead_scheduler *s, ead_executor *executor, size_t chunk, size_t parallel,
@@ -31,13 +32,22 @@ static size_t rows_left(const ead_sequence *q) {
     return ead_sequence_goal(q) - q->lease.length;
 }
 
+/* The rest of the request's prediction, if it has held so far. */
+static size_t predicted(const ead_sequence *q) {
+    const ead_request *r = &q->reply->request;
+    const size_t done = ead_sequence_generated(q);
+    if (done >= r->n_prediction || ead_common_prefix(r->prediction, q->tokens + r->n_prompt, done) < done)
+        return 0;
+    return r->n_prediction - done;
+}
+
 /* A sequence with one row left always gets it. Of the chunk, half may go to prompts that it finishes, so
  * that a short prompt does not wait for a long one; the rest goes by age. Returns what is left of it. */
 static size_t share_rows(ead_scheduler *s) {
     size_t budget = s->chunk;
     for (size_t i = 0; i < s->n_running; i++) {
         s->rows[i] = rows_left(s->running[i]) == 1;
-        if (s->rows[i] && ead_sequence_generated(s->running[i]) > 0)
+        if (s->rows[i] && ead_sequence_generated(s->running[i]) > 0 && !predicted(s->running[i]))
             budget = ead_min(budget, CHUNK_BESIDE_STREAMS);
     }
     const size_t reserved = ead_div_up(budget, 2);
@@ -58,15 +68,6 @@ static bool draws(const ead_sequence *q, size_t rows) {
 static size_t draft_room(const ead_scheduler *s, const ead_sequence *q, size_t most) {
     const size_t tokens = q->reply->request.settings.max_tokens - ead_sequence_generated(q) - 1;
     return ead_min(ead_min(most, tokens), (q->lease.n_pages + s->cache.spare) * EAD_PAGE - q->n_tokens);
-}
-
-/* The rest of the request's prediction, if it has held so far. */
-static size_t predicted(const ead_sequence *q) {
-    const ead_request *r = &q->reply->request;
-    const size_t done = ead_sequence_generated(q);
-    if (done >= r->n_prediction || ead_common_prefix(r->prediction, q->tokens + r->n_prompt, done) < done)
-        return 0;
-    return r->n_prediction - done;
 }
 
 static void add_drafts(ead_scheduler *s, size_t budget) {
@@ -126,7 +127,7 @@ static bool schedule(ead_scheduler *s) {
             q->n_draft = draft_room(s, q, q->n_draft);
             ead_cache_grow(&s->cache, &q->lease, q->n_tokens + q->n_draft);
         }
-        decoding &= s->rows[i] == 1;
+        decoding &= s->rows[i] == 1 && q->n_draft <= EAD_MAX_DRAFT;
         s->members[s->plan.n_runs] = q;
         ead_plan_add_run(&s->plan, q->tokens, &q->lease, q->lease.length, s->rows[i] + q->n_draft);
         add_wants(&s->plan, q, s->rows[i]);

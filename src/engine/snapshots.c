@@ -24,7 +24,7 @@
 #include "base/hash.h"
 #include "base/system.h"
 
-enum { FORMAT = 1, HASH_DIGITS = 32, NAME_SIZE = 64, ABANDONED_MS = 60 * 1000 };
+enum { FORMAT = 1, HASH_DIGITS = 32, TAG_DIGITS = 16, NAME_SIZE = 64, ABANDONED_MS = 60 * 1000 };
 #define SUFFIX ".snapshot"
 
 typedef struct {
@@ -101,10 +101,13 @@ static int compare_age(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-/* Other files in the folder are never touched. */
+/* A snapshot, or one that is being written. Other files in the folder are never touched. */
 static bool is_ours(const char *name) {
-    return strspn(name, "0123456789abcdef") == HASH_DIGITS && strlen(name) < NAME_SIZE &&
-           ead_str_starts(ead_str_of(name + HASH_DIGITS), SUFFIX);
+    static const char hex[] = "0123456789abcdef";
+    if (strspn(name, hex) != HASH_DIGITS || !ead_str_starts(ead_str_of(name + HASH_DIGITS), SUFFIX))
+        return false;
+    const char *rest = name + HASH_DIGITS + strlen(SUFFIX);
+    return !rest[0] || (rest[0] == '.' && strspn(rest + 1, hex) == TAG_DIGITS && !rest[1 + TAG_DIGITS]);
 }
 
 /* Measures the folder afresh, since other processes may share it. Removes what killed writers left, and
@@ -324,6 +327,9 @@ static bool store_page(ead_snapshots *s, uint32_t id, int64_t used_at) {
     used_at -= (int64_t)(n_ids / EAD_PAGE);
     if ((page->on_disk && set_used_at(s, name, used_at)) || size > s->budget)
         return false;
+    struct stat old; /* it holds this page or is damaged, and must not be counted beside the new file */
+    if (fstatat(s->folder, name, &old, AT_SYMLINK_NOFOLLOW) == 0 && unlinkat(s->folder, name, 0) == 0)
+        s->used -= ead_min(s->used, (uint64_t)old.st_size);
     if (s->used + size > s->budget) /* with a tenth to spare, so that the folder is not listed every time */
         shrink(s, (s->budget - size) / 10 * 9, used_at);
     if (s->used + size > s->budget)
