@@ -1,6 +1,9 @@
 # One program for each file: unit/ (cmocka), drivers/ (run by pytest) and fuzz/ (libFuzzer).
 function(add_programs folder)
   file(GLOB files CONFIGURE_DEPENDS ${folder}/*.c)
+  if(EADEM_SANITIZE) # it replaces malloc, as the sanitizers do
+    list(FILTER files EXCLUDE REGEX "/drive_allocations\\.c$")
+  endif()
   foreach(file ${files})
     get_filename_component(name ${file} NAME_WE)
     add_executable(${name} ${file})

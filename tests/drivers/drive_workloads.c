@@ -1,0 +1,399 @@
+/* Runs seeded random workloads, and aborts unless each reply equals its solo, undrafted, cold run.
+ *
+ *     drive_workloads stepped|threads MODEL none|q8_0 FOLDER FIRST_SEED COUNT LONGEST
+ *
+ * `stepped` steps a scheduler by hand, so that a seed repeats a failure; `threads` uses the public interface
+ * from several threads. The draft model is MODEL at Q4_0. Each seed is printed to standard error before it
+ * runs, and the totals to standard output as JSON. */
+#include <inttypes.h>
+
+#include "base/float_modes.h"
+#include "engine/scheduler.h"
+#include "support/cache_invariants.h"
+#include "support/jobs.h"
+
+enum { MOST_JOBS = 6, MOST_STEPS = 20000, CLIENTS = 4, SUBMISSIONS = 6 };
+
+typedef enum { OFF, LOOKUP, MODEL, WRONG, RIGHT, DRAFTERS } drafter_kind;
+static const char *const drafter_names[] = {"off", "lookup", "model", "wrong", "right"};
+
+typedef struct {
+    ead_model *model, *draft_model;
+    ead_pool *pool;
+    job_source source;
+    const char *folder;
+
+    _Atomic uint64_t finished, stopped, cancelled;
+    uint64_t cached, restored, preempted, accepted[DRAFTERS], rejected[DRAFTERS];
+} world;
+
+typedef struct {
+    world *world;
+    uint64_t dice;
+    job jobs[MOST_JOBS];
+    size_t n_jobs;
+    drafter_kind kind;
+    size_t chunk, parallel, n_pages;
+    const char *cache_dir;
+} workload;
+
+static void log_is_a_failure(void *user, const char *line) {
+    (void)user;
+    require_failed(__FILE__, __LINE__, line);
+}
+
+/* Returns true once every choice has finished. */
+static bool check_reply(const workload *w, const job *j, ead_reply *reply, bool cancelled) {
+    const bool finished = ead_reply_wait(reply, 0);
+    for (size_t i = 0; i < j->request.n; i++) {
+        const ead_choice got = check_choice(j, reply, i);
+        REQUIRE(cancelled || got.finish != EAD_CANCELLED);
+        if (!finished)
+            continue;
+        REQUIRE(got.finish != EAD_RUNNING);
+        REQUIRE(j->request.draft || j->request.n_prediction || got.drafted == 0);
+        w->world->finished += got.finish != EAD_CANCELLED;
+        w->world->stopped += got.finish == EAD_STOPPED;
+        w->world->cancelled += got.finish == EAD_CANCELLED;
+        if (!j->request.n_prediction) {
+            REQUIRE(w->kind != WRONG || got.accepted == 0);
+            REQUIRE(w->kind != RIGHT || got.accepted == got.drafted);
+        }
+    }
+    return finished;
+}
+
+/* ---- A scheduler stepped by hand ---- */
+
+typedef struct {
+    ead_drafter oracle; /* knows each reply, and drafts it or never does */
+    workload *load;
+    ead_scheduler scheduler;
+    ead_reply *replies[MOST_JOBS]; /* NULL before arrival and once freed */
+    const ead_reply *submitted[MOST_JOBS];
+} stage;
+
+static void propose(ead_drafter *self, ead_sequence *const *sequences, size_t count, ead_pace *pace) {
+    (void)pace;
+    const stage *st = (stage *)self;
+    workload *w = st->load;
+    for (size_t i = 0; i < count; i++) {
+        ead_sequence *q = sequences[i];
+        size_t at = 0;
+        while (st->submitted[at] != q->reply)
+            at++;
+        const ead_choice *reply = &w->jobs[at].expected[q - q->reply->sequences];
+        const size_t done = ead_sequence_generated(q);
+        REQUIRE(done < reply->n_ids);
+        q->n_draft = ead_min(ead_min(q->n_draft, reply->n_ids - done), 1 + random_below(&w->dice, 20));
+        for (size_t k = 0; k < q->n_draft; k++)
+            q->tokens[q->n_tokens + k] =
+                (reply->ids[done + k] + (w->kind == WRONG)) % (int32_t)w->world->source.vocab;
+    }
+}
+
+static void release(ead_drafter *self, ead_sequence *sequence) {
+    (void)self, (void)sequence;
+}
+
+static void destroy(ead_drafter *self) {
+    (void)self;
+}
+
+static ead_executor *make_executor(const workload *w, const ead_model *model) {
+    ead_executor *executor;
+    REQUIRE(ead_cpu_executor_create(model, w->world->pool, EAD_ISA_AUTO,
+                                    ead_scheduler_max_rows(w->chunk, w->parallel), w->n_pages, &executor,
+                                    NULL) == EAD_OK);
+    return executor;
+}
+
+static void open_stage(stage *st, workload *w) {
+    *st = (stage){{propose, release, NULL, destroy}, .load = w};
+    const ead_model *model = w->world->model;
+    ead_scheduler *s = &st->scheduler;
+    REQUIRE(ead_scheduler_init(s, make_executor(w, model), w->chunk, w->parallel, NULL) == EAD_OK);
+    if (w->kind == LOOKUP)
+        REQUIRE(ead_lookup_drafter_create(&s->drafter, NULL) == EAD_OK);
+    else if (w->kind == MODEL) /* its context ends early, so that sequences outgrow it */
+        REQUIRE(ead_model_drafter_create(make_executor(w, w->world->draft_model),
+                                         w->world->source.longest * 7 / 8, w->parallel, &s->drafter,
+                                         NULL) == EAD_OK);
+    else if (w->kind != OFF)
+        s->drafter = &st->oracle;
+    const ead_engine_options disk = {
+        .cache_dir = w->cache_dir, .cache_dir_bytes = 12 * s->executor->page_bytes, .log = log_is_a_failure};
+    if (w->cache_dir)
+        REQUIRE(ead_snapshots_open(&disk, model->fingerprint, &s->cache, &s->snapshots, NULL) == EAD_OK);
+}
+
+static void close_stage(stage *st) {
+    ead_scheduler *s = &st->scheduler;
+    while (s->snapshots && ead_snapshots_store_next(s->snapshots))
+        ;
+    REQUIRE(s->cache.spare == s->executor->n_pages && s->counters.running == 0 && s->counters.waiting == 0);
+    for (size_t id = 0; id < s->executor->n_pages; id++)
+        REQUIRE(s->cache.pages[id].owner == 0); /* private pages are gone */
+    st->load->world->cached += s->counters.cached;
+    st->load->world->preempted += s->counters.preempted;
+    ead_snapshots_close(s->snapshots);
+    if (s->drafter)
+        s->drafter->destroy(s->drafter);
+    ead_scheduler_free(s);
+    s->executor->destroy(s->executor);
+}
+
+/* Fills each slot that holds nothing committed with NaN. */
+static void poison(const ead_scheduler *s, size_t width) {
+    for (uint32_t id = 0; id < s->executor->n_pages; id++) {
+        const size_t used = s->cache.pages[id].n_tokens, rest = (EAD_PAGE - used) * sizeof(uint16_t);
+        uint16_t *tile = s->executor->page(s->executor, id);
+        const uint16_t *end = tile + s->executor->page_bytes / sizeof *tile;
+        for (; rest && tile < end; tile += 2 * width * EAD_PAGE) {
+            for (size_t d = 0; d < width; d++)
+                memset(tile + d * EAD_PAGE + used, 0xFF, rest);
+            memset(tile + (EAD_PAGE + used) * width, 0xFF, rest * width);
+        }
+    }
+}
+
+static void step(stage *st) {
+    ead_scheduler *s = &st->scheduler;
+    workload *w = st->load;
+    poison(s, w->world->model->info.head_dim);
+    s->pace = (ead_pace){0}; /* a step so slow that the real clock decides nothing */
+    ead_pace_observe(&s->pace, 1, 1e9);
+    const bool fresh = s->counters.steps == 0;
+    ead_scheduler_step(s);
+    if (fresh)
+        w->world->restored += s->counters.cached;
+    if (s->snapshots && one_in(&w->dice, 2))
+        ead_snapshots_store_next(s->snapshots);
+
+    uint32_t holders[MOST_CHECKED_PAGES] = {0};
+    REQUIRE(s->n_running <= w->parallel && s->n_running == s->counters.running);
+    for (size_t i = 0; i < s->n_running; i++)
+        check_lease(&s->cache, &s->running[i]->lease, s->running[i]->tokens, holders);
+    check_cache(&s->cache, holders);
+}
+
+static void submit(stage *st, size_t i) {
+    const world *wd = st->load->world;
+    ead_request request = st->load->jobs[i].request;
+    REQUIRE(ead_request_resolve(&request, wd->source.vocab, wd->source.longest, UINT32_MAX, NULL) == EAD_OK);
+    REQUIRE(ead_reply_create(wd->model, &request, &st->replies[i], NULL) == EAD_OK);
+    for (size_t other = 0; other < MOST_JOBS; other++) /* a freed reply's address may come again */
+        if (other == i || st->submitted[other] == st->replies[i])
+            st->submitted[other] = other == i ? st->replies[i] : NULL;
+    st->scheduler.counters.waiting += request.n;
+    ead_scheduler_add(&st->scheduler, st->replies[i]);
+}
+
+static void count_drafts(const workload *w, const job *j, const ead_reply *reply) {
+    for (size_t i = 0; i < j->request.n && !j->request.n_prediction; i++) {
+        const ead_choice *c = &reply->sequences[i].shown;
+        w->world->accepted[w->kind] += c->accepted;
+        w->world->rejected[w->kind] += c->drafted - c->accepted;
+    }
+}
+
+/* Every job arrives once, and some are cancelled or abandoned. */
+static void play(stage *st) {
+    workload *w = st->load;
+    const size_t spread = one_in(&w->dice, 2) ? 1 : 60;
+    size_t arrives[MOST_JOBS], cancels[MOST_JOBS];
+    for (size_t i = 0; i < w->n_jobs; i++) {
+        arrives[i] = random_below(&w->dice, spread);
+        cancels[i] = one_in(&w->dice, 5) ? arrives[i] + random_below(&w->dice, 30) : SIZE_MAX;
+    }
+    for (size_t now = 0; now < spread || !ead_scheduler_is_idle(&st->scheduler); now++) {
+        REQUIRE(now < MOST_STEPS);
+        for (size_t i = 0; i < w->n_jobs; i++) {
+            if (arrives[i] == now)
+                submit(st, i);
+            if (cancels[i] == now && st->replies[i])
+                ead_reply_cancel(st->replies[i]);
+            if (cancels[i] == now && one_in(&w->dice, 3)) {
+                ead_reply_free(st->replies[i]);
+                st->replies[i] = NULL;
+            }
+        }
+        step(st);
+        for (size_t i = 0; i < w->n_jobs; i++) {
+            if (st->replies[i] && check_reply(w, &w->jobs[i], st->replies[i], cancels[i] <= now)) {
+                count_drafts(w, &w->jobs[i], st->replies[i]);
+                ead_reply_free(st->replies[i]);
+                st->replies[i] = NULL;
+            }
+            REQUIRE(!st->replies[i] || cancels[i] > now); /* a cancellation takes one step */
+        }
+    }
+    for (size_t i = 0; i < w->n_jobs; i++)
+        REQUIRE(!st->replies[i]);
+}
+
+/* From a cold cache, and then perhaps again: from a warm one, or after a restart. */
+static void run_stepped(workload *w) {
+    stage st;
+    open_stage(&st, w);
+    play(&st);
+    if (w->cache_dir) {
+        close_stage(&st);
+        open_stage(&st, w);
+    }
+    if (w->cache_dir || one_in(&w->dice, 3))
+        play(&st);
+    close_stage(&st);
+}
+
+/* ---- The public interface, from several threads ---- */
+
+typedef struct {
+    const workload *load;
+    ead_engine *engine;
+    uint64_t dice;
+    const job *job;
+    ead_reply *reply; /* the last is left in flight */
+    bool cancels;
+} client;
+
+static void *follow(void *argument) {
+    const client *c = argument;
+    while (!check_reply(c->load, c->job, c->reply, c->cancels))
+        ead_reply_wait(c->reply, -1);
+    return NULL;
+}
+
+static void submit_any(client *c) {
+    c->job = &c->load->jobs[random_below(&c->dice, c->load->n_jobs)];
+    REQUIRE(ead_submit(c->engine, &c->job->request, &c->reply, NULL) == EAD_OK);
+}
+
+static void *run_client(void *argument) {
+    client *c = argument;
+    for (submit_any(c); !one_in(&c->dice, SUBMISSIONS); submit_any(c)) {
+        c->cancels = one_in(&c->dice, 3);
+        pthread_t reader;
+        const bool reads = !one_in(&c->dice, 5);
+        if (reads)
+            REQUIRE(pthread_create(&reader, NULL, follow, c) == 0);
+        for (size_t waits = random_below(&c->dice, 6); waits > 0; waits--)
+            ead_reply_wait(c->reply, 0.002);
+        if (c->cancels)
+            ead_reply_cancel(c->reply);
+        REQUIRE(ead_engine_get_info(c->engine).running <= c->load->parallel);
+        if (reads)
+            pthread_join(reader, NULL);
+        ead_reply_free(c->reply);
+    }
+    c->cancels = true;
+    return NULL;
+}
+
+static void run_threads(workload *w) {
+    world *wd = w->world;
+    w->kind = w->kind == RIGHT ? LOOKUP : w->kind == WRONG ? MODEL : w->kind;
+    ead_engine_options options = ead_engine_defaults();
+    options.threads = 1 + random_below(&w->dice, 3);
+    options.chunk = w->chunk;
+    options.parallel = w->parallel;
+    options.draft = w->kind == MODEL ? EAD_DRAFT_MODEL : w->kind == LOOKUP ? EAD_DRAFT_LOOKUP : EAD_DRAFT_OFF;
+    options.draft_model = w->kind == MODEL ? wd->draft_model : NULL;
+    options.cache_bytes =
+        w->n_pages * EAD_PAGE * wd->model->info.cache_bytes_per_token * (1 + (w->kind == MODEL));
+    options.cache_dir = w->cache_dir;
+    options.log = log_is_a_failure;
+    ead_engine *engine;
+    REQUIRE(ead_engine_create(wd->model, &options, &engine, NULL) == EAD_OK);
+
+    client clients[CLIENTS];
+    pthread_t threads[CLIENTS];
+    for (size_t i = 0; i < CLIENTS; i++) {
+        clients[i] = (client){w, engine, .dice = random_start(w->dice++)};
+        REQUIRE(pthread_create(&threads[i], NULL, run_client, &clients[i]) == 0);
+    }
+    for (size_t i = 0; i < CLIENTS; i++)
+        pthread_join(threads[i], NULL);
+    const ead_engine_info info = ead_engine_get_info(engine);
+    wd->cached += info.cached;
+    wd->preempted += info.preempted;
+    wd->accepted[w->kind] += info.accepted;
+
+    /* The engine is freed with work in flight, and with readers waiting for it. */
+    for (size_t i = 0; i < CLIENTS; i++) {
+        ead_reply_free(clients[i].reply);
+        submit_any(&clients[i]);
+        REQUIRE(pthread_create(&threads[i], NULL, follow, &clients[i]) == 0);
+    }
+    ead_engine_free(engine);
+    for (size_t i = 0; i < CLIENTS; i++) {
+        pthread_join(threads[i], NULL);
+        ead_reply_free(clients[i].reply);
+    }
+}
+
+/* ---- Workloads ---- */
+
+static void run_workload(world *wd, uint64_t seed, bool stepped) {
+    static const size_t chunks[] = {1, 3, 7, 16, 63, 64, 100, 512};
+    workload w = {wd, random_start(seed), .kind = seed % DRAFTERS};
+    w.chunk = chunks[random_below(&w.dice, EAD_COUNT(chunks))];
+    w.parallel = 1 + random_below(&w.dice, 8);
+    w.n_pages = ead_div_up(wd->source.longest, EAD_PAGE) + random_below(&w.dice, seed % 2 ? 2 : 12);
+    w.cache_dir = seed % 4 == 0 ? wd->folder : NULL;
+    w.n_jobs = 2 + random_below(&w.dice, MOST_JOBS - 1);
+    for (size_t i = 0; i < w.n_jobs; i++)
+        make_job(&wd->source, &w.dice, w.jobs, i);
+    (stepped ? run_stepped : run_threads)(&w);
+    for (size_t i = 0; i < w.n_jobs; i++)
+        free_job(&w.jobs[i]);
+}
+
+static ead_model *load(const char *name, ead_quant quant) {
+    ead_model *model;
+    ead_error err;
+    if (ead_model_load(name, &(ead_model_options){.quant = quant, .threads = 1}, &model, &err) != EAD_OK)
+        require_failed(__FILE__, __LINE__, err.message);
+    return model;
+}
+
+static void print_totals(const world *wd) {
+    printf("{\"finished\":%" PRIu64 ",\"stopped\":%" PRIu64 ",\"cancelled\":%" PRIu64, wd->finished,
+           wd->stopped, wd->cancelled);
+    for (drafter_kind kind = LOOKUP; kind < DRAFTERS; kind++)
+        printf(",\"%s accepted\":%" PRIu64 ",\"%s rejected\":%" PRIu64, drafter_names[kind],
+               wd->accepted[kind], drafter_names[kind], wd->rejected[kind]);
+    printf(",\"cached\":%" PRIu64 ",\"restored\":%" PRIu64 ",\"preempted\":%" PRIu64 "}\n", wd->cached,
+           wd->restored, wd->preempted);
+}
+
+int main(int argc, char **argv) {
+    REQUIRE(argc == 8);
+    world wd = {.folder = argv[4]};
+    wd.model = load(argv[2], strcmp(argv[3], "q8_0") == 0 ? EAD_QUANT_Q8_0 : EAD_QUANT_NONE);
+    wd.draft_model = load(argv[2], EAD_QUANT_Q4_0);
+    wd.source = (job_source){NULL, wd.model->info.vocab, strtoul(argv[7], NULL, 10)};
+    REQUIRE(wd.source.longest >= 8 && wd.source.longest <= MOST_LENGTH);
+    const ead_engine_options solo = {
+        .threads = 1,
+        .chunk = MOST_LENGTH,
+        .parallel = 1,
+        .cache_bytes = MOST_LENGTH * wd.model->info.cache_bytes_per_token,
+    };
+    REQUIRE(ead_engine_create(wd.model, &solo, &wd.source.engine, NULL) == EAD_OK);
+    REQUIRE(ead_pool_create(1, &wd.pool, NULL) == EAD_OK);
+    ead_float_modes inherited;
+    ead_float_modes_enter(&inherited);
+
+    const uint64_t first = strtoull(argv[5], NULL, 10), count = strtoull(argv[6], NULL, 10);
+    for (uint64_t seed = first; seed < first + count; seed++) {
+        fprintf(stderr, "seed %" PRIu64 "\n", seed);
+        run_workload(&wd, seed, strcmp(argv[1], "stepped") == 0);
+    }
+    print_totals(&wd);
+    ead_pool_destroy(wd.pool);
+    ead_engine_free(wd.source.engine);
+    ead_model_free(wd.draft_model);
+    ead_model_free(wd.model);
+    return 0;
+}

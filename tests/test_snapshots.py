@@ -1,0 +1,182 @@
+"""Snapshots under --cache-dir. Whatever happens to them, a reply stays what it is without them."""
+
+import fcntl
+import json
+import os
+import resource
+import signal
+import stat
+import struct
+
+import pytest
+from support import cli, tiny
+
+PAGE = 64
+PAGE_BYTES = PAGE * 2 * 2 * 32 * 2  # layers, keys and values, the head's width, F16
+HEADER = struct.Struct("<8sII32sQQQ")
+PROMPT = tiny.sequence("snapshots", 3 * PAGE + 8)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tiny.write_folder("mistral-window", tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "new" / "snapshots"
+
+
+def call(model, *args, prompt=PROMPT, **options):
+    request = ("--prompt-ids", prompt, "--seed", 1, "-n", 8, "--ignore-eos", "--logprobs", "--json")
+    return cli.call("run", model, *request, "--cache-mb", 8, *args, **options)
+
+
+def run(model, folder, *args, prompt=PROMPT, **options):
+    """Checks the reply against one with no snapshots. Returns the positions restored, and the log."""
+    done = call(model, "--cache-dir", folder, *args, prompt=prompt, **options)
+    assert done.returncode == 0, done.stderr
+    record, plain = json.loads(done.stdout), json.loads(call(model, *args, prompt=prompt).stdout)
+    cached = record.pop("stats")["cached"]
+    del plain["stats"]
+    assert record == plain
+    return cached, done.stderr.decode().splitlines()
+
+
+def snapshots(folder):
+    """For one sequence, they come in order."""
+    return sorted(folder.glob("*.snapshot"), key=lambda path: path.stat().st_size)
+
+
+def test_they_outlive_a_restart_and_serve_any_request(model, folder):
+    assert run(model, folder, "--temp", 0) == (0, [])
+    assert run(model, folder, "--temp", 0) == (3 * PAGE, [])
+    assert run(model, folder, "--logit-bias", "7=5", "--isa", "scalar", "--chunk", 3) == (3 * PAGE, [])
+    assert run(model, folder, prompt=[*PROMPT[:100], *PROMPT]) == (PAGE, [])
+    assert run(model, folder, prompt=PROMPT[: 3 * PAGE]) == (2 * PAGE, [])
+    assert run(model, folder, "--prompt-logprobs") == (0, [])
+
+
+def test_they_hold_generated_tokens(model, folder):
+    ids = json.loads(call(model, "--cache-dir", folder, "-n", 130).stdout)["ids"]
+    assert run(model, folder, prompt=PROMPT + ids) == (5 * PAGE, [])
+
+
+def test_they_are_private_and_laid_out_as_documented(model, folder):
+    run(model, folder, umask=0)
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    assert len(list(folder.iterdir())) == len(snapshots(folder)) == 3
+    fingerprint = json.loads(call(model).stdout)["model"].encode()
+    for n_ids, path in zip((64, 128, 192), snapshots(folder), strict=True):
+        data = path.read_bytes()
+        assert stat.S_IMODE(path.stat().st_mode) == 0o600
+        assert HEADER.unpack_from(data)[:-1] == (b"EADSNAP\0", 1, 1, fingerprint, n_ids, PAGE_BYTES)
+        assert list(struct.unpack_from(f"<{n_ids}i", data, HEADER.size)) == PROMPT[:n_ids]
+        assert len(data) == HEADER.size + 4 * n_ids + PAGE_BYTES
+
+
+def test_models_share_a_folder_and_no_snapshot(model, folder):
+    run(model, folder)
+    assert run(model, folder, "--quant", "q8_0") == (0, [])
+    assert run(model, folder) == (3 * PAGE, [])
+
+
+def flip(at):
+    return lambda data: data[:at] + bytes([data[at] ^ 0x10]) + data[at:][1:]
+
+
+DAMAGE = {
+    "magic": (flip(0), "is damaged"),
+    "format": (flip(8), "another format or numerics version"),
+    "numerics": (flip(12), "another format or numerics version"),
+    "fingerprint": (flip(30), "another model"),
+    "count of ids": (flip(48), "is damaged"),
+    "size of page": (flip(56), "is damaged"),
+    "checksum": (flip(70), "is damaged"),
+    "ids": (flip(HEADER.size + 5), "is damaged"),
+    "keys": (flip(HEADER.size + 8 * PAGE), "is damaged"),
+    "last value": (flip(-1), "is damaged"),
+    "emptied": (lambda data: b"", "is damaged"),
+    "cut in the header": (lambda data: data[:40], "is damaged"),
+    "cut in the page": (lambda data: data[:-1], "is damaged"),
+    "lengthened": (lambda data: data + b"\0", "is damaged"),
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_damage_costs_one_line_and_is_repaired(model, folder, kind):
+    change, words = DAMAGE[kind]
+    call(model, "--cache-dir", folder)
+    path = snapshots(folder)[1]
+    whole = path.read_bytes()
+    path.write_bytes(change(whole))
+    cached, (line,) = run(model, folder)
+    assert cached == PAGE
+    assert path.name in line and words in line
+    assert path.read_bytes() == whole
+
+
+def test_a_whole_snapshot_of_other_ids_is_not_used(model, folder, tmp_path):
+    run(model, folder)
+    run(model, tmp_path / "other", prompt=PROMPT[1:])
+    snapshots(tmp_path / "other")[0].replace(snapshots(folder)[0])
+    cached, (line,) = run(model, folder)
+    assert cached == 0 and "is damaged" in line
+
+
+def test_a_kill_during_a_write_changes_no_later_reply(model, folder):
+    def die_at_the_first_write():
+        watch = os.open(folder, os.O_RDONLY)
+        os.set_inheritable(watch, True)
+        fcntl.fcntl(watch, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(watch, fcntl.F_NOTIFY, fcntl.DN_MODIFY)
+
+    folder.mkdir(parents=True)
+    killed = call(model, "--cache-dir", folder, preexec_fn=die_at_the_first_write, close_fds=False)
+    assert killed.returncode == -signal.SIGKILL
+    (partial,) = folder.iterdir()
+    assert 0 < partial.stat().st_size < PAGE_BYTES
+    assert run(model, folder) == (0, [])
+    assert partial.exists()  # its writer might still be alive
+    os.utime(partial, (0, 0))
+    assert run(model, folder) == (3 * PAGE, [])
+    assert not partial.exists()
+
+
+def test_failing_writes_cost_one_line_and_leave_nothing(model, folder):
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    _, (line,) = run(model, folder, preexec_fn=fill_the_disk, restore_signals=False)
+    assert "it was not stored" in line
+    assert not list(folder.iterdir())
+
+
+def test_the_budget_keeps_what_was_used_last(model, folder):
+    def run_long(index):
+        cached, log = run(model, folder, "--cache-dir-mb", 1, prompt=tiny.sequence(str(index), 1000))
+        assert not log
+        assert sum(path.stat().st_size for path in folder.iterdir()) <= 1 << 20
+        return cached
+
+    assert [run_long(index) for index in (0, 1, 2, 0, 3, 4)] == [0, 0, 0, 15 * PAGE, 0, 0]
+    assert run_long(0) == 15 * PAGE
+    assert run_long(1) == 0
+
+
+def test_other_files_are_never_touched(model, folder):
+    folder.mkdir(parents=True)
+    like = "0123456789abcdef" * 2 + ".snapshot"
+    names = ["notes.txt", "mine.snapshot", like + ".bak", like + "s", like + "." + "a" * 17]
+    for name in names:
+        (folder / name).write_bytes(b"x" * 600_000)
+        os.utime(folder / name, (0, 0))
+    run(model, folder, "--cache-dir-mb", 1)
+    assert run(model, folder, "--cache-dir-mb", 1) == (3 * PAGE, [])
+    assert all((folder / name).read_bytes() == b"x" * 600_000 for name in names)
+
+
+def test_a_folder_that_cannot_be_made_is_refused(model, tmp_path):
+    (tmp_path / "file").touch()
+    message = cli.refusal("run", model, "-p", "Hi", "--cache-dir", tmp_path / "file" / "below")
+    assert "cannot keep snapshots in" in message

@@ -1,0 +1,83 @@
+"""Seeded random workloads, in which each reply must equal its solo, undrafted, cold run.
+
+tests/drivers/drive_workloads.c makes and checks them. The tests here check that they met every path.
+"""
+
+import json
+import subprocess
+
+import pytest
+from support import tiny
+from support.paths import BUILD, FUZZ_BUILD, TSAN_BUILD, driver
+
+SHARING = {"finished", "stopped", "cancelled", "cached", "preempted", "lookup accepted", "model accepted"}
+EVERYTHING = SHARING | {"restored", "lookup rejected", "model rejected", "wrong rejected", "right accepted"}
+
+
+def run(mode, model, folder, seeds, longest=192, quant="none", build=BUILD):
+    """Returns the names of what happened at least once."""
+    program = driver("drive_workloads", build)
+    assert program.exists(), f"{program} is not built; run `make test`"
+    words = [program, mode, model, quant, folder / "snapshots", seeds.start, len(seeds), longest]
+    done = subprocess.run([str(word) for word in words], capture_output=True, text=True, timeout=3600)
+    assert done.returncode == 0, "seed " + done.stderr.rpartition("seed ")[2]
+    return {name for name, count in json.loads(done.stdout).items() if count}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tiny.write_folder("mistral-window", tmp_path_factory.mktemp("model"))
+
+
+@pytest.mark.parametrize(
+    ("name", "quant", "seeds", "longest"),
+    [
+        ("mistral-window", "none", range(150), 192),
+        ("qwen2", "q8_0", range(1000, 1060), 320),
+        ("gpt2", "none", range(2000, 2060), 130),
+        ("gemma3-scalar", "q8_0", range(3000, 3040), 256),
+    ],
+)
+def test_stepped(name, quant, seeds, longest, tmp_path):
+    folder = tiny.write_folder(name, tmp_path / "model")
+    assert run("stepped", folder, tmp_path, seeds, longest, quant) == EVERYTHING
+
+
+def test_threads(model, tmp_path):
+    assert run("threads", model, tmp_path, range(4000, 4020)) >= SHARING
+
+
+def test_address_sanitizer(model, tmp_path):
+    assert run("stepped", model, tmp_path, range(5000, 5005), 130, "q8_0", FUZZ_BUILD) >= {
+        "finished",
+        "cached",
+    }
+    assert "finished" in run("threads", model, tmp_path, range(5000, 5003), 70, "q8_0", FUZZ_BUILD)
+
+
+def test_thread_sanitizer(model, tmp_path):
+    assert run("threads", model, tmp_path, range(6000, 6005), 96, "q8_0", TSAN_BUILD) >= {
+        "finished",
+        "cancelled",
+    }
+
+
+def test_real_model(smol, tmp_path):
+    met = run("stepped", smol, tmp_path, range(7, 8), 96, "q8_0")
+    assert met >= {"finished", "cached", "preempted", "model accepted", "model rejected"}
+
+
+@pytest.mark.full
+def test_real_model_at_length(smol, tmp_path):
+    assert run("stepped", smol, tmp_path, range(20), 192, "q8_0") == EVERYTHING
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("build", "count"),
+    [(BUILD, 3000), (FUZZ_BUILD, 200), (TSAN_BUILD, 100)],
+    ids=["plain", "address", "thread"],
+)
+def test_many_more(build, count, model, tmp_path):
+    assert run("stepped", model, tmp_path, range(10_000, 10_000 + count), 256, build=build) == EVERYTHING
+    assert run("threads", model, tmp_path, range(20_000, 20_000 + count // 4), build=build) >= SHARING

@@ -1,0 +1,397 @@
+/* The scheduler's policy and the checks of a request, with no model. Token n is the byte n. */
+#include "engine/scheduler.h"
+#include "support/cache_invariants.h"
+#include "support/fake_executor.h"
+#include "support/unit.h"
+
+enum { CONTEXT = 2048, MOST_REPLIES = 8 };
+
+/* These two stand in for the tokenizer, which is therefore not linked. */
+ead_str ead_tokenizer_bytes(const ead_tokenizer *tokenizer, int32_t id, bool first) {
+    (void)tokenizer, (void)first;
+    static char byte;
+    byte = (char)id;
+    return (ead_str){&byte, 1};
+}
+
+bool ead_tokenizer_is_special(const ead_tokenizer *tokenizer, int32_t id) {
+    (void)tokenizer, (void)id;
+    return false;
+}
+
+static const ead_model model = {.info.vocab = FAKE_VOCAB};
+static fake_executor fake;
+static ead_scheduler scheduler;
+static ead_reply *replies[MOST_REPLIES];
+static size_t n_replies;
+
+static void begin(size_t n_pages, size_t chunk, size_t parallel) {
+    fake_init(&fake, n_pages, ead_scheduler_max_rows(chunk, parallel));
+    assert_int_equal(ead_scheduler_init(&scheduler, &fake.base, chunk, parallel, NULL), EAD_OK);
+}
+
+static int end(void **state) {
+    (void)state;
+    ead_scheduler_cancel_all(&scheduler);
+    if (scheduler.drafter)
+        scheduler.drafter->destroy(scheduler.drafter);
+    ead_scheduler_free(&scheduler);
+    while (n_replies)
+        ead_reply_free(replies[--n_replies]);
+    return 0;
+}
+
+/* The prompt counts up from `first`, and so will the reply. It lasts until the next call. */
+static ead_request counting(int32_t first, size_t n_prompt, size_t max_tokens) {
+    static int32_t prompt[CONTEXT + 1];
+    for (size_t i = 0; i < n_prompt; i++)
+        prompt[i] = (first + (int32_t)i) % FAKE_VOCAB;
+    ead_request request = ead_request_defaults();
+    request.prompt = prompt;
+    request.n_prompt = n_prompt;
+    request.settings.max_tokens = max_tokens;
+    return request;
+}
+
+static ead_reply *submit(ead_request request) {
+    assert_int_equal(ead_request_resolve(&request, FAKE_VOCAB, CONTEXT, UINT32_MAX, NULL), EAD_OK);
+    assert_int_equal(ead_reply_create(&model, &request, &replies[n_replies], NULL), EAD_OK);
+    scheduler.counters.waiting += request.n;
+    ead_scheduler_add(&scheduler, replies[n_replies]);
+    return replies[n_replies++];
+}
+
+static void step(void) {
+    scheduler.pace = (ead_pace){0};
+    ead_pace_observe(&scheduler.pace, 1, 1);
+    ead_scheduler_step(&scheduler);
+    uint32_t holders[FAKE_PAGES] = {0};
+    for (size_t i = 0; i < scheduler.n_running; i++)
+        check_lease(&scheduler.cache, &scheduler.running[i]->lease, scheduler.running[i]->tokens, holders);
+    check_cache(&scheduler.cache, holders);
+}
+
+static void drain(void) {
+    for (int steps = 0; !ead_scheduler_is_idle(&scheduler); step())
+        assert_true(steps++ < 5000);
+}
+
+static ead_choice choice(ead_reply *reply, size_t i) {
+    ead_choice c;
+    assert_int_equal(ead_reply_read(reply, i, &c, NULL), EAD_OK);
+    for (size_t at = 0; at < c.n_ids; at++)
+        assert_int_equal(c.ids[at],
+                         (reply->request.prompt[reply->request.n_prompt - 1] + 1 + at) % FAKE_VOCAB);
+    return c;
+}
+
+/* ---- Batching ---- */
+
+static void a_stream_flows_beside_a_long_prompt(void **state) {
+    (void)state;
+    begin(64, 256, 4);
+    ead_reply *stream = submit(counting(0, 4, 100));
+    step();
+    ead_reply *long_one = submit(counting(9, 1000, 1));
+    size_t steps = 1;
+    while (choice(long_one, 0).finish == EAD_RUNNING) {
+        step();
+        assert_int_equal(choice(stream, 0).n_ids, ++steps);
+        assert_in_range(fake.last_rows, 2, 65);
+    }
+    assert_int_equal(steps, 1 + ead_div_up(1000, 64));
+}
+
+static void a_prompt_alone_takes_whole_chunks(void **state) {
+    (void)state;
+    begin(64, 256, 4);
+    ead_reply *reply = submit(counting(0, 1000, 1));
+    drain();
+    assert_int_equal(scheduler.counters.steps, 4);
+    assert_int_equal(choice(reply, 0).head_rows, 1);
+}
+
+static void a_short_prompt_passes_a_long_one(void **state) {
+    (void)state;
+    begin(64, 256, 4);
+    ead_reply *long_one = submit(counting(0, 2000, 1)), *short_one = submit(counting(9, 20, 1));
+    step();
+    assert_int_equal(choice(short_one, 0).finish, EAD_LENGTH);
+    assert_int_equal(choice(long_one, 0).n_ids, 0);
+    assert_int_equal(fake.last_rows, 256);
+}
+
+static void choices_share_one_prefill_and_its_pages(void **state) {
+    (void)state;
+    begin(64, 256, 8);
+    ead_request request = counting(0, 650, 10);
+    request.n = 4;
+    request.cache_prompt = false;
+    ead_reply *reply = submit(request);
+    while (choice(reply, 3).n_ids == 0)
+        step();
+    assert_int_equal(64 - scheduler.cache.spare, 10 + 4);
+    drain();
+    assert_int_equal(scheduler.counters.rows, 649 + 4 * 10);
+    assert_int_equal(choice(reply, 3).n_ids, 10);
+}
+
+static void requests_that_arrive_together_share_their_prefix(void **state) {
+    (void)state;
+    begin(64, 256, 8);
+    submit(counting(0, 600, 1));
+    ead_reply *second = submit(counting(0, 610, 1));
+    drain();
+    assert_int_equal(choice(second, 0).cached, 600);
+}
+
+static void the_youngest_is_preempted_and_resumes(void **state) {
+    (void)state;
+    begin(4, 256, 4);
+    ead_reply *old = submit(counting(0, 60, 190)), *young = submit(counting(9, 60, 190));
+    for (size_t steps = 1; steps <= 190; steps++) {
+        step();
+        assert_int_equal(choice(old, 0).n_ids, steps);
+    }
+    assert_int_equal(scheduler.counters.preempted, 1);
+    assert_in_range(choice(young, 0).n_ids, 1, 100);
+    drain();
+    assert_int_equal(choice(young, 0).n_ids, 190);
+}
+
+/* ---- The prefix cache ---- */
+
+static void one_prompt_twice_gives_two_replies(void **state) {
+    (void)state;
+    begin(64, 256, 4);
+    submit(counting(0, 128, 50));
+    drain();
+    ead_reply *again = submit(counting(0, 128, 50)), *next_turn = submit(counting(0, 200, 1));
+    drain();
+    assert_int_equal(choice(again, 0).n_ids, 50);
+    assert_int_equal(choice(again, 0).cached, 127);
+    assert_int_equal(choice(next_turn, 0).cached, 128 + 49);
+}
+
+static void without_cache_prompt_nothing_is_taken_or_left(void **state) {
+    (void)state;
+    begin(64, 256, 4);
+    for (int i = 0; i < 3; i++) {
+        ead_request request = counting(0, 200, 1);
+        request.cache_prompt = i == 1;
+        ead_reply *reply = submit(request);
+        drain();
+        assert_int_equal(choice(reply, 0).cached, 0);
+    }
+}
+
+static void a_cached_prompt_is_scored_in_full(void **state) {
+    (void)state;
+    begin(64, 50, 4);
+    submit(counting(0, 200, 1));
+    for (size_t max_tokens = 0; max_tokens <= 1; max_tokens++) {
+        drain();
+        ead_request request = counting(0, 200, max_tokens);
+        request.prompt_logprobs = true;
+        ead_reply *reply = submit(request);
+        step();
+        assert_null(choice(reply, 0).prompt_logprobs);
+        drain();
+        const ead_choice c = choice(reply, 0);
+        assert_int_equal(c.n_ids, max_tokens);
+        for (int i = 0; i < 200; i++)
+            assert_true(c.prompt_logprobs[i] == -(float)i);
+    }
+}
+
+/* ---- Ending ---- */
+
+static void cancelled_requests_make_way_at_once(void **state) {
+    (void)state;
+    begin(64, 256, 1);
+    ead_reply *a = submit(counting(0, 10, 100)), *b = submit(counting(1, 10, 100));
+    step();
+    ead_reply_cancel(b);
+    step();
+    assert_int_equal(choice(b, 0).finish, EAD_CANCELLED);
+    ead_reply_cancel(a);
+    ead_reply *c = submit(counting(2, 10, 100));
+    step();
+    assert_int_equal(choice(a, 0).finish, EAD_CANCELLED);
+    assert_int_equal(choice(a, 0).n_ids, 2);
+    assert_int_equal(choice(c, 0).n_ids, 1);
+    assert_int_equal(scheduler.counters.rows, 11 + 10);
+}
+
+static ead_request predicting(const char *text, size_t max_tokens) {
+    static int32_t prediction[32];
+    ead_request request = counting('a', 1, max_tokens);
+    for (; text[request.n_prediction]; request.n_prediction++)
+        prediction[request.n_prediction] = (unsigned char)text[request.n_prediction];
+    request.prediction = prediction;
+    return request;
+}
+
+static void a_stop_string_ends_an_accepted_run(void **state) {
+    (void)state;
+    begin(64, 256, 4);
+    ead_request request = predicting("bcdefghijkl", 20);
+    request.settings.stop = (const char *[]){"ef"};
+    request.settings.n_stop = 1;
+    ead_reply *reply = submit(request);
+    step();
+    const ead_choice c = choice(reply, 0);
+    assert_int_equal(c.finish, EAD_STOPPED);
+    assert_int_equal(c.n_ids, 5);
+    assert_int_equal(c.accepted, 5);
+    assert_string_equal(c.text, "bcd");
+}
+
+static void a_prediction_is_dropped_once_it_is_wrong(void **state) {
+    (void)state;
+    begin(64, 256, 4);
+    ead_reply *reply = submit(predicting("bcXefg", 8));
+    drain();
+    assert_string_equal(choice(reply, 0).text, "bcdefghi");
+    assert_int_equal(choice(reply, 0).drafted, 6);
+    assert_int_equal(scheduler.counters.steps, 6);
+}
+
+static void a_nan_fails_its_own_request_alone(void **state) {
+    (void)state;
+    begin(64, 256, 4);
+    fake.poisonous = 'd';
+    ead_reply *bad = submit(predicting("bcdefg", 8)), *good = submit(counting('m', 1, 8));
+    drain();
+    ead_choice c;
+    assert_int_equal(ead_reply_read(bad, 0, &c, NULL), EAD_ERR_NUMERIC);
+    assert_string_equal(c.text, "bcd");
+    assert_int_equal(choice(good, 0).n_ids, 8);
+}
+
+static void a_failed_step_caches_nothing(void **state) {
+    (void)state;
+    begin(64, 256, 4);
+    fake.broken = true;
+    ead_reply *failed = submit(counting(0, 100, 8));
+    step();
+    ead_choice c;
+    ead_error err;
+    assert_int_equal(ead_reply_read(failed, 0, &c, &err), EAD_ERR_IO);
+    assert_string_equal(err.message, "the device is gone");
+    fake.broken = false;
+    ead_reply *retried = submit(counting(0, 100, 8));
+    drain();
+    assert_int_equal(choice(retried, 0).cached, 0);
+    assert_int_equal(choice(retried, 0).n_ids, 8);
+}
+
+/* ---- Lookup ---- */
+
+static size_t drafts_accepted(ead_request request, size_t i) {
+    ead_reply *reply = submit(request);
+    drain();
+    return choice(reply, i).accepted;
+}
+
+static void lookup_drafts_from_the_prompt_siblings_and_recent_replies(void **state) {
+    (void)state;
+    begin(64, 512, 1);
+    assert_int_equal(ead_lookup_drafter_create(&scheduler.drafter, NULL), EAD_OK);
+    ead_request request = counting(0, FAKE_VOCAB + 40, 100);
+    request.cache_prompt = false;
+    assert_in_range(drafts_accepted(request, 0), 85, 99);
+    request.draft = false;
+    assert_int_equal(drafts_accepted(request, 0), 0);
+
+    request = counting(0, 10, 100);
+    assert_int_equal(drafts_accepted(request, 0), 0);
+    assert_in_range(drafts_accepted(request, 0), 80, 99);
+    request.cache_prompt = false;
+    assert_int_equal(drafts_accepted(request, 0), 0);
+    request.n = 2;
+    assert_in_range(drafts_accepted(request, 1), 80, 99);
+}
+
+/* ---- Requests ---- */
+
+static void refused(ead_request request, uint32_t capabilities, ead_status status, const char *words) {
+    ead_error err;
+    assert_int_equal(ead_request_resolve(&request, FAKE_VOCAB, CONTEXT, capabilities, &err), status);
+    if (!strstr(err.message, words))
+        fail_msg("'%s' lacks '%s'", err.message, words);
+}
+
+static void each_capability_is_refused_by_name(void **state) {
+    (void)state;
+    static const int32_t id = 1;
+    const ead_request plain = counting(0, 4, 4);
+    ead_request needs[EAD_CAPABILITIES];
+    for (size_t i = 0; i < EAD_CAPABILITIES; i++)
+        needs[i] = plain;
+    needs[EAD_CAN_LOGIT_BIAS].settings.rule.bias = &(ead_bias){1, 1};
+    needs[EAD_CAN_LOGIT_BIAS].settings.rule.n_bias = 1;
+    needs[EAD_CAN_PENALTIES].settings.rule.presence_penalty = 1;
+    needs[EAD_CAN_FILTERS].settings.rule.min_p = 0.1f;
+    needs[EAD_CAN_LOGPROBS].logprobs = needs[EAD_CAN_PROMPT_LOGPROBS].prompt_logprobs = true;
+    needs[EAD_CAN_CHOICES].n = 2;
+    needs[EAD_CAN_STOP].settings.stop_ids = needs[EAD_CAN_PREDICTION].prediction = &id;
+    needs[EAD_CAN_STOP].settings.n_stop_ids = needs[EAD_CAN_PREDICTION].n_prediction = 1;
+    for (ead_capability c = 0; c < EAD_CAPABILITIES; c++) {
+        char words[64];
+        snprintf(words, sizeof words, "does not offer %s", ead_capability_name(c));
+        refused(needs[c], ~(1u << c), EAD_ERR_UNSUPPORTED, words);
+        assert_int_equal(ead_request_resolve(&needs[c], FAKE_VOCAB, CONTEXT, 1u << c, NULL), EAD_OK);
+    }
+    assert_null(ead_capability_name(EAD_CAPABILITIES));
+}
+
+static void requests_past_a_limit_are_refused(void **state) {
+    (void)state;
+    refused(counting(0, 0, 1), UINT32_MAX, EAD_ERR_ARG, "empty");
+    refused(counting(0, CONTEXT + 1, 0), UINT32_MAX, EAD_ERR_ARG, "2049 tokens, but the context holds 2048");
+    refused(counting(0, CONTEXT, 2), UINT32_MAX, EAD_ERR_ARG, "room for 1");
+    refused(counting(-1, 1, 1), UINT32_MAX, EAD_ERR_ARG, "the id -1 at position 0");
+    ead_request request = counting(0, 1, 1);
+    request.n = 0;
+    refused(request, UINT32_MAX, EAD_ERR_ARG, "n is 0");
+    request.n = 1;
+    request.settings.stop = (const char *[]){"\xE6\xAD"};
+    request.settings.n_stop = 1;
+    refused(request, UINT32_MAX, EAD_ERR_ARG, "UTF-8");
+}
+
+static void a_reply_can_fill_the_context_and_the_cache(void **state) {
+    (void)state;
+    begin(CONTEXT / EAD_PAGE, 256, 4);
+    ead_request request = counting(0, CONTEXT - 30, EAD_FILL_CONTEXT);
+    request.n = 2;
+    ead_reply *reply = submit(request);
+    drain();
+    assert_int_equal(choice(reply, 0).n_ids, 31);
+    assert_int_equal(choice(reply, 1).n_ids, 31);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(a_stream_flows_beside_a_long_prompt, end),
+        cmocka_unit_test_teardown(a_prompt_alone_takes_whole_chunks, end),
+        cmocka_unit_test_teardown(a_short_prompt_passes_a_long_one, end),
+        cmocka_unit_test_teardown(choices_share_one_prefill_and_its_pages, end),
+        cmocka_unit_test_teardown(requests_that_arrive_together_share_their_prefix, end),
+        cmocka_unit_test_teardown(the_youngest_is_preempted_and_resumes, end),
+        cmocka_unit_test_teardown(one_prompt_twice_gives_two_replies, end),
+        cmocka_unit_test_teardown(without_cache_prompt_nothing_is_taken_or_left, end),
+        cmocka_unit_test_teardown(a_cached_prompt_is_scored_in_full, end),
+        cmocka_unit_test_teardown(cancelled_requests_make_way_at_once, end),
+        cmocka_unit_test_teardown(a_stop_string_ends_an_accepted_run, end),
+        cmocka_unit_test_teardown(a_prediction_is_dropped_once_it_is_wrong, end),
+        cmocka_unit_test_teardown(a_nan_fails_its_own_request_alone, end),
+        cmocka_unit_test_teardown(a_failed_step_caches_nothing, end),
+        cmocka_unit_test_teardown(lookup_drafts_from_the_prompt_siblings_and_recent_replies, end),
+        cmocka_unit_test(each_capability_is_refused_by_name),
+        cmocka_unit_test(requests_past_a_limit_are_refused),
+        cmocka_unit_test_teardown(a_reply_can_fill_the_context_and_the_cache, end),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
