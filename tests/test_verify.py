@@ -136,6 +136,8 @@ def test_other_weights_are_named(model, records):
     [
         (("format",), 2, "needs a later one"),
         (("numerics",), 2, "needs a later one"),
+        (("format",), "1", "must be numbers"),
+        (("model",), None, "'model' a string"),
         (("ids",), "1 2", "'ids' must be an array"),
         (("prompt_ids", 3), -1, "entry 3 of 'prompt_ids'"),
         (("prompt_ids", 3), 9999, "the id 9999 at position 3"),

@@ -183,9 +183,9 @@ typedef struct {
     ead_settings settings;
     uint32_t n, first_index; /* n choices, numbered from first_index */
 
+    size_t n_top; /* the likeliest tokens beside each logprob, up to EAD_MAX_TOP */
     bool logprobs;
     bool prompt_logprobs; /* raw ones, for each prompt token but the first */
-    size_t n_top;         /* the likeliest tokens beside each logprob, up to EAD_MAX_TOP */
 
     /* These change the speed alone. */
     bool draft;

@@ -1,6 +1,8 @@
 /* Drafts with a smaller model, which has a cache of its own. It draws under each sequence's own rule, and
  * so with the target's noise: where the two models nearly agree, they pick the same token at any
  * temperature. */
+#include <math.h>
+
 #include "base/system.h"
 #include "engine/drafter.h"
 #include "engine/plan.h"
@@ -30,7 +32,8 @@ static void learn(drafter *self, ead_sequence *s) {
                          ead_min(s->draft.guessed_at + ead_min(fed, verdict.hits), s->n_tokens - 1));
 }
 
-/* When drafts do not pay, one is still tried now and then, ever more rarely, in case that has changed. */
+/* When drafts do not pay, one is still tried now and then, ever more rarely, in case that has changed. It
+ * has two tokens, since the first is spent on catching up and only the second shows what a token costs. */
 static size_t choose_length(drafter *self, ead_sequence *s, ead_pace *pace) {
     ead_draft_state *d = &s->draft;
     const size_t most = ead_min(s->n_draft, self->context - ead_min(self->context, s->n_tokens - 1));
@@ -43,7 +46,7 @@ static size_t choose_length(drafter *self, ead_sequence *s, ead_pace *pace) {
     } else if (most && ++d->idle > ead_max(d->patience, FIRST_PATIENCE)) {
         d->patience = ead_min(2 * d->idle, MOST_PATIENCE);
         d->idle = 0;
-        length = 1;
+        length = ead_min(most, 2);
     }
     return length;
 }
@@ -95,6 +98,14 @@ static void take_round(drafter *self, bool ran) {
     }
 }
 
+/* A stall says nothing of the cost, and too high a figure stops the drafts that would correct it. */
+static void observe_cost(drafter *self, double seconds) {
+    if (self->seconds == 0 || seconds < self->seconds / 2)
+        self->seconds = seconds;
+    else
+        self->seconds += LEARNING_RATE * (fmin(seconds, 2 * self->seconds) - self->seconds);
+}
+
 static void propose(ead_drafter *base, ead_sequence *const *sequences, size_t count, ead_pace *pace) {
     drafter *self = (drafter *)base;
     for (size_t i = 0; i < count; i++) {
@@ -109,7 +120,7 @@ static void propose(ead_drafter *base, ead_sequence *const *sequences, size_t co
         const bool ran = self->executor->run(self->executor, &self->plan, NULL) == EAD_OK;
         const double each = (ead_seconds() - start) / (double)self->plan.n_runs;
         if (self->plan.n_rows <= 2 * self->plan.n_runs) /* not catching up */
-            self->seconds += (self->seconds > 0 ? LEARNING_RATE : 1) * (each - self->seconds);
+            observe_cost(self, each);
         take_round(self, ran);
     }
 }

@@ -30,9 +30,13 @@ static ead_status check_origin(const json_t *record, const char *fingerprint, ea
     for (size_t i = 0; i < EAD_COUNT(needed); i++)
         if (!json_object_get(record, needed[i]))
             return ead_fail(err, EAD_ERR_FORMAT, "not a record: '%s' is missing", needed[i]);
-    int64_t version;
-    if (!ead_json_whole(json_object_get(record, "format"), EAD_RECORD_FORMAT, EAD_RECORD_FORMAT, &version) ||
-        !ead_json_whole(json_object_get(record, "numerics"), EAD_NUMERICS, EAD_NUMERICS, &version))
+    int64_t format, numerics;
+    if (!ead_json_whole(json_object_get(record, "format"), 1, INT32_MAX, &format) ||
+        !ead_json_whole(json_object_get(record, "numerics"), 1, INT32_MAX, &numerics) ||
+        !json_is_string(json_object_get(record, "model")))
+        return ead_fail(err, EAD_ERR_FORMAT,
+                        "not a record: 'format' and 'numerics' must be numbers from 1, and 'model' a string");
+    if (format != EAD_RECORD_FORMAT || numerics != EAD_NUMERICS)
         return ead_fail(err, EAD_ERR_UNSUPPORTED,
                         "this version reads format %d with numerics %d; the record needs a later one",
                         EAD_RECORD_FORMAT, EAD_NUMERICS);

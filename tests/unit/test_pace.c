@@ -32,8 +32,11 @@ static void the_length_is_near_the_best_for_the_cost(void **state) {
         observe(&pace, *cost);
         for (size_t i = 0; i < EAD_COUNT(acceptances); i++) {
             double rates[MOST + 1], tokens = 0, chance = 1;
-            for (size_t length = 0; length <= MOST; length++, chance *= acceptances[i])
-                rates[length] = (tokens += chance) / (1 + *cost * (double)length);
+            for (size_t length = 0; length <= MOST; length++) {
+                tokens += chance;
+                chance *= acceptances[i];
+                rates[length] = tokens / (1 + *cost * (double)length);
+            }
             const size_t chosen = draft_length(&pace, 1, acceptances[i], 0);
             for (size_t length = 0; length <= MOST; length++)
                 assert_true(rates[chosen] > 0.99 * rates[length]);
