@@ -93,6 +93,30 @@ def test_configuration_as_transformers_saves_it(name, tmp_path):
     assert (got["fingerprint"], got["model_context"]) == (expected["fingerprint"], expected["model_context"])
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("qwen2", {"use_sliding_window": True}),
+        ("qwen3", {"use_sliding_window": True}),
+        ("gemma3", {"final_logit_softcapping": 3.0}),
+        ("llama", {"rope_scaling": {"type": "linear", "factor": 4.0}}),
+    ],
+)
+def test_rare_setting_against_transformers(name, change, tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    tiny.edit_json(tiny.write_folder(name, tmp_path) / "config.json", **change)
+    model = AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float32, attn_implementation="eager")
+    ids = tiny.sequence(name)
+    rows = model(torch.tensor([ids])).logits[0].log_softmax(-1).detach().numpy()
+    expected = rows[range(len(ids) - 1), ids[1:]]
+    errors = np.abs(logprobs(tmp_path, ids) - expected)
+    assert errors.mean() <= MEAN and errors.max() <= WORST
+    assert np.abs(references.load(name, padding=True).logprobs - expected).mean() > WORST
+
+
 def test_fingerprint_follows_what_changes_a_reply(tmp_path):
     folder = tiny.write_folder("mistral-window", tmp_path)
     seen = [cli.info(folder, "--quant", quant)["fingerprint"] for quant in ("none", "q8_0", "q4_0")]

@@ -156,6 +156,8 @@ def test_parts_of_a_split_gguf(tmp_path):
         ({"num_attention_heads": 0}, ["num_attention_heads"]),
         ({"hidden_size": "96"}, ["hidden_size"]),
         ({"hidden_size": 10**30}, ["hidden_size"]),
+        ({"rms_norm_eps": None}, ["'rms_norm_eps' is not a number"]),
+        ({"rope_theta": None}, ["'rope_theta' is not a number"]),
         ({"rope_theta": -1}, ["RoPE base"]),
     ],
 )
@@ -243,6 +245,7 @@ def test_too_little_memory(smol):
             {"llama.expert_count": 0, "llama.expert_used_count": 0, "llama.tensor_data_layout": "Meta AI"},
         ),
         ("llama", {"llama.attention.key_length": None, "llama.attention.value_length": None}),
+        ("llama", {"llama.attention.layer_norm_epsilon": 0.5}),
         ("llama", {"llama.rope.scaling.type": "none", "llama.rope.scaling.factor": 0.0}),
         (
             "qwen2",

@@ -317,10 +317,13 @@ ead_status ead_gguf_get_ints(const ead_gguf *gguf, const char *key, int64_t **it
     *items = NULL;
     *count = 0;
     EAD_TRY(lookup(gguf, key, true, INTEGERS | 1u << BOOL, "an array of integers", &e, err));
-    if (e.count && !(*items = calloc(e.count, sizeof **items)))
+    if (e.count == 0)
+        return EAD_OK;
+    if (!(*items = calloc(e.count, sizeof **items)))
         return ead_fail_nomem(err);
-    for (; *count < e.count; ++*count)
-        (*items)[*count] = take_integer(&e.items, e.kind);
+    for (size_t i = 0; i < e.count; i++)
+        (*items)[i] = take_integer(&e.items, e.kind);
+    *count = e.count;
     return EAD_OK;
 }
 
@@ -330,10 +333,13 @@ ead_status ead_gguf_get_floats(const ead_gguf *gguf, const char *key, double **i
     *items = NULL;
     *count = 0;
     EAD_TRY(lookup(gguf, key, true, NUMBERS, "an array of numbers", &e, err));
-    if (e.count && !(*items = calloc(e.count, sizeof **items)))
+    if (e.count == 0)
+        return EAD_OK;
+    if (!(*items = calloc(e.count, sizeof **items)))
         return ead_fail_nomem(err);
-    for (; *count < e.count; ++*count)
-        (*items)[*count] = take_number(&e.items, e.kind);
+    for (size_t i = 0; i < e.count; i++)
+        (*items)[i] = take_number(&e.items, e.kind);
+    *count = e.count;
     return EAD_OK;
 }
 
@@ -343,9 +349,12 @@ ead_status ead_gguf_get_strings(const ead_gguf *gguf, const char *key, ead_str *
     *items = NULL;
     *count = 0;
     EAD_TRY(lookup(gguf, key, true, 1u << STRING, "an array of strings", &e, err));
-    if (e.count && !(*items = calloc(e.count, sizeof **items)))
+    if (e.count == 0)
+        return EAD_OK;
+    if (!(*items = calloc(e.count, sizeof **items)))
         return ead_fail_nomem(err);
-    for (; *count < e.count; ++*count)
-        (*items)[*count] = take_string(&e.items);
+    for (size_t i = 0; i < e.count; i++)
+        (*items)[i] = take_string(&e.items);
+    *count = e.count;
     return EAD_OK;
 }

@@ -96,6 +96,7 @@ static ead_status refuse_unknown_keys(const reader *r) {
         "vocab_size",
         "expert_used_count",
         "tensor_data_layout",
+        "attention.layer_norm_epsilon", /* copied from config.json even where the norms do not use it */
         "rope.scaling.original_context_length",
         "rope.scaling.finetuned",
         "vision.",

@@ -143,6 +143,16 @@ static void refuse_variants(reader *r, const ead_config *c) {
         refuse(r, key);
 }
 
+/* Elsewhere null means a default. For these, transformers has no meaning for it. */
+static void refuse_nulls(reader *r) {
+    static const char *const keys[] = {"rms_norm_eps", "layer_norm_epsilon", "query_pre_attn_scalar"};
+    for (size_t i = 0; i < EAD_COUNT(keys); i++)
+        if (json_is_null(json_object_get(r->object, keys[i])))
+            complain(r, keys[i], "is not a number");
+    if (json_is_null(json_object_get(r->object, "rope_theta")) && !get(r->object, "rope_parameters"))
+        complain(r, "rope_theta", "is not a number");
+}
+
 static ead_status read_config(const json_t *object, ead_config *c, ead_error *err) {
     reader state = {object, EAD_OK, err}, *r = &state;
     c->n_layers = read_size(r, spelling(r, "num_hidden_layers", "n_layer"), NEEDED, EAD_MAX_LAYERS);
@@ -165,6 +175,7 @@ static ead_status read_config(const json_t *object, ead_config *c, ead_error *er
     read_ropes(r, c);
     read_windows(r, c);
     refuse_variants(r, c);
+    refuse_nulls(r);
     return r->status;
 }
 
