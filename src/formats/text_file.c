@@ -83,8 +83,7 @@ ead_status ead_json_parse_object(const ead_buffer *text, json_t **out, ead_error
     }
     if (!fault.text[0] || json_error_code(&fault) == json_error_out_of_memory)
         return ead_fail_nomem(err);
-    return ead_fail(err, EAD_ERR_FORMAT, "invalid JSON at line %d, column %d: %s", fault.line, fault.column,
-                    fault.text);
+    return ead_fail(err, EAD_ERR_FORMAT, "invalid JSON at line %d: %s", fault.line, fault.text);
 }
 
 ead_status ead_json_load(const char *folder, const char *name, bool optional, json_t **out, ead_error *err) {
