@@ -75,13 +75,13 @@ static ead_ranked top_k_cut(const ead_head *head, const ead_head_job *job, const
     return select_cut(s->values, s->ids, NULL, n, ead_min(n, k));
 }
 
-static ead_mass row_mass(const ead_head *head, const ead_head_job *job, float max, float floor) {
+static ead_mass row_mass(const ead_head *head, const ead_head_job *job, float max) {
     const float weightless = -28; /* exp of less is under 2^-EAD_MASS_BITS */
     ead_mass mass = {0};
     for (size_t tile = 0; tile < head->n_tiles; tile++)
         if (job->tile_max[tile] - max >= weightless)
             head->kernels.mass(&mass, job->kept + tile * EAD_VOCAB_TILE, ead_tile_width(tile, head->vocab),
-                               max, floor);
+                               max, max);
     return mass;
 }
 
@@ -103,7 +103,7 @@ static ead_ranked top_p_cut(const ead_head *head, const ead_head_job *job, float
     } else {
         /* Tokens too light to add up to what top-p drops are surely dropped. The floor is taken lower than
          * that, by more than exp, log and this sum can be off. */
-        mass = row_mass(head, job, max, max);
+        mass = row_mass(head, job, max);
         uint64_t light = (mass.all - mass_needed(mass.all, job->rule->top_p)) / head->vocab;
         float depth = ead_log((float)(light + 1) / (float)(1ull << EAD_MASS_BITS));
         limit.value = fmaxf(max + depth - 0.01f - fabsf(max) * 0x1p-21f, -FLT_MAX);
@@ -117,16 +117,46 @@ static float min_p_floor(const ead_rule *rule, float max) {
     return rule->min_p >= FLT_MIN ? max + ead_log(rule->min_p) : -FLT_MAX;
 }
 
+/* The worst that an unread tile can be for a token: full of its maximum if that reaches the token's value,
+ * and otherwise empty but for it. The two extra ones cover exp's error and the rounding down. */
+static ead_mass worst_case(float exp_of_max, bool reaching) {
+    const uint64_t best = ead_mass_of(exp_of_max), full = (EAD_VOCAB_TILE + 1) * (best + 1);
+    return reaching ? (ead_mass){full, full} : (ead_mass){best, 0};
+}
+
+/* Whether top-p keeps a token of this value, even behind all its equals. Every tile starts at its worst, so
+ * reading one can only help, the first verdict in favour is final, and most tiles go unread. */
+static bool top_p_surely_keeps(const ead_head *head, const ead_head_job *job, float max, float value,
+                               float *exps) {
+    const uint64_t own = ead_mass_of(ead_exp(value - max));
+    ead_mass mass = {0};
+    head->kernels.exp_sum(exps, job->tile_max, head->n_tiles, max);
+    for (size_t tile = 0; tile < head->n_tiles; tile++) {
+        const ead_mass worst = worst_case(exps[tile], job->tile_max[tile] >= value);
+        mass = (ead_mass){mass.all + worst.all, mass.above + worst.above};
+    }
+    for (int reaching = 1; reaching >= 0; reaching--) {
+        for (size_t tile = 0; tile < head->n_tiles; tile++) {
+            if ((job->tile_max[tile] >= value) != reaching || job->tile_max[tile] == -INFINITY)
+                continue;
+            const ead_mass worst = worst_case(exps[tile], reaching);
+            mass = (ead_mass){mass.all - worst.all, mass.above - worst.above};
+            head->kernels.mass(&mass, job->kept + tile * EAD_VOCAB_TILE, ead_tile_width(tile, head->vocab),
+                               max, value);
+            if (mass.above - own < mass_needed(mass.all, job->rule->top_p))
+                return true;
+        }
+    }
+    return false;
+}
+
 /* If the winner of a draw over all tokens is kept, it is the winner among those kept. Checking that takes
- * one pass, and finding the cut takes several. */
-bool ead_filters_surely_keep(const ead_head *head, const ead_head_job *job, float max, int32_t id) {
+ * one pass at most, and finding the cut takes several. */
+bool ead_filters_surely_keep(const ead_head *head, const ead_head_job *job, float max, int32_t id,
+                             const ead_head_scratch *scratch) {
     const float value = job->kept[id];
-    if (value < min_p_floor(job->rule, max))
-        return false;
-    if (job->rule->top_p == 1)
-        return true;
-    const ead_mass mass = row_mass(head, job, max, value);
-    return mass.above - ead_mass_of(ead_exp(value - max)) < mass_needed(mass.all, job->rule->top_p);
+    return value >= min_p_floor(job->rule, max) &&
+           (job->rule->top_p == 1 || top_p_surely_keeps(head, job, max, value, scratch->exps));
 }
 
 void ead_filters_apply(const ead_head *head, ead_head_job *job, float max, const ead_head_scratch *scratch) {

@@ -54,7 +54,8 @@ static int32_t finish_job(ead_head *head, size_t j, float *logprob, const ead_he
         return fault_of(isfinite(max) ? raw_max : max);
 
     ead_leaders leaders = merge_leaders(head, j);
-    if (job->filtered && (job->deferred || !ead_filters_surely_keep(head, job, max, leaders.best.id)))
+    if (job->filtered &&
+        (job->deferred || !ead_filters_surely_keep(head, job, max, leaders.best.id, scratch)))
         reduce_again(head, job, max, &leaders, scratch);
     int32_t id = job->picks ? leaders.best.id : row->target;
     float value = job->picks ? leaders.best_value : job->target_value;

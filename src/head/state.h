@@ -119,7 +119,8 @@ void ead_reduce_tile(const ead_head *head, ead_head_job *job, size_t tile, const
                      const float *raw, ead_leaders *leaders);
 
 /* filter.c. `max` is the row's largest value. */
-bool ead_filters_surely_keep(const ead_head *head, const ead_head_job *job, float max, int32_t id);
+bool ead_filters_surely_keep(const ead_head *head, const ead_head_job *job, float max, int32_t id,
+                             const ead_head_scratch *scratch);
 void ead_filters_apply(const ead_head *head, ead_head_job *job, float max, const ead_head_scratch *scratch);
 
 /* verify.c: the token for a row that tests a draft, whose kept values have this maximum. */
