@@ -220,6 +220,15 @@ TEST(filters_on_a_slope) {
     assert_keeps_first(3);
 }
 
+/* The first tile's best tokens lead it, but the later tiles fill the nucleus without them. */
+TEST(top_p_weighs_every_tile) {
+    for (size_t id = 0; id < 256; id++)
+        logits[id] = -0.001f * (float)(id + 1);
+    rule.top_p = 0.5f;
+    for (; rule.seed < 200; rule.seed++)
+        assert_in_range(token(), 256, VOCAB - 1);
+}
+
 TEST(extreme_logits) {
     fill(logits, LOGITS, -FLT_MAX);
     rule.top_p = 0.5f;
@@ -525,6 +534,7 @@ int main(void) {
         CASE(a_ban_beats_any_logit),    CASE(padding_is_counted_but_never_drawn),
         CASE(a_fault_stays_in_its_row), CASE(a_narrow_mask),
         CASE(filters_cut_ties_by_id),   CASE(filters_on_a_slope),
+        CASE(top_p_weighs_every_tile),
         CASE(extreme_logits),           CASE(the_soft_cap_comes_first),
         CASE(adjusting_rounds_once),    CASE(adjusting_then_drawing_is_drawing),
         CASE(prefixes_of_given_ids),    CASE(a_bias_reaches_every_draft),
