@@ -26,7 +26,7 @@ typedef struct {
     float value; /* -100 to 100 */
 } ead_bias;
 
-typedef struct {
+typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered for reading */
     float temperature;
     uint32_t top_k;           /* keep this many; 0 keeps all */
     float top_p;              /* keep the fewest that hold this share of what top-k kept; 1 keeps all */
@@ -73,7 +73,7 @@ typedef enum {
 } ead_want;
 
 /* A zeroed row wants nothing. The head keeps none of these pointers after a call. */
-typedef struct {
+typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered for reading */
     ead_want want;
     const ead_rule *rule; /* NULL: ead_rule_defaults */
     uint32_t choice;      /* which of several samples under one seed */

@@ -81,9 +81,11 @@ static void adjust_row(ead_head *head, char *cells, ead_type type, const ead_hea
         ead_widen(&logit, type, cells + (size_t)edit->id * size, 1);
         store_cell(cells + (size_t)edit->id * size, type, apply(ead_rule_of(row), edit, logit));
     }
-    for (size_t id = row->allowed ? 0 : head->vocab; id < head->n_logits; id++)
-        if (id >= head->vocab || !(row->allowed[id / 32] >> id % 32 & 1))
+    for (size_t id = 0; row->allowed && id < head->vocab; id++)
+        if (!(row->allowed[id / 32] >> id % 32 & 1))
             store_cell(cells + id * size, type, -INFINITY);
+    for (size_t id = head->vocab; id < head->n_logits; id++)
+        store_cell(cells + id * size, type, -INFINITY);
 }
 
 ead_status ead_head_adjust(ead_head *head, void *logits, ead_type type, size_t stride,

@@ -13,6 +13,7 @@ typedef struct {
 } group_state;
 
 static uint64_t noise_key(group_state *g, const ead_head_row *row) {
+    assert(row->ids || row->n_ids == 0);
     if (row->ids != g->ids || row->n_ids < g->hashed) {
         g->ids = row->ids;
         g->hashed = 0;

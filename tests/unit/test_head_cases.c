@@ -117,7 +117,7 @@ TEST(padding_is_counted_but_never_drawn) {
     fill(logits + VOCAB, LOGITS - VOCAB, 30);
     row.want = EAD_WANT_LOGPROB;
     row.n_top = 2;
-    float logprob;
+    float logprob = 0;
     for (; rule.seed < 100; rule.seed++)
         assert_in_range(pick(head, logits, row, &logprob), 0, VOCAB - 1);
     assert_true(fabs(logprob + 30 + log(LOGITS - VOCAB)) < 1e-5);
@@ -530,16 +530,25 @@ TEST(bad_calls_are_refused) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        CASE(ties_go_to_the_lowest_id), CASE(seeds_repeat_and_differ),
-        CASE(a_ban_beats_any_logit),    CASE(padding_is_counted_but_never_drawn),
-        CASE(a_fault_stays_in_its_row), CASE(a_narrow_mask),
-        CASE(filters_cut_ties_by_id),   CASE(filters_on_a_slope),
+        CASE(ties_go_to_the_lowest_id),
+        CASE(seeds_repeat_and_differ),
+        CASE(a_ban_beats_any_logit),
+        CASE(padding_is_counted_but_never_drawn),
+        CASE(a_fault_stays_in_its_row),
+        CASE(a_narrow_mask),
+        CASE(filters_cut_ties_by_id),
+        CASE(filters_on_a_slope),
         CASE(top_p_weighs_every_tile),
-        CASE(extreme_logits),           CASE(the_soft_cap_comes_first),
-        CASE(adjusting_rounds_once),    CASE(adjusting_then_drawing_is_drawing),
-        CASE(prefixes_of_given_ids),    CASE(a_bias_reaches_every_draft),
-        CASE(odd_draft_probabilities),  CASE(unwanted_and_rejected_rows_are_not_touched),
-        CASE(bad_rules_are_refused),    CASE(bad_rows_are_refused),
+        CASE(extreme_logits),
+        CASE(the_soft_cap_comes_first),
+        CASE(adjusting_rounds_once),
+        CASE(adjusting_then_drawing_is_drawing),
+        CASE(prefixes_of_given_ids),
+        CASE(a_bias_reaches_every_draft),
+        CASE(odd_draft_probabilities),
+        CASE(unwanted_and_rejected_rows_are_not_touched),
+        CASE(bad_rules_are_refused),
+        CASE(bad_rows_are_refused),
         CASE(bad_calls_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

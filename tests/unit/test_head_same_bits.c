@@ -31,8 +31,8 @@ static result alone(ead_head *plain, const float *logits, ead_head_row row) {
 
 typedef struct {
     ead_type type;
-    size_t first_scale, n_scales; /* where a block keeps its F16 scales, in halves */
-    float spread;                 /* of the integers that they multiply */
+    uint32_t first_scale, n_scales; /* where a block keeps its F16 scales, in halves */
+    float spread;                   /* of the integers that they multiply */
 } weight_kind;
 
 static const weight_kind kinds[] = {{EAD_F32, 0, 0, 1},    {EAD_F16, 0, 0, 1},       {EAD_BF16, 0, 0, 1},
