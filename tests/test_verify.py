@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from support import cli, tiny
-from support.paths import driver
+from support.paths import FUZZ_BUILD, driver
 
 SMALL = ("--cache-mb", 8)
 KINDS = {
@@ -123,6 +123,13 @@ def test_the_first_change_is_named(model, records, kind, path, change, words):
     false = changed(records[kind], path, change)
     message = refusal(model, "\n" + lines([records["greedy"], false, false]), status=1)
     assert "record 2 (line 3): " in message and words in message
+
+
+def test_nothing_leaks_under_the_sanitizers(model, records):
+    false = changed(records["greedy"], ("ids", 5), next_id)
+    data = lines([*records.values(), false]).encode()
+    message = cli.refusal("verify", model, "-", *SMALL, stdin=data, status=1, program=[FUZZ_BUILD / "eadem"])
+    assert "record 8 (line 8): position 5 differs" in message
 
 
 def test_other_weights_are_named(model, records):

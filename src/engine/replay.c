@@ -17,7 +17,8 @@ typedef struct {
 
 static ead_status parse(const char *text, size_t size, json_t **out, ead_error *err) {
     json_error_t fault;
-    if (json_is_object(*out = json_loadb(text, size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault)))
+    *out = json_loadb(text, size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
+    if (json_is_object(*out))
         return EAD_OK;
     if (!*out && !fault.text[0])
         return ead_fail_nomem(err);
