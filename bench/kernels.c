@@ -6,11 +6,11 @@
 #include "base/system.h"
 #include "kernels/kernels.h"
 
-enum { COLS = 1024, MOST_ROWS = 128, PANELS = 4, WEIGHT_BYTES = 256 << 20, TRIES = 25 };
+enum { COLS = 1024, MOST_ROWS = 128, PANELS = 16, WEIGHT_BYTES = 256 << 20, TRIES = 25 };
 
 /* Returns the best rate of several short tries, in panels a second. */
 static double time_product(const ead_kernels *k, ead_product p, const uint8_t *weights, size_t *at) {
-    const size_t call_bytes = PANELS * ead_panel_bytes(p.type, COLS), calls = 256 / ead_div_up(p.rows, 4);
+    const size_t call_bytes = PANELS * ead_panel_bytes(p.type, COLS), calls = 64 / ead_div_up(p.rows, 4);
     double best = 0;
     for (int try = 0; try < TRIES; try++) {
         double start = ead_seconds();
@@ -47,7 +47,7 @@ int main(int argc, char **argv) {
             continue;
         printf("\n%-6s", info->name);
         for (size_t i = 0; i < EAD_COUNT(row_counts); i++) {
-            ead_product p = {type, NULL, PANELS, COLS, input, row_counts[i], out, PANELS * EAD_PANEL};
+            ead_product p = {type, NULL, PANELS, COLS, input, row_counts[i], out, PANELS * EAD_PANEL, 0};
             for (size_t row = 0; row < p.rows; row++)
                 k.prepare(input, type, p.rows, row, x, COLS);
             double rate = 1e-9 * time_product(&k, p, weights, &at);

@@ -136,7 +136,7 @@ static size_t lay_out(ead_cpu *cpu) {
     for (size_t t = 0; t < threads; t++) {
         ead_cpu_scratch scratch;
         EAD_CARVE(&c, scratch.row, config->hidden);
-        EAD_CARVE(&c, scratch.cells, 2 * EAD_SLAB_ROWS * EAD_TASK_COLUMNS);
+        EAD_CARVE(&c, scratch.cells, 2 * EAD_SLAB_ROWS * EAD_TASK_PANELS * EAD_PANEL);
         EAD_CARVE(&c, scratch.queries, EAD_TASK_QUERIES * config->head_dim);
         EAD_CARVE(&c, scratch.sums, EAD_TASK_QUERIES * config->head_dim);
         if (cpu->scratch)

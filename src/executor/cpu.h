@@ -8,9 +8,9 @@
 _Static_assert((int)EAD_PAGE == (int)EAD_TILE, "attention takes one page at a time");
 
 enum {
-    EAD_SLAB_ROWS = 128,   /* rows whose prepared input stays in cache while the weights pass */
-    EAD_TASK_COLUMNS = 64, /* the most outputs in one task of a product */
-    EAD_TASK_QUERIES = 48  /* the most queries that share one pass over a key head */
+    EAD_SLAB_ROWS = 128,           /* rows whose prepared input stays in cache while the weights pass */
+    EAD_TASK_PANELS = EAD_STREAMS, /* the most in one task of a product */
+    EAD_TASK_QUERIES = 48          /* the most queries that share one pass over a key head */
 };
 
 /* Consecutive rows of one run, whose queries attend together. */
@@ -29,7 +29,7 @@ typedef struct {
 
 typedef struct {
     float *row;            /* [hidden] */
-    float *cells;          /* [2][EAD_SLAB_ROWS][EAD_TASK_COLUMNS] */
+    float *cells;          /* [2][EAD_SLAB_ROWS][EAD_TASK_PANELS][EAD_PANEL] */
     float *queries, *sums; /* [EAD_TASK_QUERIES][head_dim] */
 } ead_cpu_scratch;
 

@@ -3,12 +3,16 @@
  * cells are still in its cache. */
 #include "executor/cpu.h"
 
+enum { TASKS_PER_THREAD = 4 }; /* at least, so that the threads finish together */
+
 typedef struct {
     ead_cpu *cpu;
     const ead_op *op;
     size_t cols;
-    uint8_t *inputs[EAD_MOST_PARTS];       /* parts of one weight type share theirs */
-    size_t slab_rows, columns;             /* of a task */
+    uint8_t *inputs[EAD_MOST_PARTS]; /* parts of one weight type share theirs */
+    size_t slab_rows;
+    size_t panels; /* in a task */
+    bool spread;   /* they lie far apart, and the next task's follow them, so that each makes a long stream */
     size_t n_outputs;                      /* parts that lie side by side in the result */
     size_t first_task[EAD_MOST_PARTS + 1]; /* of each, within a slab */
 } projection;
@@ -34,20 +38,44 @@ static void prepare_row(ead_cpu *cpu, const void *context, size_t row, size_t th
                                  p->op->project.parts[part].matrix.type, rows, row - first, x, p->cols);
 }
 
-/* A rectangle of one part's outputs. */
+/* A task's share of one part's outputs: `pieces` runs of `width` columns, `apart` from each other. */
 typedef struct {
     size_t row, rows;
-    size_t column, columns; /* whole panels */
+    size_t column, width, pieces, apart;
 } cells;
 
-static void multiply(const projection *p, size_t part, cells c, float *out, size_t stride) {
+static cells find_cells(const projection *p, size_t slab, size_t part, size_t task) {
+    const size_t n_panels = ead_div_up(p->op->project.parts[part].matrix.rows, EAD_PANEL);
+    const size_t n_tasks = p->first_task[part + 1] - p->first_task[part], row = slab * p->slab_rows;
+    const size_t rows = ead_min(p->slab_rows, p->cpu->n_rows - row), first = task * p->panels;
+    if (p->spread)
+        return (cells){row,
+                       rows,
+                       task * EAD_PANEL,
+                       EAD_PANEL,
+                       ead_div_up(n_panels - task, n_tasks),
+                       n_tasks * EAD_PANEL};
+    return (cells){row, rows,     first * EAD_PANEL, ead_min(p->panels, n_panels - first) * EAD_PANEL,
+                   1,   EAD_PANEL};
+}
+
+/* Writes [rows][pieces][width]. */
+static void multiply(const projection *p, size_t part, cells c, float *out) {
     const ead_linear *linear = &p->op->project.parts[part];
     const ead_kernels *k = &p->cpu->kernels;
-    k->product(&(ead_product){linear->matrix.type, ead_matrix_panel(&linear->matrix, c.column),
-                              c.columns / EAD_PANEL, p->cols,
-                              p->inputs[part] + ead_input_size(c.row, p->cols), c.rows, out, stride});
-    for (size_t r = 0; linear->bias && r < c.rows; r++)
-        k->add(out + r * stride, out + r * stride, linear->bias + c.column, c.columns);
+    k->product(&(ead_product){
+        .type = linear->matrix.type,
+        .panels = ead_matrix_panel(&linear->matrix, c.column),
+        .n_panels = c.pieces * c.width / EAD_PANEL,
+        .cols = p->cols,
+        .input = p->inputs[part] + ead_input_size(c.row, p->cols),
+        .rows = c.rows,
+        .out = out,
+        .stride = c.pieces * c.width,
+        .skip = c.apart / EAD_PANEL - 1,
+    });
+    for (size_t i = 0; linear->bias && i < c.rows * c.pieces; i++, out += c.width)
+        k->add(out, out, linear->bias + c.column + i % c.pieces * c.apart, c.width);
 }
 
 static void multiply_task(void *context, size_t task, size_t thread) {
@@ -58,29 +86,24 @@ static void multiply_task(void *context, size_t task, size_t thread) {
     size_t part = 0, offset = 0;
     for (; within >= p->first_task[part + 1]; part++)
         offset += op->project.parts[part].matrix.rows;
+    const cells c = find_cells(p, slab, part, within - p->first_task[part]);
 
-    cells c = {.row = slab * p->slab_rows, .column = (within - p->first_task[part]) * p->columns};
-    c.rows = ead_min(p->slab_rows, cpu->n_rows - c.row);
-    c.columns = ead_min(p->columns, ead_round_up(op->project.parts[part].matrix.rows, EAD_PANEL) - c.column);
-    float *out = ead_cpu_row(cpu, op->out, c.row) + offset + c.column;
-    const size_t stride = cpu->strides[op->out];
-    if (!op->add && op->project.activation == EAD_LINEAR) {
-        multiply(p, part, c, out, stride);
-        return;
-    }
-
+    const size_t count = c.rows * c.pieces * c.width;
     float *result = cpu->scratch[thread].cells, *up = NULL;
-    multiply(p, part, c, result, c.columns);
+    multiply(p, part, c, result);
     if (op->project.activation != EAD_LINEAR) {
         if (op->project.n_parts == 2)
-            multiply(p, 1, c, up = result + c.rows * c.columns, c.columns);
-        cpu->kernels.activate(result, up, c.rows * c.columns, op->project.activation);
+            multiply(p, 1, c, up = result + count);
+        cpu->kernels.activate(result, up, count, op->project.activation);
     }
-    for (size_t r = 0; r < c.rows; r++, out += stride, result += c.columns) {
-        if (op->add)
-            cpu->kernels.add(out, out, result, c.columns);
-        else
-            memcpy(out, result, c.columns * sizeof *out);
+    for (size_t r = 0; r < c.rows; r++) {
+        float *out = ead_cpu_row(cpu, op->out, c.row + r) + offset + c.column;
+        for (size_t i = 0; i < c.pieces; i++, out += c.apart, result += c.width) {
+            if (op->add)
+                cpu->kernels.add(out, out, result, c.width);
+            else
+                memcpy(out, result, c.width * sizeof *out);
+        }
     }
 }
 
@@ -95,10 +118,14 @@ void ead_cpu_project(ead_cpu *cpu, const ead_op *op) {
     }
     const size_t n_slabs = ead_div_up(cpu->n_rows, EAD_SLAB_ROWS);
     p.slab_rows = ead_round_up(ead_div_up(cpu->n_rows, n_slabs), 4);
-    p.columns = 32;
+    p.spread = cpu->n_rows <= EAD_FEW_ROWS;
+    const size_t fair_share =
+        parts[0].matrix.rows / EAD_PANEL / (TASKS_PER_THREAD * ead_pool_size(cpu->pool));
+    p.panels = ead_max(1, ead_min(fair_share, EAD_TASK_PANELS));
     p.n_outputs = op->project.activation == EAD_LINEAR ? op->project.n_parts : 1;
     for (size_t part = 0; part < p.n_outputs; part++)
-        p.first_task[part + 1] = p.first_task[part] + ead_div_up(parts[part].matrix.rows, p.columns);
+        p.first_task[part + 1] =
+            p.first_task[part] + ead_div_up(parts[part].matrix.rows, p.panels * EAD_PANEL);
 
     ead_cpu_for_rows(cpu, cpu->n_rows, prepare_row, &p);
     ead_pool_run(cpu->pool, ead_div_up(cpu->n_rows, p.slab_rows) * p.first_task[p.n_outputs], multiply_task,

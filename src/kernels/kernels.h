@@ -46,7 +46,16 @@ typedef struct {
     size_t rows;
     float *out;
     size_t stride;
+    size_t skip; /* panels of the matrix that lie between one of these and the next */
 } ead_product;
+
+/* With at most this many rows, a product waits for memory. It then reads several panels at once, since a
+ * core fetches faster from a few long streams than from one. */
+enum { EAD_FEW_ROWS = 4, EAD_STREAMS = 4 };
+
+static inline const uint8_t *ead_product_panel(const ead_product *product, size_t index) {
+    return product->panels + index * (1 + product->skip) * ead_panel_bytes(product->type, product->cols);
+}
 
 typedef void ead_product_fn(const ead_product *product);
 

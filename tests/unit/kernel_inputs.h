@@ -135,15 +135,16 @@ static inline ead_matrix random_matrix(inputs *in, ead_type type, size_t n_rows,
     return matrix;
 }
 
-/* Returns [rows][stride], in which the cells past the matrix's panels keep their filling. */
+/* Multiplies by panel 0 and every one that `skip` leads to. Returns [rows][stride], in which the cells past
+ * the results keep their filling. */
 static inline float *multiply(inputs *in, const ead_kernels *k, const ead_matrix *m, const float *x,
-                              size_t rows, size_t stride) {
+                              size_t rows, size_t stride, size_t skip) {
     void *input = guarded(in, ead_input_size(rows, m->cols));
     float *out = guarded(in, rows * stride * sizeof *out);
     for (size_t r = 0; r < rows; r++)
         k->prepare(input, m->type, rows, r, x + r * m->cols, m->cols);
-    k->product(&(ead_product){m->type, m->panels, ead_div_up(m->rows, EAD_PANEL), m->cols, input, rows, out,
-                              stride});
+    const size_t n_panels = ead_div_up(m->rows, (1 + skip) * EAD_PANEL);
+    k->product(&(ead_product){m->type, m->panels, n_panels, m->cols, input, rows, out, stride, skip});
     return out;
 }
 

@@ -123,8 +123,9 @@ static void compare_product(comparison *c, ead_type type, size_t n_outputs, size
     const ead_matrix matrix = random_matrix(&c->in, type, n_outputs, cols);
     const float *x = random_activations(&c->in, rows * cols);
     const size_t stride = ead_round_up(n_outputs, EAD_PANEL) + next_below(&c->in, 3);
-    const float *want = multiply(&c->in, &scalar, &matrix, x, rows, stride);
-    const float *got = multiply(&c->in, c->k, &matrix, x, rows, stride);
+    const size_t skip = next_below(&c->in, 4) / 2 * (1 + next_below(&c->in, 2));
+    const float *want = multiply(&c->in, &scalar, &matrix, x, rows, stride, skip);
+    const float *got = multiply(&c->in, c->k, &matrix, x, rows, stride, skip);
     expect(c, ead_type_lookup(type)->name, same_floats(want, got, rows * stride), 10000 * rows + cols);
     release_inputs(&c->in);
 }
@@ -136,7 +137,7 @@ static void compare_products(comparison *c, ead_type type) {
         if (widths[w] % ead_type_lookup(type)->block_values == 0)
             compare_product(c, type, 1 + next_below(&c->in, 64), widths[w], w % 2 ? 1 + w % 4 / 2 : 13);
     for (size_t r = 0; r < EAD_COUNT(row_counts); r++)
-        compare_product(c, type, r < 2 ? 75 : 19, row_counts[r] % 8 == 1 ? 1280 : 512, row_counts[r]);
+        compare_product(c, type, r < 4 ? 139 : 35, row_counts[r] % 8 == 1 ? 1280 : 512, row_counts[r]);
 }
 
 static void compare_attention(comparison *c, size_t width, size_t n) {

@@ -87,7 +87,8 @@ static void halves_round_to_nearest_even(void **state) {
 static void check_product(inputs *in, ead_type type) {
     enum { OUTPUTS = 21, COLS = 768, ROWS = 3, STRIDE = 32 };
     const ead_matrix matrix = random_matrix(in, type, OUTPUTS, COLS);
-    const float *x = random_floats(in, ROWS * COLS), *out = multiply(in, &scalar, &matrix, x, ROWS, STRIDE);
+    const float *x = random_floats(in, ROWS * COLS),
+                *out = multiply(in, &scalar, &matrix, x, ROWS, STRIDE, 0);
     for (size_t cell = 0; cell < ROWS * OUTPUTS; cell++) {
         const float *row = x + cell / OUTPUTS * COLS;
         float w[COLS];
@@ -122,7 +123,7 @@ static void a_non_finite_input_reaches_every_output_of_its_row_alone(void **stat
     float *x = random_floats(&in, 3 * 64);
     x[40] = INFINITY;
     x[2 * 64] = NAN;
-    const float *out = multiply(&in, &scalar, &matrix, x, 3, EAD_PANEL);
+    const float *out = multiply(&in, &scalar, &matrix, x, 3, EAD_PANEL, 0);
     for (size_t i = 0; i < 3 * EAD_PANEL; i++)
         assert_true(i / EAD_PANEL == 1 ? isfinite(out[i]) : isnan(out[i]));
     release_inputs(&in);

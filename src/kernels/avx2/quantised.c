@@ -9,7 +9,7 @@
  * With many rows, a stretch of the panel is first unpacked to bytes and floats, once for all tiles. */
 #include "kernels/avx2/simd.h"
 
-enum { TILE_ROWS = 4, AHEAD = 2048, UNPACK_ROWS = 9, STRETCH = 32 /* blocks; whole segments */ };
+enum { TILE_ROWS = 4, UNPACK_ROWS = 9, STRETCH = 32 /* blocks; whole segments */ };
 
 /* Prepared rows lie as [tile][block][row]. */
 typedef struct {
@@ -293,15 +293,12 @@ INLINE void wide_dots(tile_dots dots, ead_type type, bool unpacked, size_t nr, w
 
 /* ---- Tiles ---- */
 
+/* A stretch of blocks of one pass. */
 typedef struct {
-    const void *weights;
-    const input_block *x;
-    size_t blocks;
-    float *out;
-    size_t stride;
-    bool resume; /* out holds the total of earlier segments */
-    prefetcher ahead;
-} tile_job;
+    product_pass pass;
+    const void *weights; /* the pass's own, or their unpacked copy */
+    size_t first, blocks;
+} stretch;
 
 INLINE void add_block(vf sums[TILE_ROWS][2], ead_type type, bool unpacked, size_t nr, weight_block w,
                       const input_block *x) {
@@ -326,72 +323,62 @@ INLINE void add_block(vf sums[TILE_ROWS][2], ead_type type, bool unpacked, size_
     }
 }
 
-INLINE void run_tile(tile_job *job, ead_type type, bool unpacked, size_t nr) {
-    const input_block *x = job->x;
-    const void *weights = job->weights;
-    prefetcher ahead = job->ahead;
+INLINE void run_tile(const ead_product *p, stretch *job, ead_type type, bool unpacked, size_t nr,
+                     size_t row) {
+    const input_block *x = (const input_block *)p->input + row * (p->cols / EAD_BLOCK) + job->first * nr;
+    const product_pass pass = job->pass;
+    const char *const weights = job->weights;
+    const size_t streams = unpacked ? 1 : pass.streams;
+    uintptr_t fetch = pass.fetch;
     for (size_t first = 0; first < job->blocks; first += EAD_SEGMENT_BLOCKS) {
-        vf sums[TILE_ROWS][2];
-        EAD_UNROLL
-        for (size_t i = 0; i < 2 * nr; i++)
-            sums[i / 2][i % 2] = v_splat(0);
-        for (size_t b = first, end = ead_min(job->blocks, first + EAD_SEGMENT_BLOCKS); b < end;
-             b++, x += nr) {
-            prefetch_step(&ahead);
-            add_block(sums, type, unpacked, nr, find_block(type, unpacked, weights, b), x);
-            if (nr > 2) /* the integer sums need the registers */
-                __asm__("" : "+m"(sums));
+        vf sums[EAD_STREAMS][TILE_ROWS][2];
+        for (size_t s = 0; s < streams; s++)
+            clear_segment(sums[s], nr);
+        for (size_t b = first, end = ead_min(job->blocks, first + EAD_SEGMENT_BLOCKS); b < end; b++) {
+            for (size_t s = 0; s < streams; s++) {
+                prefetch_lines(fetch + s * pass.apart, pass.lines);
+                add_block(sums[s], type, unpacked, nr,
+                          find_block(type, unpacked, weights + s * pass.apart, b), x);
+                __asm__("" : "+m"(sums), "+r"(x)); /* leaves the registers to the integer sums */
+            }
+            x += nr;
+            fetch += pass.step;
         }
-        const bool resume = job->resume || first;
-        float *const out = job->out;
-        const size_t stride = job->stride;
-        EAD_UNROLL
-        for (size_t i = 0; i < 2 * nr; i++) {
-            float *cell = out + i / 2 * stride + i % 2 * LANES;
-            v_store(cell, (resume ? v_load(cell) : v_splat(0)) + sums[i / 2][i % 2]);
-        }
+        for (size_t s = 0; s < streams; s++)
+            add_segment(pass.out + row * p->stride + s * pass.out_apart, p->stride, job->first + first > 0,
+                        sums[s], nr);
     }
-    job->ahead = ahead;
+    job->pass.fetch = fetch;
 }
 
-/* Runs every tile of rows over `blocks` blocks from `first` of one panel. */
-INLINE void run_tiles(const ead_product *p, ead_type type, bool unpacked, tile_job job, size_t first) {
-    for (size_t row = 0; row < p->rows; row += TILE_ROWS, job.out += TILE_ROWS * p->stride) {
-        const size_t nr = ead_min(TILE_ROWS, p->rows - row);
-        job.x = (const input_block *)p->input + row * (p->cols / EAD_BLOCK) + first * nr;
-        if (nr == 4)
-            run_tile(&job, type, unpacked, 4);
-        else if (nr == 3)
-            run_tile(&job, type, unpacked, 3);
-        else if (nr == 2)
-            run_tile(&job, type, unpacked, 2);
-        else
-            run_tile(&job, type, unpacked, 1);
-    }
+INLINE void run_tiles(const ead_product *p, stretch *job, ead_type type, bool unpacked) {
+    size_t row = 0;
+    for (; row + TILE_ROWS <= p->rows; row += TILE_ROWS)
+        run_tile(p, job, type, unpacked, TILE_ROWS, row);
+    if (p->rows - row == 3)
+        run_tile(p, job, type, unpacked, 3, row);
+    else if (p->rows - row == 2)
+        run_tile(p, job, type, unpacked, 2, row);
+    else if (p->rows - row == 1)
+        run_tile(p, job, type, unpacked, 1, row);
 }
 
 INLINE void run_product(const ead_product *p, ead_type type) {
     const ead_layout layout = ead_layout_of(type);
-    const size_t blocks = p->cols / EAD_BLOCK, block_bytes = layout.size / layout.blocks;
-    const size_t tiles = ead_div_up(p->rows, TILE_ROWS);
-    const uint8_t *weights = p->panels;
-    for (size_t panel = 0; panel < p->n_panels; panel++) {
+    const size_t blocks = p->cols / EAD_BLOCK, tiles = ead_div_up(p->rows, TILE_ROWS);
+    for (size_t index = 0, passes = count_passes(p); index < passes; index++) {
         for (size_t first = 0; first < blocks; first += STRETCH) {
-            tile_job job = {
-                .weights = weights, .blocks = ead_min(STRETCH, blocks - first), .resume = first > 0};
-            job.out = p->out + panel * EAD_PANEL;
-            job.stride = p->stride;
-            job.ahead =
-                prefetcher_start(weights, tiles == 1 ? AHEAD : STRETCH * block_bytes, block_bytes, tiles);
+            const product_pass pass =
+                start_pass(p, index, first, layout.size / layout.blocks, STRETCH, tiles);
+            stretch job = {pass, pass.weights, first, ead_min(STRETCH, blocks - first)};
             if (type != EAD_Q8_0 && p->rows >= UNPACK_ROWS) {
                 unpacked_block copy[STRETCH];
-                unpack(copy, type, weights, job.blocks);
+                unpack(copy, type, pass.weights, job.blocks);
                 job.weights = copy;
-                run_tiles(p, type, true, job, first);
+                run_tiles(p, &job, type, true);
             } else {
-                run_tiles(p, type, false, job, first);
+                run_tiles(p, &job, type, false);
             }
-            weights += job.blocks * block_bytes;
         }
     }
 }

@@ -75,7 +75,7 @@ static void add_quantised_segment(const ead_product *p, const uint8_t *panel, si
 
 void ead_product_scalar(const ead_product *p) {
     for (size_t cell = 0; cell < p->n_panels * EAD_PANEL; cell++) {
-        const uint8_t *panel = p->panels + cell / EAD_PANEL * ead_panel_bytes(p->type, p->cols);
+        const uint8_t *panel = ead_product_panel(p, cell / EAD_PANEL);
         for (size_t r = 0; r < p->rows; r++)
             p->out[r * p->stride + cell] = 0;
         for (size_t first = 0; first < p->cols; first += EAD_SEGMENT) {

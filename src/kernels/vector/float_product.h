@@ -5,7 +5,7 @@
 
 #include "kernels/vector/vector.h"
 
-enum { FLOAT_ROWS = 5, FLOAT_AHEAD = 2048 };
+enum { FLOAT_ROWS = 5 };
 
 static void prepare_floats(float *input, size_t rows, size_t row, const float *x, size_t cols) {
     size_t first = row / FLOAT_ROWS * FLOAT_ROWS, height = ead_min(FLOAT_ROWS, rows - first);
@@ -29,77 +29,76 @@ INLINE vf load_column(ead_type type, const uint8_t *pair, size_t column, size_t 
     return (vf)(column ? both & 0xFFFF0000u : both << 16);
 }
 
-/* nr rows by np panels, which lie `apart` bytes from each other. */
-INLINE void float_tile(ead_type type, size_t nr, size_t np, const uint8_t *w, size_t apart, const float *x,
-                       size_t blocks, float *out, size_t stride, prefetcher *ahead) {
-    const size_t pair_bytes = type == EAD_F32 ? 2 * EAD_PLANE : EAD_PLANE, nv = np * PANEL_VECTORS;
-    prefetcher fetch = *ahead;
-    for (size_t first = 0; first < blocks; first += EAD_SEGMENT_BLOCKS) {
-        vf sums[FLOAT_ROWS][2 * PANEL_VECTORS];
+typedef vf float_sums[FLOAT_ROWS][PANEL_VECTORS];
+
+/* Takes one block of np panels, `apart` bytes from each other, into their sums for nr rows. */
+INLINE void add_float_block(float_sums *sums, ead_type type, size_t nr, size_t np, const uint8_t *w,
+                            size_t apart, const float *x) {
+    const size_t nv = np * PANEL_VECTORS;
+    vf held[FLOAT_ROWS][2 * PANEL_VECTORS];
+    EAD_UNROLL
+    for (size_t i = 0; i < nr * nv; i++)
+        held[i / nv][i % nv] = sums[i % nv / PANEL_VECTORS][i / nv][i % PANEL_VECTORS];
+    for (size_t k = 0; k < EAD_BLOCK; k += 2, w += type == EAD_F32 ? 2 * EAD_PLANE : EAD_PLANE) {
         EAD_UNROLL
-        for (size_t i = 0; i < nr * nv; i++)
-            sums[i / nv][i % nv] = v_splat(0);
-        for (size_t b = ead_min(EAD_SEGMENT_BLOCKS, blocks - first); b > 0; b--, x += nr * EAD_BLOCK) {
-            if (np == 1)
-                prefetch_step(&fetch);
-            for (size_t k = 0; k < EAD_BLOCK; k += 2, w += pair_bytes) {
-                EAD_UNROLL
-                for (size_t p = 0; np > 1 && p < np; p++)
-                    prefetch_lines((uintptr_t)w + p * apart + FLOAT_AHEAD, pair_bytes / CACHE_LINE);
-                EAD_UNROLL
-                for (size_t column = 0; column < 2; column++) {
-                    vf weights[2 * PANEL_VECTORS];
-                    EAD_UNROLL
-                    for (size_t v = 0; v < nv; v++)
-                        weights[v] =
-                            load_column(type, w + v / PANEL_VECTORS * apart, column, v % PANEL_VECTORS);
-                    EAD_UNROLL
-                    for (size_t r = 0; r < nr; r++) {
-                        vf factor = v_splat(x[r * EAD_BLOCK + k + column]);
-                        EAD_UNROLL
-                        for (size_t v = 0; v < nv; v++)
-                            sums[r][v] = v_fma(weights[v], factor, sums[r][v]);
-                    }
-                }
-            }
-        }
-        EAD_UNROLL
-        for (size_t i = 0; i < nr * nv; i++) {
-            size_t v = i % nv, panel = v / PANEL_VECTORS * (apart / (blocks * EAD_BLOCK / 2 * pair_bytes));
-            float *cell = out + i / nv * stride + panel * EAD_PANEL + v % PANEL_VECTORS * LANES;
-            v_store(cell, (first ? v_load(cell) : v_splat(0)) + sums[i / nv][v]);
+        for (size_t column = 0; column < 2; column++) {
+            vf weights[2 * PANEL_VECTORS];
+            EAD_UNROLL
+            for (size_t v = 0; v < nv; v++)
+                weights[v] = load_column(type, w + v / PANEL_VECTORS * apart, column, v % PANEL_VECTORS);
+            EAD_UNROLL
+            for (size_t i = 0; i < nr * nv; i++)
+                held[i / nv][i % nv] =
+                    v_fma(weights[i % nv], v_splat(x[i / nv * EAD_BLOCK + k + column]), held[i / nv][i % nv]);
         }
     }
-    *ahead = fetch;
+    EAD_UNROLL
+    for (size_t i = 0; i < nr * nv; i++)
+        sums[i % nv / PANEL_VECTORS][i / nv][i % PANEL_VECTORS] = held[i / nv][i % nv];
+}
+
+INLINE size_t float_block_bytes(ead_type type) {
+    return EAD_BLOCK * EAD_PANEL * (type == EAD_F32 ? 4 : 2);
+}
+
+INLINE void float_tile(const ead_product *p, product_pass *pass, ead_type type, size_t nr, size_t row) {
+    const size_t blocks = ead_div_up(p->cols, EAD_BLOCK), apart = pass->apart;
+    const size_t streams = nr > EAD_FEW_ROWS ? 1 : pass->streams;
+    const uint8_t *w = pass->weights;
+    const float *x = (const float *)p->input + row * blocks * EAD_BLOCK;
+    for (size_t first = 0; first < blocks; first += EAD_SEGMENT_BLOCKS) {
+        float_sums sums[EAD_STREAMS];
+        for (size_t s = 0; s < streams; s++)
+            clear_segment(sums[s], nr);
+        for (size_t b = first; b < ead_min(blocks, first + EAD_SEGMENT_BLOCKS); b++) {
+            for (size_t s = 0; s < streams; s++) {
+                prefetch_lines(pass->fetch + s * apart, pass->lines);
+                if (nr <= 2 &&
+                    s + 1 < streams) { /* one panel has too few sums to hide a multiply-add's latency */
+                    prefetch_lines(pass->fetch + (s + 1) * apart, pass->lines);
+                    add_float_block(sums + s, type, nr, 2, w + s * apart, apart, x);
+                    s++;
+                } else {
+                    add_float_block(sums + s, type, nr, 1, w + s * apart, apart, x);
+                }
+            }
+            w += float_block_bytes(type);
+            x += nr * EAD_BLOCK;
+            pass->fetch += pass->step;
+        }
+        for (size_t s = 0; s < streams; s++)
+            add_segment(pass->out + row * p->stride + s * pass->out_apart, p->stride, first > 0, sums[s], nr);
+    }
 }
 
 INLINE void float_product(ead_type type, const ead_product *p) {
-    const size_t blocks = ead_div_up(p->cols, EAD_BLOCK), size = ead_panel_bytes(type, p->cols);
-    const size_t tiles = ead_div_up(p->rows, FLOAT_ROWS);
-    size_t panel = 0;
-    if (p->rows <= 2) {
-        /* One panel has too few sums to hide the latency of a multiply-add, so take one from each half. */
-        const size_t half = p->n_panels / 2;
-        prefetcher unused = {0};
-        for (; panel < half; panel++) {
-            const uint8_t *w = p->panels + panel * size;
-            float *out = p->out + panel * EAD_PANEL;
-            if (p->rows == 1)
-                float_tile(type, 1, 2, w, half * size, p->input, blocks, out, p->stride, &unused);
-            else
-                float_tile(type, 2, 2, w, half * size, p->input, blocks, out, p->stride, &unused);
-        }
-        panel = 2 * half;
-    }
-    for (; panel < p->n_panels; panel++) {
-        const uint8_t *w = p->panels + panel * size;
-        prefetcher ahead = prefetcher_start(w, tiles == 1 ? FLOAT_AHEAD : size, size / blocks, tiles);
+    const size_t blocks = ead_div_up(p->cols, EAD_BLOCK), tiles = ead_div_up(p->rows, FLOAT_ROWS);
+    for (size_t index = 0, passes = count_passes(p); index < passes; index++) {
+        product_pass pass = start_pass(p, index, 0, float_block_bytes(type), blocks, tiles);
         for (size_t row = 0; row < p->rows; row += FLOAT_ROWS) {
-            const float *x = (const float *)p->input + row * blocks * EAD_BLOCK;
-            float *out = p->out + row * p->stride + panel * EAD_PANEL;
-#define TILE(NR)                                                          \
-    case NR:                                                              \
-        float_tile(type, NR, 1, w, 0, x, blocks, out, p->stride, &ahead); \
+#define TILE(NR)                             \
+    case NR:                                 \
+        float_tile(p, &pass, type, NR, row); \
         break
             switch (ead_min(FLOAT_ROWS, p->rows - row)) {
                 TILE(1);

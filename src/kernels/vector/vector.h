@@ -24,6 +24,7 @@ typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
 
 enum { SUM_VECTORS = EAD_SUM_LANES / LANES, PANEL_VECTORS = EAD_PANEL / LANES, CACHE_LINE = 64 };
+enum { AHEAD = 3072 }; /* bytes of weights in flight; more only crowds the queue of misses */
 
 INLINE vf v_splat(float x);
 INLINE vf v_fma(vf a, vf b, vf c);
@@ -101,27 +102,59 @@ INLINE float v_sum_lanes(vf lanes[SUM_VECTORS]) {
     return v_sum_across(lanes[0]);
 }
 
-/* Memory to request while computing: `lines` cache lines at each step, then on by `step` bytes.
- * The address is an integer because it may run past the weights, where a prefetch does no harm. */
-typedef struct {
-    uintptr_t at;
-    size_t step, lines;
-} prefetcher;
-
-/* Shares the fetching of `bytes` bytes for each step among `passes` passes. */
-INLINE prefetcher prefetcher_start(const void *base, size_t ahead, size_t bytes, size_t passes) {
-    size_t step = ead_div_up(bytes, passes);
-    return (prefetcher){(uintptr_t)base + ahead, step, ead_div_up(step, CACHE_LINE)};
-}
-
+/* The address is an integer because it may run past the weights, where a prefetch does no harm. */
 INLINE void prefetch_lines(uintptr_t at, size_t lines) {
     for (size_t i = 0; i < lines; i++)
         __builtin_prefetch((const void *)(at + i * CACHE_LINE), 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-INLINE void prefetch_step(prefetcher *p) {
-    prefetch_lines(p->at, p->lines);
-    p->at += p->step;
+/* A product goes through its panels in passes. With few rows, a pass reads several panels, as far apart as
+ * they can be; otherwise one, for each tile of rows. */
+typedef struct {
+    const uint8_t *weights;
+    float *out;
+    size_t streams, apart, out_apart; /* its panels, and their distance in bytes and in cells */
+
+    /* For each block of each tile, `lines` cache lines are requested at `fetch`, which moves by `step`. */
+    uintptr_t fetch;
+    size_t step, lines;
+} product_pass;
+
+INLINE size_t count_passes(const ead_product *p) {
+    return p->rows <= EAD_FEW_ROWS ? ead_div_up(p->n_panels, EAD_STREAMS) : p->n_panels;
+}
+
+/* One tile fetches just ahead of itself. Several share the fetching of the `stretch` blocks that follow. */
+INLINE product_pass start_pass(const ead_product *p, size_t index, size_t first_block, size_t block_bytes,
+                               size_t stretch, size_t tiles) {
+    const size_t passes = count_passes(p),
+                 panel_step = (1 + p->skip) * ead_div_up(p->cols, EAD_BLOCK) * block_bytes;
+    product_pass pass = {
+        .weights = p->panels + index * panel_step + first_block * block_bytes,
+        .out = p->out + index * EAD_PANEL,
+        .streams = ead_div_up(p->n_panels - index, passes),
+        .apart = passes * panel_step,
+        .out_apart = passes * EAD_PANEL,
+        .step = ead_div_up(block_bytes, tiles),
+    };
+    pass.fetch = (uintptr_t)pass.weights + (tiles > 1 ? stretch * block_bytes : AHEAD / pass.streams);
+    pass.lines = ead_div_up(pass.step, CACHE_LINE);
+    return pass;
+}
+
+/* Adds a segment's sums, [rows][PANEL_VECTORS], to the totals in `out`, or starts those from zero. */
+INLINE void add_segment(float *out, size_t stride, bool resume, vf (*sums)[PANEL_VECTORS], size_t rows) {
+    EAD_UNROLL
+    for (size_t i = 0; i < rows * PANEL_VECTORS; i++) {
+        float *cell = out + i / PANEL_VECTORS * stride + i % PANEL_VECTORS * LANES;
+        v_store(cell, (resume ? v_load(cell) : v_splat(0)) + sums[i / PANEL_VECTORS][i % PANEL_VECTORS]);
+    }
+}
+
+INLINE void clear_segment(vf (*sums)[PANEL_VECTORS], size_t rows) {
+    EAD_UNROLL
+    for (size_t i = 0; i < rows * PANEL_VECTORS; i++)
+        sums[i / PANEL_VECTORS][i % PANEL_VECTORS] = v_splat(0);
 }
 
 #endif
