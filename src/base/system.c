@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 #ifdef __GLIBC__
@@ -35,7 +36,7 @@ static size_t read_number(const char *folder, const char *name, const char *labe
     if (!at)
         return fallback;
     at += strlen(label);
-    at += strspn(at, " ");
+    at += strspn(at, " \t");
     return *at >= '0' && *at <= '9' ? strtoull(at, NULL, 10) : fallback;
 }
 
@@ -109,9 +110,17 @@ size_t ead_default_threads(void) {
     return ead_max(1, ead_min(allowed_cores(), own_limits().cpus));
 }
 
+/* What `ulimit -v` leaves. */
+static size_t free_address_space(void) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        return SIZE_MAX;
+    return limit.rlim_cur - ead_min(limit.rlim_cur, 1024 * read_number("/proc/self", "status", "VmSize:", 0));
+}
+
 size_t ead_available_memory(void) {
     size_t kib = read_number("/proc", "meminfo", "MemAvailable:", 0);
-    return ead_min(kib ? kib * 1024 : SIZE_MAX, own_limits().memory);
+    return ead_min(ead_min(kib ? kib * 1024 : SIZE_MAX, own_limits().memory), free_address_space());
 }
 
 static size_t mapped_size(size_t size) {

@@ -7,7 +7,8 @@
 /* The cores in the affinity mask, counting hardware threads of one core once, within the cgroup's quota. */
 size_t ead_default_threads(void);
 
-/* The bytes that can still be used without swapping, within the cgroup's limit. SIZE_MAX if unknown. */
+/* The bytes that can still be used without swapping, within the limits of the cgroup and of the
+ * address space. SIZE_MAX if unknown. */
 size_t ead_available_memory(void);
 
 /* The tightest limits of a process's cgroup and its ancestors, for versions 1 and 2; SIZE_MAX for none.

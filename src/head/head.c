@@ -26,14 +26,17 @@ static size_t lay_out(ead_head *head, bool own_weights) {
     EAD_CARVE(&c, head->counts, padded);
     EAD_CARVE(&c, head->edits, 2 * padded);
     for (size_t t = 0; t < threads; t++) {
-        ead_head_scratch scratch;
+        ead_head_scratch scratch = {0};
         EAD_CARVE(&c, scratch.logits, EAD_GROUP_ROWS * EAD_VOCAB_TILE);
         EAD_CARVE(&c, scratch.leaders, EAD_GROUP_ROWS);
-        EAD_CARVE(&c, scratch.values, padded);
-        EAD_CARVE(&c, scratch.exps, padded);
-        EAD_CARVE(&c, scratch.ids, padded);
         if (head->scratch)
             head->scratch[t] = scratch;
+    }
+    for (size_t t = 0; t < threads; t++) { /* seldom used, so kept off the huge pages of the rest */
+        ead_head_scratch measured, *scratch = head->scratch ? &head->scratch[t] : &measured;
+        EAD_CARVE(&c, scratch->values, padded);
+        EAD_CARVE(&c, scratch->exps, padded);
+        EAD_CARVE(&c, scratch->ids, padded);
     }
     EAD_CARVE(&c, head->kept, EAD_KEPT_ROWS * padded);
     return c.used;
