@@ -14,7 +14,7 @@ enum {
     LINE = 64,
     AHEAD = 2048,
     ROUNDS = 1 << 16,
-    TRIES = 7
+    TRIES = 12
 };
 
 typedef struct {
@@ -27,10 +27,10 @@ static void read_task(void *context, size_t task, size_t thread) {
     (void)thread;
     const reading *r = context;
     const uint8_t *start = r->memory + task * TASK_BYTES;
-    const size_t length = TASK_BYTES / r->streams;
+    const size_t length = TASK_BYTES / r->streams, ahead = AHEAD / r->streams;
     for (size_t at = 0; at < length; at += LINE) {
         for (const uint8_t *line = start + at; line < start + TASK_BYTES; line += length) {
-            __builtin_prefetch(line + AHEAD);
+            __builtin_prefetch(line + ahead);
             (void)*(const volatile uint8_t *)line;
         }
     }

@@ -7,7 +7,11 @@
 #include "engine/drafter.h"
 #include "engine/plan.h"
 
-enum { FIRST_PATIENCE = 8, MOST_PATIENCE = 256 };
+enum {
+    TRIAL_STEPS = 4,
+    TRIAL_LENGTH = 2
+};                       /* the second token's step has no catching up, and shows the cost */
+#define TRIAL_SHARE 0.02 /* of the time spent decoding */
 #define LEARNING_RATE 0.05
 
 typedef struct {
@@ -19,6 +23,7 @@ typedef struct {
     size_t context;
     double chance;  /* that a draft is accepted, given that those before it were */
     double seconds; /* to draft one token for one sequence */
+    double savings; /* seconds that a trial may take */
 } drafter;
 
 /* The guesses but the last were fed to the model, so those that came true are in its cache already. */
@@ -32,8 +37,8 @@ static void learn(drafter *self, ead_sequence *s) {
                          ead_min(s->draft.guessed_at + ead_min(fed, verdict.hits), s->n_tokens - 1));
 }
 
-/* When drafts do not pay, one is still tried now and then, ever more rarely, in case that has changed. It
- * has two tokens, since the first is spent on catching up and only the second shows what a token costs. */
+/* When drafts do not pay, they are tried again whenever the savings cover a trial, in case that has changed.
+ * Most of its price is catching up on the tokens that the model sat out. */
 static size_t choose_length(drafter *self, ead_sequence *s, ead_pace *pace) {
     ead_draft_state *d = &s->draft;
     const size_t most = ead_min(s->n_draft, self->context - ead_min(self->context, s->n_tokens - 1));
@@ -41,14 +46,19 @@ static size_t choose_length(drafter *self, ead_sequence *s, ead_pace *pace) {
     double chance = self->chance;
     for (; length < most && ead_pace_admits(pace, chance, self->seconds); length++)
         chance *= self->chance;
-    if (length) {
-        d->idle = d->patience = 0;
-    } else if (most && ++d->idle > ead_max(d->patience, FIRST_PATIENCE)) {
-        d->patience = ead_min(2 * d->idle, MOST_PATIENCE);
-        d->idle = 0;
-        length = ead_min(most, 2);
+    if (length || !most)
+        return length;
+
+    const double behind = (double)(s->n_tokens - d->lease.length);
+    const double price = (EAD_USUAL_ROW_SHARE * behind + TRIAL_STEPS * TRIAL_LENGTH) * self->seconds;
+    if (d->trial_steps == 0 && self->savings >= price) {
+        d->trial_steps = TRIAL_STEPS;
+        self->savings = 0;
     }
-    return length;
+    if (d->trial_steps == 0)
+        return 0;
+    d->trial_steps--;
+    return ead_min(most, TRIAL_LENGTH);
 }
 
 static bool reserve(drafter *self, ead_sequence *s) {
@@ -108,6 +118,7 @@ static void observe_cost(drafter *self, double seconds) {
 
 static void propose(ead_drafter *base, ead_sequence *const *sequences, size_t count, ead_pace *pace) {
     drafter *self = (drafter *)base;
+    self->savings += TRIAL_SHARE * pace->duration;
     for (size_t i = 0; i < count; i++) {
         ead_sequence *s = sequences[i];
         learn(self, s);

@@ -3,8 +3,7 @@
 
 #include <math.h>
 
-#define MEMORY 0.98     /* the weight that a step keeps after each later one */
-#define USUAL_SHARE 0.2 /* of a one-row step that each further row adds, until measured otherwise */
+#define MEMORY 0.98 /* the weight that a step keeps after each later one */
 #define PRIOR_WEIGHT 8.0
 
 static double predict(const ead_pace *pace, double rows) {
@@ -21,7 +20,7 @@ void ead_pace_observe(ead_pace *pace, size_t rows, double seconds) {
     pace->variance = pace->variance * MEMORY + off * (x - pace->rows);
     pace->covariance = pace->covariance * MEMORY + off * (seconds - pace->seconds);
 
-    const double usual = pace->seconds * USUAL_SHARE / (1 + USUAL_SHARE * (pace->rows - 1));
+    const double usual = pace->seconds * EAD_USUAL_ROW_SHARE / (1 + EAD_USUAL_ROW_SHARE * (pace->rows - 1));
     const double fitted = (pace->covariance + PRIOR_WEIGHT * usual) / (pace->variance + PRIOR_WEIGHT);
     pace->per_row = fmin(fmax(fitted, usual / 4), 0.95 * pace->seconds / pace->rows);
 }

@@ -5,6 +5,9 @@
 
 #include "base/base.h"
 
+/* The share of a one-row step that each further row adds, until it is measured. */
+#define EAD_USUAL_ROW_SHARE 0.2
+
 /* A zeroed one has measured nothing. */
 typedef struct {
     double weight, rows, seconds, variance, covariance; /* of recent decoding steps */

@@ -19,7 +19,7 @@ typedef struct {
     size_t n_guess, guessed_at;   /* the position of guess[0] */
     size_t match;                 /* lookup: the length of the match behind the guess */
     ead_lease lease;              /* a draft model: its cache */
-    size_t idle, patience; /* a draft model: steps without a draft, and how many until it tries again */
+    size_t trial_steps; /* a draft model: steps in which it still drafts, whether or not that pays */
 } ead_draft_state;
 
 typedef struct ead_sequence ead_sequence;
