@@ -250,6 +250,47 @@ def test_chat_starts_from_the_recommended_settings(own):
     assert settings("--raw") == [1, 0, 1, 1]
 
 
+def test_a_filter_or_a_seed_draws_even_where_greedy_is_recommended(own):
+    tiny.edit_json(own / "generation_config.json", do_sample=False)
+
+    def temperature(*args):
+        return cli.record(own, "-p", "hi", "-n", 1, *args)["settings"]["temperature"]
+
+    assert temperature() == temperature("--seed", 1, "--temp", 0) == 0
+    for flag in ("--seed", "--index", "--top-k", "--top-p", "--min-p"):
+        assert temperature(flag, 1) == 1
+
+
+def test_a_draft_model_does_not_shorten_the_context(model):
+    request = ("--raw", "-p", "a", "-s", 1, "--ignore-eos", "--cache-mb", 1)
+    plain = cli.record(model, *request, "--draft", "off")
+    assert len(plain["ids"]) < cli.info(model)["model_context"], "the cache must be what bounds the reply"
+    assert cli.record(model, *request, "--draft", model)["ids"] == plain["ids"]
+
+
+def test_flags_that_could_have_no_effect_are_refused(model):
+    assert "give that alone" in cli.refusal("run", model, *RAW, "--stop", "<|im_start|>user")
+    assert "needs --cache-dir" in cli.refusal("run", model, *RAW, "--cache-dir-mb", 5)
+    assert "--no-bos" in cli.refusal("run", model, "--prompt-ids", "[1]", "--no-bos")
+    assert "can only be off" in cli.refusal("bench", model, "--draft", "lookup")
+    batch = ("--prefill", 0, "--decode", 1, "--streams", 32, "--cache-mb", 1)
+    assert "raise --cache-mb" in cli.refusal("bench", model, *batch)
+
+
+def test_a_snapshot_budget_below_one_page_is_refused(smol, tmp_path):
+    assert "larger budget" in cli.refusal("run", smol, *RAW, "--cache-dir", tmp_path, "--cache-dir-mb", 1)
+
+
+def test_logprobs_that_are_no_array_are_no_record(model):
+    record = json.dumps(cli.record(model, *GREEDY) | {"logprobs": "x"}).encode()
+    assert "not an array" in cli.refusal("verify", model, "-", "--draft", "off", stdin=record)
+
+
+def test_the_digest_of_bench_does_not_depend_on_repeats(model):
+    work = ("bench", model, "--json", "--prefill", 8, "--decode", 8, "--draft", "off", "--repeat")
+    assert json.loads(cli.output(*work, 1))["digest"] == json.loads(cli.output(*work, 2))["digest"]
+
+
 def test_flags_that_never_change_the_answer(model, tmp_path):
     request = ("--raw", "-p", "a b c " * 40, "-n", 20, "--ignore-eos", "-s", 1, "--logprobs")
     expected = cli.record(model, *request, "--draft", "off") | {"stats": None}

@@ -45,7 +45,7 @@ def subject(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def real(smol):
-    return Subject(smol, references.load("smollm2-135m").ids[:9], 3, "--quant", "q8_0")
+    return Subject(smol, references.load("smollm2-135m").ids[:62], 5, "--quant", "q8_0")
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ typedef struct {
     int32_t *prompt;
     ead_reply **replies;
     double *rates;
-    size_t serial; /* gives each run tokens of its own after the context, so that none of them is cached */
-    char digest[17];
+    size_t serial;   /* gives each run tokens of its own after the context, so that none of them is cached */
+    char digest[17]; /* of the last warm-up */
 } bench;
 
 typedef struct {
@@ -48,7 +48,8 @@ static ead_status run_once(bench *b, phase p, double *seconds, ead_error *err) {
             ;
         ead_choice choice;
         status = ead_reply_read(b->replies[i], 0, &choice, err);
-        ead_digest(choice.ids, choice.n_ids, b->digest);
+        if (b->serial == 1)
+            ead_digest(choice.ids, choice.n_ids, b->digest);
     }
     *seconds = now_seconds() - start;
     for (size_t i = 0; i < submitted; i++)
@@ -64,6 +65,7 @@ static int compare_rates(const void *a, const void *b) {
 static ead_status time_phase(bench *b, phase p, size_t tokens, double *rate, ead_error *err) {
     const size_t repeat = b->options->repeat;
     double seconds;
+    b->serial = 0;
     ead_status status = tokens ? run_once(b, p, &seconds, err) : EAD_OK;
     for (size_t i = 0; status == EAD_OK && i < repeat; i++) {
         status = tokens ? run_once(b, p, &seconds, err) : EAD_OK;
@@ -108,10 +110,10 @@ static int check_fit(const options *o, const session *s) {
                       e.context);
     if (o->streams > o->engine.parallel)
         return refuse("--streams is above --parallel, which is %zu", o->engine.parallel);
-    const double needed =
-        (double)o->streams * (double)(o->depth + o->decode) * (double)s->info->cache_bytes_per_token;
+    const size_t positions = (o->depth + o->decode + 63) / 64 * 64; /* the cache comes in pages */
+    const double needed = (double)o->streams * (double)positions * (double)s->info->cache_bytes_per_token;
     if (needed > (double)e.cache_bytes)
-        return refuse("these streams need over %.0f MB of cache; raise --cache-mb", needed / (1 << 20));
+        return refuse("these streams need %.0f MB of cache; raise --cache-mb", needed / (1 << 20) + 0.5);
     return EXIT_SUCCESS;
 }
 

@@ -72,19 +72,22 @@ static const flag flags[] = {
     {"--stop-id", NULL, "ID", STOP_ID, RUN, 0, "end it at this token; repeats"},
     {"--ignore-eos", NULL, NULL, SWITCH, RUN, AT(request.settings.ignore_eos), "go on past end tokens"},
 
-    {.kind = HEADING, .commands = ENGINE, .help = "These never do"},
-    {"--threads", "-t", "N", COUNT, ENGINE, AT(engine.threads), "the default is one for each core allowed"},
+    {.kind = HEADING, .commands = ALL, .help = "These never change the answer"},
+    {"--threads", "-t", "N", COUNT, ALL, AT(engine.threads), "the default is one for each core allowed"},
     {"--isa", NULL, "NAME", ISA, ENGINE, AT(engine.isa), "scalar or avx2; the default is the best"},
     {"--chunk", NULL, "N", COUNT, ENGINE, AT(engine.chunk), "the most prompt positions in a step (256)"},
     {"--parallel", "-np", "N", COUNT, ENGINE, AT(engine.parallel), "the most sequences in a step (32)"},
-    {"--context", "-c", "N", COUNT, ENGINE, AT(engine.context),
-     "the longest sequence; the default is the model's"},
-    {"--cache-mb", NULL, "N", MEGABYTES, ENGINE, AT(engine.cache_bytes), "memory for keys and values"},
-    {"--draft", NULL, "off|lookup|MODEL", TEXT, RUN, AT(draft), "how to guess tokens ahead (lookup)"},
+    {"--draft", NULL, "off|lookup|MODEL", TEXT, RUN | VERIFY | BENCH, AT(draft),
+     "how run guesses tokens ahead (lookup)"},
     {"--draft-quant", NULL, "q8_0|q4_0", QUANT, RUN, AT(draft_quant), "quantise the draft model"},
     {"--cache-dir", NULL, "FOLDER", TEXT, REPLIES, AT(engine.cache_dir), "keep the cache across runs"},
     {"--cache-dir-mb", NULL, "N", MEGABYTES, REPLIES, AT(engine.cache_dir_bytes),
      "that folder's budget (8192)"},
+
+    {.kind = HEADING, .commands = ENGINE, .help = "These only bound its length"},
+    {"--context", "-c", "N", COUNT, ENGINE, AT(engine.context),
+     "the longest sequence; the default is the model's"},
+    {"--cache-mb", NULL, "N", MEGABYTES, ENGINE, AT(engine.cache_bytes), "memory for keys and values"},
 
     {.kind = HEADING, .commands = BENCH, .help = "The work"},
     {"--prefill", NULL, "N", SIZE, BENCH, AT(prefill), "prompt tokens (512); 0 skips the phase"},
@@ -234,6 +237,12 @@ static int check_together(command_bit command, options *o) {
             "--system and --chat-template-kwargs need the chat template, which a raw prompt leaves out");
     if (command == RUN && o->no_bos && !o->raw)
         return refuse("--no-bos needs --raw; in a chat, the template decides");
+    if (o->no_bos && o->prompt_ids)
+        return refuse("--no-bos is for a text; --prompt-ids are used as they are");
+    if (o->engine.cache_dir_bytes != ead_engine_defaults().cache_dir_bytes && !o->engine.cache_dir)
+        return refuse("--cache-dir-mb needs --cache-dir");
+    if (command == BENCH && o->draft && strcmp(o->draft, "off") != 0)
+        return refuse("bench times plain decoding, so --draft can only be off");
     if (o->draft_quant && (!o->draft || strcmp(o->draft, "off") == 0 || strcmp(o->draft, "lookup") == 0))
         return refuse("--draft-quant needs --draft MODEL");
     ead_request *r = &o->request;

@@ -13,7 +13,11 @@ static ead_request make_request(const options *o, const session *s, ead_tokens p
     const ead_rule base = o->raw ? ead_rule_defaults() : s->info->recommended;
     ead_request request = o->request;
     ead_rule *rule = &request.settings.rule;
-    rule->temperature = given_or(rule->temperature, base.temperature);
+    /* Whoever gives a filter or a seed wants a draw, even from a model that recommends none. */
+    const bool wants_draw = rule->top_k != UINT32_MAX || !isnan(rule->top_p) || !isnan(rule->min_p) ||
+                            rule->seed != EAD_FRESH_SEED || request.first_index;
+    rule->temperature =
+        given_or(rule->temperature, wants_draw && base.temperature == 0 ? 1 : base.temperature);
     rule->top_k = rule->top_k == UINT32_MAX ? base.top_k : rule->top_k;
     rule->top_p = given_or(rule->top_p, base.top_p);
     rule->min_p = given_or(rule->min_p, base.min_p);

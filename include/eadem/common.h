@@ -32,8 +32,8 @@ typedef enum {
     EAD_ERR_NOMEM,
     EAD_ERR_NUMERIC,  /* the logits held a NaN or an infinity */
     EAD_ERR_NO_TOKEN, /* bans and masks left nothing to draw */
-    EAD_ERR_MISMATCH, /* a record does not hold */
-    EAD_ERR_CANCELLED
+    EAD_ERR_CANCELLED,
+    EAD_ERR_MISMATCH /* a record does not hold */
 } ead_status;
 
 /* One line for people, written when a call fails. Every `err` parameter may be NULL. */

@@ -1,7 +1,8 @@
 /* Eadem: load a model, start an engine on it, submit requests and read their replies.
  *
  * A reply's ids and logprob bits depend on the weights as loaded, the prompt's ids, the settings and the
- * choice index. They depend on nothing in ead_engine_options, and on no other request.
+ * choice index. They depend on no other request, and on nothing in ead_engine_options, except that the
+ * context bounds max_tokens.
  *
  * Start each options struct from its defaults function. On failure, an `out` handle is NULL. Calls copy
  * what they keep of their arguments, except models. Every free accepts NULL. */
@@ -131,7 +132,7 @@ typedef struct {
     size_t context;  /* the longest sequence; 0: the model's limit, or what the cache holds if that is less */
     size_t cache_bytes; /* for keys and values; 0: one context or 2 GiB, within half the free memory */
     ead_draft draft;
-    const ead_model *draft_model; /* for EAD_DRAFT_MODEL; it must have the same vocabulary */
+    const ead_model *draft_model; /* for EAD_DRAFT_MODEL; of the same vocabulary, with a cache of its own */
     const char *cache_dir;        /* keeps snapshots of the cache across restarts; NULL: none */
     uint64_t cache_dir_bytes;
     uint32_t denied; /* capabilities to withhold */
@@ -174,7 +175,7 @@ typedef struct {
     size_t n_stop_ids;
     const char *const *stop; /* strings that end the reply */
     size_t n_stop;
-    bool include_stop; /* the text keeps the stop string */
+    bool include_stop; /* the text keeps the stop string, or a stop id that is not a special token */
 } ead_settings;
 
 typedef struct {

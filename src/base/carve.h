@@ -1,20 +1,31 @@
-/* Cuts many arrays out of one region. A function that lays them out runs twice: with no base, to measure,
- * and then with the region. */
+/* Cuts many arrays out of one block of memory. A function that lays them out runs twice: with no base, to
+ * measure, and then with the block. */
 #ifndef EAD_BASE_CARVE_H
 #define EAD_BASE_CARVE_H
 
 #include "base/base.h"
+
+#ifdef EAD_SANITIZED
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)0)
+#endif
 
 typedef struct {
     char *base;
     size_t used;
 } ead_carver;
 
-/* Pieces lie two cache lines apart, so that threads do not share one by accident. */
+/* Each piece takes whole pairs of cache lines, which processors fetch together. The gap after it is where
+ * AddressSanitizer catches an overrun. */
 static inline void *ead_carve(ead_carver *carver, size_t count, size_t item_size) {
-    size_t at = carver->used;
-    carver->used += ead_round_up(count * item_size, 128);
-    return carver->base ? carver->base + at : NULL;
+    const size_t at = carver->used, size = count * item_size;
+    carver->used += ead_round_up(size + 32, 128);
+    if (!carver->base)
+        return NULL;
+    ASAN_POISON_MEMORY_REGION(carver->base + at + size, carver->used - at - size);
+    return carver->base + at;
 }
 
 #define EAD_CARVE(carver, array, count) ((array) = ead_carve(carver, count, sizeof *(array)))

@@ -13,6 +13,7 @@
 #include <malloc.h>
 #endif
 
+#include "base/carve.h"
 #include "base/file.h"
 
 enum { SMALL_FILE = 8192, HUGE_PAGE = 2 << 20 };
@@ -146,8 +147,10 @@ void *ead_region_map(size_t size) {
 }
 
 void ead_region_unmap(void *region, size_t size) {
-    if (region)
-        munmap(region, mapped_size(size));
+    if (!region)
+        return;
+    ASAN_UNPOISON_MEMORY_REGION(region, size);
+    munmap(region, mapped_size(size));
 }
 
 void ead_trim_heap(void) {

@@ -65,10 +65,9 @@ static ead_status check_options(const ead_model *model, const ead_engine_options
     return EAD_OK;
 }
 
-/* Settles the context and the cache's size, and returns its pages. A draft model gets as many. */
+/* Settles the context and the cache's size, and returns its pages. */
 static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t *n_pages, ead_error *err) {
-    const size_t page_bytes = EAD_PAGE * (e->model->info.cache_bytes_per_token +
-                                          (o->draft_model ? o->draft_model->info.cache_bytes_per_token : 0));
+    const size_t page_bytes = EAD_PAGE * e->model->info.cache_bytes_per_token;
     const size_t context = o->context ? o->context : e->model->info.context;
     const size_t context_bytes = ead_div_up(context, EAD_PAGE) * page_bytes,
                  available = ead_available_memory();
@@ -97,9 +96,13 @@ static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_e
         return ead_lookup_drafter_create(&e->scheduler.drafter, err);
     if (o->draft == EAD_DRAFT_OFF)
         return EAD_OK;
+    /* Its cache comes on top of the budget, since it must not shorten the context. It can do with less. */
+    const size_t available = ead_available_memory(),
+                 spare = available - ead_min(available, e->info.cache_bytes);
+    const size_t affordable = spare / 2 / (EAD_PAGE * o->draft_model->info.cache_bytes_per_token);
     ead_executor *executor;
     EAD_TRY(ead_cpu_executor_create(o->draft_model, e->pool, o->isa, o->chunk + 2 * o->parallel,
-                                    e->executor->n_pages, &executor, err));
+                                    ead_max(1, ead_min(e->executor->n_pages, affordable)), &executor, err));
     return ead_model_drafter_create(executor, o->draft_model->info.context, o->parallel,
                                     &e->scheduler.drafter, err);
 }

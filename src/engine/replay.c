@@ -60,6 +60,16 @@ static bool ended_by(const json_t *record, const char *reason) {
     return ead_str_is(ead_json_str(json_object_get(record, "finish_reason")), reason);
 }
 
+static const char *const of_prompt[] = {"prompt_logprobs", "prompt_top_logprobs"};
+static const char *const of_reply[] = {"ids", "logprobs", "top_logprobs"};
+
+static ead_status check_arrays(const json_t *record, const char *const *names, size_t count, ead_error *err) {
+    for (size_t i = 0; i < count; i++)
+        if (json_object_get(record, names[i]) && !json_is_array(json_object_get(record, names[i])))
+            return ead_fail(err, EAD_ERR_FORMAT, "not a record: '%s' is not an array", names[i]);
+    return EAD_OK;
+}
+
 static ead_status read_request(replay *p, ead_error *err) {
     const json_t *record = p->given;
     ead_request *r = &p->request;
@@ -68,6 +78,8 @@ static ead_status read_request(replay *p, ead_error *err) {
     EAD_TRY(ead_settings_read(json_object_get(record, "settings"), &r->settings, &p->storage, err));
     EAD_TRY(ead_ids_read(json_object_get(record, "prompt_ids"), "prompt_ids", &p->prompt, err));
     EAD_TRY(ead_ids_read(json_object_get(record, "ids"), "ids", &p->ids, err));
+    EAD_TRY(check_arrays(record, of_prompt, EAD_COUNT(of_prompt), err));
+    EAD_TRY(check_arrays(record, of_reply, EAD_COUNT(of_reply), err));
     if (r->settings.rule.seed == EAD_FRESH_SEED ||
         !ead_json_whole(json_object_get(record, "index"), 0, UINT32_MAX, &index))
         return ead_fail(err, EAD_ERR_FORMAT, "not a record: it has no seed, or no valid index");
@@ -159,8 +171,6 @@ static ead_status compare_arrays(const replay *p, const char *const *names, size
 }
 
 static ead_status compare(const replay *p, ead_error *err) {
-    static const char *const of_prompt[] = {"prompt_logprobs", "prompt_top_logprobs"};
-    static const char *const of_reply[] = {"ids", "logprobs", "top_logprobs"};
     static const char *const derived[] = {"digest", "finish_reason", "text"};
     EAD_TRY(compare_arrays(p, of_prompt, EAD_COUNT(of_prompt), err));
     EAD_TRY(compare_arrays(p, of_reply, EAD_COUNT(of_reply), err));

@@ -76,7 +76,8 @@ static ead_status resolve_length(ead_request *r, size_t context, ead_error *err)
         r->settings.max_tokens = room;
     if (r->settings.max_tokens > room)
         return ead_fail(err, EAD_ERR_ARG,
-                        "max_tokens is %zu, but after a prompt of %zu the context of %zu has room for %zu",
+                        "max_tokens is %zu, but after a prompt of %zu the context of %zu has room for %zu; "
+                        "ask for fewer, or for a larger context and cache",
                         r->settings.max_tokens, r->n_prompt, context, room);
     return EAD_OK;
 }

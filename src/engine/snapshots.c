@@ -145,6 +145,10 @@ static void shrink(ead_snapshots *s, uint64_t target, int64_t before) {
 /* ---- Opening ---- */
 
 static ead_status open_folder(ead_snapshots *s, ead_error *err) {
+    if (s->budget < file_size(s, EAD_PAGE))
+        return ead_fail(err, EAD_ERR_ARG,
+                        "one snapshot of this model takes %.1f MB; give their folder a larger budget",
+                        1e-6 * (double)file_size(s, EAD_PAGE));
     for (char *slash = s->path; slash;) {
         if ((slash = strchr(slash + 1, '/')))
             *slash = '\0';
