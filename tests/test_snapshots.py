@@ -32,9 +32,9 @@ def call(model, *args, prompt=PROMPT, **options):
     return cli.call("run", model, *request, "--cache-mb", 8, *args, **options)
 
 
-def run(model, folder, *args, prompt=PROMPT, **options):
+def run(model, folder, *args, megabytes=8192, prompt=PROMPT, **options):
     """Checks the reply against one with no snapshots. Returns the positions restored, and the log."""
-    done = call(model, "--cache-dir", folder, *args, prompt=prompt, **options)
+    done = call(model, "--cache-dir", folder, "--cache-dir-mb", megabytes, *args, prompt=prompt, **options)
     assert done.returncode == 0, done.stderr
     record, plain = json.loads(done.stdout), json.loads(call(model, *args, prompt=prompt).stdout)
     cached = record.pop("stats")["cached"]
@@ -154,7 +154,7 @@ def test_failing_writes_cost_one_line_and_leave_nothing(model, folder):
 
 def test_the_budget_keeps_what_was_used_last(model, folder):
     def run_long(index):
-        cached, log = run(model, folder, "--cache-dir-mb", 1, prompt=tiny.sequence(str(index), 1000))
+        cached, log = run(model, folder, megabytes=1, prompt=tiny.sequence(str(index), 1000))
         assert not log
         assert sum(path.stat().st_size for path in folder.iterdir()) <= 1 << 20
         return cached
@@ -171,8 +171,8 @@ def test_other_files_are_never_touched(model, folder):
     for name in names:
         (folder / name).write_bytes(b"x" * 600_000)
         os.utime(folder / name, (0, 0))
-    run(model, folder, "--cache-dir-mb", 1)
-    assert run(model, folder, "--cache-dir-mb", 1) == (3 * PAGE, [])
+    run(model, folder, megabytes=1)
+    assert run(model, folder, megabytes=1) == (3 * PAGE, [])
     assert all((folder / name).read_bytes() == b"x" * 600_000 for name in names)
 
 
