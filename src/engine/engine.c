@@ -192,6 +192,8 @@ ead_status ead_submit(ead_engine *e, const ead_request *request, ead_reply **out
     ead_float_modes_enter(&modes);
     ead_status status =
         ead_request_resolve(&resolved, e->model->info.vocab, e->info.context, e->info.capabilities, err);
+    for (size_t i = 0; status == EAD_OK && i < resolved.settings.n_stop; i++)
+        status = ead_stop_check(e->model->tokenizer, resolved.settings.stop[i], err);
     if (status == EAD_OK)
         status = ead_reply_create(e->model, &resolved, out, err);
     ead_float_modes_leave(&modes);

@@ -60,23 +60,6 @@ static size_t lay_out(ead_reply *reply, const ead_request *r) {
     return c.used;
 }
 
-/* Special tokens are not part of the text, so a stop string that mixes one with more could never match. */
-static ead_status check_stop(const ead_tokenizer *tokenizer, const char *stop, ead_error *err) {
-    ead_id_list ids = {0};
-    ead_status status =
-        ead_tokenizer_encode(tokenizer, ead_str_of(stop), &(ead_encode_options){0}, &ids, err);
-    for (size_t i = 0; status == EAD_OK && i < ids.count; i++) {
-        const ead_str token = ead_tokenizer_bytes(tokenizer, ids.data[i], false);
-        if (ead_tokenizer_is_special(tokenizer, ids.data[i]) && token.size && !ead_str_is(token, stop) &&
-            memmem(stop, strlen(stop), token.data, token.size))
-            status = ead_fail(err, EAD_ERR_ARG,
-                              "the stop string '%.96s' holds the special token %.*s; give that alone", stop,
-                              EAD_STR_ARG(token));
-    }
-    free(ids.data);
-    return status;
-}
-
 static ead_status set_up(ead_reply *reply, const ead_request *r, ead_error *err) {
     if (!(reply->memory = malloc(lay_out(reply, r))))
         return ead_fail_nomem(err);
@@ -94,8 +77,6 @@ static ead_status set_up(ead_reply *reply, const ead_request *r, ead_error *err)
         s->state.text = s->transcript.text;
         s->shown = s->state;
     }
-    for (size_t i = 0; i < r->settings.n_stop; i++)
-        EAD_TRY(check_stop(reply->model->tokenizer, r->settings.stop[i], err));
     return ead_rule_check(&reply->request.settings.rule, reply->model->info.vocab, err);
 }
 

@@ -91,4 +91,8 @@ void ead_sequence_publish(ead_sequence *s);
 ead_status ead_request_resolve(ead_request *request, size_t vocab, size_t context, uint32_t capabilities,
                                ead_error *err);
 
+/* request.c: refuses a stop string that mixes a special token with more. Special tokens are not part of the
+ * text, so it could never match. */
+ead_status ead_stop_check(const ead_tokenizer *tokenizer, const char *stop, ead_error *err);
+
 #endif

@@ -107,3 +107,19 @@ ead_status ead_request_resolve(ead_request *r, size_t vocab, size_t context, uin
     EAD_TRY(check_ids("the prediction", r->prediction, r->n_prediction, vocab, err));
     return check_stops(&r->settings, vocab, err);
 }
+
+ead_status ead_stop_check(const ead_tokenizer *tokenizer, const char *stop, ead_error *err) {
+    ead_id_list ids = {0};
+    ead_status status =
+        ead_tokenizer_encode(tokenizer, ead_str_of(stop), &(ead_encode_options){0}, &ids, err);
+    for (size_t i = 0; status == EAD_OK && i < ids.count; i++) {
+        const ead_str token = ead_tokenizer_bytes(tokenizer, ids.data[i], false);
+        if (ead_tokenizer_is_special(tokenizer, ids.data[i]) && token.size && !ead_str_is(token, stop) &&
+            memmem(stop, strlen(stop), token.data, token.size))
+            status = ead_fail(err, EAD_ERR_ARG,
+                              "the stop string '%.96s' holds the special token %.*s; give that alone", stop,
+                              EAD_STR_ARG(token));
+    }
+    free(ids.data);
+    return status;
+}
