@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/system.h"
 #include "formats/hub_env.h"
 
 enum {
@@ -53,9 +54,7 @@ typedef struct {
 } request;
 
 static int64_t now_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    return (int64_t)(1000 * ead_seconds());
 }
 
 static long patience(const request *r) {
