@@ -1,5 +1,6 @@
 /* Measures what this machine can do at best: reading memory, and multiplying bytes and floats.
- * Usage: machine [--threads N]. Prints JSON. The multiply rates are 0 without AVX2. */
+ * Usage: machine [--threads N]. Prints JSON. The multiply rates are for the best instruction set, and 0
+ * without AVX2. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -43,17 +44,31 @@ static void read_task(void *context, size_t task, size_t thread) {
     "xmm0", "xmm1", "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", \
         "xmm12", "xmm13", "xmm14", "xmm15"
 
+#define REPEAT(body)                    \
+    for (size_t i = 0; i < ROUNDS; i++) \
+    __asm__ volatile(CHAINS(body)::: VECTORS)
+#define FLOATS(r) "vfmadd231ps %%" r "14, %%" r "15, %%" r "\\n"
+#define PAIRS(r) "vpmaddubsw %%" r "14, %%" r "15, %%" r "13\nvpaddw %%" r "13, %%" r "\\n, %%" r "\\n"
+
+typedef struct {
+    ead_isa isa;
+    bool floats;
+} multiplying;
+
 static void multiply_task(void *context, size_t task, size_t thread) {
     (void)task, (void)thread;
+    const multiplying m = *(const multiplying *)context;
     __asm__ volatile("vzeroall" ::: VECTORS);
-    if (*(const bool *)context)
-        for (size_t i = 0; i < ROUNDS; i++)
-            __asm__ volatile(CHAINS("vfmadd231ps %%ymm14, %%ymm15, %%ymm\\n")::: VECTORS);
+    if (m.isa == EAD_ISA_AVX2 && m.floats)
+        REPEAT(FLOATS("ymm"));
+    else if (m.isa == EAD_ISA_AVX2)
+        REPEAT(PAIRS("ymm"));
+    else if (m.floats)
+        REPEAT(FLOATS("zmm"));
+    else if (m.isa == EAD_ISA_AVX512)
+        REPEAT(PAIRS("zmm"));
     else
-        for (size_t i = 0; i < ROUNDS; i++)
-            __asm__ volatile(
-                CHAINS("vpmaddubsw %%ymm14, %%ymm15, %%ymm13\nvpaddw %%ymm13, %%ymm\\n, %%ymm\\n")::
-                    : VECTORS);
+        REPEAT("vpdpbusd %%zmm14, %%zmm15, %%zmm\\n");
     __asm__ volatile("vzeroupper");
 }
 #endif
@@ -88,10 +103,12 @@ int main(int argc, char **argv) {
         read = rate > read ? rate : read;
     }
 #if defined(__x86_64__)
-    ead_kernels kernels;
-    for (int floats = 0; floats < 2 && ead_kernels_init(&kernels, EAD_ISA_AVX2, NULL) == EAD_OK; floats++)
-        rates[floats] =
-            12.0 * (floats ? 8 : 32) * ROUNDS * TASKS / best_seconds(pool, multiply_task, &(bool){floats});
+    ead_kernels k;
+    ead_kernels_init(&k, EAD_ISA_AUTO, NULL);
+    const double lanes = k.isa == EAD_ISA_AVX2 ? 8 : 16;
+    for (int floats = 0; floats < 2 && k.isa != EAD_ISA_SCALAR; floats++)
+        rates[floats] = 12 * lanes * (floats ? 1 : 4) * ROUNDS * TASKS /
+                        best_seconds(pool, multiply_task, &(multiplying){k.isa, floats});
 #endif
     printf("{\"read_gbps\": %.2f, \"int8_gmacs\": %.1f, \"f32_gmacs\": %.1f}\n", 1e-9 * read, 1e-9 * rates[0],
            1e-9 * rates[1]);

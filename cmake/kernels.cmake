@@ -1,5 +1,5 @@
 # Gives each instruction set's files their flags, and drops those of other processors from head_sources.
-foreach(isa avx2 avx512 neon)
+foreach(isa avx2 avx512 avx512vnni neon)
   file(GLOB ${isa}_sources CONFIGURE_DEPENDS src/kernels/${isa}/*.c)
 endforeach()
 
@@ -10,8 +10,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
     add_compile_definitions(EAD_SIMDE)
     set(avx512_flags ${avx2_flags} -Wno-psabi -idirafter ${SIMDE_INCLUDE_DIR}
                      -include ${PROJECT_SOURCE_DIR}/tests/support/simde_avx512.h)
+    set(avx512vnni_flags ${avx512_flags})
   else()
-    set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512vnni)
+    set(avx512_flags ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+    set(avx512vnni_flags ${avx512_flags} -mavx512vnni)
   endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   set(neon_flags -march=armv8.2-a+dotprod)
@@ -21,7 +23,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   add_compile_options(-fsigned-char) # as on x86, so that no handling of text can differ
 endif()
 
-foreach(isa avx2 avx512 neon)
+foreach(isa avx2 avx512 avx512vnni neon)
   if(${isa}_flags)
     if(NOT CMAKE_BUILD_TYPE) # tracking variables through unrolled tiles takes as long as compiling them
       list(APPEND ${isa}_flags -g1)

@@ -84,7 +84,7 @@ def avx512():
     need(Path("/usr/include/simde").exists(), "libsimde-dev")
     if "avx2" not in Path("/proc/cpuinfo").read_text().split():
         pytest.skip("the build on SIMDe needs a processor with AVX2")
-    return Machine("avx512", BUILD / "simde").build("-DEADEM_SIMDE=ON")
+    return Machine("avx512vnni", BUILD / "simde").build("-DEADEM_SIMDE=ON")
 
 
 @pytest.fixture(params=["neon", "avx512"])

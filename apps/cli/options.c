@@ -128,7 +128,7 @@ static const flag flags[] = {
     {.kind = HEADING, .commands = ALL, .help = "These never change the answer"},
     {"--threads", "-t", "N", COUNT, ALL, AT(engine.threads), "the default is one for each core allowed"},
     {"--isa", NULL, "NAME", ISA, ENGINE, AT(engine.isa),
-     "scalar, avx2, avx512 or neon; the default is the best"},
+     "scalar, avx2, avx512, avx512vnni or neon; the default is the best"},
     {"--screen", NULL, "auto|on|off", SCREEN, ENGINE, AT(engine.screen),
      "rule out most tokens from a sketch of the head (auto)"},
     {"--chunk", NULL, "N", COUNT, ENGINE, AT(engine.chunk), "the most prompt positions in a step (256)"},
@@ -242,8 +242,8 @@ static const char *list_capabilities(void) {
 
 /* Returns NULL, or what the value should have been. */
 static const char *set_value(options *o, const flag *f, const char *word) {
-    static const char *const quants[] = {"none", "q8_0", "q4_0"}, *const isas[] = {"auto", "scalar", "avx2",
-                                                                                   "avx512", "neon"};
+    static const char *const quants[] = {"none", "q8_0", "q4_0"};
+    static const char *const isas[] = {"auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"};
     ead_settings *settings = &o->request.settings;
     void *place = (char *)o + f->offset;
     uint64_t whole;
@@ -276,8 +276,8 @@ static const char *set_value(options *o, const flag *f, const char *word) {
         *(ead_quant *)place = (ead_quant)(index = find_word(word, quants, 3));
         return index >= 0 ? NULL : "q8_0 or q4_0";
     case ISA:
-        *(ead_isa *)place = (ead_isa)(index = find_word(word, isas, 5));
-        return index >= 0 ? NULL : "scalar, avx2, avx512 or neon";
+        *(ead_isa *)place = (ead_isa)(index = find_word(word, isas, 6));
+        return index >= 0 ? NULL : "scalar, avx2, avx512, avx512vnni or neon";
     case SCREEN:
         *(ead_screen *)place =
             (ead_screen)(index = find_word(word, (const char *[]){"auto", "on", "off"}, 3));

@@ -60,7 +60,14 @@ typedef enum {
 } ead_type;
 
 /* Which kernels run. The choice changes the speed and never the result. */
-typedef enum { EAD_ISA_AUTO, EAD_ISA_SCALAR, EAD_ISA_AVX2, EAD_ISA_AVX512, EAD_ISA_NEON } ead_isa;
+typedef enum {
+    EAD_ISA_AUTO,
+    EAD_ISA_SCALAR,
+    EAD_ISA_AVX2,
+    EAD_ISA_AVX512,
+    EAD_ISA_AVX512VNNI,
+    EAD_ISA_NEON
+} ead_isa;
 
 /* Reports slow work, such as a download. `done` and `total` count bytes, and the last call for each
  * `what` has done == total. Return false to stop the work with EAD_ERR_CANCELLED. */

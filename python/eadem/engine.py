@@ -132,7 +132,7 @@ class Engine:
         quant: Quant | None = None,
         chat_template: str | None = None,
         threads: int | None = None,
-        isa: Literal["auto", "scalar", "avx2", "avx512", "neon"] = "auto",
+        isa: Literal["auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"] = "auto",
         screen: Literal["auto", "on", "off"] = "auto",
         chunk: int | None = None,
         parallel: int | None = None,

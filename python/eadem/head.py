@@ -70,7 +70,7 @@ class Head:
         scale: float = 1.0,
         cap: float = 0.0,
         threads: int | None = None,
-        isa: Literal["auto", "scalar", "avx2", "avx512", "neon"] = "auto",
+        isa: Literal["auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"] = "auto",
         screen: Literal["auto", "on", "off"] = "auto",
     ) -> None:
         if np.isscalar(weights):

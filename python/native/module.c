@@ -97,9 +97,13 @@ int find_name(const char *what, PyObject *name, const char *const *names) {
 }
 
 int to_isa(PyObject *name, void *isa) {
-    static const char *const names[] = {
-        [EAD_ISA_AUTO] = "auto",     [EAD_ISA_SCALAR] = "scalar", [EAD_ISA_AVX2] = "avx2",
-        [EAD_ISA_AVX512] = "avx512", [EAD_ISA_NEON] = "neon",     NULL};
+    static const char *const names[] = {[EAD_ISA_AUTO] = "auto",
+                                        [EAD_ISA_SCALAR] = "scalar",
+                                        [EAD_ISA_AVX2] = "avx2",
+                                        [EAD_ISA_AVX512] = "avx512",
+                                        [EAD_ISA_AVX512VNNI] = "avx512vnni",
+                                        [EAD_ISA_NEON] = "neon",
+                                        NULL};
     const int found = find_name("isa", name, names);
     *(ead_isa *)isa = found < 0 ? EAD_ISA_AUTO : (ead_isa)found;
     return found >= 0;

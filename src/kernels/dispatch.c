@@ -16,9 +16,9 @@ ead_isa ead_best_x86_isa(ead_x86_features cpu) {
         !has_all(cpu.leaf7_ebx, bit_AVX2) || !has_all(cpu.saved_state, SAVES_YMM))
         return EAD_ISA_SCALAR;
     if (!has_all(cpu.leaf7_ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL) ||
-        !has_all(cpu.leaf7_ecx, bit_AVX512VNNI) || !has_all(cpu.saved_state, SAVES_ZMM))
+        !has_all(cpu.saved_state, SAVES_ZMM))
         return EAD_ISA_AVX2;
-    return EAD_ISA_AVX512;
+    return has_all(cpu.leaf7_ecx, bit_AVX512VNNI) ? EAD_ISA_AVX512VNNI : EAD_ISA_AVX512;
 }
 
 bool ead_is_zen5_or_later(bool is_amd, uint32_t signature) {
@@ -44,8 +44,8 @@ static ead_isa best_isa(void) {
         __asm__ volatile("xgetbv" : "=a"(cpu.saved_state), "=d"(d) : "c"(0));
     const ead_isa best = ead_best_x86_isa(cpu);
 #if defined(EAD_SIMDE)
-    if (best == EAD_ISA_AVX2) /* this build's AVX-512 kernels need no more */
-        return EAD_ISA_AVX512;
+    if (best >= EAD_ISA_AVX2) /* this build's AVX-512 kernels need no more */
+        return EAD_ISA_AVX512VNNI;
 #endif
     return best;
 }
@@ -55,10 +55,14 @@ static void use_if_able(ead_kernels *kernels, ead_isa isa) {
     choose_reading(kernels);
     if (isa == EAD_ISA_AUTO)
         isa = best;
-    if (isa == EAD_ISA_AVX2 && best != EAD_ISA_SCALAR)
+    if (isa > best)
+        return;
+    if (isa == EAD_ISA_AVX2)
         ead_kernels_use_avx2(kernels);
-    if (isa == EAD_ISA_AVX512 && best == EAD_ISA_AVX512)
+    if (isa == EAD_ISA_AVX512)
         ead_kernels_use_avx512(kernels);
+    if (isa == EAD_ISA_AVX512VNNI)
+        ead_kernels_use_avx512vnni(kernels);
 }
 
 #elif defined(__aarch64__)
@@ -77,7 +81,7 @@ static void use_if_able(ead_kernels *kernels, ead_isa isa) {
 #endif
 
 const char *ead_isa_name(ead_isa isa) {
-    static const char *const names[] = {"auto", "scalar", "avx2", "avx512", "neon"};
+    static const char *const names[] = {"auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"};
     return (size_t)isa < EAD_COUNT(names) ? names[isa] : "unknown";
 }
 

@@ -221,6 +221,7 @@ const char *ead_isa_name(ead_isa isa);
 void ead_kernels_use_scalar(ead_kernels *kernels);
 void ead_kernels_use_avx2(ead_kernels *kernels);
 void ead_kernels_use_avx512(ead_kernels *kernels);
+void ead_kernels_use_avx512vnni(ead_kernels *kernels);
 void ead_kernels_use_neon(ead_kernels *kernels);
 
 #endif

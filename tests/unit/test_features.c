@@ -21,19 +21,19 @@ static void each_missing_feature_lowers_the_choice(void **state) {
         const uint32_t all = ~0u, rest = ~(1u << bit);
         assert_int_equal(ead_best_x86_isa((ead_x86_features){rest, all, all, all}),
                          bit == FMA || bit == OSXSAVE || bit == AVX || bit == F16C ? EAD_ISA_SCALAR
-                                                                                   : EAD_ISA_AVX512);
+                                                                                   : EAD_ISA_AVX512VNNI);
         const bool wide = bit == AVX512F || bit == AVX512DQ || bit == AVX512BW || bit == AVX512VL;
-        assert_int_equal(ead_best_x86_isa((ead_x86_features){all, rest, all, all}), bit == AVX2
-                                                                                        ? EAD_ISA_SCALAR
-                                                                                    : wide ? EAD_ISA_AVX2
-                                                                                           : EAD_ISA_AVX512);
+        assert_int_equal(ead_best_x86_isa((ead_x86_features){all, rest, all, all}),
+                         bit == AVX2 ? EAD_ISA_SCALAR
+                         : wide      ? EAD_ISA_AVX2
+                                     : EAD_ISA_AVX512VNNI);
         assert_int_equal(ead_best_x86_isa((ead_x86_features){all, all, rest, all}),
-                         bit == VNNI ? EAD_ISA_AVX2 : EAD_ISA_AVX512);
+                         bit == VNNI ? EAD_ISA_AVX512 : EAD_ISA_AVX512VNNI);
         const bool wide_state = bit == MASKS || bit == ZMM_UPPER || bit == ZMM_EXTRA;
         assert_int_equal(ead_best_x86_isa((ead_x86_features){all, all, all, rest}),
                          bit == XMM || bit == YMM ? EAD_ISA_SCALAR
                          : wide_state             ? EAD_ISA_AVX2
-                                                  : EAD_ISA_AVX512);
+                                                  : EAD_ISA_AVX512VNNI);
     }
 #else
     print_message("this is not an x86-64 build\n");
@@ -45,12 +45,17 @@ static void the_choice_agrees_with_the_compilers_detection(void **state) {
     (void)state;
 #if defined(__x86_64__) && !defined(EAD_SIMDE)
     const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    const bool avx512 = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw");
+    const bool avx512 = __builtin_cpu_supports("avx512bw");
+    const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni");
     ead_kernels k;
     assert_int_equal(ead_kernels_init(&k, EAD_ISA_AUTO, NULL), EAD_OK);
-    assert_int_equal(k.isa, avx512 ? EAD_ISA_AVX512 : avx2 ? EAD_ISA_AVX2 : EAD_ISA_SCALAR);
+    assert_int_equal(k.isa, vnni     ? EAD_ISA_AVX512VNNI
+                            : avx512 ? EAD_ISA_AVX512
+                            : avx2   ? EAD_ISA_AVX2
+                                     : EAD_ISA_SCALAR);
     assert_int_equal(ead_kernels_init(&k, EAD_ISA_AVX2, NULL), avx2 ? EAD_OK : EAD_ERR_UNSUPPORTED);
     assert_int_equal(ead_kernels_init(&k, EAD_ISA_AVX512, NULL), avx512 ? EAD_OK : EAD_ERR_UNSUPPORTED);
+    assert_int_equal(ead_kernels_init(&k, EAD_ISA_AVX512VNNI, NULL), vnni ? EAD_OK : EAD_ERR_UNSUPPORTED);
 #else
     print_message("this is not a plain x86-64 build\n");
     skip();

@@ -33,11 +33,11 @@ INLINE void block_dots(tile out, ead_type type, size_t nr, size_t nv, weight_blo
 enum { BYTE_CODE_PARTS = 2 };
 /* Each is given a block in its first part, and fills in the second. */
 INLINE void split_input(input_block *first, input_block *second);
-INLINE void split_codes(unpacked_block *first, unpacked_block *second);
+INLINE void split_codes(unpacked_block *first, unpacked_block *second, size_t from); /* as in unpack */
 #else
 enum { BYTE_CODE_PARTS = 1 };
 #define split_input(first, second) (void)0
-#define split_codes(first, second) (void)0
+#define split_codes(first, second, from) (void)0
 #endif
 
 INLINE bool unpacks(ead_type type, size_t rows) {
@@ -213,7 +213,7 @@ INLINE void run_unpacked(const ead_product *p, stretch *job, ead_type type, unpa
                 unpack(copy + b * parts, s, type,
                        find_block(type, job->pass.weights + s * job->pass.apart, b, strip * STRIP));
                 if (parts > 1)
-                    split_codes(copy + b * parts, copy + b * parts + 1);
+                    split_codes(copy + b * parts, copy + b * parts + 1, s);
             }
         }
         job->pass.fetch += job->blocks * job->pass.step;
