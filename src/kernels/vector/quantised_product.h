@@ -117,6 +117,8 @@ INLINE const input_block *tile_input(const ead_product *p, const stretch *job, s
 
 /* Goes through all the panels of a pass at once, as they lie. */
 INLINE void packed_tile(const ead_product *p, stretch *job, ead_type type, size_t nr, size_t row) {
+    const ead_layout layout = ead_layout_of(type);
+    const bool few = p->rows <= EAD_FEW_ROWS || unpacks(type, EAD_FEW_ROWS + 1);
     const input_block *x = tile_input(p, job, 1, nr, row);
     const product_pass pass = job->pass;
     uintptr_t fetch = pass.fetch;
@@ -126,7 +128,11 @@ INLINE void packed_tile(const ead_product *p, stretch *job, ead_type type, size_
             clear_tile(sums[i], nr, PANEL_STRIP);
         for (size_t b = first, end = ead_min(job->blocks, first + EAD_SEGMENT_BLOCKS); b < end; b++) {
             for (size_t s = 0; s < pass.streams; s++) {
-                prefetch_lines(fetch + s * pass.apart, pass.lines);
+                if (few)
+                    prefetch_near(fetch + s * pass.apart,
+                                  ead_div_up(layout.size / layout.blocks, CACHE_LINE));
+                else
+                    prefetch_lines(fetch + s * pass.apart, pass.lines);
                 EAD_UNROLL
                 for (size_t strip = 0; strip < PANEL_STRIPS; strip++) {
                     add_block(sums[s * PANEL_STRIPS + strip], type, nr, PANEL_STRIP,

@@ -125,6 +125,13 @@ INLINE void prefetch_lines(uintptr_t at, size_t lines) {
         __builtin_prefetch((const void *)(at + i * CACHE_LINE), 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
+/* Into the first cache, for what is read within a few kilobytes. Skylake streams a fifth faster that way. */
+INLINE void prefetch_near(uintptr_t at, size_t lines) {
+    EAD_UNROLL
+    for (size_t i = 0; i < lines; i++)
+        __builtin_prefetch((const void *)(at + i * CACHE_LINE), 0, 3); /* NOLINT(performance-no-int-to-ptr) */
+}
+
 /* A product goes through its panels in passes. With few rows, a pass reads several panels, as far apart as
  * they can be; otherwise TILE_PANELS neighbours, for each tile of rows. */
 typedef struct {
