@@ -1,7 +1,7 @@
 /* Products with quantised weights on AVX-512 without VNNI: AVX2's way, at twice the width. */
 #include "kernels/avx512/simd.h"
 
-enum { UNPACK_ROWS = 5, UNPACK_Q8_0_ROWS = 16 };
+enum { UNPACK_ROWS = 5, UNPACK_Q8_0_ROWS = 12 };
 typedef __m512i ints;
 #define WIDE(name) _mm512_##name
 
