@@ -2,7 +2,8 @@
 
     python bench/table.py reports/*.json --plot speed.svg
 
-Models' files are named NAME.WEIGHTS.gguf. The plot, which needs matplotlib, shows the first peer's ratios.
+Models' files are named NAME.WEIGHTS.gguf. A file's prefill and decode may come from two reports, so that a
+peer has its best flags for each. The plot, which needs matplotlib, shows the first peer's ratios.
 """
 
 import argparse
@@ -52,8 +53,19 @@ def cells_of(report: Report) -> dict[str, str]:
     return cells
 
 
+def rows_of(kind: str, reports: list[Report]) -> list[dict[str, str]]:
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for report in sorted(reports, key=lambda each: not each["prefill"]):
+        row = rows.setdefault((report["name"], report["weights"]), {})
+        for phase in filter(report.get, PHASES):
+            if phase.title() in row:
+                raise BenchError(f"two reports time the {phase} of {report['model']}, {kind}; leave one out")
+        row |= cells_of(report)
+    return list(rows.values())
+
+
 def print_markdown(kind: str, reports: list[Report]) -> None:
-    rows = [cells_of(report) for report in reports]
+    rows = rows_of(kind, reports)
     columns = list(dict.fromkeys(column for row in rows for column in row))
     print(f"### {kind.capitalize()}\n")
     print("|", " | ".join(column.rpartition(": ")[2] for column in columns), "|")
@@ -72,15 +84,16 @@ def plot(kinds: dict[str, list[Report]], path: Path) -> None:
 
     reports = [report for group in kinds.values() for report in group]
     names, weights = (list(dict.fromkeys(r[key] for r in reports)) for key in ("name", "weights"))
-    panels = [(kind, phase) for kind, group in kinds.items() for phase in PHASES if group[0][phase]]
+    groups = {(kind, phase): [r for r in kinds[kind] if r[phase]] for kind in kinds for phase in PHASES}
+    panels = {key: group for key, group in groups.items() if group}
     peer = peers_of(reports[0])[0]
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "eadem", "font.size": 9})
     figure, axes = pyplot.subplots(
         1, len(panels), sharex=True, sharey=True, squeeze=False, figsize=(11, 3.6), layout="constrained"
     )
     marks = {}
-    for axis, (kind, phase) in zip(axes[0], panels, strict=True):
-        for report in kinds[kind]:
+    for axis, ((kind, phase), group) in zip(axes[0], panels.items(), strict=True):
+        for report in group:
             ratio, slot = report["engines"][peer][f"{phase}_ratio"], weights.index(report["weights"])
             height = names.index(report["name"]) + 0.7 * ((slot + 0.5) / len(weights) - 0.5)
             axis.hlines(height, ratio["min"], ratio["max"], f"C{slot}")

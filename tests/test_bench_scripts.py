@@ -150,6 +150,18 @@ def test_a_report_becomes_a_table(bench):
     assert "is not what" in run_script("table.py", bench.folder / "model.gguf").stderr
 
 
+def test_phases_timed_apart_share_a_row(bench):
+    bench.answer("eadem", [ours(0, 40), ours(200, 0)])
+    bench.answer("peer", [theirs((0, 64, 25)), theirs((512, 0, 100))])
+    decode, prefill = bench.folder / "decode.json", bench.folder / "prefill.json"
+    decode.write_text(bench.compare("--rounds", "1", "--prefill", "0", "--json").stdout)
+    prefill.write_text(bench.compare("--rounds", "1", "--decode", "0", "--json").stdout)
+    head, _, row = run_script("table.py", decode, prefill).stdout.strip().splitlines()[2:]
+    assert head == "| Model | Weights | Prefill | × ik | Decode | × ik | Bandwidth, % |"
+    assert row.split(" | ")[2:6] == ["200", "2.00 (2.00–2.00)", "40.0", "1.60 (1.60–1.60)"]
+    assert "two reports time the decode" in run_script("table.py", decode, prefill, decode).stderr
+
+
 def test_a_changing_digest_is_an_error(bench):
     bench.answer("eadem", [ours(1, 1, "abc"), ours(1, 1, "abd")])
     bench.answer("peer", [theirs((0, 64, 1))] * 2)

@@ -46,7 +46,7 @@ class Machine:
         self.eadem = (*emulator, folder / "eadem")
 
     def build(self, *options, first=("true",)):
-        with (BUILD / f"{self.isa}.lock").open("w") as lock:  # workers of pytest-xdist share the folder
+        with self.folder.with_suffix(".lock").open("w") as lock:  # workers of pytest-xdist share the folder
             fcntl.flock(lock, fcntl.LOCK_EX)
             run(*first)
             build = ROOT / "scripts" / "build.sh"
@@ -80,14 +80,19 @@ def neon():
 
 
 @pytest.fixture(scope="module")
-def avx512():
+def avx512vnni():
     need(Path("/usr/include/simde").exists(), "libsimde-dev")
     if "avx2" not in Path("/proc/cpuinfo").read_text().split():
         pytest.skip("the build on SIMDe needs a processor with AVX2")
     return Machine("avx512vnni", BUILD / "simde").build("-DEADEM_SIMDE=ON")
 
 
-@pytest.fixture(params=["neon", "avx512"])
+@pytest.fixture(scope="module")
+def avx512(avx512vnni):
+    return Machine("avx512", avx512vnni.folder)
+
+
+@pytest.fixture(params=["neon", "avx512", "avx512vnni"])
 def machine(request):
     return request.getfixturevalue(request.param)
 
@@ -140,6 +145,7 @@ def test_one_bit_of_difference_is_found(machine, model):
     assert done.returncode == 1 and b"position 3 differs" in done.stderr
 
 
+@pytest.mark.parametrize("machine", ["neon", "avx512vnni"], indirect=True)
 def test_the_best_kernels_are_chosen(machine, model):
     assert cli.info(model, program=machine.eadem)["isa"] == machine.isa
 
