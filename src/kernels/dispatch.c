@@ -21,17 +21,22 @@ ead_isa ead_best_x86_isa(ead_x86_features cpu) {
     return has_all(cpu.leaf7_ecx, bit_AVX512VNNI) ? EAD_ISA_AVX512VNNI : EAD_ISA_AVX512;
 }
 
-bool ead_is_zen5_or_later(bool is_amd, uint32_t signature) {
+uint32_t ead_amd_family(bool is_amd, uint32_t signature) {
     const uint32_t family = signature >> 8 & 0xF, extended = signature >> 20 & 0xFF;
-    return is_amd && family == 0xF && family + extended >= 0x1A;
+    return !is_amd ? 0 : family == 0xF ? family + extended : family;
 }
 
-/* Zen 3 fetches a fifth faster from four streams than from one, and Zen 5 a quarter slower. */
+/* Zen 3 fetches a fifth faster from four streams than from one, and a tenth faster again from three that are
+ * read once. Zen 5 fetches fastest from one. */
 static void choose_reading(ead_kernels *kernels) {
+    enum { ZEN3_AND_4 = 0x19, ZEN5 = 0x1A };
     unsigned vendor = 0, signature = 0, a, b, c, d;
     __get_cpuid(0, &a, &vendor, &c, &d);
     __get_cpuid(1, &signature, &b, &c, &d);
-    if (ead_is_zen5_or_later(vendor == signature_AMD_ebx, signature))
+    const uint32_t family = ead_amd_family(vendor == signature_AMD_ebx, signature);
+    if (family == ZEN3_AND_4)
+        kernels->reading = (ead_reading){.streams = 3, .ahead = 3072, .once = true};
+    if (family >= ZEN5)
         kernels->reading = (ead_reading){.streams = 1, .ahead = 8192};
 }
 

@@ -12,7 +12,7 @@ typedef struct {
 /* The best kernels that it runs; it runs the lesser ones too. */
 ead_isa ead_best_x86_isa(ead_x86_features cpu);
 
-/* From the signature in leaf 1's eax. */
-bool ead_is_zen5_or_later(bool is_amd, uint32_t signature);
+/* From the signature in leaf 1's eax; 0 for another maker. */
+uint32_t ead_amd_family(bool is_amd, uint32_t signature);
 
 #endif

@@ -42,6 +42,7 @@ enum { EAD_FEW_ROWS = 4, EAD_MOST_STREAMS = 4 };
 typedef struct {
     size_t streams; /* panels that are read at once, far apart; at least one */
     size_t ahead;   /* bytes in flight, over all of them */
+    bool once;      /* tell the caches that quantised weights will not be read again; floats lose by it */
 } ead_reading;
 
 /* out[r * stride + 16 * p + i] = input row r times weight row i of panel p.

@@ -62,15 +62,14 @@ static void the_choice_agrees_with_the_compilers_detection(void **state) {
 #endif
 }
 
-static void zen5_is_told_by_its_signature(void **state) {
+static void an_amd_family_is_told_by_its_signature(void **state) {
     (void)state;
 #if defined(__x86_64__)
     enum { ZEN1 = 0x00800F12, ZEN3 = 0x00A00F11, ZEN4 = 0x00A10F11, ZEN5 = 0x00B00F21, K7 = 0x00000662 };
-    assert_true(ead_is_zen5_or_later(true, ZEN5));
-    assert_false(ead_is_zen5_or_later(false, ZEN5));
-    const uint32_t earlier[] = {K7, ZEN1, ZEN3, ZEN4};
-    for (size_t i = 0; i < EAD_COUNT(earlier); i++)
-        assert_false(ead_is_zen5_or_later(true, earlier[i]));
+    const uint32_t cases[][2] = {{K7, 6}, {ZEN1, 0x17}, {ZEN3, 0x19}, {ZEN4, 0x19}, {ZEN5, 0x1A}};
+    for (size_t i = 0; i < EAD_COUNT(cases); i++)
+        assert_int_equal(ead_amd_family(true, cases[i][0]), cases[i][1]);
+    assert_int_equal(ead_amd_family(false, ZEN5), 0);
 #else
     print_message("this is not an x86-64 build\n");
     skip();
@@ -81,7 +80,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_missing_feature_lowers_the_choice),
         cmocka_unit_test(the_choice_agrees_with_the_compilers_detection),
-        cmocka_unit_test(zen5_is_told_by_its_signature),
+        cmocka_unit_test(an_amd_family_is_told_by_its_signature),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

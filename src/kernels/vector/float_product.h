@@ -56,7 +56,7 @@ INLINE void add_float_block(float_sums *sums, ead_type type, size_t nr, size_t n
     const size_t planes = type == EAD_F32 ? 2 : 1;
     for (size_t k = 0; k < EAD_BLOCK; k += 2, w += planes * EAD_PLANE, fetch += planes * EAD_PLANE) {
         for (size_t s = 0; nr <= EAD_FEW_ROWS && s < np; s++)
-            prefetch_near(fetch + s * apart, planes);
+            prefetch_near(fetch + s * apart, planes, false);
         EAD_UNROLL
         for (size_t column = 0; column < 2; column++) {
             vf weights[2 * PANEL_VECTORS];

@@ -129,8 +129,8 @@ INLINE void packed_tile(const ead_product *p, stretch *job, ead_type type, size_
         for (size_t b = first, end = ead_min(job->blocks, first + EAD_SEGMENT_BLOCKS); b < end; b++) {
             for (size_t s = 0; s < pass.streams; s++) {
                 if (few)
-                    prefetch_near(fetch + s * pass.apart,
-                                  ead_div_up(layout.size / layout.blocks, CACHE_LINE));
+                    prefetch_near(fetch + s * pass.apart, ead_div_up(layout.size / layout.blocks, CACHE_LINE),
+                                  p->reading.once);
                 else
                     prefetch_lines(fetch + s * pass.apart, pass.lines);
                 EAD_UNROLL

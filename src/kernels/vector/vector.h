@@ -126,10 +126,14 @@ INLINE void prefetch_lines(uintptr_t at, size_t lines) {
 }
 
 /* Into the first cache, for what is read within a few kilobytes. Skylake streams a fifth faster that way. */
-INLINE void prefetch_near(uintptr_t at, size_t lines) {
+INLINE void prefetch_near(uintptr_t at, size_t lines, bool once) {
+    const char *first = (const char *)at; /* NOLINT(performance-no-int-to-ptr) */
     EAD_UNROLL
-    for (size_t i = 0; i < lines; i++)
-        __builtin_prefetch((const void *)(at + i * CACHE_LINE), 0, 3); /* NOLINT(performance-no-int-to-ptr) */
+    for (size_t i = 0; once && i < lines; i++)
+        __builtin_prefetch(first + i * CACHE_LINE, 0, 0);
+    EAD_UNROLL
+    for (size_t i = 0; !once && i < lines; i++)
+        __builtin_prefetch(first + i * CACHE_LINE, 0, 3);
 }
 
 /* A product goes through its panels in passes. With few rows, a pass reads several panels, as far apart as
