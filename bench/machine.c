@@ -104,7 +104,11 @@ int main(int argc, char **argv) {
     }
 #if defined(__x86_64__)
     ead_kernels k;
+#ifdef EAD_SIMDE /* its AVX-512 is not the processor's */
+    ead_kernels_init(&k, EAD_ISA_AVX2, NULL);
+#else
     ead_kernels_init(&k, EAD_ISA_AUTO, NULL);
+#endif
     const double lanes = k.isa == EAD_ISA_AVX2 ? 8 : 16;
     for (int floats = 0; floats < 2 && k.isa != EAD_ISA_SCALAR; floats++)
         rates[floats] = 12 * lanes * (floats ? 1 : 4) * ROUNDS * TASKS /

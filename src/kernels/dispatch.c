@@ -27,7 +27,7 @@ uint32_t ead_amd_family(bool is_amd, uint32_t signature) {
 }
 
 /* Zen 3 fetches a fifth faster from four streams than from one, and a tenth faster again from three that are
- * read once. Zen 5 fetches fastest from one. */
+ * read once. Zen 4, of the same family, has not been timed. Zen 5 fetches fastest from one. */
 static void choose_reading(ead_kernels *kernels) {
     enum { ZEN3_AND_4 = 0x19, ZEN5 = 0x1A };
     unsigned vendor = 0, signature = 0, a, b, c, d;
