@@ -66,7 +66,7 @@ def rows_of(kind: str, reports: list[Report]) -> list[dict[str, str]]:
 
 def print_markdown(kind: str, reports: list[Report]) -> None:
     rows = rows_of(kind, reports)
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+    columns = list(dict.fromkeys(column for row in sorted(rows, key=len, reverse=True) for column in row))
     print(f"### {kind.capitalize()}\n")
     print("|", " | ".join(column.rpartition(": ")[2] for column in columns), "|")
     print("|---" * len(columns) + "|")
