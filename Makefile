@@ -12,6 +12,7 @@ export MODEL PROMPT
 MAKEOVERRIDES :=
 
 QUANT := $(if $(filter $(DEFAULT_MODEL),$(MODEL)),$(if $(findstring --quant,$(ARGS)),,--quant q8_0))
+FIND_MPI := $(if $(wildcard build/eadem-mpi),,$(if $(shell command -v mpicc),'-UMPI_*')) # it may be new
 STRICT := -DEADEM_TESTS=ON -DEADEM_WERROR=ON
 JOBS := $(shell nproc)
 CTEST := ctest --output-on-failure -j $(JOBS) --test-dir
@@ -20,9 +21,9 @@ PYTEST := build/venv/bin/python -m pytest
 .PHONY: all help run test test-full lint format fuzz clean venv strict-build fuzz-build
 .NOTPARALLEL:
 
-all: ## Build build/eadem
+all: ## Build build/eadem, and build/eadem-mpi where MPI is installed
 	@scripts/packages.sh build
-	@scripts/build.sh build all
+	@scripts/build.sh build all $(FIND_MPI)
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile

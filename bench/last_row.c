@@ -46,8 +46,8 @@ static int32_t prefill(const bench *b, ead_executor *executor, size_t prompt, fl
         for (size_t i = 0; i < run.n_wanted; i++)
             b->wants[i] = logits ? (ead_head_row){.want = EAD_WANT_LOGITS, .logits = logits + i * n_logits}
                                  : (ead_head_row){.want = EAD_WANT_TOKEN, .rule = &greedy};
-        check(executor->run(executor, &(ead_plan){&run, 1, run.n_rows, b->wants, run.n_wanted, b->ids, NULL},
-                            &err));
+        check(executor->run(
+            executor, &(ead_plan){&run, 1, run.n_rows, b->wants, run.n_wanted, b->ids, NULL, NULL}, &err));
     }
     if (!logits)
         return b->ids[0];
@@ -64,8 +64,10 @@ static void take_turn(const bench *b, int way, outcome *out) {
     ead_executor *executor;
     check(ead_cpu_executor_create(b->w.model, b->w.pool, EAD_ISA_AUTO, EAD_SCREEN_AUTO, b->chunk,
                                   b->prompts * b->w.pages_each, &executor, &err));
+    void *zeros = reserve(executor->page_bytes, 1);
     for (uint32_t page = 0; page < executor->n_pages; page++)
-        memset(executor->page(executor, page), 0, executor->page_bytes);
+        executor->write_page(executor, page, zeros);
+    ead_region_unmap(zeros, executor->page_bytes);
     float *logits = way == ALL_ROWS ? memset(reserve(logit_bytes, 1), 1, logit_bytes) : NULL;
 
     const double start = now(&b->w);

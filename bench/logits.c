@@ -37,7 +37,7 @@ static ead_status run_step(const job *j, const int32_t *ids, size_t first, size_
             (ead_head_row){.want = EAD_WANT_LOGITS, .logits = j->logits + i * j->model->config.n_logits};
     ead_run run = {
         .tokens = ids + first, .pages = j->pages, .position = first, .n_rows = count, .n_wanted = count};
-    const ead_plan plan = {&run, 1, count, wants, count, picks, logprobs};
+    const ead_plan plan = {&run, 1, count, wants, count, picks, logprobs, NULL};
     return j->executor->run(j->executor, &plan, err);
 }
 

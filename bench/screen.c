@@ -69,7 +69,8 @@ static void run_window(bench *b, const int32_t *ids, size_t count) {
     static ead_head_row nothing[WINDOW];
     int32_t picks[WINDOW];
     ead_run run = {.tokens = ids, .pages = pages, .n_rows = count, .n_wanted = count};
-    check(b->cpu->base.run(&b->cpu->base, &(ead_plan){&run, 1, count, nothing, count, picks, NULL}, &err));
+    check(b->cpu->base.run(&b->cpu->base, &(ead_plan){&run, 1, count, nothing, count, picks, NULL, NULL},
+                           &err));
     for (size_t i = 0; i < count; i++)
         draw(b, ead_cpu_row(b->cpu, EAD_BRANCH, i), ids, i + 1);
 }

@@ -10,9 +10,12 @@ packages_of() {
         echo make gcc libc6-dev cmake ninja-build pkg-config libjansson-dev libpcre2-dev libutf8proc-dev \
             libxxhash-dev libcurl4-openssl-dev libssl-dev libmicrohttpd-dev ca-certificates
         ;;
-    test) echo libcmocka-dev clang libclang-rt-dev python3 python3-venv python3-dev json-schema-test-suite ;;
+    test)
+        echo libcmocka-dev clang libclang-rt-dev python3 python3-venv python3-dev json-schema-test-suite \
+            libopenmpi-dev openmpi-bin iproute2
+        ;;
     lint) echo clang-format clang-tidy shellcheck ;;
-    full) echo qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libsimde-dev ;;
+    full) echo qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libsimde-dev mpich libmpich-dev ;;
     *) echo "packages.sh: no group is called '$1'" >&2 && exit 2 ;;
     esac
 }
@@ -49,6 +52,11 @@ present() {
     python3-venv) python3 -c 'import ensurepip' ;;
     python3-dev) any_exists "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ;;
     json-schema-test-suite) any_exists /usr/share/json-schema-test-suite/tests ;;
+    libopenmpi-dev) pkg-config --exists ompi-c ;;
+    openmpi-bin) command -v ompi_info ;;
+    iproute2) command -v ip ;;
+    mpich) command -v mpiexec.hydra ;;
+    libmpich-dev) pkg-config --exists mpich ;;
     qemu-user) command -v qemu-x86_64 && command -v qemu-aarch64 ;;
     gcc-aarch64-linux-gnu) command -v aarch64-linux-gnu-gcc ;;
     libc6-dev-arm64-cross) echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E - ;;

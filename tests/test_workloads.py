@@ -14,11 +14,11 @@ SHARING = {"finished", "stopped", "cancelled", "cached", "preempted", "lookup ac
 EVERYTHING = SHARING | {"restored", "lookup rejected", "model rejected", "wrong rejected", "right accepted"}
 
 
-def run(mode, model, folder, seeds, longest=192, quant="none", build=BUILD):
+def run(mode, model, folder, seeds, longest=192, quant="none", build=BUILD, ranks=1):
     """Returns the names of what happened at least once."""
     program = driver("drive_workloads", build)
     assert program.exists(), f"{program} is not built; run `make test`"
-    words = [program, mode, model, quant, folder / "snapshots", seeds.start, len(seeds), longest]
+    words = [program, mode, model, quant, folder / "snapshots", seeds.start, len(seeds), longest, ranks]
     done = subprocess.run([str(word) for word in words], capture_output=True, text=True, timeout=3600)
     assert done.returncode == 0, "seed " + done.stderr.rpartition("seed ")[2]
     return {name for name, count in json.loads(done.stdout).items() if count}
@@ -62,6 +62,18 @@ def test_thread_sanitizer(model, tmp_path):
     }
 
 
+def test_over_a_split(model, tmp_path):
+    assert run("stepped", model, tmp_path, range(60), ranks=2) == EVERYTHING
+    deep = tiny.write_folder("gemma3-scalar", tmp_path / "deep")
+    assert run("stepped", deep, tmp_path, range(3000, 3040), 256, "q8_0", ranks=3) == EVERYTHING
+    assert run("threads", deep, tmp_path, range(4000, 4010), ranks=4) >= {"finished", "cancelled", "cached"}
+
+
+@pytest.mark.parametrize("build", [FUZZ_BUILD, TSAN_BUILD], ids=["address", "thread"])
+def test_sanitizers_over_a_split(build, model, tmp_path):
+    assert "finished" in run("threads", model, tmp_path, range(5000, 5002), 130, "q8_0", build, ranks=2)
+
+
 def test_real_model(smol, tmp_path):
     met = run("stepped", smol, tmp_path, range(7, 8), 96, "q8_0")
     assert met >= {"finished", "cached", "preempted", "model accepted", "model rejected"}
@@ -74,10 +86,11 @@ def test_real_model_at_length(smol, tmp_path):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("build", "count"),
-    [(BUILD, 3000), (FUZZ_BUILD, 200), (TSAN_BUILD, 100)],
-    ids=["plain", "address", "thread"],
+    ("build", "count", "ranks"),
+    [(BUILD, 3000, 1), (FUZZ_BUILD, 200, 1), (TSAN_BUILD, 100, 1), (BUILD, 1000, 2)],
+    ids=["plain", "address", "thread", "split"],
 )
-def test_many_more(build, count, model, tmp_path):
-    assert run("stepped", model, tmp_path, range(10_000, 10_000 + count), 256, build=build) == EVERYTHING
-    assert run("threads", model, tmp_path, range(20_000, 20_000 + count // 4), build=build) >= SHARING
+def test_many_more(build, count, ranks, model, tmp_path):
+    where = {"build": build, "ranks": ranks}
+    assert run("stepped", model, tmp_path, range(10_000, 10_000 + count), 256, **where) == EVERYTHING
+    assert run("threads", model, tmp_path, range(20_000, 20_000 + count // 4), **where) >= SHARING

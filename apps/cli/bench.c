@@ -12,6 +12,9 @@ typedef struct {
     double *rates;
     size_t serial;   /* gives each run tokens of its own after the context, so that none of them is cached */
     char digest[17]; /* of the last warm-up */
+
+    /* Bytes for each token of the last run, between rank 0 of a split and the others. */
+    double sent, received;
 } bench;
 
 typedef struct {
@@ -40,6 +43,7 @@ static ead_status run_once(bench *b, phase p, double *seconds, ead_error *err) {
     ead_status status = EAD_OK;
     size_t submitted = 0;
     b->serial++;
+    const ead_engine_info before = ead_engine_get_info(b->session->engine);
     const double start = now_seconds();
     while (submitted < p.streams && (status = submit(b, p, submitted, err)) == EAD_OK)
         submitted++;
@@ -52,6 +56,10 @@ static ead_status run_once(bench *b, phase p, double *seconds, ead_error *err) {
             ead_digest(choice.ids, choice.n_ids, b->digest);
     }
     *seconds = now_seconds() - start;
+    const ead_engine_info after = ead_engine_get_info(b->session->engine);
+    const double rows = (double)(after.rows - before.rows);
+    b->sent = (double)(after.bytes_sent - before.bytes_sent) / rows;
+    b->received = (double)(after.bytes_received - before.bytes_received) / rows;
     for (size_t i = 0; i < submitted; i++)
         ead_reply_free(b->replies[i]);
     return status;
@@ -86,9 +94,9 @@ static void print_results(const bench *b, double prefill, double decode) {
         printf(
             "{\"prefill_tps\": %.2f, \"decode_tps\": %.2f, \"prefill_gmacs\": %.1f, \"decode_gbps\": %.2f, "
             "\"prefill\": %zu, \"decode\": %zu, \"depth\": %zu, \"streams\": %zu, \"isa\": \"%s\", "
-            "\"threads\": %zu, \"digest\": \"%s\"}\n",
+            "\"threads\": %zu, \"sent_bytes\": %.1f, \"received_bytes\": %.1f, \"digest\": \"%s\"}\n",
             prefill, decode, gmacs, gbps, o->prefill, o->decode, o->depth, o->streams, e.isa, e.threads,
-            b->digest);
+            b->sent, b->received, b->digest);
         return;
     }
     printf("%s, %s; %s, %zu threads; depth %zu\n", m->architecture, m->weight_types, e.isa, e.threads,
@@ -99,6 +107,8 @@ static void print_results(const bench *b, double prefill, double decode) {
     if (o->decode)
         printf("decode  %5zu x %-3zu %9.1f tokens/s  %6.1f GB/s of weights\n", o->decode, o->streams, decode,
                gbps);
+    if (e.bytes_sent)
+        printf("links   %.1f bytes a token to rank 1, and %.1f back\n", b->sent, b->received);
     printf("digest  %s\n", b->digest);
 }
 

@@ -11,6 +11,7 @@
 #define PRINTF(fmt, first) __attribute__((format(printf, fmt, first)))
 
 enum { EXIT_BAD_INPUT = 2, EXIT_BY_SIGNAL = 128, EXIT_INTERRUPTED = 130 };
+enum { MOST_RANKS = 512 };
 
 typedef enum {
     RUN = 1,
@@ -33,6 +34,7 @@ typedef struct {
     ead_engine_options engine;
     const char *draft;
     ead_quant draft_quant;
+    size_t layers[MOST_RANKS], n_layers, rank_timeout;
 
     const char *prompt, *prompt_file, *prompt_ids, *system, *variables;
     bool raw, no_bos, json, help;
@@ -65,11 +67,17 @@ int verify_command(const options *o);
 
 /* options.c. Free them after a failure too. */
 int parse_options(command_bit command, int argc, char **argv, options *o);
+int read_schema(options *o); /* if one is named */
 void free_options(options *o);
 void print_options(command_bit command);
 
 /* The flags' settings, with `base` for the sampling settings that were not given. */
 ead_settings settings_over(const options *o, ead_rule base);
+
+/* alone.c, or apps/mpi/. The first is true if this process is to run the command. If not, it has refused, or
+ * has done its part for the one that does, and has set *status. The second comes last of all. */
+bool join_ranks(command_bit command, options *o, int *status);
+void leave_ranks(int status);
 
 /* session.c: a model and its engine. Close it after a failure too. */
 typedef struct {
@@ -109,6 +117,9 @@ int read_text(const char *path, text *out);
 int read_prompt(const options *o, text *out);
 
 /* terminal.c */
+
+/* What messages start with, in place of "eadem". It is not copied. */
+void speak_as(const char *name);
 
 /* Each prints one line to standard error. Those that return give an exit status that suits. */
 void tell(const char *fmt, ...) PRINTF(1, 2);

@@ -60,8 +60,9 @@ static int dispatch(int argc, char **argv) {
         if (status == EXIT_SUCCESS && o.help) {
             printf("eadem %s %s [options]\n%s.\n", c->name, c->operands, c->summary);
             print_options(c->bit);
-        } else if (status == EXIT_SUCCESS) {
-            status = c->run(&o);
+        } else if (status == EXIT_SUCCESS && join_ranks(c->bit, &o, &status)) {
+            status = read_schema(&o);
+            status = status == EXIT_SUCCESS ? c->run(&o) : status;
         }
         free_options(&o);
         return status;
@@ -70,6 +71,8 @@ static int dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
-    const int status = dispatch(argc, argv);
-    return flush_output() ? status : EXIT_FAILURE;
+    int status = dispatch(argc, argv);
+    status = flush_output() ? status : EXIT_FAILURE;
+    leave_ranks(status);
+    return status;
 }

@@ -28,6 +28,7 @@ typedef enum {
     SHARD,
     DATE,
     AUTO_COUNT,
+    LAYERS,
     DENY
 } kind;
 
@@ -145,6 +146,11 @@ static const flag flags[] = {
      "the longest sequence; the default is the model's"},
     {"--cache-mb", NULL, "N", MEGABYTES, ENGINE, AT(engine.cache_bytes), "memory for keys and values"},
 
+    {.kind = HEADING, .commands = ENGINE, .help = "For eadem-mpi, which splits the layers over ranks"},
+    {"--layers", NULL, "N,N,...", LAYERS, ENGINE, 0, "how many each rank holds, rank 0 the last ones (even)"},
+    {"--rank-timeout", NULL, "SECONDS", COUNT, ENGINE, AT(rank_timeout),
+     "end the job if a rank is silent for so long (30)"},
+
     {.kind = HEADING, .commands = BENCH, .help = "The work"},
     {"--prefill", NULL, "N", SIZE, BENCH, AT(prefill), "prompt tokens (512); 0 skips the phase"},
     {"--decode", NULL, "N", SIZE, BENCH, AT(decode), "tokens to decode (64); 0 skips the phase"},
@@ -201,6 +207,19 @@ static bool parse_shard(const char *word, shard *out) {
         return false;
     *out = (shard){index, count};
     return true;
+}
+
+static bool parse_layers(const char *list, options *o) {
+    for (o->n_layers = 0; o->n_layers < MOST_RANKS; list++) {
+        const char *end = list + strcspn(list, ",");
+        uint64_t count;
+        if (!parse_whole(list, *end, 1, INT32_MAX, &count))
+            return false;
+        o->layers[o->n_layers++] = count;
+        if (!*(list = end))
+            return true;
+    }
+    return false;
 }
 
 /* The day's start in UTC. A date that does not exist reads back as another. */
@@ -301,6 +320,8 @@ static const char *set_value(options *o, const flag *f, const char *word) {
         return NULL;
     case SHARD:
         return parse_shard(word, place) ? NULL : "I/N with I from 0 to N-1, such as 0/4";
+    case LAYERS:
+        return parse_layers(word, o) ? NULL : "a number from 1 for each rank, such as 14,16";
     case DATE:
         return parse_date(word, place) ? NULL : "a date after 1970-01-01, such as 2025-01-31";
     case STOP_ID:
@@ -379,7 +400,9 @@ static int check_together(command_bit command, options *o) {
     return EXIT_SUCCESS;
 }
 
-static int read_schema(options *o) {
+int read_schema(options *o) {
+    if (!o->schema_file)
+        return EXIT_SUCCESS;
     text schema;
     const int status = read_text(o->schema_file, &schema);
     o->request.settings.constraint.json_schema = o->schema = schema.data;
@@ -444,10 +467,7 @@ int parse_options(command_bit command, int argc, char **argv, options *o) {
         if (status != EXIT_SUCCESS)
             return status;
     }
-    if (o->help)
-        return EXIT_SUCCESS;
-    const int status = check_together(command, o);
-    return status == EXIT_SUCCESS && o->schema_file ? read_schema(o) : status;
+    return o->help ? EXIT_SUCCESS : check_together(command, o);
 }
 
 void free_options(options *o) {

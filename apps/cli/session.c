@@ -21,6 +21,7 @@ int start_engine(const options *o, session *s) {
     } else if (o->draft && strcmp(o->draft, "lookup") != 0) {
         ead_model_options load = load_options(o);
         load.quant = o->draft_quant;
+        load.split = NULL;
         const ead_status status =
             s->draft_model ? EAD_OK : ead_model_load(o->draft, &load, &s->draft_model, &err);
         if (status != EAD_OK)

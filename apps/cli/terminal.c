@@ -26,7 +26,12 @@ void print_safely(FILE *stream, const char *bytes, size_t size) {
     }
 }
 
+static const char *speaker = "eadem";
 static _Atomic bool status_is_drawn;
+
+void speak_as(const char *name) {
+    speaker = name;
+}
 
 void clear_status(void) {
     if (status_is_drawn)
@@ -38,7 +43,7 @@ void show_log(void *user, const char *line) {
     (void)user;
     flockfile(stderr);
     clear_status();
-    fputs("eadem: ", stderr);
+    fprintf(stderr, "%s: ", speaker);
     print_safely(stderr, line, strlen(line));
     fputc('\n', stderr);
     funlockfile(stderr);
@@ -152,7 +157,7 @@ void show_status(const char *fmt, ...) {
     va_list args;
     va_start(args, fmt);
     flockfile(stderr);
-    fputs(terminal ? "\r\033[K" : "eadem: ", stderr);
+    fprintf(stderr, terminal ? "\r\033[K" : "%s: ", speaker);
     vfprintf(stderr, fmt, args);
     fputs(terminal ? "" : "\n", stderr);
     status_is_drawn = terminal;
@@ -190,7 +195,8 @@ bool show_progress(void *user, const char *what, uint64_t done, uint64_t total) 
         if (terminal)
             draw_bar(what, done, total, (double)(done - (done < first ? done : first)) / (now - started));
         else
-            fprintf(stderr, "eadem: %s: %.0f of %.0f MB\n", what, 1e-6 * (double)done, 1e-6 * (double)total);
+            fprintf(stderr, "%s: %s: %.0f of %.0f MB\n", speaker, what, 1e-6 * (double)done,
+                    1e-6 * (double)total);
     }
     return true;
 }

@@ -21,6 +21,7 @@ EAD_API void ead_free(void *memory);
 /* ---- Models. Threads and engines may share one. ---- */
 
 typedef struct ead_model ead_model;
+typedef struct ead_split ead_split; /* in split.h */
 
 typedef enum { EAD_QUANT_NONE, EAD_QUANT_Q8_0, EAD_QUANT_Q4_0 } ead_quant;
 
@@ -29,6 +30,7 @@ typedef struct {
     bool text_only;            /* loads the tokenizer and the chat template, and no weights */
     size_t threads;            /* 0: as many as there are cores */
     const char *chat_template; /* Jinja text to use in place of the model's own, or NULL */
+    const ead_split *split;    /* keeps only this rank's layers; NULL: all */
     ead_progress_fn *progress;
     void *progress_user;
 } ead_model_options;
@@ -183,6 +185,7 @@ typedef struct {
 
     /* Since the engine started. */
     uint64_t steps, rows, head_rows, generated, cached, drafted, accepted, preempted;
+    uint64_t bytes_sent, bytes_received; /* to and from the other ranks of a split */
     size_t running, waiting;
 } ead_engine_info;
 

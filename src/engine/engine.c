@@ -5,8 +5,11 @@
 #include "engine/message.h"
 #include "engine/request.h"
 #include "engine/settings.h"
+#include "split/split.h"
 
-enum { MOST_CHUNK = 1 << 16, MOST_PARALLEL = 4096, MOST_PAGES = 1 << 16 };
+enum { MOST_CHUNK = 1 << 16, MOST_PARALLEL = 4096 };
+_Static_assert(MOST_CHUNK + MOST_PARALLEL * (1 + EAD_MAX_DRAFT) <= EAD_MOST_ROWS, "a step fits an executor");
+
 #define USUAL_CACHE_BYTES ((size_t)2 << 30)
 
 ead_engine_options ead_engine_defaults(void) {
@@ -48,6 +51,8 @@ static void *serve(void *argument) {
 static ead_status check_options(const ead_model *model, const ead_engine_options *o, ead_error *err) {
     if (!model->current)
         return ead_fail(err, EAD_ERR_ARG, "the model was loaded without its weights");
+    if (!ead_model_has_head(model))
+        return ead_fail(err, EAD_ERR_ARG, "only rank 0 of a split starts an engine; the others serve it");
     if (o->chunk == 0 || o->chunk > MOST_CHUNK)
         return ead_fail(err, EAD_ERR_ARG, "chunk is %zu; it must be from 1 to %d", o->chunk, MOST_CHUNK);
     if (o->parallel == 0 || o->parallel > MOST_PARALLEL)
@@ -61,6 +66,8 @@ static ead_status check_options(const ead_model *model, const ead_engine_options
     const ead_model *draft = o->draft_model;
     if (draft && !draft->current)
         return ead_fail(err, EAD_ERR_ARG, "the draft model was loaded without its weights");
+    if (draft && draft->ranks)
+        return ead_fail(err, EAD_ERR_ARG, "the draft model cannot be split; load all of it on rank 0");
     if (draft && (draft->info.vocab != model->info.vocab ||
                   ead_tokenizer_hash(draft->tokenizer) != ead_tokenizer_hash(model->tokenizer)))
         return ead_fail(err, EAD_ERR_ARG,
@@ -68,12 +75,20 @@ static ead_status check_options(const ead_model *model, const ead_engine_options
     return EAD_OK;
 }
 
+/* Of all layers, wherever they are. A draft model may have been loaded since the ranks told of theirs. */
+static size_t memory_for_cache(const ead_model *model) {
+    const size_t here = ead_available_memory(), n_layers = model->config.n_layers;
+    if (!model->ranks)
+        return here;
+    return n_layers * ead_min(model->ranks->cache_room / n_layers, here / model->own.count);
+}
+
 /* Settles the context and the cache's size, and returns its pages. */
 static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t *n_pages, ead_error *err) {
     const size_t page_bytes = EAD_PAGE * e->model->info.cache_bytes_per_token;
     const size_t context = o->context ? o->context : e->model->info.context;
-    const size_t context_bytes = ead_div_up(context, EAD_PAGE) * page_bytes,
-                 available = ead_available_memory();
+    const size_t context_bytes = ead_div_up(context, EAD_PAGE) * page_bytes;
+    const size_t available = memory_for_cache(e->model);
     size_t budget = o->cache_bytes;
     if (!budget) {
         budget = ead_min(ead_max(context_bytes, USUAL_CACHE_BYTES), available / 2);
@@ -88,7 +103,7 @@ static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t 
         return ead_fail(err, o->cache_bytes ? EAD_ERR_ARG : EAD_ERR_NOMEM,
                         "a context of %zu needs %.1f MB of cache, but there is %.1f MB",
                         o->context ? context : (size_t)EAD_PAGE, 1e-6 * (double)least, 1e-6 * (double)budget);
-    *n_pages = ead_min(budget / page_bytes, MOST_PAGES);
+    *n_pages = ead_min(budget / page_bytes, EAD_MOST_PAGES);
     e->info.context = ead_min(context, *n_pages * EAD_PAGE);
     e->info.cache_bytes = *n_pages * page_bytes;
     return EAD_OK;
@@ -101,7 +116,8 @@ static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_e
         return EAD_OK;
     /* Its cache comes on top of the budget, since it must not shorten the context. It can do with less. */
     const size_t available = ead_available_memory(),
-                 spare = available - ead_min(available, e->info.cache_bytes);
+                 cache_here = e->info.cache_bytes / e->model->config.n_layers * e->model->own.count,
+                 spare = available - ead_min(available, cache_here);
     const size_t affordable = spare / 2 / (EAD_PAGE * o->draft_model->info.cache_bytes_per_token);
     ead_executor *executor;
     EAD_TRY(ead_cpu_executor_create(o->draft_model, e->pool, o->isa, o->screen, o->chunk + 2 * o->parallel,
@@ -115,9 +131,12 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
     EAD_TRY(check_options(e->model, o, err));
     EAD_TRY(size_cache(e, o, &n_pages, err));
     EAD_TRY(ead_pool_create(o->threads, &e->pool, err));
-    EAD_TRY(ead_cpu_executor_create(e->model, e->pool, o->isa, o->screen,
-                                    ead_scheduler_max_rows(o->chunk, o->parallel), n_pages, &e->executor,
-                                    err));
+    const size_t rows = ead_scheduler_max_rows(o->chunk, o->parallel);
+    if (e->model->ranks)
+        EAD_TRY(ead_split_executor_create(e->model, e->pool, o, rows, n_pages, &e->executor, err));
+    else
+        EAD_TRY(
+            ead_cpu_executor_create(e->model, e->pool, o->isa, o->screen, rows, n_pages, &e->executor, err));
     EAD_TRY(ead_scheduler_init(&e->scheduler, e->executor, o->chunk, o->parallel, err));
     if (o->reuse_bytes)
         e->scheduler.cache.most_cached = o->reuse_bytes / e->executor->page_bytes;
@@ -187,6 +206,8 @@ ead_engine_info ead_engine_get_info(ead_engine *e) {
     info.drafted = c->drafted;
     info.accepted = c->accepted;
     info.preempted = c->preempted;
+    info.bytes_sent = e->executor->bytes_sent;
+    info.bytes_received = e->executor->bytes_received;
     info.running = c->running;
     info.waiting = c->waiting;
     return info;

@@ -47,7 +47,8 @@ struct ead_snapshots {
     void *log_user;
     bool failing; /* the last write failed, and was logged */
 
-    int32_t *ids;     /* the ids of the page being stored or checked */
+    void *page;       /* the bytes of the page being stored or checked */
+    int32_t *ids;     /* and its ids */
     uint32_t *queue;  /* a ring of pages */
     int64_t *used_at; /* for each page: when it was queued, in milliseconds; 0 if it is not */
     size_t front, queued;
@@ -180,12 +181,13 @@ ead_status ead_snapshots_open(const ead_engine_options *options, ead_cache *cach
         .budget = options->cache_dir_bytes,
         .log = options->log,
         .log_user = options->log_user,
+        .page = malloc(cache->executor->page_bytes),
         .ids = malloc(n_pages * EAD_PAGE * sizeof *s->ids),
         .queue = malloc(n_pages * sizeof *s->queue),
         .used_at = calloc(n_pages, sizeof *s->used_at),
     };
     ead_status status =
-        s->path && s->ids && s->queue && s->used_at ? open_folder(s, err) : ead_fail_nomem(err);
+        s->path && s->page && s->ids && s->queue && s->used_at ? open_folder(s, err) : ead_fail_nomem(err);
     if (status == EAD_OK)
         *out = s;
     else
@@ -199,6 +201,7 @@ void ead_snapshots_close(ead_snapshots *s) {
     if (s->folder >= 0)
         close(s->folder);
     free(s->path);
+    free(s->page);
     free(s->ids);
     free(s->queue);
     free(s->used_at);
@@ -246,14 +249,14 @@ static bool restore_page(ead_snapshots *s, ead_lease *lease, const int32_t *toke
     const char *problem = file.fd < 0 ? "cannot be opened" : NULL;
     const bool room = ead_cache_grow(s->cache, lease, n_ids);
     if (room && !problem)
-        problem = read_page(s, &file, tokens, n_ids,
-                            s->cache->executor->page(s->cache->executor, lease->pages[index]));
+        problem = read_page(s, &file, tokens, n_ids, s->page);
     if (file.fd >= 0)
         close(file.fd);
     if (problem)
         log_fault(s, name, problem, "computing it afresh");
     if (problem || !room)
         return false;
+    s->cache->executor->write_page(s->cache->executor, lease->pages[index], s->page);
     ead_cache_commit(s->cache, lease, tokens, n_ids);
     s->cache->pages[lease->pages[index]].on_disk = true;
     return true;
@@ -332,7 +335,8 @@ static bool store_page(ead_snapshots *s, uint32_t id, int64_t used_at) {
     char name[NAME_SIZE];
     name_of(s, s->ids, n_ids, name);
     used_at -= (int64_t)(n_ids / EAD_PAGE);
-    if ((page->on_disk && set_used_at(s, name, used_at)) || size > s->budget)
+    if ((page->on_disk && set_used_at(s, name, used_at)) || size > s->budget ||
+        !s->cache->executor->read_page(s->cache->executor, id, s->page))
         return false;
     struct stat old; /* it holds this page or is damaged, and must not be counted beside the new file */
     if (fstatat(s->folder, name, &old, AT_SYMLINK_NOFOLLOW) == 0 && unlinkat(s->folder, name, 0) == 0)
@@ -342,7 +346,7 @@ static bool store_page(ead_snapshots *s, uint32_t id, int64_t used_at) {
     if (s->used + size > s->budget)
         return false;
 
-    const int code = write_page(s, name, n_ids, s->cache->executor->page(s->cache->executor, id));
+    const int code = write_page(s, name, n_ids, s->page);
     if (code && !s->failing)
         log_fault(s, name, strerror(code), "it was not stored");
     s->failing = code != 0;

@@ -44,21 +44,29 @@ static void normalise_row(ead_cpu *cpu, const void *context, size_t row, size_t 
         cpu->kernels.add(out, out, result, cpu->model->config.hidden);
 }
 
+static void look_up(const ead_cpu *cpu, const ead_embed_op *op, const ead_row_place *place, float *out,
+                    float *spare) {
+    const size_t hidden = cpu->model->config.hidden;
+    ead_matrix_row(out, op->tokens, (size_t)place->token);
+    for (size_t i = 0; op->scale != 1 && i < hidden; i++)
+        out[i] *= op->scale;
+    if (op->positions) {
+        ead_matrix_row(spare, op->positions, place->position);
+        cpu->kernels.add(out, out, spare, hidden);
+    }
+}
+
 /* A row's angles are the same in every layer, so they are worked out here, once. */
 static void embed_row(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
     const ead_op *op = context;
     const ead_config *c = &cpu->model->config;
     const ead_row_place *place = &cpu->places[row];
     float *out = ead_cpu_row(cpu, op->out, row);
-    ead_matrix_row(out, op->embed.tokens, (size_t)place->token);
-    for (size_t i = 0; op->embed.scale != 1 && i < c->hidden; i++)
-        out[i] *= op->embed.scale;
-    if (op->embed.positions) {
-        ead_matrix_row(cpu->scratch[thread].row, op->embed.positions, place->position);
-        cpu->kernels.add(out, out, cpu->scratch[thread].row, c->hidden);
-        return;
-    }
-    for (size_t table = 0; table < (c->window ? 2 : 1); table++) {
+    if (op->embed.tokens)
+        look_up(cpu, &op->embed, place, out, cpu->scratch[thread].row);
+    else
+        memcpy(out, cpu->plan->stream + row * c->hidden, c->hidden * sizeof *out);
+    for (size_t table = 0; !op->embed.positions && table < (c->window ? 2 : 1); table++) {
         float *turns = cpu->turns[table] + row * c->head_dim;
         for (size_t i = 0, half = c->head_dim / 2; i < half; i++)
             ead_sin_cos((float)place->position * cpu->forward->frequencies[table][i], &turns[half + i],
@@ -85,7 +93,8 @@ static void place_rows(ead_cpu *cpu) {
             cpu->runs[at] = cpu->runs[at - 1];
         cpu->runs[at] = (ead_placed_run){r, cpu->n_rows, wanted};
         for (size_t i = 0; i < r->n_rows; i++)
-            cpu->places[cpu->n_rows++] = (ead_row_place){r->tokens[i], r->position + i, r->pages};
+            cpu->places[cpu->n_rows++] =
+                (ead_row_place){r->tokens ? r->tokens[i] : 0, r->position + i, r->pages};
         wanted += r->n_wanted;
     }
 }
@@ -113,13 +122,27 @@ static ead_status run(ead_executor *self, const ead_plan *plan, ead_error *err) 
             break;
         }
     }
-    return ead_head_from_hidden(cpu->head, cpu->activations[EAD_BRANCH], cpu->strides[EAD_BRANCH],
-                                plan->wants, plan->n_wants, plan->ids, plan->logprobs, err);
+    if (cpu->head)
+        return ead_head_from_hidden(cpu->head, cpu->activations[EAD_BRANCH], cpu->strides[EAD_BRANCH],
+                                    plan->wants, plan->n_wants, plan->ids, plan->logprobs, err);
+    const size_t hidden = cpu->model->config.hidden;
+    for (size_t row = 0; row < plan->n_rows; row++)
+        memcpy(plan->stream + row * hidden, ead_cpu_row(cpu, EAD_STREAM, row), hidden * sizeof(float));
+    return EAD_OK;
 }
 
 static void *page(ead_executor *self, uint32_t index) {
     assert(index < self->n_pages);
     return (char *)((ead_cpu *)self)->cache + index * self->page_bytes;
+}
+
+static bool read_page(ead_executor *self, uint32_t index, void *bytes) {
+    memcpy(bytes, page(self, index), self->page_bytes);
+    return true;
+}
+
+static void write_page(ead_executor *self, uint32_t index, const void *bytes) {
+    memcpy(page(self, index), bytes, self->page_bytes);
 }
 
 typedef struct {
@@ -136,7 +159,7 @@ static void copy_layer(void *context, size_t layer, size_t thread) {
 
 static void copy_page(ead_executor *self, uint32_t to, uint32_t from) {
     const ead_cpu *cpu = (ead_cpu *)self;
-    const size_t n_layers = cpu->model->config.n_layers;
+    const size_t n_layers = cpu->model->own.count;
     ead_pool_run(cpu->pool, n_layers, copy_layer,
                  &(copy_job){page(self, to), page(self, from), self->page_bytes / n_layers});
 }
@@ -206,7 +229,8 @@ static ead_status set_up(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, e
     head.isa = isa;
     const bool minor = ead_matrix_bytes(&set->weights.head) < set->weights.step_bytes / 10;
     head.screen = screen == EAD_SCREEN_AUTO && minor ? EAD_SCREEN_OFF : screen;
-    EAD_TRY(ead_head_attach(&head, &set->weights.head, cpu->pool, &cpu->head, err));
+    if (ead_model_has_head(model))
+        EAD_TRY(ead_head_attach(&head, &set->weights.head, cpu->pool, &cpu->head, err));
 
     const size_t cache_bytes = cpu->base.n_pages * cpu->base.page_bytes;
     if (!(cpu->cache = ead_region_map(cache_bytes)))
@@ -226,9 +250,16 @@ ead_status ead_cpu_executor_create(const ead_model *model, ead_pool *pool, ead_i
     ead_cpu *cpu = calloc(1, sizeof *cpu);
     if (!cpu)
         return ead_fail_nomem(err);
-    const size_t page_bytes = model->info.cache_bytes_per_token * EAD_PAGE;
-    cpu->base =
-        (ead_executor){run, copy_page, page, use_weights, destroy, n_pages, page_bytes, max_rows, NULL};
+    const size_t layer_bytes = model->info.cache_bytes_per_token / model->config.n_layers * EAD_PAGE;
+    cpu->base = (ead_executor){run,
+                               copy_page,
+                               read_page,
+                               write_page,
+                               use_weights,
+                               destroy,
+                               .n_pages = n_pages,
+                               .page_bytes = model->own.count * layer_bytes,
+                               .max_rows = max_rows};
     cpu->model = model;
     cpu->pool = pool;
     ead_weight_set *set = ead_weight_set_hold(model);

@@ -53,7 +53,7 @@ typedef struct {
     uint64_t serial;            /* theirs */
     ead_kernels kernels;
     ead_pool *pool;
-    ead_head *head;
+    ead_head *head;  /* or NULL */
     uint16_t *cache; /* [page][layer][key head]{keys, values}, as ead_attention wants them */
 
     void *region; /* owns all that follows */

@@ -17,7 +17,7 @@ typedef struct {
 
 static uint16_t *keys_of(const attention *a, uint32_t page, size_t key_head) {
     const ead_config *c = &a->cpu->model->config;
-    const size_t tile = (page * c->n_layers + a->op->attend.layer) * c->n_kv_heads + key_head;
+    const size_t tile = (page * a->cpu->model->own.count + a->op->attend.layer) * c->n_kv_heads + key_head;
     return a->cpu->cache + tile * 2 * EAD_TILE * a->width;
 }
 

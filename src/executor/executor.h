@@ -9,6 +9,8 @@
 /* A page holds the keys and values of this many positions, for every layer. */
 enum { EAD_PAGE = 64 };
 
+enum { EAD_MOST_PAGES = 1 << 16, EAD_MOST_ROWS = 1 << 18 }; /* of an executor */
+
 /* Consecutive positions of one sequence. No other run of the plan reads the slots that it writes. */
 typedef struct {
     const int32_t *tokens; /* [n_rows] */
@@ -25,6 +27,10 @@ typedef struct {
     size_t n_wants;
     int32_t *ids; /* [n_wants]: the results */
     float *logprobs;
+
+    /* For some of a model's layers: [n_rows][hidden], as it enters them and then as it leaves. The model's
+     * first layer reads the tokens instead, and after its last the head answers the wants. */
+    float *stream;
 } ead_plan;
 
 typedef struct ead_executor ead_executor;
@@ -35,18 +41,20 @@ struct ead_executor {
     ead_status (*run)(ead_executor *self, const ead_plan *plan, ead_error *err);
     void (*copy_page)(ead_executor *self, uint32_t to, uint32_t from);
 
-    /* A page's bytes, to read or write until the next call. They are the same on every machine. */
-    void *(*page)(ead_executor *self, uint32_t page);
+    /* A page's bytes are the same on every machine and split. A read fails only once steps do. */
+    bool (*read_page)(ead_executor *self, uint32_t page, void *bytes);
+    void (*write_page)(ead_executor *self, uint32_t page, const void *bytes);
 
     /* Later steps borrow these weights of its model. The pages keep what they hold. */
     void (*use_weights)(ead_executor *self, const ead_weight_set *set);
     void (*destroy)(ead_executor *self);
 
     size_t n_pages, page_bytes, max_rows;
-    const char *name; /* of its kernels */
+    const char *name;                            /* of its kernels */
+    _Atomic uint64_t bytes_sent, bytes_received; /* to and from other processes; any thread may read them */
 };
 
-/* Borrows the model, the weights that it has now, and the pool. */
+/* Runs the layers that the model holds. Borrows the model, the weights that it has now, and the pool. */
 ead_status ead_cpu_executor_create(const ead_model *model, ead_pool *pool, ead_isa isa, ead_screen screen,
                                    size_t max_rows, size_t n_pages, ead_executor **out, ead_error *err);
 

@@ -58,6 +58,7 @@ typedef struct {
     const ead_checkpoint *checkpoint;
     const ead_config *config;
     ead_quant quant;
+    ead_layer_range own;
     ead_naming naming;
     const char *root; /* what the names of all but the head start with */
     size_t layer;
@@ -140,6 +141,13 @@ static ead_type loaded_type(binder *b, role r, const ead_tensor *tensor, size_t 
     return b->quant == EAD_QUANT_Q4_0 && r >= ATTENTION_NORM ? EAD_Q4_0 : EAD_Q8_0;
 }
 
+static bool is_held(const binder *b, role r) {
+    const size_t end = b->own.first + b->own.count;
+    if (r >= ATTENTION_NORM)
+        return b->layer >= b->own.first && b->layer < end;
+    return r == HEAD ? end == b->config->n_layers : b->own.first == 0;
+}
+
 static void bind_matrix(binder *b, role r, size_t rows, size_t cols, ead_matrix *matrix) {
     bool transposed = r >= ATTENTION_NORM && b->naming != EAD_NAMES_GGUF && b->config->arch->transposed;
     ead_binding *binding =
@@ -149,6 +157,7 @@ static void bind_matrix(binder *b, role r, size_t rows, size_t cols, ead_matrix 
     *matrix = (ead_matrix){.type = loaded_type(b, r, binding->tensor, cols), .rows = rows, .cols = cols};
     binding->matrix = matrix;
     binding->transposed = transposed;
+    binding->elsewhere = !is_held(b, r);
 }
 
 static void bind_linear(binder *b, role r, size_t rows, size_t cols, ead_presence bias, ead_linear *linear) {
@@ -226,6 +235,8 @@ static void bind_head(binder *b, ead_weights *w) {
         b->bindings->items[0].looked_up = true;
         bind_matrix(b, HEAD, b->config->n_logits, b->config->hidden, &w->head);
     }
+    if (!w->head.rows && is_held(b, HEAD))
+        b->bindings->items[0].elsewhere = false;
 }
 
 static void bind_all(binder *b, ead_weights *w) {
@@ -266,9 +277,11 @@ static void find_root(binder *b) {
 }
 
 ead_status ead_weights_bind(const ead_checkpoint *checkpoint, const ead_config *config, ead_quant quant,
-                            ead_weights *weights, ead_binding_list *bindings, ead_error *err) {
+                            ead_layer_range own, ead_weights *weights, ead_binding_list *bindings,
+                            ead_error *err) {
     const ead_tensor_list *tensors = &checkpoint->tensors;
     binder b = {.checkpoint = checkpoint, .config = config, .quant = quant, .bindings = bindings, .err = err};
+    b.own = own;
     b.naming = checkpoint->gguf ? EAD_NAMES_GGUF : config->arch->naming;
     b.used = calloc(tensors->count + 1, sizeof *b.used);
     weights->layers = calloc(config->n_layers, sizeof *weights->layers);

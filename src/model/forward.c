@@ -25,10 +25,11 @@ static void add_to_stream(ead_forward *f, ead_activations in, const ead_linear *
     emit(f, (ead_op){EAD_NORMALISE, EAD_BRANCH, EAD_STREAM, .norm = norm, .add = true});
 }
 
-static void add_layer(ead_forward *f, const ead_config *c, const ead_layer *layer, size_t index) {
+static void add_layer(ead_forward *f, const ead_config *c, const ead_layer *layer, size_t index,
+                      size_t first) {
     const ead_architecture *arch = c->arch;
     const ead_attend_op attend = {
-        .layer = index,
+        .layer = index - first,
         .query_norm = if_present(&layer->query_norm),
         .key_norm = if_present(&layer->key_norm),
         .rope = arch->position_table ? -1 : c->sliding[index],
@@ -45,9 +46,10 @@ static void add_layer(ead_forward *f, const ead_config *c, const ead_layer *laye
     add_to_stream(f, EAD_INNER, &layer->down, &layer->feed_forward_out_norm);
 }
 
-ead_status ead_forward_build(const ead_config *c, const ead_weights *w, ead_forward *f, ead_error *err) {
+ead_status ead_forward_build(const ead_config *c, const ead_weights *w, ead_layer_range own, ead_forward *f,
+                             ead_error *err) {
     *f = (ead_forward){
-        .ops = calloc(2 + MOST_OPS_IN_LAYER * c->n_layers, sizeof *f->ops),
+        .ops = calloc(2 + MOST_OPS_IN_LAYER * own.count, sizeof *f->ops),
         .widths = {[EAD_STREAM] = c->hidden,
                    [EAD_QKV] = (c->n_heads + 2 * c->n_kv_heads) * c->head_dim,
                    [EAD_MIXED] = c->n_heads * c->head_dim,
@@ -61,9 +63,11 @@ ead_status ead_forward_build(const ead_config *c, const ead_weights *w, ead_forw
 
     const float scale = c->arch->scaled_inputs ? sqrtf((float)c->hidden) : 1;
     emit(f, (ead_op){EAD_EMBED, .out = EAD_STREAM,
-                     .embed = {&w->embedding, w->positions.rows ? &w->positions : NULL, scale}});
-    for (size_t i = 0; i < c->n_layers; i++)
-        add_layer(f, c, &w->layers[i], i);
-    emit(f, (ead_op){EAD_NORMALISE, EAD_STREAM, EAD_BRANCH, .norm = &w->final_norm});
+                     .embed = {own.first ? NULL : &w->embedding, w->positions.rows ? &w->positions : NULL,
+                               scale}});
+    for (size_t i = own.first; i < own.first + own.count; i++)
+        add_layer(f, c, &w->layers[i], i, own.first);
+    if (own.first + own.count == c->n_layers)
+        emit(f, (ead_op){EAD_NORMALISE, EAD_STREAM, EAD_BRANCH, .norm = &w->final_norm});
     return EAD_OK;
 }

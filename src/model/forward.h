@@ -14,8 +14,9 @@ typedef enum {
     EAD_ACTIVATIONS
 } ead_activations;
 
+/* Starts the stream. After another rank's layers there are no tokens, and the plan brings the rows. */
 typedef struct {
-    const ead_matrix *tokens;
+    const ead_matrix *tokens;    /* or NULL */
     const ead_matrix *positions; /* or NULL */
     float scale;
 } ead_embed_op;
@@ -32,7 +33,7 @@ typedef struct {
 
 /* Normalises and rotates queries and keys, stores keys and values, and attends. */
 typedef struct {
-    size_t layer;
+    size_t layer;                          /* among those that are held */
     const ead_norm *query_norm, *key_norm; /* or NULL */
     int rope;                              /* which table of frequencies, or -1 */
     size_t window;                         /* or 0 */
@@ -58,7 +59,8 @@ typedef struct {
     float frequencies[2][EAD_MAX_HEAD_DIM / 2];
 } ead_forward;
 
-ead_status ead_forward_build(const ead_config *config, const ead_weights *weights, ead_forward *forward,
-                             ead_error *err);
+/* Unless `own` ends with the model's last layer, the pass ends with the stream. */
+ead_status ead_forward_build(const ead_config *config, const ead_weights *weights, ead_layer_range own,
+                             ead_forward *forward, ead_error *err);
 
 #endif

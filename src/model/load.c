@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/hash.h"
 #include "base/system.h"
+#include "eadem/split.h"
 #include "model/weights.h"
 
 enum { READ_BYTES = 192 << 10, ALIGNMENT = 64 };
@@ -81,7 +82,8 @@ static void load_rows(void *context, size_t task, size_t thread) {
             }
             hash += ead_roll(XXH3_64bits(rows[i], loaded_bytes), first + at + i);
         }
-        ead_panel_pack(ead_matrix_panel(matrix, first + at), matrix->type, matrix->cols, rows);
+        if (matrix->panels)
+            ead_panel_pack(ead_matrix_panel(matrix, first + at), matrix->type, matrix->cols, rows);
     }
     self->hash += hash;
 }
@@ -143,6 +145,7 @@ static void count(const ead_binding_list *bindings, ead_weights *w) {
     for (const ead_binding *b = bindings->items; b < bindings->items + bindings->count; b++) {
         const uint64_t parameters = b->tensor->shape[0] * b->tensor->shape[1];
         w->bytes += binding_bytes(b);
+        w->region_size += b->elsewhere ? 0 : binding_bytes(b);
         w->parameters += b->vector == &w->rope_divisors ? 0 : parameters;
         if (b->matrix)
             w->bytes_of_type[b->matrix->type] += binding_bytes(b);
@@ -155,18 +158,18 @@ static void count(const ead_binding_list *bindings, ead_weights *w) {
 
 static ead_status reserve(ead_weights *w, ead_error *err) {
     const size_t available = ead_available_memory();
-    if (w->bytes > available)
+    if (w->region_size > available)
         return ead_fail(
             err, EAD_ERR_NOMEM,
             "the weights need %.2f GB of memory, but %.2f GB is available; use a smaller model or "
             "fewer bits (--quant)",
-            1e-9 * (double)w->bytes, 1e-9 * (double)available);
-    if (!(w->region = ead_region_map(w->bytes)))
+            1e-9 * (double)w->region_size, 1e-9 * (double)available);
+    if (!(w->region = ead_region_map(w->region_size)))
         return ead_fail(
             err, EAD_ERR_NOMEM,
             "the weights need %.2f GB of memory, which the system refused; raise the limit, or use a "
             "smaller model or fewer bits (--quant)",
-            1e-9 * (double)w->bytes);
+            1e-9 * (double)w->region_size);
     return EAD_OK;
 }
 
@@ -182,25 +185,29 @@ static ead_status check_divisors(const loader *l, const ead_binding *binding, ea
     return EAD_OK;
 }
 
-static ead_status load_all(loader *l, const ead_binding_list *bindings, const ead_model_options *options,
+static ead_status load_all(loader *l, ead_binding_list *bindings, const ead_model_options *options,
                            ead_weights *w, ead_error *err) {
-    size_t used = 0;
-    for (const ead_binding *b = bindings->items; b < bindings->items + bindings->count; b++) {
-        void *place = (uint8_t *)w->region + used;
-        uint64_t hash;
+    const bool reads_all = !options->split || options->split->rank == 0;
+    size_t used = 0, done = 0;
+    for (ead_binding *b = bindings->items; b < bindings->items + bindings->count; b++) {
+        if (b->elsewhere && !reads_all)
+            continue;
+        void *place = b->elsewhere ? NULL : (uint8_t *)w->region + used;
         if (b->matrix) {
             b->matrix->panels = place;
-            EAD_TRY(load_matrix(l, b, &hash, err));
+            EAD_TRY(load_matrix(l, b, &b->hash, err));
         } else {
             *b->vector = place;
-            EAD_TRY(load_vector(l, b, &hash, err));
+            EAD_TRY(load_vector(l, b, &b->hash, err));
         }
         if (b->vector == &w->rope_divisors) /* the frequencies are hashed, whichever format gave them */
             EAD_TRY(check_divisors(l, b, err));
         else
-            w->hash = ead_roll(w->hash, hash);
-        used += binding_bytes(b);
-        if (options->progress && !options->progress(options->progress_user, "loading", used, w->bytes))
+            w->hash = ead_roll(w->hash, b->hash);
+        used += b->elsewhere ? 0 : binding_bytes(b);
+        done += binding_bytes(b);
+        if (options->progress && !options->progress(options->progress_user, "loading", done,
+                                                    reads_all ? w->bytes : w->region_size))
             return ead_fail(err, EAD_ERR_CANCELLED, "loading was cancelled");
     }
     if (!w->head.rows)
@@ -208,7 +215,7 @@ static ead_status load_all(loader *l, const ead_binding_list *bindings, const ea
     return EAD_OK;
 }
 
-ead_status ead_weights_load(const ead_checkpoint *checkpoint, const ead_binding_list *bindings,
+ead_status ead_weights_load(const ead_checkpoint *checkpoint, ead_binding_list *bindings,
                             const ead_model_options *options, ead_weights *weights, ead_error *err) {
     count(bindings, weights);
     EAD_TRY(reserve(weights, err));
@@ -225,7 +232,7 @@ ead_status ead_weights_load(const ead_checkpoint *checkpoint, const ead_binding_
 }
 
 void ead_weights_free(ead_weights *weights) {
-    ead_region_unmap(weights->region, weights->bytes);
+    ead_region_unmap(weights->region, weights->region_size);
     free(weights->layers);
     *weights = (ead_weights){0};
 }

@@ -65,10 +65,10 @@ static ead_status load_text(ead_model *m, const ead_checkpoint *checkpoint, cons
 
 /* Covers what the forward pass computes, not how a format spells it, so that a folder and a GGUF file
  * that give the same replies can have the same fingerprint. */
-static void make_fingerprint(const ead_model *m, ead_weight_set *set) {
+static XXH128_hash_t hash_model(const ead_model *m, const ead_forward *forward, uint64_t tensors) {
     const ead_config *c = &m->config;
     const uint64_t facts[] = {
-        set->weights.hash,
+        tensors,
         ead_tokenizer_hash(m->tokenizer),
         c->n_heads,
         c->n_kv_heads,
@@ -83,18 +83,23 @@ static void make_fingerprint(const ead_model *m, ead_weight_set *set) {
     XXH3_INITSTATE(&state);
     XXH3_128bits_reset(&state);
     XXH3_128bits_update(&state, facts, sizeof facts);
-    for (const ead_op *op = set->forward.ops; op < set->forward.ops + set->forward.n_ops; op++) {
-        if (op->kind != EAD_ATTEND)
-            continue;
-        const uint64_t window = op->attend.window;
+    for (size_t layer = 0; layer < c->n_layers; layer++) {
+        const uint64_t window = c->sliding[layer] ? c->window : 0;
         XXH3_128bits_update(&state, &window, sizeof window);
-        if (op->attend.rope >= 0)
-            XXH3_128bits_update(&state, set->forward.frequencies[op->attend.rope],
+        if (!c->arch->position_table)
+            XXH3_128bits_update(&state, forward->frequencies[c->sliding[layer]],
                                 c->head_dim / 2 * sizeof(float));
     }
     XXH3_128bits_update(&state, m->info.end_ids, m->info.n_end_ids * sizeof *m->info.end_ids);
-    const XXH128_hash_t hash = XXH3_128bits_digest(&state);
-    snprintf(set->fingerprint, sizeof set->fingerprint, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+    return XXH3_128bits_digest(&state);
+}
+
+/* A rank without the head has not read all the weights, and so has none. */
+static void make_fingerprint(const ead_model *m, ead_weight_set *set) {
+    const XXH128_hash_t hash = hash_model(m, &set->forward, set->weights.hash);
+    if (ead_model_has_head(m))
+        snprintf(set->fingerprint, sizeof set->fingerprint, "%016" PRIx64 "%016" PRIx64, hash.high64,
+                 hash.low64);
 }
 
 /* The largest share first. */
@@ -148,14 +153,15 @@ ead_status ead_model_bind(const ead_model *m, const ead_checkpoint *checkpoint, 
     if (!fresh->set)
         return ead_fail_nomem(err);
     fresh->set->holders = 1;
-    return ead_weights_bind(checkpoint, &m->config, m->quant, &fresh->set->weights, &fresh->bindings, err);
+    return ead_weights_bind(checkpoint, &m->config, m->quant, m->own, &fresh->set->weights, &fresh->bindings,
+                            err);
 }
 
 ead_status ead_model_install(ead_model *m, const ead_checkpoint *checkpoint, const ead_model_options *options,
                              ead_new_weights *fresh, ead_error *err) {
     ead_weight_set *set = fresh->set;
     EAD_TRY(ead_weights_load(checkpoint, &fresh->bindings, options, &set->weights, err));
-    EAD_TRY(ead_forward_build(&m->config, &set->weights, &set->forward, err));
+    EAD_TRY(ead_forward_build(&m->config, &set->weights, m->own, &set->forward, err));
     make_fingerprint(m, set);
 
     pthread_mutex_lock(&m->current->mutex);
@@ -172,12 +178,33 @@ void ead_new_weights_free(ead_new_weights *fresh) {
     free(fresh->bindings.items);
 }
 
+static ead_status choose_layers(ead_model *m, const ead_split *split, ead_error *err) {
+    m->own = (ead_layer_range){0, m->config.n_layers};
+    if (split)
+        EAD_TRY(ead_ranks_divide(split, m->config.n_layers, &m->own, err));
+    if (!split || split->n_ranks == 1)
+        return EAD_OK;
+    if (!(m->ranks = calloc(1, sizeof *m->ranks)))
+        return ead_fail_nomem(err);
+    m->ranks->ring = *split;
+    m->ranks->ring.layers = NULL;
+    return EAD_OK;
+}
+
+static ead_status greet_ranks(const ead_model *m, const ead_binding_list *bindings, ead_error *err) {
+    const ead_weight_set *set = m->current->set;
+    const uint64_t configuration = hash_model(m, &set->forward, m->config.context).low64;
+    const size_t n_tensors = bindings->count - (set->weights.rope_divisors != NULL); /* only GGUF has those */
+    return ead_ranks_greet(m->ranks, m->own, configuration, bindings->items, n_tensors, err);
+}
+
 /* Everything that can be refused is, before the slow part begins. */
 static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, const ead_model_options *options,
                              ead_new_weights *fresh, ead_error *err) {
     if (options->text_only)
         return load_text(m, checkpoint, options->chat_template, err);
     EAD_TRY(ead_config_read(checkpoint, &m->config, err));
+    EAD_TRY(choose_layers(m, options->split, err));
     m->from_gguf = checkpoint->gguf != NULL;
     m->quant = options->quant;
     m->threads = options->threads;
@@ -199,12 +226,14 @@ static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, con
     pthread_mutex_init(&m->current->mutex, NULL);
     EAD_TRY(ead_model_install(m, checkpoint, options, fresh, err));
     describe(m);
-    return EAD_OK;
+    return m->ranks ? greet_ranks(m, &fresh->bindings, err) : EAD_OK;
 }
 
 static ead_status load(ead_model *m, const char *name, const ead_model_options *options, ead_error *err) {
     if ((unsigned)options->quant > EAD_QUANT_Q4_0)
         return ead_fail(err, EAD_ERR_ARG, "quant is %d, which is no ead_quant", (int)options->quant);
+    if (options->split && options->text_only)
+        return ead_fail(err, EAD_ERR_ARG, "a model without its weights cannot be split");
     if (!name || !name[0] || strlen(name) >= EAD_PATH_MAX)
         return ead_fail(err, EAD_ERR_ARG, "the model's name is empty or too long");
     EAD_TRY(locate(name, options, m->path, err));
@@ -242,6 +271,7 @@ void ead_model_free(ead_model *model) {
         pthread_mutex_destroy(&model->current->mutex);
         free(model->current);
     }
+    free(model->ranks);
     ead_chat_free(model->chat);
     ead_tokenizer_free(model->tokenizer);
     free(model);

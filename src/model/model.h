@@ -2,6 +2,7 @@
 #ifndef EAD_MODEL_MODEL_H
 #define EAD_MODEL_MODEL_H
 
+#include "model/ranks.h"
 #include "model/weight_set.h"
 #include "text/chat.h"
 #include "text/tokenizer/tokenizer.h"
@@ -11,6 +12,8 @@ struct ead_model {
     ead_chat *chat; /* or NULL */
     ead_config config;
     ead_current_weights *current; /* or NULL */
+    ead_layer_range own;
+    ead_ranks *ranks; /* NULL unless other processes hold the other layers */
 
     /* How it was loaded, which an update repeats. */
     bool from_gguf;
@@ -20,6 +23,10 @@ struct ead_model {
     ead_model_info info; /* what describes the weights is for callers; the library asks a set that it holds */
     char path[EAD_PATH_MAX], fingerprint[EAD_FINGERPRINT_SIZE], weight_types[256];
 };
+
+static inline bool ead_model_has_head(const ead_model *model) {
+    return model->own.first + model->own.count == model->config.n_layers;
+}
 
 /* Weights on their way into a model: bound, which checks them, and then installed. */
 typedef struct {

@@ -6,6 +6,8 @@
 static ead_status check_model(const ead_model *m, ead_error *err) {
     if (!m->current)
         return ead_fail(err, EAD_ERR_ARG, "the model was loaded without its weights");
+    if (m->ranks)
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "a split model cannot be updated; load it again");
     if (m->from_gguf)
         return ead_fail(err, EAD_ERR_UNSUPPORTED,
                         "a model loaded from GGUF cannot be updated; load its Hugging Face folder instead");

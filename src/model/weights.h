@@ -6,6 +6,11 @@
 #include "eadem/eadem.h"
 #include "model/config.h"
 
+/* The layers that a process holds. The embedding goes with the model's first, and the head with its last. */
+typedef struct {
+    size_t first, count;
+} ead_layer_range;
+
 /* Absent parts are NULL, and an absent matrix has no rows. Vectors are padded with zeros to whole blocks. */
 typedef struct {
     float *weight, *bias;
@@ -33,6 +38,9 @@ typedef struct {
     float *rope_divisors;
 
     void *region; /* owns every panel and vector */
+    size_t region_size;
+
+    /* Of the whole model, whichever layers are held. */
     size_t bytes;
     size_t step_bytes; /* read for each step: all but the tables that are only looked up */
     uint64_t parameters, step_parameters;
@@ -48,6 +56,8 @@ typedef struct {
     size_t paired; /* the width of heads whose rows come in rotation pairs, or 0 */
     bool transposed, plus_one;
     bool looked_up; /* a step reads only a few of its rows */
+    bool elsewhere; /* a matrix of another rank, which gets no panels */
+    uint64_t hash;  /* once it is loaded */
 } ead_binding;
 
 typedef struct {
@@ -57,10 +67,12 @@ typedef struct {
 
 /* Finds every tensor and checks its type and shape. Refuses a checkpoint with tensors left over. */
 ead_status ead_weights_bind(const ead_checkpoint *checkpoint, const ead_config *config, ead_quant quant,
-                            ead_weights *weights, ead_binding_list *bindings, ead_error *err);
+                            ead_layer_range own, ead_weights *weights, ead_binding_list *bindings,
+                            ead_error *err);
 
-/* Reads, converts, hashes and interleaves what was bound. */
-ead_status ead_weights_load(const ead_checkpoint *checkpoint, const ead_binding_list *bindings,
+/* Reads, converts, hashes and interleaves what was bound. Rank 0 of a split also hashes what the other ranks
+ * hold, and they pass over it. */
+ead_status ead_weights_load(const ead_checkpoint *checkpoint, ead_binding_list *bindings,
                             const ead_model_options *options, ead_weights *weights, ead_error *err);
 
 /* Accepts zeroed weights, and those left by a failure. */

@@ -1,18 +1,21 @@
 /* Runs seeded random workloads, and aborts unless each reply equals its solo, undrafted, cold run.
  *
- *     drive_workloads stepped|threads MODEL none|q8_0 FOLDER FIRST_SEED COUNT LONGEST
+ *     drive_workloads stepped|threads MODEL none|q8_0 FOLDER FIRST_SEED COUNT LONGEST RANKS
  *
  * `stepped` steps a scheduler by hand, so that a seed repeats a failure; `threads` uses the public interface
- * from several threads. The draft model is MODEL at Q4_0. Each seed is printed to standard error before it
- * runs, and the totals to standard output as JSON. */
+ * from several threads. The draft model is MODEL at Q4_0. The workloads' model is split over RANKS, and that
+ * of the solo runs never. Each seed is printed to standard error before it runs, and the totals to standard
+ * output as JSON. */
 #include <inttypes.h>
 
 #include "base/float_modes.h"
 #include "engine/request.h"
 #include "engine/scheduler.h"
 #include "executor/cpu.h"
+#include "split/split.h"
 #include "support/cache_invariants.h"
 #include "support/jobs.h"
+#include "support/thread_ring.h"
 
 enum { MOST_JOBS = 6, MOST_STEPS = 20000, CLIENTS = 4, SUBMISSIONS = 6 };
 
@@ -22,6 +25,7 @@ static const char *const drafter_names[] = {"off", "lookup", "model", "wrong", "
 typedef struct {
     ead_model *model, *draft_model;
     ead_pool *pool;
+    uint16_t *page;
     job_source source;
     const char *folder;
 
@@ -41,7 +45,8 @@ typedef struct {
 
 static void log_is_a_failure(void *user, const char *line) {
     (void)user;
-    require_failed(__FILE__, __LINE__, line);
+    if (!ead_str_starts(ead_str_of(line), "layers ")) /* a rank says which it has */
+        require_failed(__FILE__, __LINE__, line);
 }
 
 /* Returns true once every choice has finished. */
@@ -104,9 +109,15 @@ static void destroy(ead_drafter *self) {
 
 static ead_executor *make_executor(const workload *w, const ead_model *model) {
     ead_executor *executor;
-    REQUIRE(ead_cpu_executor_create(
-                model, w->world->pool, EAD_ISA_AUTO, w->chunk % 2 ? EAD_SCREEN_ON : EAD_SCREEN_OFF,
-                ead_scheduler_max_rows(w->chunk, w->parallel), w->n_pages, &executor, NULL) == EAD_OK);
+    const ead_engine_options o = {.screen = w->chunk % 2 ? EAD_SCREEN_ON : EAD_SCREEN_OFF};
+    const size_t rows = ead_scheduler_max_rows(w->chunk, w->parallel);
+    if (model->ranks) {
+        REQUIRE(ead_split_executor_create(model, w->world->pool, &o, rows, w->n_pages, &executor, NULL) ==
+                EAD_OK);
+        return executor;
+    }
+    REQUIRE(ead_cpu_executor_create(model, w->world->pool, o.isa, o.screen, rows, w->n_pages, &executor,
+                                    NULL) == EAD_OK);
     /* Other processors cut a product into other tasks. */
     ((ead_cpu *)executor)->kernels.reading.streams = 1 + w->n_pages % EAD_MOST_STREAMS;
     return executor;
@@ -148,23 +159,28 @@ static void close_stage(stage *st) {
 }
 
 /* Fills each slot that holds nothing committed with NaN. */
-static void poison(const ead_scheduler *s, size_t width) {
+static void poison(const ead_scheduler *s, size_t width, uint16_t *page) {
     for (uint32_t id = 0; id < s->executor->n_pages; id++) {
         const size_t used = s->cache.pages[id].n_tokens, rest = (EAD_PAGE - used) * sizeof(uint16_t);
-        uint16_t *tile = s->executor->page(s->executor, id);
-        const uint16_t *end = tile + s->executor->page_bytes / sizeof *tile;
-        for (; rest && tile < end; tile += 2 * width * EAD_PAGE) {
+        if (!rest)
+            continue;
+        REQUIRE(s->executor->read_page(s->executor, id, page));
+        for (uint16_t *tile = page; tile < page + s->executor->page_bytes / sizeof *tile;
+             tile += 2 * width * EAD_PAGE) {
             for (size_t d = 0; d < width; d++)
                 memset(tile + d * EAD_PAGE + used, 0xFF, rest);
             memset(tile + (EAD_PAGE + used) * width, 0xFF, rest * width);
         }
+        s->executor->write_page(s->executor, id, page);
     }
 }
 
 static void step(stage *st) {
     ead_scheduler *s = &st->scheduler;
     workload *w = st->load;
-    poison(s, w->world->model->info.head_dim);
+    /* On a split, reading a page waits for all that is on its way, which most steps must find in flight. */
+    if (!w->world->model->ranks || one_in(&w->dice, 8))
+        poison(s, w->world->model->info.head_dim, w->world->page);
     s->pace = (ead_pace){0}; /* a step so slow that the real clock decides nothing */
     ead_pace_observe(&s->pace, 1, 1e9);
     const bool fresh = s->counters.steps == 0;
@@ -372,9 +388,13 @@ static void print_totals(const world *wd) {
 }
 
 int main(int argc, char **argv) {
-    REQUIRE(argc == 8);
+    REQUIRE(argc == 9);
     world wd = {.folder = argv[4]};
-    wd.model = load(argv[2], strcmp(argv[3], "q8_0") == 0 ? EAD_QUANT_Q8_0 : EAD_QUANT_NONE);
+    const ead_quant quant = strcmp(argv[3], "q8_0") == 0 ? EAD_QUANT_Q8_0 : EAD_QUANT_NONE;
+    ead_model *whole = load(argv[2], quant);
+    thread_ring ring = {.name = argv[2], .quant = quant, .n_ranks = strtoul(argv[8], NULL, 10)};
+    REQUIRE(ring_start(&ring, &wd.model, NULL) == EAD_OK);
+    REQUIRE((wd.page = malloc(EAD_PAGE * whole->info.cache_bytes_per_token)));
     wd.draft_model = load(argv[2], EAD_QUANT_Q4_0);
     wd.source = (job_source){NULL, wd.model->info.vocab, strtoul(argv[7], NULL, 10)};
     REQUIRE(wd.source.longest >= 8 && wd.source.longest <= MOST_LENGTH);
@@ -384,7 +404,7 @@ int main(int argc, char **argv) {
         .parallel = 1,
         .cache_bytes = MOST_LENGTH * wd.model->info.cache_bytes_per_token,
     };
-    REQUIRE(ead_engine_create(wd.model, &solo, &wd.source.engine, NULL) == EAD_OK);
+    REQUIRE(ead_engine_create(whole, &solo, &wd.source.engine, NULL) == EAD_OK);
     REQUIRE(ead_pool_create(1, &wd.pool, NULL) == EAD_OK);
     ead_float_modes inherited;
     ead_float_modes_enter(&inherited);
@@ -399,5 +419,8 @@ int main(int argc, char **argv) {
     ead_engine_free(wd.source.engine);
     ead_model_free(wd.draft_model);
     ead_model_free(wd.model);
+    REQUIRE(ring_stop(&ring, NULL) == EAD_OK);
+    ead_model_free(whole);
+    free(wd.page);
     return 0;
 }

@@ -1,0 +1,152 @@
+#include "model/ranks.h"
+
+#include <stddef.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/system.h"
+
+static size_t layers_of(const ead_split *split, size_t n_layers, size_t rank) {
+    if (split->layers)
+        return split->layers[rank];
+    return n_layers / split->n_ranks + (rank > 0 && rank <= n_layers % split->n_ranks); /* 0 has the head */
+}
+
+ead_status ead_ranks_divide(const ead_split *split, size_t n_layers, ead_layer_range *own, ead_error *err) {
+    if (split->rank >= split->n_ranks || !split->send || !split->receive)
+        return ead_fail(err, EAD_ERR_ARG, "a split needs a rank below n_ranks, and both its functions");
+    if (split->n_ranks > n_layers)
+        return ead_fail(err, EAD_ERR_ARG, "there are %zu ranks, but the model has only %zu layers",
+                        split->n_ranks, n_layers);
+    size_t first = 0;
+    for (size_t turn = 1; turn <= split->n_ranks; turn++) {
+        const size_t rank = turn % split->n_ranks, count = layers_of(split, n_layers, rank);
+        if (count == 0 || count > n_layers)
+            return ead_fail(err, EAD_ERR_ARG, "rank %zu is to hold %zu layers, of the model's %zu", rank,
+                            count, n_layers);
+        if (rank == split->rank)
+            *own = (ead_layer_range){first, count};
+        first += count;
+    }
+    if (first != n_layers)
+        return ead_fail(err, EAD_ERR_ARG, "the ranks' layers add up to %zu, but the model has %zu", first,
+                        n_layers);
+    return EAD_OK;
+}
+
+/* ---- The greeting ---- */
+
+enum { MOST_TENSORS = 32 * EAD_MAX_LAYERS };
+static const char magic[8] = "EADRING";
+
+typedef struct {
+    uint64_t machine, available, layers;
+} rank_note;
+
+/* The first three members keep their places in every protocol. */
+typedef struct {
+    char magic[8];
+    uint32_t protocol, numerics;
+    uint64_t configuration, n_tensors;
+    uint64_t next_layer; /* the first that no rank so far holds */
+    rank_note notes[EAD_MAX_LAYERS];
+    uint64_t hashes[MOST_TENSORS]; /* only n_tensors of them travel */
+} greeting;
+
+static size_t greeting_size(size_t n_tensors) {
+    return offsetof(greeting, hashes) + n_tensors * sizeof(uint64_t);
+}
+
+static void sign(greeting *g, size_t rank, ead_layer_range own) {
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    g->notes[rank] = (rank_note){XXH3_64bits(host, strlen(host)), ead_available_memory(), own.count};
+    g->next_layer = own.first + own.count;
+}
+
+static ead_status check_versions(const greeting *g, size_t size, ead_error *err) {
+    if (size == 0)
+        return ead_fail(err, EAD_ERR_CANCELLED, "rank 0 has ended");
+    if (size < offsetof(greeting, configuration) || memcmp(g->magic, magic, sizeof magic) != 0)
+        return ead_fail(err, EAD_ERR_FORMAT, "the first message is no greeting; run Eadem on every rank");
+    if (g->numerics != EAD_NUMERICS)
+        return ead_fail(err, EAD_ERR_FORMAT,
+                        "rank 0 has numerics version %u and this rank %d; run one version on every rank",
+                        g->numerics, EAD_NUMERICS);
+    if (g->protocol != EAD_SPLIT_PROTOCOL)
+        return ead_fail(err, EAD_ERR_FORMAT,
+                        "rank 0 has protocol version %u and this rank %d; run one version on every rank",
+                        g->protocol, EAD_SPLIT_PROTOCOL);
+    if (g->n_tensors > MOST_TENSORS || size != greeting_size(g->n_tensors))
+        return ead_fail(err, EAD_ERR_FORMAT, "the greeting has a wrong size, %zu bytes", size);
+    return EAD_OK;
+}
+
+static ead_status compare(const greeting *g, ead_layer_range own, uint64_t configuration,
+                          const ead_binding *tensors, size_t n_tensors, ead_error *err) {
+    static const char advice[] = "give every rank the same model and --quant";
+    if (g->n_tensors != n_tensors)
+        return ead_fail(err, EAD_ERR_FORMAT, "the weights have %zu tensors, and rank 0's %zu; %s", n_tensors,
+                        (size_t)g->n_tensors, advice);
+    for (size_t i = 0; i < n_tensors; i++)
+        if (!tensors[i].elsewhere && tensors[i].hash != g->hashes[i])
+            return ead_fail(err, EAD_ERR_FORMAT, "the weights differ from rank 0's in tensor '%s'; %s",
+                            tensors[i].tensor->name, advice);
+    if (g->configuration != configuration)
+        return ead_fail(err, EAD_ERR_FORMAT, "the configuration or the vocabulary differs from rank 0's; %s",
+                        advice);
+    if (g->next_layer != own.first)
+        return ead_fail(err, EAD_ERR_ARG,
+                        "this rank starts at layer %zu, but those before it hold %zu; give every rank the "
+                        "same --layers",
+                        own.first, (size_t)g->next_layer);
+    return EAD_OK;
+}
+
+/* Ranks on one machine share its memory, and the last of them to load saw the least of it. */
+static size_t cache_room(const rank_note *notes, size_t n_ranks, size_t n_layers) {
+    double room = (double)(SIZE_MAX / 2);
+    for (size_t i = 0; i < n_ranks; i++) {
+        double layers = 0;
+        for (size_t k = 0; k < n_ranks; k++)
+            layers += notes[k].machine == notes[i].machine ? (double)notes[k].layers : 0;
+        const double fits = (double)notes[i].available * (double)n_layers / layers;
+        room = fits < room ? fits : room;
+    }
+    return (size_t)room;
+}
+
+static ead_status exchange(greeting *g, ead_ranks *ranks, ead_layer_range own, uint64_t configuration,
+                           const ead_binding *tensors, size_t n_tensors, ead_error *err) {
+    const ead_split *ring = &ranks->ring;
+    if (ring->rank == 0) {
+        memcpy(g->magic, magic, sizeof magic);
+        g->protocol = EAD_SPLIT_PROTOCOL;
+        g->numerics = EAD_NUMERICS;
+        g->configuration = configuration;
+        g->n_tensors = n_tensors;
+        for (size_t i = 0; i < n_tensors; i++)
+            g->hashes[i] = tensors[i].hash;
+        EAD_TRY(ring->send(ring->user, g, greeting_size(n_tensors), err));
+    }
+    size_t size;
+    EAD_TRY(ring->receive(ring->user, g, sizeof *g, &size, err));
+    EAD_TRY(check_versions(g, size, err));
+    EAD_TRY(compare(g, own, configuration, tensors, n_tensors, err));
+    sign(g, ring->rank, own);
+    if (ring->rank > 0)
+        return ring->send(ring->user, g, size, err);
+    ranks->cache_room = cache_room(g->notes, ring->n_ranks, own.first + own.count);
+    return EAD_OK;
+}
+
+ead_status ead_ranks_greet(ead_ranks *ranks, ead_layer_range own, uint64_t configuration,
+                           const ead_binding *tensors, size_t n_tensors, ead_error *err) {
+    assert(n_tensors <= MOST_TENSORS);
+    greeting *g = calloc(1, sizeof *g);
+    const ead_status status =
+        g ? exchange(g, ranks, own, configuration, tensors, n_tensors, err) : ead_fail_nomem(err);
+    free(g);
+    return status;
+}

@@ -1,0 +1,26 @@
+/* A model that is split over ranks: the layers that each holds, and the check that all have one model. */
+#ifndef EAD_MODEL_RANKS_H
+#define EAD_MODEL_RANKS_H
+
+#include <stdatomic.h>
+
+#include "eadem/split.h"
+#include "model/weights.h"
+
+/* Names the layouts of the greeting and of the messages in split/wire.h. */
+enum { EAD_SPLIT_PROTOCOL = 1 };
+
+typedef struct {
+    ead_split ring;    /* without its `layers` */
+    size_t cache_room; /* on rank 0: the largest cache, of all layers, whose parts fit their machines */
+    atomic_bool in_use;
+} ead_ranks;
+
+ead_status ead_ranks_divide(const ead_split *split, size_t n_layers, ead_layer_range *own, ead_error *err);
+
+/* Sends rank 0's versions and hashes round the ring, for each rank to compare with what it has loaded.
+ * `configuration` is a hash of all that decides a reply but the tensors. */
+ead_status ead_ranks_greet(ead_ranks *ranks, ead_layer_range own, uint64_t configuration,
+                           const ead_binding *tensors, size_t n_tensors, ead_error *err);
+
+#endif
