@@ -94,9 +94,8 @@ def main() -> None:
         links = [str(rounds[-1]["ranks"][way]) for way in ("sent_bytes", "received_bytes")]
         rows.append([name, cell(figures, "one"), *ratios, *links])
     print_table(rows)
-    print(
-        f"\na row of logits has {4 * info['vocabulary']} bytes, and the weights {info['weight_bytes'] / MB:.0f} MB"
-    )
+    logits, weights = 4 * info["vocabulary"], info["weight_bytes"]
+    print(f"\na row of logits has {logits} bytes, and the weights {weights / MB:.0f} MB")
     found = watch_server([], 1, eadem, args.model) + watch_server(args.mpirun, 2, eadem_mpi, args.model)
     for name, (peak, share) in zip(["one process", "rank 0", "rank 1"], found, strict=True):
         print(f"{name}: {peak / MB:.0f} MB once loaded, and {share:.1%} of a core when idle")
