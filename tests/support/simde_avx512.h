@@ -36,4 +36,8 @@ typedef union {
 #define _mm512_cvtps_ph(x, mode) \
     _mm256_set_m128i(_mm256_cvtps_ph(HALF_OF(x, 1), mode), _mm256_cvtps_ph(HALF_OF(x, 0), mode))
 
+/* SIMDe 0.7's alias for this one has the arguments of the masked form. */
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+
 #endif
