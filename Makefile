@@ -32,7 +32,7 @@ run: all ## Fetch a model and ask it a question; set MODEL, PROMPT or ARGS to ch
 	@build/eadem run "$$MODEL" $(QUANT) $(ARGS) -p "$$PROMPT"
 
 test: venv strict-build fuzz-build ## Run the tests
-	@CC=clang scripts/build.sh build/clang eadem $(STRICT)
+	@CC=clang scripts/build.sh build/clang eadem $(STRICT) -DEADEM_CUDA=OFF
 	@CC=clang scripts/build.sh build/tsan drive_workloads -DEADEM_TESTS=ON -DEADEM_SANITIZE=thread
 	@scripts/build.sh build/tsan drive_updates
 	$(if $(EXTRA),@scripts/build.sh build/tsan eadem)

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "base/hash.h"
+#include "base/mix.h"
 #include "base/system.h"
 #include "executor/executor.h"
 

@@ -13,7 +13,9 @@ on_files() {
 }
 
 if [ "${1:-}" = --format ]; then
-    on_files '*.[ch]' clang-format -i
+    for pattern in '*.[ch]' '*.cl' '*.cpp'; do
+        on_files "$pattern" clang-format -i
+    done
     $bin/ruff check --quiet --select I --fix
     $bin/ruff format --quiet
     exit
@@ -27,7 +29,9 @@ check() {
     "$@" || failed="$failed $name"
 }
 
-check clang-format on_files '*.[ch]' clang-format --dry-run --Werror
+for pattern in '*.[ch]' '*.cl' '*.cpp'; do
+    check clang-format on_files "$pattern" clang-format --dry-run --Werror
+done
 check ruff $bin/ruff check --quiet
 check ruff-format $bin/ruff format --quiet --check
 check mypy $bin/mypy

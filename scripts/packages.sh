@@ -12,10 +12,10 @@ packages_of() {
         ;;
     test)
         echo libcmocka-dev clang libclang-rt-dev python3 python3-venv python3-dev json-schema-test-suite \
-            libopenmpi-dev openmpi-bin iproute2
+            libopenmpi-dev openmpi-bin iproute2 pocl-opencl-icd g++
         ;;
     lint) echo clang-format clang-tidy shellcheck ;;
-    full) echo qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libsimde-dev mpich libmpich-dev ;;
+    full) echo qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libsimde-dev mpich libmpich-dev oclgrind ;;
     *) echo "packages.sh: no group is called '$1'" >&2 && exit 2 ;;
     esac
 }
@@ -54,6 +54,7 @@ present() {
     json-schema-test-suite) any_exists /usr/share/json-schema-test-suite/tests ;;
     libopenmpi-dev) pkg-config --exists ompi-c ;;
     openmpi-bin) command -v ompi_info ;;
+    pocl-opencl-icd) any_exists /etc/OpenCL/vendors/pocl*.icd ;;
     iproute2) command -v ip ;;
     mpich) command -v mpiexec.hydra ;;
     libmpich-dev) pkg-config --exists mpich ;;

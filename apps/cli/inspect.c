@@ -27,6 +27,21 @@ int tokenize_command(const options *o) {
     return status;
 }
 
+static json_t *list_devices(void) {
+    ead_device_info devices[128];
+    const size_t room = sizeof devices / sizeof *devices, count = ead_devices_list(devices, room);
+    json_t *list = json_pack("[{s:s}]", "name", "cpu");
+    bool whole = true;
+    for (size_t i = 0; i < count && i < room; i++) /* null: a description that is not UTF-8 */
+        whole &= json_array_append_new(list, json_pack("{s:s, s:o?, s:I}", "name", devices[i].name, "description",
+                                                       json_string(devices[i].description), "memory",
+                                                       (json_int_t)devices[i].memory)) == 0;
+    if (whole)
+        return list;
+    json_decref(list);
+    return NULL;
+}
+
 static json_t *describe(const session *s) {
     const ead_model_info *m = s->info;
     const ead_engine_info e = ead_engine_get_info(s->engine);
@@ -65,6 +80,7 @@ static json_t *describe(const session *s) {
                                   (json_int_t)rule->top_k, "top_p", rule->top_p, "min_p", rule->min_p,
                                   "repetition_penalty", rule->repetition_penalty)},
         {"numerics", WHOLE(EAD_NUMERICS)},
+        {"device", TEXT(e.device)},
         {"isa", TEXT(e.isa)},
         {"threads", WHOLE(e.threads)},
         {"context", WHOLE(e.context)},
@@ -92,23 +108,39 @@ static bool print_value(const json_t *value) {
     return shown != NULL;
 }
 
+static void print_device(const char *heading, const json_t *device) {
+    const char *description = json_string_value(json_object_get(device, "description"));
+    printf("%-22s %s", heading, json_string_value(json_object_get(device, "name")));
+    if (description) {
+        printf(", %.1f GB: ", 1e-9 * json_number_value(json_object_get(device, "memory")));
+        print_safely(stdout, description, strlen(description));
+    }
+    putchar('\n');
+}
+
 static int print_info(const options *o, const session *s) {
-    json_t *object = describe(s), *value;
-    bool printed = object && (!o->json || print_value(object));
+    json_t *object = s->model ? describe(s) : json_object(), *devices = list_devices(), *value;
+    bool printed = object && devices;
     const char *name;
-    if (!o->json) {
+    size_t index;
+    if (o->json) {
+        printed = printed && json_object_set(object, "devices", devices) == 0 && print_value(object);
+    } else {
         json_object_foreach (object, name, value) {
             printf("%-22s ", name);
             printed &= print_value(value);
         }
+        json_array_foreach (devices, index, value)
+            print_device(index ? "" : "devices", value);
     }
     json_decref(object);
+    json_decref(devices);
     return printed ? EXIT_SUCCESS : out_of_memory();
 }
 
 int info_command(const options *o) {
-    session s;
-    int status = open_session(o, WITH_ENGINE, &s);
+    session s = {0};
+    int status = o->model ? open_session(o, WITH_ENGINE, &s) : EXIT_SUCCESS;
     if (status == EXIT_SUCCESS)
         status = print_info(o, &s);
     close_session(&s);

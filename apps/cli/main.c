@@ -21,7 +21,7 @@ static const command commands[] = {
     {"verify", "MODEL RECORDS", "Replay records and confirm every token and logprob", VERIFY, verify_command},
     {"bench", "MODEL", "Time prefill and decoding", BENCH, bench_command},
     {"tokenize", "MODEL -p TEXT", "Print a text's ids as a JSON array", TOKENIZE, tokenize_command},
-    {"info", "MODEL", "Describe a model, and how it would run here", INFO, info_command},
+    {"info", "[MODEL]", "List the devices; describe a model, and how it would run here", INFO, info_command},
 };
 
 static const command *const commands_end = commands + sizeof commands / sizeof *commands;

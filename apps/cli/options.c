@@ -127,6 +127,8 @@ static const flag flags[] = {
      "end the reasoning after so many tokens"},
 
     {.kind = HEADING, .commands = ALL, .help = "These never change the answer"},
+    {"--device", NULL, "cpu|opencl|cuda", TEXT, ENGINE, AT(engine.device),
+     "or one such as cuda:1, as 'eadem info' lists them (cpu)"},
     {"--threads", "-t", "N", COUNT, ALL, AT(engine.threads), "the default is one for each core allowed"},
     {"--isa", NULL, "NAME", ISA, ENGINE, AT(engine.isa),
      "scalar, avx2, avx512, avx512vnni or neon; the default is the best"},
@@ -364,7 +366,7 @@ static int take_flag(command_bit command, int argc, char **argv, int *i, options
 }
 
 static int check_together(command_bit command, options *o) {
-    if (!o->model)
+    if (!o->model && (command != INFO || o->engine.device))
         return refuse("name a model: a GGUF file, a Hugging Face folder, or a hub name org/repo[:quant]");
     if (command & (VERIFY | ROLLOUT) && !o->input)
         return refuse("name a file of %s after the model, or - for standard input",

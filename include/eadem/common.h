@@ -28,7 +28,7 @@ typedef enum {
     EAD_ERR_NOT_FOUND,   /* no such file, folder or repository */
     EAD_ERR_FORMAT,      /* a file is damaged, or is not what its name says */
     EAD_ERR_UNSUPPORTED, /* valid, but beyond what Eadem or this machine can run */
-    EAD_ERR_IO,          /* the disk or the network failed */
+    EAD_ERR_IO,          /* the disk, the network or a device failed */
     EAD_ERR_NOMEM,
     EAD_ERR_NUMERIC,  /* the logits held a NaN or an infinity */
     EAD_ERR_NO_TOKEN, /* bans and masks left nothing to draw */

@@ -9,7 +9,7 @@
 #ifndef EADEM_EADEM_H
 #define EADEM_EADEM_H
 
-#include "eadem/head.h"
+#include "eadem/device.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -151,7 +151,8 @@ typedef enum { EAD_DRAFT_OFF, EAD_DRAFT_LOOKUP, EAD_DRAFT_MODEL } ead_draft;
 typedef void ead_log_fn(void *user, const char *line);
 
 typedef struct {
-    size_t threads; /* 0: as many as there are cores */
+    const char *device; /* "cpu", "opencl" or "cuda", or a name from ead_devices_list; NULL: the CPU */
+    size_t threads; /* for the CPU, as are the next two; 0: as many as there are cores */
     ead_isa isa;
     ead_screen screen;
     size_t chunk;    /* the most prompt positions in a step */
@@ -180,7 +181,8 @@ EAD_API void ead_engine_free(ead_engine *engine);
 
 typedef struct {
     size_t threads, context, cache_bytes;
-    const char *isa;
+    const char *device; /* "cpu", or such as "cuda:0"; it lives as long as the engine */
+    const char *isa; /* the CPU's kernels, or else the device again */
     uint32_t capabilities;
 
     /* Since the engine started. */
@@ -319,6 +321,7 @@ typedef struct {
 
     /* How it ran, which is outside the promise. */
     size_t cached, drafted, accepted, head_rows;
+    size_t bytes_returned; /* from a device's head */
     double prefill_seconds; /* from submission to the first token */
     double decode_seconds;  /* from there to the latest */
 } ead_choice;

@@ -34,6 +34,7 @@ def update_from_path(model: _Model, path: bytes, /) -> None: ...
 def start(
     model: _Model,
     draft: bool | _Model,
+    device: str,
     isa: str,
     screen: str,
     threads: int | None,

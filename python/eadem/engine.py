@@ -57,6 +57,7 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class Stats:
+    device: str
     isa: str
     threads: int
     context: int
@@ -122,6 +123,7 @@ class Engine:
 
     Any number of threads may call it, and their requests share steps. Only `quant` and `chat_template` can
     change a reply, and `context` its greatest length. `draft` is "off", "lookup" or a smaller model.
+    `device` is "cpu", "opencl" or "cuda", or one such as "cuda:1".
     `progress` hears of downloading and loading, as (what, bytes done, bytes in all).
     """
 
@@ -131,6 +133,7 @@ class Engine:
         *,
         quant: Quant | None = None,
         chat_template: str | None = None,
+        device: str = "cpu",
         threads: int | None = None,
         isa: Literal["auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"] = "auto",
         screen: Literal["auto", "on", "off"] = "auto",
@@ -152,6 +155,7 @@ class Engine:
 
         threads = size("threads", threads)
         options = (
+            device,
             isa,
             screen,
             threads,

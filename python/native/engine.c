@@ -41,7 +41,7 @@ static PyObject *start(PyObject *module, PyObject *args) {
     ead_model *model, *draft_model = NULL;
     PyObject *draft, *folder;
     size_t folder_bytes = o.cache_dir_bytes;
-    if (!PyArg_ParseTuple(args, "O&OO&O&O&O&O&O&O&OO&", to_model, &model, &draft, to_isa, &o.isa, to_screen,
+    if (!PyArg_ParseTuple(args, "O&OsO&O&O&O&O&O&O&OO&", to_model, &model, &draft, &o.device, to_isa, &o.isa, to_screen,
                           &o.screen, to_option, &o.threads, to_option, &o.chunk, to_option, &o.parallel,
                           to_option, &o.context, to_option, &o.cache_bytes, &folder, to_option,
                           &folder_bytes) ||
@@ -68,7 +68,7 @@ static PyObject *engine_info(PyObject *module, PyObject *capsule) {
         return NULL;
     const ead_engine_info e = ead_engine_get_info(engine);
 #define COUNT(name) #name, (unsigned long long)e.name
-    return Py_BuildValue("{ss sK sK sK sK sK sK sK sK sK sK sK sK}", "isa", e.isa, COUNT(threads),
+    return Py_BuildValue("{ss ss sK sK sK sK sK sK sK sK sK sK sK sK}", "device", e.device, "isa", e.isa, COUNT(threads),
                          COUNT(context), COUNT(cache_bytes), COUNT(steps), COUNT(rows), COUNT(generated),
                          COUNT(cached), COUNT(drafted), COUNT(accepted), COUNT(preempted), COUNT(running),
                          COUNT(waiting));

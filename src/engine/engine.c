@@ -76,8 +76,8 @@ static ead_status check_options(const ead_model *model, const ead_engine_options
 }
 
 /* Of all layers, wherever they are. A draft model may have been loaded since the ranks told of theirs. */
-static size_t memory_for_cache(const ead_model *model) {
-    const size_t here = ead_available_memory(), n_layers = model->config.n_layers;
+static size_t memory_for_cache(const ead_model *model, size_t here) {
+    const size_t n_layers = model->config.n_layers;
     if (!model->ranks)
         return here;
     return n_layers * ead_min(model->ranks->cache_room / n_layers, here / model->own.count);
@@ -88,7 +88,9 @@ static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t 
     const size_t page_bytes = EAD_PAGE * e->model->info.cache_bytes_per_token;
     const size_t context = o->context ? o->context : e->model->info.context;
     const size_t context_bytes = ead_div_up(context, EAD_PAGE) * page_bytes;
-    const size_t available = memory_for_cache(e->model);
+    size_t here;
+    EAD_TRY(ead_backend_room(&e->backend, e->model, &here, err));
+    const size_t available = memory_for_cache(e->model, here);
     size_t budget = o->cache_bytes;
     if (!budget) {
         budget = ead_min(ead_max(context_bytes, USUAL_CACHE_BYTES), available / 2);
@@ -96,8 +98,8 @@ static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t 
     }
     if (budget > available)
         return ead_fail(err, EAD_ERR_NOMEM,
-                        "the cache is to have %.0f MB, but %.0f MB of memory is available",
-                        1e-6 * (double)budget, 1e-6 * (double)available);
+                        "the cache is to have %.0f MB, but %.0f MB of %smemory is available",
+                        1e-6 * (double)budget, 1e-6 * (double)available, e->backend.device ? "device " : "");
     const size_t least = o->context ? context_bytes : page_bytes;
     if (budget < least)
         return ead_fail(err, o->cache_bytes ? EAD_ERR_ARG : EAD_ERR_NOMEM,
@@ -115,13 +117,15 @@ static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_e
     if (o->draft == EAD_DRAFT_OFF)
         return EAD_OK;
     /* Its cache comes on top of the budget, since it must not shorten the context. It can do with less. */
-    const size_t available = ead_available_memory(),
-                 cache_here = e->info.cache_bytes / e->model->config.n_layers * e->model->own.count,
-                 spare = available - ead_min(available, cache_here);
+    size_t spare;
+    EAD_TRY(ead_backend_room(&e->backend, o->draft_model, &spare, err));
+    if (!e->backend.device) /* the host's memory counts only once it is touched */
+        spare -= ead_min(spare, e->info.cache_bytes / e->model->config.n_layers * e->model->own.count);
     const size_t affordable = spare / 2 / (EAD_PAGE * o->draft_model->info.cache_bytes_per_token);
     ead_executor *executor;
-    EAD_TRY(ead_cpu_executor_create(o->draft_model, e->pool, o->isa, o->screen, o->chunk + 2 * o->parallel,
-                                    ead_max(1, ead_min(e->executor->n_pages, affordable)), &executor, err));
+    const ead_executor_size size = {o->chunk + 2 * o->parallel, o->parallel,
+                                    ead_max(1, ead_min(e->executor->n_pages, affordable))};
+    EAD_TRY(ead_executor_create(o->draft_model, &e->backend, size, &executor, err));
     return ead_model_drafter_create(o->draft_model, executor, o->draft_model->info.context, o->parallel,
                                     &e->scheduler.drafter, err);
 }
@@ -129,21 +133,22 @@ static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_e
 static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *err) {
     size_t n_pages;
     EAD_TRY(check_options(e->model, o, err));
+    EAD_TRY(ead_backend_open(&e->backend, o, err));
     EAD_TRY(size_cache(e, o, &n_pages, err));
-    EAD_TRY(ead_pool_create(o->threads, &e->pool, err));
     const size_t rows = ead_scheduler_max_rows(o->chunk, o->parallel);
     if (e->model->ranks)
-        EAD_TRY(ead_split_executor_create(e->model, e->pool, o, rows, n_pages, &e->executor, err));
+        EAD_TRY(ead_split_executor_create(e->model, &e->backend, o, rows, n_pages, &e->executor, err));
     else
         EAD_TRY(
-            ead_cpu_executor_create(e->model, e->pool, o->isa, o->screen, rows, n_pages, &e->executor, err));
+ead_executor_create(e->model, &e->backend, (ead_executor_size){rows, o->parallel, n_pages}, &e->executor, err));
     EAD_TRY(ead_scheduler_init(&e->scheduler, e->executor, o->chunk, o->parallel, err));
     if (o->reuse_bytes)
         e->scheduler.cache.most_cached = o->reuse_bytes / e->executor->page_bytes;
     EAD_TRY(make_drafter(e, o, err));
     if (o->cache_dir)
         EAD_TRY(ead_snapshots_open(o, &e->scheduler.cache, &e->scheduler.snapshots, err));
-    e->info.threads = ead_pool_size(e->pool);
+    e->info.threads = e->backend.pool ? ead_pool_size(e->backend.pool) : 1;
+    e->info.device = e->backend.device ? e->executor->name : "cpu";
     e->info.isa = e->executor->name;
     e->info.capabilities = ead_capabilities_of(e->model, e->denied = o->denied);
     EAD_TRY(ead_thread_start(&e->thread, serve, e, err));
@@ -187,7 +192,7 @@ void ead_engine_free(ead_engine *e) {
     if (e->executor)
         e->executor->destroy(e->executor);
     ead_grammars_free(&e->grammars);
-    ead_pool_destroy(e->pool);
+    ead_backend_close(&e->backend);
     pthread_cond_destroy(&e->wake);
     pthread_mutex_destroy(&e->mutex);
     free(e);

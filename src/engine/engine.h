@@ -7,7 +7,7 @@
 struct ead_engine {
     const ead_model *model;
     ead_engine_info info; /* the part that never changes */
-    ead_pool *pool;
+    ead_backend backend;
     ead_executor *executor;
     ead_scheduler scheduler;
     ead_grammars grammars;

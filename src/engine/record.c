@@ -82,8 +82,11 @@ static void write_record(ead_buffer *out, const ead_reply *reply, size_t i, cons
     ead_digest(c->ids, c->n_ids, digest);
     ead_buffer_printf(out,
                       ",\"digest\":\"%s\",\"stats\":{\"cached\":%zu,\"drafted\":%zu,\"accepted\":%zu,"
-                      "\"head_rows\":%zu}}",
+                      "\"head_rows\":%zu",
                       digest, c->cached, c->drafted, c->accepted, c->head_rows);
+    if (c->bytes_returned)
+        ead_buffer_printf(out, ",\"bytes_returned\":%zu", c->bytes_returned);
+    ead_buffer_add_text(out, "}}");
 }
 
 ead_status ead_reply_record(ead_reply *reply, size_t i, char **json, ead_error *err) {

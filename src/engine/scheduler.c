@@ -185,12 +185,16 @@ static size_t take_draws(ead_scheduler *s, ead_sequence *q, const int32_t *ids, 
     return ead_min(accepted, q->n_tokens - before);
 }
 
-static void commit_run(ead_scheduler *s, ead_sequence *q, const ead_run *run, const int32_t *ids,
-                       const float *logprobs) {
+/* The run's wants start at `at` of the plan's. */
+static void commit_run(ead_scheduler *s, ead_sequence *q, const ead_run *run, size_t at) {
+    const int32_t *ids = s->plan.ids + at;
+    const float *logprobs = s->plan.logprobs + at;
     const size_t rows = run->n_rows - q->n_draft, n_draws = draws(q, rows) ? q->n_draft + 1 : 0;
     const size_t n_scores = run->n_wanted - n_draws;
     const bool first = n_draws && ead_sequence_generated(q) == 0;
     q->state.head_rows += run->n_wanted;
+    for (size_t i = 0; s->executor->head_on_device && i < run->n_wanted; i++)
+        q->state.bytes_returned += ead_result_bytes(&s->plan.wants[at + i]);
     if (n_scores)
         take_scores(q, ids, logprobs, n_scores);
     const size_t kept = n_draws ? take_draws(s, q, ids + n_scores, logprobs + n_scores) : 0;
@@ -216,7 +220,7 @@ static void run_and_commit(ead_scheduler *s, bool decoding) {
     s->counters.head_rows += plan->n_wants;
     for (size_t i = 0, at = 0; i < plan->n_runs; at += plan->runs[i++].n_wanted) {
         if (status == EAD_OK)
-            commit_run(s, s->members[i], &plan->runs[i], plan->ids + at, plan->logprobs + at);
+            commit_run(s, s->members[i], &plan->runs[i], at);
         else
             ead_sequence_fail(s->members[i], status, &error);
     }

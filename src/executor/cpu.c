@@ -222,10 +222,7 @@ static ead_status set_up(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, e
     EAD_TRY(ead_kernels_init(&cpu->kernels, isa, err));
     cpu->base.name = ead_isa_name(cpu->kernels.isa);
 
-    ead_head_options head = ead_head_defaults();
-    head.n_logits = model->config.n_logits;
-    head.vocab = model->info.vocab;
-    head.cap = model->config.logit_cap;
+    ead_head_options head = ead_head_options_of(model);
     head.isa = isa;
     const bool minor = ead_matrix_bytes(&set->weights.head) < set->weights.step_bytes / 10;
     head.screen = screen == EAD_SCREEN_AUTO && minor ? EAD_SCREEN_OFF : screen;
@@ -250,7 +247,6 @@ ead_status ead_cpu_executor_create(const ead_model *model, ead_pool *pool, ead_i
     ead_cpu *cpu = calloc(1, sizeof *cpu);
     if (!cpu)
         return ead_fail_nomem(err);
-    const size_t layer_bytes = model->info.cache_bytes_per_token / model->config.n_layers * EAD_PAGE;
     cpu->base = (ead_executor){run,
                                copy_page,
                                read_page,
@@ -258,7 +254,7 @@ ead_status ead_cpu_executor_create(const ead_model *model, ead_pool *pool, ead_i
                                use_weights,
                                destroy,
                                .n_pages = n_pages,
-                               .page_bytes = model->own.count * layer_bytes,
+                               .page_bytes = ead_own_page_bytes(model),
                                .max_rows = max_rows};
     cpu->model = model;
     cpu->pool = pool;

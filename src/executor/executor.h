@@ -33,6 +33,11 @@ typedef struct {
     float *stream;
 } ead_plan;
 
+/* What a device's head sends back for a row. */
+static inline size_t ead_result_bytes(const ead_head_row *row) {
+    return sizeof(int32_t) + (row->want == EAD_WANT_TOKEN ? 0 : sizeof(float)) + row->n_top * sizeof(ead_top);
+}
+
 typedef struct ead_executor ead_executor;
 typedef struct ead_weight_set ead_weight_set;
 
@@ -51,10 +56,43 @@ struct ead_executor {
 
     size_t n_pages, page_bytes, max_rows;
     const char *name;                            /* of its kernels */
+    bool head_on_device;
     _Atomic uint64_t bytes_sent, bytes_received; /* to and from other processes; any thread may read them */
 };
 
-/* Runs the layers that the model holds. Borrows the model, the weights that it has now, and the pool. */
+/* ---- backend.c ---- */
+
+/* What computes for a process's executors, which take turns on it: threads, or else a device. */
+typedef struct {
+    ead_pool *pool;
+    ead_isa isa;
+    ead_screen screen;
+    struct ead_device *device;
+} ead_backend;
+
+/* Close it after a failure too. */
+ead_status ead_backend_open(ead_backend *backend, const ead_engine_options *options, ead_error *err);
+void ead_backend_close(ead_backend *backend);
+
+/* The memory that would be left for the model's cache. */
+ead_status ead_backend_room(const ead_backend *backend, const ead_model *model, size_t *room, ead_error *err);
+
+typedef struct {
+    size_t max_rows, max_runs; /* of a step */
+    size_t n_pages;
+} ead_executor_size;
+
+/* Runs the layers that the model holds. Borrows the model, the weights that it has now, and the backend. */
+ead_status ead_executor_create(const ead_model *model, const ead_backend *backend, ead_executor_size size,
+                               ead_executor **out, ead_error *err);
+
+/* ---- For the two kinds ---- */
+
+size_t ead_own_page_bytes(const ead_model *model);
+ead_head_options ead_head_options_of(const ead_model *model);
+
+ead_status ead_device_executor_create(const ead_model *model, struct ead_device *device, ead_executor_size size,
+                                      ead_executor **out, ead_error *err);
 ead_status ead_cpu_executor_create(const ead_model *model, ead_pool *pool, ead_isa isa, ead_screen screen,
                                    size_t max_rows, size_t n_pages, ead_executor **out, ead_error *err);
 

@@ -9,19 +9,13 @@ enum { BUCKETS = 1024 };
 
 static const ead_ranked keep_all = {-FLT_MAX, INT32_MAX};
 
-/* Larger for a token that outranks another. */
-static uint64_t rank_of(float value, int32_t id) {
-    uint32_t bits = ead_float_bits(value + 0.0f);
-    return (uint64_t)(bits ^ (bits >> 31 ? ~0u : 0x80000000u)) << 32 | ~(uint32_t)id;
-}
-
 /* Finds the candidate at which the weight, summed from the best down, reaches `need`. Without `exps` each
  * weighs 1. Each round keeps one bucket of a histogram, overwriting the candidates. */
 static ead_ranked select_cut(float *values, int32_t *ids, float *exps, size_t n, uint64_t need) {
     while (n > 1) {
         uint64_t top = 0, bottom = UINT64_MAX, weights[BUCKETS] = {0};
         for (size_t i = 0; i < n; i++) {
-            uint64_t rank = rank_of(values[i], ids[i]);
+            uint64_t rank = ead_rank_of(values[i], ids[i]);
             top = rank > top ? rank : top;
             bottom = rank < bottom ? rank : bottom;
         }
@@ -29,12 +23,12 @@ static ead_ranked select_cut(float *values, int32_t *ids, float *exps, size_t n,
         while ((top - bottom) >> shift >= BUCKETS)
             shift++;
         for (size_t i = 0; i < n; i++)
-            weights[(top - rank_of(values[i], ids[i])) >> shift] += exps ? ead_mass_of(exps[i]) : 1;
+            weights[(top - ead_rank_of(values[i], ids[i])) >> shift] += exps ? ead_mass_of(exps[i]) : 1;
         size_t bucket = 0, kept = 0;
         for (; weights[bucket] < need; bucket++)
             need -= weights[bucket];
         for (size_t i = 0; i < n; i++) {
-            if ((top - rank_of(values[i], ids[i])) >> shift != bucket)
+            if ((top - ead_rank_of(values[i], ids[i])) >> shift != bucket)
                 continue;
             if (exps)
                 exps[kept] = exps[i];
@@ -85,13 +79,6 @@ static ead_mass row_mass(const ead_head *head, const ead_head_job *job, float ma
     return mass;
 }
 
-/* floor(total * floor(top_p * 2^31) / 2^31), and at least 1. */
-static uint64_t mass_needed(uint64_t total, float top_p) {
-    const uint64_t share = (uint64_t)(top_p * 0x1p31f);
-    const uint64_t need = (total >> 31) * share + ((total & 0x7FFFFFFF) * share >> 31);
-    return need ? need : 1;
-}
-
 /* `limit` is top-k's cut, or keep_all. */
 static ead_ranked top_p_cut(const ead_head *head, const ead_head_job *job, float max, ead_ranked limit,
                             const ead_head_scratch *s) {
@@ -101,20 +88,12 @@ static ead_ranked top_p_cut(const ead_head *head, const ead_head_job *job, float
         n = collect(head, job, limit, s);
         head->kernels.mass(&mass, s->values, n, max, max);
     } else {
-        /* Tokens too light to add up to what top-p drops are surely dropped. The floor is taken lower than
-         * that, by more than exp, log and this sum can be off. */
         mass = row_mass(head, job, max);
-        uint64_t light = (mass.all - mass_needed(mass.all, job->rule->top_p)) / head->vocab;
-        float depth = ead_log((float)(light + 1) / (float)(1ull << EAD_MASS_BITS));
-        limit.value = fmaxf(max + depth - 0.01f - fabsf(max) * 0x1p-21f, -FLT_MAX);
+        limit.value = ead_top_p_floor(max, mass.all, job->rule->top_p, head->vocab);
         n = collect(head, job, limit, s);
     }
     head->kernels.exp_sum(s->exps, s->values, n, max);
-    return select_cut(s->values, s->ids, s->exps, n, mass_needed(mass.all, job->rule->top_p));
-}
-
-float ead_min_p_floor(const ead_rule *rule, float max) {
-    return rule->min_p >= FLT_MIN ? max + ead_log(rule->min_p) : -FLT_MAX;
+    return select_cut(s->values, s->ids, s->exps, n, ead_mass_needed(mass.all, job->rule->top_p));
 }
 
 /* The worst that an unread tile can be for a token: full of its maximum if that reaches the token's value,
@@ -143,7 +122,7 @@ static bool top_p_surely_keeps(const ead_head *head, const ead_head_job *job, fl
             mass = (ead_mass){mass.all - worst.all, mass.above - worst.above};
             head->kernels.mass(&mass, job->kept + tile * EAD_VOCAB_TILE, ead_tile_width(tile, head->vocab),
                                max, value);
-            if (mass.above - own < mass_needed(mass.all, job->rule->top_p))
+            if (mass.above - own < ead_mass_needed(mass.all, job->rule->top_p))
                 return true;
         }
     }
@@ -155,16 +134,16 @@ static bool top_p_surely_keeps(const ead_head *head, const ead_head_job *job, fl
 bool ead_filters_surely_keep(const ead_head *head, const ead_head_job *job, float max, int32_t id,
                              const ead_head_scratch *scratch) {
     const float value = job->kept[id];
-    return value >= ead_min_p_floor(job->rule, max) &&
+    return value >= ead_min_p_floor(job->rule->min_p, max) &&
            (job->rule->top_p == 1 || top_p_surely_keeps(head, job, max, value, scratch->exps));
 }
 
 void ead_filters_apply(const ead_head *head, ead_head_job *job, float max, const ead_head_scratch *scratch) {
     const ead_rule *rule = job->rule;
-    ead_ranked cut = rule->top_k && rule->top_k < head->vocab ? top_k_cut(head, job, scratch) : keep_all;
+    ead_ranked cut = job->needs.top_k ? top_k_cut(head, job, scratch) : keep_all;
     if (rule->top_p < 1)
         cut = top_p_cut(head, job, max, cut, scratch);
-    const float floor = ead_min_p_floor(rule, max);
+    const float floor = ead_min_p_floor(rule->min_p, max);
     if (floor > cut.value)
         cut = (ead_ranked){floor, INT32_MAX};
 

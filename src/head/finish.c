@@ -47,18 +47,18 @@ static int32_t finish_job(ead_head *head, size_t j, float *logprob, const ead_he
     const ead_head_row *row = job->row;
     if (row->want == EAD_WANT_LOGITS)
         return EAD_ID_NONE;
-    const float raw_max = job->raw_stats ? head->kernels.max(job->raw_max, head->n_tiles) : 0;
+    const float raw_max = job->needs.raw_stats ? head->kernels.max(job->raw_max, head->n_tiles) : 0;
     const float max =
-        job->picks || job->processed_stats ? head->kernels.max(job->tile_max, head->n_tiles) : 0;
+        job->needs.picks || job->needs.processed_stats ? head->kernels.max(job->tile_max, head->n_tiles) : 0;
     if (!isfinite(max) || !isfinite(raw_max))
         return fault_of(isfinite(max) ? raw_max : max);
 
     ead_leaders leaders = merge_leaders(head, j);
-    if (job->filtered &&
+    if (job->needs.filtered &&
         (job->deferred || !ead_filters_surely_keep(head, job, max, leaders.best.id, scratch)))
         reduce_again(head, job, max, &leaders, scratch);
-    int32_t id = job->picks ? leaders.best.id : row->target;
-    float value = job->picks ? leaders.best_value : job->target_value;
+    int32_t id = job->needs.picks ? leaders.best.id : row->target;
+    float value = job->needs.picks ? leaders.best_value : job->target_value;
     if (job->tests_draft) {
         if ((id = ead_test_draft(head, job, max, scratch)) < 0)
             return id;
@@ -67,8 +67,8 @@ static int32_t finish_job(ead_head *head, size_t j, float *logprob, const ead_he
     if (row->want == EAD_WANT_TOKEN)
         return id;
 
-    const float top = job->raw_stats ? raw_max : max;
-    const float *tile_max = job->raw_stats ? job->raw_max : job->tile_max;
+    const float top = job->needs.raw_stats ? raw_max : max;
+    const float *tile_max = job->needs.raw_stats ? job->raw_max : job->tile_max;
     const float log_total = ead_log(total_of(head, tile_max, job->tile_sum, top, scratch->exps));
     *logprob = value - top - log_total;
     for (size_t i = 0; i < leaders.n_top; i++)

@@ -6,8 +6,6 @@
 #include "base/system.h"
 #include "head/state.h"
 
-enum { MOST_LOGITS = 1 << 22 }; /* so that a row's mass fits 64 bits */
-
 ead_head_options ead_head_defaults(void) {
     return (ead_head_options){.scale = 1};
 }
@@ -22,8 +20,8 @@ static size_t lay_out(ead_head *head, bool own_weights) {
     EAD_CARVE(&c, head->chain_starts, EAD_GROUP_ROWS + 1);
     head->input = ead_carve(&c, ead_input_size(EAD_GROUP_ROWS, head->weights.cols), 1);
     EAD_CARVE(&c, head->tile_floats, EAD_GROUP_ROWS * 3 * head->n_tiles);
-    EAD_CARVE(&c, head->seen, padded / 32);
-    EAD_CARVE(&c, head->counts, padded);
+    EAD_CARVE(&c, head->tally.seen, padded / 32);
+    EAD_CARVE(&c, head->tally.counts, padded);
     EAD_CARVE(&c, head->edits, 2 * padded);
     for (size_t t = 0; t < threads; t++) {
         ead_head_scratch scratch = {0};
@@ -43,23 +41,6 @@ static size_t lay_out(ead_head *head, bool own_weights) {
     return c.used;
 }
 
-static ead_status check_options(const ead_head_options *o, ead_error *err) {
-    if (o->n_logits == 0 || o->n_logits > MOST_LOGITS || o->vocab > o->n_logits)
-        return ead_fail(err, EAD_ERR_ARG, "n_logits is %zu; it must be from 1 to %d, and at least vocab",
-                        o->n_logits, MOST_LOGITS);
-    if (!(o->scale > 0 && isfinite(o->scale) && o->cap >= 0 && isfinite(o->cap)))
-        return ead_fail(err, EAD_ERR_ARG, "scale must be positive, and cap positive or 0");
-    if ((unsigned)o->screen > EAD_SCREEN_OFF)
-        return ead_fail(err, EAD_ERR_ARG, "screen is %d, which is no ead_screen", (int)o->screen);
-    const ead_type_info *type = ead_type_lookup(o->type);
-    if (o->weights && !type)
-        return ead_fail(err, EAD_ERR_UNSUPPORTED, "weights of type %d are not supported", (int)o->type);
-    if (o->weights && (o->hidden == 0 || o->hidden > MOST_LOGITS || o->hidden % type->block_values))
-        return ead_fail(err, EAD_ERR_ARG, "hidden is %zu; for %s it must be a multiple of %u, up to %d",
-                        o->hidden, type->name, type->block_values, MOST_LOGITS);
-    return EAD_OK;
-}
-
 typedef struct {
     const ead_matrix *matrix;
     const uint8_t *source;
@@ -68,15 +49,11 @@ typedef struct {
 static void pack_task(void *context, size_t panel, size_t thread) {
     (void)thread;
     const pack_job *job = context;
-    const ead_matrix *matrix = job->matrix;
-    const uint8_t *rows[EAD_PANEL] = {0};
-    for (size_t i = 0, row = panel * EAD_PANEL; i < EAD_PANEL && row < matrix->rows; i++, row++)
-        rows[i] = job->source + row * ead_type_bytes(matrix->type, matrix->cols);
-    ead_panel_pack(ead_matrix_panel(matrix, panel * EAD_PANEL), matrix->type, matrix->cols, rows);
+    ead_panel_pack_from(ead_matrix_panel(job->matrix, panel * EAD_PANEL), job->matrix, job->source, panel);
 }
 
 static ead_status set_up(ead_head *head, const ead_head_options *o, ead_error *err) {
-    EAD_TRY(check_options(o, err));
+    EAD_TRY(ead_head_options_check(o, err));
     EAD_TRY(ead_kernels_init(&head->kernels, o->isa, err));
     if (!head->pool) {
         EAD_TRY(ead_pool_create(o->threads, &head->own_pool, err));

@@ -67,18 +67,14 @@ static size_t count_tiles(const ead_head *head) {
     return ead_div_up(head->vocab, TILE);
 }
 
-static bool has_top_k(const ead_head *head, const ead_head_job *job) {
-    return job->filtered && job->rule->top_k && job->rule->top_k < head->vocab;
-}
-
 /* Turns n logits or bounds into keys. `first` is a multiple of 32. */
 static void make_keys(const ead_head *head, const ead_head_job *job, float *values, size_t first, size_t n) {
     ead_edits_apply(job, values, first, n);
     if (job->row->allowed)
         head->kernels.mask(values, job->row->allowed + first / 32, n);
-    if (!job->greedy && job->rule->temperature != 1)
+    if (!job->needs.greedy && job->rule->temperature != 1)
         head->kernels.divide(values, values, job->rule->temperature, n);
-    if (!job->greedy && !job->filtered)
+    if (!job->needs.greedy && !job->needs.filtered)
         head->kernels.perturb(values, n, job->key, (int32_t)first);
 }
 
@@ -95,7 +91,7 @@ static float key_of(const ead_head *head, const ead_head_job *job, size_t id, fl
 static void guess_keys(const ead_head *head, size_t j, size_t tile, float *restrict out) {
     const ead_screen_row *row = &head->screen.rows[j];
     const float *keys = row->keys + tile * TILE, *errors = head->screen.sketch.notes[tile].error;
-    const float margin = row->probe.coarse / (head->jobs[j].greedy ? 1 : head->jobs[j].rule->temperature);
+    const float margin = row->probe.coarse / (head->jobs[j].needs.greedy ? 1 : head->jobs[j].rule->temperature);
     for (size_t i = 0; i < TILE; i++)
         out[i] = keys[i] - errors[i] * margin;
 }
@@ -171,7 +167,7 @@ static void find_floor(void *context, size_t j, size_t thread) {
     const ead_head_job *job = &head->jobs[j];
     const ead_matrix *w = &head->weights;
     ead_screen_row *row = &head->screen.rows[j];
-    const size_t k = has_top_k(head, job) ? job->rule->top_k : 1;
+    const size_t k = job->needs.top_k ? job->rule->top_k : 1;
     ranking likely = {.capacity = k}, exact = {.capacity = k};
     shortlist(head, j, &likely);
     void *input = head->scratch[thread].lone_input;
@@ -184,9 +180,9 @@ static void find_floor(void *context, size_t j, size_t thread) {
         rank(&exact, key_of(head, job, id, logits[id % EAD_PANEL]), id);
     }
     row->floor = to_beat(&exact);
-    if (job->filtered && exact.count && (!has_top_k(head, job) || job->rule->top_p == 1))
-        row->floor = fmaxf(has_top_k(head, job) ? row->floor : -FLT_MAX,
-                           ead_min_p_floor(job->rule, exact.items[0].value));
+    if (job->needs.filtered && exact.count && (!job->needs.top_k || job->rule->top_p == 1))
+        row->floor = fmaxf(job->needs.top_k ? row->floor : -FLT_MAX,
+                           ead_min_p_floor(job->rule->min_p, exact.items[0].value));
 }
 
 /* ---- Sifting ---- */
@@ -241,8 +237,8 @@ static bool group_suits(const ead_head *head) {
     bool suits = head->n_jobs <= EAD_SCREEN_ROWS;
     for (const ead_head_job *job = head->jobs; job < head->jobs + head->n_jobs; job++)
         suits &= job->row->want == EAD_WANT_TOKEN && !job->tests_draft &&
-                 (!job->filtered ||
-                  (has_top_k(head, job) ? job->rule->top_k <= EAD_SCREEN_TOP_K : job->rule->top_p == 1));
+                 (!job->needs.filtered ||
+                  (job->needs.top_k ? job->rule->top_k <= EAD_SCREEN_TOP_K : job->rule->top_p == 1));
     return suits;
 }
 

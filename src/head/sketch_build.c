@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdatomic.h>
 
-#include "base/hash.h"
+#include "base/mix.h"
 #include "head/sketch.h"
 
 enum { K = EAD_SKETCH_DIRECTIONS, MOST_MIXED = 32, MOST_SAMPLES = 1024, ROUNDS = 8, ITERATIONS = 2 };

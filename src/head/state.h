@@ -7,20 +7,13 @@
 #define EAD_HEAD_STATE_H
 
 #include "head/attach.h"
+#include "head/rows.h"
 #include "head/screen.h"
 
 enum {
-    EAD_VOCAB_TILE = 256, /* part of the numerics: log-sum-exp is summed by tile */
     EAD_GROUP_ROWS = 128,
     EAD_KEPT_ROWS = 64
 };
-
-/* What a rule does to one token before the mask. */
-typedef struct {
-    int32_t id;
-    float amount;  /* subtracted; +infinity for a ban */
-    bool repeated; /* the repetition penalty applies */
-} ead_edit;
 
 /* One row of the group. */
 typedef struct {
@@ -32,11 +25,7 @@ typedef struct {
     size_t n_edits;
     const uint32_t *allowed; /* the row's mask, or the screen's narrower one */
 
-    bool picks; /* a token is chosen */
-    bool greedy;
-    bool raw_stats;       /* the logprobs wanted are raw */
-    bool processed_stats; /* the sum over the values that the rule leaves is needed */
-    bool filtered;
+    ead_row_needs needs;
     bool deferred; /* nothing can be reduced until the filters' cut is known */
     bool tests_draft;
 
@@ -87,7 +76,7 @@ struct ead_head {
     void *input;               /* the group's hidden rows, prepared */
     float *tile_floats, *kept;
     ead_edit *edits;         /* [2 * vocab] */
-    uint32_t *counts, *seen; /* [vocab] and its bitmap, for listing edits; zero between uses */
+    ead_tally tally;
 
     ead_screen_state screen;
 
@@ -102,15 +91,7 @@ static inline size_t ead_tile_width(size_t tile, size_t limit) {
     return ead_min(EAD_VOCAB_TILE, limit - ead_min(limit, tile * EAD_VOCAB_TILE));
 }
 
-/* rule.c */
-const ead_rule *ead_rule_of(const ead_head_row *row);
-ead_status ead_rows_check(const ead_head *head, const ead_head_row *rows, size_t n_rows, ead_error *err);
-ead_status ead_logits_check(const ead_head *head, const void *logits, ead_type type, size_t stride,
-                            size_t n_rows, ead_error *err);
-
 /* edits.c */
-size_t ead_edits_bound(const ead_head *head, const ead_head_row *row);
-size_t ead_edits_list(ead_head *head, const ead_head_row *row, ead_edit *out);
 void ead_edits_apply(const ead_head_job *job, float *values, size_t first_id, size_t n);
 
 /* stream.c */
@@ -127,7 +108,6 @@ void ead_reduce_tile(const ead_head *head, ead_head_job *job, size_t tile, const
                      const float *raw, ead_leaders *leaders);
 
 /* filter.c. `max` is the row's largest value. */
-float ead_min_p_floor(const ead_rule *rule, float max);
 bool ead_filters_surely_keep(const ead_head *head, const ead_head_job *job, float max, int32_t id,
                              const ead_head_scratch *scratch);
 void ead_filters_apply(const ead_head *head, ead_head_job *job, float max, const ead_head_scratch *scratch);

@@ -46,16 +46,16 @@ void ead_reduce_tile(const ead_head *head, ead_head_job *job, size_t tile, const
     const size_t n = ead_tile_width(tile, head->vocab);
     const int32_t first = (int32_t)(tile * EAD_VOCAB_TILE), before = leaders->best.id;
     const float max = job->tile_max[tile];
-    if (job->processed_stats)
+    if (job->needs.processed_stats)
         gather_statistics(head, job, tile, values, n, max, leaders);
-    if (!job->picks || job->tests_draft)
+    if (!job->needs.picks || job->tests_draft)
         return;
-    if (job->greedy && ead_outranks((ead_ranked){max, first}, leaders->best)) {
+    if (job->needs.greedy && ead_outranks((ead_ranked){max, first}, leaders->best)) {
         int32_t i = 0;
         while (values[i] != max)
             i++;
         leaders->best = (ead_ranked){max, first + i};
-    } else if (!job->greedy && max + EAD_NOISE_MAX >= leaders->best.value) {
+    } else if (!job->needs.greedy && max + EAD_NOISE_MAX >= leaders->best.value) {
         head->kernels.draw(&leaders->best, values, n, job->key, first);
     }
     if (leaders->best.id != before)
@@ -63,7 +63,7 @@ void ead_reduce_tile(const ead_head *head, ead_head_job *job, size_t tile, const
 }
 
 unsigned ead_needed_panels(const ead_head *head, const ead_head_job *job, size_t tile) {
-    if (job->raw_stats || job->row->want == EAD_WANT_LOGITS)
+    if (job->needs.raw_stats || job->row->want == EAD_WANT_LOGITS)
         return (1u << ead_div_up(ead_tile_width(tile, head->n_logits), EAD_PANEL)) - 1;
     const size_t count = ead_div_up(ead_tile_width(tile, head->vocab), EAD_PANEL);
     if (!job->allowed)
@@ -94,23 +94,23 @@ static void take_tile(const ead_head *head, ead_head_job *job, size_t tile, floa
         k->soft_cap(logits, ead_tile_width(tile, head->n_logits), head->scale, head->cap);
     if (job->row->want == EAD_WANT_LOGITS)
         memcpy(job->row->logits + first, logits, ead_tile_width(tile, head->n_logits) * sizeof *logits);
-    if (job->raw_stats)
+    if (job->needs.raw_stats)
         take_raw(head, job, tile, logits, leaders);
-    if (n == 0 || !(job->picks || job->processed_stats))
+    if (n == 0 || !(job->needs.picks || job->needs.processed_stats))
         return;
 
-    float copy[EAD_VOCAB_TILE], *values = job->raw_stats ? memcpy(copy, logits, n * sizeof *logits) : logits;
+    float copy[EAD_VOCAB_TILE], *values = job->needs.raw_stats ? memcpy(copy, logits, n * sizeof *logits) : logits;
     ead_edits_apply(job, values, first, n);
     if (job->allowed)
         k->mask(values, job->allowed + first / 32, n);
     float *place = job->kept ? job->kept + first : values;
-    if (!job->greedy && job->rule->temperature != 1)
+    if (!job->needs.greedy && job->rule->temperature != 1)
         k->divide(place, values, job->rule->temperature, n);
     else if (job->kept)
         memcpy(place, values, n * sizeof *values);
     job->tile_max[tile] = k->max(place, n);
     if (!job->deferred && isfinite(job->tile_max[tile]))
-        ead_reduce_tile(head, job, tile, place, job->raw_stats ? logits : NULL, leaders);
+        ead_reduce_tile(head, job, tile, place, job->needs.raw_stats ? logits : NULL, leaders);
 }
 
 static void project_tile(const ead_head *head, size_t tile, unsigned panels, float *logits) {

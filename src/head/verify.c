@@ -1,5 +1,5 @@
 /* Judging drafts, and reading the results. */
-#include "base/hash.h"
+#include "base/mix.h"
 #include "head/state.h"
 #include "kernels/math.h"
 

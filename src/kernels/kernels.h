@@ -11,14 +11,6 @@
 
 #include "kernels/panel.h"
 
-enum {
-    EAD_SUM_LANES = 32,
-    EAD_TILE = 64,      /* positions in a tile of attention, and in a page of the cache */
-    EAD_HEAD_UNIT = 16, /* an attention head's width is a multiple of this */
-    EAD_MAX_HEAD_DIM = 512,
-    EAD_MASS_BITS = 40 /* the fraction bits of an integer probability mass */
-};
-
 /* ---- Matrix products ---- */
 
 /* The bytes that `rows` prepared rows take at most. */
@@ -100,8 +92,6 @@ typedef float ead_nibble_dot_fn(const uint32_t *words, const float *x, size_t n)
  * out[i] = fma(a, c, -(b * s)) and out[half + i] = fma(b, c, a * s). */
 typedef void ead_rotate_fn(float *out, const float *x, const float *turns, size_t half);
 
-typedef enum { EAD_LINEAR, EAD_SILU, EAD_GELU } ead_activation;
-
 /* x = x / (1 + exp(-z)), then times `up` unless that is NULL. For SiLU z = x. GELU is the tanh form:
  * z = x * fma(x * x, EAD_GELU_CUBIC, EAD_GELU_LINEAR). */
 typedef void ead_activate_fn(float *x, const float *up, size_t n, ead_activation activation);
@@ -151,10 +141,6 @@ typedef float ead_exp_sum_fn(float *out, const float *x, size_t n, float max);
 typedef struct {
     uint64_t all, above;
 } ead_mass;
-
-static inline uint64_t ead_mass_of(float exponential) {
-    return (uint64_t)(int64_t)(exponential * (float)(1ull << EAD_MASS_BITS));
-}
 
 typedef void ead_mass_fn(ead_mass *sums, const float *x, size_t n, float max, float floor);
 

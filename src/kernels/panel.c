@@ -1,8 +1,5 @@
 #include "kernels/panel.h"
 
-const int8_t ead_iq4_nl_values[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                      1,    13,   25,  38,  53,  69,  89,  113};
-
 #define EACH_BYTE(value) (0x01010101u * (value))
 
 static uint32_t load32(const uint8_t *bytes) {
@@ -175,6 +172,13 @@ void ead_panel_pack(uint8_t *panel, ead_type type, size_t cols, const uint8_t *c
         pack_quantised(panel, EAD_NIBBLES, cols, rows);
     }
 #undef QUANTISED
+}
+
+void ead_panel_pack_from(uint8_t *panel, const ead_matrix *shape, const uint8_t *source, size_t index) {
+    const uint8_t *rows[EAD_PANEL] = {0};
+    for (size_t i = 0, row = index * EAD_PANEL; i < EAD_PANEL && row < shape->rows; i++, row++)
+        rows[i] = source + row * ead_type_bytes(shape->type, shape->cols);
+    ead_panel_pack(panel, shape->type, shape->cols, rows);
 }
 
 static int read_code(const uint8_t *lane, uint32_t bits, size_t i) {

@@ -20,10 +20,7 @@
 #ifndef EAD_KERNELS_PANEL_H
 #define EAD_KERNELS_PANEL_H
 
-#include "base/types.h"
-
-enum { EAD_PANEL = 16, EAD_PLANE = 64, EAD_BLOCK = 32, EAD_SEGMENT = 256 };
-enum { EAD_SEGMENT_BLOCKS = EAD_SEGMENT / EAD_BLOCK };
+#include "kernels/shapes.h"
 
 /* A view of packed weights. Rows past `rows` in the last panel are zero. */
 typedef struct {
@@ -45,44 +42,6 @@ static inline uint8_t *ead_matrix_panel(const ead_matrix *matrix, size_t row) {
     return matrix->panels + row / EAD_PANEL * ead_panel_bytes(matrix->type, matrix->cols);
 }
 
-/* Where things are in a quantised panel. A "unit" is a block of the file's format, for 16 rows. */
-typedef struct {
-    uint32_t blocks; /* blocks of 32 in a unit: 1 or 8 */
-    uint32_t header; /* bytes before the first block's codes */
-    uint32_t stride; /* bytes from one block's codes to the next's, within a unit */
-    uint32_t size;   /* of the unit */
-    uint32_t bits;   /* of a code */
-    int32_t zero;    /* the code that stands for 0 */
-    bool has_min;
-} ead_layout;
-
-static inline __attribute__((always_inline)) ead_layout ead_layout_of(ead_type type) {
-    if (type == EAD_NIBBLES)
-        return (ead_layout){1, 0, 0, 256, 4, 8, false};
-    switch (type) {
-    case EAD_Q4_0:
-        return (ead_layout){1, 32, 0, 288, 4, 8, false};
-    case EAD_IQ4_NL:
-        return (ead_layout){1, 32, 0, 288, 4, 0, false};
-    case EAD_Q4_1:
-        return (ead_layout){1, 64, 0, 320, 4, 0, true};
-    case EAD_Q5_0:
-        return (ead_layout){1, 32, 0, 352, 5, 16, false};
-    case EAD_Q5_1:
-        return (ead_layout){1, 64, 0, 384, 5, 0, true};
-    case EAD_Q4_K:
-        return (ead_layout){8, 256, 256, 2304, 4, 0, true};
-    case EAD_Q5_K:
-        return (ead_layout){8, 256, 320, 2816, 5, 0, true};
-    case EAD_Q6_K:
-        return (ead_layout){8, 64, 416, 3360, 6, 32, false};
-    default:
-        return (ead_layout){1, 32, 0, 544, 8, 0, false};
-    }
-}
-
-extern const int8_t ead_iq4_nl_values[16];
-
 /* 32 weights of any quantised type: weight i is scale * q[i] + min. Products of a block's own scales
  * are exact in a float, and Q6_K's integer scales are part of q. */
 typedef struct {
@@ -92,6 +51,9 @@ typedef struct {
 
 /* Interleaves 16 rows in the file's format; a NULL row is zeros. Rows need no alignment. */
 void ead_panel_pack(uint8_t *panel, ead_type type, size_t cols, const uint8_t *const rows[EAD_PANEL]);
+
+/* Makes panel `index` of a matrix from all its rows, as they lie in a file. */
+void ead_panel_pack_from(uint8_t *panel, const ead_matrix *shape, const uint8_t *source, size_t index);
 
 /* Reads block `index` of one row of a quantised panel. */
 void ead_panel_block(ead_block *out, const uint8_t *panel, ead_type type, size_t row, size_t index);

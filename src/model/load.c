@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/hash.h"
+#include "base/mix.h"
 #include "base/system.h"
 #include "eadem/split.h"
 #include "model/weights.h"
@@ -229,10 +230,4 @@ ead_status ead_weights_load(const ead_checkpoint *checkpoint, ead_binding_list *
     free(l.threads);
     ead_pool_destroy(l.pool);
     return status;
-}
-
-void ead_weights_free(ead_weights *weights) {
-    ead_region_unmap(weights->region, weights->region_size);
-    free(weights->layers);
-    *weights = (ead_weights){0};
 }

@@ -9,6 +9,7 @@
 #include "base/system.h"
 #include "formats/hub.h"
 #include "text/markers.h"
+#include "text/chat.h"
 
 ead_model_options ead_model_defaults(void) {
     return (ead_model_options){0};

@@ -4,12 +4,11 @@
 
 #include "model/ranks.h"
 #include "model/weight_set.h"
-#include "text/chat.h"
 #include "text/tokenizer/tokenizer.h"
 
 struct ead_model {
     ead_tokenizer *tokenizer;
-    ead_chat *chat; /* or NULL */
+    struct ead_chat *chat; /* or NULL */
     ead_config config;
     ead_current_weights *current; /* or NULL */
     ead_layer_range own;

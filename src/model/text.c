@@ -4,6 +4,7 @@
 #include "base/utf8.h"
 #include "formats/text_file.h"
 #include "model/model.h"
+#include "text/chat.h"
 
 void ead_free(void *memory) {
     free(memory);

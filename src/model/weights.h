@@ -75,7 +75,4 @@ ead_status ead_weights_bind(const ead_checkpoint *checkpoint, const ead_config *
 ead_status ead_weights_load(const ead_checkpoint *checkpoint, ead_binding_list *bindings,
                             const ead_model_options *options, ead_weights *weights, ead_error *err);
 
-/* Accepts zeroed weights, and those left by a failure. */
-void ead_weights_free(ead_weights *weights);
-
 #endif

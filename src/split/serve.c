@@ -14,7 +14,7 @@ static ead_status serve_engine(ead_stage *stage, const ead_split *ring, ead_erro
     return EAD_OK;
 }
 
-static ead_status serve(const ead_model *model, const ead_engine_options *options, ead_pool *pool,
+static ead_status serve(const ead_model *model, const ead_engine_options *options, const ead_backend *backend,
                         ead_error *err) {
     const ead_split *ring = &model->ranks->ring;
     for (;;) {
@@ -28,7 +28,7 @@ static ead_status serve(const ead_model *model, const ead_engine_options *option
             return ead_stage_refuse(model, size, "does not start an engine", err);
 
         ead_stage stage;
-        ead_status status = ead_stage_open(&stage, model, pool, options, open.max_rows, open.n_pages, err);
+        ead_status status = ead_stage_open(&stage, model, backend, options, open.max_rows, open.n_pages, err);
         if (status == EAD_OK)
             status = ring->send(ring->user, &open, sizeof open, err);
         if (status == EAD_OK)
@@ -44,12 +44,13 @@ ead_status ead_split_serve(const ead_model *model, const ead_engine_options *opt
     if (!model->ranks || ead_model_has_head(model))
         return ead_fail(err, EAD_ERR_ARG, "only a split's ranks from 1 up serve; rank 0 starts an engine");
     const ead_engine_options given = options ? *options : (ead_engine_options){0};
-    ead_pool *pool;
-    EAD_TRY(ead_pool_create(given.threads, &pool, err));
+    ead_backend backend;
+    ead_status status = ead_backend_open(&backend, &given, err);
     ead_float_modes modes;
     ead_float_modes_enter(&modes);
-    const ead_status status = serve(model, &given, pool, err);
+    if (status == EAD_OK)
+        status = serve(model, &given, &backend, err);
     ead_float_modes_leave(&modes);
-    ead_pool_destroy(pool);
+    ead_backend_close(&backend);
     return status;
 }

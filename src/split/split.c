@@ -195,15 +195,16 @@ static void destroy(ead_executor *self) {
     free(s);
 }
 
-static ead_status set_up(split *s, const ead_model *model, ead_pool *pool, const ead_engine_options *options,
+static ead_status set_up(split *s, const ead_model *model, const ead_backend *backend, const ead_engine_options *options,
                          ead_error *err) {
     ead_executor *base = &s->base;
     s->outgoing = malloc(ead_wire_capacity(base->max_rows, base->n_pages, base->page_bytes, 1));
     s->before = calloc(base->n_pages, sizeof *s->before);
     if (!s->outgoing || !s->before)
         return ead_fail_nomem(err);
-    EAD_TRY(ead_stage_open(&s->stage, model, pool, options, base->max_rows, base->n_pages, err));
+    EAD_TRY(ead_stage_open(&s->stage, model, backend, options, base->max_rows, base->n_pages, err));
     base->name = s->stage.local->name;
+    base->head_on_device = s->stage.local->head_on_device;
     s->opened = true;
     pass_header(s, (ead_wire_header){EAD_WIRE_OPEN, .max_rows = (uint32_t)base->max_rows,
                                      .n_pages = (uint32_t)base->n_pages});
@@ -211,7 +212,7 @@ static ead_status set_up(split *s, const ead_model *model, ead_pool *pool, const
     return outcome(s, err);
 }
 
-ead_status ead_split_executor_create(const ead_model *model, ead_pool *pool,
+ead_status ead_split_executor_create(const ead_model *model, const ead_backend *backend,
                                      const ead_engine_options *options, size_t max_rows, size_t n_pages,
                                      ead_executor **out, ead_error *err) {
     *out = NULL;
@@ -232,7 +233,7 @@ ead_status ead_split_executor_create(const ead_model *model, ead_pool *pool,
                              .n_pages = n_pages,
                              .page_bytes = EAD_PAGE * model->info.cache_bytes_per_token,
                              .max_rows = max_rows};
-    const ead_status status = set_up(s, model, pool, options, err);
+    const ead_status status = set_up(s, model, backend, options, err);
     if (status == EAD_OK)
         *out = &s->base;
     else

@@ -5,16 +5,17 @@
 
 static void announce(const ead_stage *stage, const ead_pool *pool, const ead_engine_options *options) {
     const ead_model *m = stage->model;
-    const size_t threads = ead_pool_size(pool);
-    char line[128];
-    snprintf(line, sizeof line, "layers %zu to %zu of %zu%s, with %s on %zu thread%s", m->own.first + 1,
+    char line[160], threads[32] = "";
+    if (pool)
+        snprintf(threads, sizeof threads, " on %zu thread%s", ead_pool_size(pool), ead_pool_size(pool) == 1 ? "" : "s");
+    snprintf(line, sizeof line, "layers %zu to %zu of %zu%s, with %s%s", m->own.first + 1,
              m->own.first + m->own.count, m->config.n_layers, ead_model_has_head(m) ? " and the head" : "",
-             stage->local->name, threads, threads == 1 ? "" : "s");
+             stage->local->name, threads);
     if (options->log)
         options->log(options->log_user, line);
 }
 
-ead_status ead_stage_open(ead_stage *stage, const ead_model *model, ead_pool *pool,
+ead_status ead_stage_open(ead_stage *stage, const ead_model *model, const ead_backend *backend,
                           const ead_engine_options *options, size_t max_rows, size_t n_pages,
                           ead_error *err) {
     *stage = (ead_stage){
@@ -28,9 +29,9 @@ ead_status ead_stage_open(ead_stage *stage, const ead_model *model, ead_pool *po
     stage->pages = calloc(EAD_SLICE_ROWS * stage->most_pages, sizeof *stage->pages);
     if (!stage->message || !stage->before || !stage->pages)
         return ead_fail_nomem(err);
-    EAD_TRY(ead_cpu_executor_create(model, pool, options->isa, options->screen, max_rows, n_pages,
-                                    &stage->local, err));
-    announce(stage, pool, options);
+    const ead_executor_size size = {max_rows, EAD_SLICE_ROWS, n_pages};
+    EAD_TRY(ead_executor_create(model, backend, size, &stage->local, err));
+    announce(stage, backend->pool, options);
     return EAD_OK;
 }
 

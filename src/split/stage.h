@@ -21,8 +21,8 @@ typedef struct {
     void *page;
 } ead_stage;
 
-/* Borrows the model and the pool. Close it after a failure too. */
-ead_status ead_stage_open(ead_stage *stage, const ead_model *model, ead_pool *pool,
+/* Borrows the model and the backend. Close it after a failure too. */
+ead_status ead_stage_open(ead_stage *stage, const ead_model *model, const ead_backend *backend,
                           const ead_engine_options *options, size_t max_rows, size_t n_pages, ead_error *err);
 void ead_stage_close(ead_stage *stage);
 

@@ -1,10 +1,10 @@
 /* Runs seeded random workloads, and aborts unless each reply equals its solo, undrafted, cold run.
  *
- *     drive_workloads stepped|threads MODEL none|q8_0 FOLDER FIRST_SEED COUNT LONGEST RANKS
+ *     drive_workloads stepped|threads MODEL none|q8_0 FOLDER FIRST_SEED COUNT LONGEST RANKS DEVICE
  *
  * `stepped` steps a scheduler by hand, so that a seed repeats a failure; `threads` uses the public interface
- * from several threads. The draft model is MODEL at Q4_0. The workloads' model is split over RANKS, and that
- * of the solo runs never. Each seed is printed to standard error before it runs, and the totals to standard
+ * from several threads. The draft model is MODEL at Q4_0. The workloads' model is split over RANKS, with rank 0 on DEVICE.
+ * The solo runs are whole, on the CPU. Each seed is printed to standard error before it runs, and the totals to standard
  * output as JSON. */
 #include <inttypes.h>
 
@@ -24,7 +24,8 @@ static const char *const drafter_names[] = {"off", "lookup", "model", "wrong", "
 
 typedef struct {
     ead_model *model, *draft_model;
-    ead_pool *pool;
+    ead_backend backend;
+    const char *device;
     uint16_t *page;
     job_source source;
     const char *folder;
@@ -109,17 +110,17 @@ static void destroy(ead_drafter *self) {
 
 static ead_executor *make_executor(const workload *w, const ead_model *model) {
     ead_executor *executor;
-    const ead_engine_options o = {.screen = w->chunk % 2 ? EAD_SCREEN_ON : EAD_SCREEN_OFF};
-    const size_t rows = ead_scheduler_max_rows(w->chunk, w->parallel);
+    ead_backend *backend = &w->world->backend;
+    backend->screen = w->chunk % 2 ? EAD_SCREEN_ON : EAD_SCREEN_OFF;
+    const ead_executor_size size = {ead_scheduler_max_rows(w->chunk, w->parallel), w->parallel, w->n_pages};
     if (model->ranks) {
-        REQUIRE(ead_split_executor_create(model, w->world->pool, &o, rows, w->n_pages, &executor, NULL) ==
+        REQUIRE(ead_split_executor_create(model, backend, &(ead_engine_options){0}, size.max_rows, size.n_pages, &executor, NULL) ==
                 EAD_OK);
         return executor;
     }
-    REQUIRE(ead_cpu_executor_create(model, w->world->pool, o.isa, o.screen, rows, w->n_pages, &executor,
-                                    NULL) == EAD_OK);
-    /* Other processors cut a product into other tasks. */
-    ((ead_cpu *)executor)->kernels.reading.streams = 1 + w->n_pages % EAD_MOST_STREAMS;
+    REQUIRE(ead_executor_create(model, backend, size, &executor, NULL) == EAD_OK);
+    if (!backend->device) /* other processors cut a product into other tasks */
+        ((ead_cpu *)executor)->kernels.reading.streams = 1 + w->n_pages % EAD_MOST_STREAMS;
     return executor;
 }
 
@@ -314,6 +315,7 @@ static void run_threads(workload *w) {
     world *wd = w->world;
     w->kind = w->kind == RIGHT ? LOOKUP : w->kind == WRONG ? MODEL : w->kind;
     ead_engine_options options = ead_engine_defaults();
+    options.device = w->world->device;
     options.threads = 1 + random_below(&w->dice, 3);
     options.chunk = w->chunk;
     options.parallel = w->parallel;
@@ -388,8 +390,8 @@ static void print_totals(const world *wd) {
 }
 
 int main(int argc, char **argv) {
-    REQUIRE(argc == 9);
-    world wd = {.folder = argv[4]};
+    REQUIRE(argc == 10);
+    world wd = {.folder = argv[4], .device = argv[9]};
     const ead_quant quant = strcmp(argv[3], "q8_0") == 0 ? EAD_QUANT_Q8_0 : EAD_QUANT_NONE;
     ead_model *whole = load(argv[2], quant);
     thread_ring ring = {.name = argv[2], .quant = quant, .n_ranks = strtoul(argv[8], NULL, 10)};
@@ -405,7 +407,7 @@ int main(int argc, char **argv) {
         .cache_bytes = MOST_LENGTH * wd.model->info.cache_bytes_per_token,
     };
     REQUIRE(ead_engine_create(whole, &solo, &wd.source.engine, NULL) == EAD_OK);
-    REQUIRE(ead_pool_create(1, &wd.pool, NULL) == EAD_OK);
+    REQUIRE(ead_backend_open(&wd.backend, &(ead_engine_options){.device = wd.device, .threads = 1}, NULL) == EAD_OK);
     ead_float_modes inherited;
     ead_float_modes_enter(&inherited);
 
@@ -415,7 +417,7 @@ int main(int argc, char **argv) {
         run_workload(&wd, seed, strcmp(argv[1], "stepped") == 0);
     }
     print_totals(&wd);
-    ead_pool_destroy(wd.pool);
+    ead_backend_close(&wd.backend);
     ead_engine_free(wd.source.engine);
     ead_model_free(wd.draft_model);
     ead_model_free(wd.model);

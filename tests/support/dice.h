@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "base/hash.h"
+#include "base/mix.h"
 
 static inline size_t random_below(uint64_t *state, size_t limit) {
     return (size_t)(ead_roll(0, (*state)++) % limit);

@@ -3,7 +3,7 @@
 #ifndef EAD_TESTS_FAKE_EXECUTOR_H
 #define EAD_TESTS_FAKE_EXECUTOR_H
 
-#include "base/hash.h"
+#include "base/mix.h"
 #include "executor/executor.h"
 #include "support/require.h"
 

@@ -8,7 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/hash.h"
+#include "base/mix.h"
 #include "kernels/kernels.h"
 
 enum { MOST_BUFFERS = 24 };

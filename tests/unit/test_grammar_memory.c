@@ -3,6 +3,7 @@
 #include "support/unit.h"
 
 #include "base/hash.h"
+#include "base/mix.h"
 #include "grammar/grammar.h"
 #include "support/failing_malloc.h"
 #include "support/grammar_vocabulary.h"

@@ -1,4 +1,6 @@
 /* Splitting a reply into reasoning, content and calls, as it grows by a byte at a time. */
+#include <stdio.h>
+
 #include "engine/message.h"
 #include "support/unit.h"
 

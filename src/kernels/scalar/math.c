@@ -1,55 +1,4 @@
-#include "kernels/math.h"
-
-static float horner(const float *terms, size_t count, float x) {
-    float sum = terms[0];
-    for (size_t i = 1; i < count; i++)
-        sum = fmaf(sum, x, terms[i]);
-    return sum;
-}
-
-#define HORNER(terms, x) horner(terms, EAD_COUNT(terms), x)
-
-float ead_exp(float x) {
-    if (x < EAD_EXP_MIN)
-        return 0;
-    if (x > EAD_EXP_MAX)
-        return INFINITY;
-    float rounded = fmaf(x, EAD_LOG2_E, EAD_ROUNDER), n = rounded - EAD_ROUNDER;
-    float r = fmaf(n, -EAD_LN2_LOW, fmaf(n, -EAD_LN2_HIGH, x));
-    return HORNER(ead_exp_terms, r) * ead_bits_float((ead_float_bits(rounded) + 127) << 23);
-}
-
-/* log(2^e * (1 + f)), for sqrt(1/2) <= 1 + f < sqrt(2). */
-static float log_parts(float e, float f) {
-    return fmaf(e, EAD_LN2_HIGH, fmaf(f * f, HORNER(ead_log_terms, f), f));
-}
-
-float ead_log(float x) {
-    uint32_t bits = ead_float_bits(x) + (0x3F800000u - EAD_SQRT_HALF_BITS);
-    float f = ead_bits_float((bits & 0x7FFFFF) + EAD_SQRT_HALF_BITS) - 1;
-    return log_parts((float)((int32_t)(bits >> 23) - 127), f);
-}
-
-float ead_tanh(float x) {
-    float size = fabsf(x), square = x * x;
-    if (size < EAD_TANH_SMALL)
-        return copysignf(fmaf(size * square, HORNER(ead_tanh_terms, square), size), x);
-    return copysignf(1 - 2 / (ead_exp(size + size) + 1), x);
-}
-
-void ead_sin_cos(float x, float *sin, float *cos) {
-    static const float sin_terms[] = {0x1.6e26dp-19f, -0x1.a0216ap-13f, 0x1.11114p-7f, -0x1.555556p-3f};
-    static const float cos_terms[] = {0x1.93997ep-16f, -0x1.6be7c2p-10f, 0x1.5554cap-5f, -0x1.fffffep-2f, 1};
-    /* x = n * pi/2 + r, with pi/2 in three parts. The polynomials reach to |r| = 1, because n may be
-     * off by a little for a large x. */
-    float rounded = fmaf(x, 0x1.45f306p-1f, EAD_ROUNDER), n = rounded - EAD_ROUNDER;
-    float r = fmaf(n, 0x1.ee59dap-50f, fmaf(n, 0x1.777a5cp-25f, fmaf(n, -0x1.921fb6p0f, x)));
-    float square = r * r;
-    float s = fmaf(r * square, HORNER(sin_terms, square), r), c = HORNER(cos_terms, square);
-    const float quadrants[] = {s, c, -s, -c};
-    *sin = quadrants[ead_float_bits(rounded) % 4];
-    *cos = quadrants[(ead_float_bits(rounded) + 1) % 4];
-}
+#include "kernels/scalar/elementary.h"
 
 /* Each bit of the exponent contributes a repeated square root, which IEEE 754 rounds correctly. */
 double ead_power(double base, double exponent) {
@@ -63,20 +12,4 @@ double ead_power(double base, double exponent) {
         root = sqrt(root);
     }
     return exponent < 0 ? 1 / result : result;
-}
-
-float ead_uniform(uint64_t key, uint32_t id) {
-    uint32_t bits = id + (uint32_t)key;
-    EAD_NOISE_ROUND(bits);
-    bits ^= (uint32_t)(key >> 32);
-    EAD_NOISE_ROUND(bits);
-    float u = fmaf((float)(int32_t)(bits >> 1), 0x1p-31f, 0x1p-32f);
-    return u < EAD_UNIFORM_MAX ? u : EAD_UNIFORM_MAX;
-}
-
-float ead_gumbel(uint64_t key, uint32_t id) {
-    float u = ead_uniform(key, id);
-    float log_rest =
-        u < EAD_UNIFORM_SMALL ? log_parts(0, -u) : ead_log(1 - u); /* 1 - u would lose a small u */
-    return -ead_log(-log_rest);
 }

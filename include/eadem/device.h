@@ -1,0 +1,73 @@
+/* Devices, and the head on a caller's own device buffers and stream. It is part of libeadem-head too.
+ *
+ * Results have the bits that head.h's calls give. Drivers are loaded by the first call that needs them. */
+#ifndef EADEM_DEVICE_H
+#define EADEM_DEVICE_H
+
+#include "eadem/head.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+    char name[16];         /* such as "cuda:0", for ead_engine_options */
+    char description[128]; /* the driver's name for it */
+    uint64_t memory;       /* in bytes */
+} ead_device_info;
+
+/* Writes up to `capacity` entries, and returns how many devices there are. The CPU is not among them. */
+EAD_API size_t ead_devices_list(ead_device_info *out, size_t capacity);
+
+typedef enum { EAD_API_OPENCL, EAD_API_CUDA } ead_device_api;
+
+/* A place in a device's memory, aligned for what it holds. A zeroed one is absent. */
+typedef struct {
+    void *buffer;  /* a cl_mem, or a CUDA device pointer */
+    size_t offset; /* in bytes */
+} ead_device_ptr;
+
+/* One thread at a time may use a head. */
+typedef struct ead_device_head ead_device_head;
+
+/* `stream` is an in-order cl_command_queue, or a CUDA stream, where NULL is the default stream of the calling
+ * thread's context. It must outlive the head. The options' weights are in host memory, and are copied to the
+ * device; `threads` and `isa` are not used. Reserves all memory, and refuses a device that rounds wrongly. */
+EAD_API ead_status ead_device_head_create(const ead_head_options *options, ead_device_api api, void *stream,
+                                          ead_device_head **out, ead_error *err);
+
+/* Waits for the stream. */
+EAD_API void ead_device_head_free(ead_device_head *head);
+
+typedef struct {
+    ead_device_ptr ids;      /* int32 [n_rows] */
+    ead_device_ptr logprobs; /* float [n_rows], or absent */
+    ead_device_ptr top;      /* ead_top: each row's n_top entries after those of the row before */
+} ead_device_results;
+
+/* These are head.h's calls. They put their work on the stream and return, and nothing comes back to the host.
+ *
+ * The rows and all that they point to are in host memory, and are copied before the call returns. For that, a
+ * call waits until the stream has taken the rows of the call before, and it cannot be captured in a graph. A
+ * row's `top` is not used, and EAD_WANT_LOGITS and `draft_probs` are refused. The input must hold every row,
+ * wanted or not, as F32, F16 or BF16. Once the device has failed, every call returns that error. */
+EAD_API ead_status ead_device_head_from_hidden(ead_device_head *head, ead_device_ptr hidden, ead_type type,
+                                               size_t stride, const ead_head_row *rows, size_t n_rows,
+                                               ead_device_results results, ead_error *err);
+EAD_API ead_status ead_device_head_from_logits(ead_device_head *head, ead_device_ptr logits, ead_type type,
+                                               size_t stride, const ead_head_row *rows, size_t n_rows,
+                                               ead_device_results results, ead_error *err);
+EAD_API ead_status ead_device_head_adjust(ead_device_head *head, ead_device_ptr logits, ead_type type,
+                                          size_t stride, const ead_head_row *rows, size_t n_rows,
+                                          ead_error *err);
+
+/* This one has no rows, so it never waits, and it can be captured. */
+EAD_API ead_status ead_device_verify_prefix(ead_device_head *head, ead_device_ptr draft, ead_device_ptr target,
+                                            ead_device_ptr bonus, size_t n, size_t k, ead_device_ptr out,
+                                            ead_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,207 @@
+/* Matrix products, in the order that ead_product gives. A thread sums one segment of one weight row for a tile
+ * of input rows. */
+
+/* The tile's rows, in both forms. `tile` below is a constant: 1 or EAD_ROW_TILE. */
+typedef struct {
+    GLOBAL const float *floats;
+    GLOBAL const ead_input_block *blocks;
+    uint32_t n_rows, n_blocks;
+} input_tile;
+
+EAD_INLINE input_tile tile_of(GLOBAL const float *floats, GLOBAL const ead_input_block *blocks,
+                              uint32_t n_blocks, uint32_t first_row, uint32_t n_rows) {
+    const uint64_t first = (uint64_t)first_row * n_blocks;
+    const input_tile in = {floats + first * EAD_BLOCK, blocks + first, n_rows, n_blocks};
+    return in;
+}
+
+enum { FLOAT_STEP = 8 }; /* columns */
+
+EAD_INLINE void add_floats(float *sums, const uint32_t tile, input_tile in, GLOBAL const uint8_t *panel,
+                           const ead_type type, uint32_t lane, uint32_t index) {
+    float w[FLOAT_STEP];
+    UNROLL
+    for (uint32_t i = 0; i < FLOAT_STEP; i++)
+        w[i] = load_weight(panel, type, lane, index * FLOAT_STEP + i);
+    UNROLL
+    for (uint32_t r = 0; r < tile; r++) {
+        if (r > 0 && r >= in.n_rows)
+            continue;
+        GLOBAL const float4 *x = (GLOBAL const float4 *)(in.floats + r * in.n_blocks * EAD_BLOCK) + 2 * index;
+        const float4 a = x[0], b = x[1];
+        const float sum = fmaf(w[3], a.w, fmaf(w[2], a.z, fmaf(w[1], a.y, fmaf(w[0], a.x, sums[r]))));
+        sums[r] = fmaf(w[7], b.w, fmaf(w[6], b.z, fmaf(w[5], b.y, fmaf(w[4], b.x, sum))));
+    }
+}
+
+EAD_INLINE int32_t dot_half(const uint32_t *codes, uint4 x, int32_t sum) {
+    sum = dot_bytes(codes[1], x.y, dot_bytes(codes[0], x.x, sum));
+    return dot_bytes(codes[3], x.w, dot_bytes(codes[2], x.z, sum));
+}
+
+EAD_INLINE void add_block(float *sums, const uint32_t tile, input_tile in, GLOBAL const uint8_t *panel,
+                          const ead_type type, uint32_t lane, uint32_t index) {
+    const ead_layout layout = ead_layout_of(type);
+    const weight_block w = load_block(panel, type, lane, index);
+    UNROLL
+    for (uint32_t r = 0; r < tile; r++) {
+        if (r > 0 && r >= in.n_rows)
+            continue;
+        GLOBAL const uint4 *x = (GLOBAL const uint4 *)(in.blocks + r * in.n_blocks + index);
+        const uint4 rest = x[2]; /* scale, sum, low and high, in one load */
+        const int32_t product = w.low * dot_half(w.codes, x[0], -layout.zero * (int32_t)rest.z) +
+                                w.high * dot_half(w.codes + 4, x[1], -layout.zero * (int32_t)rest.w);
+        sums[r] = fmaf((float)product, w.scale * ead_bits_float(rest.x), sums[r]);
+        if (layout.has_min)
+            sums[r] = fmaf(w.min, ead_bits_float(rest.y), sums[r]);
+    }
+}
+
+EAD_INLINE void add_step(float *sums, const uint32_t tile, input_tile in, GLOBAL const uint8_t *panel,
+                         const ead_type type, uint32_t lane, uint32_t index) {
+    if (is_float(type))
+        add_floats(sums, tile, in, panel, type, lane, index);
+    else
+        add_block(sums, tile, in, panel, type, lane, index);
+}
+
+EAD_INLINE void add_segment_of(float *sums, const uint32_t tile, input_tile in, GLOBAL const uint8_t *panels,
+                               const ead_type type, uint32_t row, uint32_t segment) {
+    GLOBAL const uint8_t *panel = panel_of(panels, type, in.n_blocks, row);
+    const uint32_t steps = is_float(type) ? EAD_BLOCK / FLOAT_STEP : 1; /* in a block */
+    const uint32_t first = segment * EAD_SEGMENT_BLOCKS * steps;
+    const uint32_t end = least((segment + 1) * EAD_SEGMENT_BLOCKS, in.n_blocks) * steps;
+    if (tile == 1) { /* it waits for memory, so it keeps several loads in flight */
+        UNROLL_4
+        for (uint32_t i = first; i < end; i++)
+            add_step(sums, tile, in, panel, type, row % EAD_PANEL, i);
+    } else {
+        KEEP_ROLLED
+        for (uint32_t i = first; i < end; i++)
+            add_step(sums, tile, in, panel, type, row % EAD_PANEL, i);
+    }
+}
+
+/* `sums` start at zero. */
+EAD_INLINE void add_segment(float *sums, const uint32_t tile, input_tile in, GLOBAL const uint8_t *panels,
+                            ead_type type, uint32_t row, uint32_t segment) {
+#define CASE(TYPE)                                                  \
+    case TYPE:                                                      \
+        add_segment_of(sums, tile, in, panels, TYPE, row, segment); \
+        break
+    switch (type) {
+        CASE(EAD_F32);
+        CASE(EAD_F16);
+        CASE(EAD_BF16);
+        CASE(EAD_Q8_0);
+        CASE(EAD_Q4_0);
+        CASE(EAD_Q4_1);
+        CASE(EAD_Q5_0);
+        CASE(EAD_Q5_1);
+        CASE(EAD_IQ4_NL);
+        CASE(EAD_Q4_K);
+        CASE(EAD_Q5_K);
+        CASE(EAD_Q6_K);
+    }
+#undef CASE
+}
+
+EAD_INLINE void clear_sums(float *sums, const uint32_t tile) {
+    UNROLL
+    for (uint32_t r = 0; r < tile; r++)
+        sums[r] = 0;
+}
+
+/* Together. Thread t takes segment `way` and every `ways`th after it, and those of way 0 get the totals. A
+ * total is never -0, so a segment that is not there adds a zero and changes nothing. */
+EAD_INLINE void multiply(float *totals, const uint32_t tile, LOCAL float *shared, uint32_t ways, input_tile in,
+                         GLOBAL const uint8_t *panels, ead_part_args part, uint32_t row) {
+    const uint32_t width = EAD_GROUP / ways, way = THREAD / width;
+    const uint32_t n_segments = div_up(in.n_blocks, EAD_SEGMENT_BLOCKS);
+    clear_sums(totals, tile);
+    uint32_t first = 0;
+    do {
+        float sums[EAD_ROW_TILE];
+        clear_sums(sums, tile);
+        if (row < part.rows && first + way < n_segments)
+            add_segment(sums, tile, in, panels, part.type, row, first + way);
+        UNROLL
+        for (uint32_t r = 0; r < tile; r++)
+            shared[r * EAD_GROUP + THREAD] = sums[r];
+        BARRIER();
+        for (uint32_t other = 0; way == 0 && other < ways; other++) {
+            UNROLL
+            for (uint32_t r = 0; r < tile; r++)
+                totals[r] += shared[r * EAD_GROUP + other * width + THREAD];
+        }
+        BARRIER();
+    } while ((first += ways) < n_segments);
+}
+
+EAD_INLINE float activate(float x, uint32_t activation) {
+    const float z = activation == EAD_GELU ? x * fmaf(x * x, EAD_GELU_CUBIC, EAD_GELU_LINEAR) : x;
+    return x / (1 + ead_exp(-z));
+}
+
+#define PROJECT_PARAMETERS                                                                              \
+    BUFFER(floats), BUFFER(blocks), BUFFER(weights0), BUFFER(bias0), BUFFER(weights1), BUFFER(bias1),   \
+        BUFFER(weights2), BUFFER(bias2), BUFFER(out), BUFFER(out_blocks), ead_project_args a
+#define PASS(name) name##_buffer, name##_offset
+#define PROJECT_ARGUMENTS                                                                   \
+    PASS(floats), PASS(blocks), PASS(weights0), PASS(bias0), PASS(weights1), PASS(bias1),   \
+        PASS(weights2), PASS(bias2), PASS(out), PASS(out_blocks), a
+#define OF_PART(index, first, second, third) ((index) == 0 ? (first) : (index) == 1 ? (second) : (third))
+
+/* Together. An ead_project_op with its bias, activation and residual, and the quantising of its result if the
+ * next product wants that. Neighbouring work-groups take the same weights, so all but one find them cached. */
+EAD_INLINE void project(const uint32_t tile, LOCAL float *shared, PROJECT_PARAMETERS) {
+    const uint32_t n_tiles = div_up(a.n_rows, tile), first_row = WORK_GROUP % n_tiles * tile;
+    const uint32_t group = WORK_GROUP / n_tiles, width = EAD_GROUP / a.ways;
+    const input_tile in = tile_of(AT(float, floats), AT(ead_input_block, blocks), a.n_blocks, first_row,
+                                  least(tile, a.n_rows - first_row));
+    uint32_t index = (group >= a.parts[1].first_group) + (group >= a.parts[2].first_group);
+    const ead_part_args own = OF_PART(index, a.parts[0], a.parts[1], a.parts[2]);
+    const uint32_t first = (group - own.first_group) * width, row = first + THREAD % width;
+    const bool writes = THREAD < width && row < own.rows;
+
+    float results[EAD_ROW_TILE];
+    clear_sums(results, tile);
+    uint32_t pass = 0;
+    do {
+        float totals[EAD_ROW_TILE];
+        multiply(totals, tile, shared, a.ways, in,
+                 OF_PART(index, AT(uint8_t, weights0), AT(uint8_t, weights1), AT(uint8_t, weights2)),
+                 OF_PART(index, a.parts[0], a.parts[1], a.parts[2]), row);
+        const bool biased = writes && OF_PART(index, HAS(bias0), HAS(bias1), HAS(bias2));
+        const float bias = biased ? OF_PART(index, AT(float, bias0), AT(float, bias1), AT(float, bias2))[row] : 0;
+        UNROLL
+        for (uint32_t r = 0; r < tile; r++) {
+            const float x = totals[r] + bias;
+            results[r] = pass ? results[r] * x : writes && a.activation != EAD_LINEAR ? activate(x, a.activation) : x;
+        }
+        index++;
+    } while (pass++ < a.gated);
+
+    const uint64_t start = (uint64_t)first_row * a.out_stride + own.first_column + first;
+    UNROLL
+    for (uint32_t r = 0; r < tile; r++) {
+        GLOBAL float *cell = AT(float, out) + start + r * a.out_stride + THREAD;
+        if (writes && r < in.n_rows)
+            *cell = a.add ? *cell + results[r] : results[r];
+    }
+    BARRIER();
+    const uint32_t r = THREAD % tile, column = THREAD / tile * EAD_BLOCK;
+    const uint64_t at = start + r * a.out_stride + column;
+    if (HAS(out_blocks) && r < in.n_rows && column < width && first + column < own.rows)
+        quantise_block(AT(ead_input_block, out_blocks) + at / EAD_BLOCK, AT(float, out) + at);
+}
+
+KERNEL(EAD_GROUP) project_one(PROJECT_PARAMETERS) {
+    SHARED float shared[EAD_GROUP];
+    project(1, shared, PROJECT_ARGUMENTS);
+}
+
+KERNEL(EAD_GROUP) project_many(PROJECT_PARAMETERS) {
+    SHARED float shared[EAD_ROW_TILE * EAD_GROUP];
+    project(EAD_ROW_TILE, shared, PROJECT_ARGUMENTS);
+}

@@ -1,0 +1,58 @@
+/* Chooses between the CPU and a device. */
+#include <stdio.h>
+
+#include "base/system.h"
+#include "executor/device.h"
+
+ead_status ead_backend_open(ead_backend *backend, const ead_engine_options *o, ead_error *err) {
+    *backend = (ead_backend){.isa = o->isa, .screen = o->screen};
+    if (!o->device || strcmp(o->device, "cpu") == 0)
+        return ead_pool_create(o->threads, &backend->pool, err);
+    ead_device_choice choice;
+    EAD_TRY(ead_device_choose(o->device, &choice, err));
+    EAD_TRY(ead_device_open(&choice, &backend->device, err));
+    if (o->log && (o->isa != EAD_ISA_AUTO || o->screen == EAD_SCREEN_ON)) {
+        char line[128];
+        snprintf(line, sizeof line, "%s is for the CPU, so device %s runs without it",
+                 o->screen == EAD_SCREEN_ON ? "the screen" : "the instruction set", backend->device->info.name);
+        o->log(o->log_user, line);
+    }
+    return EAD_OK;
+}
+
+void ead_backend_close(ead_backend *backend) {
+    ead_pool_destroy(backend->pool);
+    ead_device_close(backend->device);
+}
+
+ead_status ead_backend_room(const ead_backend *backend, const ead_model *model, size_t *room, ead_error *err) {
+    if (!backend->device) {
+        *room = ead_available_memory();
+        return EAD_OK;
+    }
+    ead_weight_set *set = ead_weight_set_hold(model);
+    const size_t weights = set->weights.region_size, free_bytes = ead_device_free_bytes(backend->device);
+    ead_weight_set_release(set);
+    *room = free_bytes - ead_min(free_bytes, weights);
+    EAD_TRY(ead_device_outcome(backend->device, err));
+    return *room ? EAD_OK : ead_device_refuse(backend->device, &ead_weights_need, weights, free_bytes, err);
+}
+
+ead_status ead_executor_create(const ead_model *model, const ead_backend *b, ead_executor_size size,
+                               ead_executor **out, ead_error *err) {
+    if (b->device)
+        return ead_device_executor_create(model, b->device, size, out, err);
+    return ead_cpu_executor_create(model, b->pool, b->isa, b->screen, size.max_rows, size.n_pages, out, err);
+}
+
+size_t ead_own_page_bytes(const ead_model *model) {
+    return model->info.cache_bytes_per_token / model->config.n_layers * model->own.count * EAD_PAGE;
+}
+
+ead_head_options ead_head_options_of(const ead_model *model) {
+    ead_head_options head = ead_head_defaults();
+    head.n_logits = model->config.n_logits;
+    head.vocab = model->info.vocab;
+    head.cap = model->config.logit_cap;
+    return head;
+}
