@@ -18,7 +18,7 @@ JOBS := $(shell nproc)
 CTEST := ctest --output-on-failure -j $(JOBS) --test-dir
 PYTEST := build/venv/bin/python -m pytest
 
-.PHONY: all help run test test-full lint format fuzz clean venv strict-build fuzz-build
+.PHONY: all help run test test-full test-gpu lint format fuzz clean venv strict-build fuzz-build
 .NOTPARALLEL:
 
 all: ## Build build/eadem, and build/eadem-mpi where MPI is installed
@@ -43,6 +43,11 @@ test: venv strict-build fuzz-build ## Run the tests
 test-full: MARKS := -m 'full or not full'
 test-full: EXTRA := full
 test-full: test ## Run the heavy tests too, which install PyTorch
+
+test-gpu: ## Check and time DEVICE, or else each one; needs only CMake, Ninja and a compiler
+	@scripts/build.sh build/gpu all -DEADEM_GPU_CHECKS=ON
+	build/gpu/check_device $(DEVICE)
+	build/gpu/time_device $(DEVICE)
 
 lint: venv strict-build ## Check the format, and run the static analysers
 	@scripts/packages.sh lint

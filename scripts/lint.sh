@@ -9,7 +9,7 @@ bin=build/venv/bin
 on_files() {
     pattern=$1
     shift
-    find . \( -path './build*' -o -path './.*' \) -prune -o -type f -name "$pattern" -print0 | xargs -0 "$@"
+    find . \( -path './build*' -o -path './.*' \) -prune -o -type f -name "$pattern" -print0 | xargs -0 -r "$@"
 }
 
 if [ "${1:-}" = --format ]; then

@@ -18,7 +18,18 @@ def run(mode, model, folder, seeds, longest=192, quant="none", build=BUILD, rank
     """Returns the names of what happened at least once."""
     program = driver("drive_workloads", build)
     assert program.exists(), f"{program} is not built; run `make test`"
-    words = [program, mode, model, quant, folder / "snapshots", seeds.start, len(seeds), longest, ranks, device]
+    words = [
+        program,
+        mode,
+        model,
+        quant,
+        folder / "snapshots",
+        seeds.start,
+        len(seeds),
+        longest,
+        ranks,
+        device,
+    ]
     done = subprocess.run([str(word) for word in words], capture_output=True, text=True, timeout=3600)
     assert done.returncode == 0, "seed " + done.stderr.rpartition("seed ")[2]
     return {name for name, count in json.loads(done.stdout).items() if count}

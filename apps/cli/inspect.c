@@ -33,9 +33,9 @@ static json_t *list_devices(void) {
     json_t *list = json_pack("[{s:s}]", "name", "cpu");
     bool whole = true;
     for (size_t i = 0; i < count && i < room; i++) /* null: a description that is not UTF-8 */
-        whole &= json_array_append_new(list, json_pack("{s:s, s:o?, s:I}", "name", devices[i].name, "description",
-                                                       json_string(devices[i].description), "memory",
-                                                       (json_int_t)devices[i].memory)) == 0;
+        whole &= json_array_append_new(list, json_pack("{s:s, s:o?, s:I}", "name", devices[i].name,
+                                                       "description", json_string(devices[i].description),
+                                                       "memory", (json_int_t)devices[i].memory)) == 0;
     if (whole)
         return list;
     json_decref(list);

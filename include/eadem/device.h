@@ -62,9 +62,9 @@ EAD_API ead_status ead_device_head_adjust(ead_device_head *head, ead_device_ptr 
                                           ead_error *err);
 
 /* This one has no rows, so it never waits, and it can be captured. */
-EAD_API ead_status ead_device_verify_prefix(ead_device_head *head, ead_device_ptr draft, ead_device_ptr target,
-                                            ead_device_ptr bonus, size_t n, size_t k, ead_device_ptr out,
-                                            ead_error *err);
+EAD_API ead_status ead_device_verify_prefix(ead_device_head *head, ead_device_ptr draft,
+                                            ead_device_ptr target, ead_device_ptr bonus, size_t n, size_t k,
+                                            ead_device_ptr out, ead_error *err);
 
 #ifdef __cplusplus
 }

@@ -152,7 +152,7 @@ typedef void ead_log_fn(void *user, const char *line);
 
 typedef struct {
     const char *device; /* "cpu", "opencl" or "cuda", or a name from ead_devices_list; NULL: the CPU */
-    size_t threads; /* for the CPU, as are the next two; 0: as many as there are cores */
+    size_t threads;     /* for the CPU, as are the next two; 0: as many as there are cores */
     ead_isa isa;
     ead_screen screen;
     size_t chunk;    /* the most prompt positions in a step */
@@ -182,7 +182,7 @@ EAD_API void ead_engine_free(ead_engine *engine);
 typedef struct {
     size_t threads, context, cache_bytes;
     const char *device; /* "cpu", or such as "cuda:0"; it lives as long as the engine */
-    const char *isa; /* the CPU's kernels, or else the device again */
+    const char *isa;    /* the CPU's kernels, or else the device again */
     uint32_t capabilities;
 
     /* Since the engine started. */
@@ -321,7 +321,7 @@ typedef struct {
 
     /* How it ran, which is outside the promise. */
     size_t cached, drafted, accepted, head_rows;
-    size_t bytes_returned; /* from a device's head */
+    size_t bytes_returned;  /* from a device's head */
     double prefill_seconds; /* from submission to the first token */
     double decode_seconds;  /* from there to the latest */
 } ead_choice;

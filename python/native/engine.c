@@ -41,9 +41,9 @@ static PyObject *start(PyObject *module, PyObject *args) {
     ead_model *model, *draft_model = NULL;
     PyObject *draft, *folder;
     size_t folder_bytes = o.cache_dir_bytes;
-    if (!PyArg_ParseTuple(args, "O&OsO&O&O&O&O&O&O&OO&", to_model, &model, &draft, &o.device, to_isa, &o.isa, to_screen,
-                          &o.screen, to_option, &o.threads, to_option, &o.chunk, to_option, &o.parallel,
-                          to_option, &o.context, to_option, &o.cache_bytes, &folder, to_option,
+    if (!PyArg_ParseTuple(args, "O&OsO&O&O&O&O&O&O&OO&", to_model, &model, &draft, &o.device, to_isa, &o.isa,
+                          to_screen, &o.screen, to_option, &o.threads, to_option, &o.chunk, to_option,
+                          &o.parallel, to_option, &o.context, to_option, &o.cache_bytes, &folder, to_option,
                           &folder_bytes) ||
         (!PyBool_Check(draft) && !to_model(draft, &draft_model)) ||
         (folder != Py_None && !PyArg_Parse(folder, "y", &o.cache_dir)))
@@ -68,10 +68,10 @@ static PyObject *engine_info(PyObject *module, PyObject *capsule) {
         return NULL;
     const ead_engine_info e = ead_engine_get_info(engine);
 #define COUNT(name) #name, (unsigned long long)e.name
-    return Py_BuildValue("{ss ss sK sK sK sK sK sK sK sK sK sK sK sK}", "device", e.device, "isa", e.isa, COUNT(threads),
-                         COUNT(context), COUNT(cache_bytes), COUNT(steps), COUNT(rows), COUNT(generated),
-                         COUNT(cached), COUNT(drafted), COUNT(accepted), COUNT(preempted), COUNT(running),
-                         COUNT(waiting));
+    return Py_BuildValue("{ss ss sK sK sK sK sK sK sK sK sK sK sK sK}", "device", e.device, "isa", e.isa,
+                         COUNT(threads), COUNT(context), COUNT(cache_bytes), COUNT(steps), COUNT(rows),
+                         COUNT(generated), COUNT(cached), COUNT(drafted), COUNT(accepted), COUNT(preempted),
+                         COUNT(running), COUNT(waiting));
 #undef COUNT
 }
 

@@ -12,7 +12,7 @@ struct ead_adapter {
     size_t (*count)(ead_error *err);
     void (*describe)(size_t index, ead_device_info *info);
 
-    /* Fills in `info` but for its name, and `largest_buffer`. `close` follows a failure too. */
+    /* Fills in `info` but for its name, `stream` and `largest_buffer`. `close` follows a failure too. */
     void (*open)(ead_device *device, const ead_device_choice *choice);
     void (*close)(ead_device *device);
 
@@ -46,7 +46,8 @@ extern const ead_kernel_info ead_device_kernels[EAD_KERNEL_COUNT];
 void ead_device_fail(ead_device *device, ead_status status, const char *fmt, ...) EAD_PRINTF(3, 4);
 
 /* Opens a driver, which then stays loaded, and fills `count` pointers to its functions. */
-bool ead_driver_load(const char *file, const char *const *names, void *functions, size_t count, ead_error *err);
+bool ead_driver_load(const char *file, const char *const *names, void *functions, size_t count,
+                     ead_error *err);
 
 /* probe.c: fails the device unless it computes as the CPU does. */
 void ead_device_probe(ead_device *device);

@@ -1,5 +1,5 @@
-/* What the host and the device's kernels agree on. Both compile this file, so its structs hold only numbers of
- * fixed size, without gaps. */
+/* What the host and the device's kernels agree on. Both compile this file, so its structs hold only numbers
+ * of fixed size, without gaps. */
 #ifndef EAD_DEVICE_ARGUMENTS_H
 #define EAD_DEVICE_ARGUMENTS_H
 
@@ -127,10 +127,10 @@ typedef struct {
     uint64_t key;
     uint32_t flags;
     float temperature, repetition_penalty, top_p, min_p;
-    uint32_t top_k;                 /* or 0 */
-    uint32_t edits, n_edits, mask;  /* words of the head's table; EAD_NOWHERE for no mask */
-    int32_t target, draft;          /* the second is negative unless the row stands on one */
-    uint32_t logprob, top, n_top;   /* places among the results; EAD_NOWHERE for no logprob */
+    uint32_t top_k;                /* or 0 */
+    uint32_t edits, n_edits, mask; /* words of the head's table; EAD_NOWHERE for no mask */
+    int32_t target, draft;         /* the second is negative unless the row stands on one */
+    uint32_t logprob, top, n_top;  /* places among the results; EAD_NOWHERE for no logprob */
 } ead_device_job;
 
 /* What is left of one row's tile of the vocabulary. "Stats" are the values that its logprobs are about. */

@@ -21,22 +21,24 @@ const ead_adapter ead_cuda = {.name = "cuda", .count = count_devices};
 extern const unsigned char ead_device_binary[];
 
 /* cuda.h turns many of these names into those of their current versions. */
-#define FUNCTIONS(X)                                                                                        \
-    X(cuInit) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceTotalMem) \
-    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent)         \
-    X(cuCtxGetDevice) X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleUnload) X(cuMemGetInfo)          \
-    X(cuMemAlloc) X(cuMemFree) X(cuMemAllocHost) X(cuMemFreeHost) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) \
-    X(cuMemcpyDtoDAsync) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamSynchronize)      \
-    X(cuEventCreate) X(cuEventRecord) X(cuEventSynchronize) X(cuEventDestroy) X(cuLaunchKernel)             \
-    X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)           \
-    X(cuGraphDestroy) X(cuGraphExecDestroy)
+#define FUNCTIONS(X)                                                                                      \
+    X(cuInit)                                                                                             \
+    X(cuGetErrorString)                                                                                   \
+    X(cuDeviceGetCount)                                                                                   \
+    X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain)                     \
+        X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice)             \
+            X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleUnload) X(cuMemGetInfo) X(cuMemAlloc)    \
+                X(cuMemFree) X(cuMemAllocHost) X(cuMemFreeHost) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) \
+                    X(cuMemcpyDtoDAsync) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetCtx)           \
+                        X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord) X(cuEventSynchronize)    \
+                            X(cuEventDestroy) X(cuLaunchKernel) X(cuStreamBeginCapture)                   \
+                                X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)     \
+                                    X(cuGraphDestroy) X(cuGraphExecDestroy)
 #define MEMBER(name) __typeof__(name) *(name);
 #define QUOTE(name) #name,
 #define NAME(name) QUOTE(name)
 
-static struct {
-    FUNCTIONS(MEMBER)
-} cu;
+static struct { FUNCTIONS(MEMBER) } cu;
 
 enum { MOST_GRAPHS = 32 };
 
@@ -51,7 +53,6 @@ typedef struct {
     ead_device base;
     CUdevice id;
     CUcontext context;
-    CUstream stream;
     bool borrowed; /* the context and the stream */
     CUevent last_write;
     CUmodule module;
@@ -103,8 +104,8 @@ static void describe(size_t index, ead_device_info *info) {
 
 static bool check(cuda_device *d, CUresult code, const char *action) {
     if (code != CUDA_SUCCESS)
-        ead_device_fail(&d->base, code == CUDA_ERROR_OUT_OF_MEMORY ? EAD_ERR_NOMEM : EAD_ERR_IO, "%s failed: %s",
-                        action, explain(code));
+        ead_device_fail(&d->base, code == CUDA_ERROR_OUT_OF_MEMORY ? EAD_ERR_NOMEM : EAD_ERR_IO,
+                        "%s failed: %s", action, explain(code));
     return code == CUDA_SUCCESS;
 }
 
@@ -138,12 +139,19 @@ static void load_kernels(cuda_device *d) {
     check(d, code, "loading the kernels");
 }
 
+static CUresult make_stream(cuda_device *d) {
+    CUstream stream = NULL;
+    const CUresult code = cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+    d->base.stream = stream;
+    return code;
+}
+
 static void open_device(ead_device *device, const ead_device_choice *choice) {
     cuda_device *d = (cuda_device *)device;
     device->largest_buffer = SIZE_MAX;
     d->borrowed = choice->borrowed;
-    d->stream = choice->stream;
-    if (d->borrowed && cu.cuStreamGetCtx(d->stream, &d->context) != CUDA_SUCCESS)
+    d->base.stream = choice->stream;
+    if (d->borrowed && cu.cuStreamGetCtx(d->base.stream, &d->context) != CUDA_SUCCESS)
         ead_device_fail(device, EAD_ERR_ARG, "the stream has no context; start CUDA on this thread first");
     if (!d->borrowed && check(d, cu.cuDeviceGet(&d->id, (int)choice->index), "finding it"))
         check(d, cu.cuDevicePrimaryCtxRetain(&d->context, d->id), "starting it");
@@ -153,7 +161,7 @@ static void open_device(ead_device *device, const ead_device_choice *choice) {
     }
     enter(device);
     if (check(d, cu.cuCtxGetDevice(&d->id), "finding it") &&
-        (d->borrowed || check(d, cu.cuStreamCreate(&d->stream, CU_STREAM_NON_BLOCKING), "making a stream")) &&
+        (d->borrowed || check(d, make_stream(d), "making a stream")) &&
         check(d, cu.cuEventCreate(&d->last_write, CU_EVENT_DISABLE_TIMING), "making an event")) {
         describe_id(d->id, &device->info);
         load_kernels(d);
@@ -179,8 +187,8 @@ static void close_device(ead_device *device) {
         cu.cuModuleUnload(d->module);
     if (d->last_write)
         cu.cuEventDestroy(d->last_write);
-    if (d->stream && !d->borrowed)
-        cu.cuStreamDestroy(d->stream);
+    if (d->base.stream && !d->borrowed)
+        cu.cuStreamDestroy(d->base.stream);
     leave();
     if (!d->borrowed)
         cu.cuDevicePrimaryCtxRelease(d->id);
@@ -245,19 +253,20 @@ static void launch_each(cuda_device *d, const ead_launch *launches, size_t count
         }
         parameters[2 * info->n_buffers] = (void *)l->args;
         check(d,
-              cu.cuLaunchKernel(d->kernels[l->kernel], l->groups, 1, 1, info->threads, 1, 1, 0, d->stream,
-                                parameters, NULL),
+              cu.cuLaunchKernel(d->kernels[l->kernel], l->groups, 1, 1, info->threads, 1, 1, 0,
+                                d->base.stream, parameters, NULL),
               info->name);
     }
 }
 
 /* Without the memory for a graph, the launches go one by one. */
 static void capture(cuda_device *d, known_list *list, const ead_launch *launches, size_t count) {
-    if (!check(d, cu.cuStreamBeginCapture(d->stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL), "capturing a step"))
+    if (!check(d, cu.cuStreamBeginCapture(d->base.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
+               "capturing a step"))
         return;
     launch_each(d, launches, count);
     CUgraph graph;
-    if (!check(d, cu.cuStreamEndCapture(d->stream, &graph), "capturing a step"))
+    if (!check(d, cu.cuStreamEndCapture(d->base.stream, &graph), "capturing a step"))
         return;
     list->launches = malloc(count * sizeof *launches);
     if (list->launches && cu.cuGraphInstantiateWithFlags(&list->graph, graph, 0) == CUDA_SUCCESS)
@@ -276,7 +285,8 @@ static CUgraphExec graph_of(cuda_device *d, const ead_launch *launches, size_t c
     for (known_list *other = d->known; other < d->known + MOST_GRAPHS && list->hash != hash; other++)
         list = other->hash == hash || other->used_at < list->used_at ? other : list;
     if (list->hash != hash ||
-        (list->graph && (list->count != count || memcmp(list->launches, launches, count * sizeof *launches) != 0)))
+        (list->graph &&
+         (list->count != count || memcmp(list->launches, launches, count * sizeof *launches) != 0)))
         forget(list);
     else if (!list->graph)
         capture(d, list, launches, count);
@@ -289,7 +299,7 @@ static void launch(ead_device *device, const ead_launch *launches, size_t count)
     cuda_device *d = enter(device);
     CUgraphExec graph = d->borrowed ? NULL : graph_of(d, launches, count);
     if (graph && device->status == EAD_OK)
-        check(d, cu.cuGraphLaunch(graph, d->stream), "a step");
+        check(d, cu.cuGraphLaunch(graph, d->base.stream), "a step");
     else
         launch_each(d, launches, count);
     leave();
@@ -297,8 +307,8 @@ static void launch(ead_device *device, const ead_launch *launches, size_t count)
 
 static void write_bytes(ead_device *device, ead_device_ptr to, const void *bytes, size_t size) {
     cuda_device *d = enter(device);
-    if (check(d, cu.cuMemcpyHtoDAsync(address(to), bytes, size, d->stream), "a write"))
-        check(d, cu.cuEventRecord(d->last_write, d->stream), "a write");
+    if (check(d, cu.cuMemcpyHtoDAsync(address(to), bytes, size, d->base.stream), "a write"))
+        check(d, cu.cuEventRecord(d->last_write, d->base.stream), "a write");
     leave();
 }
 
@@ -310,15 +320,15 @@ static void await_writes(ead_device *device) {
 
 static void copy(ead_device *device, ead_device_ptr to, ead_device_ptr from, size_t size) {
     cuda_device *d = enter(device);
-    check(d, cu.cuMemcpyDtoDAsync(address(to), address(from), size, d->stream), "a copy");
+    check(d, cu.cuMemcpyDtoDAsync(address(to), address(from), size, d->base.stream), "a copy");
     leave();
 }
 
 static void read_bytes(ead_device *device, void *bytes, ead_device_ptr from, size_t size) {
     cuda_device *d = enter(device);
     if (size)
-        check(d, cu.cuMemcpyDtoHAsync(bytes, address(from), size, d->stream), "a step");
-    check(d, cu.cuStreamSynchronize(d->stream), "a step");
+        check(d, cu.cuMemcpyDtoHAsync(bytes, address(from), size, d->base.stream), "a step");
+    check(d, cu.cuStreamSynchronize(d->base.stream), "a step");
     leave();
 }
 

@@ -55,7 +55,8 @@ ead_status ead_device_choose(const char *name, ead_device_choice *out, ead_error
         if (ead_str_is((ead_str){name, length}, adapters[api]->name))
             return EAD_OK;
     }
-    return ead_refuse(err, "device", "the device must be cpu, opencl or cuda, or one such as cuda:1, not '%.*s'",
+    return ead_refuse(err, "device",
+                      "the device must be cpu, opencl or cuda, or one such as cuda:1, not '%.*s'",
                       EAD_STR_ARG(ead_str_of(name)));
 }
 
@@ -124,8 +125,8 @@ ead_status ead_device_outcome(const ead_device *device, ead_error *err) {
     return device->status;
 }
 
-void ead_device_queue(ead_device *device, ead_kernel kernel, size_t groups, const void *args, size_t args_size,
-                      const ead_device_ptr *buffers, size_t n_buffers) {
+void ead_device_queue(ead_device *device, ead_kernel kernel, size_t groups, const void *args,
+                      size_t args_size, const ead_device_ptr *buffers, size_t n_buffers) {
     assert(n_buffers == ead_device_kernels[kernel].n_buffers && args_size <= sizeof device->queued->args);
     if (groups > INT32_MAX)
         ead_device_fail(device, EAD_ERR_UNSUPPORTED, "a step has more rows than it can launch");

@@ -25,6 +25,7 @@ typedef struct ead_adapter ead_adapter;
 typedef struct ead_device {
     const ead_adapter *adapter;
     ead_device_info info;
+    void *stream; /* the driver's */
     size_t largest_buffer;
     size_t packed_bytes; /* arrays share a buffer up to this size; tests keep them apart with 0 */
     ead_status status;
@@ -63,14 +64,14 @@ static inline ead_device_ptr ead_device_at(ead_device_ptr start, size_t bytes) {
 #define EAD_ABSENT_BUFFER ((ead_device_ptr){0})
 
 /* Launches wait in a queue, so that a step reaches the stream as one list. */
-void ead_device_queue(ead_device *device, ead_kernel kernel, size_t groups, const void *args, size_t args_size,
-                      const ead_device_ptr *buffers, size_t n_buffers);
+void ead_device_queue(ead_device *device, ead_kernel kernel, size_t groups, const void *args,
+                      size_t args_size, const ead_device_ptr *buffers, size_t n_buffers);
 void ead_device_submit(ead_device *device);
 
 /* The buffers are the kernel's, in order. */
-#define EAD_LAUNCH(device, name, groups, args, ...)                                                   \
-    ead_device_queue(device, EAD_KERNEL_##name, groups, &(args), sizeof(args),                        \
-                     (const ead_device_ptr[]){__VA_ARGS__},                                           \
+#define EAD_LAUNCH(device, name, groups, args, ...)                            \
+    ead_device_queue(device, EAD_KERNEL_##name, groups, &(args), sizeof(args), \
+                     (const ead_device_ptr[]){__VA_ARGS__},                    \
                      sizeof((const ead_device_ptr[]){__VA_ARGS__}) / sizeof(ead_device_ptr))
 
 /* Goes on the stream ahead of the queue. The bytes must stay as they are until the next await or read. */
@@ -95,7 +96,7 @@ typedef struct {
     struct ead_device_block {
         void *buffer;
         size_t size;
-    } *blocks;
+    } * blocks;
     size_t n_blocks, capacity;
     size_t next, used; /* while placing */
     bool placing, failed;
@@ -116,8 +117,8 @@ typedef struct {
 
 ead_status ead_device_reserve(ead_device *device, ead_device_need need, ead_device_memory *memory,
                               ead_error *err);
-ead_status ead_device_refuse(const ead_device *device, const ead_device_need *need, size_t size, size_t free_bytes,
- ead_error *err);
+ead_status ead_device_refuse(const ead_device *device, const ead_device_need *need, size_t size,
+                             size_t free_bytes, ead_error *err);
 void ead_device_release(ead_device_memory *memory);
 
 #endif

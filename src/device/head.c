@@ -10,7 +10,8 @@ static size_t mask_bytes(const ead_device_head *head) {
 
 static void lay_out(ead_device_memory *m, void *context) {
     ead_device_head *head = context;
-    const size_t blocks = head->group * ead_div_up(head->hidden, EAD_BLOCK), tiles = head->group * head->args.n_tiles;
+    const size_t blocks = head->group * ead_div_up(head->hidden, EAD_BLOCK),
+                 tiles = head->group * head->args.n_tiles;
     head->table = ead_device_carve(m, head->table_bytes);
     head->floats = ead_device_carve(m, blocks * EAD_BLOCK * sizeof(float));
     head->blocks = ead_device_carve(m, blocks * sizeof(ead_input_block));
@@ -38,7 +39,8 @@ ead_status ead_device_head_attach(ead_device_head *head, const ead_head_options 
     head->tally = (ead_tally){calloc(vocab, sizeof(uint32_t)), calloc(1, mask_bytes(head))};
     if (!head->tally.counts || !head->tally.seen)
         return ead_fail_nomem(err);
-    const ead_device_need need = {"the head's scratch", "leave it more room", lay_out, head, head->table_bytes};
+    const ead_device_need need = {"the head's scratch", "leave it more room", lay_out, head,
+                                  head->table_bytes};
     return ead_device_reserve(device, need, &head->memory, err);
 }
 
@@ -71,7 +73,8 @@ static void add_rule(writer *w, const ead_head_row *row, ead_device_job *job) {
     const ead_device_head *head = w->head;
     char *table = head->memory.staging;
     job->edits = (uint32_t)(w->used / sizeof(uint32_t));
-    job->n_edits = (uint32_t)ead_edits_list(head->tally, head->args.vocab, row, (ead_edit *)(table + w->used));
+    job->n_edits =
+        (uint32_t)ead_edits_list(head->tally, head->args.vocab, row, (ead_edit *)(table + w->used));
     w->used += job->n_edits * sizeof(ead_edit);
     if (!row->allowed)
         return;
@@ -121,8 +124,8 @@ static void queue_projection(const ead_device_head *head, const ead_device_call 
                ead_type_is_float(head->weight_type) ? none : head->blocks);
     args.type = head->weight_type;
     args.width = (uint32_t)ead_div_up(head->hidden, EAD_BLOCK);
-    const ead_device_ptr buffers[] = {head->table,   jobs,           head->floats, head->blocks,
-                                      head->weights, head->summaries, head->kept};
+    const ead_device_ptr buffers[] = {head->table,     jobs,      head->floats, head->blocks, head->weights,
+                                      head->summaries, head->kept};
     ead_device_queue(head->device, args.n_jobs == 1 ? EAD_KERNEL_head_one : EAD_KERNEL_head_many,
                      ead_div_up(args.n_jobs, EAD_ROW_TILE) * args.n_tiles, &args, sizeof args, buffers,
                      EAD_COUNT(buffers));
@@ -146,7 +149,8 @@ static void queue_group(const ead_device_head *head, const ead_device_call *call
     if (call->kind == EAD_FROM_HIDDEN)
         queue_projection(head, call, input, jobs, args);
     else
-        EAD_LAUNCH(device, head_given, tile_groups, args, head->table, jobs, input, head->summaries, head->kept);
+        EAD_LAUNCH(device, head_given, tile_groups, args, head->table, jobs, input, head->summaries,
+                   head->kept);
 
     uint32_t flags = 0;
     for (size_t j = first; j < first + count; j++)
@@ -156,7 +160,8 @@ static void queue_group(const ead_device_head *head, const ead_device_call *call
         EAD_LAUNCH(device, head_again, tile_groups, args, jobs, head->cuts, head->summaries, head->kept);
     }
     EAD_LAUNCH(device, head_finish, count, args, jobs, head->summaries, head->kept,
-               ead_device_at(call->results.ids, row * sizeof(int32_t)), call->results.logprobs, call->results.top);
+               ead_device_at(call->results.ids, row * sizeof(int32_t)), call->results.logprobs,
+               call->results.top);
 }
 
 /* Takes as many rows from `row` on as one table holds, and returns how many. */

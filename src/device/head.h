@@ -42,7 +42,8 @@ static inline bool ead_wants_logprob(const ead_head_row *row) {
     return row->want == EAD_WANT_LOGPROB || row->want == EAD_WANT_SCORE;
 }
 
-/* Queues checked rows. Earlier writes must have been awaited. It waits only if the rows overflow the table. */
+/* Queues checked rows. Earlier writes must have been awaited. It waits only if the rows overflow the table.
+ */
 void ead_device_head_queue(ead_device_head *head, const ead_device_call *call);
 
 #endif

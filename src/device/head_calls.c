@@ -21,9 +21,11 @@ static void lay_out_weights(ead_device_memory *memory, void *context) {
 /* Interleaves a few panels at a time, so that the host never holds a second copy. */
 static ead_status upload_weights(ead_device_head *head, const uint8_t *source, ead_error *err) {
     const ead_matrix matrix = matrix_of(head);
-    const size_t panel_bytes = ead_panel_bytes(matrix.type, matrix.cols), n_panels = ead_div_up(matrix.rows, EAD_PANEL);
+    const size_t panel_bytes = ead_panel_bytes(matrix.type, matrix.cols),
+                 n_panels = ead_div_up(matrix.rows, EAD_PANEL);
     const size_t batch = ead_div_up(UPLOAD_BYTES, panel_bytes);
-    const ead_device_need need = {"the head's weights", "use fewer bits", lay_out_weights, head, batch * panel_bytes};
+    const ead_device_need need = {"the head's weights", "use fewer bits", lay_out_weights, head,
+                                  batch * panel_bytes};
     EAD_TRY(ead_device_reserve(head->device, need, &head->own_weights, err));
     uint8_t *staging = head->own_weights.staging;
     for (size_t first = 0; first < n_panels; first += batch) {
@@ -111,7 +113,8 @@ static ead_status check_call(const ead_device_head *head, const ead_device_call 
         n_top += call->rows[i].want == EAD_WANT_NOTHING ? 0 : call->rows[i].n_top;
     const ead_device_results *r = &call->results;
     EAD_TRY(check_array(head->device, "ids", r->ids, n, sizeof(int32_t), err));
-    EAD_TRY(check_array(head->device, "logprobs", r->logprobs, r->logprobs.buffer ? n : 0, sizeof(float), err));
+    EAD_TRY(
+        check_array(head->device, "logprobs", r->logprobs, r->logprobs.buffer ? n : 0, sizeof(float), err));
     return check_array(head->device, "top", r->top, 2 * n_top, sizeof(int32_t), err);
 }
 
@@ -131,15 +134,17 @@ static ead_status run_call(ead_device_head *head, ead_device_call call, ead_erro
 ead_status ead_device_head_from_hidden(ead_device_head *head, ead_device_ptr hidden, ead_type type,
                                        size_t stride, const ead_head_row *rows, size_t n_rows,
                                        ead_device_results results, ead_error *err) {
-    return run_call(head, (ead_device_call){EAD_FROM_HIDDEN, hidden, type, stride, rows, n_rows, .results = results},
-                    err);
+    return run_call(
+        head, (ead_device_call){EAD_FROM_HIDDEN, hidden, type, stride, rows, n_rows, .results = results},
+        err);
 }
 
 ead_status ead_device_head_from_logits(ead_device_head *head, ead_device_ptr logits, ead_type type,
                                        size_t stride, const ead_head_row *rows, size_t n_rows,
                                        ead_device_results results, ead_error *err) {
-    return run_call(head, (ead_device_call){EAD_FROM_LOGITS, logits, type, stride, rows, n_rows, .results = results},
-                    err);
+    return run_call(
+        head, (ead_device_call){EAD_FROM_LOGITS, logits, type, stride, rows, n_rows, .results = results},
+        err);
 }
 
 ead_status ead_device_head_adjust(ead_device_head *head, ead_device_ptr logits, ead_type type, size_t stride,

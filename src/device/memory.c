@@ -26,10 +26,11 @@ ead_device_ptr ead_device_carve(ead_device_memory *m, size_t size) {
     return EAD_ABSENT_BUFFER;
 }
 
-ead_status ead_device_refuse(const ead_device *device, const ead_device_need *need, size_t size, size_t free_bytes,
-                             ead_error *err) {
-    return ead_fail(err, EAD_ERR_NOMEM, "device %s is out of memory: it has %.1f MB free, and needs %.1f MB for %s; %s",
-                    device->info.name, 1e-6 * (double)free_bytes, 1e-6 * (double)size, need->what, need->advice);
+ead_status ead_device_refuse(const ead_device *device, const ead_device_need *need, size_t size,
+                             size_t free_bytes, ead_error *err) {
+    return ead_fail(
+        err, EAD_ERR_NOMEM, "device %s is out of memory: it has %.1f MB free, and needs %.1f MB for %s; %s",
+        device->info.name, 1e-6 * (double)free_bytes, 1e-6 * (double)size, need->what, need->advice);
 }
 
 static ead_status allocate(ead_device_memory *m, const ead_device_need *need, ead_error *err) {
@@ -42,7 +43,8 @@ static ead_status allocate(ead_device_memory *m, const ead_device_need *need, ea
     }
     bool fits = total <= free_bytes;
     if (fits && largest > device->largest_buffer)
-        return ead_fail(err, EAD_ERR_NOMEM, "device %s allows %.0f MB in one array, but one of %s has %.0f MB; %s",
+        return ead_fail(err, EAD_ERR_NOMEM,
+                        "device %s allows %.0f MB in one array, but one of %s has %.0f MB; %s",
                         device->info.name, 1e-6 * (double)device->largest_buffer, need->what,
                         1e-6 * (double)largest, need->advice);
     for (size_t i = 0; fits && i < m->n_blocks; i++)
@@ -51,7 +53,8 @@ static ead_status allocate(ead_device_memory *m, const ead_device_need *need, ea
     return fits ? EAD_OK : ead_device_refuse(device, need, total, free_bytes, err);
 }
 
-ead_status ead_device_reserve(ead_device *device, ead_device_need need, ead_device_memory *m, ead_error *err) {
+ead_status ead_device_reserve(ead_device *device, ead_device_need need, ead_device_memory *m,
+                              ead_error *err) {
     *m = (ead_device_memory){.device = device};
     need.lay_out(m, need.context);
     if (m->failed)

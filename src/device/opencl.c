@@ -11,7 +11,7 @@ enum { MOST_DEVICES = 64 };
 
 typedef struct {
     ead_device base;
-    void *id, *context, *queue, *program, *kernels[EAD_KERNEL_COUNT];
+    void *id, *context, *program, *kernels[EAD_KERNEL_COUNT];
     bool borrowed;    /* the context and the queue */
     void *last_write; /* an event, or NULL */
     size_t allocated;
@@ -91,7 +91,7 @@ static void borrow_queue(opencl_device *d, void *queue) {
         ead_cl.GetCommandQueueInfo(queue, CL_QUEUE_PROPERTIES, sizeof properties, &properties, NULL) ||
         properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)
         ead_device_fail(&d->base, EAD_ERR_ARG, "the stream must be a command queue that runs in order");
-    d->queue = queue;
+    d->base.stream = queue;
 }
 
 static void make_queue(opencl_device *d, void *id) {
@@ -99,7 +99,7 @@ static void make_queue(opencl_device *d, void *id) {
     d->id = id;
     d->context = ead_cl.CreateContext(NULL, 1, &d->id, NULL, NULL, &code);
     if (code == 0)
-        d->queue = ead_cl.CreateCommandQueue(d->context, id, 0, &code);
+        d->base.stream = ead_cl.CreateCommandQueue(d->context, id, 0, &code);
     check(d, code, "starting it");
 }
 
@@ -120,8 +120,8 @@ static void report_build(opencl_device *d, int32_t code) {
     char *log = calloc(size + 1, 1);
     if (log)
         ead_cl.GetProgramBuildInfo(d->program, d->id, CL_PROGRAM_BUILD_LOG, size, log, NULL);
-    ead_device_fail(&d->base, EAD_ERR_UNSUPPORTED, "its driver did not compile the kernels (error %d): %s", code,
-                    log ? log : "");
+    ead_device_fail(&d->base, EAD_ERR_UNSUPPORTED, "its driver did not compile the kernels (error %d): %s",
+                    code, log ? log : "");
     free(log);
 }
 
@@ -130,7 +130,10 @@ static void build(opencl_device *d, const char *source) {
     d->program = ead_cl.CreateProgramWithSource(d->context, 1, &source, NULL, &code);
     if (!check(d, code, "reading the kernels"))
         return;
-    code = ead_cl.BuildProgram(d->program, 1, &d->id, "-w -cl-fp32-correctly-rounded-divide-sqrt", NULL, NULL);
+    char options[128];
+    snprintf(options, sizeof options, "-w -cl-fp32-correctly-rounded-divide-sqrt%s",
+             fact(d->id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU ? " -DEAD_ON_A_CPU" : "");
+    code = ead_cl.BuildProgram(d->program, 1, &d->id, options, NULL, NULL);
     if (code != 0)
         report_build(d, code);
     for (size_t k = 0; k < EAD_KERNEL_COUNT && code == 0; k++)
@@ -172,8 +175,8 @@ static void close_device(ead_device *device) {
         ead_cl.ReleaseKernel(d->kernels[k]);
     if (d->program)
         ead_cl.ReleaseProgram(d->program);
-    if (d->queue && !d->borrowed)
-        ead_cl.ReleaseCommandQueue(d->queue);
+    if (d->base.stream && !d->borrowed)
+        ead_cl.ReleaseCommandQueue(d->base.stream);
     if (d->context && !d->borrowed)
         ead_cl.ReleaseContext(d->context);
 }
@@ -185,7 +188,8 @@ static void *allocate(ead_device *device, size_t size) {
     opencl_device *d = (opencl_device *)device;
     int32_t code;
     void *buffer = ead_cl.CreateBuffer(d->context, CL_MEM_READ_WRITE, size, NULL, &code);
-    if (code == 0 && (code = ead_cl.EnqueueWriteBuffer(d->queue, buffer, true, 0, 1, "", 0, NULL, NULL)) != 0)
+    if (code == 0 &&
+        (code = ead_cl.EnqueueWriteBuffer(d->base.stream, buffer, true, 0, 1, "", 0, NULL, NULL)) != 0)
         ead_cl.ReleaseMemObject(buffer);
     if (!is_lack_of_memory(code) && code != CL_OUT_OF_RESOURCES)
         check(d, code, "an allocation");
@@ -236,20 +240,23 @@ static int32_t launch_one(const opencl_device *d, const ead_launch *launch) {
         code = code ? code : ead_cl.SetKernelArg(kernel, 2 * i + 1, sizeof offset, &offset);
     }
     const size_t threads = info->threads, all = threads * launch->groups;
-    return code ? code : ead_cl.EnqueueNDRangeKernel(d->queue, kernel, 1, NULL, &all, &threads, 0, NULL, NULL);
+    return code ? code
+                : ead_cl.EnqueueNDRangeKernel(d->base.stream, kernel, 1, NULL, &all, &threads, 0, NULL, NULL);
 }
 
 static void launch(ead_device *device, const ead_launch *launches, size_t count) {
     opencl_device *d = (opencl_device *)device;
     for (size_t i = 0; i < count && device->status == EAD_OK; i++)
         check(d, launch_one(d, &launches[i]), ead_device_kernels[launches[i].kernel].name);
-    check(d, ead_cl.Flush(d->queue), "a step");
+    check(d, ead_cl.Flush(d->base.stream), "a step");
 }
 
 static void write_bytes(ead_device *device, ead_device_ptr to, const void *bytes, size_t size) {
     opencl_device *d = (opencl_device *)device;
     void *event;
-    if (!check(d, ead_cl.EnqueueWriteBuffer(d->queue, to.buffer, false, to.offset, size, bytes, 0, NULL, &event),
+    if (!check(d,
+               ead_cl.EnqueueWriteBuffer(d->base.stream, to.buffer, false, to.offset, size, bytes, 0, NULL,
+                                         &event),
                "a write"))
         return;
     if (d->last_write)
@@ -259,16 +266,20 @@ static void write_bytes(ead_device *device, ead_device_ptr to, const void *bytes
 
 static void copy(ead_device *device, ead_device_ptr to, ead_device_ptr from, size_t size) {
     opencl_device *d = (opencl_device *)device;
-    check(d, ead_cl.EnqueueCopyBuffer(d->queue, from.buffer, to.buffer, from.offset, to.offset, size, 0, NULL, NULL),
+    check(d,
+          ead_cl.EnqueueCopyBuffer(d->base.stream, from.buffer, to.buffer, from.offset, to.offset, size, 0,
+                                   NULL, NULL),
           "a copy");
 }
 
 static void read_bytes(ead_device *device, void *bytes, ead_device_ptr from, size_t size) {
     opencl_device *d = (opencl_device *)device;
     if (size)
-        check(d, ead_cl.EnqueueReadBuffer(d->queue, from.buffer, true, from.offset, size, bytes, 0, NULL, NULL),
+        check(d,
+              ead_cl.EnqueueReadBuffer(d->base.stream, from.buffer, true, from.offset, size, bytes, 0, NULL,
+                                       NULL),
               "a step");
-    check(d, ead_cl.Finish(d->queue), "a step");
+    check(d, ead_cl.Finish(d->base.stream), "a step");
 }
 
 const ead_adapter ead_opencl = {

@@ -21,6 +21,7 @@ enum {
     CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE = 1,
     CL_MEM_READ_WRITE = 1,
 
+    CL_DEVICE_TYPE = 0x1000,
     CL_DEVICE_MAX_WORK_GROUP_SIZE = 0x1004,
     CL_DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010,
     CL_DEVICE_SINGLE_FP_CONFIG = 0x101B,
@@ -39,33 +40,33 @@ enum {
 #define EAD_CL_QUERY uint32_t, size_t, void *, size_t *
 #define EAD_CL_EVENTS uint32_t, void *const *, void **
 
-#define EAD_OPENCL_FUNCTIONS(X)                                                                              \
-    X(int32_t, GetPlatformIDs, uint32_t, void **, uint32_t *)                                                \
-    X(int32_t, GetDeviceIDs, void *, uint64_t, uint32_t, void **, uint32_t *)                                \
-    X(int32_t, GetDeviceInfo, void *, EAD_CL_QUERY)                                                          \
-    X(int32_t, GetCommandQueueInfo, void *, EAD_CL_QUERY)                                                    \
-    X(int32_t, GetMemObjectInfo, void *, EAD_CL_QUERY)                                                       \
-    X(int32_t, GetProgramBuildInfo, void *, void *, EAD_CL_QUERY)                                            \
-    X(void *, CreateContext, const intptr_t *, uint32_t, void *const *, void *, void *, int32_t *)           \
-    X(void *, CreateCommandQueue, void *, void *, uint64_t, int32_t *)                                       \
-    X(void *, CreateProgramWithSource, void *, uint32_t, const char **, const size_t *, int32_t *)           \
-    X(int32_t, BuildProgram, void *, uint32_t, void *const *, const char *, void *, void *)                  \
-    X(void *, CreateKernel, void *, const char *, int32_t *)                                                 \
-    X(void *, CreateBuffer, void *, uint64_t, size_t, void *, int32_t *)                                     \
-    X(int32_t, SetKernelArg, void *, uint32_t, size_t, const void *)                                         \
-    X(int32_t, EnqueueNDRangeKernel, void *, void *, uint32_t, const size_t *, const size_t *,               \
-      const size_t *, EAD_CL_EVENTS)                                                                         \
-    X(int32_t, EnqueueWriteBuffer, void *, void *, uint32_t, size_t, size_t, const void *, EAD_CL_EVENTS)    \
-    X(int32_t, EnqueueReadBuffer, void *, void *, uint32_t, size_t, size_t, void *, EAD_CL_EVENTS)           \
-    X(int32_t, EnqueueCopyBuffer, void *, void *, void *, size_t, size_t, size_t, EAD_CL_EVENTS)             \
-    X(int32_t, WaitForEvents, uint32_t, void *const *)                                                       \
-    X(int32_t, Flush, void *)                                                                                \
-    X(int32_t, Finish, void *)                                                                               \
-    X(int32_t, ReleaseEvent, void *)                                                                         \
-    X(int32_t, ReleaseMemObject, void *)                                                                     \
-    X(int32_t, ReleaseKernel, void *)                                                                        \
-    X(int32_t, ReleaseProgram, void *)                                                                       \
-    X(int32_t, ReleaseCommandQueue, void *)                                                                  \
+#define EAD_OPENCL_FUNCTIONS(X)                                                                           \
+    X(int32_t, GetPlatformIDs, uint32_t, void **, uint32_t *)                                             \
+    X(int32_t, GetDeviceIDs, void *, uint64_t, uint32_t, void **, uint32_t *)                             \
+    X(int32_t, GetDeviceInfo, void *, EAD_CL_QUERY)                                                       \
+    X(int32_t, GetCommandQueueInfo, void *, EAD_CL_QUERY)                                                 \
+    X(int32_t, GetMemObjectInfo, void *, EAD_CL_QUERY)                                                    \
+    X(int32_t, GetProgramBuildInfo, void *, void *, EAD_CL_QUERY)                                         \
+    X(void *, CreateContext, const intptr_t *, uint32_t, void *const *, void *, void *, int32_t *)        \
+    X(void *, CreateCommandQueue, void *, void *, uint64_t, int32_t *)                                    \
+    X(void *, CreateProgramWithSource, void *, uint32_t, const char **, const size_t *, int32_t *)        \
+    X(int32_t, BuildProgram, void *, uint32_t, void *const *, const char *, void *, void *)               \
+    X(void *, CreateKernel, void *, const char *, int32_t *)                                              \
+    X(void *, CreateBuffer, void *, uint64_t, size_t, void *, int32_t *)                                  \
+    X(int32_t, SetKernelArg, void *, uint32_t, size_t, const void *)                                      \
+    X(int32_t, EnqueueNDRangeKernel, void *, void *, uint32_t, const size_t *, const size_t *,            \
+      const size_t *, EAD_CL_EVENTS)                                                                      \
+    X(int32_t, EnqueueWriteBuffer, void *, void *, uint32_t, size_t, size_t, const void *, EAD_CL_EVENTS) \
+    X(int32_t, EnqueueReadBuffer, void *, void *, uint32_t, size_t, size_t, void *, EAD_CL_EVENTS)        \
+    X(int32_t, EnqueueCopyBuffer, void *, void *, void *, size_t, size_t, size_t, EAD_CL_EVENTS)          \
+    X(int32_t, WaitForEvents, uint32_t, void *const *)                                                    \
+    X(int32_t, Flush, void *)                                                                             \
+    X(int32_t, Finish, void *)                                                                            \
+    X(int32_t, ReleaseEvent, void *)                                                                      \
+    X(int32_t, ReleaseMemObject, void *)                                                                  \
+    X(int32_t, ReleaseKernel, void *)                                                                     \
+    X(int32_t, ReleaseProgram, void *)                                                                    \
+    X(int32_t, ReleaseCommandQueue, void *)                                                               \
     X(int32_t, ReleaseContext, void *)
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration */

@@ -26,7 +26,8 @@ static const char *const faults[EAD_PROBES] = {
 /* Ordinary values, those that F16 rounds at a tie or to a denormal, denormals, and any bits at all. */
 static float make_input(size_t i, size_t which) {
     const uint32_t bits = (uint32_t)ead_roll(i, which), fraction = bits & 0x807FFFFF;
-    const uint32_t kinds[] = {fraction | (124 + bits % 7) << 23, (fraction & ~0xFFFu) | (100 + bits % 31) << 23,
+    const uint32_t kinds[] = {fraction | (124 + bits % 7) << 23,
+                              (fraction & ~0xFFFu) | (100 + bits % 31) << 23,
                               fraction | (which == 1 ? 127u : 0u) << 23, bits};
     const float special[] = {0, -0.0f, INFINITY, -INFINITY, NAN, FLT_MAX, FLT_MIN};
     return i % 32 == 3 ? special[bits % EAD_COUNT(special)] : ead_bits_float(kinds[i % EAD_COUNT(kinds)]);

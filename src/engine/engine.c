@@ -139,8 +139,8 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
     if (e->model->ranks)
         EAD_TRY(ead_split_executor_create(e->model, &e->backend, o, rows, n_pages, &e->executor, err));
     else
-        EAD_TRY(
-ead_executor_create(e->model, &e->backend, (ead_executor_size){rows, o->parallel, n_pages}, &e->executor, err));
+        EAD_TRY(ead_executor_create(e->model, &e->backend, (ead_executor_size){rows, o->parallel, n_pages},
+                                    &e->executor, err));
     EAD_TRY(ead_scheduler_init(&e->scheduler, e->executor, o->chunk, o->parallel, err));
     if (o->reuse_bytes)
         e->scheduler.cache.most_cached = o->reuse_bytes / e->executor->page_bytes;

@@ -14,7 +14,8 @@ ead_status ead_backend_open(ead_backend *backend, const ead_engine_options *o, e
     if (o->log && (o->isa != EAD_ISA_AUTO || o->screen == EAD_SCREEN_ON)) {
         char line[128];
         snprintf(line, sizeof line, "%s is for the CPU, so device %s runs without it",
-                 o->screen == EAD_SCREEN_ON ? "the screen" : "the instruction set", backend->device->info.name);
+                 o->screen == EAD_SCREEN_ON ? "the screen" : "the instruction set",
+                 backend->device->info.name);
         o->log(o->log_user, line);
     }
     return EAD_OK;
@@ -25,7 +26,8 @@ void ead_backend_close(ead_backend *backend) {
     ead_device_close(backend->device);
 }
 
-ead_status ead_backend_room(const ead_backend *backend, const ead_model *model, size_t *room, ead_error *err) {
+ead_status ead_backend_room(const ead_backend *backend, const ead_model *model, size_t *room,
+                            ead_error *err) {
     if (!backend->device) {
         *room = ead_available_memory();
         return EAD_OK;

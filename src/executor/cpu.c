@@ -170,7 +170,8 @@ static void use_weights(ead_executor *self, const ead_weight_set *set) {
         return;
     cpu->serial = set->serial;
     cpu->forward = &set->forward;
-    ead_head_use_weights(cpu->head, &set->weights.head);
+    if (cpu->head)
+        ead_head_use_weights(cpu->head, &set->weights.head);
 }
 
 static void destroy(ead_executor *self) {

@@ -22,7 +22,8 @@ static ead_device_ptr upload_norm(ead_device_memory *m, const ead_norm *norm, si
     return upload(m, norm ? norm->weight : NULL, width * sizeof(float));
 }
 
-static ead_device_op upload_op(ead_device_memory *m, const ead_config *c, const ead_forward *f, const ead_op *op) {
+static ead_device_op upload_op(ead_device_memory *m, const ead_config *c, const ead_forward *f,
+                               const ead_op *op) {
     ead_device_op own = {.norm = upload_norm(m, op->norm, c->hidden)};
     own.norm_bias = upload(m, op->norm ? op->norm->bias : NULL, c->hidden * sizeof(float));
     if (op->kind == EAD_EMBED && op->embed.tokens) {
@@ -51,12 +52,13 @@ static void lay_out_weights(ead_device_memory *m, void *context) {
     if (!ead_model_has_head(x->model))
         return;
     const ead_matrix *head = &x->set->weights.head, *tokens = f->ops[0].embed.tokens;
-    x->head.weights = tokens && tokens->panels == head->panels ? x->ops[0].matrices[0] : upload_matrix(m, head);
+    x->head.weights =
+        tokens && tokens->panels == head->panels ? x->ops[0].matrices[0] : upload_matrix(m, head);
     x->head.weight_type = head->type;
 }
 
-const ead_device_need ead_weights_need = {"the weights", "use a smaller model, fewer bits (--quant) or a layer split",
- .lay_out = lay_out_weights};
+const ead_device_need ead_weights_need = {
+    "the weights", "use a smaller model, fewer bits (--quant) or a layer split", .lay_out = lay_out_weights};
 
 /* The old ones go first, so that an update needs no room for both. */
 static void load_weights(ead_device_executor *x, const ead_weight_set *set) {
@@ -67,7 +69,8 @@ static void load_weights(ead_device_executor *x, const ead_weight_set *set) {
     x->ops = calloc(set->forward.n_ops, sizeof *x->ops);
     ead_device_need need = ead_weights_need;
     need.context = x;
-    x->status = x->ops ? ead_device_reserve(x->device, need, &x->weights, &x->error) : ead_fail_nomem(&x->error);
+    x->status =
+        x->ops ? ead_device_reserve(x->device, need, &x->weights, &x->error) : ead_fail_nomem(&x->error);
     ead_device_await_writes(x->device);
 }
 
@@ -109,7 +112,8 @@ static void copy_page(ead_executor *self, uint32_t to, uint32_t from) {
 static bool read_page(ead_executor *self, uint32_t page, void *bytes) {
     const ead_device_executor *x = (ead_device_executor *)self;
     for (size_t layer = 0; layer < x->model->own.count; layer++)
-        ead_device_read(x->device, (char *)bytes + layer * layer_bytes(x), page_of(x, layer, page), layer_bytes(x));
+        ead_device_read(x->device, (char *)bytes + layer * layer_bytes(x), page_of(x, layer, page),
+                        layer_bytes(x));
     return x->device->status == EAD_OK;
 }
 
@@ -130,7 +134,8 @@ static void lay_out_cache(ead_device_memory *m, void *context) {
 /* ---- Starting and stopping ---- */
 
 static size_t most_result_bytes(const ead_device_executor *x) {
-    return x->base.max_rows * ead_result_bytes(&(ead_head_row){.want = EAD_WANT_LOGPROB, .n_top = EAD_MAX_TOP});
+    return x->base.max_rows *
+           ead_result_bytes(&(ead_head_row){.want = EAD_WANT_LOGPROB, .n_top = EAD_MAX_TOP});
 }
 
 static void lay_out_scratch(ead_device_memory *m, void *context) {
@@ -154,12 +159,16 @@ static ead_status reserve_scratch(ead_device_executor *x, ead_error *err) {
     const ead_config *c = &x->model->config;
     for (size_t i = 0; i < EAD_ACTIVATIONS; i++)
         x->strides[i] = ead_round_up(x->set->forward.widths[i], EAD_BLOCK);
-    const size_t one_row = c->n_heads * (c->head_dim + 2) * 2 * ead_min(x->base.n_pages, ead_div_up(c->context, EAD_PAGE));
-    x->partial_floats = ead_min(ead_max(one_row, ead_min(one_row * x->base.max_rows, USUAL_PARTIAL_FLOATS)), INT32_MAX);
+    const size_t one_row =
+        c->n_heads * (c->head_dim + 2) * 2 * ead_min(x->base.n_pages, ead_div_up(c->context, EAD_PAGE));
+    x->partial_floats =
+        ead_min(ead_max(one_row, ead_min(one_row * x->base.max_rows, USUAL_PARTIAL_FLOATS)), INT32_MAX);
     x->table_bytes = ead_device_table_bytes(x);
     const size_t stream_bytes = x->base.max_rows * x->strides[EAD_STREAM] * sizeof(float);
-    const size_t staging = x->table_bytes + most_result_bytes(x) + (x->model->own.count < c->n_layers) * stream_bytes;
-    const ead_device_need need = {"a step's rows", "ask for fewer (--chunk, --parallel)", lay_out_scratch, x, staging};
+    const size_t staging =
+        x->table_bytes + most_result_bytes(x) + (x->model->own.count < c->n_layers) * stream_bytes;
+    const ead_device_need need = {"a step's rows", "ask for fewer (--chunk, --parallel)", lay_out_scratch, x,
+                                  staging};
     return ead_device_reserve(x->device, need, &x->scratch, err);
 }
 
@@ -174,7 +183,8 @@ static ead_status set_up(ead_device_executor *x, const ead_weight_set *set, ead_
         EAD_TRY(ead_device_head_attach(&x->head, &head, x->device, x->base.max_rows, err));
     if (!(x->layers = calloc(model->own.count, sizeof *x->layers)))
         return ead_fail_nomem(err);
-    const ead_device_need need = {"the cache", "ask for a smaller one (--cache-mb)", lay_out_cache, .context = x};
+    const ead_device_need need = {"the cache", "ask for a smaller one (--cache-mb)", lay_out_cache,
+                                  .context = x};
     return ead_device_reserve(x->device, need, &x->cache, err);
 }
 

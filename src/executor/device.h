@@ -10,7 +10,8 @@
 typedef struct {
     ead_device_ptr norm, norm_bias;
     ead_device_ptr matrices[EAD_MOST_PARTS]; /* the parts; or the tokens and the positions */
-    ead_device_ptr vectors[EAD_MOST_PARTS];  /* their biases; or the query norm, the key norm and the frequencies */
+    ead_device_ptr
+        vectors[EAD_MOST_PARTS]; /* their biases; or the query norm, the key norm and the frequencies */
 } ead_device_op;
 
 typedef struct {

@@ -39,7 +39,8 @@ size_t ead_device_table_bytes(const ead_device_executor *x) {
     const ead_config *c = &x->model->config;
     const size_t tiles = ead_div_up(query_group(c), EAD_QUERY_TILE);
     const size_t pages = ead_min(x->base.n_pages, ead_div_up(c->context, EAD_PAGE));
-    return x->base.max_rows * (sizeof(ead_device_row) + 2 * tiles * sizeof(ead_query_tile) + sizeof(uint32_t)) +
+    return x->base.max_rows *
+               (sizeof(ead_device_row) + 2 * tiles * sizeof(ead_query_tile) + sizeof(uint32_t)) +
            x->max_runs * pages * sizeof(uint32_t);
 }
 
@@ -74,7 +75,8 @@ static void write_table(step *s) {
         const uint32_t first = (uint32_t)s->all.n_rows, skipped = (uint32_t)(run->n_rows - run->n_wanted);
         all = add_tiles(all, (ead_query_tile){first, first, position, .pages = at}, run->n_rows * group);
         wanted = add_tiles(
-            wanted, (ead_query_tile){first + skipped, (uint32_t)s->wanted.n_rows, position + skipped, .pages = at},
+            wanted,
+            (ead_query_tile){first + skipped, (uint32_t)s->wanted.n_rows, position + skipped, .pages = at},
             run->n_wanted * group);
         for (uint32_t i = 0; i < run->n_rows; i++) {
             rows[s->all.n_rows++] = (ead_device_row){run->tokens ? run->tokens[i] : 0, position + i, at};
@@ -102,8 +104,10 @@ static void embed(const step *s, const ead_op *op, const ead_device_op *own) {
     const ead_embed_op *e = &op->embed;
     const size_t hidden = x->model->config.hidden, stride = x->strides[op->out];
     if (e->tokens) {
-        const ead_embed_args args = {(uint32_t)hidden, e->tokens->type, e->positions ? e->positions->type : 0, e->scale};
-        EAD_LAUNCH(x->device, embed, s->n_rows, args, x->table, own->matrices[0], own->matrices[1], s->rows[op->out]);
+        const ead_embed_args args = {(uint32_t)hidden, e->tokens->type, e->positions ? e->positions->type : 0,
+                                     e->scale};
+        EAD_LAUNCH(x->device, embed, s->n_rows, args, x->table, own->matrices[0], own->matrices[1],
+                   s->rows[op->out]);
         return;
     }
     float *staged = staged_results(s);
@@ -124,7 +128,8 @@ static void prepare(const step *s, const ead_op *op, const ead_device_op *own, e
         .add = op->kind == EAD_NORMALISE && op->add,
         .epsilon = c->epsilon,
     };
-    EAD_LAUNCH(x->device, prepare, s->n_rows, args, s->rows[op->in], none, own->norm, own->norm_bias, out, blocks);
+    EAD_LAUNCH(x->device, prepare, s->n_rows, args, s->rows[op->in], none, own->norm, own->norm_bias, out,
+               blocks);
 }
 
 static bool takes_blocks(const ead_op *op) {
@@ -134,8 +139,8 @@ static bool takes_blocks(const ead_op *op) {
     return quantised;
 }
 
-/* If an operation makes whole blocks, `unit` values at a time, the product after it needs no launch to prepare
- * them. Returns where it is to quantise them. */
+/* If an operation makes whole blocks, `unit` values at a time, the product after it needs no launch to
+ * prepare them. Returns where it is to quantise them. */
 static ead_device_ptr hand_on(step *s, const ead_op *op, size_t unit) {
     const ead_forward *f = &s->x->set->forward;
     const ead_op *next = op + 1;
@@ -178,7 +183,8 @@ static void project(step *s, const ead_op *op, const ead_device_op *own) {
     for (size_t i = 0; i < p->n_parts; i++) {
         const ead_matrix *matrix = &p->parts[i].matrix;
         const bool beside = i == 0 || !args.gated;
-        args.parts[i] = (ead_part_args){matrix->type, (uint32_t)matrix->rows, beside ? groups : EAD_NOWHERE, column};
+        args.parts[i] =
+            (ead_part_args){matrix->type, (uint32_t)matrix->rows, beside ? groups : EAD_NOWHERE, column};
         groups += beside ? (uint32_t)ead_div_up(matrix->rows, EAD_GROUP / args.ways) : 0;
         column += (uint32_t)matrix->rows;
     }
@@ -196,8 +202,8 @@ static void project(step *s, const ead_op *op, const ead_device_op *own) {
                      row_tiles * groups, &args, sizeof args, buffers, EAD_COUNT(buffers));
 }
 
-/* Not 0 if the queries are too few to keep the device busy, so that each tile is to have a work-group. It is a
- * power of two, so that it seldom changes from step to step. */
+/* Not 0 if the queries are too few to keep the device busy, so that each tile is to have a work-group. It is
+ * a power of two, so that it seldom changes from step to step. */
 static uint32_t choose_span(const step *s, const query_list *queries, size_t window) {
     const ead_config *c = &s->x->model->config;
     const size_t tiles = window ? ead_min(s->longest, ead_div_up(window - 1, EAD_TILE) + 1) : s->longest;
@@ -266,11 +272,12 @@ static void run_head(const step *s) {
         words += ead_wants_logprob(&plan->wants[i]);
         size += ead_result_bytes(&plan->wants[i]);
     }
-    const ead_device_results results = {x->results, ead_device_at(x->results, plan->n_wants * sizeof(int32_t)),
+    const ead_device_results results = {x->results,
+                                        ead_device_at(x->results, plan->n_wants * sizeof(int32_t)),
                                         ead_device_at(x->results, words * sizeof(int32_t))};
     ead_device_head_queue(&x->head, &(ead_device_call){EAD_FROM_HIDDEN, s->rows[EAD_BRANCH], EAD_F32,
-                                                       x->strides[EAD_BRANCH], plan->wants, plan->n_wants, results,
-                                                       true});
+                                                       x->strides[EAD_BRANCH], plan->wants, plan->n_wants,
+                                                       results, true});
     int32_t *ids = staged_results(s);
     ead_device_read(x->device, ids, x->results, size);
     if (x->device->status != EAD_OK)

@@ -55,7 +55,7 @@ struct ead_executor {
     void (*destroy)(ead_executor *self);
 
     size_t n_pages, page_bytes, max_rows;
-    const char *name;                            /* of its kernels */
+    const char *name; /* of its kernels */
     bool head_on_device;
     _Atomic uint64_t bytes_sent, bytes_received; /* to and from other processes; any thread may read them */
 };
@@ -91,8 +91,8 @@ ead_status ead_executor_create(const ead_model *model, const ead_backend *backen
 size_t ead_own_page_bytes(const ead_model *model);
 ead_head_options ead_head_options_of(const ead_model *model);
 
-ead_status ead_device_executor_create(const ead_model *model, struct ead_device *device, ead_executor_size size,
-                                      ead_executor **out, ead_error *err);
+ead_status ead_device_executor_create(const ead_model *model, struct ead_device *device,
+                                      ead_executor_size size, ead_executor **out, ead_error *err);
 ead_status ead_cpu_executor_create(const ead_model *model, ead_pool *pool, ead_isa isa, ead_screen screen,
                                    size_t max_rows, size_t n_pages, ead_executor **out, ead_error *err);
 

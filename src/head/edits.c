@@ -23,11 +23,13 @@ static void store_cell(char *cell, ead_type type, float value) {
 }
 
 static void adjust_row(ead_head *head, char *cells, ead_type type, const ead_head_row *row) {
-    const size_t size = ead_type_bytes(type, 1), n_edits = ead_edits_list(head->tally, head->vocab, row, head->edits);
+    const size_t size = ead_type_bytes(type, 1),
+                 n_edits = ead_edits_list(head->tally, head->vocab, row, head->edits);
     for (const ead_edit *edit = head->edits; edit < head->edits + n_edits; edit++) {
         float logit;
         ead_widen(&logit, type, cells + (size_t)edit->id * size, 1);
-        store_cell(cells + (size_t)edit->id * size, type, ead_edit_apply(*edit, ead_rule_of(row)->repetition_penalty, logit));
+        store_cell(cells + (size_t)edit->id * size, type,
+                   ead_edit_apply(*edit, ead_rule_of(row)->repetition_penalty, logit));
     }
     for (size_t id = 0; row->allowed && id < head->vocab; id++)
         if (!(row->allowed[id / 32] >> id % 32 & 1))

@@ -33,7 +33,8 @@ static void run_group(ead_head *head, group_state *g) {
 static void add_row(ead_head *head, group_state *g, size_t index) {
     const ead_head_call *call = &head->call;
     ead_head_job job = describe(head, index);
-    const bool ruled = job.needs.picks || job.needs.processed_stats, keeps = job.needs.filtered || job.tests_draft;
+    const bool ruled = job.needs.picks || job.needs.processed_stats,
+               keeps = job.needs.filtered || job.tests_draft;
 
     /* Sharing a pass over the weights is worth projecting a row that may be rejected. Given logits have
      * nothing to share, and logits that were written cannot be taken back, so those drafts await a verdict.

@@ -11,7 +11,8 @@ const ead_rule *ead_rule_of(const ead_head_row *row);
 ead_status ead_head_options_check(const ead_head_options *options, ead_error *err);
 
 /* On a device, top lists do not go to `top`, and rows cannot bring or take whole distributions. */
-ead_status ead_rows_check(size_t vocab, bool on_device, const ead_head_row *rows, size_t n_rows, ead_error *err);
+ead_status ead_rows_check(size_t vocab, bool on_device, const ead_head_row *rows, size_t n_rows,
+                          ead_error *err);
 
 /* Of a call's input, whose rows have `width` values. `name` is "logits" or "hidden". */
 ead_status ead_input_check(const char *name, size_t width, const void *input, ead_type type, size_t stride,

@@ -63,7 +63,8 @@ ead_status ead_rule_check(const ead_rule *rule, size_t vocab, ead_error *err) {
     return ead_blame(err, "logit_bias", check_bias(rule, vocab, err));
 }
 
-static ead_status check_row(size_t vocab, bool on_device, const ead_head_row *row, size_t index, ead_error *err) {
+static ead_status check_row(size_t vocab, bool on_device, const ead_head_row *row, size_t index,
+                            ead_error *err) {
     if ((unsigned)row->want > EAD_WANT_LOGITS)
         return ead_fail(err, EAD_ERR_ARG, "want is %d, which is no ead_want", (int)row->want);
     if (row->want == EAD_WANT_NOTHING)
@@ -91,7 +92,8 @@ static ead_status check_row(size_t vocab, bool on_device, const ead_head_row *ro
     return EAD_OK;
 }
 
-ead_status ead_rows_check(size_t vocab, bool on_device, const ead_head_row *rows, size_t n_rows, ead_error *err) {
+ead_status ead_rows_check(size_t vocab, bool on_device, const ead_head_row *rows, size_t n_rows,
+                          ead_error *err) {
     if (n_rows && !rows)
         return ead_fail(err, EAD_ERR_ARG, "rows is NULL");
     for (size_t i = 0; i < n_rows; i++) {
@@ -128,6 +130,7 @@ ead_status ead_input_check(const char *name, size_t width, const void *input, ea
     if (n_rows && !input)
         return ead_fail(err, EAD_ERR_ARG, "%s is NULL", name);
     if (stride && stride < width)
-        return ead_fail(err, EAD_ERR_ARG, "stride is %zu, but a row of %s has %zu values", stride, name, width);
+        return ead_fail(err, EAD_ERR_ARG, "stride is %zu, but a row of %s has %zu values", stride, name,
+                        width);
     return EAD_OK;
 }

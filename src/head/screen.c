@@ -91,7 +91,8 @@ static float key_of(const ead_head *head, const ead_head_job *job, size_t id, fl
 static void guess_keys(const ead_head *head, size_t j, size_t tile, float *restrict out) {
     const ead_screen_row *row = &head->screen.rows[j];
     const float *keys = row->keys + tile * TILE, *errors = head->screen.sketch.notes[tile].error;
-    const float margin = row->probe.coarse / (head->jobs[j].needs.greedy ? 1 : head->jobs[j].rule->temperature);
+    const float margin =
+        row->probe.coarse / (head->jobs[j].needs.greedy ? 1 : head->jobs[j].rule->temperature);
     for (size_t i = 0; i < TILE; i++)
         out[i] = keys[i] - errors[i] * margin;
 }

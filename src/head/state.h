@@ -10,10 +10,7 @@
 #include "head/rows.h"
 #include "head/screen.h"
 
-enum {
-    EAD_GROUP_ROWS = 128,
-    EAD_KEPT_ROWS = 64
-};
+enum { EAD_GROUP_ROWS = 128, EAD_KEPT_ROWS = 64 };
 
 /* One row of the group. */
 typedef struct {
@@ -75,7 +72,7 @@ struct ead_head {
     ead_head_scratch *scratch; /* for each thread */
     void *input;               /* the group's hidden rows, prepared */
     float *tile_floats, *kept;
-    ead_edit *edits;         /* [2 * vocab] */
+    ead_edit *edits; /* [2 * vocab] */
     ead_tally tally;
 
     ead_screen_state screen;

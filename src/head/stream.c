@@ -99,7 +99,8 @@ static void take_tile(const ead_head *head, ead_head_job *job, size_t tile, floa
     if (n == 0 || !(job->needs.picks || job->needs.processed_stats))
         return;
 
-    float copy[EAD_VOCAB_TILE], *values = job->needs.raw_stats ? memcpy(copy, logits, n * sizeof *logits) : logits;
+    float copy[EAD_VOCAB_TILE],
+        *values = job->needs.raw_stats ? memcpy(copy, logits, n * sizeof *logits) : logits;
     ead_edits_apply(job, values, first, n);
     if (job->allowed)
         k->mask(values, job->allowed + first / 32, n);

@@ -26,9 +26,9 @@
 EAD_TABLE float ead_exp_terms[] = {
     0x1.6a4efp-10f, 0x1.123982p-7f, 0x1.5558aep-5f, 0x1.555492p-3f, 0x1.fffffcp-2f, 1, 1};
 EAD_TABLE float ead_log_terms[] = {0x1.65fa8cp-4f, -0x1.251226p-3f, 0x1.3180e8p-3f, -0x1.535ad8p-3f,
-                                      0x1.98d312p-3f, -0x1.0004acp-2f, 0x1.5556f2p-2f, -0x1.fffffap-2f};
+                                   0x1.98d312p-3f, -0x1.0004acp-2f, 0x1.5556f2p-2f, -0x1.fffffap-2f};
 EAD_TABLE float ead_tanh_terms[] = {-0x1.768fbep-8f, 0x1.52503ap-6f, -0x1.b84338p-5f, 0x1.11076p-3f,
-                                       -0x1.555534p-2f};
+                                    -0x1.555534p-2f};
 EAD_TABLE float ead_sin_terms[] = {0x1.6e26dp-19f, -0x1.a0216ap-13f, 0x1.11114p-7f, -0x1.555556p-3f};
 EAD_TABLE float ead_cos_terms[] = {0x1.93997ep-16f, -0x1.6be7c2p-10f, 0x1.5554cap-5f, -0x1.fffffep-2f, 1};
 

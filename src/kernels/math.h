@@ -1,5 +1,6 @@
 /* Elementary functions from basic operations, so that no C library can change a result. This is their
- * contract, and scalar/elementary.h their specification, which vector/math.h repeats in lanes. The unit tests hold each to the error stated. */
+ * contract, and scalar/elementary.h their specification, which vector/math.h repeats in lanes. The unit tests
+ * hold each to the error stated. */
 #ifndef EAD_KERNELS_MATH_H
 #define EAD_KERNELS_MATH_H
 

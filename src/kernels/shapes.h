@@ -13,7 +13,7 @@ enum {
     EAD_HEAD_UNIT = 16, /* an attention head's width is a multiple of this */
     EAD_MAX_HEAD_DIM = 512,
     EAD_VOCAB_TILE = 256, /* log-sum-exp is summed by tile */
-    EAD_MASS_BITS = 40 /* the fraction bits of an integer probability mass */
+    EAD_MASS_BITS = 40    /* the fraction bits of an integer probability mass */
 };
 
 EAD_INLINE uint64_t ead_mass_of(float exponential) {
@@ -58,6 +58,7 @@ EAD_INLINE ead_layout ead_layout_of(ead_type type) {
     }
 }
 
-EAD_TABLE int8_t ead_iq4_nl_values[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+EAD_TABLE int8_t ead_iq4_nl_values[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
+                                          1,    13,   25,  38,  53,  69,  89,  113};
 
 #endif

@@ -8,8 +8,8 @@
 #include "base/hash.h"
 #include "base/system.h"
 #include "formats/hub.h"
-#include "text/markers.h"
 #include "text/chat.h"
+#include "text/markers.h"
 
 ead_model_options ead_model_defaults(void) {
     return (ead_model_options){0};

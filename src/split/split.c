@@ -195,8 +195,8 @@ static void destroy(ead_executor *self) {
     free(s);
 }
 
-static ead_status set_up(split *s, const ead_model *model, const ead_backend *backend, const ead_engine_options *options,
-                         ead_error *err) {
+static ead_status set_up(split *s, const ead_model *model, const ead_backend *backend,
+                         const ead_engine_options *options, ead_error *err) {
     ead_executor *base = &s->base;
     s->outgoing = malloc(ead_wire_capacity(base->max_rows, base->n_pages, base->page_bytes, 1));
     s->before = calloc(base->n_pages, sizeof *s->before);

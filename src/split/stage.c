@@ -7,7 +7,8 @@ static void announce(const ead_stage *stage, const ead_pool *pool, const ead_eng
     const ead_model *m = stage->model;
     char line[160], threads[32] = "";
     if (pool)
-        snprintf(threads, sizeof threads, " on %zu thread%s", ead_pool_size(pool), ead_pool_size(pool) == 1 ? "" : "s");
+        snprintf(threads, sizeof threads, " on %zu thread%s", ead_pool_size(pool),
+                 ead_pool_size(pool) == 1 ? "" : "s");
     snprintf(line, sizeof line, "layers %zu to %zu of %zu%s, with %s%s", m->own.first + 1,
              m->own.first + m->own.count, m->config.n_layers, ead_model_has_head(m) ? " and the head" : "",
              stage->local->name, threads);

@@ -3,9 +3,9 @@
  *     drive_workloads stepped|threads MODEL none|q8_0 FOLDER FIRST_SEED COUNT LONGEST RANKS DEVICE
  *
  * `stepped` steps a scheduler by hand, so that a seed repeats a failure; `threads` uses the public interface
- * from several threads. The draft model is MODEL at Q4_0. The workloads' model is split over RANKS, with rank 0 on DEVICE.
- * The solo runs are whole, on the CPU. Each seed is printed to standard error before it runs, and the totals to standard
- * output as JSON. */
+ * from several threads. The draft model is MODEL at Q4_0. The workloads' model is split over RANKS, with rank
+ * 0 on DEVICE. The solo runs are whole, on the CPU. Each seed is printed to standard error before it runs,
+ * and the totals to standard output as JSON. */
 #include <inttypes.h>
 
 #include "base/float_modes.h"
@@ -114,8 +114,8 @@ static ead_executor *make_executor(const workload *w, const ead_model *model) {
     backend->screen = w->chunk % 2 ? EAD_SCREEN_ON : EAD_SCREEN_OFF;
     const ead_executor_size size = {ead_scheduler_max_rows(w->chunk, w->parallel), w->parallel, w->n_pages};
     if (model->ranks) {
-        REQUIRE(ead_split_executor_create(model, backend, &(ead_engine_options){0}, size.max_rows, size.n_pages, &executor, NULL) ==
-                EAD_OK);
+        REQUIRE(ead_split_executor_create(model, backend, &(ead_engine_options){0}, size.max_rows,
+                                          size.n_pages, &executor, NULL) == EAD_OK);
         return executor;
     }
     REQUIRE(ead_executor_create(model, backend, size, &executor, NULL) == EAD_OK);
@@ -407,7 +407,8 @@ int main(int argc, char **argv) {
         .cache_bytes = MOST_LENGTH * wd.model->info.cache_bytes_per_token,
     };
     REQUIRE(ead_engine_create(whole, &solo, &wd.source.engine, NULL) == EAD_OK);
-    REQUIRE(ead_backend_open(&wd.backend, &(ead_engine_options){.device = wd.device, .threads = 1}, NULL) == EAD_OK);
+    REQUIRE(ead_backend_open(&wd.backend, &(ead_engine_options){.device = wd.device, .threads = 1}, NULL) ==
+            EAD_OK);
     ead_float_modes inherited;
     ead_float_modes_enter(&inherited);
 

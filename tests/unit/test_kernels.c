@@ -7,7 +7,7 @@
 #include <cmocka.h>
 
 #include "kernels/math.h"
-#include "unit/kernel_inputs.h"
+#include "support/kernel_inputs.h"
 
 static ead_kernels scalar;
 

@@ -104,8 +104,9 @@ typedef struct {
 } attend_state;
 
 /* A thread takes one key. */
-EAD_INLINE void score_keys(LOCAL attend_state *s, ead_attend_args a, ead_query_tile tile, const query *queries,
-                           GLOBAL const float *in, GLOBAL const uint16_t *keys, uint32_t position) {
+EAD_INLINE void score_keys(LOCAL attend_state *s, ead_attend_args a, ead_query_tile tile,
+                           const query *queries, GLOBAL const float *in, GLOBAL const uint16_t *keys,
+                           uint32_t position) {
     float dots[EAD_QUERY_TILE];
     clear_sums(dots, EAD_QUERY_TILE);
     const bool seen = position >= queries[0].first && position <= queries[EAD_QUERY_TILE - 1].last;
@@ -122,7 +123,8 @@ EAD_INLINE void score_keys(LOCAL attend_state *s, ead_attend_args a, ead_query_t
             UNROLL
             for (uint32_t i = 0; i < EAD_HEAD_UNIT; i += 4) {
                 const float4 v = *(GLOBAL const float4 *)(x + i);
-                dots[q] = fmaf(v.w, k[i + 3], fmaf(v.z, k[i + 2], fmaf(v.y, k[i + 1], fmaf(v.x, k[i], dots[q]))));
+                dots[q] =
+                    fmaf(v.w, k[i + 3], fmaf(v.z, k[i + 2], fmaf(v.y, k[i + 1], fmaf(v.x, k[i], dots[q]))));
             }
         }
     }
@@ -147,7 +149,8 @@ EAD_INLINE float soften(LOCAL attend_state *s, bool wanted) {
     float p[EAD_TILE / TEAM];
     UNROLL
     for (uint32_t i = 0; i < EAD_TILE / TEAM; i++)
-        s->p[member + i * TEAM][q] = p[i] = wanted ? ead_exp(s->p[member + i * TEAM][q] - value_of(order)) : 0;
+        s->p[member + i * TEAM][q] = p[i] =
+            wanted ? ead_exp(s->p[member + i * TEAM][q] - value_of(order)) : 0;
     s->lanes[THREAD] = ((p[0] + p[4]) + (p[2] + p[6])) + ((p[1] + p[5]) + (p[3] + p[7]));
     return value_of(order);
 }
@@ -157,7 +160,7 @@ EAD_INLINE void mix_values(float *mixed, LOCAL const attend_state *s, ead_attend
                            const query *queries, GLOBAL const uint16_t *column, uint32_t start) {
     clear_sums(mixed, EAD_QUERY_TILE);
     const uint32_t end = least(queries[EAD_QUERY_TILE - 1].last + 1 - start, EAD_TILE);
-    UNROLL_4
+    OVERLAP
     for (uint32_t j = most(queries[0].first, start) - start; j < end; j++) {
         const float value = load_half(column + j * a.width);
         UNROLL
@@ -225,7 +228,8 @@ attend(BUFFER(table), BUFFER(tiles), BUFFER(in), BUFFER(cache), BUFFER(partials)
     for (uint32_t d = THREAD % TEAM; finishes && d < a.width; d += TEAM)
         AT(float, out)[start + d] /= s.sums[THREAD / TEAM];
     BARRIER();
-    for (uint32_t d = THREAD % TEAM * EAD_BLOCK; finishes && HAS(out_blocks) && d < a.width; d += TEAM * EAD_BLOCK)
+    for (uint32_t d = THREAD % TEAM * EAD_BLOCK; finishes && HAS(out_blocks) && d < a.width;
+         d += TEAM * EAD_BLOCK)
         quantise_block(AT(ead_input_block, out_blocks) + (start + d) / EAD_BLOCK, AT(float, out) + start + d);
 }
 
@@ -238,7 +242,7 @@ KERNEL(EAD_TILE) fold(BUFFER(tiles), BUFFER(partials), BUFFER(out), BUFFER(out_b
     const uint64_t start = result_start(a, tile, q);
     for (uint32_t d = THREAD; d < width; d += EAD_TILE) {
         float running_max = -INFINITY, sum = 0, value = 0;
-        UNROLL_4
+        OVERLAP
         for (uint32_t index = q.first / EAD_TILE; index <= q.last / EAD_TILE; index++) {
             GLOBAL const float *partial = AT(float, partials) + partial_start(a, tile, q, index);
             const shares s = raise_max(&running_max, partial[a.width]);

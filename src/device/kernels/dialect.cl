@@ -86,8 +86,14 @@ EAD_INLINE int32_t dot_bytes(uint32_t a, uint32_t b, int32_t sum) {
 
 #define EAD_FUNCTION EAD_INLINE
 #define UNROLL _Pragma("unroll")
-#define UNROLL_4 _Pragma("unroll 4")
 #define KEEP_ROLLED _Pragma("unroll 1")
+
+/* For a loop that waits for its loads. A CPU looks ahead by itself, and would only take longer to compile. */
+#ifdef EAD_ON_A_CPU
+#define OVERLAP KEEP_ROLLED
+#else
+#define OVERLAP _Pragma("unroll 4")
+#endif
 
 /* OpenCL cannot point into a buffer from the host, so each comes with an offset. An absent one is null. */
 #define BUFFER(name) GLOBAL uint8_t *name##_buffer, uint64_t name##_offset

@@ -76,8 +76,9 @@ EAD_INLINE void tally(LOCAL histogram *h, search s, uint32_t shift, uint32_t sta
 EAD_INLINE search narrow_search(LOCAL const histogram *h, search s, uint32_t stage) {
     const uint32_t shift = bucket_shift(s);
     for (uint32_t bucket = 0; bucket < EAD_GROUP; bucket++) {
-        const uint64_t weight =
-            stage == BY_MASS ? (uint64_t)h->high_words[bucket] << 32 | h->low_words[bucket] : h->counts[bucket];
+        const uint64_t weight = stage == BY_MASS
+                                    ? (uint64_t)h->high_words[bucket] << 32 | h->low_words[bucket]
+                                    : h->counts[bucket];
         if (weight < s.need) {
             s.need -= weight;
             continue;
@@ -93,8 +94,9 @@ EAD_INLINE search narrow_search(LOCAL const histogram *h, search s, uint32_t sta
 }
 
 /* Together. Returns the cut, or `low` for a search that is not open. Tiles below the range go unread. */
-EAD_INLINE uint64_t find_cut(LOCAL histogram *h, search s, uint32_t stage, GLOBAL const ead_tile_summary *tiles,
-                             uint32_t n_tiles, GLOBAL const float *values, float row_top) {
+EAD_INLINE uint64_t find_cut(LOCAL histogram *h, search s, uint32_t stage,
+                             GLOBAL const ead_tile_summary *tiles, uint32_t n_tiles,
+                             GLOBAL const float *values, float row_top) {
     do {
         h->counts[THREAD] = h->low_words[THREAD] = h->high_words[THREAD] = 0;
         BARRIER();
@@ -140,7 +142,8 @@ KERNEL(EAD_GROUP) head_cut(BUFFER(jobs), BUFFER(cuts), BUFFER(summaries), BUFFER
         }
         mass = combine(&g, mass, true);
         search s = {cut, ead_rank_of(top, 0), job.top_k, 0};
-        s.open = stage == BY_MASS ? weighs : cuts && job.top_k && (stage == BY_COUNT || job.top_k <= a.n_tiles);
+        s.open =
+            stage == BY_MASS ? weighs : cuts && job.top_k && (stage == BY_COUNT || job.top_k <= a.n_tiles);
         if (weighs) {
             s.low = better(cut, lowest_rank(ead_top_p_floor(top, mass, job.top_p, a.vocab)));
             s.need = ead_mass_needed(mass, job.top_p);
@@ -228,7 +231,7 @@ KERNEL(EAD_TILE) head_verify(BUFFER(jobs), BUFFER(ids), BUFFER(logprobs), BUFFER
     uint32_t j = WORK_GROUP * EAD_TILE + THREAD;
     if (j >= a.n_jobs || (j > 0 && jobs[j - 1].draft >= 0))
         return;
-        for (; j < a.n_jobs && jobs[j].draft >= 0; j++) {
+    for (; j < a.n_jobs && jobs[j].draft >= 0; j++) {
         GLOBAL int32_t *id = AT(int32_t, ids) + j;
         if (id[-1] == jobs[j].draft)
             continue;

@@ -106,7 +106,8 @@ EAD_INLINE void take_tile(LOCAL tile_state *s, ead_head_args a, GLOBAL const uin
     GLOBAL const ead_edit *edits = (GLOBAL const ead_edit *)(table + job.edits);
     const uint32_t n_edits = job.flags ? job.n_edits : 0;
     const uint32_t low = find_edit(edits, 0, n_edits, tile * EAD_VOCAB_TILE);
-    const uint32_t end = find_edit(edits, low, least(n_edits, low + EAD_VOCAB_TILE), (tile + 1) * EAD_VOCAB_TILE);
+    const uint32_t end =
+        find_edit(edits, low, least(n_edits, low + EAD_VOCAB_TILE), (tile + 1) * EAD_VOCAB_TILE);
     float values[LANE_IDS], stats[LANE_IDS];
     UNROLL
     for (uint32_t i = 0; i < LANE_IDS; i++) {
@@ -131,8 +132,8 @@ EAD_INLINE void take_tile(LOCAL tile_state *s, ead_head_args a, GLOBAL const uin
               (job.flags & EAD_JOB_STATS) != 0);
 }
 
-#define HEAD_PARAMETERS                                                                                  \
-    BUFFER(table), BUFFER(jobs), BUFFER(floats), BUFFER(blocks), BUFFER(weights), BUFFER(summaries),     \
+#define HEAD_PARAMETERS                                                                              \
+    BUFFER(table), BUFFER(jobs), BUFFER(floats), BUFFER(blocks), BUFFER(weights), BUFFER(summaries), \
         BUFFER(kept), ead_head_args a
 #define HEAD_ARGUMENTS \
     PASS(table), PASS(jobs), PASS(floats), PASS(blocks), PASS(weights), PASS(summaries), PASS(kept), a
@@ -142,8 +143,8 @@ EAD_INLINE void project_head(const uint32_t rows, LOCAL float *shared, LOCAL til
     GLOBAL const ead_device_job *jobs = AT(ead_device_job, jobs);
     const uint32_t n_groups = div_up(a.n_jobs, rows), first = WORK_GROUP % n_groups * rows;
     const uint32_t tile = WORK_GROUP / n_groups, id = tile * EAD_VOCAB_TILE + THREAD;
-    const input_tile in =
-        tile_of(AT(float, floats), AT(ead_input_block, blocks), a.width, first, least(rows, a.n_jobs - first));
+    const input_tile in = tile_of(AT(float, floats), AT(ead_input_block, blocks), a.width, first,
+                                  least(rows, a.n_jobs - first));
     bool needed = false;
     for (uint32_t r = first; r < first + in.n_rows; r++)
         needed |= needs_logit(AT(uint32_t, table), a, jobs[r].flags, jobs[r].mask, id);

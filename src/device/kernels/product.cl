@@ -1,5 +1,5 @@
-/* Matrix products, in the order that ead_product gives. A thread sums one segment of one weight row for a tile
- * of input rows. */
+/* Matrix products, in the order that ead_product gives. A thread sums one segment of one weight row for a
+ * tile of input rows. */
 
 /* The tile's rows, in both forms. `tile` below is a constant: 1 or EAD_ROW_TILE. */
 typedef struct {
@@ -15,23 +15,25 @@ EAD_INLINE input_tile tile_of(GLOBAL const float *floats, GLOBAL const ead_input
     return in;
 }
 
-enum { FLOAT_STEP = 8 }; /* columns */
+enum { FLOAT_STEP = 8, FLOAT_STEPS = EAD_BLOCK / FLOAT_STEP }; /* columns at a time, and steps in a block */
 
-EAD_INLINE void add_floats(float *sums, const uint32_t tile, input_tile in, GLOBAL const uint8_t *panel,
-                           const ead_type type, uint32_t lane, uint32_t index) {
-    float w[FLOAT_STEP];
+#define FLOAT_TYPES(X) X(EAD_F32) X(EAD_F16) X(EAD_BF16)
+#define QUANTISED_TYPES(X) \
+    X(EAD_Q8_0)            \
+    X(EAD_Q4_0) X(EAD_Q4_1) X(EAD_Q5_0) X(EAD_Q5_1) X(EAD_IQ4_NL) X(EAD_Q4_K) X(EAD_Q5_K) X(EAD_Q6_K)
+
+EAD_INLINE void load_floats(float *w, GLOBAL const uint8_t *panel, const ead_type type, uint32_t lane,
+                            uint32_t index) {
     UNROLL
     for (uint32_t i = 0; i < FLOAT_STEP; i++)
         w[i] = load_weight(panel, type, lane, index * FLOAT_STEP + i);
-    UNROLL
-    for (uint32_t r = 0; r < tile; r++) {
-        if (r > 0 && r >= in.n_rows)
-            continue;
-        GLOBAL const float4 *x = (GLOBAL const float4 *)(in.floats + r * in.n_blocks * EAD_BLOCK) + 2 * index;
-        const float4 a = x[0], b = x[1];
-        const float sum = fmaf(w[3], a.w, fmaf(w[2], a.z, fmaf(w[1], a.y, fmaf(w[0], a.x, sums[r]))));
-        sums[r] = fmaf(w[7], b.w, fmaf(w[6], b.z, fmaf(w[5], b.y, fmaf(w[4], b.x, sum))));
-    }
+}
+
+EAD_INLINE float add_floats(float sum, const float *w, input_tile in, uint32_t row, uint32_t index) {
+    GLOBAL const float4 *x = (GLOBAL const float4 *)(in.floats + row * in.n_blocks * EAD_BLOCK) + 2 * index;
+    const float4 a = x[0], b = x[1];
+    sum = fmaf(w[3], a.w, fmaf(w[2], a.z, fmaf(w[1], a.y, fmaf(w[0], a.x, sum))));
+    return fmaf(w[7], b.w, fmaf(w[6], b.z, fmaf(w[5], b.y, fmaf(w[4], b.x, sum))));
 }
 
 EAD_INLINE int32_t dot_half(const uint32_t *codes, uint4 x, int32_t sum) {
@@ -39,71 +41,87 @@ EAD_INLINE int32_t dot_half(const uint32_t *codes, uint4 x, int32_t sum) {
     return dot_bytes(codes[3], x.w, dot_bytes(codes[2], x.z, sum));
 }
 
-EAD_INLINE void add_block(float *sums, const uint32_t tile, input_tile in, GLOBAL const uint8_t *panel,
-                          const ead_type type, uint32_t lane, uint32_t index) {
-    const ead_layout layout = ead_layout_of(type);
-    const weight_block w = load_block(panel, type, lane, index);
-    UNROLL
-    for (uint32_t r = 0; r < tile; r++) {
-        if (r > 0 && r >= in.n_rows)
-            continue;
-        GLOBAL const uint4 *x = (GLOBAL const uint4 *)(in.blocks + r * in.n_blocks + index);
-        const uint4 rest = x[2]; /* scale, sum, low and high, in one load */
-        const int32_t product = w.low * dot_half(w.codes, x[0], -layout.zero * (int32_t)rest.z) +
-                                w.high * dot_half(w.codes + 4, x[1], -layout.zero * (int32_t)rest.w);
-        sums[r] = fmaf((float)product, w.scale * ead_bits_float(rest.x), sums[r]);
-        if (layout.has_min)
-            sums[r] = fmaf(w.min, ead_bits_float(rest.y), sums[r]);
+EAD_INLINE float add_block(float sum, weight_block w, ead_layout layout, input_tile in, uint32_t row,
+                           uint32_t index) {
+    GLOBAL const uint4 *x = (GLOBAL const uint4 *)(in.blocks + row * in.n_blocks + index);
+    const uint4 rest = x[2]; /* scale, sum, low and high, in one load */
+    const int32_t product = w.low * dot_half(w.codes, x[0], -layout.zero * (int32_t)rest.z) +
+                            w.high * dot_half(w.codes + 4, x[1], -layout.zero * (int32_t)rest.w);
+    sum = fmaf((float)product, w.scale * ead_bits_float(rest.x), sum);
+    return layout.has_min ? fmaf(w.min, ead_bits_float(rest.y), sum) : sum;
+}
+
+/* One row waits for memory. So each type has a loop of its own, which keeps several loads in flight. */
+EAD_INLINE float sum_one(input_tile in, GLOBAL const uint8_t *panel, const ead_type type, uint32_t lane,
+                         uint32_t first, uint32_t end) {
+    const uint32_t steps = is_float(type) ? FLOAT_STEPS : 1;
+    float sum = 0, w[FLOAT_STEP];
+    OVERLAP
+    for (uint32_t i = first * steps; i < end * steps; i++) {
+        if (is_float(type)) {
+            load_floats(w, panel, type, lane, i);
+            sum = add_floats(sum, w, in, 0, i);
+        } else {
+            sum = add_block(sum, load_block(panel, type, lane, i), ead_layout_of(type), in, 0, i);
+        }
+    }
+    return sum;
+}
+
+/* Many rows wait for arithmetic, which the types share once their weights are unpacked. */
+EAD_INLINE void sum_many_floats(float *sums, input_tile in, GLOBAL const uint8_t *panel, ead_type type,
+                                uint32_t lane, uint32_t first, uint32_t end) {
+    KEEP_ROLLED
+    for (uint32_t i = first * FLOAT_STEPS; i < end * FLOAT_STEPS; i++) {
+        float w[FLOAT_STEP] = {0};
+#define LOAD(TYPE)                            \
+    case TYPE:                                \
+        load_floats(w, panel, TYPE, lane, i); \
+        break;
+        switch (type) { FLOAT_TYPES(LOAD) }
+#undef LOAD
+        UNROLL
+        for (uint32_t r = 0; r < EAD_ROW_TILE; r++)
+            if (r < in.n_rows)
+                sums[r] = add_floats(sums[r], w, in, r, i);
     }
 }
 
-EAD_INLINE void add_step(float *sums, const uint32_t tile, input_tile in, GLOBAL const uint8_t *panel,
-                         const ead_type type, uint32_t lane, uint32_t index) {
-    if (is_float(type))
-        add_floats(sums, tile, in, panel, type, lane, index);
-    else
-        add_block(sums, tile, in, panel, type, lane, index);
-}
-
-EAD_INLINE void add_segment_of(float *sums, const uint32_t tile, input_tile in, GLOBAL const uint8_t *panels,
-                               const ead_type type, uint32_t row, uint32_t segment) {
-    GLOBAL const uint8_t *panel = panel_of(panels, type, in.n_blocks, row);
-    const uint32_t steps = is_float(type) ? EAD_BLOCK / FLOAT_STEP : 1; /* in a block */
-    const uint32_t first = segment * EAD_SEGMENT_BLOCKS * steps;
-    const uint32_t end = least((segment + 1) * EAD_SEGMENT_BLOCKS, in.n_blocks) * steps;
-    if (tile == 1) { /* it waits for memory, so it keeps several loads in flight */
-        UNROLL_4
-        for (uint32_t i = first; i < end; i++)
-            add_step(sums, tile, in, panel, type, row % EAD_PANEL, i);
-    } else {
-        KEEP_ROLLED
-        for (uint32_t i = first; i < end; i++)
-            add_step(sums, tile, in, panel, type, row % EAD_PANEL, i);
+EAD_INLINE void sum_many_blocks(float *sums, input_tile in, GLOBAL const uint8_t *panel, ead_type type,
+                                uint32_t lane, uint32_t first, uint32_t end) {
+    const ead_layout layout = ead_layout_of(type);
+    KEEP_ROLLED
+    for (uint32_t i = first; i < end; i++) {
+        weight_block w = {{0}, 0, 0, 0, 0};
+#define LOAD(TYPE)                            \
+    case TYPE:                                \
+        w = load_block(panel, TYPE, lane, i); \
+        break;
+        switch (type) { QUANTISED_TYPES(LOAD) }
+#undef LOAD
+        UNROLL
+        for (uint32_t r = 0; r < EAD_ROW_TILE; r++)
+            if (r < in.n_rows)
+                sums[r] = add_block(sums[r], w, layout, in, r, i);
     }
 }
 
 /* `sums` start at zero. */
 EAD_INLINE void add_segment(float *sums, const uint32_t tile, input_tile in, GLOBAL const uint8_t *panels,
                             ead_type type, uint32_t row, uint32_t segment) {
-#define CASE(TYPE)                                                  \
-    case TYPE:                                                      \
-        add_segment_of(sums, tile, in, panels, TYPE, row, segment); \
-        break
-    switch (type) {
-        CASE(EAD_F32);
-        CASE(EAD_F16);
-        CASE(EAD_BF16);
-        CASE(EAD_Q8_0);
-        CASE(EAD_Q4_0);
-        CASE(EAD_Q4_1);
-        CASE(EAD_Q5_0);
-        CASE(EAD_Q5_1);
-        CASE(EAD_IQ4_NL);
-        CASE(EAD_Q4_K);
-        CASE(EAD_Q5_K);
-        CASE(EAD_Q6_K);
-    }
-#undef CASE
+    GLOBAL const uint8_t *panel = panel_of(panels, type, in.n_blocks, row);
+    const uint32_t first = segment * EAD_SEGMENT_BLOCKS, end = least(first + EAD_SEGMENT_BLOCKS, in.n_blocks);
+#define SUM(TYPE)                                                        \
+    case TYPE:                                                           \
+        sums[0] = sum_one(in, panel, TYPE, row % EAD_PANEL, first, end); \
+        break;
+    if (tile == 1)
+        switch (type) { FLOAT_TYPES(SUM) QUANTISED_TYPES(SUM) }
+    else if (is_float(type))
+        sum_many_floats(sums, in, panel, type, row % EAD_PANEL, first, end);
+    else
+        sum_many_blocks(sums, in, panel, type, row % EAD_PANEL, first, end);
+#undef SUM
 }
 
 EAD_INLINE void clear_sums(float *sums, const uint32_t tile) {
@@ -114,8 +132,8 @@ EAD_INLINE void clear_sums(float *sums, const uint32_t tile) {
 
 /* Together. Thread t takes segment `way` and every `ways`th after it, and those of way 0 get the totals. A
  * total is never -0, so a segment that is not there adds a zero and changes nothing. */
-EAD_INLINE void multiply(float *totals, const uint32_t tile, LOCAL float *shared, uint32_t ways, input_tile in,
-                         GLOBAL const uint8_t *panels, ead_part_args part, uint32_t row) {
+EAD_INLINE void multiply(float *totals, const uint32_t tile, LOCAL float *shared, uint32_t ways,
+                         input_tile in, GLOBAL const uint8_t *panels, ead_part_args part, uint32_t row) {
     const uint32_t width = EAD_GROUP / ways, way = THREAD / width;
     const uint32_t n_segments = div_up(in.n_blocks, EAD_SEGMENT_BLOCKS);
     clear_sums(totals, tile);
@@ -143,17 +161,18 @@ EAD_INLINE float activate(float x, uint32_t activation) {
     return x / (1 + ead_exp(-z));
 }
 
-#define PROJECT_PARAMETERS                                                                              \
-    BUFFER(floats), BUFFER(blocks), BUFFER(weights0), BUFFER(bias0), BUFFER(weights1), BUFFER(bias1),   \
+#define PROJECT_PARAMETERS                                                                            \
+    BUFFER(floats), BUFFER(blocks), BUFFER(weights0), BUFFER(bias0), BUFFER(weights1), BUFFER(bias1), \
         BUFFER(weights2), BUFFER(bias2), BUFFER(out), BUFFER(out_blocks), ead_project_args a
 #define PASS(name) name##_buffer, name##_offset
-#define PROJECT_ARGUMENTS                                                                   \
-    PASS(floats), PASS(blocks), PASS(weights0), PASS(bias0), PASS(weights1), PASS(bias1),   \
-        PASS(weights2), PASS(bias2), PASS(out), PASS(out_blocks), a
+#define PROJECT_ARGUMENTS                                                                                 \
+    PASS(floats), PASS(blocks), PASS(weights0), PASS(bias0), PASS(weights1), PASS(bias1), PASS(weights2), \
+        PASS(bias2), PASS(out), PASS(out_blocks), a
 #define OF_PART(index, first, second, third) ((index) == 0 ? (first) : (index) == 1 ? (second) : (third))
 
 /* Together. An ead_project_op with its bias, activation and residual, and the quantising of its result if the
- * next product wants that. Neighbouring work-groups take the same weights, so all but one find them cached. */
+ * next product wants that. Neighbouring work-groups take the same weights, so all but one find them cached.
+ */
 EAD_INLINE void project(const uint32_t tile, LOCAL float *shared, PROJECT_PARAMETERS) {
     const uint32_t n_tiles = div_up(a.n_rows, tile), first_row = WORK_GROUP % n_tiles * tile;
     const uint32_t group = WORK_GROUP / n_tiles, width = EAD_GROUP / a.ways;
@@ -173,11 +192,14 @@ EAD_INLINE void project(const uint32_t tile, LOCAL float *shared, PROJECT_PARAME
                  OF_PART(index, AT(uint8_t, weights0), AT(uint8_t, weights1), AT(uint8_t, weights2)),
                  OF_PART(index, a.parts[0], a.parts[1], a.parts[2]), row);
         const bool biased = writes && OF_PART(index, HAS(bias0), HAS(bias1), HAS(bias2));
-        const float bias = biased ? OF_PART(index, AT(float, bias0), AT(float, bias1), AT(float, bias2))[row] : 0;
+        const float bias =
+            biased ? OF_PART(index, AT(float, bias0), AT(float, bias1), AT(float, bias2))[row] : 0;
         UNROLL
         for (uint32_t r = 0; r < tile; r++) {
             const float x = totals[r] + bias;
-            results[r] = pass ? results[r] * x : writes && a.activation != EAD_LINEAR ? activate(x, a.activation) : x;
+            results[r] = pass                                   ? results[r] * x
+                         : writes && a.activation != EAD_LINEAR ? activate(x, a.activation)
+                                                                : x;
         }
         index++;
     } while (pass++ < a.gated);

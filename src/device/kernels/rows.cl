@@ -17,7 +17,7 @@ EAD_INLINE float norm_factor(LOCAL lane_sum *shared, bool wanted, GLOBAL const u
                              uint64_t first, uint32_t n, float mean, float epsilon) {
     float lane = 0;
     if (wanted && THREAD < EAD_SUM_LANES) {
-        UNROLL_4
+        OVERLAP
         for (uint32_t i = THREAD; i < n; i += EAD_SUM_LANES) {
             const float x = load_cell(cells, type, first + i) - mean;
             lane = fmaf(x, x, lane);
@@ -26,14 +26,15 @@ EAD_INLINE float norm_factor(LOCAL lane_sum *shared, bool wanted, GLOBAL const u
     return 1 / sqrtf(sum_lanes(shared, lane) / (float)n + epsilon);
 }
 
-/* Copies or adds a row, normalised if there is a weight, and pads it and quantises it for a product. `sources`
- * says which row each comes from, where that is not its own. */
+/* Copies or adds a row, normalised if there is a weight, and pads it and quantises it for a product.
+ * `sources` says which row each comes from, where that is not its own. */
 KERNEL(EAD_GROUP)
 prepare(BUFFER(in), BUFFER(sources), BUFFER(weight), BUFFER(bias), BUFFER(out), BUFFER(out_blocks),
         ead_prepare_args a) {
     SHARED lane_sum shared;
     GLOBAL const uint8_t *in = AT(uint8_t, in);
-    const uint64_t first = (uint64_t)(HAS(sources) ? AT(uint32_t, sources)[WORK_GROUP] : WORK_GROUP) * a.in_stride;
+    const uint64_t first =
+        (uint64_t)(HAS(sources) ? AT(uint32_t, sources)[WORK_GROUP] : WORK_GROUP) * a.in_stride;
     float lane = 0;
     for (uint32_t i = THREAD; a.center && THREAD < EAD_SUM_LANES && i < a.width; i += EAD_SUM_LANES)
         lane += load_cell(in, a.in_type, first + i);

@@ -67,7 +67,8 @@ EAD_INLINE weight_block load_block(GLOBAL const uint8_t *panel, ead_type type, u
     w.high = type == EAD_Q6_K ? (int8_t)(codes - 32)[2 * lane + 1] : 1;
     UNROLL
     for (uint32_t g = 0; g < EAD_BLOCK / 4; g++) {
-        uint32_t word = layout.bits == 8 ? load_word(own, g) : load_word(own, g % 4) >> g / 4 * 4 & EACH_BYTE(15);
+        uint32_t word =
+            layout.bits == 8 ? load_word(own, g) : load_word(own, g % 4) >> g / 4 * 4 & EACH_BYTE(15);
         if (layout.bits == 5)
             word |= (load_word(own, 4) >> g & EACH_BYTE(1)) << 4;
         if (layout.bits == 6)
