@@ -12,7 +12,9 @@ export MODEL PROMPT
 MAKEOVERRIDES :=
 
 QUANT := $(if $(filter $(DEFAULT_MODEL),$(MODEL)),$(if $(findstring --quant,$(ARGS)),,--quant q8_0))
-FIND_MPI := $(if $(wildcard build/eadem-mpi),,$(if $(shell command -v mpicc),'-UMPI_*')) # it may be new
+# MPI and nvcc may have come since the last build.
+FIND_MPI := $(if $(wildcard build/eadem-mpi),,$(if $(shell command -v mpicc),'-UMPI_*'))
+FIND_NVCC := $(if $(wildcard build/device/binary.c),,$(if $(shell command -v nvcc),-UNVCC))
 STRICT := -DEADEM_TESTS=ON -DEADEM_WERROR=ON
 JOBS := $(shell nproc)
 CTEST := ctest --output-on-failure -j $(JOBS) --test-dir
@@ -23,7 +25,7 @@ PYTEST := build/venv/bin/python -m pytest
 
 all: ## Build build/eadem, and build/eadem-mpi where MPI is installed
 	@scripts/packages.sh build
-	@scripts/build.sh build all $(FIND_MPI)
+	@scripts/build.sh build all $(FIND_MPI) $(FIND_NVCC)
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile

@@ -2,7 +2,7 @@
 # Usage: device_code.sh source OUT              the kernels as one file, for OpenCL and CUDA alike
 #        device_code.sh try OUT NVCC            fails unless that compiler works
 #        device_code.sh cuda OUT SOURCE NVCC    that file as a fat binary, with OUT.ptx, and ptxas's report in OUT.log
-#        device_code.sh array OUT FILE NAME     a file as a C array, with a NUL after it
+#        device_code.sh array OUT FILE NAME     C for a pointer to a file's bytes, with a NUL after them
 set -eu
 out=$2
 
@@ -33,9 +33,10 @@ cuda)
     ;;
 array)
     {
-        echo "_Alignas(16) const unsigned char $4[] = {"
+        echo 'static _Alignas(16) const unsigned char bytes[] = {'
         od -An -v -tu1 "$3" | sed 's/[0-9][0-9]*/&,/g'
         echo '0};'
+        echo "const unsigned char *$4 = bytes;"
     } >"$out"
     ;;
 *) echo "device_code.sh: there is no step called '$1'" >&2 && exit 2 ;;

@@ -1,7 +1,18 @@
+import os
 from pathlib import Path
 
 import pytest
+from support import cli
 from support.paths import SMOL
+
+# Otherwise PoCL compiles each kernel twice, for few work-groups and for many.
+os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    if "opencl:0" not in cli.output("info"):
+        pytest.skip("there is no OpenCL device; `scripts/packages.sh test` installs PoCL")
 
 
 @pytest.fixture(scope="session")

@@ -85,6 +85,19 @@ def test_sanitizers_over_a_split(build, model, tmp_path):
     assert "finished" in run("threads", model, tmp_path, range(5000, 5002), 130, "q8_0", build, ranks=2)
 
 
+def test_on_a_device(opencl, model, tmp_path):
+    met = run("stepped", model, tmp_path, range(8), 130, device="opencl")
+    assert met >= {"finished", "cached", "preempted"}
+
+
+@pytest.mark.full
+def test_on_a_device_at_length(opencl, model, tmp_path):
+    assert run("stepped", model, tmp_path, range(60), device="opencl") == EVERYTHING
+    assert run("threads", model, tmp_path, range(4000, 4010), 192, "q8_0", ranks=2, device="opencl") >= {
+        "cancelled"
+    }
+
+
 def test_real_model(smol, tmp_path):
     met = run("stepped", smol, tmp_path, range(7, 8), 96, "q8_0")
     assert met >= {"finished", "cached", "preempted", "model accepted", "model rejected"}

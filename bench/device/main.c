@@ -2,11 +2,11 @@
  *
  *     time_device [DEVICE [SHRINK]]
  *
- * Without a device it takes each that there is. SHRINK divides the model's sizes, for a quick trial. Each
+ * Without a device it takes each that there is. SHRINK divides the model's sizes, and is 8 for a CPU. Each
  * figure is the median of up to 50 runs after a warm-up, from the call until the ids are on the host. */
-#include "base/float_modes.h"
 #include "base/system.h"
 #include "cublas.h"
+#include "device/each_device.h"
 #include "device/generated.h"
 #include "executor/device.h"
 #include "support/require.h"
@@ -23,13 +23,6 @@ typedef struct {
     ead_head_row wants[STREAMS];
     int32_t ids[STREAMS];
 } bench;
-
-static void succeed(ead_status status, const ead_error *err) {
-    if (status == EAD_OK)
-        return;
-    fprintf(stderr, "%s\n", err->message);
-    exit(EXIT_FAILURE);
-}
 
 static int compare_seconds(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
@@ -234,34 +227,25 @@ static void time_head(bench *b) {
     free(weights);
 }
 
-static void time_device(const char *name, size_t shrink) {
-    bench b = {.shape = {LLAMA, 16 / shrink, 2048 / shrink, 8192 / shrink, 32 / shrink, ead_div_up(8, shrink),
+static void time_device(ead_device *device, const ead_device_choice *choice, void *given) {
+    const size_t shrink = given ? strtoul(given, NULL, 10) : device->is_cpu ? 8 : 1;
+    REQUIRE(shrink >= 1 && 16 % shrink == 0);
+    bench b = {device, *choice,
+               .shape = {LLAMA, 16 / shrink, 2048 / shrink, 8192 / shrink, 32 / shrink, ead_div_up(8, shrink),
                          64, 128256 / shrink / shrink, .context = 2 * DEPTH}};
-    ead_error err;
-    succeed(ead_device_choose(name, &b.choice, &err), &err);
-    succeed(ead_device_open(&b.choice, &b.device, &err), &err);
     for (size_t i = 0; i < STREAMS; i++)
         b.wants[i] = (ead_head_row){.want = EAD_WANT_TOKEN, .rule = &greedy};
-    printf("%s: %s\n", b.device->info.name, b.device->info.description);
     time_copy(&b, ((size_t)512 << 20) / shrink / shrink);
-    puts("Tokens a second, and the weights that one stream reads\n"
-         "weights   decode     GB/s  of copy  at 4,096  16 streams   prefill");
+    printf("Tokens a second for %zu layers of width %zu, and the weights that one stream reads\n"
+           "weights   decode     GB/s  of copy   at 4,096  16 streams   prefill\n",
+           b.shape.n_layers, b.shape.hidden);
     const ead_type types[] = {EAD_BF16, EAD_Q8_0, EAD_Q4_0};
     for (size_t i = 0; i < EAD_COUNT(types); i++)
         time_model(&b, types[i], PROMPT / shrink);
     time_head(&b);
-    ead_device_close(b.device);
 }
 
 int main(int argc, char **argv) {
-    ead_float_modes modes;
-    ead_float_modes_enter(&modes);
-    const size_t shrink = argc > 2 ? strtoul(argv[2], NULL, 10) : 1;
-    REQUIRE(argc <= 3 && shrink >= 1 && 16 % shrink == 0);
-    ead_device_info devices[16];
-    const size_t count =
-        argc > 1 ? 1 : ead_min(ead_devices_list(devices, EAD_COUNT(devices)), EAD_COUNT(devices));
-    for (size_t i = 0; i < count; i++)
-        time_device(argc > 1 ? argv[1] : devices[i].name, shrink);
-    return count ? EXIT_SUCCESS : EXIT_FAILURE;
+    REQUIRE(argc <= 3);
+    return on_each_device(argv[1], time_device, argc > 2 ? argv[2] : NULL);
 }

@@ -12,7 +12,8 @@ struct ead_adapter {
     size_t (*count)(ead_error *err);
     void (*describe)(size_t index, ead_device_info *info);
 
-    /* Fills in `info` but for its name, `stream` and `largest_buffer`. `close` follows a failure too. */
+    /* Fills in `info` but for its name, `is_cpu`, `stream` and `largest_buffer`. `close` follows a failure
+     * too. */
     void (*open)(ead_device *device, const ead_device_choice *choice);
     void (*close)(ead_device *device);
 

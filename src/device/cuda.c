@@ -18,22 +18,24 @@ const ead_adapter ead_cuda = {.name = "cuda", .count = count_devices};
 
 #include "base/mix.h"
 
-extern const unsigned char ead_device_binary[];
+extern const unsigned char *ead_device_binary;
 
 /* cuda.h turns many of these names into those of their current versions. */
 #define FUNCTIONS(X)                                                                                      \
     X(cuInit)                                                                                             \
     X(cuGetErrorString)                                                                                   \
     X(cuDeviceGetCount)                                                                                   \
-    X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRetain)                     \
-        X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice)             \
-            X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleUnload) X(cuMemGetInfo) X(cuMemAlloc)    \
-                X(cuMemFree) X(cuMemAllocHost) X(cuMemFreeHost) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) \
-                    X(cuMemcpyDtoDAsync) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetCtx)           \
-                        X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord) X(cuEventSynchronize)    \
-                            X(cuEventDestroy) X(cuLaunchKernel) X(cuStreamBeginCapture)                   \
-                                X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)     \
-                                    X(cuGraphDestroy) X(cuGraphExecDestroy)
+    X(cuDeviceGet)                                                                                        \
+    X(cuDeviceGetName)                                                                                    \
+    X(cuDeviceTotalMem)                                                                                   \
+    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent)       \
+        X(cuCtxGetDevice) X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleUnload) X(cuMemGetInfo)    \
+            X(cuMemAlloc) X(cuMemFree) X(cuMemAllocHost) X(cuMemFreeHost) X(cuMemcpyHtoDAsync)            \
+                X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuStreamCreate) X(cuStreamDestroy)            \
+                    X(cuStreamGetCtx) X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord)            \
+                        X(cuEventSynchronize) X(cuEventDestroy) X(cuLaunchKernel) X(cuStreamBeginCapture) \
+                            X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)         \
+                                X(cuGraphDestroy) X(cuGraphExecDestroy)
 #define MEMBER(name) __typeof__(name) *(name);
 #define QUOTE(name) #name,
 #define NAME(name) QUOTE(name)
@@ -276,7 +278,8 @@ static void capture(cuda_device *d, known_list *list, const ead_launch *launches
     cu.cuGraphDestroy(graph);
 }
 
-/* NULL the first time. The list that has gone unused for longest makes room. */
+/* NULL the first time. The hash takes only a few fields, so a graph's own launches are compared too. The list
+ * that has gone unused for longest makes room. */
 static CUgraphExec graph_of(cuda_device *d, const ead_launch *launches, size_t count) {
     uint64_t hash = count;
     for (const ead_launch *l = launches; l < launches + count; l++)

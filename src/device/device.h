@@ -25,6 +25,7 @@ typedef struct ead_adapter ead_adapter;
 typedef struct ead_device {
     const ead_adapter *adapter;
     ead_device_info info;
+    bool is_cpu;
     void *stream; /* the driver's */
     size_t largest_buffer;
     size_t packed_bytes; /* arrays share a buffer up to this size; tests keep them apart with 0 */
@@ -35,15 +36,14 @@ typedef struct ead_device {
     ead_launch queued[EAD_MOST_QUEUED];
 } ead_device;
 
-/* The kernels, from scripts/device_code.sh. */
-extern const unsigned char ead_device_source[];
+/* The kernels for OpenCL, from scripts/device_code.sh. Only a check of the checks sets it. */
+extern const unsigned char *ead_device_source;
 
 typedef struct {
     ead_device_api api;
     size_t index;
     bool borrowed; /* the caller's `stream` names the device, and `index` does not */
     void *stream;
-    const char *source; /* for OpenCL to compile in place of ead_device_source, or NULL */
 } ead_device_choice;
 
 /* Reads "opencl" or "cuda", with or without ":N". */

@@ -25,6 +25,21 @@ static struct {
     ead_error why_none;
 } found;
 
+/* A device may be of several types. */
+static void add_devices(void *platform, uint64_t type) {
+    void *ids[MOST_DEVICES];
+    uint32_t count;
+    if (ead_cl.GetDeviceIDs(platform, type, MOST_DEVICES, ids, &count) != 0)
+        return;
+    for (size_t i = 0; i < ead_min(count, MOST_DEVICES); i++) {
+        size_t at = 0;
+        while (at < found.count && found.ids[at] != ids[i])
+            at++;
+        if (at == found.count && at < MOST_DEVICES)
+            found.ids[found.count++] = ids[i];
+    }
+}
+
 static void find_devices(void) {
 #define NAME(result, name, ...) "cl" #name,
     static const char *const names[] = {EAD_OPENCL_FUNCTIONS(NAME)};
@@ -33,14 +48,12 @@ static void find_devices(void) {
         return;
     ead_error_set(&found.why_none, "install your GPU's OpenCL driver, or PoCL to run on the CPU");
     void *platforms[MOST_DEVICES];
-    uint32_t n_platforms, count;
+    uint32_t n_platforms;
     if (ead_cl.GetPlatformIDs(MOST_DEVICES, platforms, &n_platforms) != 0)
         return;
     for (size_t t = 0; t < EAD_COUNT(types); t++)
-        for (size_t p = 0; p < ead_min(n_platforms, MOST_DEVICES) && found.count < MOST_DEVICES; p++)
-            if (ead_cl.GetDeviceIDs(platforms[p], types[t], (uint32_t)(MOST_DEVICES - found.count),
-                                    found.ids + found.count, &count) == 0)
-                found.count = ead_min(MOST_DEVICES, found.count + count);
+        for (size_t p = 0; p < ead_min(n_platforms, MOST_DEVICES); p++)
+            add_devices(platforms[p], types[t]);
 }
 
 static size_t count_devices(ead_error *err) {
@@ -132,7 +145,7 @@ static void build(opencl_device *d, const char *source) {
         return;
     char options[128];
     snprintf(options, sizeof options, "-w -cl-fp32-correctly-rounded-divide-sqrt%s",
-             fact(d->id, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU ? " -DEAD_ON_A_CPU" : "");
+             d->base.is_cpu ? " -DEAD_ON_A_CPU" : "");
     code = ead_cl.BuildProgram(d->program, 1, &d->id, options, NULL, NULL);
     if (code != 0)
         report_build(d, code);
@@ -151,12 +164,14 @@ static void open_device(ead_device *device, const ead_device_choice *choice) {
         return;
     describe_id(d->id, &device->info);
     device->largest_buffer = fact(d->id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+    device->is_cpu =
+        (fact(d->id, CL_DEVICE_TYPE) & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU;
     const char *lack = what_it_lacks(d->id);
     if (lack)
         ead_device_fail(device, EAD_ERR_UNSUPPORTED, "%s has no %s, which Eadem requires",
                         device->info.description, lack);
     else
-        build(d, choice->source ? choice->source : (const char *)ead_device_source);
+        build(d, (const char *)ead_device_source);
 }
 
 static void await_writes(ead_device *device) {

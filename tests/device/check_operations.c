@@ -85,7 +85,7 @@ static void fill_activations(checker *c, inputs *in, pair p, const ead_forward *
                 release_inputs(in);
             }
             for (size_t i = 0; row % 3 != 1 && i < width; i++)
-                values[i] = next_input(in);
+                values[i] = next_input(in) * (row == 2 && in->flavour == EXTREME ? 0x1p-103f : 1);
             if (which == EAD_STREAM)
                 memcpy(stream + row * width, values, width * sizeof *values);
             ead_device_write(c->device,

@@ -2,6 +2,7 @@
 #ifndef EAD_TESTS_DEVICE_CHECKS_H
 #define EAD_TESTS_DEVICE_CHECKS_H
 
+#include "device/each_device.h"
 #include "device/generated.h"
 #include "executor/device.h"
 #include "support/require.h"
@@ -10,6 +11,7 @@ typedef struct {
     ead_device *device;
     ead_device_api api;
     ead_backend scalar;
+    const char *which;
     size_t rounds;
     char subject[160]; /* what is being compared, for the message */
     uint64_t compared, not_finite;
@@ -18,8 +20,6 @@ typedef struct {
 #define SUBJECT(c, ...) snprintf((c)->subject, sizeof(c)->subject, __VA_ARGS__)
 
 extern const ead_type all_types[12];
-
-void succeed(ead_status status, const ead_error *err);
 
 /* Any NaN equals any other. */
 void same_floats(checker *c, const char *what, const float *want, const float *got, size_t n);

@@ -159,13 +159,14 @@ EAD_INLINE float soften(LOCAL attend_state *s, bool wanted) {
 EAD_INLINE void mix_values(float *mixed, LOCAL const attend_state *s, ead_attend_args a, ead_query_tile tile,
                            const query *queries, GLOBAL const uint16_t *column, uint32_t start) {
     clear_sums(mixed, EAD_QUERY_TILE);
-    const uint32_t end = least(queries[EAD_QUERY_TILE - 1].last + 1 - start, EAD_TILE);
+    const uint32_t end = least(queries[EAD_QUERY_TILE - 1].last + 1, start + EAD_TILE);
     OVERLAP
-    for (uint32_t j = most(queries[0].first, start) - start; j < end; j++) {
+    for (uint32_t position = most(queries[0].first, start); position < end; position++) {
+        const uint32_t j = position % EAD_TILE;
         const float value = load_half(column + j * a.width);
         UNROLL
         for (uint32_t q = 0; q < EAD_QUERY_TILE; q++)
-            if (q < tile.count && sees(queries[q], start + j))
+            if (q < tile.count && sees(queries[q], position))
                 mixed[q] = fmaf(s->p[j][q], value, mixed[q]);
     }
 }

@@ -89,7 +89,7 @@ EAD_INLINE float weight_at(GLOBAL const uint8_t *panels, ead_type type, uint32_t
     uint32_t word = 0;
     UNROLL
     for (uint32_t g = 0; g < EAD_BLOCK / 4; g++)
-        word = g == i / 4 ? w.codes[g] : word;
+        word |= w.codes[g] & (g == i / 4 ? ~0u : 0);
     const int32_t code = (int8_t)(word >> i % 4 * 8) - ead_layout_of(type).zero;
     return w.scale * (float)(code * (i < EAD_BLOCK / 2 ? w.low : w.high)) + w.min;
 }

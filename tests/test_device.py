@@ -1,0 +1,260 @@
+"""--device changes no reply, brings back only what was asked for, and fails clearly."""
+
+import json
+import os
+
+import eadem
+import numpy as np
+import pytest
+from support import cli, devices, mpi, tiny
+
+LONG = tiny.sequence("device", 140)
+PROMPTS = [
+    {"prompt_ids": LONG, "temperature": 0},
+    {"prompt_ids": LONG[:70], "top_k": 40, "top_p": 0.9, "min_p": 0.02, "repetition_penalty": 1.3},
+    {"prompt_ids": [5, 6], "logit_bias": {"5": 3, "6": -100}, "frequency_penalty": 0.5},
+    {"prompt_ids": [7, 8, 9] * 4, "temperature": 0, "logit_bias": {"7": 100}},  # drafts hold
+    {"prompt_ids": [3], "json_schema": {"enum": [{"name": "the café"}, {"name": "a user"}]}},
+]
+FLAGS = ("--samples", 2, "-n", 8, "--seed", 1, "--logprobs", "--top-logprobs", 2, "--cache-mb", 16)
+REQUEST = ("--prompt-ids", "[1,2,3,4]", "--seed", 1, "--ignore-eos", "--cache-mb", 4)
+ON_OPENCL = ("--device", "opencl")
+ON_CUDA = ("--device", "cuda")
+
+pytestmark = pytest.mark.usefixtures("opencl")
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return tiny.write_folder("mistral-window", tmp_path_factory.mktemp("model"))
+
+
+def without_stats(record):
+    return record | {"stats": None}
+
+
+def assert_equal_rollouts(model, *flags, device=ON_OPENCL, prompts=PROMPTS, **options):
+    """Returns the stats of the device's records."""
+    data = "\n".join(map(json.dumps, prompts)).encode()
+    lines = cli.output("rollout", model, "-", "-o", "-", *FLAGS, *flags, *device, stdin=data, **options)
+    plain = cli.rollout(model, prompts, *FLAGS, *flags)
+    assert cli.replies(lines.encode()) == plain and len(plain) == 2 * len(prompts)
+    return [json.loads(line)["stats"] for line in lines.split("\n")[:-1]]
+
+
+# ---- The same replies ----
+
+
+def subjects():
+    usual = [("llama-tied", None), ("qwen3", "Q8_0"), ("gemma3-scalar", None), ("gpt2", "Q4_0")]
+    every = [(name, None) for name in tiny.VARIANTS] + [("wide", kind) for kind in tiny.KINDS]
+    return usual + [pytest.param(*pair, marks=pytest.mark.full) for pair in every if pair not in usual]
+
+
+@pytest.mark.parametrize(("name", "kind"), subjects())
+def test_replies_equal_the_cpus(name, kind, tmp_path):
+    place = tmp_path / "model"
+    model = tiny.write_gguf(name, place, kind, random=True) if kind else tiny.write_folder(name, place)
+    stats = assert_equal_rollouts(model)
+    assert any(one["accepted"] for one in stats) and any(one["cached"] for one in stats)
+    assert all(one["bytes_returned"] == (8 + 2 * 8) * one["head_rows"] for one in stats)
+
+
+def test_a_draft_model_small_chunks_and_prompt_scores(model):
+    stats = assert_equal_rollouts(model, "--draft", model, "--chunk", 7, "--prompt-logprobs")
+    assert any(one["accepted"] for one in stats[:6])
+
+
+def test_cuda_replies_equal_the_cpus(model, tmp_path):
+    fake = devices.FakeCuda(tmp_path)
+    assert_equal_rollouts(model, "--draft", model, "--quant", "q8_0", device=ON_CUDA, env=fake.env)
+    assert fake.report()["live"] == 0
+
+
+def test_the_real_model(smol):
+    prompts = [
+        {"prompt": "One, two, one, two, one", "temperature": 0},
+        {"prompt": "Rain", "temperature": 0.8, "top_p": 0.9, "logit_bias": {"28": 2}},
+        {"prompt": "JSON:", "json_schema": {"type": "object"}},
+    ]
+    flags = ("--samples", 1, "-n", 3, "--seed", 1, "--logprobs", "--quant", "q8_0", "--cache-mb", 16)
+    assert cli.rollout(smol, prompts, *flags, *ON_OPENCL) == cli.rollout(smol, prompts, *flags)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("quant", ["none", "q4_0"])
+def test_the_real_model_at_length(smol, quant):
+    prompts = [
+        {"prompt": "The river runs to the sea. " * 24, "temperature": 0},
+        {"prompt": "Rain", "top_k": 50},
+    ]
+    assert any(one["accepted"] for one in assert_equal_rollouts(smol, "--quant", quant, prompts=prompts))
+
+
+def test_records_and_snapshots_cross_between_the_cpu_and_a_device(model, tmp_path):
+    for first, second in [((), ON_OPENCL), (ON_OPENCL, ())]:
+        request = (
+            "--prompt-ids",
+            LONG,
+            "--seed",
+            1,
+            "-n",
+            4,
+            "--logprobs",
+            "--cache-dir",
+            tmp_path / str(len(first)),
+        )
+        cold, warm = (cli.record(model, *request, *where) for where in (first, second))
+        assert without_stats(cold) == without_stats(warm) and warm["stats"]["cached"] == 128
+        cli.output("verify", model, "-", *second, stdin=json.dumps(cold).encode())
+    stored = [
+        sorted(file.read_bytes() for file in (tmp_path / name).rglob("*") if file.is_file()) for name in "02"
+    ]
+    assert stored[0] == stored[1] and any(stored[0])
+
+
+@pytest.mark.parametrize("ranks", [(ON_OPENCL, ()), ((), ON_OPENCL)], ids=["last", "first"])
+def test_a_split_between_a_device_and_the_cpu(ranks, model, tmp_path):
+    data = "\n".join(map(json.dumps, PROMPTS)).encode()
+    done = mpi.Launcher(tmp_path).call(
+        ("rollout", model, "-", "-o", "-", *FLAGS, "--chunk", 32), *ranks, stdin=data
+    )
+    assert done.returncode == 0, done.stderr.decode()
+    assert cli.replies(done.stdout) == cli.rollout(model, PROMPTS, *FLAGS)
+    assert f"{'and the head' if ranks[0] else '1 to 1 of 2'}, with opencl:0\n" in done.stderr.decode()
+
+
+def test_python_and_updates(model, tmp_path):
+    """The update changes the weights' type too."""
+    trained = tiny.write_folder("mistral-window", tmp_path / "trained", "BF16")
+    with tiny.edited_weights(tiny.write_folder("mistral-window", tmp_path / "other")) as tensors:
+        tensors["model.norm.weight"] *= np.float32(1.5)
+    request = {"prompt": [1, 2, 3], "max_tokens": 4, "seed": 1, "logprobs": True}
+    with eadem.Engine(model, device="opencl", cache_bytes=1 << 20) as engine:
+        assert engine.stats().device == "opencl:0"
+        replies = [engine.generate(**request)]
+        for folder in (tmp_path / "other", trained):
+            engine.update_weights(folder)
+            replies.append(engine.generate(**request))
+    for folder, reply in zip((model, tmp_path / "other", trained), replies, strict=True):
+        with eadem.Engine(folder, threads=1) as plain:
+            assert plain.generate(**request) == reply
+    assert replies[0] != replies[1]
+    with pytest.raises(eadem.ArgumentError, match="cpu, opencl or cuda"):
+        eadem.Engine(model, device="gpu")
+
+
+def test_weights_that_are_not_finite(tmp_path):
+    with tiny.edited_weights(tiny.write_folder("llama-tied", tmp_path)) as tensors:
+        tensors["model.layers.0.mlp.up_proj.weight"][3, 3] = np.inf
+    assert "NaN or an infinity" in cli.refusal("run", tmp_path, *REQUEST, "--json", *ON_OPENCL, status=1)
+
+
+# ---- What crosses, as the driver counts it ----
+
+
+def test_bytes_read_back(model, tmp_path):
+    fake = devices.FakeCuda(tmp_path)
+    cli.info(model, *ON_CUDA, "--cache-mb", 4, env=fake.env)
+    at_start = fake.report()
+    long = ("--prompt-ids", LONG, "--chunk", 32, "--seed", 1, "--cache-mb", 4, "--draft", "off")
+    drafted = ("--prompt-ids", [7, 8, 9] * 4, "--temp", 0, "--logit-bias", "7=100", "--cache-mb", 4)
+    for flags, each in [
+        ((*long, "--top-p", 0.9, "--logit-bias", "5=2", "--regex", "[a-z]{20}"), 4),
+        ((*REQUEST, "--draft", "off", "--logprobs"), 8),
+        (drafted, 4),
+        ((*drafted, "--logprobs"), 8),
+    ]:
+        stats = cli.record(model, *flags, "-n", 8, *ON_CUDA, env=fake.env)["stats"]
+        seen = {name: count - at_start[name] for name, count in fake.report().items()}
+        assert stats["head_rows"] == 8 and (stats["accepted"] > 0) == ("7=100" in flags)
+        assert seen["bytes_read"] == stats["bytes_returned"] == 8 * each
+        assert seen["reads"] == 8 - stats["accepted"]  # one for each step that wants a token
+    assert "bytes_returned" not in cli.record(model, *REQUEST, "-n", 1)["stats"]
+
+
+def test_decoding_runs_as_one_graph(model, tmp_path):
+    fake = devices.FakeCuda(tmp_path)
+    reports = []
+    for count in (4, 14):
+        cli.record(model, *REQUEST, "-n", count, "--draft", "off", "--quant", "q8_0", *ON_CUDA, env=fake.env)
+        reports.append(fake.report())
+    more = {name: reports[1][name] - reports[0][name] for name in reports[0]}
+    assert (more["graph_launches"], more["graphs"], more["allocations"]) == (10, 0, 0)
+    assert more["launches"] == 10 * (2 * 8 + 5)  # two layers; the embedding, the final norm and the head
+
+
+# ---- Listing and refusing ----
+
+
+def test_info_lists_devices(model, tmp_path):
+    listed = json.loads(cli.output("info", "--json"))["devices"]
+    assert [one["name"] for one in listed[:2]] == ["cpu", "opencl:0"] and listed[1]["memory"] > 0
+    assert listed[1]["description"] in cli.output("info")
+    plain, on_device = cli.info(model), cli.info(model, *ON_OPENCL, "--cache-mb", 4)
+    assert (plain["device"], on_device["device"]) == ("cpu", "opencl:0")
+    assert plain["capabilities"] == on_device["capabilities"]
+    assert [one["name"] for one in plain["devices"]] == [one["name"] for one in listed]
+    assert "cuda:0, 1.1 GB: a fake GPU" in cli.output("info", env=devices.FakeCuda(tmp_path).env)
+
+
+@pytest.mark.parametrize(
+    "name", ["gpu", "", "cuda:", "opencl:-1", "opencl:0x", "cpu:0", "opencl:12345678901234567890"]
+)
+def test_a_name_that_is_no_device(model, name):
+    assert f"cpu, opencl or cuda, or one such as cuda:1, not '{name}'" in cli.refusal(
+        "info", model, "--device", name
+    )
+
+
+def test_a_device_that_is_not_there(model, tmp_path):
+    assert "no device opencl:99; the last is opencl:" in cli.refusal("info", model, "--device", "opencl:99")
+    bare = os.environ | {"OCL_ICD_VENDORS": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
+    assert "no opencl device: install" in cli.refusal("info", model, *ON_OPENCL, env=bare)
+    assert "there is no cuda device: " in cli.refusal("info", model, *ON_CUDA, env=bare)
+    assert cli.info(model, env=bare)["devices"] == [{"name": "cpu"}]
+
+
+def test_the_cpu_loads_no_driver(model):
+    done = cli.call("run", model, *REQUEST, "-n", 1, env=os.environ | {"LD_DEBUG": "files"})
+    assert done.returncode == 0 and b"libjansson" in done.stderr
+    assert b"libOpenCL" not in done.stderr and b"libcuda" not in done.stderr
+
+
+@pytest.mark.full
+def test_a_driver_set_to_fast_math_is_refused(model):
+    if "pthread" not in cli.output("info") and "cpu-" not in cli.output("info"):
+        pytest.skip("only PoCL takes extra flags from the environment")
+    hasty = os.environ | {"POCL_EXTRA_BUILD_FLAGS": "-cl-fast-relaxed-math"}
+    assert "does not round as exact results require" in cli.refusal("info", model, *ON_OPENCL, env=hasty)
+
+
+def test_flags_for_the_cpu_are_not_passed_over_in_silence(model):
+    done = cli.call("run", model, *REQUEST, "-n", 1, *ON_OPENCL, "--screen", "on")
+    assert done.returncode == 0 and b"the screen is for the CPU" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "flags", "words"),
+    [
+        (0, (), "is out of memory: it has 0.0 MB free"),
+        (3, (), "MB for the weights; use a smaller model"),
+        (12, ("--cache-mb", 1), "MB for a step's rows; ask for fewer"),
+        (12, ("--cache-mb", 64), "MB of device memory is available"),
+        (64, ("--cache-mb", 50), "MB for the cache; ask for a smaller one"),
+    ],
+)
+def test_running_out_of_device_memory(megabytes, flags, words, tmp_path):
+    fake = devices.FakeCuda(tmp_path, MB=megabytes)
+    model = tiny.write_folder("llama", tmp_path / "model", "F32")
+    assert words in cli.refusal("info", model, *ON_CUDA, *flags, env=fake.env, status=1)
+    assert fake.report()["live"] == 0
+
+
+def test_a_device_that_fails_gives_no_wrong_token(model, tmp_path):
+    fake = devices.FakeCuda(tmp_path, LAUNCHES=100)
+    request = ("run", model, *REQUEST, "-n", 20, "--draft", "off", "--logprobs")
+    done = cli.call(*request, *ON_CUDA, env=fake.env)
+    assert done.returncode == 1 and b"device cuda:0: a step failed: unspecified launch failure" in done.stderr
+    assert done.stdout and cli.output(*request).encode().startswith(done.stdout)
+    assert fake.report()["live"] == 0
