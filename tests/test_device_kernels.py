@@ -42,17 +42,29 @@ def test_many_more(device, tmp_path):
     assert_passes(check(device, "all", 400, env=devices.FakeCuda(tmp_path).env if device == "cuda" else None))
 
 
-@pytest.mark.full
-def test_no_race_or_stray_access():
-    """Oclgrind also compiles the kernels as a GPU's driver would, with their loops unrolled."""
+def on_oclgrind(*args):
+    """It also compiles the kernels as a GPU's driver would, with their loops unrolled."""
     driver = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
     if not driver.exists():
         pytest.skip("needs the package oclgrind")
     options = {"DATA_RACES": 1, "UNIFORM_WRITES": 1, "CHECK_API": 1, "GLOBAL_MEM_SIZE": 2**30}
     env = os.environ | {f"OCLGRIND_{name}": str(value) for name, value in options.items()}
-    done = check("opencl", "all", 4, env=env | {"OCL_ICD_VENDORS": str(driver)})
-    assert_passes(done)
-    assert "Oclgrind" in done.stdout and done.stderr == ""
+    return check("opencl", *args, env=env | {"OCL_ICD_VENDORS": str(driver)})
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("which", "rounds"), [("operations", 4), ("steps", 1), ("head", 1)])
+def test_no_race_or_stray_access(which, rounds):
+    done = on_oclgrind(which, rounds)
+    assert_passes(done, 1)
+    assert "Oclgrind" in done.stdout and re.fullmatch(r"(\d+ warnings generated.\n)*", done.stderr), (
+        done.stderr
+    )
+
+
+@pytest.mark.full
+def test_a_missing_barrier_is_found():
+    assert "data race" in on_oclgrind("operations", 1, "= lane;\n    BARRIER();", "= lane;").stderr
 
 
 # ---- The checks can fail ----

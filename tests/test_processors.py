@@ -50,7 +50,15 @@ class Machine:
             fcntl.flock(lock, fcntl.LOCK_EX)
             run(*first)
             build = ROOT / "scripts" / "build.sh"
-            run(build, self.folder, "eadem", "-DEADEM_TESTS=ON", "-DEADEM_WERROR=ON", *options)
+            run(
+                build,
+                self.folder,
+                "eadem",
+                "-DEADEM_TESTS=ON",
+                "-DEADEM_WERROR=ON",
+                "-DEADEM_CUDA=OFF",
+                *options,
+            )
             run("cmake", "--build", self.folder, "--target", *UNITS)
         return self
 

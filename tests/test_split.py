@@ -152,9 +152,8 @@ def test_mpich(model, tmp_path):
     if not shutil.which("mpicc.mpich"):
         pytest.skip("needs the packages mpich and libmpich-dev; `scripts/packages.sh full` installs them")
     build = BUILD / "mpich"
-    subprocess.run(
-        [ROOT / "scripts" / "build.sh", build, "eadem-mpi", "-DMPI_C_COMPILER=mpicc.mpich"], check=True
-    )
+    options = ("-DMPI_C_COMPILER=mpicc.mpich", "-DEADEM_CUDA=OFF")
+    subprocess.run([ROOT / "scripts" / "build.sh", build, "eadem-mpi", *options], check=True)
     job = mpi.Launcher(tmp_path, ("mpiexec.hydra",), build)
     assert_equal_rollouts(job, model, (), (), ())
     assert "differ from rank 0's" in job.refusal(("info", model), (), ("--quant", "q8_0"))

@@ -21,21 +21,22 @@ const ead_adapter ead_cuda = {.name = "cuda", .count = count_devices};
 extern const unsigned char *ead_device_binary;
 
 /* cuda.h turns many of these names into those of their current versions. */
-#define FUNCTIONS(X)                                                                                      \
-    X(cuInit)                                                                                             \
-    X(cuGetErrorString)                                                                                   \
-    X(cuDeviceGetCount)                                                                                   \
-    X(cuDeviceGet)                                                                                        \
-    X(cuDeviceGetName)                                                                                    \
-    X(cuDeviceTotalMem)                                                                                   \
-    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent)       \
-        X(cuCtxGetDevice) X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleUnload) X(cuMemGetInfo)    \
-            X(cuMemAlloc) X(cuMemFree) X(cuMemAllocHost) X(cuMemFreeHost) X(cuMemcpyHtoDAsync)            \
-                X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuStreamCreate) X(cuStreamDestroy)            \
-                    X(cuStreamGetCtx) X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord)            \
-                        X(cuEventSynchronize) X(cuEventDestroy) X(cuLaunchKernel) X(cuStreamBeginCapture) \
-                            X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags) X(cuGraphLaunch)         \
-                                X(cuGraphDestroy) X(cuGraphExecDestroy)
+#define FUNCTIONS(X)                                                                                    \
+    X(cuInit)                                                                                           \
+    X(cuGetErrorString)                                                                                 \
+    X(cuDeviceGetCount)                                                                                 \
+    X(cuDeviceGet)                                                                                      \
+    X(cuDeviceGetName)                                                                                  \
+    X(cuDeviceTotalMem)                                                                                 \
+    X(cuDevicePrimaryCtxRetain)                                                                         \
+    X(cuDevicePrimaryCtxRelease)                                                                        \
+    X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuModuleLoadData) X(cuModuleGetFunction) \
+        X(cuModuleUnload) X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) X(cuMemAllocHost) X(cuMemFreeHost) \
+            X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuStreamCreate)            \
+                X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamSynchronize) X(cuEventCreate)            \
+                    X(cuEventRecord) X(cuEventSynchronize) X(cuEventDestroy) X(cuLaunchKernel)          \
+                        X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags)    \
+                            X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
 #define MEMBER(name) __typeof__(name) *(name);
 #define QUOTE(name) #name,
 #define NAME(name) QUOTE(name)

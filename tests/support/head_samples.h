@@ -41,7 +41,7 @@ static inline void fill(float *out, size_t count, float value) {
 }
 
 static inline void *zeroed(size_t count, size_t size) {
-    void *memory = calloc(count, size);
+    void *memory = calloc(count ? count : 1, size);
     if (!memory)
         abort();
     return memory;
