@@ -113,6 +113,12 @@ def wrong(name, which, old, new, marks=pytest.mark.full):
             "best = better(best, s->best[first + lane])",
             "best = s->best[first + lane] >> 32 >= best >> 32 ? s->best[first + lane] : best",
         ),
+        wrong(
+            "late tiles are passed over",
+            "head",
+            "better(best, tiles[tile].best)",
+            "tile < 256 ? better(best, tiles[tile].best) : best",
+        ),
         wrong("a NaN logit is passed over", "head", "value != value ? ~0u", "value != value ? 0"),
         wrong("a mass loses its carry", "head", "(mass + before) >> 32", "mass >> 32"),
         wrong("a cut stops early", "head", "h->counts[bucket] > 1", "h->counts[bucket] > 2"),
@@ -142,6 +148,16 @@ def test_a_device_that_rounds_otherwise_is_refused(old, new, fault):
 def test_kernels_that_do_not_compile():
     done = check("opencl", "all", 1, "typedef char int8_t;", "#error no room")
     assert done.returncode == 1 and re.search("did not compile the kernels.*no room", done.stderr)
+
+
+@pytest.mark.parametrize("language", ["CL1.2", "CL3.0"])
+def test_the_kernels_are_standard_opencl(language):
+    """Only the second has the packed dot product."""
+    words = ["clang", "-x", "cl", "-target", "spir64", f"-cl-std={language}", CUDA_BUILD / "kernels.cl"]
+    subprocess.run([*words, "-fsyntax-only", "-Wall", "-Werror"], check=True)
+    assert ("sum + dot_4x8packed_ss_int" in subprocess.check_output([*words, "-E"], text=True)) == (
+        language == "CL3.0"
+    )
 
 
 # ---- What nvcc made ----
@@ -183,6 +199,11 @@ def test_cuda_is_compiled_for_three_generations(ptx):
 
 
 # ---- make test-gpu ----
+
+
+def test_a_refused_device_fails_the_run(tmp_path):
+    done = check("cuda", env=devices.FakeCuda(tmp_path, MB=0).env)
+    assert done.returncode == 1 and "out of memory" in done.stderr
 
 
 def test_the_benchmark_runs():

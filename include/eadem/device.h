@@ -42,15 +42,16 @@ EAD_API void ead_device_head_free(ead_device_head *head);
 typedef struct {
     ead_device_ptr ids;      /* int32 [n_rows] */
     ead_device_ptr logprobs; /* float [n_rows], or absent */
-    ead_device_ptr top;      /* ead_top: each row's n_top entries after those of the row before */
+    ead_device_ptr top;      /* ead_top: each row's n_top entries in turn; one that wants nothing has none */
 } ead_device_results;
 
 /* These are head.h's calls. They put their work on the stream and return, and nothing comes back to the host.
  *
  * The rows and all that they point to are in host memory, and are copied before the call returns. For that, a
- * call waits until the stream has taken the rows of the call before, and it cannot be captured in a graph. A
- * row's `top` is not used, and EAD_WANT_LOGITS and `draft_probs` are refused. The input must hold every row,
- * wanted or not, as F32, F16 or BF16. Once the device has failed, every call returns that error. */
+ * call waits until the stream has taken the rows of the call before, and is refused while the stream is being
+ * captured. A row's `top` is not used, and EAD_WANT_LOGITS and `draft_probs` are refused. The input must hold
+ * every row, wanted or not, as F32, F16 or BF16. Once the device has failed, every call returns that error.
+ */
 EAD_API ead_status ead_device_head_from_hidden(ead_device_head *head, ead_device_ptr hidden, ead_type type,
                                                size_t stride, const ead_head_row *rows, size_t n_rows,
                                                ead_device_results results, ead_error *err);

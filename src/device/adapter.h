@@ -27,6 +27,7 @@ struct ead_adapter {
     /* The size of a caller's buffer: SIZE_MAX if it cannot be known, and 0 if it is not this device's. */
     size_t (*extent)(ead_device *device, void *buffer);
 
+    bool (*is_capturing)(ead_device *device); /* whether its owner is recording the stream; may be NULL */
     void (*launch)(ead_device *device, const ead_launch *launches, size_t count);
     void (*write)(ead_device *device, ead_device_ptr to, const void *bytes, size_t size);
     void (*await_writes)(ead_device *device);

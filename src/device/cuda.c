@@ -1,5 +1,5 @@
 /* The CUDA adapter, on the driver's interface. nvcc compiles the kernels with the library. On a stream of its
- * own, a list of launches that comes a second time is captured, and from then on runs as one graph. */
+ * own, a list of launches that comes a second time becomes a graph, and from then on runs as one. */
 #include "device/adapter.h"
 
 #ifndef EAD_CUDA
@@ -21,22 +21,17 @@ const ead_adapter ead_cuda = {.name = "cuda", .count = count_devices};
 extern const unsigned char *ead_device_binary;
 
 /* cuda.h turns many of these names into those of their current versions. */
-#define FUNCTIONS(X)                                                                                    \
-    X(cuInit)                                                                                           \
-    X(cuGetErrorString)                                                                                 \
-    X(cuDeviceGetCount)                                                                                 \
-    X(cuDeviceGet)                                                                                      \
-    X(cuDeviceGetName)                                                                                  \
-    X(cuDeviceTotalMem)                                                                                 \
-    X(cuDevicePrimaryCtxRetain)                                                                         \
-    X(cuDevicePrimaryCtxRelease)                                                                        \
-    X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuCtxGetDevice) X(cuModuleLoadData) X(cuModuleGetFunction) \
-        X(cuModuleUnload) X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) X(cuMemAllocHost) X(cuMemFreeHost) \
-            X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) X(cuStreamCreate)            \
-                X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamSynchronize) X(cuEventCreate)            \
-                    X(cuEventRecord) X(cuEventSynchronize) X(cuEventDestroy) X(cuLaunchKernel)          \
-                        X(cuStreamBeginCapture) X(cuStreamEndCapture) X(cuGraphInstantiateWithFlags)    \
-                            X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
+/* clang-format off */
+#define FUNCTIONS(X)                                                                                        \
+    X(cuInit) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetName) X(cuDeviceTotalMem) \
+    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent)         \
+    X(cuCtxGetDevice) X(cuModuleLoadData) X(cuModuleGetFunction) X(cuModuleUnload) X(cuMemGetInfo)          \
+    X(cuMemAlloc) X(cuMemFree) X(cuMemAllocHost) X(cuMemFreeHost) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) \
+    X(cuMemcpyDtoDAsync) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamIsCapturing)      \
+    X(cuStreamSynchronize) X(cuEventCreate) X(cuEventRecord) X(cuEventSynchronize) X(cuEventDestroy)        \
+    X(cuLaunchKernel) X(cuGraphCreate) X(cuGraphAddKernelNode) X(cuGraphInstantiateWithFlags)               \
+    X(cuGraphLaunch) X(cuGraphDestroy) X(cuGraphExecDestroy)
+/* clang-format on */
 #define MEMBER(name) __typeof__(name) *(name);
 #define QUOTE(name) #name,
 #define NAME(name) QUOTE(name)
@@ -246,32 +241,51 @@ static size_t extent(ead_device *device, void *buffer) {
 
 /* ---- Work ---- */
 
+static bool is_capturing(ead_device *device) {
+    enter(device);
+    CUstreamCaptureStatus status;
+    const CUresult code = cu.cuStreamIsCapturing(device->stream, &status);
+    leave();
+    return code == CUDA_SUCCESS ? status != CU_STREAM_CAPTURE_STATUS_NONE
+                                : code == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+}
+
+static CUDA_KERNEL_NODE_PARAMS describe_launch(const cuda_device *d, const ead_launch *l, void **parameters) {
+    const ead_kernel_info *info = &ead_device_kernels[l->kernel];
+    for (size_t i = 0; i < info->n_buffers; i++) {
+        parameters[2 * i] = (void *)&l->buffers[i].buffer;
+        parameters[2 * i + 1] = (void *)&l->buffers[i].offset;
+    }
+    parameters[2 * info->n_buffers] = (void *)l->args;
+    return (CUDA_KERNEL_NODE_PARAMS){d->kernels[l->kernel], l->groups, 1, 1,
+                                     info->threads,         1,         1, .kernelParams = parameters};
+}
+
 static void launch_each(cuda_device *d, const ead_launch *launches, size_t count) {
     for (const ead_launch *l = launches; l < launches + count && d->base.status == EAD_OK; l++) {
-        const ead_kernel_info *info = &ead_device_kernels[l->kernel];
         void *parameters[2 * EAD_MOST_BUFFERS + 1];
-        for (size_t i = 0; i < info->n_buffers; i++) {
-            parameters[2 * i] = (void *)&l->buffers[i].buffer;
-            parameters[2 * i + 1] = (void *)&l->buffers[i].offset;
-        }
-        parameters[2 * info->n_buffers] = (void *)l->args;
+        const CUDA_KERNEL_NODE_PARAMS p = describe_launch(d, l, parameters);
         check(d,
-              cu.cuLaunchKernel(d->kernels[l->kernel], l->groups, 1, 1, info->threads, 1, 1, 0,
-                                d->base.stream, parameters, NULL),
-              info->name);
+              cu.cuLaunchKernel(p.func, p.gridDimX, 1, 1, p.blockDimX, 1, 1, 0, d->base.stream, parameters,
+                                NULL),
+              ead_device_kernels[l->kernel].name);
     }
 }
 
-/* Without the memory for a graph, the launches go one by one. */
-static void capture(cuda_device *d, known_list *list, const ead_launch *launches, size_t count) {
-    if (!check(d, cu.cuStreamBeginCapture(d->base.stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
-               "capturing a step"))
-        return;
-    launch_each(d, launches, count);
+/* It is built node by node. A capture would be broken by any other thread that waits for the context, as a
+ * trainer's does. If it cannot be built, the launches go one by one. */
+static void make_graph(cuda_device *d, known_list *list, const ead_launch *launches, size_t count) {
     CUgraph graph;
-    if (!check(d, cu.cuStreamEndCapture(d->base.stream, &graph), "capturing a step"))
+    if (cu.cuGraphCreate(&graph, 0) != CUDA_SUCCESS)
         return;
-    list->launches = malloc(count * sizeof *launches);
+    CUresult code = CUDA_SUCCESS;
+    CUgraphNode last = NULL, node = NULL;
+    for (size_t i = 0; i < count && code == CUDA_SUCCESS; i++, last = node) {
+        void *parameters[2 * EAD_MOST_BUFFERS + 1];
+        const CUDA_KERNEL_NODE_PARAMS p = describe_launch(d, &launches[i], parameters);
+        code = cu.cuGraphAddKernelNode(&node, graph, last ? &last : NULL, last != NULL, &p);
+    }
+    list->launches = code == CUDA_SUCCESS ? malloc(count * sizeof *launches) : NULL;
     if (list->launches && cu.cuGraphInstantiateWithFlags(&list->graph, graph, 0) == CUDA_SUCCESS)
         memcpy(list->launches, launches, (list->count = count) * sizeof *launches);
     else
@@ -293,7 +307,7 @@ static CUgraphExec graph_of(cuda_device *d, const ead_launch *launches, size_t c
          (list->count != count || memcmp(list->launches, launches, count * sizeof *launches) != 0)))
         forget(list);
     else if (!list->graph)
-        capture(d, list, launches, count);
+        make_graph(d, list, launches, count);
     list->hash = hash;
     list->used_at = ++d->clock;
     return list->graph;
@@ -349,6 +363,7 @@ const ead_adapter ead_cuda = {
     .release_staging = release_staging,
     .free_bytes = free_bytes,
     .extent = extent,
+    .is_capturing = is_capturing,
     .launch = launch,
     .write = write_bytes,
     .await_writes = await_writes,

@@ -117,6 +117,10 @@ typedef struct {
 
 ead_status ead_device_reserve(ead_device *device, ead_device_need need, ead_device_memory *memory,
                               ead_error *err);
+
+/* Lays the arrays out anew in memory that was reserved, unless they need other buffers. */
+bool ead_device_place_again(ead_device_memory *memory, ead_device_need need);
+
 ead_status ead_device_refuse(const ead_device *device, const ead_device_need *need, size_t size,
                              size_t free_bytes, ead_error *err);
 void ead_device_release(ead_device_memory *memory);

@@ -98,6 +98,9 @@ static ead_status check_call(const ead_device_head *head, const ead_device_call 
     const char *name = call->kind == EAD_FROM_HIDDEN ? "hidden" : "logits";
     if (width == 0)
         return ead_fail(err, EAD_ERR_ARG, "this head has no weights, so it takes only logits");
+    if (head->device->adapter->is_capturing && head->device->adapter->is_capturing(head->device))
+        return ead_fail(err, EAD_ERR_UNSUPPORTED,
+                        "the stream is being captured, and a graph cannot hold a call's rows");
     if (n > MOST_ROWS || call->stride > UINT32_MAX)
         return ead_fail(err, EAD_ERR_ARG, "a call takes up to %d rows, with a stride below 2^32", MOST_ROWS);
     EAD_TRY(ead_input_check(name, width, call->input.buffer, call->type, call->stride, n, err));

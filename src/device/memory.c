@@ -53,6 +53,12 @@ static ead_status allocate(ead_device_memory *m, const ead_device_need *need, ea
     return fits ? EAD_OK : ead_device_refuse(device, need, total, free_bytes, err);
 }
 
+static void place(ead_device_memory *m, const ead_device_need *need) {
+    m->placing = true;
+    m->next = m->used = 0;
+    need->lay_out(m, need->context);
+}
+
 ead_status ead_device_reserve(ead_device *device, ead_device_need need, ead_device_memory *m,
                               ead_error *err) {
     *m = (ead_device_memory){.device = device};
@@ -62,10 +68,22 @@ ead_status ead_device_reserve(ead_device *device, ead_device_need need, ead_devi
     EAD_TRY(allocate(m, &need, err));
     if (need.staging_bytes && !(m->staging = device->adapter->allocate_staging(device, need.staging_bytes)))
         return device->status != EAD_OK ? ead_device_outcome(device, err) : ead_fail_nomem(err);
-    m->placing = true;
-    m->next = m->used = 0;
-    need.lay_out(m, need.context);
+    place(m, &need);
     return EAD_OK;
+}
+
+bool ead_device_place_again(ead_device_memory *m, ead_device_need need) {
+    if (!m->placing)
+        return false;
+    ead_device_memory wanted = {.device = m->device};
+    need.lay_out(&wanted, need.context);
+    bool same = !wanted.failed && wanted.n_blocks == m->n_blocks;
+    for (size_t i = 0; same && i < m->n_blocks; i++)
+        same = wanted.blocks[i].size == m->blocks[i].size;
+    free(wanted.blocks);
+    if (same)
+        place(m, &need);
+    return same;
 }
 
 void ead_device_release(ead_device_memory *m) {

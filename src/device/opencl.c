@@ -138,14 +138,23 @@ static void report_build(opencl_device *d, int32_t code) {
     free(log);
 }
 
+static bool mentions(void *id, uint32_t which, const char *words) {
+    char text[1 << 14] = "";
+    ead_cl.GetDeviceInfo(id, which, sizeof text - 1, text, NULL);
+    return strstr(text, words) != NULL;
+}
+
 static void build(opencl_device *d, const char *source) {
     int32_t code;
     d->program = ead_cl.CreateProgramWithSource(d->context, 1, &source, NULL, &code);
     if (!check(d, code, "reading the kernels"))
         return;
+    /* Compilers offer the packed dot product only in the newer language. */
+    const bool packed = mentions(d->id, CL_DEVICE_VERSION, "OpenCL 3.") &&
+                        mentions(d->id, CL_DEVICE_EXTENSIONS, "cl_khr_integer_dot_product");
     char options[128];
-    snprintf(options, sizeof options, "-w -cl-fp32-correctly-rounded-divide-sqrt%s",
-             d->base.is_cpu ? " -DEAD_ON_A_CPU" : "");
+    snprintf(options, sizeof options, "-w -cl-fp32-correctly-rounded-divide-sqrt%s%s",
+             d->base.is_cpu ? " -DEAD_ON_A_CPU" : "", packed ? " -cl-std=CL3.0" : "");
     code = ead_cl.BuildProgram(d->program, 1, &d->id, options, NULL, NULL);
     if (code != 0)
         report_build(d, code);

@@ -90,6 +90,8 @@ static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t 
     const size_t context_bytes = ead_div_up(context, EAD_PAGE) * page_bytes;
     size_t here;
     EAD_TRY(ead_backend_room(&e->backend, e->model, &here, err));
+    if (e->backend.device && o->draft_model) /* whose weights are yet to go there */
+        here -= ead_min(here, o->draft_model->info.weight_bytes);
     const size_t available = memory_for_cache(e->model, here);
     size_t budget = o->cache_bytes;
     if (!budget) {

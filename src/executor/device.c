@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-enum { USUAL_PARTIAL_FLOATS = 4 << 20 };
+enum { USUAL_PARTIAL_FLOATS = 16 << 20 };
 
 /* ---- Weights ---- */
 
@@ -60,17 +60,19 @@ static void lay_out_weights(ead_device_memory *m, void *context) {
 const ead_device_need ead_weights_need = {
     "the weights", "use a smaller model, fewer bits (--quant) or a layer split", .lay_out = lay_out_weights};
 
-/* The old ones go first, so that an update needs no room for both. */
+/* An update overwrites the old ones. If its sizes differ they go first, so that it needs no room for both. */
 static void load_weights(ead_device_executor *x, const ead_weight_set *set) {
-    ead_device_release(&x->weights);
-    free(x->ops);
-    x->set = set;
-    x->serial = set->serial;
-    x->ops = calloc(set->forward.n_ops, sizeof *x->ops);
     ead_device_need need = ead_weights_need;
     need.context = x;
-    x->status =
-        x->ops ? ead_device_reserve(x->device, need, &x->weights, &x->error) : ead_fail_nomem(&x->error);
+    x->set = set;
+    x->serial = set->serial;
+    free(x->ops);
+    if (!(x->ops = calloc(set->forward.n_ops, sizeof *x->ops))) {
+        x->status = ead_fail_nomem(&x->error);
+    } else if (x->status != EAD_OK || !ead_device_place_again(&x->weights, need)) {
+        ead_device_release(&x->weights);
+        x->status = ead_device_reserve(x->device, need, &x->weights, &x->error);
+    }
     ead_device_await_writes(x->device);
 }
 
@@ -159,10 +161,9 @@ static ead_status reserve_scratch(ead_device_executor *x, ead_error *err) {
     const ead_config *c = &x->model->config;
     for (size_t i = 0; i < EAD_ACTIVATIONS; i++)
         x->strides[i] = ead_round_up(x->set->forward.widths[i], EAD_BLOCK);
-    const size_t one_row =
-        c->n_heads * (c->head_dim + 2) * 2 * ead_min(x->base.n_pages, ead_div_up(c->context, EAD_PAGE));
-    x->partial_floats =
-        ead_min(ead_max(one_row, ead_min(one_row * x->base.max_rows, USUAL_PARTIAL_FLOATS)), INT32_MAX);
+    const size_t one =
+        ead_device_partial_floats(c, ead_min(x->base.n_pages, ead_div_up(c->context, EAD_PAGE)));
+    x->partial_floats = ead_max(one, ead_min(one * x->max_runs, USUAL_PARTIAL_FLOATS));
     x->table_bytes = ead_device_table_bytes(x);
     const size_t stream_bytes = x->base.max_rows * x->strides[EAD_STREAM] * sizeof(float);
     const size_t staging =

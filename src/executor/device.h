@@ -47,6 +47,9 @@ extern const ead_device_need ead_weights_need;
 /* The bytes that a step's table can take. */
 size_t ead_device_table_bytes(const ead_device_executor *x);
 
+/* What one ead_query_tile leaves for `fold`, if it sees so many tiles of the cache. */
+size_t ead_device_partial_floats(const ead_config *config, size_t tiles);
+
 ead_status ead_device_step(ead_device_executor *x, const ead_plan *plan, ead_error *err);
 
 #endif

@@ -202,16 +202,23 @@ static void project(step *s, const ead_op *op, const ead_device_op *own) {
                      row_tiles * groups, &args, sizeof args, buffers, EAD_COUNT(buffers));
 }
 
-/* Not 0 if the queries are too few to keep the device busy, so that each tile is to have a work-group. It is
- * a power of two, so that it seldom changes from step to step. */
-static uint32_t choose_span(const step *s, const query_list *queries, size_t window) {
-    const ead_config *c = &s->x->model->config;
-    const size_t tiles = window ? ead_min(s->longest, ead_div_up(window - 1, EAD_TILE) + 1) : s->longest;
+/* A power of two, so that it seldom changes from step to step. */
+static uint32_t span_of(size_t tiles) {
     uint32_t span = 1;
     while (span < tiles)
         span *= 2;
-    const bool fits = queries->n_rows * c->n_heads * span * (c->head_dim + 2) <= s->x->partial_floats;
-    return tiles > 2 && queries->n_tiles * c->n_kv_heads < BUSY_GROUPS && fits ? span : 0;
+    return span;
+}
+
+size_t ead_device_partial_floats(const ead_config *c, size_t tiles) {
+    return c->n_kv_heads * EAD_QUERY_TILE * span_of(tiles) * (c->head_dim + 2);
+}
+
+/* Not 0 if the queries are too few to keep the device busy, so that each tile is to have a work-group. */
+static uint32_t choose_span(const step *s, const query_list *queries, size_t window) {
+    const ead_config *c = &s->x->model->config;
+    const size_t tiles = window ? ead_min(s->longest, ead_div_up(window - 1, EAD_TILE) + 1) : s->longest;
+    return tiles > 2 && queries->n_tiles * c->n_kv_heads < BUSY_GROUPS ? span_of(tiles) : 0;
 }
 
 static void keep_wanted_rows(step *s) {
@@ -241,13 +248,18 @@ static void attend(step *s, const ead_op *op, const ead_device_op *own) {
     };
     const ead_device_ptr in = s->rows[op->in], out = s->rows[op->out], cache = x->layers[op->attend.layer];
     const ead_device_ptr blocks = hand_on(s, op, c->head_dim);
-    const size_t groups = queries->n_tiles * c->n_kv_heads;
     EAD_LAUNCH(x->device, store, s->n_rows * (c->n_heads + 2 * c->n_kv_heads), args, x->table, in,
                own->vectors[0], own->vectors[1], own->vectors[2], cache);
-    EAD_LAUNCH(x->device, attend, groups * ead_max(args.span, 1), args, x->table, queries->tiles, in, cache,
-               x->partials, out, blocks);
-    if (args.span)
-        EAD_LAUNCH(x->device, fold, groups * EAD_QUERY_TILE, args, queries->tiles, x->partials, out, blocks);
+    const size_t most =
+        args.span ? x->partial_floats / ead_device_partial_floats(c, args.span) : queries->n_tiles;
+    for (size_t first = 0; first < queries->n_tiles; first += most) {
+        const ead_device_ptr tiles = ead_device_at(queries->tiles, first * sizeof(ead_query_tile));
+        const size_t groups = ead_min(most, queries->n_tiles - first) * c->n_kv_heads;
+        EAD_LAUNCH(x->device, attend, groups * ead_max(args.span, 1), args, x->table, tiles, in, cache,
+                   x->partials, out, blocks);
+        if (args.span)
+            EAD_LAUNCH(x->device, fold, groups * EAD_QUERY_TILE, args, tiles, x->partials, out, blocks);
+    }
     if (queries->n_rows < s->n_rows)
         keep_wanted_rows(s);
 }

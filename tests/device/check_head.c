@@ -1,4 +1,6 @@
 /* The head's public calls, on buffers and a stream that are not its own. */
+#include <dlfcn.h>
+
 #include "device/checks.h"
 #include "support/head_samples.h"
 
@@ -88,7 +90,8 @@ static void make_rows(rig *r, bool hidden, ead_type type, size_t n) {
     for (size_t i = 0; i < n; i++) {
         sample *s = &r->samples[i];
         fill_row(r, type, i, hidden ? r->options.hidden : r->options.n_logits);
-        random_sample(&r->dice, s, r->options.vocab);
+        random_sample(&r->dice, s, ead_min(r->options.vocab, SAMPLE_VOCAB));
+        s->row.allowed = r->options.vocab > SAMPLE_VOCAB ? NULL : s->row.allowed;
         if (one_in(&r->dice, 8))
             s->rule.top_p = one_in(&r->dice, 2) ? 0 : 0x1.fffffep-1f;
         const bool drafted = i > 0 && !one_in(&r->dice, 4);
@@ -211,6 +214,24 @@ static void check_refusals(rig *r) {
                    "ead_device_api");
 }
 
+/* A caller's capture takes the call that has no rows, and is not harmed by the refusal of one that has. */
+static void check_capture(rig *r) {
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW), *stream = r->checker->device->stream, *graph;
+    REQUIRE(driver);
+    int (*begin)(void *, int) = dlsym(driver, "cuStreamBeginCapture_v2");
+    int (*end)(void *, void **) = dlsym(driver, "cuStreamEndCapture");
+    int (*destroy)(void *) = dlsym(driver, "cuGraphDestroy");
+    REQUIRE(begin && end && destroy && begin(stream, 0) == 0);
+    const ead_device_ptr in = r->on_device;
+    ead_error err;
+    expect_refusal(ead_device_head_from_logits(r->head, in, EAD_F32, 0,
+                                               &(ead_head_row){.want = EAD_WANT_TOKEN}, 1, r->results, &err),
+                   &err, "captured");
+    succeed(ead_device_verify_prefix(r->head, in, in, in, 1, 1, r->results.ids, &err), &err);
+    REQUIRE(end(stream, &graph) == 0 && destroy(graph) == 0);
+    dlclose(driver);
+}
+
 static const ead_type input_types[] = {EAD_F32, EAD_BF16, EAD_F16};
 
 /* Vocabularies that end in their first tile, at the edge of one and in the middle of one; and padding that
@@ -224,6 +245,8 @@ static void check_given_logits(checker *c) {
         const size_t many = i == 0 ? ead_min(MOST_ROWS, 48 * c->rounds) : i == 1 ? 4 * c->rounds : c->rounds;
         open_rig(&r, c, options, ead_max(many, 400));
         check_refusals(&r);
+        if (c->api == EAD_API_CUDA)
+            check_capture(&r);
         for (size_t t = 0; t < EAD_COUNT(input_types); t++) {
             check_call(&r, false, input_types[t], i == 0 && t ? 1 : many, t != 1);
             check_adjust(&r, input_types[t], 5);
@@ -243,7 +266,7 @@ static void check_given_logits(checker *c) {
 /* A row of more tiles than a work-group has threads, as real vocabularies have. */
 static void check_many_tiles(checker *c) {
     rig r;
-    open_rig(&r, c, options_for(70001, SAMPLE_VOCAB), 2 + c->rounds / 8);
+    open_rig(&r, c, options_for(151936, 151669), c->rounds / 2);
     check_call(&r, false, EAD_F32, r.most_rows, true);
     close_rig(&r);
 }
@@ -270,7 +293,8 @@ static void check_hidden(checker *c, ead_type type, size_t hidden, float cap) {
 
 void check_head(checker *c) {
     check_given_logits(c);
-    check_many_tiles(c);
+    if (c->rounds > 1) /* one round is for simulators */
+        check_many_tiles(c);
     check_hidden(c, EAD_Q8_0, 288, 0);
     check_hidden(c, EAD_BF16, 37, 5);
 }

@@ -154,6 +154,9 @@ void check_operations(checker *c) {
         ead_model *model = generate_model(&in, s, (ead_layer_range){0, 1});
         in.flavour = of_inputs;
         const pair p = open_pair(c, model, (ead_executor_size){MOST_ROWS, MOST_RUNS, N_PAGES});
+        if (round % 4 == 2) /* so that attention goes in slices */
+            ((ead_device_executor *)p.device)->partial_floats =
+                2 * ead_device_partial_floats(&model->config, RUN_PAGES);
         workload w;
         choose_runs(&in, &w, round);
         fill_cache(&in, p, &w, s.head_dim);

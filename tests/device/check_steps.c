@@ -75,42 +75,41 @@ static void fork_first(scene *s) {
         executors[i]->copy_page(executors[i], s->pages[1][1], s->pages[0][1]);
 }
 
+static void check_model(checker *c, size_t round, shape sh) {
+    inputs in = {.state = round};
+    ead_model *model = generate_model(&in, sh, (ead_layer_range){0});
+    scene s = {c, open_pair(c, model, (ead_executor_size){MOST_ROWS, SEQUENCES, SEQUENCES * PAGES}), round,
+               model->info.vocab, .pages = {{4, 0, 3}, {1, 5, 2}}};
+    for (size_t i = 0; i < SEQUENCES * LONGEST; i++)
+        s.tokens[i % SEQUENCES][i / SEQUENCES] = (int32_t)random_below(&s.dice, s.vocab);
+    SUBJECT(c, "model %zu, in %s", round, ead_types[*sh.types].name);
+
+    check_step(&s, (size_t[]){30, 0}, (size_t[]){0, 0});
+    check_step(&s, (size_t[]){round % 4 ? 35 : 65, 0}, (size_t[]){0, 0});
+    fork_first(&s);
+    check_step(&s, (size_t[]){round % 4 ? 3 : 32, 9}, (size_t[]){1, MOST_WANTS});
+    for (size_t i = 0; i < 3; i++)
+        check_step(&s, (size_t[]){1, 0}, (size_t[]){1, 0});
+    check_step(&s, (size_t[]){5, 4}, (size_t[]){5, 4});
+    check_step(&s, (size_t[]){2, 1}, (size_t[]){0, 1});
+    same_pages(c, s.pair);
+    close_pair(s.pair);
+    free_generated(model);
+}
+
 void check_steps(checker *c) {
     for (size_t round = 0; round < ead_div_up(c->rounds, 2); round++) {
-        const ead_type *type = &all_types[round % EAD_COUNT(all_types)]; /* the head's, and the embedding's */
-        const bool wide = ead_types[*type].block_values == 256;
-        const ead_type types[] = {*type, wide ? EAD_Q8_0 : *type};
-        const shape sh = {(family)((round + round / FAMILIES) % FAMILIES),
-                          2,
-                          wide        ? 256
-                          : round % 2 ? 32
-                                      : 288,
-                          32,
-                          2,
-                          1,
-                          round % 3 ? 32 : 16,
-                          700 + round,
-                          LONGEST,
-                          types,
-                          wide ? 1 : 2};
-        inputs in = {.state = round};
-        ead_model *model = generate_model(&in, sh, (ead_layer_range){0});
-        scene s = {c, open_pair(c, model, (ead_executor_size){MOST_ROWS, SEQUENCES, SEQUENCES * PAGES}),
-                   round, model->info.vocab, .pages = {{4, 0, 3}, {1, 5, 2}}};
-        for (size_t i = 0; i < SEQUENCES * LONGEST; i++)
-            s.tokens[i % SEQUENCES][i / SEQUENCES] = (int32_t)random_below(&s.dice, s.vocab);
-        SUBJECT(c, "model %zu, in %s", round, ead_types[*type].name);
-
-        check_step(&s, (size_t[]){30, 0}, (size_t[]){0, 0});
-        check_step(&s, (size_t[]){round % 4 ? 35 : 65, 0}, (size_t[]){0, 0});
-        fork_first(&s);
-        check_step(&s, (size_t[]){round % 4 ? 3 : 32, 9}, (size_t[]){1, MOST_WANTS});
-        for (size_t i = 0; i < 3; i++)
-            check_step(&s, (size_t[]){1, 0}, (size_t[]){1, 0});
-        check_step(&s, (size_t[]){5, 4}, (size_t[]){5, 4});
-        check_step(&s, (size_t[]){2, 1}, (size_t[]){0, 1});
-        same_pages(c, s.pair);
-        close_pair(s.pair);
-        free_generated(model);
+        const ead_type type = all_types[round % EAD_COUNT(all_types)]; /* the head's, and the embedding's */
+        const size_t hidden = ead_types[type].block_values == 256 ? 256 : round % 2 ? 32 : 288;
+        const family kind = (family)((round + round / FAMILIES) % FAMILIES);
+        check_model(c, round,
+                    (shape){kind, 2, hidden, 32, 2, 1, round % 3 ? 32 : 16, 700 + round, LONGEST, &type, 1});
     }
+    if (c->rounds < USUAL_ROUNDS)
+        return;
+    /* A real model's widths, with its arrays packed into buffers as they are in use. */
+    c->device->packed_bytes = c->device->largest_buffer;
+    check_model(c, c->rounds,
+                (shape){QWEN, 2, 1024, 3072, 16, 8, 128, 9000, LONGEST, all_types, EAD_COUNT(all_types)});
+    c->device->packed_bytes = 0;
 }

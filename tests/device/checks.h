@@ -7,6 +7,8 @@
 #include "executor/device.h"
 #include "support/require.h"
 
+enum { USUAL_ROUNDS = 48 };
+
 typedef struct {
     ead_device *device;
     ead_device_api api;

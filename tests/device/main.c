@@ -133,7 +133,8 @@ static void check_device(ead_device *device, const ead_device_choice *choice, vo
 }
 
 int main(int argc, char **argv) {
-    checker c = {.which = argc > 2 ? argv[2] : "all", .rounds = argc > 3 ? strtoul(argv[3], NULL, 10) : 48};
+    checker c = {.which = argc > 2 ? argv[2] : "all",
+                 .rounds = argc > 3 ? strtoul(argv[3], NULL, 10) : USUAL_ROUNDS};
     REQUIRE(c.rounds > 0 && argc != 5 && argc <= 6);
     if (argc == 6)
         ead_device_source = (unsigned char *)changed_source(argv[4], argv[5]);

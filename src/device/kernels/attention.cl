@@ -75,8 +75,9 @@ EAD_INLINE uint64_t result_start(ead_attend_args a, ead_query_tile tile, query q
     return (uint64_t)(tile.out + q.row) * a.out_stride + q.head * a.width;
 }
 
-EAD_INLINE uint32_t partial_start(ead_attend_args a, ead_query_tile tile, query q, uint32_t index) {
-    return (((tile.out + q.row) * a.n_heads + q.head) * a.span + index - q.first / EAD_TILE) * (a.width + 2);
+/* `number` counts a launch's queries: by ead_query_tile, then key head, then place in the tile. */
+EAD_INLINE uint64_t partial_start(ead_attend_args a, uint32_t number, query q, uint32_t index) {
+    return ((uint64_t)number * a.span + index - q.first / EAD_TILE) * (a.width + 2);
 }
 
 typedef struct {
@@ -177,6 +178,7 @@ attend(BUFFER(table), BUFFER(tiles), BUFFER(in), BUFFER(cache), BUFFER(partials)
     SHARED attend_state s;
     const uint32_t ways = most(a.span, 1), key_head = WORK_GROUP / ways % a.n_kv_heads;
     const ead_query_tile tile = AT(ead_query_tile, tiles)[WORK_GROUP / ways / a.n_kv_heads];
+    const uint32_t number = WORK_GROUP / ways * EAD_QUERY_TILE;
     query queries[EAD_QUERY_TILE];
     UNROLL
     for (uint32_t q = 0; q < EAD_QUERY_TILE; q++)
@@ -200,8 +202,10 @@ attend(BUFFER(table), BUFFER(tiles), BUFFER(in), BUFFER(cache), BUFFER(partials)
             const float sum = sum_tree(s.lanes + THREAD, TEAM);
             running_sum = fold_in(s.of[THREAD / TEAM], running_sum, sum);
             if (a.span) {
-                AT(float, partials)[partial_start(a, tile, own, index) + a.width] = tile_max;
-                AT(float, partials)[partial_start(a, tile, own, index) + a.width + 1] = sum;
+                GLOBAL float *partial =
+                    AT(float, partials) + partial_start(a, number + THREAD / TEAM, own, index);
+                partial[a.width] = tile_max;
+                partial[a.width + 1] = sum;
             }
         }
         for (uint32_t d = THREAD; d < a.width; d += EAD_TILE) {
@@ -213,7 +217,7 @@ attend(BUFFER(table), BUFFER(tiles), BUFFER(in), BUFFER(cache), BUFFER(partials)
                     continue;
                 GLOBAL float *cell = AT(float, out) + result_start(a, tile, queries[q]) + d;
                 if (a.span)
-                    AT(float, partials)[partial_start(a, tile, queries[q], index) + d] = mixed[q];
+                    AT(float, partials)[partial_start(a, number + q, queries[q], index) + d] = mixed[q];
                 else
                     *cell = fold_in(s.of[q], index == queries[q].first / EAD_TILE ? 0 : *cell, mixed[q]);
             }
@@ -245,7 +249,7 @@ KERNEL(EAD_TILE) fold(BUFFER(tiles), BUFFER(partials), BUFFER(out), BUFFER(out_b
         float running_max = -INFINITY, sum = 0, value = 0;
         OVERLAP
         for (uint32_t index = q.first / EAD_TILE; index <= q.last / EAD_TILE; index++) {
-            GLOBAL const float *partial = AT(float, partials) + partial_start(a, tile, q, index);
+            GLOBAL const float *partial = AT(float, partials) + partial_start(a, WORK_GROUP, q, index);
             const shares s = raise_max(&running_max, partial[a.width]);
             sum = fold_in(s, sum, partial[a.width + 1]);
             value = fold_in(s, value, partial[d]);

@@ -170,7 +170,7 @@ CUresult cuCtxPushCurrent(CUcontext context) {
 }
 
 CUresult cuCtxPopCurrent(CUcontext *context) {
-    const call c;
+    const call c(true);
     depth--;
     *context = &the_context;
     return CUDA_SUCCESS;
@@ -303,25 +303,36 @@ CUresult cuEventDestroy(CUevent event) {
     return destroyed(event);
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned groups, unsigned groups_y, unsigned groups_z,
-                        unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared,
-                        CUstream stream, void **parameters, void **extra) {
-    const call c(true);
-    const auto *kernel = reinterpret_cast<const fake_kernel *>(function);
-    if (groups == 0 || threads != kernel->threads || groups_y * groups_z * threads_y * threads_z != 1 ||
-        shared || extra)
-        return CUDA_ERROR_INVALID_VALUE;
+/* Empty if the launch is not valid. */
+static work make_launch(const CUDA_KERNEL_NODE_PARAMS &p) {
+    const auto *kernel = reinterpret_cast<const fake_kernel *>(p.func);
+    if (p.gridDimX == 0 || p.blockDimX != kernel->threads ||
+        p.gridDimY * p.gridDimZ * p.blockDimY * p.blockDimZ != 1 || p.sharedMemBytes || p.extra)
+        return nullptr;
     const size_t n = 2 * kernel->n_buffers;
     std::vector<uint64_t> words(n + kernel->args_size / 8 + 1);
     for (size_t i = 0; i <= n; i++)
-        memcpy(&words[i], parameters[i], i < n ? 8 : kernel->args_size);
-    const work launch = [=] {
+        memcpy(&words[i], p.kernelParams[i], i < n ? 8 : kernel->args_size);
+    return [kernel, words, groups = p.gridDimX] {
         if (launches_left-- == 0)
             fault = CUDA_ERROR_LAUNCH_FAILED;
         else
             run_kernel(kernel, groups, words.data());
         seen.launches++;
     };
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned groups, unsigned groups_y, unsigned groups_z,
+                        unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared,
+                        CUstream stream, void **parameters, void **extra) {
+    const call c(true);
+    CUDA_KERNEL_NODE_PARAMS p = {};
+    p.func = function, p.sharedMemBytes = shared, p.kernelParams = parameters, p.extra = extra;
+    p.gridDimX = groups, p.gridDimY = groups_y, p.gridDimZ = groups_z;
+    p.blockDimX = threads, p.blockDimY = threads_y, p.blockDimZ = threads_z;
+    const work launch = make_launch(p);
+    if (!launch)
+        return CUDA_ERROR_INVALID_VALUE;
     if (!stream->capture)
         return enqueue(stream, launch);
     stream->capture->launches.push_back(launch);
@@ -329,18 +340,37 @@ CUresult cuLaunchKernel(CUfunction function, unsigned groups, unsigned groups_y,
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
-    const call c;
-    stream->capture = new CUgraph_st;
     capturing = true;
-    return made();
+    return cuGraphCreate(&stream->capture, 0);
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+    *status = stream->capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
-    const call c(true);
     *graph = stream->capture;
     stream->capture = nullptr;
     capturing = false;
     return CUDA_SUCCESS;
+}
+
+CUresult cuGraphCreate(CUgraph *graph, unsigned) {
+    const std::lock_guard<std::mutex> lock(mutex);
+    *graph = new CUgraph_st;
+    return made();
+}
+
+/* A node's handle is its number, from 1. */
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *before, size_t n_before,
+                              const CUDA_KERNEL_NODE_PARAMS *p) {
+    const call c;
+    if ((n_before == 1 ? reinterpret_cast<size_t>(*before) : 0) != graph->launches.size())
+        broken_rule("a launch does not wait for the one before it");
+    graph->launches.push_back(make_launch(*p));
+    *node = reinterpret_cast<CUgraphNode>(graph->launches.size());
+    return graph->launches.back() ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph graph, unsigned long long) {
@@ -359,7 +389,7 @@ CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {
-    const call c;
+    const std::lock_guard<std::mutex> lock(mutex);
     return destroyed(graph);
 }
 
