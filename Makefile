@@ -20,8 +20,11 @@ JOBS := $(shell nproc)
 CTEST := ctest --output-on-failure -j $(JOBS) --test-dir
 PYTEST := build/venv/bin/python -m pytest
 
-.PHONY: all help run test test-full test-gpu lint format fuzz clean venv strict-build fuzz-build
+.PHONY: all help run test test-full test-gpu lint format fuzz clean
+.PHONY: packages venv strict-build fuzz-build test-builds plain-units sanitized-units
+ifeq ($(MAKELEVEL),0) # `test` alone runs parts side by side
 .NOTPARALLEL:
+endif
 
 all: ## Build build/eadem, and build/eadem-mpi where MPI is installed
 	@scripts/packages.sh build
@@ -33,14 +36,10 @@ help: ## List these targets
 run: all ## Fetch a model and ask it a question; set MODEL, PROMPT or ARGS to choose
 	@build/eadem run "$$MODEL" $(QUANT) $(ARGS) -p "$$PROMPT"
 
-test: venv strict-build fuzz-build ## Run the tests
-	@CC=clang scripts/build.sh build/clang eadem $(STRICT) -DEADEM_CUDA=OFF
-	@CC=clang scripts/build.sh build/tsan drive_workloads -DEADEM_TESTS=ON -DEADEM_SANITIZE=thread
-	@scripts/build.sh build/tsan drive_updates
-	$(if $(EXTRA),@scripts/build.sh build/tsan eadem)
-	$(CTEST) build
-	$(CTEST) build/fuzz
-	$(PYTEST) -n $(JOBS) --dist loadfile $(MARKS)
+test: ## Run the tests
+	@$(MAKE) -s -j 2 venv test-builds EXTRA=$(EXTRA)
+	@$(MAKE) -s -j 2 -O plain-units sanitized-units
+	$(PYTEST) -n $(JOBS) --dist loadfile --no-loadscope-reorder $(MARKS)
 
 test-full: MARKS := -m 'full or not full'
 test-full: EXTRA := full
@@ -65,12 +64,26 @@ fuzz: venv fuzz-build ## Fuzz each parser for EADEM_FUZZ_SECONDS (600)
 clean: ## Remove build/; downloaded models stay
 	rm -rf build
 
-venv:
+packages:
 	@scripts/packages.sh build test $(EXTRA)
+
+venv: packages
 	@scripts/venv.sh $(EXTRA)
 
-strict-build: venv
+strict-build: packages
 	@scripts/build.sh build all $(STRICT)
 
-fuzz-build: venv
+fuzz-build: packages
 	@CC=clang scripts/build.sh build/fuzz all -DEADEM_FUZZ=ON -DEADEM_TESTS=ON -DEADEM_SANITIZE=address,undefined
+
+test-builds: strict-build fuzz-build
+	@CC=clang scripts/build.sh build/tsan drive_workloads -DEADEM_TESTS=ON -DEADEM_SANITIZE=thread
+	@scripts/build.sh build/tsan drive_updates
+	$(if $(EXTRA),@scripts/build.sh build/tsan eadem)
+	$(if $(EXTRA),@CC=clang scripts/build.sh build/clang eadem $(STRICT) -DEADEM_CUDA=OFF)
+
+plain-units:
+	$(CTEST) build
+
+sanitized-units:
+	$(CTEST) build/fuzz

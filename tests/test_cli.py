@@ -39,7 +39,9 @@ def encode(model, text):
 def test_help():
     assert all(f"eadem {command} " in cli.output("--help") for command in COMMANDS)
     for command in COMMANDS:
-        assert cli.output(command, "-h").startswith(f"eadem {command} MODEL")
+        assert cli.output(command, "-h").startswith(
+            f"eadem {command} {'[MODEL]' if command == 'info' else 'MODEL'}"
+        )
     assert re.fullmatch(r"eadem \d+\.\d+\.\d+ \(numerics 1\)\n", cli.output("--version"))
     bare = cli.call()
     assert (bare.returncode, bare.stdout, bare.stderr.decode()) == (2, b"", cli.output("help"))
@@ -160,7 +162,9 @@ def test_info(model):
     )
     assert (info["isa"], info["threads"], info["context"]) == ("scalar", 1, 99)
     assert tiny.EOS_ID in info["end_ids"]
-    assert [line.split()[0] for line in cli.output("info", model).splitlines()] == list(info)
+    lines = cli.output("info", model).splitlines()
+    further_devices = [one["name"] + "," for one in info["devices"][1:]]
+    assert [line.split()[0] for line in lines] == [*info, *further_devices]
 
 
 def test_bench(model):

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from support import cli, references, tiny
-from support.paths import BUILD, EADEM, ROOT
+from support.paths import BUILD, EADEM, FUZZ_BUILD, ROOT
 
 CLANG = BUILD / "clang" / "eadem"
 PROMPT, REPLY = 70, 12  # a page holds 64 positions, and the windows 37, 45 and 75
@@ -52,7 +52,7 @@ def real(smol):
 @pytest.fixture(scope="module")
 def clang():
     if not CLANG.exists():
-        pytest.skip(f"{CLANG} is not built; `make test` builds it")
+        pytest.skip(f"{CLANG} is not built; `make test-full` builds it")
     return (CLANG,)
 
 
@@ -69,6 +69,11 @@ def test_scoring_equals_generating(subject):
     subject.assert_scoring_equals_generating()
 
 
+def test_clang_with_sanitizers(subject):
+    subject.assert_same(program=(FUZZ_BUILD / "eadem",))
+
+
+@pytest.mark.full
 def test_clang(subject, clang):
     subject.assert_same(program=clang)
 
@@ -97,6 +102,7 @@ def test_the_screen_changes_no_draw_at_100000_real_positions(smol):
     assert done.stdout.endswith("100000 positions gave the same draws\n"), done.stderr
 
 
+@pytest.mark.full
 def test_real_model_with_clang(real, clang):
     real.assert_same(program=clang)
 

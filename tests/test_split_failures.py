@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 from support import cli, mpi, tiny
-from support.paths import FUZZ_BUILD, driver
+from support.paths import BUILD, FUZZ_BUILD, driver
 from support.served import eventually
 
 PROMPTS = [{"prompt_ids": [5, 6, index]} for index in range(150)]
@@ -63,9 +63,12 @@ def test_a_bad_list_of_layers(model, layers):
     assert "--layers must be a number from 1 for each rank" in cli.refusal("info", model, "--layers", layers)
 
 
-def test_damaged_messages(model, tmp_path):
+@pytest.mark.parametrize(
+    "build", [BUILD, pytest.param(FUZZ_BUILD, marks=pytest.mark.full)], ids=["plain", "address"]
+)
+def test_damaged_messages(build, model, tmp_path):
     done = subprocess.run(
-        [driver("drive_split", FUZZ_BUILD), model, tmp_path], capture_output=True, text=True, timeout=600
+        [driver("drive_split", build), model, tmp_path], capture_output=True, text=True, timeout=600
     )
     assert done.returncode == 0, done.stderr[-4000:]
     for message in (

@@ -275,6 +275,7 @@ static void launch_each(cuda_device *d, const ead_launch *launches, size_t count
 /* It is built node by node. A capture would be broken by any other thread that waits for the context, as a
  * trainer's does. If it cannot be built, the launches go one by one. */
 static void make_graph(cuda_device *d, known_list *list, const ead_launch *launches, size_t count) {
+    assert(count > 0);
     CUgraph graph;
     if (cu.cuGraphCreate(&graph, 0) != CUDA_SUCCESS)
         return;
