@@ -93,7 +93,7 @@ ead_status ead_device_open(const ead_device_choice *choice, ead_device **out, ea
     if (device->status == EAD_OK)
         ead_device_probe(device);
     ead_float_modes_leave(&modes);
-    device->bytes_read = device->launches = 0;
+    device->bytes_read = 0;
     const ead_status status = ead_device_outcome(device, err);
     if (status == EAD_OK)
         *out = device;
@@ -143,7 +143,6 @@ void ead_device_queue(ead_device *device, ead_kernel kernel, size_t groups, cons
 void ead_device_submit(ead_device *device) {
     if (device->status == EAD_OK && device->n_queued)
         device->adapter->launch(device, device->queued, device->n_queued);
-    device->launches += device->n_queued;
     device->n_queued = 0;
 }
 

@@ -31,7 +31,7 @@ typedef struct ead_device {
     size_t packed_bytes; /* arrays share a buffer up to this size; tests keep them apart with 0 */
     ead_status status;
     ead_error error;
-    uint64_t bytes_read, launches; /* since it was opened */
+    uint64_t bytes_read; /* since it was opened */
     size_t n_queued;
     ead_launch queued[EAD_MOST_QUEUED];
 } ead_device;

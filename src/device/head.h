@@ -38,10 +38,6 @@ typedef struct {
     bool packed; /* only the rows that want a logprob have a place for one */
 } ead_device_call;
 
-static inline bool ead_wants_logprob(const ead_head_row *row) {
-    return row->want == EAD_WANT_LOGPROB || row->want == EAD_WANT_SCORE;
-}
-
 /* Queues checked rows. Earlier writes must have been awaited. It waits only if the rows overflow the table.
  */
 void ead_device_head_queue(ead_device_head *head, const ead_device_call *call);

@@ -122,7 +122,7 @@ static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_e
     size_t spare;
     EAD_TRY(ead_backend_room(&e->backend, o->draft_model, &spare, err));
     if (!e->backend.device) /* the host's memory counts only once it is touched */
-        spare -= ead_min(spare, e->info.cache_bytes / e->model->config.n_layers * e->model->own.count);
+        spare -= ead_min(spare, e->executor->n_pages * ead_own_page_bytes(e->model));
     const size_t affordable = spare / 2 / (EAD_PAGE * o->draft_model->info.cache_bytes_per_token);
     ead_executor *executor;
     const ead_executor_size size = {o->chunk + 2 * o->parallel, o->parallel,

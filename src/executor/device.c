@@ -161,8 +161,7 @@ static ead_status reserve_scratch(ead_device_executor *x, ead_error *err) {
     const ead_config *c = &x->model->config;
     for (size_t i = 0; i < EAD_ACTIVATIONS; i++)
         x->strides[i] = ead_round_up(x->set->forward.widths[i], EAD_BLOCK);
-    const size_t one =
-        ead_device_partial_floats(c, ead_min(x->base.n_pages, ead_div_up(c->context, EAD_PAGE)));
+    const size_t one = ead_device_partial_floats(c, ead_most_pages(x->model, x->base.n_pages));
     x->partial_floats = ead_max(one, ead_min(one * x->max_runs, USUAL_PARTIAL_FLOATS));
     x->table_bytes = ead_device_table_bytes(x);
     const size_t stream_bytes = x->base.max_rows * x->strides[EAD_STREAM] * sizeof(float);

@@ -38,7 +38,7 @@ static size_t query_group(const ead_config *c) {
 size_t ead_device_table_bytes(const ead_device_executor *x) {
     const ead_config *c = &x->model->config;
     const size_t tiles = ead_div_up(query_group(c), EAD_QUERY_TILE);
-    const size_t pages = ead_min(x->base.n_pages, ead_div_up(c->context, EAD_PAGE));
+    const size_t pages = ead_most_pages(x->model, x->base.n_pages);
     return x->base.max_rows *
                (sizeof(ead_device_row) + 2 * tiles * sizeof(ead_query_tile) + sizeof(uint32_t)) +
            x->max_runs * pages * sizeof(uint32_t);

@@ -5,6 +5,7 @@
 
 #include "base/pool.h"
 #include "eadem/eadem.h"
+#include "head/rows.h"
 
 /* A page holds the keys and values of this many positions, for every layer. */
 enum { EAD_PAGE = 64 };
@@ -35,7 +36,7 @@ typedef struct {
 
 /* What a device's head sends back for a row. */
 static inline size_t ead_result_bytes(const ead_head_row *row) {
-    return sizeof(int32_t) + (row->want == EAD_WANT_TOKEN ? 0 : sizeof(float)) + row->n_top * sizeof(ead_top);
+    return sizeof(int32_t) + (ead_wants_logprob(row) ? sizeof(float) : 0) + row->n_top * sizeof(ead_top);
 }
 
 typedef struct ead_executor ead_executor;
@@ -77,6 +78,12 @@ void ead_backend_close(ead_backend *backend);
 /* The memory that would be left for the model's cache. */
 ead_status ead_backend_room(const ead_backend *backend, const ead_model *model, size_t *room, ead_error *err);
 
+/* Of a page's layers that the model holds. */
+size_t ead_own_page_bytes(const ead_model *model);
+
+/* The most pages of one sequence, in a cache of `n_pages`. */
+size_t ead_most_pages(const ead_model *model, size_t n_pages);
+
 typedef struct {
     size_t max_rows, max_runs; /* of a step */
     size_t n_pages;
@@ -88,7 +95,6 @@ ead_status ead_executor_create(const ead_model *model, const ead_backend *backen
 
 /* ---- For the two kinds ---- */
 
-size_t ead_own_page_bytes(const ead_model *model);
 ead_head_options ead_head_options_of(const ead_model *model);
 
 ead_status ead_device_executor_create(const ead_model *model, struct ead_device *device,

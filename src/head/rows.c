@@ -6,7 +6,7 @@
 
 ead_row_needs ead_row_needs_of(const ead_head_row *row, size_t vocab) {
     const ead_rule *rule = ead_rule_of(row);
-    const bool stats = row->want == EAD_WANT_LOGPROB || row->want == EAD_WANT_SCORE;
+    const bool stats = ead_wants_logprob(row);
     ead_row_needs n = {
         .picks = row->want == EAD_WANT_TOKEN || row->want == EAD_WANT_LOGPROB,
         .greedy = rule->temperature < EAD_GREEDY_BELOW,

@@ -20,6 +20,10 @@ ead_status ead_input_check(const char *name, size_t width, const void *input, ea
 
 /* ---- rows.c ---- */
 
+static inline bool ead_wants_logprob(const ead_head_row *row) {
+    return row->want == EAD_WANT_LOGPROB || row->want == EAD_WANT_SCORE;
+}
+
 typedef struct {
     bool picks; /* a token is chosen */
     bool greedy;

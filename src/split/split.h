@@ -4,7 +4,7 @@
 
 #include "executor/executor.h"
 
-/* Borrows the model and the pool. Once a link has failed, every step fails. */
+/* Borrows the model and the backend. Once a link has failed, every step fails. */
 ead_status ead_split_executor_create(const ead_model *model, const ead_backend *backend,
                                      const ead_engine_options *options, size_t max_rows, size_t n_pages,
                                      ead_executor **out, ead_error *err);

@@ -23,7 +23,7 @@ ead_status ead_stage_open(ead_stage *stage, const ead_model *model, const ead_ba
         .model = model,
         .capacity = ead_wire_capacity(max_rows, n_pages, EAD_PAGE * model->info.cache_bytes_per_token,
                                       model->config.hidden),
-        .most_pages = ead_min(n_pages, ead_div_up(model->config.context, EAD_PAGE)),
+        .most_pages = ead_most_pages(model, n_pages),
     };
     stage->message = malloc(stage->capacity);
     stage->before = calloc(n_pages, sizeof *stage->before);
