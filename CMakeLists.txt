@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.20)
-project(eadem VERSION 0.1.0 LANGUAGES C)
+file(STRINGS include/eadem/common.h version REGEX "^#define EAD_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(eadem VERSION ${version} LANGUAGES C)
 
 option(EADEM_TESTS "Build the tests and benchmarks" OFF)
 option(EADEM_WERROR "Treat warnings as errors" OFF)

@@ -40,7 +40,7 @@ static inline size_t count_argument(int argc, char **argv, int at, size_t otherw
 /* Room for `sequences` of `length` positions, each filled with seeded ids. */
 typedef struct {
     ead_model *model;
-    const ead_model_info *info;
+    ead_model_info info;
     ead_pool *pool;
     int32_t *tokens; /* [sequences][length] */
     uint32_t *pages; /* [sequences][pages_each] */
@@ -54,12 +54,12 @@ static inline workload load_workload(const char *name, size_t threads, size_t se
     check(ead_model_load(name, &options, &w.model, &err));
     check(ead_pool_create(threads, &w.pool, &err));
     w.info = ead_model_get_info(w.model);
-    if (length > w.info->context)
-        check(ead_fail(&err, EAD_ERR_ARG, "the model's context is only %zu positions", w.info->context));
+    if (length > w.info.context)
+        check(ead_fail(&err, EAD_ERR_ARG, "the model's context is only %zu positions", w.info.context));
     w.tokens = reserve(sequences * length, sizeof *w.tokens);
     w.pages = reserve(sequences * w.pages_each, sizeof *w.pages);
     for (size_t i = 0; i < sequences * length; i++)
-        w.tokens[i] = (int32_t)(ead_roll(0, i) % w.info->vocab);
+        w.tokens[i] = (int32_t)(ead_roll(0, i) % w.info.vocab);
     for (size_t i = 0; i < sequences * w.pages_each; i++)
         w.pages[i] = (uint32_t)i;
     return w;

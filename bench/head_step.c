@@ -30,7 +30,7 @@ int main(int argc, char **argv) {
 
     ead_bias bias[BIASES];
     for (size_t i = 0; i < BIASES; i++)
-        bias[i] = (ead_bias){(int32_t)(i * w.info->vocab / BIASES), i % 10 ? (float)(i % 5) - 2.5f : EAD_BAN};
+        bias[i] = (ead_bias){(int32_t)(i * w.info.vocab / BIASES), i % 10 ? (float)(i % 5) - 2.5f : EAD_BAN};
     ead_rule rules[WAYS] = {ead_rule_defaults(), ead_rule_defaults(), ead_rule_defaults()};
     rules[GREEDY].temperature = rules[CONTROL].temperature = 0;
     rules[DRAW].top_p = 0.95f;
@@ -52,8 +52,8 @@ int main(int argc, char **argv) {
         }
     }
 
-    printf("%zu tokens, %s, %zu threads; %zu positions, best of %zu tries\n", w.info->vocab,
-           w.info->weight_types, ead_pool_size(w.pool), positions, tries);
+    printf("%zu tokens, %s, %zu threads; %zu positions, best of %zu tries\n", w.info.vocab,
+           w.info.weight_types, ead_pool_size(w.pool), positions, tries);
     printf("a greedy step takes %.3f ms\n", 1e3 * step);
     for (size_t way = DRAW; way < WAYS; way++)
         printf("%-17s %+.3f ms, %+.2f%% (standard error %.2f%%)\n",

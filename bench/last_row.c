@@ -53,7 +53,7 @@ static int32_t prefill(const bench *b, ead_executor *executor, size_t prompt, fl
         return b->ids[0];
     const float *last = logits + (run.n_rows - 1) * n_logits;
     size_t best = 0;
-    for (size_t id = 1; id < b->w.info->vocab; id++)
+    for (size_t id = 1; id < b->w.info.vocab; id++)
         best = last[id] > last[best] ? id : best;
     return (int32_t)best;
 }
@@ -103,10 +103,10 @@ int main(int argc, char **argv) {
     const double rows = (double)(b.prompts * b.length);
     const bool same = memcmp(last.first_tokens, all.first_tokens, b.prompts * sizeof(int32_t)) == 0;
     printf("%zu prompts of %zu, %zu rows a step, %zu threads, %s, best of %d turns\n", b.prompts, b.length,
-           b.chunk, ead_pool_size(b.w.pool), b.w.info->weight_types, TURNS);
+           b.chunk, ead_pool_size(b.w.pool), b.w.info.weight_types, TURNS);
     printf("last row: %8.3f s %8.1f MB of activations\n", last.seconds, 1e-6 * last.bytes);
     printf("all rows: %8.3f s %8.1f MB of activations, at %.1f GMAC/s\n", all.seconds, 1e-6 * all.bytes,
-           1e-9 * rows * (double)(b.w.info->layer_parameters + b.w.info->head_parameters) / all.seconds);
+           1e-9 * rows * (double)(b.w.info.layer_parameters + b.w.info.head_parameters) / all.seconds);
     printf("ratio:    %8.2f x %8.1f x (%.1f x with the %.1f MB of keys and values)\n",
            all.seconds / last.seconds, all.bytes / last.bytes,
            (all.bytes + all.cache_bytes) / (last.bytes + last.cache_bytes), 1e-6 * last.cache_bytes);

@@ -150,7 +150,7 @@ static ead_tokens read_prompt(const bench *b, const char *path) {
     static char text[LONGEST_FILE], json[6 * sizeof text + 64];
     const size_t size = read_file(path, text);
     ead_tokens prompt;
-    if (!ead_model_get_info(b->model)->chat_template) {
+    if (!ead_model_get_info(b->model).chat_template) {
         must(ead_tokenize(b->model, text, size, true, &prompt, &error));
         return prompt;
     }
@@ -256,7 +256,7 @@ static void measure_schema(const bench *b) {
 
 static ead_tokens fill(const bench *b, int32_t *ids, size_t count, size_t seed) {
     for (size_t i = 0; i < count; i++)
-        ids[i] = (int32_t)((seed * 104729 + i * 7919) % ead_model_get_info(b->model)->vocab);
+        ids[i] = (int32_t)((seed * 104729 + i * 7919) % ead_model_get_info(b->model).vocab);
     return (ead_tokens){ids, count};
 }
 
@@ -303,7 +303,7 @@ static void measure_prefix(const bench *b) {
     snprintf(folder, sizeof folder, "%s/eadem-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
     if (!mkdtemp(folder))
         die("cannot make ", folder);
-    const size_t context = ead_model_get_info(b->model)->context, spare = 3 * (size_t)QUESTION;
+    const size_t context = ead_model_get_info(b->model).context, spare = 3 * (size_t)QUESTION;
     const size_t length = context < PREFIX + spare ? context - spare : PREFIX;
     int32_t ids[PREFIX + QUESTION];
     const ead_tokens prefix = fill(b, ids, length, 0);
@@ -405,7 +405,7 @@ int main(int argc, char **argv) {
     if (chosen & DRAFT_PART)
         must(ead_model_load(draft, &load, &b.draft, &error));
     printf("%s, %s: medians of %zu turns, with the range of the gain\n", argv[1],
-           ead_model_get_info(b.model)->weight_types, b.turns);
+           ead_model_get_info(b.model).weight_types, b.turns);
     for (size_t part = 0; part < N_PARTS; part++)
         if (chosen >> part & 1)
             parts[part].measure(&b);

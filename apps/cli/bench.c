@@ -22,7 +22,7 @@ typedef struct {
 } phase;
 
 static ead_status submit(bench *b, phase p, size_t stream, ead_error *err) {
-    const size_t depth = b->options->depth, vocab = b->session->info->vocab;
+    const size_t depth = b->options->depth, vocab = b->session->info.vocab;
     uint64_t state = stream;
     for (size_t i = 0; i < depth + p.n_prompt; i++) {
         state = state * 6364136223846793005u + 1442695040888963407u;
@@ -86,7 +86,7 @@ static ead_status time_phase(bench *b, phase p, size_t tokens, double *rate, ead
 
 static void print_results(const bench *b, double prefill, double decode) {
     const options *o = b->options;
-    const ead_model_info *m = b->session->info;
+    const ead_model_info *m = &b->session->info;
     const ead_engine_info e = ead_engine_get_info(b->session->engine);
     const double gmacs = 1e-9 * prefill * (double)m->layer_parameters;
     const double gbps = 1e-9 * decode / (double)o->streams * (double)m->step_bytes;
@@ -121,7 +121,7 @@ static int check_fit(const options *o, const session *s) {
     if (o->streams > o->engine.parallel)
         return refuse("--streams is above --parallel, which is %zu", o->engine.parallel);
     const size_t positions = (o->depth + o->decode + 63) / 64 * 64; /* the cache comes in pages */
-    const double needed = (double)o->streams * (double)positions * (double)s->info->cache_bytes_per_token;
+    const double needed = (double)o->streams * (double)positions * (double)s->info.cache_bytes_per_token;
     if (needed > (double)e.cache_bytes)
         return refuse("these streams need %.0f MB of cache; raise --cache-mb", needed / (1 << 20) + 0.5);
     return EXIT_SUCCESS;

@@ -82,7 +82,7 @@ void leave_ranks(int status);
 /* session.c: a model and its engine. Close it after a failure too. */
 typedef struct {
     ead_model *model, *draft_model;
-    const ead_model_info *info;
+    ead_model_info info;
     ead_engine *engine;
 } session;
 

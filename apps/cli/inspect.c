@@ -43,7 +43,7 @@ static json_t *list_devices(void) {
 }
 
 static json_t *describe(const session *s) {
-    const ead_model_info *m = s->info;
+    const ead_model_info *m = &s->info;
     const ead_engine_info e = ead_engine_get_info(s->engine);
     const ead_rule *rule = &m->recommended;
     json_t *end_ids = json_array(), *capabilities = json_array();

@@ -6,7 +6,7 @@
 #include <string.h>
 
 static ead_request make_request(const options *o, const session *s, ead_tokens prompt) {
-    ead_rule base = o->raw ? ead_rule_defaults() : s->info->recommended;
+    ead_rule base = o->raw ? ead_rule_defaults() : s->info.recommended;
     ead_request request = o->request;
     const ead_rule *given = &o->request.settings.rule;
     /* Whoever gives a filter or a seed wants a draw, even from a model that recommends none. */
@@ -62,7 +62,7 @@ static void print_speed(const session *s, const ead_reply *reply, const ead_choi
     if (decoded && c->decode_seconds > 0) {
         const size_t steps = decoded > c->accepted ? decoded - c->accepted : 1;
         fprintf(stderr, " at %.1f tokens/s, %.1f GB/s", (double)decoded / c->decode_seconds,
-                1e-9 * (double)steps * (double)s->info->step_bytes / c->decode_seconds);
+                1e-9 * (double)steps * (double)s->info.step_bytes / c->decode_seconds);
     }
     char digest[17];
     ead_digest(c->ids, c->n_ids, digest);
@@ -104,7 +104,7 @@ int show_reply(const options *o, const session *s, ead_tokens prompt, ead_reply 
     ead_status status = ead_submit(s->engine, &request, reply, &err);
     ead_error own;
     if (status == EAD_ERR_ARG && !o->raw &&
-        ead_rule_check(&s->info->recommended, s->info->vocab, &own) != EAD_OK &&
+        ead_rule_check(&s->info.recommended, s->info.vocab, &own) != EAD_OK &&
         strcmp(own.message, err.message) == 0)
         return refuse("in the settings that the model recommends, %s; override it with its flag",
                       own.message);

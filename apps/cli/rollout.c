@@ -101,7 +101,7 @@ static int start(rollout *run) {
     int status = open_session(&o, WITH_WEIGHTS, &run->s);
     if (status != EXIT_SUCCESS)
         return status;
-    if (run->context <= run->s.info->context)
+    if (run->context <= run->s.info.context)
         o.engine.context = run->context;
     status = start_engine(&o, &run->s);
     if (status == EXIT_SUCCESS)
@@ -115,7 +115,7 @@ static int fit_cache(rollout *run, size_t longest) {
     options o = *run->o;
     if (o.engine.cache_bytes)
         return EXIT_SUCCESS;
-    o.engine.reuse_bytes = KEPT_SEQUENCES * (longest + PAGE_SLACK) * run->s.info->cache_bytes_per_token;
+    o.engine.reuse_bytes = KEPT_SEQUENCES * (longest + PAGE_SLACK) * run->s.info.cache_bytes_per_token;
     o.engine.context = longest;
     return start_engine(&o, &run->s);
 }

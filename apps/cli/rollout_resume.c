@@ -191,7 +191,7 @@ static const char *differing_part(const rollout *run, const record *r, const pro
         {has_number(r, "format", EAD_RECORD_FORMAT) && has_number(r, "numerics", EAD_NUMERICS) &&
              (!find_field(&r->fields, "grammar") || has_number(r, "grammar", EAD_GRAMMAR)),
          "was made by another version of Eadem"},
-        {same_text(model, run->s.info->fingerprint), "was made with another model or --quant"},
+        {same_text(model, run->s.info.fingerprint), "was made with another model or --quant"},
         {fact(r, "seed") == run->seed, "was made with another --seed"},
         {fact(r, "samples") == o->request.n, "was made with another --samples"},
         {fact(r, "shard") == o->shard.index && fact(r, "shards") == (o->shard.count > 1 ? o->shard.count : 0),
@@ -220,7 +220,7 @@ static ead_status compare(const rollout *run, const earlier *e, const record *r,
     if (status != EAD_OK)
         return status == EAD_ERR_NOMEM ? status : not_ours(run, e, "has settings that are not valid", err);
     if (asked.constraint.tools && !asked.constraint.tool_format)
-        asked.constraint.tool_format = run->s.info->tool_format;
+        asked.constraint.tool_format = run->s.info.tool_format;
     const char *setting = differing_setting(&asked, recorded, run->context - p->ids.count + 1);
     ead_free(recorded);
     if (!setting)
@@ -237,7 +237,7 @@ static bool is_torn(const rollout *run, const earlier *e, const record *r) {
         snprintf(grammar, sizeof grammar, "\"grammar\":%d,", EAD_GRAMMAR);
         const size_t size = (size_t)snprintf(
             start, sizeof start, "{\"format\":%d,\"numerics\":%d,%s\"model\":\"%s\"", EAD_RECORD_FORMAT,
-            EAD_NUMERICS, constrained ? grammar : "", run->s.info->fingerprint);
+            EAD_NUMERICS, constrained ? grammar : "", run->s.info.fingerprint);
         if (memcmp(start, e->line.data, size < e->line.size ? size : e->line.size) == 0)
             return true;
     }

@@ -110,7 +110,7 @@ static int parse_ids(const char *json, ead_tokens *out) {
 }
 
 static int converse(const options *o, const session *s, const text *said) {
-    if (!o->raw && !s->info->chat_template)
+    if (!o->raw && !s->info.chat_template)
         return refuse("this model has no chat template; add --raw to have it continue the text");
     json_t *messages = json_array();
     int status = messages ? EXIT_SUCCESS : out_of_memory();

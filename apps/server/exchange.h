@@ -22,7 +22,7 @@ struct server {
 
     atomic_bool ready, draining; /* once ready, the next four are set */
     const ead_model *model;
-    const ead_model_info *info;
+    ead_model_info info;
     ead_engine *engine;
     char fingerprint[96];
 

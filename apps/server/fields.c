@@ -300,7 +300,7 @@ static bool gather_structured(gathering *g, json_t *object) {
 /* Templates that have a switch for it get the effort in prompts.c. */
 static bool gather_effort(gathering *g, const json_t *effort) {
     static const char name[] = "reasoning_effort";
-    const ead_model_info *info = g->x->server->info;
+    const ead_model_info *info = &g->x->server->info;
     const char *template = info->chat_template ? info->chat_template : "";
     if (!effort || is_word(effort, "medium") || (json_is_string(effort) && strstr(template, name)))
         return true;

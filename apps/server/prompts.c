@@ -16,7 +16,7 @@ bool read_tokens(exchange *x, const json_t *value, const char *name, bool add_bo
     *out = (ead_tokens){calloc(json_array_size(value) + 1, sizeof *out->ids), json_array_size(value)};
     if (!out->ids)
         return no_memory(x);
-    const int64_t last = (int64_t)x->server->info->vocab - 1;
+    const int64_t last = (int64_t)x->server->info.vocab - 1;
     for (size_t i = 0; i < out->count; i++) {
         int64_t id;
         if (!is_whole(json_array_get(value, i), 0, last, &id))
@@ -76,7 +76,7 @@ bool read_prediction(exchange *x, const json_t *body, ead_tokens *out) {
 }
 
 static bool template_has(const exchange *x, const char *word) {
-    return strstr(x->server->info->chat_template, word) != NULL;
+    return strstr(x->server->info.chat_template, word) != NULL;
 }
 
 /* OpenAI sends arguments as a string of JSON, and templates want the object. */
@@ -140,7 +140,7 @@ static char *dump_variables(const exchange *x, const json_t *body) {
 static bool check_chat(exchange *x, const json_t *body, ead_conversation *c) {
     static const char kwargs[] = "chat_template_kwargs";
     const json_t *messages = member(body, "messages"), *tools = member(body, "tools");
-    if (!x->server->info->chat_template)
+    if (!x->server->info.chat_template)
         return invalid(x, "messages",
                        "this model has no chat template; use /v1/completions, or start the server with "
                        "--chat-template-file");

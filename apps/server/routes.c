@@ -119,10 +119,10 @@ static json_t *special_json(const server *s, int32_t id) {
 static bool tokenizer_info(exchange *x, json_t *body) {
     (void)body;
     const server *s = x->server;
-    return answer(x, json_pack("{s:o, s:o, s:n, s:s?, s:I, s:o}", "bos_token", special_json(s, s->info->bos),
-                               "eos_token", special_json(s, s->info->eos), "pad_token", "chat_template",
-                               s->info->chat_template, "vocab_size", (json_int_t)s->info->vocab,
-                               "end_token_ids", ids_json(s->info->end_ids, s->info->n_end_ids)));
+    return answer(x, json_pack("{s:o, s:o, s:n, s:s?, s:I, s:o}", "bos_token", special_json(s, s->info.bos),
+                               "eos_token", special_json(s, s->info.eos), "pad_token", "chat_template",
+                               s->info.chat_template, "vocab_size", (json_int_t)s->info.vocab,
+                               "end_token_ids", ids_json(s->info.end_ids, s->info.n_end_ids)));
 }
 
 static const route routes[] = {

@@ -132,7 +132,7 @@ void server_attach(server *s, const ead_model *model, ead_engine *engine) {
     s->model = model;
     s->info = ead_model_get_info(model);
     s->engine = engine;
-    snprintf(s->fingerprint, sizeof s->fingerprint, "%s-numerics%d", s->info->fingerprint, EAD_NUMERICS);
+    snprintf(s->fingerprint, sizeof s->fingerprint, "%s-numerics%d", s->info.fingerprint, EAD_NUMERICS);
     s->ready = true;
 }
 

@@ -187,7 +187,8 @@ static void project_and_pick(void *context) {
 
 static void time_head(bench *b) {
     const size_t vocab = b->shape.n_logits, width = b->shape.hidden, bytes = vocab * width * sizeof(uint16_t);
-    const bool compared = b->choice.api == EAD_API_CUDA && cublas_open(b->choice.index, b->device->stream);
+    const bool compared =
+        b->choice.driver == EAD_DRIVER_CUDA && cublas_open(b->choice.index, b->device->stream);
     head_job j = {b,
                   .arrays.sizes = {compared * bytes, STREAMS * width * 2, STREAMS * vocab * 4, STREAMS * 4}};
     reserve(b->device, &j.arrays);
@@ -200,7 +201,7 @@ static void time_head(bench *b) {
     options.weights = weights;
     options.type = EAD_BF16;
     ead_error err;
-    succeed(ead_device_head_create(&options, b->choice.api, b->device->stream, &j.head, &err), &err);
+    succeed(ead_device_head_create(&options, b->choice.driver, b->device->stream, &j.head, &err), &err);
     ead_device_write(b->device, j.arrays.at[WEIGHTS], weights, j.arrays.sizes[WEIGHTS]);
     ead_device_write(b->device, j.arrays.at[HIDDEN], weights,
                      j.arrays.sizes[HIDDEN]); /* so row i picks id i */

@@ -14,12 +14,13 @@ typedef struct {
     char name[16];         /* such as "cuda:0", for ead_engine_options */
     char description[128]; /* the driver's name for it */
     uint64_t memory;       /* in bytes */
+    uint64_t reserved[4];
 } ead_device_info;
 
 /* Writes up to `capacity` entries, and returns how many devices there are. The CPU is not among them. */
 EAD_API size_t ead_devices_list(ead_device_info *out, size_t capacity);
 
-typedef enum { EAD_API_OPENCL, EAD_API_CUDA } ead_device_api;
+typedef enum { EAD_DRIVER_OPENCL, EAD_DRIVER_CUDA } ead_driver;
 
 /* A place in a device's memory, aligned for what it holds. A zeroed one is absent. */
 typedef struct {
@@ -33,7 +34,7 @@ typedef struct ead_device_head ead_device_head;
 /* `stream` is an in-order cl_command_queue, or a CUDA stream, where NULL is the default stream of the calling
  * thread's context. It must outlive the head. The options' weights are in host memory, and are copied to the
  * device; `threads` and `isa` are not used. Reserves all memory, and refuses a device that rounds wrongly. */
-EAD_API ead_status ead_device_head_create(const ead_head_options *options, ead_device_api api, void *stream,
+EAD_API ead_status ead_device_head_create(const ead_head_options *options, ead_driver driver, void *stream,
                                           ead_device_head **out, ead_error *err);
 
 /* Waits for the stream. */
@@ -43,6 +44,7 @@ typedef struct {
     ead_device_ptr ids;      /* int32 [n_rows] */
     ead_device_ptr logprobs; /* float [n_rows], or absent */
     ead_device_ptr top;      /* ead_top: each row's n_top entries in turn; one that wants nothing has none */
+    uint64_t reserved[4];
 } ead_device_results;
 
 /* These are head.h's calls. They put their work on the stream and return, and nothing comes back to the host.

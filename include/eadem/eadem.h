@@ -33,6 +33,7 @@ typedef struct {
     const ead_split *split;    /* keeps only this rank's layers; NULL: all */
     ead_progress_fn *progress;
     void *progress_user;
+    uint64_t reserved[8];
 } ead_model_options;
 
 EAD_API ead_model_options ead_model_defaults(void);
@@ -63,18 +64,19 @@ typedef struct {
     ead_tool_format tool_format; /* unset where its template has no tools, or another convention */
 
     const char *architecture;
-    const char *fingerprint;  /* of the weights as loaded, the configuration and the vocabulary */
-    const char *weight_types; /* such as "Q4_0 62%, Q6_K 38%" */
+    char fingerprint[33];   /* of the weights as loaded, the configuration and the vocabulary */
+    char weight_types[191]; /* such as "Q4_0 62%, Q6_K 38%" */
     size_t n_layers, hidden, inner, n_heads, n_kv_heads, head_dim, context;
     uint64_t parameters, weight_bytes;
     uint64_t step_bytes;                        /* the weights that one decoding step reads */
     uint64_t layer_parameters, head_parameters; /* the multiply-adds of a position, and of its logits */
     uint64_t cache_bytes_per_token;
     ead_rule recommended; /* the publisher's sampling settings; neutral where it names none */
+    uint64_t reserved[16];
 } ead_model_info;
 
-/* Lives as long as the model. */
-EAD_API const ead_model_info *ead_model_get_info(const ead_model *model);
+/* What its pointers show lives as long as the model. */
+EAD_API ead_model_info ead_model_get_info(const ead_model *model);
 
 /* ---- Text ---- */
 
@@ -97,6 +99,7 @@ typedef struct {
     bool no_generation_prompt;
     bool continue_final_message;
     int64_t time; /* for templates that print the date, in seconds since 1970; 0: now */
+    uint64_t reserved[4];
 } ead_conversation;
 
 /* Applies the model's chat template. Nothing in the conversation can become a special token. */
@@ -168,6 +171,7 @@ typedef struct {
     uint32_t denied; /* capabilities to withhold */
     ead_log_fn *log;
     void *log_user;
+    uint64_t reserved[16];
 } ead_engine_options;
 
 EAD_API ead_engine_options ead_engine_defaults(void);
@@ -189,6 +193,7 @@ typedef struct {
     uint64_t steps, rows, head_rows, generated, cached, drafted, accepted, preempted;
     uint64_t bytes_sent, bytes_received; /* to and from the other ranks of a split */
     size_t running, waiting;
+    uint64_t reserved[16];
 } ead_engine_info;
 
 EAD_API ead_engine_info ead_engine_get_info(ead_engine *engine);
@@ -229,6 +234,7 @@ typedef struct {
 
     ead_reasoning reasoning;
     size_t thinking_budget; /* after this many tokens, reasoning is made to end */
+    uint64_t reserved[4];
 } ead_constraint;
 
 /* All that decides a reply, beside the model, the prompt and the choice index. */
@@ -243,6 +249,7 @@ typedef struct {
     size_t n_stop;
     bool include_stop; /* the text keeps the stop string, or a stop id that is not a special token */
     ead_constraint constraint;
+    uint64_t reserved[4];
 } ead_settings;
 
 /* Reads a JSON object of settings, under the names that records use, over a copy of `base`, or of the
@@ -283,6 +290,7 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by
 
     ead_notify_fn *notify; /* for a caller that waits on more than one reply, or NULL */
     void *notify_user;
+    uint64_t reserved[8];
 } ead_request;
 
 /* One choice, with a neutral rule and a fresh seed, until an end token or the end of the context. */
@@ -324,6 +332,7 @@ typedef struct {
     size_t bytes_returned;  /* from a device's head */
     double prefill_seconds; /* from submission to the first token */
     double decode_seconds;  /* from there to the latest */
+    uint64_t reserved[8];
 } ead_choice;
 
 /* Fills `out` for choice i < n. If that choice failed, also returns its error. */
@@ -339,6 +348,7 @@ typedef struct {
 typedef struct {
     ead_text reasoning, content;
     ead_text calls; /* for ead_next_tool_call */
+    uint64_t reserved[4];
 } ead_message;
 
 EAD_API ead_message ead_choice_message(const ead_reply *reply, const ead_choice *choice);
@@ -347,6 +357,7 @@ typedef struct {
     ead_text name;
     ead_text arguments; /* JSON, or its beginning */
     bool complete;
+    uint64_t reserved[4];
 } ead_tool_call;
 
 /* Takes the first call out of `calls`. False if none has got as far as its name. */

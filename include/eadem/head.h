@@ -38,6 +38,7 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered fo
     size_t n_bias;
     uint64_t seed;
     bool processed_logprobs; /* of what is drawn from; otherwise of the logits before any rule */
+    uint64_t reserved[4];
 } ead_rule;
 
 /* Temperature 1, no filter, no penalty, seed 0, raw logprobs. */
@@ -95,6 +96,7 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered fo
     size_t n_top;  /* up to EAD_MAX_TOP */
     ead_top *top;  /* receives n_top entries, best first */
     float *logits; /* receives n_logits values */
+    uint64_t reserved[2];
 } ead_head_row;
 
 /* ---- The head ---- */
@@ -121,6 +123,7 @@ typedef struct {
     ead_type type;
     size_t hidden;
     ead_screen screen;
+    uint64_t reserved[8];
 } ead_head_options;
 
 EAD_API ead_head_options ead_head_defaults(void);

@@ -35,11 +35,12 @@ struct ead_split {
     ead_receive_fn *receive;
     ead_failed_fn *failed; /* or NULL */
     void *user;
+    uint64_t reserved[4];
 };
 
 /* Computes this rank's layers for each engine that rank 0 starts, until an empty message comes. Of `options`,
- * which may be NULL, it reads `threads`, `isa` and `log`. After a failure the caller must end the other
- * ranks, or make their links fail. A load that meets an empty message fails with EAD_ERR_CANCELLED. */
+ * which may be NULL, it reads `device`, `threads`, `isa` and `log`. After a failure the caller must end the
+ * other ranks, or make their links fail. A load that meets an empty message fails with EAD_ERR_CANCELLED. */
 EAD_API ead_status ead_split_serve(const ead_model *model, const ead_engine_options *options, ead_error *err);
 
 #ifdef __cplusplus

@@ -6,10 +6,7 @@
  * A reply is made wholly with the weights that the model had when it was submitted, so an update waits for
  * no reply. An engine finishes its replies with the old weights before it starts one with the new. The new
  * weights are built beside the old ones, which are freed when their last reply finishes. After a failure the
- * model is as it was.
- *
- * Any thread may update a model at any time, except while another reads its ead_model_info: the fingerprint,
- * the types and the sizes there change in place. */
+ * model is as it was. Any thread may update a model at any time. */
 #ifndef EADEM_WEIGHTS_H
 #define EADEM_WEIGHTS_H
 

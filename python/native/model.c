@@ -54,7 +54,7 @@ static PyObject *model_info(PyObject *module, PyObject *capsule) {
     ead_model *model;
     if (!to_model(capsule, &model))
         return NULL;
-    const ead_model_info *m = ead_model_get_info(model);
+    const ead_model_info info = ead_model_get_info(model), *m = &info;
     const ead_rule *r = &m->recommended;
     return Py_BuildValue(
         "{sN ss ss ss sK sK sn sN sz s{sd sI sd sd sd}}", "path", PyUnicode_DecodeFSDefault(m->path),

@@ -39,6 +39,11 @@ static inline ead_status ead_blame(ead_error *err, const char *field, ead_status
             return status_;          \
     } while (0)
 
+/* Refuses a public struct whose `reserved` words are not all zero. */
+#define EAD_CHECK_RESERVED(s, type, err) \
+    ead_check_reserved((s)->reserved, EAD_COUNT((s)->reserved), type, err)
+ead_status ead_check_reserved(const uint64_t *words, size_t count, const char *type, ead_error *err);
+
 /* Bytes that someone else owns. They may hold NULs and need not end in one. */
 typedef struct {
     const char *data;

@@ -10,7 +10,8 @@
 #define DESCRIBE_KERNEL(name, threads, buffers) {#name, threads, buffers},
 const ead_kernel_info ead_device_kernels[EAD_KERNEL_COUNT] = {EAD_DEVICE_KERNELS(DESCRIBE_KERNEL)};
 
-static const ead_adapter *const adapters[] = {[EAD_API_OPENCL] = &ead_opencl, [EAD_API_CUDA] = &ead_cuda};
+static const ead_adapter *const adapters[] = {
+    [EAD_DRIVER_OPENCL] = &ead_opencl, [EAD_DRIVER_CUDA] = &ead_cuda};
 
 bool ead_driver_load(const char *file, const char *const *names, void *functions, size_t count,
                      ead_error *err) {
@@ -50,9 +51,10 @@ ead_status ead_device_choose(const char *name, ead_device_choice *out, ead_error
     const size_t length = strcspn(name, ":");
     const char *number = name[length] ? name + length + 1 : "0";
     const size_t digits = strspn(number, "0123456789");
-    for (size_t api = 0; api < EAD_COUNT(adapters) && digits >= 1 && digits <= 4 && !number[digits]; api++) {
-        *out = (ead_device_choice){(ead_device_api)api, .index = strtoul(number, NULL, 10)};
-        if (ead_str_is((ead_str){name, length}, adapters[api]->name))
+    for (size_t driver = 0; driver < EAD_COUNT(adapters) && digits >= 1 && digits <= 4 && !number[digits];
+         driver++) {
+        *out = (ead_device_choice){(ead_driver)driver, .index = strtoul(number, NULL, 10)};
+        if (ead_str_is((ead_str){name, length}, adapters[driver]->name))
             return EAD_OK;
     }
     return ead_refuse(err, "device",
@@ -61,10 +63,10 @@ ead_status ead_device_choose(const char *name, ead_device_choice *out, ead_error
 }
 
 static ead_status check_choice(const ead_device_choice *choice, ead_error *err) {
-    if ((size_t)choice->api >= EAD_COUNT(adapters))
-        return ead_fail(err, EAD_ERR_ARG, "api is %d, which is no ead_device_api", (int)choice->api);
-    const char *name = adapters[choice->api]->name;
-    const size_t count = adapters[choice->api]->count(err);
+    if ((size_t)choice->driver >= EAD_COUNT(adapters))
+        return ead_fail(err, EAD_ERR_ARG, "driver is %d, which is no ead_driver", (int)choice->driver);
+    const char *name = adapters[choice->driver]->name;
+    const size_t count = adapters[choice->driver]->count(err);
     if (count == 0) {
         ead_error_prefix(err, "there is no %s device", name);
         return EAD_ERR_UNSUPPORTED;
@@ -78,7 +80,7 @@ static ead_status check_choice(const ead_device_choice *choice, ead_error *err) 
 ead_status ead_device_open(const ead_device_choice *choice, ead_device **out, ead_error *err) {
     *out = NULL;
     EAD_TRY(check_choice(choice, err));
-    const ead_adapter *adapter = adapters[choice->api];
+    const ead_adapter *adapter = adapters[choice->driver];
     ead_device *device = calloc(1, adapter->device_size);
     if (!device)
         return ead_fail_nomem(err);

@@ -40,7 +40,7 @@ typedef struct ead_device {
 extern const unsigned char *ead_device_source;
 
 typedef struct {
-    ead_device_api api;
+    ead_driver driver;
     size_t index;
     bool borrowed; /* the caller's `stream` names the device, and `index` does not */
     void *stream;

@@ -51,14 +51,14 @@ static ead_status set_up(ead_device_head *head, ead_head_options o, const ead_de
     return o.weights ? upload_weights(head, o.weights, err) : EAD_OK;
 }
 
-ead_status ead_device_head_create(const ead_head_options *options, ead_device_api api, void *stream,
+ead_status ead_device_head_create(const ead_head_options *options, ead_driver driver, void *stream,
                                   ead_device_head **out, ead_error *err) {
     *out = NULL;
     ead_device_head *head = calloc(1, sizeof *head);
     if (!head)
         return ead_fail_nomem(err);
     const ead_status status =
-        set_up(head, *options, &(ead_device_choice){api, .borrowed = true, .stream = stream}, err);
+        set_up(head, *options, &(ead_device_choice){driver, .borrowed = true, .stream = stream}, err);
     if (status == EAD_OK)
         *out = head;
     else
@@ -106,6 +106,7 @@ static ead_status check_call(const ead_device_head *head, const ead_device_call 
     EAD_TRY(ead_input_check(name, width, call->input.buffer, call->type, call->stride, n, err));
     EAD_TRY(check_array(head->device, name, call->input, n ? (n - 1) * call->stride + width : 0,
                         ead_type_bytes(call->type, 1), err));
+    EAD_TRY(EAD_CHECK_RESERVED(&call->results, "ead_device_results", err));
     EAD_TRY(ead_rows_check(head->args.vocab, true, call->rows, n, err));
     if (call->kind == EAD_ADJUST && n > 1 && call->stride == 0)
         return ead_fail(err, EAD_ERR_ARG, "rows that are changed in place cannot share their logits");

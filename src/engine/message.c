@@ -131,7 +131,7 @@ static void split_at_start(ead_str text, bool finished, ead_str openings, ead_me
 }
 
 ead_message ead_message_split(ead_str text, bool finished, const ead_constraint *c, ead_str openings) {
-    ead_message out = {{"", 0}, {"", 0}, {"", 0}};
+    ead_message out = {.reasoning = {"", 0}, .content = {"", 0}, .calls = {"", 0}};
     if (!take_reasoning(&text, finished, c, &out))
         return out;
     if (!c->tools || c->tool_choice == EAD_CALL_NONE) {

@@ -163,6 +163,9 @@ static ead_status resolve_constraint(ead_request *r, const ead_model *model, ead
 ead_status ead_request_resolve(ead_request *r, const ead_model *model, size_t context, uint32_t denied,
                                ead_error *err) {
     const size_t vocab = model->info.vocab;
+    EAD_TRY(EAD_CHECK_RESERVED(r, "ead_request", err));
+    EAD_TRY(EAD_CHECK_RESERVED(&r->settings, "ead_settings", err));
+    EAD_TRY(EAD_CHECK_RESERVED(&r->settings.constraint, "ead_constraint", err));
     EAD_TRY(check_capabilities(r, model, denied, err));
     if (r->n == 0 || r->n > MOST_CHOICES || r->first_index > UINT32_MAX - r->n)
         return ead_refuse(err, "n", "n is %u; it must be from 1 to %d, with indexes that fit 32 bits", r->n,

@@ -6,6 +6,7 @@
 
 ead_status ead_backend_open(ead_backend *backend, const ead_engine_options *o, ead_error *err) {
     *backend = (ead_backend){.isa = o->isa, .screen = o->screen};
+    EAD_TRY(EAD_CHECK_RESERVED(o, "ead_engine_options", err));
     if (!o->device || strcmp(o->device, "cpu") == 0)
         return ead_pool_create(o->threads, &backend->pool, err);
     ead_device_choice choice;

@@ -284,9 +284,10 @@ static void run_head(const step *s) {
         words += ead_wants_logprob(&plan->wants[i]);
         size += ead_result_bytes(&plan->wants[i]);
     }
-    const ead_device_results results = {x->results,
-                                        ead_device_at(x->results, plan->n_wants * sizeof(int32_t)),
-                                        ead_device_at(x->results, words * sizeof(int32_t))};
+    const ead_device_results results = {.ids = x->results,
+                                        .logprobs =
+                                            ead_device_at(x->results, plan->n_wants * sizeof(int32_t)),
+                                        .top = ead_device_at(x->results, words * sizeof(int32_t))};
     ead_device_head_queue(&x->head, &(ead_device_call){EAD_FROM_HIDDEN, s->rows[EAD_BRANCH], EAD_F32,
                                                        x->strides[EAD_BRANCH], plan->wants, plan->n_wants,
                                                        results, true});

@@ -54,6 +54,7 @@ static ead_status check_bias(const ead_rule *rule, size_t vocab, ead_error *err)
 }
 
 ead_status ead_rule_check(const ead_rule *rule, size_t vocab, ead_error *err) {
+    EAD_TRY(EAD_CHECK_RESERVED(rule, "ead_rule", err));
     EAD_TRY(check_range("temperature", rule->temperature, 0, 1e6f, err));
     EAD_TRY(check_range("top_p", rule->top_p, 0, 1, err));
     EAD_TRY(check_range("min_p", rule->min_p, 0, 1, err));
@@ -69,6 +70,7 @@ static ead_status check_row(size_t vocab, bool on_device, const ead_head_row *ro
         return ead_fail(err, EAD_ERR_ARG, "want is %d, which is no ead_want", (int)row->want);
     if (row->want == EAD_WANT_NOTHING)
         return EAD_OK;
+    EAD_TRY(EAD_CHECK_RESERVED(row, "ead_head_row", err));
     if (row->rule && (index == 0 || row[-1].want == EAD_WANT_NOTHING || row->rule != row[-1].rule))
         EAD_TRY(ead_rule_check(row->rule, vocab, err));
     if ((row->n_ids && !row->ids) || row->n_prompt > row->n_ids || row->n_ids > INT32_MAX)
@@ -107,6 +109,7 @@ ead_status ead_rows_check(size_t vocab, bool on_device, const ead_head_row *rows
 }
 
 ead_status ead_head_options_check(const ead_head_options *o, ead_error *err) {
+    EAD_TRY(EAD_CHECK_RESERVED(o, "ead_head_options", err));
     if (o->n_logits == 0 || o->n_logits > MOST_LOGITS || o->vocab > o->n_logits)
         return ead_fail(err, EAD_ERR_ARG, "n_logits is %zu; it must be from 1 to %d, and at least vocab",
                         o->n_logits, MOST_LOGITS);

@@ -104,7 +104,7 @@ static void make_fingerprint(const ead_model *m, ead_weight_set *set) {
 }
 
 /* The largest share first. */
-static void list_weight_types(ead_model *m, const ead_weights *w) {
+static void list_weight_types(ead_model_info *info, const ead_weights *w) {
     uint64_t bytes[EAD_TYPE_LIMIT], total = 0;
     for (size_t type = 0; type < EAD_TYPE_LIMIT; type++)
         total += bytes[type] = w->bytes_of_type[type];
@@ -114,17 +114,17 @@ static void list_weight_types(ead_model *m, const ead_weights *w) {
             most = bytes[type] > bytes[most] ? type : most;
         if (!bytes[most])
             return;
-        at +=
-            (size_t)snprintf(m->weight_types + at, sizeof m->weight_types - at, "%s%s %.0f%%", at ? ", " : "",
-                             ead_type_lookup(most)->name, 100 * (double)bytes[most] / (double)total);
+        at += (size_t)snprintf(info->weight_types + at, sizeof info->weight_types - at, "%s%s %.0f%%",
+                               at ? ", " : "", ead_type_lookup(most)->name,
+                               100 * (double)bytes[most] / (double)total);
         bytes[most] = 0;
     }
 }
 
 /* The part of the description that an update changes. */
 static void describe_weights(ead_model *m, const ead_weight_set *set) {
-    memcpy(m->fingerprint, set->fingerprint, sizeof m->fingerprint);
-    list_weight_types(m, &set->weights);
+    memcpy(m->info.fingerprint, set->fingerprint, sizeof m->info.fingerprint);
+    list_weight_types(&m->info, &set->weights);
     m->info.parameters = set->weights.parameters;
     m->info.weight_bytes = set->weights.bytes;
     m->info.step_bytes = set->weights.step_bytes;
@@ -134,8 +134,6 @@ static void describe(ead_model *m) {
     const ead_config *c = &m->config;
     ead_model_info *info = &m->info;
     info->architecture = c->arch->name;
-    info->fingerprint = m->fingerprint;
-    info->weight_types = m->weight_types;
     info->n_layers = c->n_layers;
     info->hidden = c->hidden;
     info->inner = c->inner;
@@ -231,6 +229,7 @@ static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, con
 }
 
 static ead_status load(ead_model *m, const char *name, const ead_model_options *options, ead_error *err) {
+    EAD_TRY(EAD_CHECK_RESERVED(options, "ead_model_options", err));
     if ((unsigned)options->quant > EAD_QUANT_Q4_0)
         return ead_fail(err, EAD_ERR_ARG, "quant is %d, which is no ead_quant", (int)options->quant);
     if (options->split && options->text_only)
@@ -278,6 +277,11 @@ void ead_model_free(ead_model *model) {
     free(model);
 }
 
-const ead_model_info *ead_model_get_info(const ead_model *model) {
-    return &model->info;
+ead_model_info ead_model_get_info(const ead_model *model) {
+    if (!model->current)
+        return model->info;
+    pthread_mutex_lock(&model->current->mutex);
+    const ead_model_info info = model->info;
+    pthread_mutex_unlock(&model->current->mutex);
+    return info;
 }

@@ -19,8 +19,9 @@ struct ead_model {
     ead_quant quant;
     size_t threads;
 
-    ead_model_info info; /* what describes the weights is for callers; the library asks a set that it holds */
-    char path[EAD_PATH_MAX], fingerprint[EAD_FINGERPRINT_SIZE], weight_types[256];
+    ead_model_info
+        info; /* what describes the weights changes under current's mutex, and is for callers alone */
+    char path[EAD_PATH_MAX];
 };
 
 static inline bool ead_model_has_head(const ead_model *model) {

@@ -14,6 +14,7 @@ static size_t layers_of(const ead_split *split, size_t n_layers, size_t rank) {
 }
 
 ead_status ead_ranks_divide(const ead_split *split, size_t n_layers, ead_layer_range *own, ead_error *err) {
+    EAD_TRY(EAD_CHECK_RESERVED(split, "ead_split", err));
     if (split->rank >= split->n_ranks || !split->send || !split->receive)
         return ead_fail(err, EAD_ERR_ARG, "a split needs a rank below n_ranks, and both its functions");
     if (split->n_ranks > n_layers)

@@ -41,6 +41,7 @@ static ead_status parse(const char *text, const char *name, json_t **out, ead_er
 ead_status ead_tokenize_chat(const ead_model *model, const ead_conversation *c, ead_tokens *out,
                              ead_error *err) {
     *out = (ead_tokens){0};
+    EAD_TRY(EAD_CHECK_RESERVED(c, "ead_conversation", err));
     if (!model->chat)
         return ead_fail(err, EAD_ERR_UNSUPPORTED, "this model has no chat template; give it a raw prompt");
     json_t *messages = NULL, *tools = NULL, *variables = NULL;

@@ -38,7 +38,7 @@ static void open_rig(rig *r, checker *c, ead_head_options options, size_t most_r
     *r = (rig){c, options, .dice = options.n_logits, .most_rows = most_rows,
                .stride = ead_max(options.n_logits, options.hidden) + PADDING};
     succeed(ead_head_create(&options, &r->cpu, &err), &err);
-    succeed(ead_device_head_create(&options, c->api, c->device->stream, &r->head, &err), &err);
+    succeed(ead_device_head_create(&options, c->driver, c->device->stream, &r->head, &err), &err);
     succeed(ead_device_reserve(c->device, (ead_device_need){"a check", "", lay_out, r, 0}, &r->memory, &err),
             &err);
     r->samples = zeroed(most_rows, sizeof *r->samples);
@@ -197,7 +197,7 @@ static void check_refusals(rig *r) {
     REFUSED("logits must be aligned", ead_device_at(in, 2), EAD_F32, token, .ids = r->results.ids);
     REFUSED("ids is absent", in, EAD_F32, token, .top = r->results.top);
     REFUSED("top is absent", in, EAD_F32, listed, .ids = r->results.ids);
-    if (r->checker->api == EAD_API_OPENCL)
+    if (r->checker->driver == EAD_DRIVER_OPENCL)
         REFUSED("but its buffer has", in, EAD_F32, token,
                 .ids = ead_device_at(r->results.ids, 4 * r->most_rows));
     expect_refusal(ead_device_head_from_hidden(r->head, in, EAD_F32, 0, &token, 1, r->results, &err), &err,
@@ -208,10 +208,10 @@ static void check_refusals(rig *r) {
     screened.screen = EAD_SCREEN_ON;
     ead_device_head *other;
     expect_refusal(
-        ead_device_head_create(&screened, r->checker->api, r->checker->device->stream, &other, &err), &err,
+        ead_device_head_create(&screened, r->checker->driver, r->checker->device->stream, &other, &err), &err,
         "screen");
-    expect_refusal(ead_device_head_create(&r->options, (ead_device_api)7, NULL, &other, &err), &err,
-                   "ead_device_api");
+    expect_refusal(ead_device_head_create(&r->options, (ead_driver)7, NULL, &other, &err), &err,
+                   "ead_driver");
 }
 
 /* A caller's capture takes the call that has no rows, and is not harmed by the refusal of one that has. */
@@ -245,7 +245,7 @@ static void check_given_logits(checker *c) {
         const size_t many = i == 0 ? ead_min(MOST_ROWS, 48 * c->rounds) : i == 1 ? 4 * c->rounds : c->rounds;
         open_rig(&r, c, options, ead_max(many, 400));
         check_refusals(&r);
-        if (c->api == EAD_API_CUDA)
+        if (c->driver == EAD_DRIVER_CUDA)
             check_capture(&r);
         for (size_t t = 0; t < EAD_COUNT(input_types); t++) {
             check_call(&r, false, input_types[t], i == 0 && t ? 1 : many, t != 1);

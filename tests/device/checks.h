@@ -11,7 +11,7 @@ enum { USUAL_ROUNDS = 48 };
 
 typedef struct {
     ead_device *device;
-    ead_device_api api;
+    ead_driver driver;
     ead_backend scalar;
     const char *which;
     size_t rounds;

@@ -112,7 +112,7 @@ static void check_device(ead_device *device, const ead_device_choice *choice, vo
     checker c = *(checker *)context;
     ead_error err;
     c.device = device;
-    c.api = choice->api;
+    c.driver = choice->driver;
     c.device->packed_bytes = 0;
     const ead_engine_options scalar = {.isa = EAD_ISA_SCALAR, .screen = EAD_SCREEN_OFF};
     succeed(ead_backend_open(&c.scalar, &scalar, &err), &err);

@@ -153,7 +153,7 @@ static void watch_decoding(const ead_model *model, const char *folder) {
     watch("snapshots", model, stored, greedy);
 
     /* Making room in the folder lists it, which shows that the guard sees the engine's thread. */
-    stored.cache_dir_bytes = 100 * ead_model_get_info(model)->cache_bytes_per_token;
+    stored.cache_dir_bytes = 100 * ead_model_get_info(model).cache_bytes_per_token;
     watch("listing", model, stored, plain_request());
 }
 
@@ -203,11 +203,11 @@ static void fail_each(const char *name, const ead_model *model, ead_engine_optio
 /* From the tensors in `dict`, or else from the folder. */
 static void fail_updates(const char *name, ead_model *model, const state_dict *dict, const char *folder) {
     char before[64];
-    snprintf(before, sizeof before, "%s", ead_model_get_info(model)->fingerprint);
+    snprintf(before, sizeof before, "%s", ead_model_get_info(model).fingerprint);
     ead_status status = EAD_ERR_NOMEM;
     long n = 0;
     for (; status != EAD_OK; n++) {
-        REQUIRE(strcmp(before, ead_model_get_info(model)->fingerprint) == 0);
+        REQUIRE(strcmp(before, ead_model_get_info(model).fingerprint) == 0);
         const long blocks = live_blocks, bytes = live_bytes;
         ead_error err = {0};
         until_failure = n;
@@ -220,12 +220,12 @@ static void fail_updates(const char *name, ead_model *model, const state_dict *d
         const bool apt = status == EAD_ERR_NOMEM || (!dict && status == EAD_ERR_FORMAT);
         REQUIRE(status == EAD_OK || (!untouched && apt && err.message[0]));
         if (status == EAD_OK && !untouched) { /* it did without, so go back for the later ones */
-            REQUIRE(ead_model_update_from_path(model, ead_model_get_info(model)->path, NULL) == EAD_OK);
+            REQUIRE(ead_model_update_from_path(model, ead_model_get_info(model).path, NULL) == EAD_OK);
             status = EAD_ERR_NOMEM;
         }
     }
-    REQUIRE(strcmp(before, ead_model_get_info(model)->fingerprint) != 0);
-    REQUIRE(ead_model_update_from_path(model, ead_model_get_info(model)->path, NULL) == EAD_OK);
+    REQUIRE(strcmp(before, ead_model_get_info(model).fingerprint) != 0);
+    REQUIRE(ead_model_update_from_path(model, ead_model_get_info(model).path, NULL) == EAD_OK);
     printf("%s %ld\n", name, n);
 }
 

@@ -80,7 +80,7 @@ static ead_engine_options options_for(const ead_model *model, const char *folder
     ead_engine_options options = ead_engine_defaults();
     options.threads = 1;
     options.parallel = 2;
-    options.cache_bytes = 4 * EAD_PAGE * ead_model_get_info(model)->cache_bytes_per_token;
+    options.cache_bytes = 4 * EAD_PAGE * ead_model_get_info(model).cache_bytes_per_token;
     options.cache_dir = folder;
     return options;
 }

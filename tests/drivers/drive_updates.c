@@ -34,7 +34,7 @@ static ead_model *load(const char *path) {
 static ead_engine *start(const ead_model *model, const ead_model *draft, const char *folder, size_t pages) {
     ead_engine_options options = ead_engine_defaults();
     options.threads = 2;
-    options.cache_bytes = pages * EAD_PAGE * ead_model_get_info(model)->cache_bytes_per_token;
+    options.cache_bytes = pages * EAD_PAGE * ead_model_get_info(model).cache_bytes_per_token;
     options.draft = draft ? EAD_DRAFT_MODEL : EAD_DRAFT_LOOKUP;
     options.draft_model = draft;
     options.cache_dir = folder;
@@ -121,11 +121,11 @@ static void expect(ead_engine *engine, size_t which, size_t cached) {
 }
 
 static void expect_info(const ead_model *model, size_t which) {
-    const ead_model_info *got = ead_model_get_info(model), *want = ead_model_get_info(versions[which].model);
-    REQUIRE(strcmp(got->fingerprint, want->fingerprint) == 0);
-    REQUIRE(strcmp(got->weight_types, want->weight_types) == 0);
-    REQUIRE(got->parameters == want->parameters && got->layer_parameters == want->layer_parameters);
-    REQUIRE(got->weight_bytes == want->weight_bytes && got->step_bytes == want->step_bytes);
+    const ead_model_info got = ead_model_get_info(model), want = ead_model_get_info(versions[which].model);
+    REQUIRE(strcmp(got.fingerprint, want.fingerprint) == 0);
+    REQUIRE(strcmp(got.weight_types, want.weight_types) == 0);
+    REQUIRE(got.parameters == want.parameters && got.layer_parameters == want.layer_parameters);
+    REQUIRE(got.weight_bytes == want.weight_bytes && got.step_bytes == want.step_bytes);
 }
 
 static void update(ead_model *model, size_t which) {
@@ -300,10 +300,10 @@ static void check_refusals(ead_model *model) {
 static int print_refusal(const char *first, const char *second) {
     ead_model *model = load(first);
     char before[EAD_FINGERPRINT_SIZE];
-    memcpy(before, model->fingerprint, sizeof before);
+    memcpy(before, model->info.fingerprint, sizeof before);
     ead_error err;
     REQUIRE(ead_model_update_from_path(model, second, &err) != EAD_OK);
-    REQUIRE(strcmp(before, model->fingerprint) == 0);
+    REQUIRE(strcmp(before, model->info.fingerprint) == 0);
     ead_model_free(model);
     return puts(err.message) < 0;
 }

@@ -81,8 +81,8 @@ static inline void ring_failed(void *user, const ead_error *cause) {
 }
 
 static inline ead_status ring_load(ring_rank *self, ead_model **model, ead_error *err) {
-    const ead_split split = {self->index,  self->ring->n_ranks, NULL, ring_send,
-                             ring_receive, ring_failed,         self};
+    const ead_split split = {self->index,  self->ring->n_ranks, NULL,        ring_send,
+                             ring_receive, ring_failed,         .user = self};
     const ead_model_options options = {.quant = self->ring->quant, .threads = 1, .split = &split};
     return ead_model_load(self->ring->name, &options, model, err);
 }
