@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: packages.sh GROUP...    (build, test, lint, full)
+# Usage: packages.sh GROUP...    (build, deb, test, lint, full)
 # Installs the system packages that the groups need and this machine lacks. Without apt, it names them.
 set -eu
 exec >&2
@@ -10,12 +10,16 @@ packages_of() {
         echo make gcc libc6-dev cmake ninja-build pkg-config libjansson-dev libpcre2-dev libutf8proc-dev \
             libxxhash-dev libcurl4-openssl-dev libssl-dev libmicrohttpd-dev ca-certificates
         ;;
+    deb) echo dpkg-dev file ;;
     test)
         echo libcmocka-dev clang libclang-rt-dev python3 python3-venv python3-dev json-schema-test-suite \
-            libopenmpi-dev openmpi-bin iproute2 pocl-opencl-icd g++
+            libopenmpi-dev openmpi-bin iproute2 pocl-opencl-icd g++ mandoc
         ;;
     lint) echo clang-format clang-tidy shellcheck ;;
-    full) echo qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libsimde-dev mpich libmpich-dev oclgrind ;;
+    full)
+        echo qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libsimde-dev mpich libmpich-dev oclgrind git
+        packages_of deb
+        ;;
     *) echo "packages.sh: no group is called '$1'" >&2 && exit 2 ;;
     esac
 }
@@ -33,6 +37,7 @@ present() {
     case $1 in
     gcc) ${CC:-cc} --version ;;
     libc6-dev) echo '#include <stdio.h>' | ${CC:-cc} -E - ;;
+    dpkg-dev) command -v dpkg-shlibdeps ;;
     ninja-build) command -v ninja ;;
     libjansson-dev) pkg-config --exists jansson ;;
     libpcre2-dev) pkg-config --exists libpcre2-8 ;;

@@ -1,7 +1,6 @@
 """Installs the package as a user would, into a clean virtual environment outside the checkout."""
 
 import json
-import os
 import subprocess
 import sys
 import zipfile
@@ -9,6 +8,7 @@ import zipfile
 import eadem
 import pytest
 from support import cli
+from support.binaries import run
 from support.paths import ROOT
 
 pytestmark = pytest.mark.full
@@ -21,11 +21,15 @@ print(json.dumps(eadem.Engine(sys.argv[1]).chat({QUESTION!r}, temperature=0, see
 """
 
 
-def run(*command, folder):
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=3600)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """Of the working tree, since that is what the other tests have built."""
+    folder = tmp_path_factory.mktemp("repository")
+    git = ["git", "--git-dir", folder, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    run(*git, "init", "--bare", folder=folder)
+    run(*git, "--work-tree", ROOT, "add", "--all", folder=ROOT)
+    run(*git, "--work-tree", ROOT, "commit", "--no-gpg-sign", "-m", "All", folder=ROOT)
+    return folder
 
 
 def check_install(source, folder, model):
@@ -44,12 +48,16 @@ def check_install(source, folder, model):
     return programs
 
 
-def test_a_wheel_generates_text_and_is_typed(smol, tmp_path):
-    run(sys.executable, "-m", "build", "--outdir", tmp_path, ROOT, folder=tmp_path)  # from a source archive
-    (wheel,) = tmp_path.glob(f"eadem-{eadem.__version__}-cp311-abi3-*.whl")
+def test_a_wheel_generates_text_and_is_typed(repository, smol, tmp_path):
+    """It is built from a source archive of a clone, so a file that either lacks fails the one build."""
+    run("git", "clone", repository, tmp_path / "clone")
+    run(sys.executable, "-m", "build", "--outdir", tmp_path, tmp_path / "clone", folder=tmp_path)
+    stem = f"eadem-{eadem.__version__}"
+    (wheel,) = tmp_path.glob(f"{stem}-cp311-abi3-*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        tops = {name.split("/")[0].removeprefix(f"eadem-{eadem.__version__}") for name in archive.namelist()}
-    assert tops == {"eadem", ".data", ".dist-info"}
+        names = {name for name in archive.namelist() if not name.startswith(f"{stem}.dist-info/")}
+    sources = {f"eadem/{path.name}" for path in (ROOT / "python" / "eadem").glob("*.*")}
+    assert names == {*sources, "eadem/_native.abi3.so", f"{stem}.data/scripts/eadem"}
     programs = check_install(wheel, tmp_path, smol)
 
     (tmp_path / "user.py").write_text(
@@ -72,11 +80,8 @@ def test_a_wheel_generates_text_and_is_typed(smol, tmp_path):
     assert "Found 1 error" in errors
 
 
-def test_pip_installs_from_git(smol, tmp_path):
-    """From a repository of the working tree, since that is what the other tests have built."""
-    repository = tmp_path / "repository"
-    git = ["git", "--git-dir", repository, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    run(*git, "init", "--bare", folder=tmp_path)
-    run(*git, "--work-tree", ROOT, "add", "--all", folder=ROOT)
-    run(*git, "--work-tree", ROOT, "commit", "--no-gpg-sign", "-m", "All", folder=ROOT)
-    check_install(f"git+file://{repository}", tmp_path, smol)
+def test_pip_takes_the_package_from_git(repository, tmp_path):
+    """Up to the compiling, which the test above does from the same files."""
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--dry-run", "--no-deps", "--report", "-"]
+    (package,) = json.loads(run(*pip, f"git+file://{repository}", folder=tmp_path))["install"]
+    assert (package["metadata"]["name"], package["metadata"]["version"]) == ("eadem", eadem.__version__)
