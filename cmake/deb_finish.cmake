@@ -11,3 +11,6 @@ foreach(file ${files})
     execute_process(COMMAND ${CPACK_EADEM_STRIP} --strip-debug ${file} COMMAND_ERROR_IS_FATAL ANY)
   endif()
 endforeach()
+
+# Folders are made under the builder's umask.
+execute_process(COMMAND chmod -R u=rwX,go=rX ${CPACK_TEMPORARY_DIRECTORY} COMMAND_ERROR_IS_FATAL ANY)
