@@ -78,6 +78,7 @@ endif()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS apps/cli/*.c)
 list(FILTER cli_sources EXCLUDE REGEX "/(serve|alone)\\.c$")
+include(cmake/selftest.cmake)
 add_library(cli_objects OBJECT ${cli_sources})
 target_link_libraries(cli_objects PUBLIC eadem_static)
 add_executable(eadem apps/cli/alone.c)

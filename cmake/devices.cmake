@@ -6,7 +6,8 @@ file(GLOB device_files CONFIGURE_DEPENDS src/device/kernels/*.cl)
 add_custom_command(
   OUTPUT ${device_folder}/kernels.cl ${device_folder}/source.c
   COMMAND ${device_script} source ${device_folder}/kernels.cl
-  COMMAND ${device_script} array ${device_folder}/source.c ${device_folder}/kernels.cl ead_device_source
+  COMMAND ${PROJECT_SOURCE_DIR}/scripts/embed.sh ${device_folder}/source.c ${device_folder}/kernels.cl
+          ead_device_source
   DEPENDS ${device_script} ${device_files} src/device/arguments.h src/head/formulas.h src/kernels/shapes.h
           src/kernels/constants.h src/kernels/scalar/elementary.h
   COMMENT "Gathering the devices' kernels" VERBATIM)
@@ -29,7 +30,8 @@ if(EADEM_CUDA AND NVCC)
       OUTPUT ${device_folder}/binary.c
       BYPRODUCTS ${device_folder}/kernels.fatbin ${device_folder}/kernels.fatbin.log ${device_folder}/kernels.fatbin.ptx
       COMMAND ${device_script} cuda ${device_folder}/kernels.fatbin ${device_folder}/kernels.cl ${NVCC}
-      COMMAND ${device_script} array ${device_folder}/binary.c ${device_folder}/kernels.fatbin ead_device_binary
+      COMMAND ${PROJECT_SOURCE_DIR}/scripts/embed.sh ${device_folder}/binary.c ${device_folder}/kernels.fatbin
+              ead_device_binary
       DEPENDS ${device_folder}/kernels.cl
       COMMENT "Compiling the devices' kernels for CUDA" VERBATIM)
     list(APPEND head_sources ${device_folder}/binary.c)

@@ -2,7 +2,6 @@
 # Usage: device_code.sh source OUT              the kernels as one file, for OpenCL and CUDA alike
 #        device_code.sh try OUT NVCC            fails unless that compiler works
 #        device_code.sh cuda OUT SOURCE NVCC    that file as a fat binary, with OUT.ptx, and ptxas's report in OUT.log
-#        device_code.sh array OUT FILE NAME     C for a pointer to a file's bytes, with a NUL after them
 set -eu
 out=$2
 
@@ -30,14 +29,6 @@ cuda)
     # shellcheck disable=SC2086
     "$4" -arch=compute_80 -code="$codes" -fatbin $exact -Xptxas -v -Xfatbin -compress-all -o "$out" "$out.ptx" \
         2>"$out.log" || { cat "$out.log" >&2 && exit 1; }
-    ;;
-array)
-    {
-        echo 'static _Alignas(16) const unsigned char bytes[] = {'
-        od -An -v -tu1 "$3" | sed 's/[0-9][0-9]*/&,/g'
-        echo '0};'
-        echo "const unsigned char *$4 = bytes;"
-    } >"$out"
     ;;
 *) echo "device_code.sh: there is no step called '$1'" >&2 && exit 2 ;;
 esac

@@ -12,7 +12,7 @@ from support import cli, tiny
 from support.paths import BUILD, EADEM, ROOT
 from tokenizers import Tokenizer, processors
 
-COMMANDS = ("run", "rollout", "verify", "bench", "tokenize", "info")
+COMMANDS = ("run", "rollout", "verify", "bench", "tokenize", "info", "selftest")
 RAW = ("--raw", "-p", "the cat", "-n", 16, "--ignore-eos")
 GREEDY = (*RAW, "--temp", 0)
 START = tiny.TOKENS.index("<|im_start|>")
@@ -39,9 +39,8 @@ def encode(model, text):
 def test_help():
     assert all(f"eadem {command} " in cli.output("--help") for command in COMMANDS)
     for command in COMMANDS:
-        assert cli.output(command, "-h").startswith(
-            f"eadem {command} {'[MODEL]' if command == 'info' else 'MODEL'}"
-        )
+        first = {"info": "[MODEL]", "selftest": "[options]"}.get(command, "MODEL")
+        assert cli.output(command, "-h").startswith(f"eadem {command} {first}")
     assert re.fullmatch(r"eadem \d+\.\d+\.\d+ \(numerics 1\)\n", cli.output("--version"))
     bare = cli.call()
     assert (bare.returncode, bare.stdout, bare.stderr.decode()) == (2, b"", cli.output("help"))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, references, tiny
+from support import cli, conformance, references, tiny
 from support.paths import BUILD, EADEM, ROOT
 
 pytestmark = [
@@ -130,6 +130,11 @@ def test_records_hold(machine, name, kind, tmp_path):
     records = records_of(model, tiny.sequence(name, 70), 12)
     machine.assert_holds(model, records, "--threads", 2)
     machine.assert_holds(model, records[1:2], "--chunk", 1)
+
+
+@pytest.mark.parametrize("example", conformance.SMALL, ids=lambda example: example.name)
+def test_stored_records_hold(machine, example):
+    machine.assert_holds(example.model, example.records, *example.flags)
 
 
 @pytest.mark.parametrize("quant", ["q8_0", "q4_0"])

@@ -11,7 +11,7 @@
 #define PRINTF(fmt, first) __attribute__((format(printf, fmt, first)))
 
 enum { EXIT_BAD_INPUT = 2, EXIT_BY_SIGNAL = 128, EXIT_INTERRUPTED = 130 };
-enum { MOST_RANKS = 512 };
+enum { MOST_RANKS = 512, MOST_DEVICES = 128, ISAS = EAD_ISA_NEON + 1 };
 
 typedef enum {
     RUN = 1,
@@ -20,7 +20,8 @@ typedef enum {
     INFO = 8,
     VERIFY = 16,
     SERVE = 32,
-    ROLLOUT = 64
+    ROLLOUT = 64,
+    SELFTEST = 128
 } command_bit;
 
 typedef struct {
@@ -64,12 +65,14 @@ int bench_command(const options *o);
 int tokenize_command(const options *o);
 int info_command(const options *o);
 int verify_command(const options *o);
+int selftest_command(const options *o);
 
 /* options.c. Free them after a failure too. */
 int parse_options(command_bit command, int argc, char **argv, options *o);
 int read_schema(options *o); /* if one is named */
 void free_options(options *o);
 void print_options(command_bit command);
+extern const char *const isa_names[ISAS];
 
 /* The flags' settings, with `base` for the sampling settings that were not given. */
 ead_settings settings_over(const options *o, ead_rule base);

@@ -28,11 +28,11 @@ int tokenize_command(const options *o) {
 }
 
 static json_t *list_devices(void) {
-    ead_device_info devices[128];
-    const size_t room = sizeof devices / sizeof *devices, count = ead_devices_list(devices, room);
+    ead_device_info devices[MOST_DEVICES];
+    const size_t count = ead_devices_list(devices, MOST_DEVICES);
     json_t *list = json_pack("[{s:s}]", "name", "cpu");
     bool whole = true;
-    for (size_t i = 0; i < count && i < room; i++) /* null: a description that is not UTF-8 */
+    for (size_t i = 0; i < count && i < MOST_DEVICES; i++) /* null: a description that is not UTF-8 */
         whole &= json_array_append_new(list, json_pack("{s:s, s:o?, s:I}", "name", devices[i].name,
                                                        "description", json_string(devices[i].description),
                                                        "memory", (json_int_t)devices[i].memory)) == 0;

@@ -22,6 +22,7 @@ static const command commands[] = {
     {"bench", "MODEL", "Time prefill and decoding", BENCH, bench_command},
     {"tokenize", "MODEL -p TEXT", "Print a text's ids as a JSON array", TOKENIZE, tokenize_command},
     {"info", "[MODEL]", "List the devices; describe a model, and how it would run here", INFO, info_command},
+    {"selftest", "", "Check that this machine's kernels give the reference bits", SELFTEST, selftest_command},
 };
 
 static const command *const commands_end = commands + sizeof commands / sizeof *commands;
@@ -49,7 +50,7 @@ static int dispatch(int argc, char **argv) {
         return EXIT_SUCCESS;
     }
     if (strcmp(argv[1], "--version") == 0) {
-        printf("eadem %s (numerics %d)\n", EAD_VERSION, EAD_NUMERICS);
+        printf("eadem %s (numerics %d)\n", ead_version(), EAD_NUMERICS);
         return EXIT_SUCCESS;
     }
     for (const command *c = commands; c < commands_end; c++) {
@@ -58,7 +59,8 @@ static int dispatch(int argc, char **argv) {
         options o;
         int status = parse_options(c->bit, argc - 2, argv + 2, &o);
         if (status == EXIT_SUCCESS && o.help) {
-            printf("eadem %s %s [options]\n%s.\n", c->name, c->operands, c->summary);
+            printf("eadem %s%s%s [options]\n%s.\n", c->name, c->operands[0] ? " " : "", c->operands,
+                   c->summary);
             print_options(c->bit);
         } else if (status == EXIT_SUCCESS && join_ranks(c->bit, &o, &status)) {
             status = read_schema(&o);

@@ -160,7 +160,12 @@ static const flag flags[] = {
     {"--streams", NULL, "N", COUNT, BENCH, AT(streams), "sequences that decode together (1)"},
     {"--repeat", NULL, "N", COUNT, BENCH, AT(repeat), "timed runs, of which the median counts (3)"},
 
-    {.kind = HEADING, .commands = ALL, .help = "Output"},
+    {.kind = HEADING, .commands = SELFTEST, .help = "What to check; the default is all"},
+    {"--device", NULL, "cpu|opencl|cuda", TEXT, SELFTEST, AT(engine.device), "or one such as cuda:1"},
+    {"--isa", NULL, "NAME", ISA, SELFTEST, AT(engine.isa), "scalar, avx2, avx512, avx512vnni or neon"},
+    {"--threads", "-t", "N", COUNT, SELFTEST, AT(engine.threads), "the default is one for each core allowed"},
+
+    {.kind = HEADING, .commands = ALL | SELFTEST, .help = "Output"},
     {"--json", NULL, NULL, SWITCH, RUN | BENCH | INFO, AT(json), "print JSON; for run, the record"},
     {"--json", NULL, NULL, SWITCH, ROLLOUT, AT(json), NULL},
     {"--logprobs", NULL, NULL, SWITCH, SAMPLED, AT(request.logprobs), "give each token's logprob"},
@@ -168,8 +173,10 @@ static const flag flags[] = {
     {"--processed-logprobs", NULL, NULL, SWITCH, SAMPLED, RULE(processed_logprobs),
      "after bias, temperature and filters"},
     {"--prompt-logprobs", NULL, NULL, SWITCH, SAMPLED, AT(request.prompt_logprobs), "score the prompt too"},
-    {"--help", "-h", NULL, SWITCH, ALL, AT(help), "show this"},
+    {"--help", "-h", NULL, SWITCH, ALL | SELFTEST, AT(help), "show this"},
 };
+
+const char *const isa_names[ISAS] = {"auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"};
 
 static const flag *const flags_end = flags + sizeof flags / sizeof *flags;
 
@@ -264,7 +271,6 @@ static const char *list_capabilities(void) {
 /* Returns NULL, or what the value should have been. */
 static const char *set_value(options *o, const flag *f, const char *word) {
     static const char *const quants[] = {"none", "q8_0", "q4_0"};
-    static const char *const isas[] = {"auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"};
     ead_settings *settings = &o->request.settings;
     void *place = (char *)o + f->offset;
     uint64_t whole;
@@ -297,7 +303,7 @@ static const char *set_value(options *o, const flag *f, const char *word) {
         *(ead_quant *)place = (ead_quant)(index = find_word(word, quants, 3));
         return index >= 0 ? NULL : "q8_0 or q4_0";
     case ISA:
-        *(ead_isa *)place = (ead_isa)(index = find_word(word, isas, 6));
+        *(ead_isa *)place = (ead_isa)(index = find_word(word, isa_names, ISAS));
         return index >= 0 ? NULL : "scalar, avx2, avx512, avx512vnni or neon";
     case SCREEN:
         *(ead_screen *)place =
@@ -366,7 +372,7 @@ static int take_flag(command_bit command, int argc, char **argv, int *i, options
 }
 
 static int check_together(command_bit command, options *o) {
-    if (!o->model && (command != INFO || o->engine.device))
+    if (!o->model && command != SELFTEST && (command != INFO || o->engine.device))
         return refuse("name a model: a GGUF file, a Hugging Face folder, or a hub name org/repo[:quant]");
     if (command & (VERIFY | ROLLOUT) && !o->input)
         return refuse("name a file of %s after the model, or - for standard input",
@@ -459,7 +465,7 @@ int parse_options(command_bit command, int argc, char **argv, options *o) {
         int status = EXIT_SUCCESS;
         if (argv[i][0] == '-' && argv[i][1])
             status = take_flag(command, argc, argv, &i, o);
-        else if (!o->model)
+        else if (!o->model && command != SELFTEST)
             o->model = argv[i];
         else if (command & (VERIFY | ROLLOUT) && !o->input)
             o->input = argv[i];

@@ -1,0 +1,96 @@
+"""What release 1.0.0 stored still verifies and opens, and `eadem selftest` can tell when it would not."""
+
+import json
+import re
+import shutil
+import struct
+
+import pytest
+from support import cli, conformance
+from support.conformance import FOLDER
+from support.paths import EADEM
+
+
+@pytest.mark.parametrize("example", conformance.SMALL, ids=lambda example: example.name)
+def test_records_verify(example):
+    conformance.assert_holds(example, cli.call("verify", example.model, example.file, *example.flags))
+
+
+@pytest.mark.parametrize("example", conformance.REAL, ids=lambda example: example.name)
+def test_records_of_real_weights_verify(example, smol):
+    conformance.assert_holds(example, cli.call("verify", smol, example.file, *example.flags))
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def draw_last_record(name, folder):
+    """Returns how many positions came from the folder."""
+    example = conformance.named(name)
+    stored = example.records[-1]
+    request = ("--prompt-ids", json.dumps(stored["prompt_ids"]), "--temp", 0, "--seed", 1, "-n", 4)
+    fresh = cli.record(example.model, *request, "--ignore-eos", "--logprobs", "--cache-dir", folder)
+    assert fresh | {"stats": None} == stored | {"stats": None}
+    return fresh["stats"]["cached"]
+
+
+def test_snapshots_open(tmp_path):
+    folder = shutil.copytree(FOLDER / "snapshots", tmp_path / "snapshots")
+    assert [draw_last_record(name, folder) for name in ("llama", "gpt2")] == [128, 128]
+
+
+def test_snapshots_are_still_written_so(tmp_path):
+    assert [draw_last_record(name, tmp_path) for name in ("llama", "gpt2")] == [0, 0]
+    assert contents(tmp_path) == contents(FOLDER / "snapshots")
+
+
+def test_a_rollout_resumes(tmp_path):
+    whole = (FOLDER / "rollout" / "output.jsonl").read_bytes()
+    begun = b"".join(whole.splitlines(keepends=True)[:3])
+    output = tmp_path / "output.jsonl"
+    output.write_bytes(begun)
+    flags = ("-o", output, "--samples", 2, "-n", 6, "--logprobs")  # the seed comes from the file
+    cli.output("rollout", FOLDER / "llama3", FOLDER / "rollout" / "prompts.jsonl", *flags)
+    assert output.read_bytes().startswith(begun)
+    assert cli.replies(output.read_bytes()) == cli.replies(whole)
+
+
+# ---- eadem selftest ----
+
+
+def verdicts(output):
+    return dict(re.findall(r"(?m)^(\S+) +(ok|FAILED): ", output))
+
+
+def test_selftest_needs_no_file_and_tries_every_instruction_set(tmp_path):
+    nowhere = {"HOME": "/nonexistent", "TMPDIR": "/nonexistent", "HF_HUB_OFFLINE": "1"}
+    found = verdicts(cli.output("selftest", "--device", "cpu", cwd=tmp_path, env=nowhere))
+    assert {"scalar", cli.info(FOLDER / "gpt2.gguf")["isa"]} <= found.keys()
+    assert set(found.values()) == {"ok"}
+
+
+@pytest.mark.full
+def test_selftest_tries_the_devices(opencl):
+    assert verdicts(cli.output("selftest"))["opencl:0"] == "ok"
+
+
+def test_selftest_finds_one_wrong_bit_in_a_constant(tmp_path):
+    term = struct.pack("<f", float.fromhex("0x1.fffffcp-2"))  # of exp's polynomial
+    assert term in EADEM.read_bytes()
+    program = tmp_path / "eadem"
+    program.write_bytes(EADEM.read_bytes().replace(term, bytes([term[0] ^ 1]) + term[1:]))
+    program.chmod(0o755)
+    done = cli.call("selftest", "--device", "cpu", program=[program])
+    assert (done.returncode, verdicts(done.stdout.decode())["scalar"]) == (1, "FAILED")
+    assert re.search(rb"record \d of \S+, in chunks of 256: position \d+ differs", done.stdout)
+    assert b"--isa or --device" in done.stderr
+
+
+def test_selftest_takes_one_choice():
+    assert verdicts(cli.output("selftest", "--isa", "scalar", "--threads", 3)) == {"scalar": "ok"}
+    absent = "avx2" if cli.info(FOLDER / "gpt2.gguf")["isa"] == "neon" else "neon"
+    assert f"no {absent} kernels" in cli.refusal("selftest", "--isa", absent)
+    assert "'tpu'" in cli.refusal("selftest", "--device", "tpu")
+    assert "is for the CPU" in cli.refusal("selftest", "--device", "opencl", "--isa", "scalar")
+    assert "unexpected argument" in cli.refusal("selftest", "model.gguf")
