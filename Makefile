@@ -16,6 +16,8 @@ QUANT := $(if $(filter $(DEFAULT_MODEL),$(MODEL)),$(if $(findstring --quant,$(AR
 FIND_MPI := $(if $(wildcard build/eadem-mpi),,$(if $(shell command -v mpicc),'-UMPI_*'))
 FIND_NVCC := $(if $(wildcard build/device/binary.c),,$(if $(shell command -v nvcc),-UNVCC))
 STRICT := -DEADEM_TESTS=ON -DEADEM_WERROR=ON
+SANITIZED := -DEADEM_TESTS=ON -DEADEM_QUICK_BUILD=ON
+FUZZERS := -DEADEM_FUZZ=ON -DEADEM_SANITIZE=address,undefined
 JOBS := $(shell nproc)
 CTEST := ctest --output-on-failure -j $(JOBS) --test-dir
 PYTEST := build/venv/bin/python -m pytest
@@ -58,8 +60,10 @@ format: venv ## Reformat the C and Python sources
 	@scripts/packages.sh lint
 	@scripts/lint.sh --format
 
-fuzz: venv fuzz-build ## Fuzz each parser for EADEM_FUZZ_SECONDS (600)
-	EADEM_FUZZ_SECONDS=$${EADEM_FUZZ_SECONDS:-600} $(PYTEST) -v tests/test_fuzz.py
+fuzz: venv ## Fuzz each parser for EADEM_FUZZ_SECONDS (600)
+	@CC=clang scripts/build.sh build/fuzz-optimised all $(FUZZERS)
+	EADEM_FUZZ_BUILD=build/fuzz-optimised EADEM_FUZZ_SECONDS=$${EADEM_FUZZ_SECONDS:-600} \
+	    $(PYTEST) -n $(JOBS) -v tests/test_fuzz.py
 
 clean: ## Remove build/; downloaded models stay
 	rm -rf build
@@ -74,10 +78,10 @@ strict-build: packages
 	@scripts/build.sh build all $(STRICT)
 
 fuzz-build: packages
-	@CC=clang scripts/build.sh build/fuzz all -DEADEM_FUZZ=ON -DEADEM_TESTS=ON -DEADEM_SANITIZE=address,undefined
+	@CC=clang scripts/build.sh build/fuzz all $(SANITIZED) $(FUZZERS)
 
 test-builds: strict-build fuzz-build
-	@CC=clang scripts/build.sh build/tsan drive_workloads -DEADEM_TESTS=ON -DEADEM_SANITIZE=thread
+	@CC=clang scripts/build.sh build/tsan drive_workloads $(SANITIZED) -DEADEM_SANITIZE=thread
 	@scripts/build.sh build/tsan drive_updates
 	$(if $(EXTRA),@scripts/build.sh build/tsan eadem)
 	$(if $(EXTRA),@CC=clang scripts/build.sh build/clang eadem $(STRICT) -DEADEM_CUDA=OFF)
@@ -85,5 +89,6 @@ test-builds: strict-build fuzz-build
 plain-units:
 	$(CTEST) build
 
+# Two take most of a minute there, and wait for test-full.
 sanitized-units:
-	$(CTEST) build/fuzz
+	$(CTEST) build/fuzz $(if $(EXTRA),,-E 'test_kernels|test_head_screen')

@@ -71,6 +71,7 @@ def test_cuda_replies_equal_the_cpus(model, tmp_path):
     assert fake.report()["live"] == 0
 
 
+@pytest.mark.full
 def test_the_real_model(smol):
     prompts = [
         {"prompt": "One, two, one, two, one", "temperature": 0},

@@ -70,14 +70,15 @@ def test_a_missing_barrier_is_found():
 # ---- The checks can fail ----
 
 
-def wrong(name, which, old, new, marks=pytest.mark.full):
-    return pytest.param(which, old, new, id=name, marks=marks)
+def wrong(name, which, old, new):
+    return pytest.param(which, old, new, id=name)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("which", "old", "new"),
     [
-        wrong("a byte is misread", "operations", "word >> i % 4 * 8", "word >> i % 2 * 8", ()),
+        wrong("a byte is misread", "operations", "word >> i % 4 * 8", "word >> i % 2 * 8"),
         wrong("a norm's sum is not fused", "operations", "lane = fmaf(x, x, lane)", "lane += x * x"),
         wrong(
             "segments in another order",
@@ -131,12 +132,13 @@ def test_a_wrong_kernel_fails(which, old, new):
     assert done.returncode == 1 and " differs at " in done.stderr, done.stderr
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("old", "new", "fault"),
     [
         ("FP_CONTRACT OFF", "FP_CONTRACT ON", "must not be fused"),
-        pytest.param("vstore_half_rte", "vstore_half_rtz", "rounding to F16", marks=pytest.mark.full),
-        pytest.param("= x / y;", "= x * (1 / y);", "division", marks=pytest.mark.full),
+        ("vstore_half_rte", "vstore_half_rtz", "rounding to F16"),
+        ("= x / y;", "= x * (1 / y);", "division"),
     ],
 )
 def test_a_device_that_rounds_otherwise_is_refused(old, new, fault):

@@ -109,5 +109,5 @@ def test_the_benchmarks_run(model):
 
 
 @pytest.mark.full
-def test_a_million_draws_from_a_flat_tail():
-    assert run(driver("test_head_draws"), "full").count(": 1000000 draws") == 2
+def test_a_million_draws_of_each_kind():
+    assert len(re.findall(r"flat.*: 1000000 draws", run(driver("test_head_draws"), "full"))) == 2

@@ -69,6 +69,7 @@ def test_scoring_equals_generating(subject):
     subject.assert_scoring_equals_generating()
 
 
+@pytest.mark.full
 def test_clang_with_sanitizers(subject):
     subject.assert_same(program=(FUZZ_BUILD / "eadem",))
 

@@ -63,9 +63,8 @@ def test_a_bad_list_of_layers(model, layers):
     assert "--layers must be a number from 1 for each rank" in cli.refusal("info", model, "--layers", layers)
 
 
-@pytest.mark.parametrize(
-    "build", [BUILD, pytest.param(FUZZ_BUILD, marks=pytest.mark.full)], ids=["plain", "address"]
-)
+@pytest.mark.full
+@pytest.mark.parametrize("build", [BUILD, FUZZ_BUILD], ids=["plain", "address"])
 def test_damaged_messages(build, model, tmp_path):
     done = subprocess.run(
         [driver("drive_split", build), model, tmp_path], capture_output=True, text=True, timeout=600

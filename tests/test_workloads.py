@@ -75,6 +75,10 @@ def test_thread_sanitizer(model, tmp_path):
 
 def test_over_a_split(model, tmp_path):
     assert run("stepped", model, tmp_path, range(60), ranks=2) == EVERYTHING
+
+
+@pytest.mark.full
+def test_over_a_deeper_split(tmp_path):
     deep = tiny.write_folder("gemma3-scalar", tmp_path / "deep")
     assert run("stepped", deep, tmp_path, range(3000, 3040), 256, "q8_0", ranks=3) == EVERYTHING
     assert run("threads", deep, tmp_path, range(4000, 4010), ranks=4) >= {"finished", "cancelled", "cached"}
@@ -98,6 +102,7 @@ def test_on_a_device_at_length(opencl, model, tmp_path):
     }
 
 
+@pytest.mark.full
 def test_real_model(smol, tmp_path):
     met = run("stepped", smol, tmp_path, range(7, 8), 96, "q8_0")
     assert met >= {"finished", "cached", "preempted", "model accepted", "model rejected"}

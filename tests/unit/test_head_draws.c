@@ -1,11 +1,11 @@
 /* Chi-square tests of the head's draws. Every seed is fixed, so each run counts the same tokens.
- * With the argument "full", runs only the flat tail, and with a million draws like the others. */
+ * With the argument "full", each makes a million draws. */
 #include "head_reference.h"
 #include "head_support.h"
 
-enum { DRAWS = SANITIZED ? 20000 : 1000000, BATCH = 500, SMALL = 8, PAIRS = SMALL * SMALL, WIDE = 300 };
+enum { BATCH = 500, SMALL = 8, PAIRS = SMALL * SMALL, WIDE = 300 };
 
-static size_t tail_draws = SANITIZED ? 2 * BATCH : 20000;
+static size_t n_draws = SANITIZED ? 20000 : 100000, tail_draws = SANITIZED ? 2 * BATCH : 5000;
 
 /* The statistic as a standard normal deviate (Wilson and Hilferty). Thin cells are pooled. */
 static double deviate(const size_t *counts, const double *p, size_t cells) {
@@ -98,11 +98,11 @@ static void check_rule(const char *name, ead_head_row row) {
     size_t counts[WIDE] = {0};
     fill_random(&(uint64_t){1}, logits, WIDE, 1.2f);
     expect(p, logits, WIDE, row);
-    int32_t *ids = draw_along(SEEDS, logits, WIDE, row, DRAWS);
-    for (size_t i = 0; i < DRAWS; i++)
+    int32_t *ids = draw_along(SEEDS, logits, WIDE, row, n_draws);
+    for (size_t i = 0; i < n_draws; i++)
         counts[ids[i]]++;
     free(ids);
-    assert_fits(name, counts, p, WIDE, DRAWS);
+    assert_fits(name, counts, p, WIDE, n_draws);
 }
 
 static void plain_draws(void **state) {
@@ -187,7 +187,7 @@ static void neighbours_are_independent(void **state) {
     for (size_t i = 0; i < PAIRS; i++)
         joint[i] = p[i / SMALL] * p[i % SMALL];
     for (axis along = SEEDS; along <= NOTHING; along++) {
-        const size_t pairs = along == NOTHING ? BATCH : DRAWS;
+        const size_t pairs = along == NOTHING ? BATCH : n_draws;
         size_t counts[PAIRS] = {0};
         int32_t *ids = draw_along(along, small_logits, SMALL, row, 2 * pairs);
         for (size_t i = 0; i < pairs; i++)
@@ -251,7 +251,7 @@ static double check_verifier(const char *name, bool rejection) {
     chain_model m;
     make_chain_model(&m);
     size_t counts[PAIRS] = {0}, accepted = 0;
-    for (m.rule.seed = 0; m.rule.seed < DRAWS; m.rule.seed++) {
+    for (m.rule.seed = 0; m.rule.seed < n_draws; m.rule.seed++) {
         int32_t ids[4] = {0};
         if (speculate(&m, rejection, ids, 1) == 3)
             accepted++;
@@ -265,20 +265,21 @@ static double check_verifier(const char *name, bool rejection) {
         joint[i] = m.p[0][i / SMALL] * m.p[i / SMALL][i % SMALL];
     for (size_t id = 0; id < SMALL; id++)
         overlap += fmin(m.p[0][id], m.q[0][id]);
-    assert_fits(name, counts, joint, PAIRS, DRAWS);
+    assert_fits(name, counts, joint, PAIRS, n_draws);
     assert_true(overlap < 0.9);
-    assert_true((double)accepted / DRAWS >= overlap / (2 - overlap) - 0.01); /* what shared noise ensures */
-    return (double)accepted / DRAWS - overlap;
+    assert_true((double)accepted / (double)n_draws >=
+                overlap / (2 - overlap) - 0.01); /* what shared noise ensures */
+    return (double)accepted / (double)n_draws - overlap;
 }
 
 static void prefix_verifier(void **state) {
     (void)state;
-    assert_true(check_verifier("prefix verifier", false) < limit * 0.5 / sqrt(DRAWS));
+    assert_true(check_verifier("prefix verifier", false) < limit * 0.5 / sqrt((double)n_draws));
 }
 
 static void rejection_sampler(void **state) {
     (void)state;
-    assert_true(fabs(check_verifier("rejection sampler", true)) < limit * 0.5 / sqrt(DRAWS));
+    assert_true(fabs(check_verifier("rejection sampler", true)) < limit * 0.5 / sqrt((double)n_draws));
 }
 
 int main(int argc, char **argv) {
@@ -291,9 +292,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(prefix_verifier),
         cmocka_unit_test(rejection_sampler),
     };
-    if (argc > 1 && strcmp(argv[1], "full") == 0) {
-        tail_draws = 1000000;
-        cmocka_set_test_filter("flat_tail");
-    }
+    if (argc > 1 && strcmp(argv[1], "full") == 0)
+        n_draws = tail_draws = 1000000;
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
