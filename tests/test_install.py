@@ -197,11 +197,14 @@ def test_the_man_page_holds_all_the_help(prefix):
     assert f"Eadem {VERSION}" in page and not re.search("@[A-Z]+@", page)
     commands = re.findall(r"^  eadem (\w\S*)", cli.output("--help"), re.M)
     assert {"run", "verify"} <= set(commands)
-    takers = {}
+    heading, takers = None, {}
     for command in commands:
         for line in cli.output(command, "--help").splitlines():
             words = " ".join(line.split())
             assert words.removesuffix(":") in page
             if line.startswith("  -"):
-                takers.setdefault(words, []).append(command)
-    assert [line for line, names in takers.items() if f"{line} [{', '.join(names)}]" not in page] == []
+                takers.setdefault((heading, words), []).append(command)
+            elif line.endswith(":"):
+                heading = words
+    entries = [f"{words} [{', '.join(names)}]" for (_, words), names in takers.items()]
+    assert [entry for entry in entries if entry not in page] == []
