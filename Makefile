@@ -4,6 +4,7 @@ DEFAULT_MODEL := HuggingFaceTB/SmolLM2-1.7B-Instruct
 MODEL := $(DEFAULT_MODEL)
 PROMPT := Why is the sky blue? Answer in two sentences.
 ARGS :=
+PREFIX := /usr/local
 
 # Both reach the program through the environment, so neither make nor the shell reads anything into them.
 override MODEL := $(value MODEL)
@@ -22,7 +23,7 @@ JOBS := $(shell nproc)
 CTEST := ctest --output-on-failure -j $(JOBS) --test-dir
 PYTEST := build/venv/bin/python -m pytest
 
-.PHONY: all help run test test-full test-gpu lint format fuzz clean
+.PHONY: all help run install deb test test-full test-gpu lint format fuzz clean
 .PHONY: packages venv strict-build fuzz-build test-builds plain-units sanitized-units
 ifeq ($(MAKELEVEL),0) # `test` alone runs parts side by side
 .NOTPARALLEL:
@@ -37,6 +38,14 @@ help: ## List these targets
 
 run: all ## Fetch a model and ask it a question; set MODEL, PROMPT or ARGS to choose
 	@build/eadem run "$$MODEL" $(QUANT) $(ARGS) -p "$$PROMPT"
+
+install: all ## Install under PREFIX (/usr/local); DESTDIR works too
+	cmake --install build --prefix "$(PREFIX)"
+
+deb: all ## Make Debian packages in build/deb
+	@scripts/packages.sh deb
+	rm -rf build/deb
+	cpack --config build/CPackConfig.cmake
 
 test: ## Run the tests
 	@$(MAKE) -s -j 2 venv test-builds EXTRA=$(EXTRA)

@@ -1,5 +1,5 @@
-"""One test for each row of the promise in docs/exactness.md. Each must give the bits that release 1.0.0 stored,
-and shows that the path which it is about was taken."""
+"""One test for each row of the promise in docs/exactness.md. Each must give the bits that release 1.0.0
+stored, and shows that the path which it is about was taken."""
 
 import re
 import subprocess

@@ -66,7 +66,7 @@ typedef struct {
 } ead_top;
 
 typedef enum {
-    EAD_WANT_NOTHING, /* the row's input is not read */
+    EAD_WANT_NOTHING, /* nothing else of the row is read, nor its input */
     EAD_WANT_TOKEN,
     EAD_WANT_LOGPROB, /* a token, its logprob and the top list */
     EAD_WANT_SCORE,   /* `target`, its logprob and the top list */
