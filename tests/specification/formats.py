@@ -1,0 +1,83 @@
+"""formats.md: the digest, "The fingerprint" and "Snapshots"."""
+
+import struct
+from functools import reduce
+
+import numpy as np
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest, xxh3_128_hexdigest
+
+from .forward import forward, uses_gelu
+from .head import WRAP, roll
+from .weights import Matrix
+
+PAGE = 64
+LAYER_ORDER = (
+    *("attn_norm", "attn_q", "attn_k", "attn_v", "attn_qkv", "attn_q_norm", "attn_k_norm", "attn_output"),
+    *("ffn_norm", "ffn_gate", "ffn_up", "ffn_down", "post_attention_norm", "post_ffw_norm"),
+)
+
+
+def id_bytes(ids):
+    return np.array(ids, "<i4").tobytes()
+
+
+def digest(ids):
+    return xxh3_64_hexdigest(id_bytes(ids))
+
+
+def tensor_hash(tensor):
+    if not isinstance(tensor, Matrix):
+        return xxh3_64_intdigest(tensor.tobytes())
+    total = sum(roll(xxh3_64_intdigest(row), i) for i, row in enumerate(tensor.data)) % WRAP
+    return reduce(roll, [tensor.kind.value, len(tensor.data), tensor.columns], total)
+
+
+def tensors_hash(model):
+    layers = [f"blk.{i}.{name}" for i in range(len(model.layers)) for name in LAYER_ORDER]
+    stems = ["token_embd", "position_embd", *layers, "output_norm", "output"]
+    names = [f"{stem}.{part}" for stem in stems for part in ("weight", "bias")]
+    return reduce(roll, [tensor_hash(model.tensors[name]) for name in names if name in model.tensors], 0)
+
+
+def vocabulary_hash(vocabulary):
+    value = 0
+    for i, token in enumerate(vocabulary.tokens):
+        value = xxh3_64_intdigest(token, (value + (i in vocabulary.special)) % WRAP)
+    return value
+
+
+def fingerprint(model):
+    fields = struct.pack(
+        "<10Q",
+        tensors_hash(model),
+        vocabulary_hash(model.vocabulary),
+        model.heads,
+        model.key_heads,
+        2 if uses_gelu(model) else 1,
+        model.architecture == "gpt2",
+        model.architecture == "gemma3",
+        *(value.view(np.uint32) for value in (model.epsilon, model.scale, model.cap)),
+    )
+    for layer in model.layers:
+        fields += struct.pack("<Q", layer.window)
+        if layer.frequencies is not None:
+            fields += layer.frequencies.tobytes()
+    return xxh3_128_hexdigest(fields + id_bytes(sorted(model.vocabulary.ends)))
+
+
+def snapshots(model, ids):
+    """The name and the bytes of the file for each whole page of these ids."""
+    owner = fingerprint(model).encode()
+    _, cache = forward(model, ids)
+    files = {}
+    for n in range(PAGE, len(ids) + 1, PAGE):
+        page = b"".join(
+            k[n - PAGE : n].T.tobytes() + v[n - PAGE : n].tobytes()
+            for keys, values in cache
+            for k, v in zip(keys, values, strict=True)
+        )
+        prefix = id_bytes(ids[:n])
+        checksum = xxh3_64_intdigest(page, xxh3_64_intdigest(prefix))
+        header = struct.pack("<8sII32sQQQ", b"EADSNAP", 1, 1, owner, n, len(page), checksum)
+        files[f"{xxh3_128_hexdigest(prefix, xxh3_64_intdigest(owner))}.snapshot"] = header + prefix + page
+    return files

@@ -1,0 +1,119 @@
+"""numerics.md, "The forward pass", for all positions of a sequence at once."""
+
+import numpy as np
+
+from .arithmetic import F, chain, constants, dot, exp, fma, lane_sum, sin_cos
+from .model import EMBEDDING, HEAD, POSITIONS
+
+TILE = 64
+GELU = constants("0x1.2444f2p-4 0x1.988454p0")
+
+
+def rms(x, w, epsilon):
+    return x * (1 / np.sqrt(dot(x, x) / x.shape[-1] + epsilon))[..., None] * w
+
+
+def norm(model, name, x):
+    w = model.tensors[f"{name}.weight"]
+    if model.architecture != "gpt2":
+        return rms(x, w, model.epsilon)
+    mean = lane_sum(x) / x.shape[-1]
+    return rms(x - mean[..., None], w, model.epsilon) + model.tensors[f"{name}.bias"]
+
+
+def linear(model, name, x):
+    y = model.tensors[f"{name}.weight"].product(x)
+    bias = model.tensors.get(f"{name}.bias")
+    return y if bias is None else y + bias
+
+
+def uses_gelu(model):
+    return model.architecture in ("gemma3", "gpt2")
+
+
+def act(model, x):
+    z = x * fma(x * x, *GELU) if uses_gelu(model) else x
+    return x / (1 + exp(-z))
+
+
+def rope(heads, frequencies):
+    s, c = sin_cos(np.arange(heads.shape[1], dtype=F)[:, None] * frequencies)
+    a, b = np.split(heads, 2, -1)
+    return np.concatenate([fma(a, c, -(b * s)), fma(b, c, a * s)], -1)
+
+
+def stored(x):
+    return np.clip(x, -65504, 65504).astype(np.float16)
+
+
+def attention(q, keys, values, scale, window):
+    """All are [head][position][width]."""
+    heads, length, _ = q.shape
+    shared = np.arange(heads) // (heads // len(keys))
+    keys, values = keys[shared], values[shared]
+    distance = np.arange(length)[:, None] - np.arange(length)
+    sees = (distance >= 0) & (distance < (window or length))
+    best = np.full((heads, length, 1), -np.inf, F)
+    total, out = np.zeros_like(best), np.zeros_like(q)
+    for first in range(0, length, TILE):
+        tile = slice(first, first + TILE)
+        at = np.flatnonzero(sees[:, tile].any(1))
+        s = chain(np.moveaxis(q[:, at, None], -1, 0), np.moveaxis(keys[:, None, tile], -1, 0)) * scale
+        # An unseen slot gets a weight of zero, which leaves every sum as it is.
+        s = np.where(sees[at, tile], s, -np.inf)
+        m = s.max(-1, keepdims=True)
+        p = exp(s - m)
+        v = chain(np.moveaxis(p, -1, 0)[..., None], np.moveaxis(values[:, tile, None], 1, 0))
+        top = np.maximum(best[:, at], m)
+        a, b = exp(best[:, at] - top), exp(m - top)
+        total[:, at] = fma(lane_sum(p)[..., None], b, total[:, at] * a)
+        out[:, at] = fma(v, b, out[:, at] * a)
+        best[:, at] = top
+    return out / total
+
+
+def attend(model, prefix, layer, h):
+    if model.architecture == "gpt2":
+        q, k, v = np.split(linear(model, prefix + "attn_qkv", h), 3, -1)
+    else:
+        q, k, v = (linear(model, prefix + name, h) for name in ("attn_q", "attn_k", "attn_v"))
+    head_dim = q.shape[1] // model.heads
+    q, k, v = (y.reshape(len(h), -1, head_dim).swapaxes(0, 1) for y in (q, k, v))
+    if model.architecture in ("qwen3", "gemma3"):
+        q, k = norm(model, prefix + "attn_q_norm", q), norm(model, prefix + "attn_k_norm", k)
+    if model.architecture != "gpt2":
+        q, k = rope(q, layer.frequencies), rope(k, layer.frequencies)
+    keys, values = stored(k), stored(v)
+    out = attention(q, keys, values, model.scale, layer.window)
+    return linear(model, prefix + "attn_output", out.swapaxes(0, 1).reshape(len(h), -1)), (keys, values)
+
+
+def feed_forward(model, prefix, h):
+    up = linear(model, prefix + "ffn_up", h)
+    if model.architecture == "gpt2":
+        return linear(model, prefix + "ffn_down", act(model, up))
+    return linear(model, prefix + "ffn_down", act(model, linear(model, prefix + "ffn_gate", h)) * up)
+
+
+@np.errstate(all="ignore")
+def forward(model, ids):
+    """The last layer's x at each position, and each layer's keys and values."""
+    gemma = model.architecture == "gemma3"
+    x = model.tensors[EMBEDDING].rows(ids)
+    if gemma:
+        x = x * np.sqrt(F(x.shape[1]))
+    if model.architecture == "gpt2":
+        x = x + model.tensors[POSITIONS].rows(np.arange(len(ids)))
+    cache = []
+    for i, layer in enumerate(model.layers):
+        prefix = f"blk.{i}."
+        y, keys_and_values = attend(model, prefix, layer, norm(model, prefix + "attn_norm", x))
+        cache.append(keys_and_values)
+        x = x + (norm(model, prefix + "post_attention_norm", y) if gemma else y)
+        y = feed_forward(model, prefix, norm(model, prefix + "ffn_norm", x))
+        x = x + (norm(model, prefix + "post_ffw_norm", y) if gemma else y)
+    return x, cache
+
+
+def logits(model, x):
+    return model.tensors.get(HEAD, model.tensors[EMBEDDING]).product(norm(model, "output_norm", x))

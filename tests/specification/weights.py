@@ -1,0 +1,137 @@
+"""numerics.md, "Weights as loaded" and "Products"."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from gguf import GGML_QUANT_SIZES
+from gguf import GGMLQuantizationType as Type
+from gguf.quants import IQ4_NL
+
+from .arithmetic import F, chain, fma
+
+FLOATS = (Type.F32, Type.F16, Type.BF16)
+BLOCK = 32
+SEGMENT = 256
+TINY = 2.0**-100
+ROWS_AT_ONCE = 384  # keeps the running sums in the processor's cache
+
+
+def widen(kind, data):
+    if kind == Type.BF16:
+        return (data.view("<u2").astype(np.uint32) << 16).view(F)
+    return data.view("<f2" if kind == Type.F16 else "<f4").astype(F)
+
+
+def unpack(data, width, run):
+    """Fields of `width` bits. Each `run` of bytes gives all its lowest fields, then the next, and so on."""
+    shifts = np.arange(0, 8, width, dtype=np.uint8)[:, None]
+    fields = data.reshape(len(data), -1, 1, run) >> shifts & (1 << width) - 1
+    return fields.reshape(len(data), -1).astype(np.int16)
+
+
+def decode(kind, b):
+    """The q, scale and min (or None) of GGUF's blocks, which are the rows of `b`."""
+
+    def half(offset):
+        return widen(Type.F16, b[:, offset : offset + 2])
+
+    match kind:
+        case Type.Q8_0:
+            return b[:, 2:].view(np.int8), half(0), None
+        case Type.Q4_0:
+            return unpack(b[:, 2:], 4, 16) - 8, half(0), None
+        case Type.Q5_0:
+            return unpack(b[:, 6:], 4, 16) + 16 * unpack(b[:, 2:6], 1, 1) - 16, half(0), None
+        case Type.IQ4_NL:
+            return np.array(IQ4_NL.kvalues)[unpack(b[:, 2:], 4, 16)], half(0), None
+        case Type.Q4_1:
+            return unpack(b[:, 4:], 4, 16), half(0), half(2)
+        case Type.Q5_1:
+            return unpack(b[:, 8:], 4, 16) + 16 * unpack(b[:, 4:8], 1, 1), half(0), half(2)
+        case Type.Q4_K | Type.Q5_K:
+            scales = np.hstack([b[:, 4:8] & 63, b[:, 12:16] & 15 | b[:, 4:8] >> 6 << 4])
+            minima = np.hstack([b[:, 8:12] & 63, b[:, 12:16] >> 4 | b[:, 8:12] >> 6 << 4])
+            q = unpack(b[:, -128:], 4, 32)
+            if kind == Type.Q5_K:
+                q += 16 * unpack(b[:, 16:48], 1, 32)
+            return q, half(0) * scales, -half(2) * minima
+        case Type.Q6_K:
+            code = unpack(b[:, :128], 4, 64) + 16 * unpack(b[:, 128:192], 2, 32)
+            return (code - 32) * b[:, 192:208].view(np.int8).repeat(16, 1), half(208).repeat(8, 1), None
+    raise ValueError(f"{kind.name} is not in numerics 1")
+
+
+def quantise_inputs(x):
+    x = x.reshape(len(x), -1, BLOCK)
+    m = np.abs(x).max(-1, keepdims=True)
+    return np.where(m < TINY, 0, np.rint(x * (127 / m))), np.where(m < TINY, 0, m / 127)[..., 0]
+
+
+@dataclass
+class Matrix:
+    kind: Type
+    data: np.ndarray  # [row][byte], as GGUF has them
+
+    @property
+    def columns(self):
+        weights, size = GGML_QUANT_SIZES[self.kind]
+        return self.data.shape[1] // size * weights
+
+    @cached_property
+    def blocks(self):
+        """q as [row][block][32], and scale and min as [row][block]."""
+        rows = len(self.data)
+        q, scale, low = decode(self.kind, self.data.reshape(-1, GGML_QUANT_SIZES[self.kind][1]))
+        low = None if low is None else low.reshape(rows, -1)
+        return q.reshape(rows, -1, BLOCK), scale.reshape(rows, -1), low
+
+    def rows(self, ids):
+        if self.kind in FLOATS:
+            return widen(self.kind, self.data[ids])
+        q, scale, low = self.blocks
+        values = scale[ids, :, None] * q[ids].astype(F) + (0 if low is None else low[ids, :, None])
+        return values.reshape(len(ids), -1)
+
+    def quantised(self, kind):
+        if self.kind not in FLOATS or self.columns % BLOCK:
+            return self
+        x = widen(self.kind, self.data).reshape(-1, BLOCK)
+        v = np.take_along_axis(x, np.abs(x).argmax(1)[:, None], 1)
+        s = np.abs(v) / 127 if kind == Type.Q8_0 else v / -8
+        y = np.where(np.abs(v) < TINY, 0, x * (1 / s))
+        if kind == Type.Q8_0:
+            # Adding a half is exact only in float64.
+            codes = np.trunc(y.astype(np.float64) + np.copysign(0.5, y)).astype(np.int8).view(np.uint8)
+        else:
+            codes = np.minimum(y + 8.5, 15).astype(np.uint8)
+            codes = codes[:, :16] | codes[:, 16:] << 4
+        blocks = np.hstack([s.astype("<f2").view(np.uint8), codes])
+        return Matrix(kind, blocks.reshape(len(self.data), -1))
+
+    def product(self, x):
+        """[position][input] to [position][row]."""
+        segment_sum = self.float_sum if self.kind in FLOATS else self.block_sum
+        segments = [slice(at, at + SEGMENT) for at in range(0, self.columns, SEGMENT)]
+        totals = []
+        for first in range(0, len(self.data), ROWS_AT_ONCE):
+            rows = slice(first, first + ROWS_AT_ONCE)
+            totals.append(sum(segment_sum(rows, inputs, x[:, inputs]) for inputs in segments))
+        return np.hstack(totals)
+
+    def float_sum(self, rows, inputs, x):
+        w = widen(self.kind, self.data[rows])[:, inputs]
+        return chain(w.T.copy()[:, None, :], x.T[:, :, None])
+
+    def block_sum(self, rows, inputs, x):
+        q, scale, low = self.blocks
+        x_q, x_scale = quantise_inputs(x)
+        total = F(0)
+        for i in range(x_q.shape[1]):
+            block = inputs.start // BLOCK + i
+            # These integers stay under 2^24, so float32 adds them exactly in any order.
+            dots = np.einsum("pi,ri->pr", x_q[:, i], q[rows, block].astype(F))
+            total = fma(dots, scale[rows, block] * x_scale[:, i, None], total)
+            if low is not None:
+                total = fma(low[rows, block], (x_scale[:, i] * x_q[:, i].sum(-1))[:, None], total)
+        return total

@@ -1,0 +1,91 @@
+"""The docs suffice: an implementation that follows only them reproduces conformance/ bit for bit."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from specification.arithmetic import fma
+from specification.formats import fingerprint, snapshots
+from specification.model import load
+from specification.reply import replay
+
+EXAMPLES = Path(__file__).parent.parent / "conformance"
+REAL = sorted(path.name for path in EXAMPLES.glob("smollm2-*.jsonl"))
+SMALL = sorted({path.name for path in EXAMPLES.glob("*.jsonl")} - {*REAL, "llama3-grammar.jsonl"})
+ROLLOUT = "rollout/output.jsonl"
+SCORES = ("logprobs", "top_logprobs", "prompt_logprobs", "prompt_top_logprobs")
+
+
+def records(name):
+    return [json.loads(line) for line in (EXAMPLES / name).read_bytes().splitlines()]
+
+
+def quant_of(name):
+    return next((quant for quant in ("q8_0", "q4_0") if name.endswith(f"-{quant}.jsonl")), None)
+
+
+@cache
+def small_model(name):
+    path = EXAMPLES / ("llama3" if name == ROLLOUT else name.removesuffix(".jsonl").split("-")[0])
+    return load(path if path.is_dir() else path.with_suffix(".gguf"), quant_of(name))
+
+
+def exact(value):
+    """Spells out each float32, so that the sign of a zero counts too."""
+    if isinstance(value, list):
+        return [exact(item) for item in value]
+    if isinstance(value, float | np.float32):
+        return float(np.float32(max(value, np.finfo(np.float32).min))).hex()
+    return value
+
+
+def check(model, record):
+    # A record does not say how long a top list was asked for.
+    lists = record.get("top_logprobs", []) + record.get("prompt_top_logprobs", [])
+    top = max((len(entry) for entry in lists if entry), default=0)
+    request = record["prompt_ids"], record["settings"], record["index"]
+    made = replay(model, *request, record["ids"], top, score_prompt="prompt_logprobs" in record)
+    for field in ("ids", "text", "finish_reason", "digest", *(name for name in SCORES if name in record)):
+        assert exact(made[field]) == exact(record[field]), field
+
+
+@pytest.mark.parametrize("name", [*SMALL, ROLLOUT, "llama3-grammar.jsonl"])
+def test_fingerprint(name):
+    assert {record["model"] for record in records(name)} == {fingerprint(small_model(name))}
+
+
+@pytest.mark.parametrize(
+    ("name", "line"), [(name, i + 1) for name in [*SMALL, ROLLOUT] for i in range(len(records(name)))]
+)
+def test_record(name, line):
+    check(small_model(name), records(name)[line - 1])
+
+
+def test_snapshots():
+    made = {}
+    for name in ("llama.jsonl", "gpt2.jsonl"):
+        made |= snapshots(small_model(name), records(name)[-1]["prompt_ids"])
+    assert made == {path.name: path.read_bytes() for path in (EXAMPLES / "snapshots").iterdir()}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", REAL)
+def test_real_weights(name, smol):
+    model = load(smol, quant_of(name))
+    assert {record["model"] for record in records(name)} == {fingerprint(model)}
+    for record in records(name):
+        check(model, record)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("odd", "step"), [(1 + 2**-23, 2**-23), (2**-127 + 2**-149, 2**-149)])
+def test_fma_rounds_once(odd, step, sign):
+    """The product is a hair under half a step, so the sum stays. Rounded twice, it would go to even."""
+    a = np.float32([sign * 2**-10 * (1 + 2**-23)])
+    b = np.float32([2**40 * step * (1 - 2**-23)])
+    a, c = a * np.float32(2**-31), np.float32([odd])
+    assert np.float32(a.astype(np.float64) * b + c) != c
+    assert fma(a, b, c) == c
