@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
 from specification.arithmetic import fma
 from specification.formats import fingerprint, snapshots
 from specification.model import load

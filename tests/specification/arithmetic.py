@@ -23,7 +23,7 @@ TWO_OVER_PI, *MINUS_HALF_PI = constants("0x1.45f306p-1 -0x1.921fb6p0 0x1.777a5cp
 
 
 def fma(a, b, c):
-    """a * b + c with one rounding, where a * b has the shape of the result.
+    """a * b + c with one rounding, where c is a scalar or has the shape of a * b.
 
     The product is exact in float64, but the sum is not, and rounding twice goes wrong if the first rounding
     lands halfway between two float32 values. Such a sum ends in 28 zero bits, even among the denormals.
@@ -31,15 +31,14 @@ def fma(a, b, c):
     """
     product = np.multiply(a, b, dtype=np.float64, order="C")
     total = np.add(product, c, order="C")
-    pattern = total.reshape(-1).view(np.int64)
-    doubtful = np.flatnonzero(pattern.astype(np.uint32) << 4 == 0)
+    rounded = total.astype(F)
+    doubtful = ((total.view(np.int64).astype(np.uint32) << 4 == 0) & (rounded != total)).ravel().nonzero()[0]
     if doubtful.size:
         p, t = product.take(doubtful), total.take(doubtful)
-        addend = c.take(doubtful) if np.ndim(c) else c
         part = t - p
-        outwards = ((p - (t - part)) + (addend - part)) * t
-        pattern[doubtful] += (outwards > 0).astype(np.int64) - (outwards < 0)
-    return total.astype(F)
+        error = (p - (t - part)) + ((c.take(doubtful) if c.ndim else c) - part)
+        rounded.put(doubtful, np.nextafter(t, t + np.sign(error) * np.abs(t)).astype(F))
+    return rounded
 
 
 def chain(a, b):
