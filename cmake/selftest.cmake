@@ -1,6 +1,6 @@
 # Adds to cli_sources the conformance examples that `eadem selftest` carries.
-file(GLOB examples RELATIVE ${PROJECT_SOURCE_DIR}/conformance conformance/*.gguf)
-list(APPEND examples llama.jsonl qwen3.jsonl qwen3-q8_0.jsonl qwen3-q4_0.jsonl gemma3.jsonl gpt2.jsonl)
+set(examples llama.gguf qwen3.gguf gemma3.gguf gpt2.gguf
+             llama.jsonl qwen3.jsonl qwen3-q8_0.jsonl qwen3-q4_0.jsonl gemma3.jsonl gpt2.jsonl)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/conformance)
 foreach(example ${examples})
   string(MAKE_C_IDENTIFIER ${example} name)

@@ -1,5 +1,6 @@
 """What release 1.0.0 stored still verifies and opens, and `eadem selftest` can tell when it would not."""
 
+import hashlib
 import json
 import re
 import shutil
@@ -8,7 +9,7 @@ import struct
 import pytest
 from support import cli, conformance
 from support.conformance import FOLDER
-from support.paths import EADEM
+from support.paths import EADEM, driver
 
 
 @pytest.mark.parametrize("example", conformance.SMALL, ids=lambda example: example.name)
@@ -19,6 +20,19 @@ def test_records_verify(example):
 @pytest.mark.parametrize("example", conformance.REAL, ids=lambda example: example.name)
 def test_records_of_real_weights_verify(example, smol):
     conformance.assert_holds(example, cli.call("verify", smol, example.file, *example.flags))
+
+
+@pytest.mark.parametrize("row", conformance.FUNCTIONS, ids=lambda row: "-".join(row[:2]))
+def test_functions_keep_their_bits(row):
+    assert cli.output(*row[:4], program=[driver("drive_function_sums")]).split() == row[4:]
+
+
+def test_the_examples_are_those_of_the_release():
+    """Making them again would hide the very change that they are kept to find."""
+    files = sorted(path for path in FOLDER.rglob("*") if path.is_file() and path.name != "README.md")
+    assert (
+        hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16] == "b25d2368cd9a414c"
+    )
 
 
 def contents(folder):

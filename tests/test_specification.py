@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from specification.arithmetic import fma
+from specification.arithmetic import exp, fma, log, sin_cos, tanh
 from specification.formats import fingerprint, snapshots
+from specification.head import noise
 from specification.model import load
 from specification.reply import replay
+from support.conformance import FUNCTIONS
 
 EXAMPLES = Path(__file__).parent.parent / "conformance"
 REAL = sorted(path.name for path in EXAMPLES.glob("smollm2-*.jsonl"))
@@ -84,6 +86,21 @@ def test_real_weights(name, smol):
     if quant_of(name):  # float weights need 32 times as many fused steps, which takes minutes
         for record in records(name):
             check(model, record)
+
+
+@pytest.mark.parametrize("row", FUNCTIONS, ids=lambda row: "-".join(row[:2]))
+def test_function(row):
+    first, step, count, total = (int(word, 0) for word in row[1:])
+    x = (first + step * np.arange(count, dtype=np.uint32)).view(np.float32)
+    values = {
+        "exp": lambda: exp(x),
+        "log": lambda: log(x),
+        "tanh": lambda: tanh(x),
+        "sin": lambda: sin_cos(x)[0],
+        "cos": lambda: sin_cos(x)[1],
+        "noise": lambda: noise([first << 32 | step], count)[0],
+    }[row[0]]()
+    assert (values.view(np.uint32) * np.arange(1, count + 1, dtype=np.uint64)).sum() == total
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -41,6 +41,8 @@ class Example(NamedTuple):
 REAL = [Example(path) for path in sorted(FOLDER.glob("smollm2*.jsonl"))]
 SMALL = [Example(path) for path in sorted(FOLDER.glob("*.jsonl")) if Example(path) not in REAL]
 
+FUNCTIONS = [line.split() for line in (FOLDER / "functions.txt").read_text().splitlines() if line[0] != "#"]
+
 
 def named(name):
     return Example(FOLDER / f"{name}.jsonl")
