@@ -50,30 +50,38 @@ static void put_byte(ead_transcript *t, char byte) {
     }
 }
 
-/* No stop string begins before `released`, so the search starts there. The first to begin wins, and of
- * those the shortest. */
-static void find_stop(ead_transcript *t, const ead_settings *settings) {
-    size_t open = t->size; /* the first place where one may yet be completed */
-    for (size_t at = t->released; settings->n_stop && at < t->size; at++) {
-        size_t shortest = SIZE_MAX;
-        for (size_t i = 0; i < settings->n_stop; i++) {
-            const char *stop = settings->stop[i];
-            size_t n = 0;
-            while (stop[n] && at + n < t->size && stop[n] == t->text[at + n])
-                n++;
-            if (!stop[n])
-                shortest = ead_min(shortest, n);
-            else if (at + n == t->size)
-                open = ead_min(open, at);
-        }
-        if (shortest != SIZE_MAX) {
-            open = t->size = at + (settings->include_stop ? shortest : 0);
-            t->n_partial = 0;
-            t->stopped = true;
-            break;
+/* The first to begin wins, and of those the shortest. None begins before `released`. */
+static bool cut_at_stop(ead_transcript *t, const ead_settings *settings) {
+    size_t first = SIZE_MAX, shortest = 0;
+    for (size_t i = 0; i < settings->n_stop; i++) {
+        const size_t size = strlen(settings->stop[i]);
+        const char *found = memmem(t->text + t->released, t->size - t->released, settings->stop[i], size);
+        const size_t at = found ? (size_t)(found - t->text) : SIZE_MAX;
+        if (at < first || (at == first && size < shortest)) {
+            first = at;
+            shortest = size;
         }
     }
-    t->released = open;
+    if (first == SIZE_MAX)
+        return false;
+    t->released = t->size = first + (settings->include_stop ? shortest : 0);
+    t->n_partial = 0;
+    return true;
+}
+
+/* The held text holds no whole stop string, so a NUL in it cannot match the end of one. */
+static bool may_begin_stop(const ead_transcript *t, const ead_settings *settings) {
+    for (size_t i = 0; i < settings->n_stop; i++)
+        if (strncmp(settings->stop[i], t->text + t->released, t->size - t->released) == 0)
+            return true;
+    return false;
+}
+
+/* A token costs one pass over each stop string and the held text, and each byte is released once. */
+static void find_stop(ead_transcript *t, const ead_settings *settings) {
+    t->stopped |= cut_at_stop(t, settings);
+    while (t->released < t->size && !may_begin_stop(t, settings))
+        t->released++;
 }
 
 bool ead_transcript_add(ead_transcript *t, ead_str bytes, const ead_settings *settings) {
