@@ -186,6 +186,7 @@ ead_status ead_request_resolve(ead_request *r, const ead_model *model, size_t co
     EAD_TRY(ead_ids_check("prediction", r->prediction, r->n_prediction, vocab, err));
     if (r->forced && r->settings.max_tokens != r->n_prediction)
         return ead_refuse(err, "max_tokens", "a forced reply needs max_tokens to equal n_prediction");
+    r->n_prediction = ead_min(r->n_prediction, r->settings.max_tokens); /* each reply keeps a copy */
     EAD_TRY(check_stops(&r->settings, vocab, err));
     return resolve_constraint(r, model, err);
 }
