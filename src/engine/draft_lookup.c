@@ -7,7 +7,7 @@
 
 #include "engine/drafter.h"
 
-enum { LONGEST = 32, RECENT = 1 << 15, LEAD_IN = 8, BOUNDARY = -1 };
+enum { LONGEST = 32, NEAR_SIBLINGS = 32, RECENT = 1 << 15, LEAD_IN = 8, BOUNDARY = -1 };
 #define LEARNING_RATE 0.03
 
 _Static_assert(sizeof(wchar_t) == sizeof(int32_t), "wmemchr searches the tokens");
@@ -55,14 +55,18 @@ static void search(match *best, const ead_sequence *s, const int32_t *text, size
     }
 }
 
+/* Searching every sibling would make a request's time grow with the square of its choices. */
 static match find_match(const lookup *self, const ead_sequence *s) {
     const ead_request *r = &s->reply->request;
     match best = {0};
     if (r->cache_prompt)
         search(&best, s, self->recent, 0, self->n_recent);
-    for (const ead_sequence *other = s->reply->sequences; other < s->reply->sequences + r->n; other++)
+    const size_t own = (size_t)(s - s->reply->sequences), end = ead_min(r->n, own + NEAR_SIBLINGS + 1);
+    for (size_t i = own - ead_min(own, NEAR_SIBLINGS); i < end; i++) {
+        const ead_sequence *other = &s->reply->sequences[i];
         if (other != s)
             search(&best, s, other->tokens, r->n_prompt, other->n_tokens);
+    }
     search(&best, s, s->tokens, 0, s->n_tokens);
     return best;
 }
