@@ -3,11 +3,12 @@
 
 #include "exchange.h"
 
-enum { MOST_DEPTH = 64, LONGEST_KEY = 48 };
+enum { MOST_DEPTH = 64, LONGEST_KEY = 48, BYTES_PER_CONTAINER = 16 };
 
 /* The keys of the two outer objects, at some place in a text. */
 typedef struct {
     char keys[2][LONGEST_KEY + 1];
+    size_t containers; /* arrays and objects: once parsed, an empty one takes 75 times its text */
     bool too_deep;
 } place;
 
@@ -31,6 +32,7 @@ static place find_place(const char *bytes, size_t size) {
         } else if (byte == '{' || byte == '[') {
             if ((p.too_deep = depth == MOST_DEPTH))
                 break;
+            p.containers++;
             wants_key = in_object[++depth] = byte == '{';
         } else if ((byte == '}' || byte == ']') && depth) {
             if (--depth < 2)
@@ -61,6 +63,13 @@ json_t *parse_body(exchange *x, const char *bytes, size_t size) {
     const place p = find_place(bytes, size);
     if (p.too_deep) {
         invalid(x, p.keys[0], "the body's JSON is nested more than %d deep", MOST_DEPTH);
+        return NULL;
+    }
+    const size_t most = x->server->options.max_body / BYTES_PER_CONTAINER;
+    if (p.containers > most) {
+        invalid(x, NULL,
+                "the body has more than %zu arrays and objects; the server's --max-body-mb raises that",
+                most);
         return NULL;
     }
     json_error_t fault;

@@ -6,46 +6,44 @@
 
 enum { PING_SECONDS = 15 };
 
+/* For a job whose choices have all finished well. */
+static bool write_whole(FILE *out, void *subject) {
+    job *j = subject;
+    bool ok = open_envelope(out, j);
+    for (size_t i = 0; ok && i < j->n_choices; i++) {
+        ead_choice c;
+        ok = job_read(j, i, &c) && fputs(comma(i), out) >= 0 && write_choice(out, j, i, &c);
+    }
+    return ok && close_envelope(out, j, true);
+}
+
 bool deliver_whole(job *j) {
     for (size_t i = 0; i < j->n_prompts; i++)
         while (!ead_reply_wait(j->prompts[i].reply, 0))
             if (job_wait(j, -1) == GONE)
                 return false;
-    json_t *choices = json_array();
-    for (size_t i = 0; i < j->n_choices; i++) {
-        ead_choice c;
-        if (!job_read(j, i, &c)) {
-            json_decref(choices);
+    for (size_t i = 0; i < j->n_choices; i++)
+        if (!job_read(j, i, &(ead_choice){0}))
             return false;
-        }
-        append(&choices, render_choice(j, i, &c));
-    }
     job_conclude(j);
-    return (j->x->answer = render_envelope(j, choices, true)) || no_memory(j->x);
+    return write_answer(j->x, write_whole, j);
 }
 
-/* Takes over the value. */
-static bool write_event(FILE *out, json_t *value) {
-    char *text = dump_response(value);
-    const bool ok = text && fprintf(out, "data: %s\n\n", text) > 0;
-    free(text);
-    json_decref(value);
-    return ok;
-}
-
-static bool write_choice(FILE *out, job *j, size_t i, const ead_choice *c) {
-    json_t *choice = render_choice(j, i, c);
-    return json_is_null(choice) || write_event(out, render_envelope(j, json_pack("[o]", choice), false));
+/* With no choice, it holds the usage. */
+static bool write_chunk(FILE *out, job *j, size_t i, const ead_choice *c) {
+    return (c && !has_news(j, i, c)) ||
+           (fputs("data: ", out) >= 0 && open_envelope(out, j) && (!c || write_choice(out, j, i, c)) &&
+            close_envelope(out, j, !c) && fputs("\n\n", out) >= 0);
 }
 
 /* As OpenAI does, a chat sends the role alone first, and the finish reason alone last. */
 static bool write_in_stages(FILE *out, job *j, size_t i, const ead_choice *c) {
     if (j->order.dialect == COMPLETION)
-        return (!c->n_ids && c->finish == EAD_RUNNING) || write_choice(out, j, i, c);
+        return (!c->n_ids && c->finish == EAD_RUNNING) || write_chunk(out, j, i, c);
     ead_choice unfinished = *c;
     unfinished.finish = EAD_RUNNING;
-    return (j->progress[i].opened || write_choice(out, j, i, &(ead_choice){.ids = c->ids, .text = ""})) &&
-           write_choice(out, j, i, &unfinished) && write_choice(out, j, i, c);
+    return (j->progress[i].opened || write_chunk(out, j, i, &(ead_choice){.ids = c->ids, .text = ""})) &&
+           write_chunk(out, j, i, &unfinished) && write_chunk(out, j, i, c);
 }
 
 static bool write_news(FILE *out, event_stream *s) {
@@ -55,7 +53,7 @@ static bool write_news(FILE *out, event_stream *s) {
         ead_choice c;
         if (!j->progress[i].closed && !job_read(j, i, &c)) {
             s->ended = true;
-            return write_event(out, error_json(j->x)) && fputs("data: [DONE]\n\n", out) >= 0;
+            return write_value(out, "data: ", error_json(j->x)) && fputs("\n\ndata: [DONE]\n\n", out) >= 0;
         }
         if (!j->progress[i].closed && !write_in_stages(out, j, i, &c))
             return false;
@@ -65,8 +63,7 @@ static bool write_news(FILE *out, event_stream *s) {
         return true;
     s->ended = true;
     job_conclude(j);
-    return (!j->order.include_usage || write_event(out, render_envelope(j, json_array(), true))) &&
-           fputs("data: [DONE]\n\n", out) >= 0;
+    return (!j->order.include_usage || write_chunk(out, j, 0, NULL)) && fputs("data: [DONE]\n\n", out) >= 0;
 }
 
 /* A comment breaks a long silence, which proxies and our own timeout would take for a dead connection. */

@@ -1,4 +1,4 @@
-/* What the server tells a client and the log, beside the answer: refusals, and fields that it ignored. */
+/* What the server tells a client and the log: answers, refusals, and fields that it ignored. */
 #include "exchange.h"
 
 #include <ctype.h>
@@ -50,6 +50,19 @@ bool succeeded(exchange *x, ead_status status, const ead_error *err, const char 
                                                   : NULL;
         return false;
     }
+}
+
+bool write_answer(exchange *x, bool (*write)(FILE *out, void *subject), void *subject) {
+    char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    const bool written = out && write(out, subject);
+    if (out && fclose(out) == 0 && written && text) {
+        x->answer = text;
+        return true;
+    }
+    free(text);
+    return no_memory(x);
 }
 
 json_t *error_json(const exchange *x) {

@@ -41,8 +41,7 @@ typedef struct {
     double began;
 
     /* A handler sets one of these, or refuses. */
-    json_t *answer;
-    char *page;
+    char *answer, *page; /* JSON, and plain text */
     struct job *job;
 
     unsigned status;
@@ -73,6 +72,9 @@ bool no_memory(exchange *x);
 
 /* True for EAD_OK. `param` is blamed unless the error names a field. */
 bool succeeded(exchange *x, ead_status status, const ead_error *err, const char *param);
+
+/* Makes the answer from what `write` puts out. That returns false if memory ran out. */
+bool write_answer(exchange *x, bool (*write)(FILE *out, void *subject), void *subject);
 
 /* The refusal in OpenAI's shape. */
 json_t *error_json(const exchange *x);

@@ -367,9 +367,10 @@ static bool parse_settings(exchange *x, const json_t *settings, order *o) {
     if (!text)
         return no_memory(x);
     ead_error err;
+    o->settings_size = strlen(text);
     o->request.settings.constraint.reasoning = o->dialect == CHAT ? EAD_REASONING_AUTO : EAD_REASONING_OFF;
     const ead_status status =
-        ead_settings_parse(text, strlen(text), &o->request.settings, &o->settings, &err);
+        ead_settings_parse(text, o->settings_size, &o->request.settings, &o->settings, &err);
     free(text);
     if (o->settings)
         o->request.settings = *o->settings;

@@ -14,6 +14,7 @@ typedef struct {
     bool usual_length; /* a completion without max_tokens, which is cut to fit the context */
 
     ead_settings *settings; /* owned, as the next is */
+    size_t settings_size;   /* as JSON */
     json_t *sources;        /* for each setting, the field that gave it */
 } order;
 

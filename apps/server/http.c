@@ -194,7 +194,7 @@ static enum MHD_Result answer(transfer *t) {
     if (!t->admitted || !handle(t) || (x->job && !x->job->order.stream && !deliver_whole(x->job)))
         return x->status == DISCONNECTED ? MHD_NO : respond_json(t, error_json(x));
     if (x->answer)
-        return respond_json(t, x->answer);
+        return respond_text(t, x->answer, "application/json");
     if (x->page)
         return respond_text(t, x->page, "text/plain; version=0.0.4; charset=utf-8");
     t->events.job = x->job;

@@ -11,7 +11,7 @@
 
 #include "prompts.h"
 
-enum { USUAL_LENGTH = 16, MOST_RETURNED = 1 << 21 };
+enum { USUAL_LENGTH = 16, MOST_RETURNED = 1 << 21, MOST_SETTINGS_MB = 32 };
 
 static void release(job *j, size_t places) {
     j->x->server->choices -= places;
@@ -125,6 +125,14 @@ static bool check_returned(const job *j) {
                                                 returned, MOST_RETURNED);
 }
 
+/* Each prompt's reply keeps the settings, and a schema or the stop strings can make them long. */
+static bool check_batch(const job *j) {
+    return j->n_prompts == 1 || j->n_prompts * j->order.settings_size <= (size_t)MOST_SETTINGS_MB << 20 ||
+           invalid(j->x, "prompt",
+                   "%zu prompts with %zu bytes of settings each come to more than %d MB; split the request",
+                   j->n_prompts, j->order.settings_size, MOST_SETTINGS_MB);
+}
+
 static bool set_up(job *j, json_t *body, dialect d, ead_tokens *prediction) {
     if (!read_order(j->x, body, d, &j->order))
         return false;
@@ -132,7 +140,7 @@ static bool set_up(job *j, json_t *body, dialect d, ead_tokens *prediction) {
     const bool batch = json_is_array(json_array_get(given, 0)) || json_is_string(json_array_get(given, 0));
     j->n_prompts = batch ? json_array_size(given) : 1;
     j->n_choices = j->n_prompts * j->order.request.n;
-    if (!join_queue(j) || !equip(j) || !read_prediction(j->x, body, prediction))
+    if (!check_batch(j) || !join_queue(j) || !equip(j) || !read_prediction(j->x, body, prediction))
         return false;
     j->order.request.prediction = prediction->ids;
     j->order.request.n_prediction = prediction->count;

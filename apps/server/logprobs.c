@@ -43,30 +43,36 @@ static json_t *chat_entry(const ead_model *model, int32_t id, float logprob) {
                      "bytes", array);
 }
 
-json_t *chat_logprobs(const job *j, const ead_choice *c, size_t from) {
+bool write_chat_logprobs(FILE *out, const job *j, const ead_choice *c, size_t from) {
     const ead_model *model = j->x->server->model;
     const size_t n_top = j->order.request.n_top;
-    json_t *content = json_array();
-    for (size_t i = from; i < c->n_ids; i++) {
+    bool ok = fputs("{\"content\":[", out) >= 0;
+    for (size_t i = from; ok && i < c->n_ids; i++) {
         json_t *entry = chat_entry(model, c->ids[i], c->logprobs[i]), *top = json_array();
         for (size_t k = i * n_top; k < (i + 1) * n_top && c->top[k].id >= 0; k++)
             append(&top, chat_entry(model, c->top[k].id, c->top[k].logprob));
         put(&entry, "top_logprobs", top);
-        append(&content, entry);
+        ok = write_value(out, comma(i - from), entry);
     }
-    return json_pack("{s:o, s:n}", "content", content, "refusal");
+    return ok && fputs("],\"refusal\":null}", out) >= 0;
 }
 
 /* ---- Completions ---- */
 
+typedef enum { TOKENS, LOGPROBS, TOPS, OFFSETS, COLUMNS } column_kind;
+
+/* One of the four lists, each of which has a cell for every token. */
 typedef struct {
     const ead_model *model;
     size_t n_top;
-    json_t *tokens, *logprobs, *tops, *offsets;
-} columns;
+    FILE *out;
+    column_kind kind;
+    size_t cells;
+    bool failed;
+} column;
 
 /* The likeliest tokens, and then the one that was drawn. Of two that read the same, the likelier stays. */
-static json_t *top_json(const columns *c, const ead_top *top, ead_top drawn) {
+static json_t *top_json(const column *c, const ead_top *top, ead_top drawn) {
     json_t *object = json_object();
     for (size_t i = 0; object && i <= c->n_top; i++) {
         const ead_top entry = i < c->n_top ? top[i] : drawn;
@@ -85,11 +91,13 @@ static json_t *top_json(const columns *c, const ead_top *top, ead_top drawn) {
     return object;
 }
 
-static void add_row(columns *c, int32_t id, const float *logprob, const ead_top *top, size_t offset) {
-    append(&c->tokens, token_json(c->model, id));
-    append(&c->logprobs, logprob ? logprob_json(*logprob) : json_null());
-    append(&c->tops, logprob ? top_json(c, top, (ead_top){id, *logprob}) : json_null());
-    append(&c->offsets, json_integer((json_int_t)offset));
+static void add_cell(column *c, int32_t id, const float *logprob, const ead_top *top, size_t offset) {
+    json_t *cell = c->kind == TOKENS     ? token_json(c->model, id)
+                   : c->kind == OFFSETS  ? json_integer((json_int_t)offset)
+                   : !logprob            ? json_null()
+                   : c->kind == LOGPROBS ? logprob_json(*logprob)
+                                         : top_json(c, top, (ead_top){id, *logprob});
+    c->failed |= !write_value(c->out, comma(c->cells++), cell);
 }
 
 static bool continues(const characters *c, unsigned byte) {
@@ -135,29 +143,37 @@ static ead_text bytes_in_prompt(const ead_model *model, int32_t id, ead_text res
 }
 
 /* Returns how many characters the prompt's text has. */
-static size_t add_prompt(columns *c, const prompt *echoed, const ead_choice *choice) {
+static size_t add_prompt(column *c, const prompt *echoed, const ead_choice *choice) {
     ead_text rest = {json_string_value(echoed->echo), json_string_length(echoed->echo)};
     characters whole = {0}, seen = {0};
     count_characters(&whole, rest);
     for (size_t i = 0, passed = 0; i < echoed->tokens.count; i++) {
         const int32_t id = echoed->tokens.ids[i];
         const size_t offset = count_characters(&seen, bytes_in_prompt(c->model, id, rest));
-        add_row(c, id, i ? choice->prompt_logprobs + i : NULL, choice->prompt_top + i * c->n_top,
-                offset < whole.count ? offset : whole.count);
+        add_cell(c, id, i ? choice->prompt_logprobs + i : NULL, choice->prompt_top + i * c->n_top,
+                 offset < whole.count ? offset : whole.count);
         for (; passed < seen.count && rest.size; rest.size--) /* the NUL after the text ends its last one */
             passed += (*++rest.data & 0xC0) != 0x80;
     }
     return whole.count;
 }
 
-json_t *completion_logprobs(const job *j, const prompt *echoed, const ead_choice *choice, progress *p) {
-    columns c = {j->x->server->model, j->order.request.n_top, json_array(),
-                 json_array(),        json_array(),           json_array()};
-    if (echoed)
-        p->text.count = add_prompt(&c, echoed, choice);
-    for (size_t i = p->ids; i < choice->n_ids; i++)
-        add_row(&c, choice->ids[i], choice->logprobs + i, choice->top + i * c.n_top,
-                count_characters(&p->text, bytes_in_text(c.model, choice->ids[i])));
-    return json_pack("{s:o, s:o, s:o, s:o}", "tokens", c.tokens, "token_logprobs", c.logprobs, "top_logprobs",
-                     c.tops, "text_offset", c.offsets);
+bool write_completion_logprobs(FILE *out, const job *j, const prompt *echoed, const ead_choice *choice,
+                               progress *p) {
+    static const char *const openings[COLUMNS] = {"{\"tokens\":[", "],\"token_logprobs\":[",
+                                                  "],\"top_logprobs\":[", "],\"text_offset\":["};
+    const characters before = p->text;
+    for (column_kind kind = 0; kind < COLUMNS; kind++) {
+        column c = {j->x->server->model,           j->order.request.n_top, out, kind, 0,
+                    fputs(openings[kind], out) < 0};
+        p->text = before;
+        if (echoed)
+            p->text.count = add_prompt(&c, echoed, choice);
+        for (size_t i = p->ids; i < choice->n_ids; i++)
+            add_cell(&c, choice->ids[i], choice->logprobs + i, choice->top + i * c.n_top,
+                     count_characters(&p->text, bytes_in_text(c.model, choice->ids[i])));
+        if (c.failed)
+            return false;
+    }
+    return fputs("]}", out) >= 0;
 }

@@ -74,35 +74,44 @@ static json_t *render_text(const prompt *echoed, const ead_choice *c, progress *
                      c->text_size);
 }
 
-json_t *render_choice(job *j, size_t i, const ead_choice *c) {
-    const order *o = &j->order;
-    const prompt *from = &j->prompts[i / o->request.n];
-    progress *p = &j->progress[i];
-    const bool finished = c->finish != EAD_RUNNING;
-    if (p->closed || (p->opened && !finished && c->n_ids == p->ids) ||
-        (o->request.prompt_logprobs && !c->prompt_logprobs))
-        return json_null();
+bool has_news(const job *j, size_t i, const ead_choice *c) {
+    const progress *p = &j->progress[i];
+    return !p->closed && (!p->opened || c->finish != EAD_RUNNING || c->n_ids > p->ids) &&
+           (!j->order.request.prompt_logprobs || c->prompt_logprobs);
+}
 
-    json_t *choice = json_pack("{s:I}", "index", (json_int_t)i);
+static bool write_logprobs(FILE *out, const job *j, const prompt *echoed, const ead_choice *c, progress *p) {
+    if (!j->order.request.logprobs)
+        return fputs("null", out) >= 0;
+    return j->order.dialect == CHAT ? write_chat_logprobs(out, j, c, p->ids)
+                                    : write_completion_logprobs(out, j, echoed, c, p);
+}
+
+static bool write_returned_ids(FILE *out, const prompt *from, const ead_choice *c, const progress *p) {
+    return (p->opened || write_ids(out, ",\"prompt_token_ids\":", from->tokens.ids, from->tokens.count)) &&
+           write_ids(out, ",\"token_ids\":", c->ids + p->ids, c->n_ids - p->ids);
+}
+
+bool write_choice(FILE *out, job *j, size_t i, const ead_choice *c) {
+    const order *o = &j->order;
+    progress *p = &j->progress[i];
+    const prompt *from = &j->prompts[i / o->request.n], *echoed = o->echo && !p->opened ? from : NULL;
+    const bool finished = c->finish != EAD_RUNNING;
+    json_t *start = json_pack("{s:I}", "index", (json_int_t)i);
     bool called = false;
-    if (o->dialect == CHAT) {
-        put(&choice, o->stream ? "delta" : "message", render_message(j, i, c, p, &called));
-        put(&choice, "logprobs", o->request.logprobs ? chat_logprobs(j, c, p->ids) : json_null());
-    } else {
-        const prompt *echoed = o->echo && !p->opened ? from : NULL;
-        put(&choice, "text", render_text(echoed, c, p));
-        put(&choice, "logprobs", o->request.logprobs ? completion_logprobs(j, echoed, c, p) : json_null());
-    }
+    if (o->dialect == CHAT)
+        put(&start, o->stream ? "delta" : "message", render_message(j, i, c, p, &called));
+    else
+        put(&start, "text", render_text(echoed, c, p));
     const char *reason = c->finish == EAD_LENGTH ? "length" : called ? "tool_calls" : "stop";
-    put(&choice, "finish_reason", finished ? json_string(reason) : json_null());
-    if (o->return_ids && !p->opened)
-        put(&choice, "prompt_token_ids", ids_json(from->tokens.ids, from->tokens.count));
-    if (o->return_ids)
-        put(&choice, "token_ids", ids_json(c->ids + p->ids, c->n_ids - p->ids));
+    const bool ok = write_inside(out, "{", start) && fputs(",\"logprobs\":", out) >= 0 &&
+                    write_logprobs(out, j, echoed, c, p) &&
+                    write_value(out, ",\"finish_reason\":", finished ? json_string(reason) : json_null()) &&
+                    (!o->return_ids || write_returned_ids(out, from, c, p)) && fputs("}", out) >= 0;
     p->ids = c->n_ids;
     p->opened = true;
     p->closed = finished;
-    return choice;
+    return ok;
 }
 
 static json_t *render_usage(const usage *u) {
@@ -114,17 +123,22 @@ static json_t *render_usage(const usage *u) {
                      "rejected_prediction_tokens", (json_int_t)(u->drafted - u->accepted));
 }
 
-json_t *render_envelope(const job *j, json_t *choices, bool with_usage) {
+bool open_envelope(FILE *out, const job *j) {
     const server *s = j->x->server;
     const order *o = &j->order;
     const char *object = o->dialect == COMPLETION ? "text_completion"
                          : o->stream              ? "chat.completion.chunk"
                                                   : "chat.completion";
-    json_t *envelope = json_pack(
-        "{s:s, s:s, s:I, s:o, s:s, s:I, s:o}", "id", j->id, "object", object, "created",
-        (json_int_t)j->created, "model", readable_json(s->options.name), "system_fingerprint", s->fingerprint,
-        "seed", (json_int_t)ead_reply_settings(j->prompts->reply)->rule.seed, "choices", choices);
-    if (with_usage || o->include_usage)
-        put(&envelope, "usage", with_usage ? render_usage(&j->usage) : json_null());
-    return envelope;
+    json_t *envelope =
+        json_pack("{s:s, s:s, s:I, s:o, s:s, s:I}", "id", j->id, "object", object, "created",
+                  (json_int_t)j->created, "model", readable_json(s->options.name), "system_fingerprint",
+                  s->fingerprint, "seed", (json_int_t)ead_reply_settings(j->prompts->reply)->rule.seed);
+    return write_inside(out, "{", envelope) && fputs(",\"choices\":[", out) >= 0;
+}
+
+bool close_envelope(FILE *out, const job *j, bool with_usage) {
+    if (!with_usage && !j->order.include_usage)
+        return fputs("]}", out) >= 0;
+    return write_value(out, "],\"usage\":", with_usage ? render_usage(&j->usage) : json_null()) &&
+           fputs("}", out) >= 0;
 }

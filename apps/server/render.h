@@ -1,14 +1,18 @@
 /* Replies in OpenAI's shapes. A whole choice is rendered as one chunk that holds everything, so a stream and
- * a plain response cannot disagree. Each of these returns NULL when memory runs out. */
+ * a plain response cannot disagree. Those that write return false when memory runs out. */
 #ifndef EAD_SERVER_RENDER_H
 #define EAD_SERVER_RENDER_H
 
 #include "job.h"
 
-/* What choice i has gained since it was last rendered, or JSON's null for nothing. */
-json_t *render_choice(job *j, size_t i, const ead_choice *c);
+/* Whether choice i has gained anything since it was last written. A finished one that never was has. */
+bool has_news(const job *j, size_t i, const ead_choice *c);
 
-/* A response or a chunk. It takes over `choices`. */
-json_t *render_envelope(const job *j, json_t *choices, bool with_usage);
+/* What it has gained. */
+bool write_choice(FILE *out, job *j, size_t i, const ead_choice *c);
+
+/* A response or a chunk, before and after its choices. */
+bool open_envelope(FILE *out, const job *j);
+bool close_envelope(FILE *out, const job *j, bool with_usage);
 
 #endif

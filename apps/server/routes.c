@@ -5,7 +5,9 @@
 #include "prompts.h"
 
 static bool answer(exchange *x, json_t *value) {
-    return (x->answer = value) || no_memory(x);
+    x->answer = dump_response(value);
+    json_decref(value);
+    return x->answer || no_memory(x);
 }
 
 static bool health(exchange *x, json_t *body) {
@@ -82,14 +84,35 @@ static bool read_tokenized(exchange *x, json_t *body, ead_tokens *out) {
     return tokenize_text(x, body, member(body, "prompt") ? "prompt" : "content", out);
 }
 
+typedef struct {
+    ead_tokens tokens;
+    size_t context;
+} tokenized;
+
+static bool write_tokenized(FILE *out, void *subject) {
+    const tokenized *t = subject;
+    return write_ids(out, "{\"tokens\":", t->tokens.ids, t->tokens.count) &&
+           fprintf(out, ",\"count\":%zu,\"max_model_len\":%zu}", t->tokens.count, t->context) > 0;
+}
+
 static bool tokenize(exchange *x, json_t *body) {
-    ead_tokens t = {0};
-    const bool ok = read_tokenized(x, body, &t) &&
-                    answer(x, json_pack("{s:o, s:I, s:I}", "tokens", ids_json(t.ids, t.count), "count",
-                                        (json_int_t)t.count, "max_model_len",
-                                        (json_int_t)ead_engine_get_info(x->server->engine).context));
-    ead_free(t.ids);
+    tokenized t = {.context = ead_engine_get_info(x->server->engine).context};
+    const bool ok = read_tokenized(x, body, &t.tokens) && write_answer(x, write_tokenized, &t);
+    ead_free(t.tokens.ids);
     return ok;
+}
+
+/* An id of a few digits can stand for hundreds of bytes. */
+static bool check_text_size(exchange *x, ead_tokens t) {
+    const size_t most = x->server->options.max_body;
+    size_t total = 0;
+    for (size_t i = 0, size; i < t.count; i++) {
+        ead_token_bytes(x->server->model, t.ids[i], &size);
+        total += size;
+    }
+    return total <= most ||
+           invalid(x, "tokens", "their text is larger than %zu MB; the server's --max-body-mb raises that",
+                   most >> 20);
 }
 
 static bool detokenize(exchange *x, json_t *body) {
@@ -101,7 +124,7 @@ static bool detokenize(exchange *x, json_t *body) {
     char *text = NULL;
     size_t size = 0;
     const bool ok =
-        read_tokens(x, member(body, "tokens"), "tokens", false, &t) &&
+        read_tokens(x, member(body, "tokens"), "tokens", false, &t) && check_text_size(x, t) &&
         succeeded(x, ead_detokenize(x->server->model, t.ids, t.count, &text, &size, &err), &err, "tokens") &&
         answer(x, json_pack("{s:s%, s:s%}", "prompt", text, size, "content", text, size));
     ead_free(text);
@@ -119,10 +142,13 @@ static json_t *special_json(const server *s, int32_t id) {
 static bool tokenizer_info(exchange *x, json_t *body) {
     (void)body;
     const server *s = x->server;
+    json_t *end_ids = json_array();
+    for (size_t i = 0; i < s->info.n_end_ids; i++)
+        append(&end_ids, json_integer(s->info.end_ids[i]));
     return answer(x, json_pack("{s:o, s:o, s:n, s:s?, s:I, s:o}", "bos_token", special_json(s, s->info.bos),
                                "eos_token", special_json(s, s->info.eos), "pad_token", "chat_template",
                                s->info.chat_template, "vocab_size", (json_int_t)s->info.vocab,
-                               "end_token_ids", ids_json(s->info.end_ids, s->info.n_end_ids)));
+                               "end_token_ids", end_ids));
 }
 
 static const route routes[] = {

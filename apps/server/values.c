@@ -34,13 +34,6 @@ void append(json_t **array, json_t *value) {
     }
 }
 
-json_t *ids_json(const int32_t *ids, size_t count) {
-    json_t *array = json_array();
-    for (size_t i = 0; i < count; i++)
-        append(&array, json_integer(ids[i]));
-    return array;
-}
-
 json_t *readable_json(const char *text) {
     json_t *valid = json_string(text);
     char *ascii = valid ? NULL : strdup(text);
@@ -53,6 +46,29 @@ json_t *readable_json(const char *text) {
     return valid;
 }
 
+enum { RESPONSE_FORMAT = JSON_COMPACT | JSON_REAL_PRECISION(9) };
+
 char *dump_response(const json_t *value) {
-    return json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(9));
+    return json_dumps(value, RESPONSE_FORMAT);
+}
+
+static bool write_with(FILE *out, const char *before, json_t *value, size_t flag) {
+    const bool ok = value && fputs(before, out) >= 0 && json_dumpf(value, out, RESPONSE_FORMAT | flag) == 0;
+    json_decref(value);
+    return ok;
+}
+
+bool write_value(FILE *out, const char *before, json_t *value) {
+    return write_with(out, before, value, JSON_ENCODE_ANY);
+}
+
+bool write_inside(FILE *out, const char *before, json_t *value) {
+    return write_with(out, before, value, JSON_EMBED);
+}
+
+bool write_ids(FILE *out, const char *before, const int32_t *ids, size_t count) {
+    bool ok = fprintf(out, "%s[", before) > 0;
+    for (size_t i = 0; ok && i < count; i++)
+        ok = fprintf(out, "%s%d", comma(i), ids[i]) > 0;
+    return ok && fputs("]", out) >= 0;
 }
