@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from eadem import _native
 from eadem._values import to_ids, to_json, to_tensors, utf8, whole, with_small_integers
-from eadem.errors import ArgumentError, CancelledError, ClosedError, Error
+from eadem.errors import ArgumentError, CancelledError, ClosedError, Error, TooLongError
 from eadem.replies import Delta, Reply, Rollouts, ToolCall
 from eadem.requests import (
     Conversation,
@@ -39,6 +39,7 @@ _Result = TypeVar("_Result")
 
 _POLL_SECONDS = 0.05  # the longest that Ctrl-C waits
 _QUEUE_STEPS = 3  # so many times `parallel` sequences are submitted at once, which bounds their memory
+_SAMPLED_PER_POSITION = 16  # characters: several times what a token usually holds
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,7 @@ class Engine:
         self._handles: tuple[_native._Model, _native._Engine] | None = (loaded, engine)
         self._updating = threading.Lock()
         self.info = ModelInfo(**_native.model_info(loaded))
+        self._context = self.stats().context
 
     def _open(self) -> tuple[_native._Model, _native._Engine]:
         if (handles := self._handles) is None:
@@ -213,6 +215,14 @@ class Engine:
         """Keeps special tokens."""
         return _native.detokenize(self._model, to_ids("ids", ids).tobytes())
 
+    def _refuse_far_too_long(self, text: str) -> None:
+        """Judges a long text by its beginning, since tokenizing all of it could take gigabytes."""
+        size = _SAMPLED_PER_POSITION * self._context
+        count = len(self.tokenize(text[:size])) if len(text) > 2 * size else 0
+        if count > 2 * self._context:  # what follows can change only the last few of them
+            beginning = f"the prompt's first {size} characters have {count} tokens"
+            raise TooLongError(f"{beginning}, but the context holds {self._context}", "prompt")
+
     def _encode(self, request: Request) -> Request:
         prompt = request.prompt
         if isinstance(prompt, bytes):
@@ -220,6 +230,7 @@ class Engine:
         if isinstance(prompt, Conversation):
             ids = _native.tokenize_chat(self._model, *prompt)
         else:
+            self._refuse_far_too_long(prompt)
             ids = self.tokenize(prompt)
         return request._replace(prompt=np.array(ids, np.int32).tobytes())
 
