@@ -61,6 +61,13 @@ void ead_scheduler_retire(ead_scheduler *s) {
     s->n_running = kept;
 }
 
+/* For a waiting sequence that is to stay: the last one that is sure to stay with it. Choices that have never
+ * started lie together in the queue, so a step need not visit each of them. */
+static ead_sequence *last_alike(ead_sequence *q) {
+    ead_sequence *last = &q->reply->sequences[q->reply->request.n - 1];
+    return !q->started && !last->started && ead_sequence_goal(last) > 0 ? last : q;
+}
+
 /* Ends the cancelled sequences, or all, and those with nothing to compute. */
 static void sweep(ead_scheduler *s, bool all) {
     for (size_t i = 0; i < s->n_running; i++)
@@ -69,7 +76,7 @@ static void sweep(ead_scheduler *s, bool all) {
     ead_scheduler_retire(s);
     for (ead_sequence *before = NULL, *q; (q = before ? before->next : s->waiting);) {
         if (!all && !q->reply->cancelled && ead_sequence_goal(q) > 0) {
-            before = q;
+            before = last_alike(q);
             continue;
         }
         q->state.finish = ead_sequence_goal(q) > 0 ? EAD_CANCELLED : EAD_LENGTH;
