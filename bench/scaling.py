@@ -172,7 +172,7 @@ class Jobs:
         stops = [f"--stop=stop {i}" for i in range(16)]
         return [
             ("tokenize, bytes", 400_000, self.text),
-            ("tokenize, bytes with no space", 400_000, partial(self.text, space="e")),
+            ("tokenize, bytes with no space", 200_000, partial(self.text, space="e")),
             ("chat, turns", 2000, self.chat),
             ("prompt, tokens", 2000, self.prompt),
             ("reply, tokens", 1000, self.reply),
@@ -184,11 +184,11 @@ class Jobs:
             ("reply, served with 20 top logprobs", 400, partial(self.answer, logprobs=True, top_logprobs=20)),
             ("choices", 400, self.choices),
             ("concurrent requests", 25, self.requests),
-            ("rollout, prompts", 1000, lambda prompts: self.rollout(prompts, "--overwrite")),
-            ("rollout resumed, prompts", 1000, self.resume),
-            ("verify, records", 1000, self.verify),
+            ("rollout, prompts", 300, lambda prompts: self.rollout(prompts, "--overwrite")),
+            ("rollout resumed, prompts", 300, self.resume),
+            ("verify, records", 300, self.verify),
             ("model file, layers of 13 MB", 3, self.load),
-            ("snapshot folder, files", 1000, self.snapshots),
+            ("snapshot folder, files", 300, self.snapshots),
         ]
 
 
