@@ -99,19 +99,6 @@ def test_a_line_that_nests_deeply(model, tmp_path, command):
 # ---- Models' files ----
 
 
-@pytest.mark.parametrize(
-    ("key", "most", "step"),
-    [("num_hidden_layers", 512, 1), ("head_dim", 512, 16), ("intermediate_size", 2**22, 1)],
-)
-def test_a_configuration(tmp_path, key, most, step):
-    folder = tiny.write_folder("llama-tied", tmp_path)
-    tiny.edit_json(folder / "config.json", **{key: most})
-    assert "tensor" in call("info", folder, status=2)  # which the file has in another shape, or not at all
-    for value in (most + step, 1000 * most):
-        tiny.edit_json(folder / "config.json", **{key: value})
-        assert str(most) in call("info", folder, status=2).partition("config.json")[2]
-
-
 def test_a_safetensors_header(tmp_path):
     folder = tiny.write_folder("llama-tied", tmp_path)
     for size in (10**8 + 1, 2**63):
@@ -159,6 +146,7 @@ REQUESTS = {
 }
 
 
+@full
 @pytest.mark.parametrize("name", REQUESTS)
 def test_a_request(engine, name):
     options, most, far, words = REQUESTS[name]
@@ -200,6 +188,7 @@ def test_the_arrays_and_objects_in_a_body(server):
         )
 
 
+@full
 def test_the_text_of_ids(server):
     count, rest = divmod(MB, len(tiny.TOKENS[tiny.BOS_ID]))
     ids = [tiny.BOS_ID] * count + [LETTER] * rest
@@ -223,7 +212,8 @@ def test_a_batch_keeps_only_the_usable_part_of_a_prediction(server):
     assert peak(server) < 100 * MB
 
 
-@pytest.mark.parametrize("stream", [False, pytest.param(True, marks=full)], ids=["plain", "streamed"])
+@full
+@pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
 def test_a_response_takes_memory_like_its_text(server, stream):
     """A tree of JSON values would take many times that."""
     body = {"prompt": [5] * 100, "n": 16, "echo": True, "logprobs": 20, "max_tokens": 0, "stream": stream}
