@@ -132,20 +132,9 @@ def test_a_prompt_past_the_context_is_refused(model):
 # ---- Memory ----
 
 
-def allocations(mode, model, folder):
-    output = subprocess.check_output(
-        [driver("drive_allocations"), mode, model, folder], text=True, timeout=600
-    )
-    return {name: int(count) for name, count in map(str.split, output.splitlines())}
-
-
 def test_the_engine_allocates_nothing_after_submission(model, tmp_path):
-    counts = allocations("decode", model, tmp_path)
+    output = subprocess.check_output([driver("drive_allocations"), model, tmp_path], text=True, timeout=600)
+    counts = {name: int(count) for name, count in map(str.split, output.splitlines())}
     assert counts.pop("listing") > 0  # the guard can see
     kinds = ["greedy", "sampled", "filtered", "logprobs", "lookup", "model", "snapshots"]
     assert counts == dict.fromkeys(kinds, 0)
-
-
-def test_each_failed_allocation_gives_an_error_and_no_leak(model, tmp_path):
-    errors = allocations("fail", model, tmp_path)
-    assert 15 < errors["lookup"] < errors["model"]

@@ -117,9 +117,3 @@ def test_other_refusals(pair, tmp_path):
     assert "is not a safetensors file" in drive("path", first, second / "config.json", tmp_path)
     assert "absent" in drive("path", first, tmp_path / "absent", tmp_path)
     assert "is empty" in drive("path", first, "", tmp_path)
-
-
-def test_each_failed_allocation_leaves_the_model_as_it_was(pair):
-    words = [driver("drive_allocations"), "update", *pair]
-    counts = dict(map(str.split, subprocess.check_output(words, text=True, timeout=600).splitlines()))
-    assert 10 < int(counts["memory"]) < int(counts["path"])

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli.h"
+#include "guards.h"
 
 enum { MOST_BYTES = 1 << 30 };
 
@@ -26,7 +26,7 @@ int read_text(const char *path, text *out) {
     const char *name = standard ? "standard input" : path;
     FILE *stream = standard ? stdin : fopen(path, "rb");
     if (!stream)
-        return refuse("%s: %s", name, strerror(errno));
+        return cannot_read(name, errno);
     text raw = {0};
     const int code = read_all(stream, &raw);
     if (!standard)
@@ -35,10 +35,9 @@ int read_text(const char *path, text *out) {
     const ead_status status =
         code ? EAD_OK : ead_decode_text_file(raw.data, raw.size, &out->data, &out->size, &err);
     free(raw.data);
-    if (code == ENOMEM || status == EAD_ERR_NOMEM)
-        return out_of_memory();
-    return code || status != EAD_OK ? refuse("%s: %s", name, code ? strerror(code) : err.message)
-                                    : EXIT_SUCCESS;
+    if (code || status == EAD_ERR_NOMEM)
+        return cannot_read(name, code ? code : ENOMEM);
+    return status == EAD_OK ? EXIT_SUCCESS : refuse("%s: %s", name, err.message);
 }
 
 int read_prompt(const options *o, text *out) {

@@ -2,11 +2,14 @@
 #include "objects.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "guards.h"
 
 enum { BYTE_ORDER_MARK = 0xFEFF, LONGEST_OBJECT = 1 << 30 };
 
@@ -15,8 +18,8 @@ int open_objects(const char *path, object_reader *r) {
     *r = (object_reader){standard ? stdin : fopen(path, "rb"), standard ? "standard input" : path, .line = 1};
     struct stat file;
     if (!r->stream || fstat(fileno(r->stream), &file) != 0)
-        return refuse("%s: %s", r->name, strerror(errno));
-    return S_ISDIR(file.st_mode) ? refuse("%s: %s", r->name, strerror(EISDIR)) : EXIT_SUCCESS;
+        return cannot_read(r->name, errno);
+    return S_ISDIR(file.st_mode) ? cannot_read(r->name, EISDIR) : EXIT_SUCCESS;
 }
 
 static void close_stream(object_reader *r) {
@@ -35,10 +38,11 @@ void close_objects(object_reader *r) {
 static FILE *open_nameless(const char *folder) {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/eadem-XXXXXX", folder);
-    const int fd = mkstemp(path);
+    int fd = open(folder, O_RDWR | O_TMPFILE, 0600);
+    if (fd < 0 && (fd = mkstemp(path)) >= 0) /* not every file system has the first */
+        unlink(path);
     if (fd < 0)
         return NULL;
-    unlink(path);
     FILE *stream = fdopen(fd, "w+b");
     if (!stream)
         close(fd);
@@ -57,7 +61,7 @@ int make_rewindable(object_reader *r) {
         const size_t size = fread(block, 1, sizeof block, r->stream);
         copied = fwrite(block, 1, size, copy) == size;
     }
-    int status = ferror(r->stream) ? refuse("%s: %s", r->name, strerror(errno)) : EXIT_SUCCESS;
+    int status = ferror(r->stream) ? cannot_read(r->name, errno) : EXIT_SUCCESS;
     if (status == EXIT_SUCCESS && (!copied || fflush(copy) != 0))
         status = give_up("cannot keep a copy of %s in %s: %s; set TMPDIR to another folder", r->name, folder,
                          strerror(errno));

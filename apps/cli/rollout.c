@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "guards.h"
+
 enum { MOST_NAMES = 12, LONGEST_NAME = 40 };
 enum { KEPT_SEQUENCES = 4 };
 enum { PAGE_SLACK = 64 }; /* the positions that a sequence's last page may leave unused */
@@ -143,17 +145,23 @@ static int prepare(rollout *run) {
     return status;
 }
 
-static struct timespec last_change(const object_reader *input) {
+static int last_change(const object_reader *input, struct timespec *out) {
     struct stat file;
-    return fstat(fileno(input->stream), &file) == 0 ? file.st_mtim : (struct timespec){0};
+    if (fstat(fileno(input->stream), &file) != 0)
+        return cannot_read(input->name, errno);
+    *out = file.st_mtim;
+    return EXIT_SUCCESS;
 }
 
 static int roll_out(rollout *run) {
-    const struct timespec before = last_change(&run->input);
-    int status = prepare(run);
+    struct timespec before = {0}, after = {0};
+    int status = last_change(&run->input, &before);
+    if (status == EXIT_SUCCESS)
+        status = prepare(run);
     if (status == EXIT_SUCCESS && run->done < run->total)
         status = generate(run);
-    const struct timespec after = last_change(&run->input);
+    if (status == EXIT_SUCCESS)
+        status = last_change(&run->input, &after);
     if (status == EXIT_SUCCESS && (after.tv_sec != before.tv_sec || after.tv_nsec != before.tv_nsec))
         return give_up("%s changed during the run; run again to check the output against it",
                        run->input.name);
@@ -161,6 +169,7 @@ static int roll_out(rollout *run) {
 }
 
 int rollout_command(const options *o) {
+    guard_command();
     rollout run = {
         .o = o, .seed = o->request.settings.rule.seed, .time = o->time, .context = o->engine.context};
     int status = open_objects(o->input, &run.input);

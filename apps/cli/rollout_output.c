@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "guards.h"
 #include "rollout.h"
 
 enum { SYNC_SECONDS = 10 };
@@ -20,15 +21,6 @@ static int open_path(const char *path, bool *created) {
     const int fd = open(path, O_RDWR | O_CREAT | O_EXCL, 0666);
     *created = fd >= 0;
     return fd < 0 && errno == EEXIST ? open(path, O_RDWR | O_CREAT, 0666) : fd;
-}
-
-/* If standard error was closed, the file could get its number, and then its messages. */
-static int above_standard(int fd) {
-    if (fd < 0 || fd > STDERR_FILENO)
-        return fd;
-    const int moved = fcntl(fd, F_DUPFD, STDERR_FILENO + 1);
-    close(fd);
-    return moved;
 }
 
 static int lock(const output *out) {
@@ -45,12 +37,15 @@ int open_output(const char *path, const object_reader *input, output *out) {
     const bool standard = strcmp(path, "-") == 0;
     bool created = false;
     *out = (output){.name = standard ? "standard output" : path,
-                    .fd = above_standard(standard ? dup(STDOUT_FILENO) : open_path(path, &created))};
+                    .fd = standard ? dup(STDOUT_FILENO) : open_path(path, &created)};
     struct stat file, source;
     if (out->fd < 0 && (errno == ENOSPC || errno == EDQUOT))
         return give_up("cannot create %s: the disk is full; free some space and try again", out->name);
-    if (out->fd < 0 || fstat(out->fd, &file) != 0 || fstat(fileno(input->stream), &source) != 0)
-        return refuse("cannot write %s: %s", out->name, strerror(errno));
+    if (out->fd < 0 || fstat(out->fd, &file) != 0 || fstat(fileno(input->stream), &source) != 0) {
+        const int code = errno;
+        tell("cannot write %s: %s", out->name, strerror(code));
+        return exit_status_of(code);
+    }
     if (S_ISREG(file.st_mode) && file.st_dev == source.st_dev && file.st_ino == source.st_ino)
         return refuse("%s is the file of prompts; name another output", out->name);
     out->regular = !standard && S_ISREG(file.st_mode);
@@ -92,9 +87,9 @@ int write_records(output *out, const char *lines, size_t size) {
     }
     for (size_t written = 0; written < size;) {
         const ssize_t more = write(out->fd, lines + written, size - written);
-        if (more < 0)
+        if (more < 0 && errno != EINTR)
             return take_back(out, lines, written, errno);
-        written += (size_t)more;
+        written += more > 0 ? (size_t)more : 0;
     }
     out->size += (off_t)size;
     if (!out->regular || now_seconds() - out->synced < SYNC_SECONDS)

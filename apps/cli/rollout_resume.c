@@ -78,8 +78,12 @@ ead_status open_earlier(rollout *run, earlier *e, ead_error *err) {
     if (!run->out.regular || run->o->overwrite)
         return EAD_OK;
     const int fd = dup(run->out.fd);
-    if (fd < 0 || !(e->stream = fdopen(fd, "rb")))
-        return fail(err, EAD_ERR_IO, "%s: %s", run->out.name, strerror(errno));
+    if (fd < 0 || !(e->stream = fdopen(fd, "rb"))) {
+        set_error(err, "%s: %s", run->out.name, strerror(errno));
+        if (fd >= 0)
+            close(fd);
+        return EAD_ERR_IO;
+    }
     record first = {0};
     ead_status status = advance(run, e, err);
     if (status == EAD_OK && e->line.size)

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "fields.h"
+#include "guards.h"
 #include "reply.h"
 
 static int add_message(json_t *messages, const char *role, const char *content, size_t size) {
@@ -123,6 +124,7 @@ static int converse(const options *o, const session *s, const text *said) {
 }
 
 int run_command(const options *o) {
+    guard_command();
     text said = {0};
     ead_tokens ids = {0};
     session s = {0};

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "fields.h"
+#include "guards.h"
 #include "objects.h"
 
 typedef struct {
@@ -65,6 +66,7 @@ static int verify_all(checking *c, const session *s) {
 }
 
 int verify_command(const options *o) {
+    guard_command();
     checking c = {0};
     session s = {0};
     int status = open_objects(o->input, &c.records);

@@ -15,6 +15,7 @@ ead_status ead_fail_errno(ead_error *err, int code, const char *path) {
     else
         ead_error_set(err, "%s", strerror(code));
     ead_error_prefix(err, "%s", path);
+    errno = code;
     if (code == ENOENT || code == ENOTDIR)
         return EAD_ERR_NOT_FOUND;
     return code == ENOMEM ? EAD_ERR_NOMEM : EAD_ERR_IO;
@@ -80,6 +81,16 @@ ead_status ead_file_read(const ead_file *file, uint64_t offset, void *out, size_
     return EAD_OK;
 }
 
+bool ead_write_all(int fd, const void *bytes, size_t size) {
+    for (size_t done = 0; done < size;) {
+        ssize_t wrote = write(fd, (const char *)bytes + done, size - done);
+        if (wrote < 0 && errno != EINTR)
+            return false;
+        done += wrote > 0 ? (size_t)wrote : 0;
+    }
+    return true;
+}
+
 ead_status ead_path_join(char out[EAD_PATH_MAX], const char *folder, const char *name, ead_error *err) {
     const char *slash = ead_str_ends(ead_str_of(folder), "/") ? "" : "/";
     if (snprintf(out, EAD_PATH_MAX, "%s%s%s", folder, slash, name) >= EAD_PATH_MAX)
@@ -87,12 +98,28 @@ ead_status ead_path_join(char out[EAD_PATH_MAX], const char *folder, const char 
     return EAD_OK;
 }
 
-bool ead_path_exists(const char *path) {
-    struct stat info;
-    return lstat(path, &info) == 0;
+static ead_status absent_or_failed(const char *path, ead_error *err) {
+    const bool absent = errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == ENAMETOOLONG;
+    return absent ? EAD_OK : ead_fail_errno(err, errno, path);
 }
 
-bool ead_path_is_folder(const char *path) {
+ead_status ead_path_find(const char *path, ead_path_kind *kind, ead_error *err) {
     struct stat info;
-    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+    *kind = EAD_PATH_ABSENT;
+    if (lstat(path, &info) != 0)
+        return absent_or_failed(path, err);
+    *kind = EAD_PATH_OTHER;
+    if (S_ISLNK(info.st_mode) && stat(path, &info) != 0)
+        return absent_or_failed(path, err);
+    *kind = S_ISDIR(info.st_mode) ? EAD_PATH_FOLDER : EAD_PATH_OTHER;
+    return EAD_OK;
+}
+
+ead_status ead_path_size(const char *path, int64_t *size, ead_error *err) {
+    struct stat info;
+    *size = -1;
+    if (stat(path, &info) != 0)
+        return absent_or_failed(path, err);
+    *size = S_ISREG(info.st_mode) ? (int64_t)info.st_size : -1;
+    return EAD_OK;
 }

@@ -1,4 +1,4 @@
-/* Reading files. Every failure's message starts with the path. */
+/* Reading and writing files. Every failure's message starts with the path. */
 #ifndef EAD_BASE_FILE_H
 #define EAD_BASE_FILE_H
 
@@ -21,16 +21,24 @@ ead_status ead_file_open(const char *path, ead_file *file, ead_error *err);
 /* Accepts a zeroed file, and one whose opening failed. */
 void ead_file_close(ead_file *file);
 
-/* Reads exactly `size` bytes. Safe from several threads at once. */
+/* Reads exactly `size` bytes. Safe from several threads at once. If the system refuses, errno says why. */
 ead_status ead_file_read(const ead_file *file, uint64_t offset, void *out, size_t size, ead_error *err);
+
+/* False, with errno set, unless all of it was written. */
+bool ead_write_all(int fd, const void *bytes, size_t size);
 
 /* Reports errno's value `code` from an operation on `path`, with the status that suits it. */
 ead_status ead_fail_errno(ead_error *err, int code, const char *path);
 
 ead_status ead_path_join(char out[EAD_PATH_MAX], const char *folder, const char *name, ead_error *err);
 
-/* True for a dangling link too, which then fails to open instead of passing for an absent option. */
-bool ead_path_exists(const char *path);
-bool ead_path_is_folder(const char *path);
+typedef enum { EAD_PATH_ABSENT, EAD_PATH_FOLDER, EAD_PATH_OTHER } ead_path_kind;
+
+/* Fails where it cannot tell, so that a faulty disk does not make an optional file pass for absent. For the
+ * same reason a dangling link is EAD_PATH_OTHER, and then fails to open. */
+ead_status ead_path_find(const char *path, ead_path_kind *kind, ead_error *err);
+
+/* A regular file's size through any links, or -1 if there is none. Fails where it cannot tell. */
+ead_status ead_path_size(const char *path, int64_t *size, ead_error *err);
 
 #endif

@@ -1,5 +1,6 @@
 #include "base/system.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
@@ -18,11 +19,16 @@
 
 enum { SMALL_FILE = 8192, HUGE_PAGE = 2 << 20 };
 
-/* Empty if the file cannot be read. */
+/* Empty if the file cannot be read, since the beginning of a number would pass for a smaller one. */
 static void read_small_file(const char *path, char text[SMALL_FILE]) {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t size = fd < 0 ? 0 : read(fd, text, SMALL_FILE - 1);
-    text[size > 0 ? size : 0] = '\0';
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    size_t size = 0;
+    ssize_t got = 1;
+    while (fd >= 0 && size < SMALL_FILE - 1 && (got > 0 || (got < 0 && errno == EINTR))) {
+        got = read(fd, text + size, SMALL_FILE - 1 - size);
+        size += got > 0 ? (size_t)got : 0;
+    }
+    text[got < 0 ? 0 : size] = '\0';
     if (fd >= 0)
         close(fd);
 }

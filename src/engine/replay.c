@@ -18,8 +18,8 @@ typedef struct {
 } replay;
 
 static ead_status parse(const char *text, size_t size, json_t **out, ead_error *err) {
-    json_error_t fault;
-    *out = json_loadb(text, size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
+    ead_json_fault fault;
+    *out = ead_json_parse((ead_str){text, size}, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
     if (json_is_object(*out))
         return EAD_OK;
     if (!*out && ead_json_ran_out(&fault))

@@ -111,57 +111,94 @@ static bool is_ours(const char *name) {
     return !rest[0] || (rest[0] == '.' && strspn(rest + 1, hex) == TAG_DIGITS && !rest[1 + TAG_DIGITS]);
 }
 
-/* Measures the folder afresh, since other processes may share it. Removes what killed writers left, and
- * then files last used before `before`, oldest first, down to `target` bytes. */
-static void shrink(ead_snapshots *s, uint64_t target, int64_t before) {
-    DIR *dir = opendir(s->path);
-    if (!dir)
-        return;
-    stored_file *files = NULL;
-    size_t count = 0, capacity = 0;
-    s->used = 0;
-    for (const struct dirent *entry; (entry = readdir(dir));) {
-        struct stat info;
-        if (!is_ours(entry->d_name) || fstatat(s->folder, entry->d_name, &info, AT_SYMLINK_NOFOLLOW) != 0)
+typedef struct {
+    stored_file *files;
+    size_t count, capacity;
+    uint64_t bytes;
+} listing;
+
+/* Removes what killed writers left, and lists the rest. Returns 0 or errno's value. */
+static int list_files(const ead_snapshots *s, DIR *dir, listing *l) {
+    for (;;) {
+        errno = 0;
+        const struct dirent *entry = readdir(dir);
+        if (!entry)
+            return errno;
+        if (!is_ours(entry->d_name))
             continue;
+        struct stat info;
+        if (fstatat(s->folder, entry->d_name, &info, AT_SYMLINK_NOFOLLOW) != 0) {
+            if (errno == ENOENT) /* another process has just removed it */
+                continue;
+            return errno;
+        }
         bool abandoned = !ead_str_ends(ead_str_of(entry->d_name), SUFFIX) &&
                          milliseconds(info.st_mtim) < now_ms() - ABANDONED_MS;
         if (abandoned && unlinkat(s->folder, entry->d_name, 0) == 0)
             continue;
-        s->used += (uint64_t)info.st_size;
-        if (EAD_RESERVE(files, capacity, count + 1)) {
-            files[count] = (stored_file){"", milliseconds(info.st_mtim), (uint64_t)info.st_size};
-            memcpy(files[count++].name, entry->d_name, strlen(entry->d_name));
-        }
+        if (!EAD_RESERVE(l->files, l->capacity, l->count + 1))
+            return ENOMEM;
+        l->files[l->count] = (stored_file){"", milliseconds(info.st_mtim), (uint64_t)info.st_size};
+        memcpy(l->files[l->count++].name, entry->d_name, strlen(entry->d_name));
+        l->bytes += (uint64_t)info.st_size;
     }
+}
+
+/* Measures the folder afresh, since other processes may share it. Removes files last used before `before`,
+ * oldest first, down to `target` bytes. Returns 0, or errno's value if the folder could not be measured. */
+static int shrink(ead_snapshots *s, uint64_t target, int64_t before) {
+    DIR *dir = opendir(s->path);
+    if (!dir)
+        return errno;
+    listing l = {0};
+    const int code = list_files(s, dir, &l);
     closedir(dir);
-    if (count)
-        qsort(files, count, sizeof *files, compare_age);
-    for (size_t i = 0; i < count && s->used > target && files[i].used_at < before; i++)
-        if (unlinkat(s->folder, files[i].name, 0) == 0)
-            s->used -= files[i].size;
-    free(files);
+    if (!code) {
+        s->used = l.bytes;
+        if (l.count)
+            qsort(l.files, l.count, sizeof *l.files, compare_age);
+        for (size_t i = 0; i < l.count && s->used > target && l.files[i].used_at < before; i++)
+            if (unlinkat(s->folder, l.files[i].name, 0) == 0)
+                s->used -= l.files[i].size;
+    }
+    free(l.files);
+    return code;
 }
 
 /* ---- Opening ---- */
+
+/* Returns 0 or the first failure, which matters only if the folder then is not there. */
+static int make_folders(char *path) {
+    int code = 0;
+    for (char *slash = path; slash;) {
+        if ((slash = strchr(slash + 1, '/')))
+            *slash = '\0';
+        if (mkdir(path, 0700) != 0 && errno != EEXIST && !code)
+            code = errno;
+        if (slash)
+            *slash = '/';
+    }
+    return code;
+}
 
 static ead_status open_folder(ead_snapshots *s, ead_error *err) {
     if (s->budget < file_size(s, EAD_PAGE))
         return ead_fail(err, EAD_ERR_ARG,
                         "one snapshot of this model takes %.1f MB; give their folder a larger budget",
                         1e-6 * (double)file_size(s, EAD_PAGE));
-    for (char *slash = s->path; slash;) {
-        if ((slash = strchr(slash + 1, '/')))
-            *slash = '\0';
-        mkdir(s->path, 0700); /* if this matters and fails, so does the check below */
-        if (slash)
-            *slash = '/';
-    }
+    const int unmade = make_folders(s->path);
     s->folder = open(s->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (s->folder < 0 || faccessat(s->folder, ".", W_OK | X_OK, AT_EACCESS) != 0)
-        return ead_fail(err, EAD_ERR_ARG, "cannot keep snapshots in %s: %s", s->path, strerror(errno));
-    shrink(s, s->budget, INT64_MAX);
-    return EAD_OK;
+    int code = s->folder >= 0 && faccessat(s->folder, ".", W_OK | X_OK, AT_EACCESS) == 0 ? 0 : errno;
+    if (code == ENOENT && unmade)
+        code = unmade;
+    if (!code && !(code = shrink(s, s->budget, INT64_MAX)))
+        return EAD_OK;
+    const bool disk = code == EIO || code == ENOSPC || code == EDQUOT || code == EMFILE || code == ENFILE;
+    return ead_fail(err,
+                    code == ENOMEM ? EAD_ERR_NOMEM
+                    : disk         ? EAD_ERR_IO
+                                   : EAD_ERR_ARG,
+                    "cannot keep snapshots in %s: %s", s->path, strerror(code));
 }
 
 ead_status ead_snapshots_open(const ead_engine_options *options, ead_cache *cache, ead_snapshots **out,
@@ -214,25 +251,37 @@ void ead_snapshots_set_model(ead_snapshots *s, const char *fingerprint) {
 
 /* ---- Restoring ---- */
 
+/* Returns why the bytes could not be read, or NULL. */
+static const char *read_part(const ead_file *file, uint64_t offset, void *out, size_t size) {
+    const ead_status status = ead_file_read(file, offset, out, size, NULL);
+    return status == EAD_OK ? NULL : status == EAD_ERR_FORMAT ? "is damaged" : strerror(errno);
+}
+
 /* Returns what is wrong with the file, or NULL once `page` holds it. */
 static const char *read_page(ead_snapshots *s, const ead_file *file, const int32_t *ids, size_t n_ids,
                              void *page) {
     struct stat info;
     header found;
-    if (fstat(file->fd, &info) != 0 || info.st_uid != geteuid())
+    if (fstat(file->fd, &info) != 0)
+        return strerror(errno);
+    if (info.st_uid != geteuid())
         return "belongs to another user";
-    if (ead_file_read(file, 0, &found, sizeof found, NULL) != EAD_OK ||
-        memcmp(found.magic, s->model.magic, sizeof found.magic) != 0)
+    const char *problem = read_part(file, 0, &found, sizeof found);
+    if (problem)
+        return problem;
+    if (memcmp(found.magic, s->model.magic, sizeof found.magic) != 0)
         return "is damaged";
     if (found.format != FORMAT || found.numerics != EAD_NUMERICS)
         return "has another format or numerics version";
     if (memcmp(found.fingerprint, s->model.fingerprint, sizeof found.fingerprint) != 0)
         return "is of another model";
     const size_t id_bytes = n_ids * sizeof *ids;
-    if ((uint64_t)info.st_size != file_size(s, n_ids) ||
-        ead_file_read(file, sizeof found, s->ids, id_bytes, NULL) != EAD_OK ||
-        memcmp(s->ids, ids, id_bytes) != 0 ||
-        ead_file_read(file, sizeof found + id_bytes, page, s->model.page_bytes, NULL) != EAD_OK)
+    if ((uint64_t)info.st_size != file_size(s, n_ids))
+        return "is damaged";
+    if ((problem = read_part(file, sizeof found, s->ids, id_bytes)) ||
+        (problem = read_part(file, sizeof found + id_bytes, page, s->model.page_bytes)))
+        return problem;
+    if (memcmp(s->ids, ids, id_bytes) != 0)
         return "is damaged";
     const header expected = header_of(s, ids, n_ids, page);
     return memcmp(&found, &expected, sizeof found) == 0 ? NULL : "is damaged";
@@ -246,7 +295,7 @@ static bool restore_page(ead_snapshots *s, ead_lease *lease, const int32_t *toke
                            NULL, 0};
     if (file.fd < 0 && errno == ENOENT)
         return false;
-    const char *problem = file.fd < 0 ? "cannot be opened" : NULL;
+    const char *problem = file.fd < 0 ? strerror(errno) : NULL;
     const bool room = ead_cache_grow(s->cache, lease, n_ids);
     if (room && !problem)
         problem = read_page(s, &file, tokens, n_ids, s->page);
@@ -279,16 +328,6 @@ void ead_snapshots_queue(ead_snapshots *s, const ead_lease *lease) {
     }
 }
 
-static bool write_all(int fd, const void *bytes, size_t size) {
-    for (size_t done = 0; done < size;) {
-        ssize_t wrote = write(fd, (const char *)bytes + done, size - done);
-        if (wrote < 0 && errno != EINTR)
-            return false;
-        done += wrote > 0 ? (size_t)wrote : 0;
-    }
-    return true;
-}
-
 /* Returns 0 or errno's value. */
 static int write_page(ead_snapshots *s, const char *name, size_t n_ids, const void *page) {
     char partial[2 * NAME_SIZE];
@@ -297,8 +336,9 @@ static int write_page(ead_snapshots *s, const char *name, size_t n_ids, const vo
     if (fd < 0)
         return errno;
     const header h = header_of(s, s->ids, n_ids, page);
-    const bool written = write_all(fd, &h, sizeof h) && write_all(fd, s->ids, n_ids * sizeof *s->ids) &&
-                         write_all(fd, page, h.page_bytes);
+    const bool written = ead_write_all(fd, &h, sizeof h) &&
+                         ead_write_all(fd, s->ids, n_ids * sizeof *s->ids) &&
+                         ead_write_all(fd, page, h.page_bytes);
     int code = written ? 0 : errno;
     if (close(fd) != 0 && !code)
         code = errno;
@@ -325,6 +365,18 @@ static size_t gather_ids(ead_snapshots *s, uint32_t id) {
     return n_ids;
 }
 
+/* Of the file that a write would replace: 0 if there is none. Returns 0 or errno's value. */
+static int measure(const ead_snapshots *s, const char *name, uint64_t *size) {
+    struct stat info;
+    const int code = fstatat(s->folder, name, &info, AT_SYMLINK_NOFOLLOW) == 0 ? 0 : errno;
+    *size = code ? 0 : (uint64_t)info.st_size;
+    return code == ENOENT ? 0 : code;
+}
+
+static bool fits(const ead_snapshots *s, uint64_t size, uint64_t replaced) {
+    return s->used - ead_min(s->used, replaced) + size <= s->budget;
+}
+
 /* Returns false if that took no writing. */
 static bool store_page(ead_snapshots *s, uint32_t id, int64_t used_at) {
     ead_page *page = &s->cache->pages[id];
@@ -338,20 +390,22 @@ static bool store_page(ead_snapshots *s, uint32_t id, int64_t used_at) {
     if ((page->on_disk && set_used_at(s, name, used_at)) || size > s->budget ||
         !s->cache->executor->read_page(s->cache->executor, id, s->page))
         return false;
-    struct stat old; /* it holds this page or is damaged, and must not be counted beside the new file */
-    if (fstatat(s->folder, name, &old, AT_SYMLINK_NOFOLLOW) == 0 && unlinkat(s->folder, name, 0) == 0)
-        s->used -= ead_min(s->used, (uint64_t)old.st_size);
-    if (s->used + size > s->budget) /* with a tenth to spare, so that the folder is not listed every time */
-        shrink(s, (s->budget - size) / 10 * 9, used_at);
-    if (s->used + size > s->budget)
+    uint64_t replaced; /* that file may be good, so it stays until the new one takes its name */
+    int code = measure(s, name, &replaced);
+    if (!code && !fits(s, size, replaced)) {
+        /* With a tenth to spare, so that the folder is not listed every time. */
+        code = shrink(s, (s->budget - size) / 10 * 9, used_at);
+        code = code ? code : measure(s, name, &replaced);
+    }
+    if (!code && !fits(s, size, replaced))
         return false;
 
-    const int code = write_page(s, name, n_ids, s->page);
+    code = code ? code : write_page(s, name, n_ids, s->page);
     if (code && !s->failing)
         log_fault(s, name, strerror(code), "it was not stored");
     s->failing = code != 0;
     if (!code) {
-        s->used += size;
+        s->used += size - ead_min(s->used, replaced);
         page->on_disk = set_used_at(s, name, used_at);
     }
     return true;

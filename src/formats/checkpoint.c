@@ -42,15 +42,18 @@ static ead_status add_file(ead_checkpoint *c, const char *path, ead_gguf **gguf,
     return status;
 }
 
-static ead_status fail_missing_part(const char *path, ead_error *err) {
+static ead_status find_part(const char *path, ead_error *err) {
+    ead_path_kind kind;
+    EAD_TRY(ead_path_find(path, &kind, err));
+    if (kind != EAD_PATH_ABSENT)
+        return EAD_OK;
     ead_error_set(err, "this part of the model is missing; download it into the same folder");
     ead_error_prefix(err, "%s", path);
     return EAD_ERR_NOT_FOUND;
 }
 
 static ead_status add_split(ead_checkpoint *c, const char *path, int64_t index, ead_error *err) {
-    if (!ead_path_exists(path))
-        return fail_missing_part(path, err);
+    EAD_TRY(find_part(path, err));
     ead_gguf *header = NULL;
     int64_t number = -1;
     EAD_TRY(add_file(c, path, &header, err));
@@ -107,8 +110,10 @@ static ead_status add_shards(ead_checkpoint *c, json_t *weight_map, ead_error *e
         bool open = false;
         for (size_t i = 0; i < c->n_files; i++)
             open |= strcmp(c->files[i].path, path) == 0;
-        if (!open)
-            EAD_TRY(ead_path_exists(path) ? add_file(c, path, NULL, err) : fail_missing_part(path, err));
+        if (open)
+            continue;
+        EAD_TRY(find_part(path, err));
+        EAD_TRY(add_file(c, path, NULL, err));
     }
     return EAD_OK;
 }
@@ -139,11 +144,14 @@ static ead_status explain_folder(const char *folder, const char *lacking, ead_er
 
 static ead_status open_folder(ead_checkpoint *c, ead_error *err) {
     char path[EAD_PATH_MAX];
+    ead_path_kind kind;
     EAD_TRY(ead_path_join(path, c->path, "config.json", err));
-    if (!ead_path_exists(path))
+    EAD_TRY(ead_path_find(path, &kind, err));
+    if (kind == EAD_PATH_ABSENT)
         return explain_folder(c->path, "config.json", err);
     EAD_TRY(ead_path_join(path, c->path, "model.safetensors", err));
-    if (ead_path_exists(path))
+    EAD_TRY(ead_path_find(path, &kind, err));
+    if (kind != EAD_PATH_ABSENT)
         return add_file(c, path, NULL, err);
 
     json_t *index;
@@ -164,7 +172,9 @@ static ead_status begin(ead_checkpoint *c, const char *path, ead_error *err) {
 
 ead_status ead_checkpoint_open(const char *path, bool weights, ead_checkpoint *c, ead_error *err) {
     EAD_TRY(begin(c, path, err));
-    if (!ead_path_is_folder(path))
+    ead_path_kind kind;
+    EAD_TRY(ead_path_find(path, &kind, err));
+    if (kind != EAD_PATH_FOLDER)
         EAD_TRY(open_gguf(c, weights, err));
     else if (weights)
         EAD_TRY(open_folder(c, err));

@@ -81,11 +81,11 @@ static ead_status use_unlisted(fetch *f, ead_error *err) {
     json_t *listing;
     EAD_TRY(ead_hub_cache_scan(&f->cache, &listing, err));
     ead_status status = assemble(f, listing, NULL, err);
-    bool has_settings = json_object_get(listing, settings) || ead_hub_cache_knows_absent(&f->cache, settings);
+    bool has_settings = json_object_get(listing, settings);
     json_decref(listing);
     if (status != EAD_OK)
-        return status == EAD_ERR_NOMEM ? status
-                                       : ead_fail(err, EAD_ERR_NOT_FOUND, "the cache lacks some of it");
+        return ead_hub_is_miss(status) ? ead_fail(err, EAD_ERR_NOT_FOUND, "the cache lacks some of it")
+                                       : status;
     if (f->label)
         return EAD_OK;
 
@@ -98,7 +98,11 @@ static ead_status use_unlisted(fetch *f, ead_error *err) {
     }
     if (status == EAD_ERR_NOMEM)
         return status;
-    if (!has_settings && ead_path_is_folder(f->path))
+    if (!has_settings)
+        EAD_TRY(ead_hub_cache_knows_absent(&f->cache, settings, &has_settings, err));
+    ead_path_kind kind;
+    EAD_TRY(ead_path_find(f->path, &kind, err));
+    if (!has_settings && kind == EAD_PATH_FOLDER)
         return ead_fail(err, EAD_ERR_NOT_FOUND, "the cache lacks %s", settings);
     return EAD_OK;
 }
@@ -109,7 +113,7 @@ static ead_status use_cache(fetch *f, ead_error *err) {
     json_t *listing;
     ead_status status = ead_hub_cache_load_listing(&f->cache, &listing, err);
     if (status != EAD_OK)
-        return status == EAD_ERR_NOMEM ? status : use_unlisted(f, err);
+        return ead_hub_is_miss(status) ? use_unlisted(f, err) : status;
     status = assemble(f, listing, NULL, err);
     json_decref(listing);
     return status;
@@ -146,8 +150,8 @@ static ead_status resolve(fetch *f, ead_error *err) {
     ead_status status = use_cache(f, &miss);
     if (status == EAD_OK)
         return EAD_OK;
-    if (status == EAD_ERR_NOMEM)
-        return ead_fail_nomem(err);
+    if (!ead_hub_is_miss(status))
+        return ead_fail(err, status, "%s", miss.message);
     const char *offline = ead_hub_env_offline();
     if (offline)
         return ead_fail(err, status, "%.400s; %s is set, so unset it to download", miss.message, offline);

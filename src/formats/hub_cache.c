@@ -1,6 +1,7 @@
 #include "formats/hub_cache.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <fts.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -38,7 +39,9 @@ static ead_status make_parents(const char *path, ead_error *err) {
     char folder[EAD_PATH_MAX];
     for (const char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
-        if (!ead_path_is_folder(folder) && mkdir(folder, 0777) != 0 && errno != EEXIST)
+        ead_path_kind kind;
+        EAD_TRY(ead_path_find(folder, &kind, err));
+        if (kind != EAD_PATH_FOLDER && mkdir(folder, 0777) != 0 && errno != EEXIST)
             return fail_write(err, errno, folder);
     }
     return EAD_OK;
@@ -50,28 +53,31 @@ static ead_status replace_file(const ead_hub_cache *cache, const char *path, ead
     EAD_TRY(REPO_PATH(temporary, cache, err, "blobs%s.%ld.incomplete", strrchr(path, '/'), (long)gettid()));
     EAD_TRY(make_parents(temporary, err));
     EAD_TRY(make_parents(path, err));
-    FILE *file = fopen(temporary, "we");
-    if (!file)
+    const int fd = open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (fd < 0)
         return fail_write(err, errno, path);
-    bool written = fwrite(text.data, 1, text.size, file) == text.size;
-    if (fclose(file) == 0 && written && rename(temporary, path) == 0)
+    int code = ead_write_all(fd, text.data, text.size) ? 0 : errno;
+    if (close(fd) != 0 && !code)
+        code = errno;
+    if (!code && rename(temporary, path) == 0)
         return EAD_OK;
-    int code = errno;
+    code = code ? code : errno;
     unlink(temporary);
     return fail_write(err, code, path);
 }
 
-/* A damaged ref is as good as none: the hub is asked again. */
+/* A damaged ref is as good as none: the hub is asked again. One that cannot be read is not, since
+ * the name could then come to mean other weights. */
 static ead_status read_ref(const ead_hub_cache *cache, char commit[EAD_HUB_SHA1_DIGITS + 1], ead_error *err) {
     char path[EAD_PATH_MAX];
     EAD_TRY(REPO_PATH(path, cache, err, "refs/%s", "main"));
     ead_buffer text = {0};
-    ead_status status = ead_text_load(path, &text, NULL);
+    ead_status status = ead_text_load(path, &text, err);
     ead_str id = ead_buffer_view(&text);
     id.size -= ead_str_ends(id, "\n");
     snprintf(commit, EAD_HUB_SHA1_DIGITS + 1, "%s", ead_hub_is_hex(id, EAD_HUB_SHA1_DIGITS) ? id.data : "");
     ead_buffer_free(&text);
-    return status == EAD_ERR_NOMEM ? ead_fail_nomem(err) : EAD_OK;
+    return ead_hub_is_miss(status) ? EAD_OK : status;
 }
 
 ead_status ead_hub_cache_open(const char *repo, ead_hub_cache *cache, ead_error *err) {
@@ -95,10 +101,14 @@ ead_status ead_hub_cache_path(const ead_hub_cache *cache, const char *file, char
     return REPO_PATH(out, cache, err, "snapshots/%s%s%s", cache->commit, file ? "/" : "", file ? file : "");
 }
 
-bool ead_hub_cache_knows_absent(const ead_hub_cache *cache, const char *file) {
+ead_status ead_hub_cache_knows_absent(const ead_hub_cache *cache, const char *file, bool *out,
+                                      ead_error *err) {
     char path[EAD_PATH_MAX];
-    return REPO_PATH(path, cache, NULL, ".no_exist/%s/%s", cache->commit, file) == EAD_OK &&
-           ead_path_exists(path);
+    ead_path_kind kind;
+    EAD_TRY(REPO_PATH(path, cache, err, ".no_exist/%s/%s", cache->commit, file));
+    EAD_TRY(ead_path_find(path, &kind, err));
+    *out = kind != EAD_PATH_ABSENT;
+    return EAD_OK;
 }
 
 ead_status ead_hub_cache_load_listing(const ead_hub_cache *cache, json_t **out, ead_error *err) {
@@ -120,11 +130,30 @@ ead_status ead_hub_cache_save_listing(const ead_hub_cache *cache, json_t *listin
         return EAD_OK;
     EAD_TRY(REPO_PATH(path, cache, err, "trees/%s.json", cache->commit));
     json_t *saved = json_pack("{s:i, s:O}", "format_version", 1, "files", listing);
-    char *text = saved ? json_dumps(saved, JSON_INDENT(1)) : NULL;
+    char *text = saved ? ead_json_dump(saved, JSON_INDENT(1)) : NULL;
     ead_status status = text ? replace_file(cache, path, ead_str_of(text), err) : ead_fail_nomem(err);
     free(text);
     json_decref(saved);
     return status;
+}
+
+/* A file that was missed could change which one is chosen. */
+static ead_status list_files(FTS *walk, const char *folder, json_t *listing, ead_error *err) {
+    for (;;) {
+        errno = 0;
+        const FTSENT *entry = fts_read(walk);
+        if (!entry)
+            return errno ? ead_fail_errno(err, errno, folder) : EAD_OK;
+        const bool unread =
+            entry->fts_info == FTS_NS || entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR;
+        if (unread && entry->fts_errno != ENOENT)
+            return ead_fail_errno(err, entry->fts_errno, entry->fts_path);
+        if (entry->fts_info == FTS_F && entry->fts_level > 0 &&
+            json_object_set_new_nocheck(listing, entry->fts_path + strlen(folder) + 1,
+                                        json_pack("{s:I}", "size", (json_int_t)entry->fts_statp->st_size)) !=
+                0)
+            return ead_fail_nomem(err);
+    }
 }
 
 ead_status ead_hub_cache_scan(const ead_hub_cache *cache, json_t **out, ead_error *err) {
@@ -133,21 +162,14 @@ ead_status ead_hub_cache_scan(const ead_hub_cache *cache, json_t **out, ead_erro
     EAD_TRY(ead_hub_cache_path(cache, NULL, folder, err));
     FTS *walk = fts_open((char *[]){folder, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
     json_t *listing = walk ? json_object() : NULL;
-    bool failed = !listing;
-    for (const FTSENT *entry; !failed && (entry = fts_read(walk));) {
-        if (entry->fts_info == FTS_F && entry->fts_level > 0)
-            failed = json_object_set_new_nocheck(
-                listing, entry->fts_path + strlen(folder) + 1,
-                json_pack("{s:I}", "size", (json_int_t)entry->fts_statp->st_size));
-    }
+    const ead_status status = listing ? list_files(walk, folder, listing, err) : ead_fail_nomem(err);
     if (walk)
         fts_close(walk);
-    if (failed) {
+    if (status == EAD_OK)
+        *out = listing;
+    else
         json_decref(listing);
-        return ead_fail_nomem(err);
-    }
-    *out = listing;
-    return EAD_OK;
+    return status;
 }
 
 /* Where a file belongs, and how far it has come. */
@@ -157,20 +179,29 @@ typedef struct {
     bool linked, stored;
 } slot;
 
+static ead_status holds(const char *path, const ead_hub_file *file, bool *out, ead_error *err) {
+    int64_t size;
+    const ead_status status = ead_path_size(path, &size, err);
+    *out = size == (int64_t)file->size;
+    return status;
+}
+
 static ead_status find_slot(const ead_hub_cache *cache, const ead_hub_file *file, slot *out, ead_error *err) {
     EAD_TRY(ead_hub_cache_path(cache, file->path, out->link, err));
-    out->stored = out->linked = ead_hub_size_on_disk(out->link) == (int64_t)file->size;
+    EAD_TRY(holds(out->link, file, &out->linked, err));
+    out->stored = out->linked;
     if (!file->id)
         return EAD_OK;
     EAD_TRY(REPO_PATH(out->paths.blob, cache, err, "blobs/%s", file->id));
     EAD_TRY(REPO_PATH(out->paths.partial, cache, err, "blobs/%s.incomplete", file->id));
     EAD_TRY(print_path(out->paths.lock, err, "%s/.locks/%s/%s.lock", cache->root, cache->folder, file->id));
-    out->stored |= ead_hub_size_on_disk(out->paths.blob) == (int64_t)file->size;
-    return EAD_OK;
+    return out->stored ? EAD_OK : holds(out->paths.blob, file, &out->stored, err);
 }
 
 static ead_status link_blob(const ead_hub_file *file, const slot *place, ead_error *err) {
-    if (ead_hub_size_on_disk(place->link) == (int64_t)file->size)
+    bool linked;
+    EAD_TRY(holds(place->link, file, &linked, err));
+    if (linked)
         return EAD_OK;
     EAD_TRY(make_parents(place->link, err));
     ead_buffer target = {0};
@@ -182,12 +213,13 @@ static ead_status link_blob(const ead_hub_file *file, const slot *place, ead_err
         return ead_fail_nomem(err);
     }
     int code = symlink(target.data, place->link) == 0 ? 0 : errno;
-    if (code == EEXIST && ead_hub_size_on_disk(place->link) != (int64_t)file->size) /* a damaged entry */
+    if (code == EEXIST && holds(place->link, file, &linked, NULL) == EAD_OK && !linked) /* a damaged entry */
         code = unlink(place->link) == 0 && symlink(target.data, place->link) == 0 ? 0 : errno;
     if (code == EPERM || code == EOPNOTSUPP || code == ENOSYS) /* a file system without links */
         code = rename(place->paths.blob, place->link) == 0 ? 0 : errno;
     ead_buffer_free(&target);
-    if (ead_hub_size_on_disk(place->link) == (int64_t)file->size) /* by us or by another process */
+    EAD_TRY(holds(place->link, file, &linked, err));
+    if (linked) /* by us or by another process */
         return EAD_OK;
     return fail_write(err, code ? code : ENOENT, place->link);
 }
@@ -211,7 +243,8 @@ static ead_status plan(const ead_hub_cache *cache, const ead_hub_choice *choice,
                             "the hub gives no valid checksum for %.200s; check HF_ENDPOINT", file->path);
         EAD_TRY(make_parents(place.paths.blob, err));
         EAD_TRY(make_parents(place.paths.lock, err));
-        int64_t kept = ead_hub_size_on_disk(place.paths.partial);
+        int64_t kept;
+        EAD_TRY(ead_path_size(place.paths.partial, &kept, err));
         needed += (double)file->size - (double)(kept > 0 ? kept : 0);
     }
     char blobs[EAD_PATH_MAX];

@@ -36,7 +36,8 @@ ead_status ead_hub_cache_load_listing(const ead_hub_cache *cache, json_t **out, 
 ead_status ead_hub_cache_scan(const ead_hub_cache *cache, json_t **out, ead_error *err);
 
 /* True if another client has noted that the commit has no such file. */
-bool ead_hub_cache_knows_absent(const ead_hub_cache *cache, const char *file);
+ead_status ead_hub_cache_knows_absent(const ead_hub_cache *cache, const char *file, bool *out,
+                                      ead_error *err);
 
 ead_status ead_hub_cache_save_listing(const ead_hub_cache *cache, json_t *listing, ead_error *err);
 ead_status ead_hub_cache_save_ref(const ead_hub_cache *cache, ead_error *err);
@@ -45,5 +46,10 @@ ead_status ead_hub_cache_save_ref(const ead_hub_cache *cache, ead_error *err);
  * file is EAD_ERR_NOT_FOUND. */
 ead_status ead_hub_cache_fill(const ead_hub_cache *cache, const ead_hub_choice *choice,
                               ead_hub_client *client, const ead_hub_options *options, ead_error *err);
+
+/* Whether a failure shows that the cache lacks something, and not only that the memory or the disk failed. */
+static inline bool ead_hub_is_miss(ead_status status) {
+    return status != EAD_OK && status != EAD_ERR_NOMEM && status != EAD_ERR_IO;
+}
 
 #endif

@@ -19,9 +19,11 @@ typedef struct {
     uint64_t done;
 } download;
 
-int64_t ead_hub_size_on_disk(const char *path) {
-    struct stat info;
-    return stat(path, &info) == 0 && S_ISREG(info.st_mode) ? (int64_t)info.st_size : -1;
+/* -1 also where it cannot tell, which here costs only a transfer. */
+static int64_t size_on_disk(const char *path) {
+    int64_t size;
+    ead_path_size(path, &size, NULL);
+    return size;
 }
 
 static ead_status report(const download *d, uint64_t done, ead_error *err) {
@@ -38,6 +40,8 @@ static ead_status tick(void *user, ead_error *err) {
 }
 
 static ead_status fail_digest(ead_error *err) {
+    if (errno == ENOMEM)
+        return ead_fail_nomem(err);
     return ead_fail(err, EAD_ERR_UNSUPPORTED,
                     "libcrypto cannot compute the checksum; check OpenSSL's settings");
 }
@@ -56,6 +60,7 @@ static ead_status restart_digest(download *d, ead_error *err) {
     bool git = strlen(d->file->id) == EAD_HUB_SHA1_DIGITS;
     size_t size = (size_t)snprintf(header, sizeof header, "blob %" PRIu64, d->file->size) + 1;
     d->done = 0;
+    errno = 0;
     if (!EVP_DigestInit_ex(d->digest, git ? EVP_sha1() : EVP_sha256(), NULL) ||
         (git && !EVP_DigestUpdate(d->digest, header, size)))
         return fail_digest(err);
@@ -109,7 +114,7 @@ static ead_status digest_kept(download *d, uint64_t kept, ead_error *err) {
 }
 
 static bool is_in_place(const download *d) {
-    return ead_hub_size_on_disk(d->paths->blob) == (int64_t)d->file->size;
+    return size_on_disk(d->paths->blob) == (int64_t)d->file->size;
 }
 
 static ead_status complete(download *d, ead_hub_client *client, const char *commit, uint64_t kept,
@@ -121,7 +126,12 @@ static ead_status complete(download *d, ead_hub_client *client, const char *comm
     if (kept < sink.size)
         EAD_TRY(ead_hub_get_file(client, commit, d->file->path, &sink, err));
     EAD_TRY(check_digest(d, err));
-    if (fsync(d->fd) != 0 || rename(d->paths->partial, d->paths->blob) != 0) {
+    if (fsync(d->fd) != 0) { /* the bytes would still read as right, until the kernel forgets them */
+        const int code = errno;
+        unlink(d->paths->partial);
+        return ead_fail_errno(err, code, d->paths->blob);
+    }
+    if (rename(d->paths->partial, d->paths->blob) != 0) {
         int code = errno;
         if (code != ENOENT || !is_in_place(d))
             return ead_fail_errno(err, code, d->paths->blob);
@@ -132,13 +142,13 @@ static ead_status complete(download *d, ead_hub_client *client, const char *comm
 /* A wrong checksum may be the fault of bytes kept from before, so it then earns one fresh start. */
 static ead_status transfer(download *d, ead_hub_client *client, const char *commit, ead_error *err) {
     for (bool fresh = false;; fresh = true) {
-        int64_t kept = ead_hub_size_on_disk(d->paths->partial);
+        int64_t kept = size_on_disk(d->paths->partial);
         d->fd = open(d->paths->partial, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
         if (d->fd < 0)
             return ead_fail_errno(err, errno, d->paths->partial);
         ead_status status = complete(d, client, commit, kept > 0 ? (uint64_t)kept : 0, err);
         close(d->fd);
-        if (status == EAD_ERR_FORMAT || ead_hub_size_on_disk(d->paths->partial) == 0)
+        if (status == EAD_ERR_FORMAT || size_on_disk(d->paths->partial) == 0)
             unlink(d->paths->partial);
         if (status != EAD_ERR_FORMAT || kept <= 0 || fresh)
             return status;
@@ -157,7 +167,7 @@ static ead_status take_lock(download *d, int *fd, ead_error *err) {
         if (!busy && (fstat(*fd, &info) != 0 || info.st_nlink > 0))
             return EAD_OK;
         close(*fd);
-        int64_t theirs = ead_hub_size_on_disk(d->paths->partial);
+        int64_t theirs = size_on_disk(d->paths->partial);
         d->done = theirs > 0 ? (uint64_t)theirs : 0;
         EAD_TRY(tick(d, err));
         nanosleep(&(struct timespec){.tv_nsec = 50000000}, NULL);

@@ -10,9 +10,6 @@ typedef struct {
     char blob[EAD_PATH_MAX], partial[EAD_PATH_MAX], lock[EAD_PATH_MAX];
 } ead_hub_blob_paths;
 
-/* A file's size through any links, or -1. */
-int64_t ead_hub_size_on_disk(const char *path);
-
 /* Returns once the blob is there, whichever process fetched it. The paths' folders must exist. */
 ead_status ead_hub_download(ead_hub_client *client, const char *commit, const ead_hub_file *file,
                             const ead_hub_blob_paths *paths, const ead_hub_options *options, ead_error *err);

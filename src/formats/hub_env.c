@@ -1,6 +1,7 @@
 #include "formats/hub_env.h"
 
 #include <curl/curl.h>
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -70,7 +71,10 @@ static ead_status read_token(ead_buffer *text, char source[EAD_PATH_MAX], ead_er
     }
     EAD_TRY(locate(places, EAD_COUNT(places), source, err));
     struct stat info;
-    return stat(source, &info) == 0 && info.st_size > 0 ? ead_text_load(source, text, err) : EAD_OK;
+    if (stat(source, &info) != 0) /* another user's home holds no token of ours */
+        return errno == ENOENT || errno == ENOTDIR || errno == EACCES ? EAD_OK
+                                                                      : ead_fail_errno(err, errno, source);
+    return info.st_size > 0 ? ead_text_load(source, text, err) : EAD_OK;
 }
 
 ead_status ead_hub_env_token(ead_buffer *token, char source[EAD_PATH_MAX], ead_error *err) {

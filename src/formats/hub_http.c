@@ -1,6 +1,7 @@
 #include "formats/hub_http.h"
 
 #include <curl/curl.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -245,12 +246,17 @@ static ead_status exchange(request *r, const char *url) {
         curl_easy_setopt(curl, CURLOPT_XFERINFODATA, r))
         return ead_fail_nomem(r->err);
 
+    errno = 0;
     CURLcode fault = curl_easy_perform(curl);
-    long code = 0; /* unlike got.code, never a proxy's answer to CONNECT */
+    const bool ran_out =
+        errno == ENOMEM; /* libcurl may blame the host's name, or leave a redirect relative */
+    long code = 0;       /* unlike got.code, never a proxy's answer to CONNECT */
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &code);
     client->reached |= code != 0;
     if (r->stopped != EAD_OK)
         return r->stopped;
+    if (ran_out)
+        return ead_fail_nomem(r->err);
     return fault == CURLE_OK ? EAD_OK : explain_failure(r, fault);
 }
 
@@ -320,8 +326,8 @@ static ead_status get_json(request r, ead_buffer *url, size_t flags, json_type t
     *out = NULL;
     ead_status status = url->failed ? ead_fail_nomem(r.err) : perform(&r, url->data);
     if (status == EAD_OK) {
-        json_error_t fault;
-        *out = json_loadb(ead_buffer_view(&body).data, (size_t)sink.have, flags, &fault);
+        ead_json_fault fault;
+        *out = ead_json_parse((ead_str){body.data, (size_t)sink.have}, flags, &fault);
         follow_link(r.client, &r.link, url);
         if (url->failed || (!*out && ead_json_ran_out(&fault)))
             status = ead_fail_nomem(r.err);

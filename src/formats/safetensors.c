@@ -90,8 +90,9 @@ ead_status ead_safetensors_parse(const void *bytes, size_t size, ead_tensor_list
     if (length > size - LENGTH_BYTES)
         return ead_fail(err, EAD_ERR_FORMAT, "the file ends inside its header; download it again");
 
-    json_error_t fault;
-    json_t *header = json_loadb((const char *)bytes + LENGTH_BYTES, length, JSON_REJECT_DUPLICATES, &fault);
+    ead_json_fault fault;
+    json_t *header =
+        ead_json_parse((ead_str){(const char *)bytes + LENGTH_BYTES, length}, JSON_REJECT_DUPLICATES, &fault);
     if (!header)
         return !ead_json_ran_out(&fault)
                    ? ead_fail(err, EAD_ERR_FORMAT, "the header is damaged (%s); download it again",

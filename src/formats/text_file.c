@@ -72,8 +72,8 @@ ead_status ead_text_load(const char *path, ead_buffer *out, ead_error *err) {
 }
 
 ead_status ead_json_parse_object(const ead_buffer *text, json_t **out, ead_error *err) {
-    json_error_t fault;
-    *out = json_loadb(text->data, text->size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
+    ead_json_fault fault;
+    *out = ead_json_parse(ead_buffer_view(text), JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
     if (json_is_object(*out))
         return EAD_OK;
     if (*out) {
@@ -83,14 +83,17 @@ ead_status ead_json_parse_object(const ead_buffer *text, json_t **out, ead_error
     }
     if (ead_json_ran_out(&fault))
         return ead_fail_nomem(err);
-    return ead_fail(err, EAD_ERR_FORMAT, "invalid JSON at line %d: %s", fault.line, fault.text);
+    return ead_fail(err, EAD_ERR_FORMAT, "invalid JSON at line %zu: %s", fault.line, fault.text);
 }
 
 ead_status ead_json_load(const char *folder, const char *name, bool optional, json_t **out, ead_error *err) {
     *out = NULL;
     char path[EAD_PATH_MAX];
     EAD_TRY(ead_path_join(path, folder, name, err));
-    if (optional && !ead_path_exists(path))
+    ead_path_kind kind = EAD_PATH_OTHER;
+    if (optional)
+        EAD_TRY(ead_path_find(path, &kind, err));
+    if (kind == EAD_PATH_ABSENT)
         return EAD_OK;
     ead_buffer text = {0};
     ead_status status = ead_text_load(path, &text, err);

@@ -2,9 +2,7 @@
 #ifndef EAD_FORMATS_TEXT_FILE_H
 #define EAD_FORMATS_TEXT_FILE_H
 
-#include <jansson.h>
-
-#include "base/buffer.h"
+#include "formats/json.h"
 
 /* Appends a text file's bytes as clean UTF-8: a byte order mark is dropped, UTF-16 with one is
  * converted, and CRLF becomes LF. Any other encoding is refused with the line at fault. */
@@ -22,11 +20,6 @@ ead_status ead_json_load(const char *folder, const char *name, bool optional, js
 
 /* True if `value` is a whole number from min to max, which is then stored. */
 bool ead_json_whole(const json_t *value, int64_t min, int64_t max, int64_t *out);
-
-/* True if parsing failed for want of memory, which jansson often reports with no words. */
-static inline bool ead_json_ran_out(const json_error_t *fault) {
-    return !fault->text[0] || json_error_code(fault) == json_error_out_of_memory;
-}
 
 /* A view of a string; empty for anything else. */
 static inline ead_str ead_json_str(const json_t *value) {

@@ -1,8 +1,10 @@
 /* Loads a model from its name, and describes it. */
 #include "model/model.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/float_modes.h"
 #include "base/hash.h"
@@ -23,7 +25,11 @@ static bool looks_like_path(const char *name) {
 
 static ead_status locate(const char *name, const ead_model_options *options, char path[EAD_PATH_MAX],
                          ead_error *err) {
-    if (ead_path_exists(name)) {
+    ead_path_kind kind = EAD_PATH_ABSENT;
+    if (looks_like_path(name) || access(".", X_OK) == 0 ||
+        errno != EACCES) /* a hub name works from anywhere */
+        EAD_TRY(ead_path_find(name, &kind, err));
+    if (kind != EAD_PATH_ABSENT) {
         snprintf(path, EAD_PATH_MAX, "%s", name);
         return EAD_OK;
     }

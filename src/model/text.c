@@ -29,12 +29,12 @@ ead_status ead_tokenize(const ead_model *model, const char *text, size_t size, b
 }
 
 static ead_status parse(const char *text, const char *name, json_t **out, ead_error *err) {
-    json_error_t fault;
-    if (!text || (*out = json_loads(text, JSON_ALLOW_NUL, &fault)))
+    ead_json_fault fault;
+    if (!text || (*out = ead_json_parse(ead_str_of(text), JSON_ALLOW_NUL, &fault)))
         return EAD_OK;
     if (ead_json_ran_out(&fault))
         return ead_fail_nomem(err);
-    return ead_fail(err, EAD_ERR_ARG, "%s is not valid JSON at byte %d: %s", name, fault.position,
+    return ead_fail(err, EAD_ERR_ARG, "%s is not valid JSON at byte %zu: %s", name, fault.position,
                     fault.text);
 }
 

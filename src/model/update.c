@@ -86,11 +86,13 @@ ead_status ead_model_update_from_path(ead_model *model, const char *path, ead_er
     EAD_TRY(check_model(model, err));
     if (!path || !path[0])
         return ead_fail(err, EAD_ERR_ARG, "the path of the new weights is empty");
+    ead_path_kind kind;
+    EAD_TRY(ead_path_find(path, &kind, err));
     ead_checkpoint checkpoint;
     ead_float_modes modes;
     ead_float_modes_enter(&modes);
-    ead_status status = ead_path_is_folder(path) ? open_folder(model, path, &checkpoint, err)
-                                                 : ead_checkpoint_open_safetensors(path, &checkpoint, err);
+    ead_status status = kind == EAD_PATH_FOLDER ? open_folder(model, path, &checkpoint, err)
+                                                : ead_checkpoint_open_safetensors(path, &checkpoint, err);
     if (status == EAD_OK)
         status = update(model, &checkpoint, err);
     ead_float_modes_leave(&modes);

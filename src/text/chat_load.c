@@ -34,11 +34,13 @@ static bool has_template(const ead_chat *chat) {
     return chat->templates[EAD_CHAT_DEFAULT].present || chat->templates[EAD_CHAT_TOOL_USE].present;
 }
 
-/* A template's own faults wait until it is used. Only a lack of memory stops the model from loading. */
+/* A template's own faults wait until it is used. Those of the memory or the disk stop the model from
+ * loading, since it would lack the tools and the reasoning that its template knows. */
 static ead_status keep(ead_chat_template *slot, ead_status status, ead_error *err) {
     slot->present = true;
     slot->status = status;
-    return status == EAD_ERR_NOMEM ? ead_fail_nomem(err) : EAD_OK;
+    return status == EAD_ERR_NOMEM || status == EAD_ERR_IO ? ead_fail(err, status, "%s", slot->error.message)
+                                                           : EAD_OK;
 }
 
 static ead_status compile(ead_chat_template *slot, ead_str source, ead_error *err) {
@@ -56,7 +58,9 @@ static ead_status read_template_file(ead_chat_template *slot, const char *folder
                                      ead_error *err) {
     char path[EAD_PATH_MAX];
     EAD_TRY(ead_path_join(path, folder, name, err));
-    if (!ead_path_exists(path))
+    ead_path_kind kind;
+    EAD_TRY(ead_path_find(path, &kind, err));
+    if (kind == EAD_PATH_ABSENT)
         return EAD_OK;
     ead_buffer source = {0};
     ead_status status = ead_text_load(path, &source, &slot->error);

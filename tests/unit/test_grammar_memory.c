@@ -5,10 +5,10 @@
 #include "base/hash.h"
 #include "base/mix.h"
 #include "grammar/grammar.h"
-#include "support/failing_malloc.h"
+#include "support/faults.h"
 #include "support/grammar_vocabulary.h"
 
-#ifdef CAN_FAIL_MALLOC
+#ifdef CAN_INJECT_FAULTS
 
 static const ead_constraint constraint = {
     .json_schema =
@@ -50,29 +50,27 @@ static ead_status follow(const ead_tokenizer *tokenizer, run *r) {
 
 static void test_out_of_memory(void **state) {
     (void)state;
-    json_set_alloc_funcs(__libc_malloc, __libc_free); /* jansson takes some failures for bad syntax */
     ead_tokenizer *tokenizer = small_tokenizer();
     uint64_t wanted = 0;
     long n_failed = 0;
     bool untouched = false;
-    for (long n = 0; !untouched; n++) { /* the first run fails nothing */
+    for (long n = -1; !untouched; n++) { /* the first run fails nothing */
         run r = {0};
-        const long before = live;
-        countdown = n;
+        const fault_holdings before = fault_held();
+        fault_arm((fault_plan){FAULT_MEMORY, n, false});
         const ead_status status = follow(tokenizer, &r);
-        untouched = countdown > 0;
-        countdown = 0;
-        wanted = n ? wanted : r.digest;
+        untouched = !fault_disarm() && n >= 0;
+        wanted = n < 0 ? r.digest : wanted;
         if (status == EAD_OK)
             assert_int_equal(r.digest, wanted);
         else
-            assert_true(status == EAD_ERR_NOMEM && n > 0 && !untouched);
+            assert_true(status == EAD_ERR_NOMEM && n >= 0 && !untouched);
         n_failed += status != EAD_OK;
         ead_cursor_free(r.cursors[0]);
         ead_cursor_free(r.cursors[1]);
         ead_grammar_free(r.grammar);
         ead_token_trie_free(r.trie);
-        assert_int_equal(live, before);
+        assert_false(fault_leaked_since(before));
     }
     assert_true(n_failed > 300);
     ead_tokenizer_free(tokenizer);

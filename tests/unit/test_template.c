@@ -6,6 +6,7 @@
 
 #include <cmocka.h>
 
+#include "support/faults.h"
 #include "text/chat_format.h"
 
 static const char source[] =
@@ -72,35 +73,26 @@ static void invalid_utf8_is_refused(void **state) {
     assert_string_equal(err.message, "chat template: a text in the input is not UTF-8 at byte 1");
 }
 
-static long allocations_left, blocks_held;
-
-static void *failing_malloc(size_t size) {
-    if (allocations_left-- == 0)
-        return NULL;
-    blocks_held++;
-    return malloc(size);
-}
-
-static void counting_free(void *block) {
-    blocks_held--;
-    free(block);
-}
-
-static void each_json_allocation_may_fail(void **state) {
+static void each_allocation_may_fail(void **state) {
+#ifdef CAN_INJECT_FAULTS
     fixture *f = *state;
     json_t *before = json_deep_copy(f->request);
     long failures = 0;
     for (ead_status status = EAD_ERR_NOMEM; status != EAD_OK; failures++) {
-        allocations_left = failures;
-        json_set_alloc_funcs(failing_malloc, counting_free);
+        const fault_holdings held = fault_held();
+        fault_arm((fault_plan){FAULT_MEMORY, failures, false});
         status = render(f, NULL);
-        json_set_alloc_funcs(malloc, free);
-        assert_int_equal(status, allocations_left < 0 ? EAD_ERR_NOMEM : EAD_OK);
-        assert_int_equal(blocks_held, 0);
+        assert_int_equal(status, fault_disarm() ? EAD_ERR_NOMEM : EAD_OK);
+        assert_false(fault_leaked_since(held));
     }
     assert_true(failures > 20);
     assert_true(json_equal(before, f->request));
     json_decref(before);
+#else
+    (void)state;
+    print_message("malloc can be replaced only with glibc and no sanitizer\n");
+    skip();
+#endif
 }
 
 static void *render_often(void *f) {
@@ -122,7 +114,7 @@ static void threads_share_a_template(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(invalid_utf8_is_refused, set_up, tear_down),
-        cmocka_unit_test_setup_teardown(each_json_allocation_may_fail, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(each_allocation_may_fail, set_up, tear_down),
         cmocka_unit_test_setup_teardown(threads_share_a_template, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -7,10 +7,10 @@
 
 #include <cmocka.h>
 
-#include "support/failing_malloc.h"
+#include "support/faults.h"
 #include "text/tokenizer/parts.h"
 
-#ifdef CAN_FAIL_MALLOC
+#ifdef CAN_INJECT_FAULTS
 
 /* Both files hold these tokens: <s>, a, aa, ▁, é, <b>. */
 static char json[] =
@@ -62,16 +62,15 @@ static void fail_each_allocation(ead_status (*load)(ead_tokenizer **)) {
 
     long n_failed = 0;
     bool untouched = false;
-    for (long n = 1; !untouched; n++) {
+    for (long n = 0; !untouched; n++) {
         ead_tokenizer *tokenizer = NULL;
         ead_id_list ids = {0};
-        long before = live;
-        countdown = n;
+        const fault_holdings before = fault_held();
+        fault_arm((fault_plan){FAULT_MEMORY, n, false});
         ead_status status = load(&tokenizer);
         if (status == EAD_OK)
             status = ead_tokenizer_encode(tokenizer, ead_str_of(text), &options, &ids, NULL);
-        untouched = countdown > 0;
-        countdown = 0;
+        untouched = !fault_disarm();
         if (status == EAD_OK || untouched) { /* PCRE2 does without its JIT */
             assert_int_equal(ids.count, EAD_COUNT(wanted));
             assert_memory_equal(ids.data, wanted, sizeof wanted);
@@ -82,14 +81,13 @@ static void fail_each_allocation(ead_status (*load)(ead_tokenizer **)) {
         }
         free(ids.data);
         ead_tokenizer_free(tokenizer);
-        assert_int_equal(live, before);
+        assert_false(fault_leaked_since(before));
     }
     assert_true(n_failed > 20);
 }
 
 static void test_out_of_memory(void **state) {
     (void)state;
-    json_set_alloc_funcs(__libc_malloc, __libc_free); /* jansson takes some failures for bad syntax */
     fail_each_allocation(load_json);
     fail_each_allocation(load_gguf);
 }

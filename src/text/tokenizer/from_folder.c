@@ -274,7 +274,9 @@ static ead_status fail_missing(const char *folder, ead_error *err) {
     for (size_t i = 0; i < EAD_COUNT(others); i++) {
         char path[EAD_PATH_MAX];
         EAD_TRY(ead_path_join(path, folder, others[i], err));
-        if (ead_path_exists(path))
+        ead_path_kind kind;
+        EAD_TRY(ead_path_find(path, &kind, err));
+        if (kind != EAD_PATH_ABSENT)
             return ead_fail(err, EAD_ERR_UNSUPPORTED,
                             "has %s but no %s; write one with transformers: "
                             "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
@@ -288,7 +290,10 @@ ead_status ead_tokenizer_from_folder(const char *folder, ead_tokenizer **out, ea
     *out = NULL;
     char path[EAD_PATH_MAX];
     EAD_TRY(ead_path_join(path, folder, main_name, err));
-    if (ead_path_is_folder(folder) && !ead_path_exists(path)) {
+    ead_path_kind outer, inner;
+    EAD_TRY(ead_path_find(folder, &outer, err));
+    EAD_TRY(ead_path_find(path, &inner, err));
+    if (outer == EAD_PATH_FOLDER && inner == EAD_PATH_ABSENT) {
         ead_status status = fail_missing(folder, err);
         ead_error_prefix(err, "%s", folder);
         return status;

@@ -31,40 +31,6 @@ static bool accept(scanner *s, char wanted) {
     return found;
 }
 
-/* Reads \uXXXX. */
-static bool take_unit(scanner *s, uint32_t *unit) {
-    if (s->at[0] != '\\' || s->at[1] != 'u')
-        return false;
-    *unit = 0;
-    for (size_t i = 2; i < 6; i++) {
-        unsigned digit = (uint8_t)s->at[i] - (unsigned)'0', letter = ((uint8_t)s->at[i] | 0x20u) - 'a';
-        if (digit > 9 && letter > 5)
-            return false;
-        *unit = *unit << 4 | (digit <= 9 ? digit : letter + 10);
-    }
-    s->at += 6;
-    return true;
-}
-
-static bool take_escape(scanner *s, uint32_t *code) {
-    static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-    const char *letter = memchr(letters, s->at[1], sizeof letters - 1);
-    if (letter) {
-        *code = (uint8_t)meanings[letter - letters];
-        s->at += 2;
-        return true;
-    }
-    if (!take_unit(s, code))
-        return false;
-    if (*code >> 11 != 0x1B)
-        return true;
-    uint32_t low;
-    if (*code >= 0xDC00 || !take_unit(s, &low) || low >> 10 != 0x37)
-        return false;
-    *code = 0x10000 + (*code - 0xD800) * 0x400 + (low - 0xDC00);
-    return true;
-}
-
 static ead_status take_string(scanner *s, ead_str *out) {
     if (!accept(s, '"'))
         return fail_expected(s, "a token in quotes");
@@ -73,12 +39,16 @@ static ead_status take_string(scanner *s, ead_str *out) {
         uint32_t code;
         if ((uint8_t)*s->at < 0x20)
             return fail_expected(s, "a closing quote");
-        if (*s->at != '\\')
+        if (*s->at != '\\') {
             *end++ = *s->at++;
-        else if (take_escape(s, &code))
-            end += ead_utf8_encode(code, end);
-        else
+            continue;
+        }
+        const size_t length =
+            ead_json_unescape((ead_str){s->at, strnlen(s->at, EAD_JSON_LONGEST_ESCAPE)}, &code);
+        if (!length)
             return fail_expected(s, "a valid escape");
+        s->at += length;
+        end += ead_utf8_encode(code, end);
     }
     s->at++;
     *out = (ead_str){begin, (size_t)(end - begin)};
@@ -124,7 +94,7 @@ static ead_status take_merge(scanner *s) {
     return EAD_OK;
 }
 
-/* Reads a list from its opening bracket, and leaves its lines empty in `rest` for jansson's messages. */
+/* Reads a list from its opening bracket, and leaves its lines empty in `rest` for the parser's messages. */
 static ead_status take_list(scanner *s, ead_status (*take_item)(scanner *), char closing, ead_buffer *rest) {
     size_t line = s->line;
     s->at++;
@@ -151,7 +121,7 @@ static ead_str skip_string(scanner *s) {
     return string;
 }
 
-/* Copies all but the two lists to `rest`. It only follows the nesting: jansson checks the grammar, under
+/* Copies all but the two lists to `rest`. It only follows the nesting: the parser checks the grammar, under
  * which the last string before an opening bracket in an object is that value's key. */
 static ead_status lift_lists(scanner *s, const char *end, ead_buffer *rest) {
     const char *copied = s->at;
