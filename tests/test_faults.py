@@ -141,11 +141,11 @@ def test_a_text_that_outgrows_its_room(tmp_path, sweep):
     tokenizer = Tokenizer.from_file(str(tiny.write_folder("qwen2", tmp_path, "BF16") / "tokenizer.json"))
     tokenizer.add_tokens([LONG_TOKEN])
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    settings = {"seed": 1, "max_tokens": 12, "logit_bias": {LONG_ID: 100}}
+    settings = {"seed": 1, "max_tokens": 48, "logit_bias": {LONG_ID: 100}}
     with faults.library("reply", tmp_path, json.dumps(settings)) as run:
         attempt = checker(run)
-        assert LONG_TOKEN * 12 in attempt.wanted.result
-        sweep(attempt, "malloc (background)", memory=5, file=17, short=17, signal=17)
+        assert LONG_TOKEN * 48 in attempt.wanted.result
+        sweep(attempt, "malloc (background)", memory=11, file=17, short=17, signal=17)
 
 
 def test_verifying(folder, sweep):
@@ -267,7 +267,7 @@ def test_loading_a_name_from_the_cache(case, folder, hub, tmp_path, sweep):
     with faults.library("load" if case == "listed" else "fetch", REPO, env=env) as run:
         sweep(
             checker(run),
-            "stat" if case == "listed" else "fts_read",
+            "stat" if case == "listed" else "readdir",
             memory=181,
             file=7 if case == "listed" else 1,
             short=29,

@@ -1,8 +1,8 @@
 #include "formats/hub_cache.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fts.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -137,34 +137,43 @@ ead_status ead_hub_cache_save_listing(const ead_hub_cache *cache, json_t *listin
     return status;
 }
 
-/* A file that was missed could change which one is chosen. */
-static ead_status list_files(FTS *walk, const char *folder, json_t *listing, ead_error *err) {
-    for (;;) {
-        errno = 0;
-        const FTSENT *entry = fts_read(walk);
-        if (!entry)
-            return errno ? ead_fail_errno(err, errno, folder) : EAD_OK;
-        const bool unread =
-            entry->fts_info == FTS_NS || entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR;
-        if (unread && entry->fts_errno != ENOENT)
-            return ead_fail_errno(err, entry->fts_errno, entry->fts_path);
-        if (entry->fts_info == FTS_F && entry->fts_level > 0 &&
-            json_object_set_new_nocheck(listing, entry->fts_path + strlen(folder) + 1,
-                                        json_pack("{s:I}", "size", (json_int_t)entry->fts_statp->st_size)) !=
-                0)
-            return ead_fail_nomem(err);
+/* Lists what lies at `path`, under its name past the first `root` bytes. A file that was missed could change
+ * which one is chosen, so no failure is passed over. The depth ends a circle of links. */
+static ead_status scan(const char *path, size_t root, size_t depth, json_t *listing, ead_error *err) {
+    enum { DEEPEST = 8 };
+    int64_t size;
+    EAD_TRY(ead_path_size(path, &size, err));
+    if (size >= 0 && depth > 0) {
+        json_t *entry = json_pack("{s:I}", "size", (json_int_t)size);
+        return json_object_set_new_nocheck(listing, path + root, entry) == 0 ? EAD_OK : ead_fail_nomem(err);
     }
+    ead_path_kind kind;
+    EAD_TRY(ead_path_find(path, &kind, err));
+    if (kind != EAD_PATH_FOLDER || depth == DEEPEST)
+        return EAD_OK;
+    DIR *dir = opendir(path);
+    if (!dir)
+        return ead_fail_errno(err, errno, path);
+    ead_status status = EAD_OK;
+    for (const struct dirent *entry; status == EAD_OK && (errno = 0, entry = readdir(dir));) {
+        char below[EAD_PATH_MAX];
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+            (status = ead_path_join(below, path, entry->d_name, err)) == EAD_OK)
+            status = scan(below, root, depth + 1, listing, err);
+    }
+    if (status == EAD_OK && errno)
+        status = ead_fail_errno(err, errno, path);
+    closedir(dir);
+    return status;
 }
 
 ead_status ead_hub_cache_scan(const ead_hub_cache *cache, json_t **out, ead_error *err) {
     char folder[EAD_PATH_MAX];
     *out = NULL;
     EAD_TRY(ead_hub_cache_path(cache, NULL, folder, err));
-    FTS *walk = fts_open((char *[]){folder, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
-    json_t *listing = walk ? json_object() : NULL;
-    const ead_status status = listing ? list_files(walk, folder, listing, err) : ead_fail_nomem(err);
-    if (walk)
-        fts_close(walk);
+    json_t *listing = json_object();
+    const ead_status status =
+        listing ? scan(folder, strlen(folder) + 1, 0, listing, err) : ead_fail_nomem(err);
     if (status == EAD_OK)
         *out = listing;
     else

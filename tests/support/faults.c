@@ -7,7 +7,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fts.h>
 #include <jansson.h>
 #include <poll.h>
 #include <pthread.h>
@@ -222,16 +221,6 @@ FALLIBLE(off_t, lseek, (int fd, off_t offset, int whence), (fd, offset, whence),
 FALLIBLE(DIR *, opendir, (const char *path), (path), path, EIO, NULL)
 FALLIBLE(struct dirent *, readdir, (DIR *dir), (dir), "", EIO, NULL)
 // clang-format on
-
-/* It makes its own calls, which cannot be replaced, and reports a failed one in the entry. */
-FTSENT *fts_read(FTS *walk) {
-    FTSENT *entry = REAL(fts_read)(walk);
-    if (entry && entry->fts_info == FTS_F && fails(__func__, entry->fts_path, EIO)) {
-        entry->fts_info = FTS_NS;
-        entry->fts_errno = EIO;
-    }
-    return entry;
-}
 
 static int open_in(int at, const char *path, int flags, va_list rest) {
     const bool creates = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE;
