@@ -19,8 +19,9 @@ LETTER = tiny.TOKENS.index("a")
 full = pytest.mark.full
 
 
-def cap(pid=0):
-    resource.prlimit(pid, resource.RLIMIT_AS, (2048 * MB,) * 2)
+def cap(pid=0, megabytes=2048):
+    resource.prlimit(pid, resource.RLIMIT_AS, (megabytes * MB,) * 2)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (64 * MB,) * 2)
     resource.prlimit(pid, resource.RLIMIT_CPU, (30, 30))
 
 
@@ -65,6 +66,8 @@ def engine(model):
         ("--parallel", 4096, "from 1 to 4096"),
         ("--context", CONTEXT, "limit is 8192"),
         ("--top-logprobs", 20, "at most 20"),
+        ("--index", 2**32 - 2, "below 2^32 - 1"),
+        ("--top-k", 2**32 - 2, "below 2^32 - 1"),
         ("--seed", 2**63 - 1, "below 2^63"),
     ],
 )
@@ -96,7 +99,57 @@ def test_a_line_that_nests_deeply(model, tmp_path, command):
     assert "depth" in call(*command, model, tmp_path / "deep", "--cache-mb", 16, status=2)
 
 
+@pytest.mark.parametrize(
+    ("flags", "most"),
+    [
+        (["-p", "a", "--json-schema"], 4),
+        (["-p", "a", "--chat-template-file"], 4),
+        pytest.param(["-f"], 256, marks=full),
+    ],
+)
+def test_a_file_with_no_end(model, flags, most):
+    assert f"/dev/zero is larger than {most} MiB" in call("run", model, *flags, "/dev/zero", status=2)
+
+
+def test_prompts_with_no_end_fill_no_disk(model):
+    assert "not a JSON object" in call("rollout", model, "/dev/zero", "-o", "-", "--cache-mb", 16, status=2)
+
+
+@full
+def test_a_record_with_no_end(model, tmp_path):
+    with (tmp_path / "records").open("wb") as file:
+        file.write(b'{"text": "')
+        file.truncate(1 << 40)
+    done = cli.call("verify", model, tmp_path / "records", "--cache-mb", 16, preexec_fn=lambda: cap(0, 4096))
+    assert done.returncode == 2 and b"longer than 1 GiB" in done.stderr
+
+
+def test_a_far_too_long_file_is_judged_by_its_beginning(model, tmp_path):
+    prompts = cli.write_lines(tmp_path / "prompts", [{"prompt": "€" * 10**5}])
+    for work in (["run", model, "-f"], ["run", model, "--raw", "-f"], ["rollout", model, "-o", "-"]):
+        assert "the prompt's first 13107" in call(*work, prompts, "--cache-mb", 16, status=2)
+
+
+def test_samples_that_may_each_fill_the_context(model, tmp_path):
+    prompts = cli.write_lines(tmp_path / "prompts", [{"prompt": "a"}])
+    work = ("rollout", model, prompts, "-o", "-", "--samples", 4096, "--top-logprobs", 20, "--cache-mb", 16)
+    assert "4096 choices of up to 8192 tokens reserve" in call(*work, status=1)
+
+
 # ---- Models' files ----
+
+
+@pytest.mark.parametrize(
+    ("key", "most", "step"),
+    [("num_hidden_layers", 512, 1), ("head_dim", 512, 16), ("intermediate_size", 2**22, 1)],
+)
+def test_a_configuration(tmp_path, key, most, step):
+    folder = tiny.write_folder("llama-tied", tmp_path)
+    tiny.edit_json(folder / "config.json", **{key: most})
+    assert "tensor" in call("info", folder, status=2)  # which the file has in another shape, or not at all
+    for value in (most + step, 1000 * most):
+        tiny.edit_json(folder / "config.json", **{key: value})
+        assert str(most) in call("info", folder, status=2).partition("config.json")[2]
 
 
 def test_a_safetensors_header(tmp_path):

@@ -5,22 +5,22 @@
 
 #include "guards.h"
 
-enum { MOST_BYTES = 1 << 30 };
+enum { MOST_PROMPT_MIB = 256 }; /* the tokenizer's limit */
 
-/* Returns 0 or errno's value. */
-static int read_all(FILE *stream, text *out) {
-    for (size_t capacity = 1 << 16;; capacity *= 2) {
-        char *larger = capacity <= MOST_BYTES ? realloc(out->data, capacity) : NULL;
+/* Returns 0 or errno's value. It stops one byte past `most`, since the stream may have no end. */
+static int read_all(FILE *stream, size_t most, text *out) {
+    for (size_t capacity = 1 << 16;; capacity = 2 * capacity < most ? 2 * capacity : most + 1) {
+        char *larger = realloc(out->data, capacity);
         if (!larger)
-            return capacity <= MOST_BYTES ? ENOMEM : EFBIG;
+            return ENOMEM;
         out->data = larger;
         out->size += fread(out->data + out->size, 1, capacity - out->size, stream);
-        if (out->size < capacity)
+        if (out->size < capacity || out->size > most)
             return ferror(stream) ? errno : 0;
     }
 }
 
-int read_text(const char *path, text *out) {
+int read_text(const char *path, size_t most_mib, text *out) {
     *out = (text){0};
     const bool standard = strcmp(path, "-") == 0;
     const char *name = standard ? "standard input" : path;
@@ -28,9 +28,13 @@ int read_text(const char *path, text *out) {
     if (!stream)
         return cannot_read(name, errno);
     text raw = {0};
-    const int code = read_all(stream, &raw);
+    const int code = read_all(stream, most_mib << 20, &raw);
     if (!standard)
         fclose(stream);
+    if (raw.size > most_mib << 20) {
+        free(raw.data);
+        return refuse("%s is larger than %zu MiB", name, most_mib);
+    }
     ead_error err;
     const ead_status status =
         code ? EAD_OK : ead_decode_text_file(raw.data, raw.size, &out->data, &out->size, &err);
@@ -42,7 +46,26 @@ int read_text(const char *path, text *out) {
 
 int read_prompt(const options *o, text *out) {
     if (!o->prompt)
-        return read_text(o->prompt_file ? o->prompt_file : "-", out);
+        return read_text(o->prompt_file ? o->prompt_file : "-", MOST_PROMPT_MIB, out);
     *out = (text){strdup(o->prompt), strlen(o->prompt)};
     return out->data ? EXIT_SUCCESS : out_of_memory();
+}
+
+/* Tokenizing all of it could take gigabytes. What follows the sample can change only its last few tokens. */
+ead_status check_beginning(const session *s, ead_text said, ead_error *err) {
+    enum { SAMPLED_PER_POSITION = 16 }; /* bytes: several times what a token usually holds */
+    const size_t context = ead_engine_get_info(s->engine).context;
+    size_t size = SAMPLED_PER_POSITION * context;
+    if (said.size <= 2 * size)
+        return EAD_OK;
+    while (size && (said.data[size] & 0xC0) == 0x80)
+        size--;
+    ead_tokens tokens;
+    const ead_status status = ead_tokenize(s->model, said.data, size, false, &tokens, err);
+    ead_free(tokens.ids);
+    if (status != EAD_OK || tokens.count <= 2 * context)
+        return status;
+    return fail(err, EAD_ERR_TOO_LONG,
+                "the prompt's first %zu bytes have %zu tokens, but the context holds %zu", size, tokens.count,
+                context);
 }

@@ -49,6 +49,11 @@ static FILE *open_nameless(const char *folder) {
     return stream;
 }
 
+/* A first byte that no list of objects has: neither JSON's, nor that of a byte order mark. */
+static bool cannot_begin(char byte) {
+    return !byte || !strchr(" \t\r\n[],{\xEF\xFE\xFF", byte);
+}
+
 int make_rewindable(object_reader *r) {
     struct stat file;
     if (fstat(fileno(r->stream), &file) == 0 && S_ISREG(file.st_mode) && (r->start = ftello(r->stream)) >= 0)
@@ -57,8 +62,11 @@ int make_rewindable(object_reader *r) {
     FILE *copy = open_nameless(folder);
     char block[1 << 16];
     bool copied = copy != NULL;
-    while (copied && !feof(r->stream) && !ferror(r->stream)) {
+    /* What will be refused at its first byte may have no end, and must not fill the disk. */
+    for (bool first = true, hopeless = false; copied && !hopeless && !feof(r->stream) && !ferror(r->stream);
+         first = false) {
         const size_t size = fread(block, 1, sizeof block, r->stream);
+        hopeless = first && size && cannot_begin(block[0]);
         copied = fwrite(block, 1, size, copy) == size;
     }
     int status = ferror(r->stream) ? cannot_read(r->name, errno) : EXIT_SUCCESS;
@@ -118,6 +126,11 @@ static int skip_separators(object_reader *r) {
 }
 
 static void keep(object_reader *r, int unit) {
+    if (r->encoding == UTF8 && r->raw.size + 1 < r->raw.capacity) { /* nearly always, so it avoids a call */
+        r->raw.data[r->raw.size++] = (char)unit;
+        r->raw.data[r->raw.size] = '\0';
+        return;
+    }
     const char bytes[] = {(char)(unit >> 8), (char)unit, (char)(unit >> 8)};
     append_bytes(&r->raw, bytes + (r->encoding != UTF16_BIG), r->encoding == UTF8 ? 1 : 2);
 }

@@ -280,7 +280,7 @@ static const char *set_value(options *o, const flag *f, const char *word) {
         return parse_float(word, place) ? NULL : "a number";
     case U32:
         if (!parse_whole(word, '\0', 0, UINT32_MAX - 1, &whole))
-            return "a whole number";
+            return "a whole number below 2^32 - 1";
         *(uint32_t *)place = (uint32_t)whole;
         return NULL;
     case SEED:
@@ -412,7 +412,7 @@ int read_schema(options *o) {
     if (!o->schema_file)
         return EXIT_SUCCESS;
     text schema;
-    const int status = read_text(o->schema_file, &schema);
+    const int status = read_text(o->schema_file, MOST_SOURCE_MIB, &schema);
     o->request.settings.constraint.json_schema = o->schema = schema.data;
     if (status == EXIT_SUCCESS && strlen(schema.data) < schema.size)
         return refuse("%s holds a NUL, so it is not JSON", o->schema_file);

@@ -51,11 +51,14 @@ static int complete(const options *o, const session *s, ead_tokens prompt) {
 }
 
 static int answer(const options *o, const session *s, json_t *messages, text said) {
+    ead_error err;
+    int status = report(check_beginning(s, (ead_text){said.data, said.size}, &err), &err);
+    if (status != EXIT_SUCCESS)
+        return status;
     if (!o->raw)
         return take_turn(o, s, messages, said);
-    ead_error err;
     ead_tokens prompt;
-    int status = report(ead_tokenize(s->model, said.data, said.size, !o->no_bos, &prompt, &err), &err);
+    status = report(ead_tokenize(s->model, said.data, said.size, !o->no_bos, &prompt, &err), &err);
     if (status == EXIT_SUCCESS)
         status = complete(o, s, prompt);
     ead_free(prompt.ids);

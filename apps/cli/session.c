@@ -37,7 +37,8 @@ int open_session(const options *o, session_kind kind, session *s) {
     ead_model_options load = load_options(o);
     load.text_only = kind == TEXT_ONLY;
     text template = {0};
-    const int unread = o->template_file ? read_text(o->template_file, &template) : EXIT_SUCCESS;
+    const int unread =
+        o->template_file ? read_text(o->template_file, MOST_SOURCE_MIB, &template) : EXIT_SUCCESS;
     if (unread)
         return unread;
     load.chat_template = template.data;

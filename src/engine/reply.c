@@ -60,8 +60,10 @@ static bool list_ends(ead_reply *reply) {
 }
 
 static ead_status set_up(ead_reply *reply, const ead_request *r, ead_error *err) {
-    if (!(reply->memory = malloc(lay_out(reply, r))))
-        return ead_fail_nomem(err);
+    const size_t size = lay_out(reply, r);
+    if (!(reply->memory = malloc(size)))
+        return ead_fail(err, EAD_ERR_NOMEM, "out of memory: %u choices of up to %zu tokens reserve %.0f MB",
+                        r->n, r->settings.max_tokens, 1e-6 * (double)size);
     lay_out(reply, r);
     reply->request.prompt = reply->sequences[0].tokens;
     if (r->prompt_logprobs) {

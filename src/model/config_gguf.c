@@ -32,8 +32,11 @@ static size_t read_size(reader *r, const char *name, int64_t fallback, int64_t m
     if (r->status == EAD_OK)
         r->status = ead_gguf_get_int(r->gguf, key, &size, r->err);
     if (r->status == EAD_OK && (size < (fallback != 0) || size > most))
-        r->status = ead_fail(r->err, EAD_ERR_FORMAT, "key '%s' is %s", key,
-                             ead_gguf_has(r->gguf, key) ? "outside the supported range" : "missing");
+        r->status =
+            ead_gguf_has(r->gguf, key)
+                ? ead_fail(r->err, EAD_ERR_FORMAT, "key '%s' is outside the supported range, %d to %lld", key,
+                           fallback != 0, (long long)most)
+                : ead_fail(r->err, EAD_ERR_FORMAT, "key '%s' is missing", key);
     return r->status == EAD_OK ? (size_t)size : 1;
 }
 

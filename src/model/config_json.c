@@ -36,7 +36,9 @@ static size_t read_size(reader *r, const char *key, int64_t fallback, int64_t mo
     int64_t size = fallback;
     if (value ? ead_json_whole(value, 1, most, &size) : fallback != NEEDED)
         return (size_t)size;
-    complain(r, key, value ? "is not a whole number in the supported range" : "is missing");
+    char range[64];
+    snprintf(range, sizeof range, "is not a whole number from 1 to %lld", (long long)most);
+    complain(r, key, value ? range : "is missing");
     return 1;
 }
 
