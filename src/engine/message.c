@@ -1,8 +1,7 @@
 #include "engine/message.h"
 
-#include <jansson.h>
-
 #include "engine/settings.h"
+#include "formats/json.h"
 #include "text/markers.h"
 
 static bool is_space(char byte) {
@@ -78,7 +77,7 @@ ead_reasoning ead_reasoning_after(const ead_model *model, const int32_t *prompt,
 ead_status ead_call_openings(const ead_constraint *c, ead_buffer *out, ead_error *err) {
     if (!c->tools || c->tool_format != EAD_TOOLS_LLAMA3)
         return EAD_OK;
-    json_t *tools = json_loads(c->tools, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    json_t *tools = ead_json_parse(ead_str_of(c->tools), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *function = json_object_get(json_array_get(tools, i), "function");
         const char *name = json_string_value(json_object_get(function, "name"));

@@ -265,7 +265,7 @@ static ead_status read_json(reading *r, const field *f, const json_t *value, con
     *out = NULL;
     if (out == &r->settings.constraint.tools && json_is_array(value) && json_array_size(value) == 0)
         return EAD_OK;
-    *out = r->owned[f - fields] = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY);
+    *out = r->owned[f - fields] = ead_json_dump(value, JSON_COMPACT | JSON_ENCODE_ANY);
     return *out ? EAD_OK : ead_fail_nomem(r->err);
 }
 
@@ -374,8 +374,8 @@ ead_status ead_settings_parse(const char *json, size_t size, const ead_settings 
     *out = NULL;
     ead_float_modes modes;
     ead_float_modes_enter(&modes);
-    json_error_t fault;
-    json_t *object = json_loadb(json, size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
+    ead_json_fault fault;
+    json_t *object = ead_json_parse((ead_str){json, size}, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
     const ead_status status =
         object ? ead_settings_read(object, base, out, err)
         : ead_json_ran_out(&fault)

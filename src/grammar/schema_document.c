@@ -31,15 +31,15 @@ json_t *ead_schemas_parse(ead_schemas *c, const char *text) {
         ead_work_fail(c->work, EAD_ERR_UNSUPPORTED, "the JSON has more than %d bytes", MOST_BYTES);
     check_depth(c->work, text);
     const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
-    json_error_t fault;
-    c->document = json_loads(text, flags, &fault);
-    c->rounded = !c->document && fault.text[0] && json_error_code(&fault) == json_error_numeric_overflow;
+    ead_json_fault fault;
+    c->document = ead_json_parse(ead_str_of(text), flags, &fault);
+    c->rounded = !c->document && fault.kind == EAD_JSON_OVERFLOW;
     if (c->rounded)
-        c->document = json_loads(text, flags | JSON_DECODE_INT_AS_REAL, &fault);
+        c->document = ead_json_parse(ead_str_of(text), flags | JSON_DECODE_INT_AS_REAL, &fault);
     if (!c->document && ead_json_ran_out(&fault))
         ead_work_stop(c->work, ead_fail_nomem(c->work->err));
     if (!c->document)
-        ead_work_fail(c->work, EAD_ERR_ARG, "invalid JSON at line %d, column %d: %s", fault.line,
+        ead_work_fail(c->work, EAD_ERR_ARG, "invalid JSON at line %zu, column %zu: %s", fault.line,
                       fault.column, fault.text);
     return c->document;
 }
