@@ -25,8 +25,8 @@ int main(int argc, char **argv) {
     const size_t tries = count_argument(argc, argv, 4, 6);
     workload w = load_workload(argv[1], count_argument(argc, argv, 2, 0), 1, positions);
     ead_executor *executor;
-    check(ead_cpu_executor_create(w.model, w.pool, EAD_ISA_AUTO, EAD_SCREEN_AUTO, 1, w.pages_each, &executor,
-                                  &err));
+    check(ead_executor_create(w.model, &(ead_backend){.pool = w.pool},
+                              (ead_executor_size){1, 1, w.pages_each}, &executor, &err));
 
     ead_bias bias[BIASES];
     for (size_t i = 0; i < BIASES; i++)

@@ -62,8 +62,9 @@ static void take_turn(const bench *b, int way, outcome *out) {
     const size_t logit_bytes = b->chunk * b->w.model->config.n_logits * sizeof(float);
     const double before = resident_bytes();
     ead_executor *executor;
-    check(ead_cpu_executor_create(b->w.model, b->w.pool, EAD_ISA_AUTO, EAD_SCREEN_AUTO, b->chunk,
-                                  b->prompts * b->w.pages_each, &executor, &err));
+    check(ead_executor_create(b->w.model, &(ead_backend){.pool = b->w.pool},
+                              (ead_executor_size){b->chunk, b->prompts, b->prompts * b->w.pages_each},
+                              &executor, &err));
     void *zeros = reserve(executor->page_bytes, 1);
     for (uint32_t page = 0; page < executor->n_pages; page++)
         executor->write_page(executor, page, zeros);

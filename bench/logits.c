@@ -49,8 +49,8 @@ static ead_status write_logits(job *j, const char *model, const char *in, const 
     const size_t row_bytes = j->model->config.n_logits * sizeof *j->logits;
     EAD_TRY(check_ids(j, ids, count, err));
     EAD_TRY(ead_pool_create(0, &j->pool, err));
-    EAD_TRY(ead_cpu_executor_create(j->model, j->pool, EAD_ISA_AUTO, EAD_SCREEN_AUTO, STEP, n_pages,
-                                    &j->executor, err));
+    EAD_TRY(ead_executor_create(j->model, &(ead_backend){.pool = j->pool},
+                                (ead_executor_size){STEP, 1, n_pages}, &j->executor, err));
     if (!(j->pages = calloc(n_pages, sizeof *j->pages)) || !(j->logits = calloc(STEP, row_bytes)))
         return ead_fail_nomem(err);
     for (uint32_t page = 0; page < n_pages; page++)

@@ -114,8 +114,9 @@ int main(int argc, char **argv) {
     check(ead_pool_create(0, &pool, &err));
     bench b = {.wanted = strtoul(argv[3], NULL, 10)};
     for (size_t side = 0; side < 2; side++) {
-        check(ead_cpu_executor_create(model, pool, EAD_ISA_AUTO, side ? EAD_SCREEN_ON : EAD_SCREEN_OFF,
-                                      WINDOW, WINDOW / EAD_PAGE, &executors[side], &err));
+        check(ead_executor_create(
+            model, &(ead_backend){.pool = pool, .screen = side ? EAD_SCREEN_ON : EAD_SCREEN_OFF},
+            (ead_executor_size){WINDOW, 1, WINDOW / EAD_PAGE}, &executors[side], &err));
         b.cpu = (ead_cpu *)executors[side];
         b.heads[side] = b.cpu->head;
     }

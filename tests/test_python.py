@@ -309,7 +309,7 @@ def test_score_applies_the_rule_to_tokens_that_it_did_not_draw(engine):
 
 
 def test_score_goes_past_ends_and_takes_text_or_nothing(engine):
-    ids = [*engine.tokenize("the end", add_bos=False), tiny.EOS_ID, 7, 8]
+    ids = [*engine.tokenize("the end", add_special_tokens=False), tiny.EOS_ID, 7, 8]
     whole = engine.generate([3, *ids], max_tokens=0, prompt_logprobs=True).record["prompt_logprobs"][1:]
     scores = engine.score([[3]] * 3, [ids, "the end", []], stop="e")
     assert bits(scores) == bits(np.array(whole[:n], np.float32) for n in (len(ids), len(ids) - 3, 0))

@@ -45,7 +45,7 @@ def test_it_draws_what_the_engine_does(tmp_path):
         ids = [[1, 2, *reply.ids[:i]] for i in range(6)]
         every = [[token] for token in range(vocab)]
         logits = np.stack([np.concatenate(engine.score([row] * vocab, every)) for row in ids])
-    picks = eadem.Head(vocab, threads=1).from_logits(logits, ids, n_prompt=2, choice=3, **rule)
+    picks = eadem.Head(vocab, threads=1).from_logits(logits, ids, n_prompt=2, index=3, **rule)
     assert picks.ids.tolist() == reply.ids
 
 

@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager
 
 import pytest
+from eadem import _native
 from support import cli, tiny
 from support.paths import EADEM, FUZZ_BUILD, driver
 
@@ -200,7 +201,7 @@ OTHER_SETTINGS = {
 
 
 def test_every_setting_is_compared(run):
-    names = subprocess.check_output([driver("drive_setting_names")], text=True).split()
+    names = _native.SETTINGS
     first = json.loads(run.finish(*FLAGS).split(b"\n")[0])
     for name in names:
         cli.write_lines(run.out, [first | {"settings": first["settings"] | {name: OTHER_SETTINGS[name]}}])

@@ -123,7 +123,7 @@ static int check_fit(const options *o, const session *s) {
     const size_t positions = (o->depth + o->decode + 63) / 64 * 64; /* the cache comes in pages */
     const double needed = (double)o->streams * (double)positions * (double)s->info.cache_bytes_per_token;
     if (needed > (double)e.cache_bytes)
-        return refuse("these streams need %.0f MB of cache; raise --cache-mb", needed / (1 << 20) + 0.5);
+        return refuse("these streams need %.0f MiB of cache; raise --cache-mb", needed / (1 << 20) + 0.5);
     return EXIT_SUCCESS;
 }
 

@@ -153,6 +153,12 @@ bool flush_output(void);
 /* On a terminal, control characters other than newline and tab are written as \u escapes. */
 void print_safely(FILE *stream, const char *bytes, size_t size);
 
+ead_progress_fn show_progress;
+ead_log_fn show_log;
+double now_seconds(void);
+
+/* interrupts.c */
+
 /* From the first call on, Ctrl-C is only noted. The second notes SIGTERM too, and lets a signal that comes
  * again kill. The third returns the signal that was noted, or 0, and forgets it. */
 void catch_interrupts(void);
@@ -161,9 +167,5 @@ int take_interrupt(void);
 
 /* Waits until the terminal has a line or its end to read. False for Ctrl-C. */
 bool wait_for_line(void);
-
-ead_progress_fn show_progress;
-ead_log_fn show_log;
-double now_seconds(void);
 
 #endif

@@ -50,7 +50,7 @@ static json_t *describe(const session *s) {
     bool whole = true;
     for (size_t i = 0; i < m->n_end_ids; i++)
         whole &= json_array_append_new(end_ids, json_integer(m->end_ids[i])) == 0;
-    for (ead_capability c = 0; c < EAD_CAPABILITIES; c++)
+    for (ead_capability c = 0; ead_capability_name(c); c++)
         if (e.capabilities >> c & 1)
             whole &= json_array_append_new(capabilities, json_string(ead_capability_name(c))) == 0;
 

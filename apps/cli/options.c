@@ -65,7 +65,7 @@ static const flag flags[] = {
     {"--deny", NULL, "NAME,...", DENY, SERVE, AT(engine.denied),
      "withhold capabilities, such as logit_bias; repeats"},
     {"--max-logit-bias", NULL, "N", COUNT, SERVE, AT(serve.max_bias), "entries in a logit_bias (300)"},
-    {"--max-body-mb", NULL, "N", MEGABYTES, SERVE, AT(serve.max_body), "a request's size (8)"},
+    {"--max-body-mb", NULL, "N", MEGABYTES, SERVE, AT(serve.max_body), "a request's size, in MiB (8)"},
     {"--max-connections", NULL, "N", COUNT, SERVE, AT(serve.max_connections), "open at once (256)"},
     {"--max-queue", NULL, "N", COUNT, SERVE, AT(serve.max_queue), "choices that run or wait (1024)"},
     {"--timeout", NULL, "SECONDS", COUNT, SERVE, AT(serve.timeout),
@@ -90,9 +90,9 @@ static const flag flags[] = {
     {"--prompt-ids", NULL, "IDS", TEXT, RUN, AT(prompt_ids),
      "give token ids, such as [1,2,3]; implies --raw"},
     {"--raw", NULL, NULL, SWITCH, RUN, AT(raw), "no chat template, and neutral sampling settings"},
-    {"--raw", NULL, NULL, SWITCH, ROLLOUT, AT(raw), NULL},
+    {"--raw", NULL, NULL, SWITCH, ROLLOUT, AT(raw), "refuse lines that hold messages"},
     {"--chat", NULL, NULL, SWITCH, ROLLOUT, AT(chat), "a line's prompt is a user's message, not raw text"},
-    {"--no-bos", NULL, NULL, SWITCH, PROMPTED | ROLLOUT, AT(no_bos), "add no BOS to a raw text"},
+    {"--no-bos", NULL, NULL, SWITCH, PROMPTED | ROLLOUT, AT(no_bos), "add no BOS or EOS to a raw text"},
     {"--system", NULL, "TEXT", TEXT, SAMPLED, AT(system), "a system message"},
     {"--chat-template-kwargs", NULL, "JSON", TEXT, SAMPLED | SERVE, AT(variables),
      "variables for the template"},
@@ -141,12 +141,12 @@ static const flag flags[] = {
     {"--draft-quant", NULL, "q8_0|q4_0", QUANT, SAMPLED | SERVE, AT(draft_quant), "quantise the draft model"},
     {"--cache-dir", NULL, "FOLDER", TEXT, REPLIES, AT(engine.cache_dir), "keep the cache across runs"},
     {"--cache-dir-mb", NULL, "N", MEGABYTES, REPLIES, AT(engine.cache_dir_bytes),
-     "that folder's budget (8192)"},
+     "that folder's budget, in MiB (8192)"},
 
     {.kind = HEADING, .commands = ENGINE, .help = "These only bound its length"},
     {"--context", "-c", "N", COUNT, ENGINE, AT(engine.context),
      "the longest sequence; the default is the model's"},
-    {"--cache-mb", NULL, "N", MEGABYTES, ENGINE, AT(engine.cache_bytes), "memory for keys and values"},
+    {"--cache-mb", NULL, "N", MEGABYTES, ENGINE, AT(engine.cache_bytes), "MiB for keys and values"},
 
     {.kind = HEADING, .commands = ENGINE, .help = "For eadem-mpi, which splits the layers over ranks"},
     {"--layers", NULL, "N,N,...", LAYERS, ENGINE, 0, "how many each rank holds, rank 0 the last ones (even)"},
@@ -262,7 +262,7 @@ static bool parse_capabilities(const char *list, uint32_t *set) {
 
 static const char *list_capabilities(void) {
     static char list[512];
-    for (size_t c = 0, used = 0; c < EAD_CAPABILITIES; c++)
+    for (size_t c = 0, used = 0; ead_capability_name((ead_capability)c); c++)
         used += (size_t)snprintf(list + used, sizeof list - used, "%s %s", c ? "," : "among",
                                  ead_capability_name((ead_capability)c));
     return list;

@@ -1,7 +1,5 @@
-/* Talking to a person: errors, progress, Ctrl-C, and text that cannot drive their terminal. */
+/* Talking to a person: errors, progress, and text that cannot drive their terminal. */
 #include <errno.h>
-#include <poll.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -91,39 +89,6 @@ bool flush_output(void) {
              errno == ENOSPC ? "the disk is full; free some space and try again" : strerror(errno));
     }
     return !failed;
-}
-
-static volatile sig_atomic_t interrupted;
-
-static void on_interrupt(int signal) {
-    interrupted = signal;
-}
-
-void catch_interrupts(void) {
-    const struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
-    sigaction(SIGINT, &action, NULL);
-}
-
-void catch_stops(void) {
-    const struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART | SA_RESETHAND};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
-
-int take_interrupt(void) {
-    const int was = interrupted;
-    if (was)
-        interrupted = 0;
-    return was;
-}
-
-/* The timeout catches a signal that came just before the poll, or went to another thread. */
-bool wait_for_line(void) {
-    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
-    for (bool ready = false; !take_interrupt(); ready = poll(&input, 1, 100) > 0)
-        if (ready)
-            return true;
-    return false;
 }
 
 double now_seconds(void) {

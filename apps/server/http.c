@@ -84,7 +84,7 @@ static bool check_size(transfer *t, size_t size) {
     const size_t most = t->x.server->options.max_body;
     return size <= most ||
            fail(&t->x, 413, "body_too_large",
-                "the body is larger than %zu MB; the server's --max-body-mb raises that", most >> 20);
+                "the body is larger than %zu MiB; the server's --max-body-mb raises that", most >> 20);
 }
 
 static bool is_route(const exchange *x, const char *path) {

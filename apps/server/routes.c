@@ -24,7 +24,7 @@ static bool show_metrics(exchange *x, json_t *body) {
 static json_t *model_json(const server *s) {
     const ead_engine_info engine = ead_engine_get_info(s->engine);
     json_t *capabilities = json_object();
-    for (ead_capability c = 0; c < EAD_CAPABILITIES; c++)
+    for (ead_capability c = 0; ead_capability_name(c); c++)
         put(&capabilities, ead_capability_name(c), json_boolean(engine.capabilities >> c & 1));
     return json_pack("{s:o, s:s, s:I, s:s, s:I, s:s, s:o}", "id", readable_json(s->options.name), "object",
                      "model", "created", (json_int_t)s->started, "owned_by", "eadem", "max_model_len",

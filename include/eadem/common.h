@@ -27,7 +27,8 @@ extern "C" {
 /* The EAD_VERSION of the library that is running. */
 EAD_API const char *ead_version(void);
 
-/* Names the order of operations that leads to a token. Equal versions give equal bits. */
+/* Names the order of operations that leads to a token. Equal versions give equal bits. No 1.x release changes
+ * this, EAD_GRAMMAR or EAD_RECORD_FORMAT. */
 #define EAD_NUMERICS 1
 
 typedef enum {
@@ -77,8 +78,9 @@ typedef enum {
     EAD_ISA_NEON
 } ead_isa;
 
-/* Reports slow work, such as a download. `done` and `total` count bytes, and the last call for each
- * `what` has done == total. Return false to stop the work with EAD_ERR_CANCELLED. */
+/* Reports slow work, such as a download, on the thread that asked for it. `done` and `total` count bytes
+ * unless the call says otherwise, and the last report for each `what` has done == total. Return false to stop
+ * the work with EAD_ERR_CANCELLED. */
 typedef bool ead_progress_fn(void *user, const char *what, uint64_t done, uint64_t total);
 
 #ifdef __cplusplus

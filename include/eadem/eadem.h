@@ -5,7 +5,8 @@
  * context bounds max_tokens.
  *
  * Start each options struct from its defaults function. On failure, an `out` handle is NULL. Calls copy
- * what they keep of their arguments, except models. Every free accepts NULL. */
+ * what they keep of their arguments, except models. Every free accepts NULL. A forked child must not use an
+ * engine or a reply that it inherits. */
 #ifndef EADEM_EADEM_H
 #define EADEM_EADEM_H
 
@@ -15,7 +16,7 @@
 extern "C" {
 #endif
 
-/* Frees an array or a string that a call returned. */
+/* Frees an array or a string that a call returned. It is the C library's free. */
 EAD_API void ead_free(void *memory);
 
 /* ---- Models. Threads and engines may share one. ---- */
@@ -42,7 +43,7 @@ EAD_API ead_model_options ead_model_defaults(void);
 EAD_API ead_status ead_model_load(const char *name, const ead_model_options *options, ead_model **out,
                                   ead_error *err);
 
-/* Free its engines first. */
+/* Free its engines first. Their replies stay readable. */
 EAD_API void ead_model_free(ead_model *model);
 
 /* How a model writes a call of a tool. */
@@ -52,7 +53,7 @@ typedef enum {
     EAD_TOOLS_LLAMA3  /* {"name": ..., "parameters": ...} as the whole answer */
 } ead_tool_format;
 
-/* Without weights, only the first group is set. */
+/* Without weights, only the first group is set. A split's ranks from 1 up have no fingerprint. */
 typedef struct {
     const char *path; /* the file or folder that was read */
     size_t vocab;
@@ -71,7 +72,7 @@ typedef struct {
     uint64_t step_bytes;                        /* the weights that one decoding step reads */
     uint64_t layer_parameters, head_parameters; /* the multiply-adds of a position, and of its logits */
     uint64_t cache_bytes_per_token;
-    ead_rule recommended; /* the publisher's sampling settings; neutral where it names none */
+    ead_rule recommended; /* the publisher's sampling settings, or else neutral ones, with a fresh seed */
     uint64_t reserved[16];
 } ead_model_info;
 
@@ -86,9 +87,9 @@ typedef struct {
     size_t count;
 } ead_tokens;
 
-/* Special tokens that are spelt out in `text` get their ids. `add_bos` adds what the model's own tokenizer
- * puts around a text. */
-EAD_API ead_status ead_tokenize(const ead_model *model, const char *text, size_t size, bool add_bos,
+/* Special tokens that are spelt out in `text` get their ids. `add_special` adds what the model's own
+ * tokenizer puts around a text, such as BOS. */
+EAD_API ead_status ead_tokenize(const ead_model *model, const char *text, size_t size, bool add_special,
                                 ead_tokens *out, ead_error *err);
 
 /* A zeroed struct with `messages` set asks for the assistant's next turn. */
@@ -114,7 +115,8 @@ EAD_API const char *ead_token_bytes(const ead_model *model, int32_t id, size_t *
 EAD_API ead_status ead_detokenize(const ead_model *model, const int32_t *ids, size_t count, char **text,
                                   size_t *size, ead_error *err);
 
-/* False for the special tokens, which a reply's text leaves out. */
+/* False for an id outside the vocabulary, and for the special tokens that a reply's text leaves out: all but
+ * <think>, </think>, <tool_call> and </tool_call>. */
 EAD_API bool ead_token_is_text(const ead_model *model, int32_t id);
 
 /* Turns a text file's bytes into UTF-8 with a NUL after it: drops a byte order mark, converts UTF-16 that
@@ -141,16 +143,16 @@ typedef enum {
     EAD_CAN_REGEX,
     EAD_CAN_CHOICE,
     EAD_CAN_TOOLS,
-    EAD_CAN_THINKING_BUDGET,
-    EAD_CAPABILITIES
+    EAD_CAN_THINKING_BUDGET
 } ead_capability;
 
-/* Such as "logit_bias". NULL from EAD_CAPABILITIES on. */
+/* Such as "logit_bias". NULL past the last that this library knows. */
 EAD_API const char *ead_capability_name(ead_capability capability);
 
 typedef enum { EAD_DRAFT_OFF, EAD_DRAFT_LOOKUP, EAD_DRAFT_MODEL } ead_draft;
 
-/* Receives one line about something that changed no reply, on the engine's thread. */
+/* Receives one line about something that changed no reply, on the engine's thread or the one that starts it.
+ */
 typedef void ead_log_fn(void *user, const char *line);
 
 typedef struct {
@@ -237,6 +239,9 @@ typedef struct {
     uint64_t reserved[4];
 } ead_constraint;
 
+/* No form, no reasoning, parallel calls and no budget. A zeroed one would have a budget of 0. */
+EAD_API ead_constraint ead_constraint_defaults(void);
+
 /* All that decides a reply, beside the model, the prompt and the choice index. */
 typedef struct {
     ead_rule rule;     /* its bias may be in any order */
@@ -253,8 +258,8 @@ typedef struct {
 } ead_settings;
 
 /* Reads a JSON object of settings, under the names that records use, over a copy of `base`, or of the
- * defaults if that is NULL. Refuses other
- * names; a null leaves the base's value. Ranges are checked at submission. Release *out with ead_free. */
+ * defaults if that is NULL. Refuses other names; a null leaves the base's value. Ranges are checked at
+ * submission. Release *out with ead_free. */
 EAD_API ead_status ead_settings_parse(const char *json, size_t size, const ead_settings *base,
                                       ead_settings **out, ead_error *err);
 
@@ -308,7 +313,8 @@ EAD_API ead_status ead_submit(ead_engine *engine, const ead_request *request, ea
 EAD_API ead_status ead_request_check(ead_engine *engine, const ead_request *request, ead_error *err);
 
 /* Waits until there is more to read than at the last wait, for at most `seconds` unless that is negative.
- * Returns true once every choice has finished. */
+ * Returns true once every choice has finished. Threads that wait on one reply share its news, so only the end
+ * is sure to wake them all. */
 EAD_API bool ead_reply_wait(ead_reply *reply, double seconds);
 
 typedef enum { EAD_RUNNING, EAD_STOPPED, EAD_LENGTH, EAD_CANCELLED, EAD_FAILED } ead_finish;
@@ -369,7 +375,7 @@ EAD_API const ead_settings *ead_reply_settings(const ead_reply *reply);
 /* Its unfinished choices end within a step. */
 EAD_API void ead_reply_cancel(ead_reply *reply);
 
-/* Cancels it too. */
+/* Cancels it too. No other thread may be using it. */
 EAD_API void ead_reply_free(ead_reply *reply);
 
 /* ---- Records: a finished choice as one line of JSON, with all that is needed to replay it. ---- */
@@ -379,14 +385,15 @@ EAD_API void ead_reply_free(ead_reply *reply);
 /* Release *json with ead_free. */
 EAD_API ead_status ead_reply_record(ead_reply *reply, size_t i, char **json, ead_error *err);
 
-/* The double with the fewest digits that narrows to `value`: what a reader of a record gets. */
+/* The double with the fewest digits that narrows to `value`: what a reader of a record gets. So minus
+ * infinity gives -FLT_MAX. */
 EAD_API double ead_short_double(float value);
 
 /* A short hash of ids, for people to compare. */
 EAD_API void ead_digest(const int32_t *ids, size_t count, char out[17]);
 
 /* Replays a record at prefill speed. Returns EAD_ERR_MISMATCH, naming the first position that differs, if
- * it does not hold. Unless NULL, `progress` is called on this thread many times a second, counting tokens. */
+ * it does not hold. Unless NULL, `progress` is called many times a second, counting tokens. */
 EAD_API ead_status ead_verify_record(ead_engine *engine, const char *json, size_t size,
                                      ead_progress_fn *progress, void *user, ead_error *err);
 

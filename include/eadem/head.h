@@ -77,7 +77,7 @@ typedef enum {
 typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered for reading */
     ead_want want;
     const ead_rule *rule; /* NULL: ead_rule_defaults */
-    uint32_t choice;      /* which of several samples under one seed */
+    uint32_t choice;      /* which of several samples under one seed: a record's index */
     const int32_t *ids;   /* everything before this position: the prompt, then the reply */
     size_t n_ids, n_prompt;
     const uint32_t *allowed; /* NULL, or bit id % 32 of word id / 32 for each id of the vocabulary */
@@ -101,7 +101,7 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered fo
 
 /* ---- The head ---- */
 
-/* One thread at a time may use a head. */
+/* One thread at a time may use a head, and a forked child may not. */
 typedef struct ead_head ead_head;
 
 /* Whether a draw first rules out most tokens from a low-bit sketch of the weights, which takes a byte for
@@ -133,7 +133,8 @@ EAD_API ead_status ead_head_create(const ead_head_options *options, ead_head **o
 EAD_API void ead_head_free(ead_head *head);
 
 /* Both write ids[n_rows] and, unless it is NULL, logprobs[n_rows], with 0 where none was wanted or the id
- * is negative. Row i's input starts `i * stride` elements in; hidden states come after the final norm.
+ * is negative. Row i's input starts `i * stride` elements in, so 0 gives every row the same one. Hidden
+ * states come after the final norm.
  * An invalid row fails the call before any work. A row that meets a NaN fails alone, through its id. */
 EAD_API ead_status ead_head_from_hidden(ead_head *head, const float *hidden, size_t stride,
                                         const ead_head_row *rows, size_t n_rows, int32_t *ids,

@@ -23,6 +23,7 @@ typedef struct {
     size_t n_dims;    /* up to 4 */
     size_t shape[4];  /* the outermost first, as in PyTorch */
     const void *data; /* contiguous, at any alignment; not kept */
+    uint64_t reserved[4];
 } ead_named_tensor;
 
 /* Takes all of the model's tensors, in any order. A tied head may be left out. Refuses a model that was

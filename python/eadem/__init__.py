@@ -1,8 +1,7 @@
 """An LLM inference engine whose replies have the same bits however they are run."""
 
-from eadem._native import VERSION as __version__
-from eadem.engine import Engine, ModelInfo, Stats, Stream
-from eadem.errors import (
+from eadem._engine import Engine, ModelInfo, Stats, Stream
+from eadem._errors import (
     ArgumentError,
     CancelledError,
     ClosedError,
@@ -17,9 +16,10 @@ from eadem.errors import (
     TransferError,
     UnsupportedError,
 )
-from eadem.head import Head, Picks, verify_prefix
-from eadem.replies import Arrays, Delta, Reply, Rollouts, ToolCall
-from eadem.requests import Options, Prompt, Rule, Settings, derive_seed
+from eadem._head import Head, Picks, Rows, Wants, verify_prefix
+from eadem._native import VERSION as __version__
+from eadem._replies import Arrays, Delta, Reply, Rollouts, ToolCall
+from eadem._requests import Options, Prompt, Rule, ScoreOptions, Settings, derive_seed
 
 __all__ = [
     "ArgumentError",
@@ -42,7 +42,9 @@ __all__ = [
     "Prompt",
     "Reply",
     "Rollouts",
+    "Rows",
     "Rule",
+    "ScoreOptions",
     "Settings",
     "Stats",
     "Stream",
@@ -50,6 +52,7 @@ __all__ = [
     "ToolCall",
     "TransferError",
     "UnsupportedError",
+    "Wants",
     "__version__",
     "derive_seed",
     "verify_prefix",

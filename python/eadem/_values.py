@@ -5,12 +5,15 @@ import operator
 import re
 import sys
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from eadem.errors import ArgumentError
+from eadem._errors import ArgumentError
+
+Isa: TypeAlias = Literal["auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"]
+Screen: TypeAlias = Literal["auto", "on", "off"]
 
 FLOAT_TYPES = ("float32", "float16", "bfloat16")
 

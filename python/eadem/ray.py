@@ -17,11 +17,11 @@ from typing import Any, NamedTuple, Self, Unpack
 import ray
 from numpy.typing import ArrayLike
 
+from eadem._engine import Engine, ModelInfo, Path, Progress, Stats
+from eadem._errors import ArgumentError, CancelledError, ClosedError, Error, MismatchError
+from eadem._replies import Reply, Rollouts
+from eadem._requests import Options, Prompt, Request, plan_run
 from eadem._values import to_tensors, whole
-from eadem.engine import Engine, ModelInfo, Path, Progress, Stats
-from eadem.errors import ArgumentError, CancelledError, ClosedError, Error, MismatchError
-from eadem.replies import Reply, Rollouts
-from eadem.requests import Options, Prompt, Request, plan_run
 
 _IN_FLIGHT = 2  # batches for each actor, so that its steps stay full while one ends
 _BATCH_SEQUENCES = 32

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import torch
 
-from eadem.engine import Engine
-from eadem.errors import ArgumentError, UnsupportedError
-from eadem.replies import Rollouts
-from eadem.requests import Settings, derive_seed, given, is_conversation
+from eadem._engine import Engine
+from eadem._errors import ArgumentError, UnsupportedError
+from eadem._replies import Rollouts
+from eadem._requests import Settings, derive_seed, given, is_conversation
 
 if TYPE_CHECKING:
     from eadem.ray import Cluster
@@ -140,7 +140,7 @@ class RolloutFunc:
         try:
             own = given(extra, Settings.__optional_keys__) | self._settings
         except ArgumentError as error:
-            error.prefix("generation_kwargs")
+            error._prefix("generation_kwargs")
             raise
         return {
             "seed": trainer.args.seed,

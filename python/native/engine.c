@@ -11,7 +11,7 @@ static void destroy_reply(void *reply) {
     ead_reply_free(reply);
 }
 
-static const handle_kind engine_kind = {"eadem.engine", destroy_engine},
+static const handle_kind engine_kind = {"eadem._engine", destroy_engine},
                          reply_kind = {"eadem.reply", destroy_reply};
 
 static int to_engine(PyObject *capsule, void *engine) {

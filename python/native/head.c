@@ -16,7 +16,7 @@ static void destroy_head(void *object) {
     free(h);
 }
 
-static const handle_kind head_kind = {"eadem.head", destroy_head};
+static const handle_kind head_kind = {"eadem._head", destroy_head};
 
 static int to_head(PyObject *capsule, void *head) {
     return (*(shared_head **)head = unwrap(&head_kind, capsule)) != NULL;

@@ -79,13 +79,13 @@ static PyObject *tokenize(PyObject *module, PyObject *args) {
     ead_model *model;
     const char *text;
     Py_ssize_t size;
-    int add_bos;
-    if (!PyArg_ParseTuple(args, "O&y#p", to_model, &model, &text, &size, &add_bos))
+    int add_special_tokens;
+    if (!PyArg_ParseTuple(args, "O&y#p", to_model, &model, &text, &size, &add_special_tokens))
         return NULL;
     ead_tokens tokens;
     ead_error err;
     ead_status status;
-    WITHOUT_GIL(status = ead_tokenize(model, text, (size_t)size, add_bos, &tokens, &err));
+    WITHOUT_GIL(status = ead_tokenize(model, text, (size_t)size, add_special_tokens, &tokens, &err));
     return take_tokens(status, &tokens, &err);
 }
 

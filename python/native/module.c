@@ -6,7 +6,7 @@
 /* ---- Errors ---- */
 
 static PyObject *raise_named(const char *class_name, const char *message, const char *field) {
-    PyObject *errors = PyImport_ImportModule("eadem.errors");
+    PyObject *errors = PyImport_ImportModule("eadem._errors");
     PyObject *text = errors ? PyUnicode_DecodeUTF8(message, (Py_ssize_t)strlen(message), "replace") : NULL;
     PyObject *error = text ? PyObject_CallMethod(errors, class_name, "Os", text, field) : NULL;
     if (error)

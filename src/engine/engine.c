@@ -91,7 +91,7 @@ static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t 
     size_t here;
     EAD_TRY(ead_backend_room(&e->backend, e->model, &here, err));
     if (e->backend.device && o->draft_model) /* whose weights are yet to go there */
-        here -= ead_min(here, o->draft_model->info.weight_bytes);
+        here -= ead_min(here, ead_model_get_info(o->draft_model).weight_bytes);
     const size_t available = memory_for_cache(e->model, here);
     size_t budget = o->cache_bytes;
     if (!budget) {
@@ -99,14 +99,15 @@ static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t 
         budget = o->context && context_bytes <= available ? ead_max(budget, context_bytes) : budget;
     }
     if (budget > available)
-        return ead_fail(err, EAD_ERR_NOMEM,
-                        "the cache is to have %.0f MB, but %.0f MB of %smemory is available",
-                        1e-6 * (double)budget, 1e-6 * (double)available, e->backend.device ? "device " : "");
+        return ead_fail(
+            err, EAD_ERR_NOMEM, "the cache is to have %.0f MiB, but %.0f MiB of %smemory is available",
+            0x1p-20 * (double)budget, 0x1p-20 * (double)available, e->backend.device ? "device " : "");
     const size_t least = o->context ? context_bytes : page_bytes;
     if (budget < least)
         return ead_fail(err, o->cache_bytes ? EAD_ERR_ARG : EAD_ERR_NOMEM,
-                        "a context of %zu needs %.1f MB of cache, but there is %.1f MB",
-                        o->context ? context : (size_t)EAD_PAGE, 1e-6 * (double)least, 1e-6 * (double)budget);
+                        "a context of %zu needs %.1f MiB of cache, but there is %.1f MiB",
+                        o->context ? context : (size_t)EAD_PAGE, 0x1p-20 * (double)least,
+                        0x1p-20 * (double)budget);
     *n_pages = ead_min(budget / page_bytes, EAD_MOST_PAGES);
     e->info.context = ead_min(context, *n_pages * EAD_PAGE);
     e->info.cache_bytes = *n_pages * page_bytes;

@@ -4,7 +4,7 @@
 #include "base/json_write.h"
 #include "engine/engine.h"
 #include "engine/settings_json.h"
-#include "formats/text_file.h"
+#include "formats/json.h"
 
 typedef struct {
     json_t *given, *fresh;
@@ -147,12 +147,20 @@ static bool same(const json_t *given, const json_t *fresh) {
 }
 
 static void describe(ead_buffer *out, const json_t *value) {
+    if (json_is_array(value)) { /* of a top list, whose entries are arrays too */
+        ead_buffer_add_byte(out, '[');
+        for (size_t i = 0; i < json_array_size(value); i++) {
+            ead_buffer_add_text(out, i ? ", " : "");
+            describe(out, json_array_get(value, i));
+        }
+        ead_buffer_add_byte(out, ']');
+    }
     if (json_is_integer(value))
         ead_buffer_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
     else if (json_is_real(value))
         ead_json_write_double(out, json_real_value(value));
-    else
-        ead_buffer_add_text(out, value ? "another entry" : "nothing");
+    else if (!json_is_array(value))
+        ead_buffer_add_text(out, value ? "something else" : "nothing");
 }
 
 /* Names the earliest position at which any of these arrays differs. */

@@ -227,7 +227,11 @@ ead_status ead_reply_read(ead_reply *reply, size_t i, ead_choice *out, ead_error
         out->prompt_top = reply->prompt_top;
     }
     pthread_mutex_unlock(&reply->mutex);
-    return out->finish == EAD_FAILED ? ead_fail(err, s->status, "%s", s->error.message) : EAD_OK;
+    if (out->finish != EAD_FAILED)
+        return EAD_OK;
+    if (err)
+        *err = s->error;
+    return s->status;
 }
 
 ead_message ead_choice_message(const ead_reply *reply, const ead_choice *choice) {

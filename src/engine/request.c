@@ -7,13 +7,16 @@
 
 enum { MOST_CHOICES = 4096, MOST_STOPS = 256, LONGEST_STOP = 1024 };
 
+ead_constraint ead_constraint_defaults(void) {
+    return (ead_constraint){.parallel_tool_calls = true, .thinking_budget = EAD_NO_BUDGET};
+}
+
 ead_request ead_request_defaults(void) {
     ead_request request = {.n = 1, .draft = true, .cache_prompt = true};
     request.settings.rule = ead_rule_defaults();
     request.settings.rule.seed = EAD_FRESH_SEED;
     request.settings.max_tokens = EAD_FILL_CONTEXT;
-    request.settings.constraint.parallel_tool_calls = true;
-    request.settings.constraint.thinking_budget = EAD_NO_BUDGET;
+    request.settings.constraint = ead_constraint_defaults();
     return request;
 }
 
@@ -35,7 +38,7 @@ static capability look_up(ead_capability which, const ead_request *r, const ead_
     const ead_rule *rule = &s->rule;
     const ead_constraint *c = &s->constraint;
     const char *endless = when(model->n_end_ids == 0, "the model has no end token", NULL);
-    const capability table[EAD_CAPABILITIES] = {
+    const capability table[EAD_LAST_CAPABILITY + 1] = {
         [EAD_CAN_LOGIT_BIAS] = {"logit_bias", when(rule->n_bias > 0, "logit_bias", NULL), NULL},
         [EAD_CAN_PENALTIES] = {"penalties",
                                when(rule->repetition_penalty != 1, "repetition_penalty",
@@ -66,7 +69,7 @@ static capability look_up(ead_capability which, const ead_request *r, const ead_
                                      when(c->reasoning <= EAD_REASONING_AUTO && !model->thinks,
                                           "the chat template has no <think>", endless)},
     };
-    return (unsigned)which < EAD_CAPABILITIES ? table[which] : (capability){0};
+    return (unsigned)which < EAD_COUNT(table) ? table[which] : (capability){0};
 }
 
 const char *ead_capability_name(ead_capability which) {
@@ -75,14 +78,14 @@ const char *ead_capability_name(ead_capability which) {
 
 uint32_t ead_capabilities_of(const ead_model *model, uint32_t denied) {
     uint32_t all = 0;
-    for (ead_capability which = 0; which < EAD_CAPABILITIES; which++)
+    for (ead_capability which = 0; which <= EAD_LAST_CAPABILITY; which++)
         all |= (uint32_t)!look_up(which, &(ead_request){0}, &model->info).lacking << which;
     return all & ~denied;
 }
 
 static ead_status check_capabilities(const ead_request *r, const ead_model *model, uint32_t denied,
                                      ead_error *err) {
-    for (ead_capability which = 0; which < EAD_CAPABILITIES; which++) {
+    for (ead_capability which = 0; which <= EAD_LAST_CAPABILITY; which++) {
         const capability c = look_up(which, r, &model->info);
         if (c.field && (c.lacking || denied >> which & 1))
             return ead_blame(err, c.field,

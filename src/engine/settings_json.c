@@ -8,7 +8,7 @@
 #include "base/float_modes.h"
 #include "base/json_write.h"
 #include "engine/settings.h"
-#include "formats/text_file.h"
+#include "formats/json.h"
 
 /* A schema or a list of tools is written as a string. Their keys' order matters, and tools that copy JSON do
  * not all keep it. */

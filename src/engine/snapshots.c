@@ -184,8 +184,8 @@ static int make_folders(char *path) {
 static ead_status open_folder(ead_snapshots *s, ead_error *err) {
     if (s->budget < file_size(s, EAD_PAGE))
         return ead_fail(err, EAD_ERR_ARG,
-                        "one snapshot of this model takes %.1f MB; give their folder a larger budget",
-                        1e-6 * (double)file_size(s, EAD_PAGE));
+                        "one snapshot of this model takes %.1f MiB; give their folder a larger budget",
+                        0x1p-20 * (double)file_size(s, EAD_PAGE));
     const int unmade = make_folders(s->path);
     s->folder = open(s->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int code = s->folder >= 0 && faccessat(s->folder, ".", W_OK | X_OK, AT_EACCESS) == 0 ? 0 : errno;

@@ -45,7 +45,7 @@ ead_status ead_executor_create(const ead_model *model, const ead_backend *b, ead
                                ead_executor **out, ead_error *err) {
     if (b->device)
         return ead_device_executor_create(model, b->device, size, out, err);
-    return ead_cpu_executor_create(model, b->pool, b->isa, b->screen, size.max_rows, size.n_pages, out, err);
+    return ead_cpu_executor_create(model, b, size, out, err);
 }
 
 size_t ead_own_page_bytes(const ead_model *model) {

@@ -242,8 +242,8 @@ static ead_status set_up(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, e
     return EAD_OK;
 }
 
-ead_status ead_cpu_executor_create(const ead_model *model, ead_pool *pool, ead_isa isa, ead_screen screen,
-                                   size_t max_rows, size_t n_pages, ead_executor **out, ead_error *err) {
+ead_status ead_cpu_executor_create(const ead_model *model, const ead_backend *backend, ead_executor_size size,
+                                   ead_executor **out, ead_error *err) {
     *out = NULL;
     ead_cpu *cpu = calloc(1, sizeof *cpu);
     if (!cpu)
@@ -254,13 +254,13 @@ ead_status ead_cpu_executor_create(const ead_model *model, ead_pool *pool, ead_i
                                write_page,
                                use_weights,
                                destroy,
-                               .n_pages = n_pages,
+                               .n_pages = size.n_pages,
                                .page_bytes = ead_own_page_bytes(model),
-                               .max_rows = max_rows};
+                               .max_rows = size.max_rows};
     cpu->model = model;
-    cpu->pool = pool;
+    cpu->pool = backend->pool;
     ead_weight_set *set = ead_weight_set_hold(model);
-    ead_status status = set_up(cpu, set, isa, screen, err);
+    ead_status status = set_up(cpu, set, backend->isa, backend->screen, err);
     ead_weight_set_release(set);
     if (status == EAD_OK)
         *out = &cpu->base;

@@ -99,7 +99,7 @@ ead_head_options ead_head_options_of(const ead_model *model);
 
 ead_status ead_device_executor_create(const ead_model *model, struct ead_device *device,
                                       ead_executor_size size, ead_executor **out, ead_error *err);
-ead_status ead_cpu_executor_create(const ead_model *model, ead_pool *pool, ead_isa isa, ead_screen screen,
-                                   size_t max_rows, size_t n_pages, ead_executor **out, ead_error *err);
+ead_status ead_cpu_executor_create(const ead_model *model, const ead_backend *backend, ead_executor_size size,
+                                   ead_executor **out, ead_error *err);
 
 #endif

@@ -9,7 +9,7 @@
 
 #include "base/system.h"
 #include "formats/hub_env.h"
-#include "formats/text_file.h"
+#include "formats/json.h"
 
 enum {
     RETRIES = 4, /* in a row; an attempt that gains bytes starts the count again */

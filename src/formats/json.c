@@ -287,6 +287,20 @@ json_t *ead_json_parse(ead_str text, size_t flags, ead_json_fault *fault) {
     return value;
 }
 
+bool ead_json_whole(const json_t *value, int64_t min, int64_t max, int64_t *out) {
+    int64_t whole = json_integer_value(value);
+    if (!json_is_integer(value)) {
+        double real = json_real_value(value);
+        if (!json_is_real(value) || real < -0x1p53 || real > 0x1p53 || real != (double)(int64_t)real)
+            return false;
+        whole = (int64_t)real;
+    }
+    if (whole < min || whole > max)
+        return false;
+    *out = whole;
+    return true;
+}
+
 /* ---- Writing ---- */
 
 static int collect(const char *bytes, size_t size, void *buffer) {

@@ -30,4 +30,13 @@ size_t ead_json_unescape(ead_str text, uint32_t *code);
 /* The caller frees the text. NULL when memory runs out. */
 char *ead_json_dump(const json_t *value, size_t flags);
 
+/* True if `value` is a whole number from min to max, which is then stored. */
+bool ead_json_whole(const json_t *value, int64_t min, int64_t max, int64_t *out);
+
+/* A view of a string; empty for anything else. */
+static inline ead_str ead_json_str(const json_t *value) {
+    return json_is_string(value) ? (ead_str){json_string_value(value), json_string_length(value)}
+                                 : (ead_str){"", 0};
+}
+
 #endif

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "formats/text_file.h"
+#include "formats/json.h"
 
 enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 };
 

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/utf8.h"
+#include "eadem/eadem.h"
 
 static uint32_t utf16_unit(ead_str bytes, size_t at, bool big_endian) {
     const uint8_t *pair = (const uint8_t *)bytes.data + at;
@@ -103,16 +104,13 @@ ead_status ead_json_load(const char *folder, const char *name, bool optional, js
     return status;
 }
 
-bool ead_json_whole(const json_t *value, int64_t min, int64_t max, int64_t *out) {
-    int64_t whole = json_integer_value(value);
-    if (!json_is_integer(value)) {
-        double real = json_real_value(value);
-        if (!json_is_real(value) || real < -0x1p53 || real > 0x1p53 || real != (double)(int64_t)real)
-            return false;
-        whole = (int64_t)real;
-    }
-    if (whole < min || whole > max)
-        return false;
-    *out = whole;
-    return true;
+ead_status ead_decode_text_file(const void *bytes, size_t size, char **text, size_t *text_size,
+                                ead_error *err) {
+    ead_buffer buffer = {0};
+    ead_status status = ead_text_decode((ead_str){size ? bytes : "", size}, &buffer, err);
+    if (status != EAD_OK)
+        ead_buffer_free(&buffer);
+    *text = buffer.data;
+    *text_size = buffer.size;
+    return status;
 }

@@ -18,13 +18,4 @@ ead_status ead_json_parse_object(const ead_buffer *text, json_t **out, ead_error
 /* The same for the file folder/name. If `optional` and there is no such file, *out is NULL. */
 ead_status ead_json_load(const char *folder, const char *name, bool optional, json_t **out, ead_error *err);
 
-/* True if `value` is a whole number from min to max, which is then stored. */
-bool ead_json_whole(const json_t *value, int64_t min, int64_t max, int64_t *out);
-
-/* A view of a string; empty for anything else. */
-static inline ead_str ead_json_str(const json_t *value) {
-    return json_is_string(value) ? (ead_str){json_string_value(value), json_string_length(value)}
-                                 : (ead_str){"", 0};
-}
-
 #endif

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/json_write.h"
-#include "formats/text_file.h"
+#include "formats/json.h"
 #include "grammar/formats.h"
 
 enum { MOST_MULTIPLE = 1000 };

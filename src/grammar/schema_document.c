@@ -1,7 +1,7 @@
 /* A schema's text, and the paths of its parts. */
 #include <stdio.h>
 
-#include "formats/text_file.h"
+#include "formats/json.h"
 #include "grammar/schema.h"
 
 enum { MOST_BYTES = 1 << 20 };

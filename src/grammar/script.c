@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/utf8.h"
-#include "formats/text_file.h"
+#include "formats/json.h"
 #include "text/markers.h"
 
 enum { MOST_NAME = 64, MOST_CHOICE_BYTES = 1 << 20, MOST_GAP = 2 };

@@ -19,8 +19,8 @@ struct ead_model {
     ead_quant quant;
     size_t threads;
 
-    ead_model_info
-        info; /* what describes the weights changes under current's mutex, and is for callers alone */
+    /* What describes the weights changes under current's mutex: read it through ead_model_get_info. */
+    ead_model_info info;
     char path[EAD_PATH_MAX];
 };
 

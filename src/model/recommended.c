@@ -50,6 +50,7 @@ ead_status ead_recommended_rule(const ead_checkpoint *checkpoint, ead_rule *rule
         .top_p = (float)values[TOP_P],
         .min_p = (float)values[MIN_P],
         .repetition_penalty = (float)values[REPETITION],
+        .seed = EAD_FRESH_SEED,
     };
     return EAD_OK;
 }

@@ -2,7 +2,7 @@
 #include <time.h>
 
 #include "base/utf8.h"
-#include "formats/text_file.h"
+#include "formats/json.h"
 #include "model/model.h"
 #include "text/chat.h"
 
@@ -21,11 +21,11 @@ static ead_status encode(const ead_model *model, ead_str text, const ead_encode_
     return status;
 }
 
-ead_status ead_tokenize(const ead_model *model, const char *text, size_t size, bool add_bos, ead_tokens *out,
-                        ead_error *err) {
+ead_status ead_tokenize(const ead_model *model, const char *text, size_t size, bool add_special,
+                        ead_tokens *out, ead_error *err) {
     *out = (ead_tokens){0};
-    return encode(model, (ead_str){size ? text : "", size}, &(ead_encode_options){.add_bos = add_bos}, out,
-                  err);
+    return encode(model, (ead_str){size ? text : "", size}, &(ead_encode_options){.add_bos = add_special},
+                  out, err);
 }
 
 static ead_status parse(const char *text, const char *name, json_t **out, ead_error *err) {
@@ -81,7 +81,7 @@ const char *ead_token_bytes(const ead_model *model, int32_t id, size_t *size) {
 }
 
 bool ead_token_is_text(const ead_model *model, int32_t id) {
-    return ead_tokenizer_is_text(model->tokenizer, id);
+    return id >= 0 && (size_t)id < model->info.vocab && ead_tokenizer_is_text(model->tokenizer, id);
 }
 
 ead_status ead_detokenize(const ead_model *model, const int32_t *ids, size_t count, char **text, size_t *size,
@@ -121,15 +121,4 @@ ead_status ead_ids_check(const char *field, const int32_t *ids, size_t count, si
             return ead_refuse(err, field, "%s has the id %d at position %zu, but the vocabulary ends at %zu",
                               field, ids[i], i, vocab - 1);
     return EAD_OK;
-}
-
-ead_status ead_decode_text_file(const void *bytes, size_t size, char **text, size_t *text_size,
-                                ead_error *err) {
-    ead_buffer buffer = {0};
-    ead_status status = ead_text_decode((ead_str){size ? bytes : "", size}, &buffer, err);
-    if (status != EAD_OK)
-        ead_buffer_free(&buffer);
-    *text = buffer.data;
-    *text_size = buffer.size;
-    return status;
 }

@@ -26,6 +26,7 @@ static ead_status update(ead_model *m, const ead_checkpoint *checkpoint, ead_err
 /* ---- From memory ---- */
 
 static ead_status add_tensor(ead_tensor_list *list, const ead_named_tensor *given, ead_error *err) {
+    EAD_TRY(EAD_CHECK_RESERVED(given, "ead_named_tensor", err));
     if (!given->name)
         return ead_fail(err, EAD_ERR_ARG, "tensor %zu has no name", list->count);
     ead_tensor *tensor;

@@ -76,8 +76,8 @@ static void run_a_step(const ead_model *model) {
     ead_pool *pool = NULL;
     ead_executor *executor;
     if (ead_pool_create(1, &pool, NULL) == EAD_OK &&
-        ead_cpu_executor_create(model, pool, EAD_ISA_AUTO, EAD_SCREEN_AUTO, n_rows, 1, &executor, NULL) ==
-            EAD_OK) {
+        ead_executor_create(model, &(ead_backend){.pool = pool}, (ead_executor_size){n_rows, 1, 1}, &executor,
+                            NULL) == EAD_OK) {
         if (executor->run(executor, &plan, NULL) == EAD_OK)
             assert(id < (int32_t)model->info.vocab);
         executor->destroy(executor);

@@ -345,8 +345,8 @@ static void each_capability_is_refused_by_name(void **state) {
     (void)state;
     static const int32_t id = 1;
     const ead_request plain = counting(0, 4, 4);
-    ead_request needs[EAD_CAPABILITIES];
-    for (size_t i = 0; i < EAD_CAPABILITIES; i++)
+    ead_request needs[EAD_LAST_CAPABILITY + 1];
+    for (size_t i = 0; i < EAD_LAST_CAPABILITY + 1; i++)
         needs[i] = plain;
     needs[EAD_CAN_LOGIT_BIAS].settings.rule.bias = &(ead_bias){1, 1};
     needs[EAD_CAN_LOGIT_BIAS].settings.rule.n_bias = 1;
@@ -363,13 +363,13 @@ static void each_capability_is_refused_by_name(void **state) {
     needs[EAD_CAN_CHOICE].settings.constraint.n_choices = 1;
     needs[EAD_CAN_TOOLS].settings.constraint.tools = "[]";
     needs[EAD_CAN_THINKING_BUDGET].settings.constraint.thinking_budget = 1;
-    for (ead_capability c = 0; c < EAD_CAPABILITIES; c++) {
+    for (ead_capability c = 0; ead_capability_name(c); c++) {
         char words[64];
         snprintf(words, sizeof words, "does not offer %s", ead_capability_name(c));
         refused(needs[c], 1u << c, EAD_ERR_UNSUPPORTED, words);
         assert_int_equal(ead_request_resolve(&needs[c], &able_model, CONTEXT, ~(1u << c), NULL), EAD_OK);
     }
-    assert_null(ead_capability_name(EAD_CAPABILITIES));
+    assert_null(ead_capability_name(EAD_LAST_CAPABILITY + 1));
 }
 
 static void requests_past_a_limit_are_refused(void **state) {

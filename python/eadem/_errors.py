@@ -8,7 +8,7 @@ class Error(Exception):
         super().__init__(message)
         self.field = field
 
-    def prefix(self, place: str) -> None:
+    def _prefix(self, place: str) -> None:
         """Says where it happened, such as "prompt 3"."""
         self.args = (f"{place}: {self}",)
 
@@ -33,8 +33,8 @@ class UnsupportedError(Error):
     """It is valid, but beyond what Eadem or this machine can run."""
 
 
-class TransferError(Error):
-    """The disk or the network failed."""
+class TransferError(Error, OSError):
+    """The disk, the network or a device failed."""
 
 
 class OutOfMemoryError(Error, MemoryError):

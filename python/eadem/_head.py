@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Unpack
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from eadem import _native
-from eadem._values import Floats, flag, is_tensor, to_array, to_floats, to_ids, whole
-from eadem.errors import ArgumentError, Error
-from eadem.requests import Rule, given, rows_of, settings_json
+from eadem._errors import ArgumentError, Error
+from eadem._requests import Rule, given, rows_of, settings_json
+from eadem._values import Floats, Isa, Screen, flag, is_tensor, to_array, to_floats, to_ids, whole
 
 
 class Rows(Rule, total=False):
@@ -19,13 +20,14 @@ class Rows(Rule, total=False):
 
     rules: Sequence[Rule] | None  # over the common one
     n_prompt: int | Sequence[int] | None  # how many of a row's ids are its prompt; the default is all
-    choice: int | Sequence[int] | None
+    index: int | Sequence[int] | None  # which sample under the seed
     allowed: ArrayLike | None  # [rows][vocab] booleans
     drafted: Sequence[bool] | None  # the last id is a draft, which stands if the row before yields it
     draft_probs: ArrayLike | None  # [rows][vocab]: from which the next row's draft was drawn
 
 
-class Picks(NamedTuple):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Picks:
     ids: NDArray[np.int32]  # -1 after a rejected draft
     logprobs: NDArray[np.float32] | None
     top_ids: NDArray[np.int32]  # [rows][top_logprobs], best first; -1 where too few tokens are left
@@ -70,8 +72,8 @@ class Head:
         scale: float = 1.0,
         cap: float = 0.0,
         threads: int | None = None,
-        isa: Literal["auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"] = "auto",
-        screen: Literal["auto", "on", "off"] = "auto",
+        isa: Isa = "auto",
+        screen: Screen = "auto",
     ) -> None:
         if np.isscalar(weights):
             dtype, bits = "float32", np.empty((whole("n_logits", weights, 1, 31), 0), np.int32)
@@ -137,9 +139,9 @@ class Head:
             try:
                 _native.check_id(picks.ids[row])
             except Error as error:
-                error.prefix(f"row {row}")
+                error._prefix(f"row {row}")
                 raise
-        return picks._replace(logprobs=None) if want == "token" else picks
+        return replace(picks, logprobs=None) if want == "token" else picks
 
     def _per_token(self, name: str, value: Any, count: int) -> Sequence[bytes | None]:
         if value is None:
@@ -167,7 +169,7 @@ class Head:
         zeros = [0] * count
         history = [to_ids("a row of ids", row) for row in _each("ids", rows_of("ids", ids), zeros)]
         n_prompt = _each("n_prompt", options.pop("n_prompt", None), [len(row) for row in history])
-        choice = _each("choice", options.pop("choice", None), zeros)
+        index = _each("index", options.pop("index", None), zeros)
         drafted = _each("drafted", options.pop("drafted", None), zeros)
         targets = _each("targets", to_ids("targets", options.pop("targets", zeros)), zeros)
         allowed = self._per_token("allowed", options.pop("allowed", None), count)
@@ -180,7 +182,7 @@ class Head:
             (
                 want,
                 min(i, len(rules) - 1),
-                whole("choice", choice[i], 0, 32),
+                whole("index", index[i], 0, 32),
                 history[i].tobytes(),
                 whole("n_prompt", n_prompt[i]),
                 allowed[i],
@@ -198,7 +200,7 @@ class Head:
         )
         wanted = np.empty(0, np.float32) if logits is None else logits
         _native.head_run(self._handle, operation, *values, rules, rows, n_top, *out, wanted)
-        return Picks(*out)
+        return Picks(ids=out[0], logprobs=out[1], top_ids=out[2], top_logprobs=out[3])
 
 
 def verify_prefix(draft: ArrayLike, target: ArrayLike, bonus: ArrayLike) -> NDArray[np.int32]:

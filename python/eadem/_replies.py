@@ -7,17 +7,19 @@ from typing import Any, NamedTuple, cast, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from eadem._errors import ArgumentError
 from eadem._values import whole
-from eadem.errors import ArgumentError
 
 
-class ToolCall(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class ToolCall:
     name: str
     arguments: str  # JSON, or its beginning
     complete: bool  # false where the reply ran out of tokens
 
 
-class Delta(NamedTuple):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Delta:
     """What a streamed reply has gained. Text that might yet become a stop string or a marker is held back."""
 
     text: str
@@ -27,7 +29,7 @@ class Delta(NamedTuple):
     logprobs: NDArray[np.float32] | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Reply:
     """A finished choice. Two are equal if their records are, apart from how they ran."""
 

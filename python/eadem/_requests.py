@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 from numpy.typing import ArrayLike
 
 from eadem import _native
+from eadem._errors import ArgumentError, Error
 from eadem._values import flag, to_array, to_ids, to_json, utf8, whole
-from eadem.errors import ArgumentError, Error
 
 Messages: TypeAlias = Sequence[Mapping[str, Any]]
 
@@ -55,17 +55,22 @@ class Settings(Rule, total=False):
     thinking_budget: int | None
 
 
-class Options(Settings, total=False):
-    """The settings, and the rest of a request."""
+class ScoreOptions(Settings, total=False):
+    """The settings, and what the chat template takes."""
+
+    chat_template_kwargs: Mapping[str, Any] | None
+    continue_final_message: bool | None
+    date: datetime.date | None  # for templates that print one; the default is now, in UTC
+
+
+class Options(ScoreOptions, total=False):
+    """Those, and the rest of a request."""
 
     index: int | None  # which sample under the seed; in a rollout, the first
     logprobs: bool | None
     top_logprobs: int | None
     prompt_logprobs: bool | None
     prediction: ArrayLike | None  # ids: a guess at the reply, which changes only the speed
-    chat_template_kwargs: Mapping[str, Any] | None
-    continue_final_message: bool | None
-    date: datetime.date | None  # for templates that print one; the default is now, in UTC
 
 
 _OPTIONS = frozenset({*Options.__optional_keys__, *_native.SETTINGS})
@@ -232,6 +237,6 @@ def plan_run(prompts: Any, mask: ArrayLike | None, samples: int, options: Mappin
         try:
             requests.append(make_request(*merge(prompt, {**shared, "seed": derive_seed(seed, ordinal)})))
         except Error as error:
-            error.prefix(f"prompt {ordinal}")
+            error._prefix(f"prompt {ordinal}")
             raise
     return Run(requests, seed, 0 if mask is None else to_array("mask", mask).shape[1])

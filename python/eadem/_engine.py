@@ -14,16 +14,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from eadem import _native
-from eadem._values import to_ids, to_json, to_tensors, utf8, whole, with_small_integers
-from eadem.errors import ArgumentError, CancelledError, ClosedError, Error, TooLongError
-from eadem.replies import Delta, Reply, Rollouts, ToolCall
-from eadem.requests import (
+from eadem._errors import ArgumentError, CancelledError, ClosedError, Error, TooLongError
+from eadem._replies import Delta, Reply, Rollouts, ToolCall
+from eadem._requests import (
     Conversation,
     Messages,
     Options,
     Prompt,
     Request,
     Rule,
+    ScoreOptions,
     given,
     make_request,
     merge,
@@ -31,6 +31,7 @@ from eadem.requests import (
     plan_run,
     rows_of,
 )
+from eadem._values import Isa, Screen, to_ids, to_json, to_tensors, utf8, whole, with_small_integers
 
 Path: TypeAlias = str | os.PathLike[str]
 Quant: TypeAlias = Literal["q8_0", "q4_0"]
@@ -42,7 +43,7 @@ _QUEUE_STEPS = 3  # so many times `parallel` sequences are submitted at once, wh
 _SAMPLED_PER_POSITION = 16  # characters: several times what a token usually holds
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelInfo:
     path: str  # the file or folder that was loaded
     architecture: str
@@ -56,7 +57,7 @@ class ModelInfo:
     recommended: Rule  # the publisher's sampling settings
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stats:
     device: str
     isa: str
@@ -96,9 +97,15 @@ def _floats(data: bytes | None) -> NDArray[np.float32] | None:
 
 def _take_reply(handle: _native._Reply, index: int) -> Reply:
     choice = _read(handle, index)
-    calls = [ToolCall(*call) for call in choice.calls]
+    calls = [ToolCall(name=name, arguments=text, complete=complete) for name, text, complete in choice.calls]
     record = json.loads(_native.record(handle, index))
-    return Reply(record, choice.reasoning, choice.content, calls, _floats(choice.logprobs))
+    return Reply(
+        record=record,
+        reasoning=choice.reasoning,
+        content=choice.content,
+        tool_calls=calls,
+        logprobs=_floats(choice.logprobs),
+    )
 
 
 def _take_group(handle: _native._Reply, request: Request) -> list[Reply]:
@@ -115,7 +122,7 @@ def _blaming(noun: str | None, ordinal: int) -> Iterator[None]:
         yield
     except Error as error:
         if noun and not isinstance(error, ClosedError):
-            error.prefix(f"{noun} {ordinal}")
+            error._prefix(f"{noun} {ordinal}")
         raise
 
 
@@ -136,8 +143,8 @@ class Engine:
         chat_template: str | None = None,
         device: str = "cpu",
         threads: int | None = None,
-        isa: Literal["auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"] = "auto",
-        screen: Literal["auto", "on", "off"] = "auto",
+        isa: Isa = "auto",
+        screen: Screen = "auto",
         chunk: int | None = None,
         parallel: int | None = None,
         context: int | None = None,
@@ -207,9 +214,9 @@ class Engine:
 
     # ---- Text ----
 
-    def tokenize(self, text: str, *, add_bos: bool = True) -> list[int]:
-        """Special tokens that are spelt out get their ids. `add_bos` adds what the tokenizer would."""
-        return _native.tokenize(self._model, utf8("text", text), add_bos)
+    def tokenize(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+        """Special tokens that are spelt out get their ids. The flag adds the tokenizer's own, such as BOS."""
+        return _native.tokenize(self._model, utf8("text", text), add_special_tokens)
 
     def detokenize(self, ids: ArrayLike) -> str:
         """Keeps special tokens."""
@@ -280,7 +287,7 @@ class Engine:
         return self._run(requests, _take_group, progress, "prompt", first)
 
     def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Reply:
-        """Continues raw text or ids, to which no chat template is applied."""
+        """Continues raw text or ids. Only messages go through the chat template."""
         return self._run([self._encode(one_request(prompt, options))], _take_group)[0][0]
 
     def chat(self, messages: str | Messages, **options: Unpack[Options]) -> Reply:
@@ -313,7 +320,10 @@ class Engine:
     # ---- Checking replies ----
 
     def _continuation(self, prompt: bytes, text: str) -> NDArray[np.int32]:
-        ids, last = self.tokenize(text, add_bos=False), np.frombuffer(prompt, np.int32)[-1:].tolist()
+        ids, last = (
+            self.tokenize(text, add_special_tokens=False),
+            np.frombuffer(prompt, np.int32)[-1:].tolist(),
+        )
         if self.detokenize(last + ids) != self.detokenize(last) + text:
             raise ArgumentError(
                 "the tokenizer changes this text when it stands alone; give ids", "completions"
@@ -339,14 +349,14 @@ class Engine:
         completions: Iterable[str | ArrayLike] | None = None,
         *,
         mask: ArrayLike | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[ScoreOptions],
     ) -> list[NDArray[np.float32]]:
         """The logprob of each token of each completion, under the present weights, at prefill speed.
 
         Give prompts with their completions, or replies or records alone: those bring their own settings,
         which `options` override. The bits are those of a draw of the same tokens with the same settings.
         """
-        rows, shared = rows_of("prompts", prompts, mask), given(options)
+        rows, shared = rows_of("prompts", prompts, mask), given(options, ScoreOptions.__optional_keys__)
         tails = None if completions is None else rows_of("completions", completions)
         if tails is not None and len(tails) != len(rows):
             raise ArgumentError(f"there are {len(rows)} prompts but {len(tails)} completions", "completions")
@@ -429,11 +439,11 @@ class Stream:
                     self._reply, self._handle = _take_reply(handle, 0), None
                 if new != old:
                     return Delta(
-                        new.text[len(old.text) :],
-                        new.reasoning[len(old.reasoning) :],
-                        new.content[len(old.content) :],
-                        np.frombuffer(new.ids[len(old.ids) :], np.int32).tolist(),
-                        _floats(new.logprobs and new.logprobs[len(old.ids) :]),
+                        text=new.text[len(old.text) :],
+                        reasoning=new.reasoning[len(old.reasoning) :],
+                        content=new.content[len(old.content) :],
+                        ids=np.frombuffer(new.ids[len(old.ids) :], np.int32).tolist(),
+                        logprobs=_floats(new.logprobs and new.logprobs[len(old.ids) :]),
                     )
         except BaseException:
             self.close()
