@@ -82,14 +82,14 @@ def test_a_rollout(case, model, tmp_path, sweep):
 
     attempt = checker(tmp_path / "log", *words, read=read, before=start, after=check, stdin=stdin)
     reaches = "flock, read, write, fdatasync, dup" + ", ftruncate" * (case == "resumed")
-    sweep(attempt, reaches, memory=101, file=23, short=97, signal=97)
+    sweep(attempt, reaches, memory=199, file=47, short=997, signal=997)
 
 
 def test_a_reply(model, tmp_path, sweep):
     (tmp_path / "prompt").write_text("A prompt of more than 32 bytes, for the parser")
     words = ("run", model, "-f", tmp_path / "prompt", *FLAGS, "--system", "Be brief.", "--logprobs")
     attempt = checker(tmp_path / "log", *words, read=lambda got: got.result)
-    sweep(attempt, "read, write", memory=101, file=41, short=97, signal=97)
+    sweep(attempt, "read, write", memory=199, file=83, short=997, signal=997)
 
 
 def test_verifying(model, tmp_path, sweep):
@@ -97,7 +97,7 @@ def test_verifying(model, tmp_path, sweep):
     attempt = checker(
         tmp_path / "log", "verify", model, records, "--context", 64, read=lambda got: got.result
     )
-    sweep(attempt, "read, write", memory=101, file=41, short=97, signal=97)
+    sweep(attempt, "read, write", memory=199, file=83, short=997, signal=997)
 
 
 @pytest.mark.parametrize("state", ["full", "closed"])

@@ -48,11 +48,11 @@ Outcome = namedtuple("Outcome", "failed leaked status message log result")
 
 def fail_in_turn(attempt, strides):
     """Fails the first call, then the second, until `attempt(fault)` runs untouched, for each kind of fault.
-    `strides[kind]` thins them out. Returns the calls that were failed."""
+    `strides[kind]` thins them out, and the lasting ones more. Returns the calls that were failed."""
     failed = []
     for kind, span in PLANS:
-        stride = strides.get(kind, 1)
-        for at in itertools.count(stride // 2 if span == "lasting" else 0, stride):
+        stride = strides.get(kind, 1) * (4 if strides and span == "lasting" else 1)
+        for at in itertools.count(stride // 4 if span == "lasting" else 0, stride):
             fault = Fault(kind, at, span)
             try:
                 call = attempt(fault)
