@@ -39,7 +39,8 @@ help: ## List these targets
 run: all ## Fetch a model and ask it a question; set MODEL, PROMPT or ARGS to choose
 	@build/eadem run "$$MODEL" $(QUANT) $(ARGS) -p "$$PROMPT"
 
-install: all ## Install under PREFIX (/usr/local); DESTDIR works too
+install: all ## Install under PREFIX (/usr/local, which needs sudo); DESTDIR works too
+	@rm -f build/install_manifest.txt # root's, after an earlier sudo
 	cmake --install build --prefix "$(PREFIX)"
 
 deb: all ## Make Debian packages in build/deb

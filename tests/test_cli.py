@@ -36,7 +36,27 @@ def encode(model, text):
 # ---- Help and bad arguments ----
 
 
+def test_a_newcomers_slips_are_named_before_any_download(model, tmp_path):
+    lines = cli.write_lines(tmp_path / "lines.jsonl", [{"prompt": "x"}])
+    absent = tmp_path / "absent.gguf"
+    for args, said in [
+        (("run", absent, "-p", "Why", "is"), "'is'; quote a value that has spaces"),
+        (("run", absent, "-p", "x", "--top-p", 95), "top_p is 95; it must be from 0 to 1"),
+        (("run", absent, "-p", "x", "--json-schema", "{}"), "takes a file's name, not JSON"),
+        (("rollout", absent, lines, "out.jsonl"), "name the output with -o"),
+        (("rollout", lines, absent, "-o", "-"), "the model comes first"),
+        (("verify", lines, absent), "the model comes first"),
+        (("run", model, "-p", "x", "--draft", "on"), "--draft must be off, lookup or a model"),
+        (
+            ("run", model, "-p", "x", "--chat-template-kwargs", "a=1"),
+            "chat_template_kwargs is not valid JSON",
+        ),
+    ]:
+        assert said in cli.refusal(*args)
+
+
 def test_help():
+    assert cli.output("help", "run") == cli.output("run", "--help")
     assert all(f"eadem {command} " in cli.output("--help") for command in COMMANDS)
     for command in COMMANDS:
         first = {"info": "[MODEL]", "selftest": "[options]"}.get(command, "MODEL")

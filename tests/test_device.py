@@ -241,7 +241,7 @@ def test_flags_for_the_cpu_are_not_passed_over_in_silence(model):
         (0, (), "is out of memory: it has 0.0 MB free"),
         (3, (), "MB for the weights; use a smaller model"),
         (12, ("--cache-mb", 1), "MB for a step's rows; ask for fewer"),
-        (12, ("--cache-mb", 64), "MB of device memory is available"),
+        (12, ("--cache-mb", 64), "MiB of device memory is available"),
         (64, ("--cache-mb", 50), "MB for the cache; ask for a smaller one"),
     ],
 )

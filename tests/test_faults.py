@@ -229,8 +229,8 @@ def test_a_snapshot_survives_a_rewrite_that_fails(folder, tmp_path):
     )
     cli.output(*words)
     stored = contents(place)
-    got = faults.command(faults.Fault("torn", 0, "once"), log, *words, "--prompt-logprobs")
-    assert got.failed == "write (background)"
+    got = faults.command(faults.Fault("torn", 0, "lasting"), log, *words, "--prompt-logprobs")
+    assert "it was not stored" in got.message
     assert len(stored) == 1 and contents(place) == stored
 
 

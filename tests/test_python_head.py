@@ -58,7 +58,8 @@ def test_hidden_states_give_the_picks_of_their_logits(dtype):
     assert logits == pytest.approx(3 * np.tanh(hidden @ weights.astype(np.float64).T / 6), abs=1e-4)
     options = {"seed": 2, "top_k": 50, "top_logprobs": 2}
     apart = eadem.Head(VOCAB, vocab=300, threads=1).from_logits(logits, IDS, **options)
-    assert all((a == b).all() for a, b in zip(fused.from_hidden(hidden, IDS, **options), apart, strict=True))
+    together = fused.from_hidden(hidden, IDS, **options)
+    assert all((getattr(together, name) == value).all() for name, value in vars(apart).items())
 
 
 def test_the_screen_changes_no_draw():

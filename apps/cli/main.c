@@ -32,7 +32,7 @@ static void print_usage(FILE *stream) {
     for (const command *c = commands; c < commands_end; c++)
         fprintf(stream, "  eadem %s %-*s  %s\n", c->name, 27 - (int)strlen(c->name), c->operands, c->summary);
     fputs("\nMODEL is a GGUF file, a Hugging Face folder, or a hub name org/repo[:quant].\n"
-          "'eadem COMMAND --help' lists a command's options.\n",
+          "'eadem COMMAND --help' lists a command's options, and 'eadem --version' gives the version.\n",
           stream);
 }
 
@@ -45,6 +45,8 @@ static int dispatch(int argc, char **argv) {
         print_usage(stderr);
         return EXIT_BAD_INPUT;
     }
+    if (strcmp(argv[1], "help") == 0 && argc == 3)
+        return dispatch(3, (char *[]){argv[0], argv[2], "--help"});
     if (is_help(argv[1]) || strcmp(argv[1], "help") == 0) {
         print_usage(stdout);
         return EXIT_SUCCESS;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "cli.h"
 
@@ -103,7 +104,8 @@ static const flag flags[] = {
     {.kind = HEADING, .commands = ENGINE, .help = "These change the answer"},
     {"--quant", NULL, "q8_0|q4_0", QUANT, ENGINE, AT(load.quant), "quantise float weights while loading"},
     {"--max-tokens", "-n", "N", SIZE, SAMPLED, AT(request.settings.max_tokens), "the most new tokens"},
-    {"--temp", "--temperature", "T", FLOAT, SAMPLED, RULE(temperature), "0 is greedy"},
+    {"--temp", "--temperature", "T", FLOAT, SAMPLED, RULE(temperature),
+     "0 is greedy (1; in run's chats, the model's own)"},
     {"--top-k", NULL, "K", U32, SAMPLED, RULE(top_k), "0 keeps all"},
     {"--top-p", NULL, "P", FLOAT, SAMPLED, RULE(top_p), "1 keeps all"},
     {"--min-p", NULL, "P", FLOAT, SAMPLED, RULE(min_p), "0 keeps all"},
@@ -128,7 +130,7 @@ static const flag flags[] = {
 
     {.kind = HEADING, .commands = ALL, .help = "These never change the answer"},
     {"--device", NULL, "cpu|opencl|cuda", TEXT, ENGINE, AT(engine.device),
-     "or one such as cuda:1, as 'eadem info' lists them (cpu)"},
+     "where it runs; cuda:1 picks one that 'eadem info' lists (cpu)"},
     {"--threads", "-t", "N", COUNT, ALL, AT(engine.threads), "the default is one for each core allowed"},
     {"--isa", NULL, "NAME", ISA, ENGINE, AT(engine.isa),
      "scalar, avx2, avx512, avx512vnni or neon; the default is the best"},
@@ -161,18 +163,22 @@ static const flag flags[] = {
     {"--repeat", NULL, "N", COUNT, BENCH, AT(repeat), "timed runs, of which the median counts (3)"},
 
     {.kind = HEADING, .commands = SELFTEST, .help = "What to check; the default is all"},
-    {"--device", NULL, "cpu|opencl|cuda", TEXT, SELFTEST, AT(engine.device), "or one such as cuda:1"},
+    {"--device", NULL, "cpu|opencl|cuda", TEXT, SELFTEST, AT(engine.device),
+     "only this; cuda:1 picks one of several"},
     {"--isa", NULL, "NAME", ISA, SELFTEST, AT(engine.isa), "scalar, avx2, avx512, avx512vnni or neon"},
     {"--threads", "-t", "N", COUNT, SELFTEST, AT(engine.threads), "the default is one for each core allowed"},
 
-    {.kind = HEADING, .commands = ALL | SELFTEST, .help = "Output"},
-    {"--json", NULL, NULL, SWITCH, RUN | BENCH | INFO, AT(json), "print JSON; for run, the record"},
+    {.kind = HEADING, .commands = SAMPLED | BENCH | INFO, .help = "Output"},
+    {"--json", NULL, NULL, SWITCH, RUN, AT(json), "print the record"},
+    {"--json", NULL, NULL, SWITCH, BENCH | INFO, AT(json), "print JSON"},
     {"--json", NULL, NULL, SWITCH, ROLLOUT, AT(json), NULL},
     {"--logprobs", NULL, NULL, SWITCH, SAMPLED, AT(request.logprobs), "give each token's logprob"},
     {"--top-logprobs", NULL, "N", SIZE, SAMPLED, AT(request.n_top), "and the N likeliest tokens, up to 20"},
     {"--processed-logprobs", NULL, NULL, SWITCH, SAMPLED, RULE(processed_logprobs),
      "after bias, temperature and filters"},
     {"--prompt-logprobs", NULL, NULL, SWITCH, SAMPLED, AT(request.prompt_logprobs), "score the prompt too"},
+
+    {.kind = HEADING, .commands = ALL | SELFTEST, .help = "Help"},
     {"--help", "-h", NULL, SWITCH, ALL | SELFTEST, AT(help), "show this"},
 };
 
@@ -371,12 +377,23 @@ static int take_flag(command_bit command, int argc, char **argv, int *i, options
     return wanted ? refuse("%.*s must be %s, not '%s'", length, word, wanted, value) : EXIT_SUCCESS;
 }
 
+static bool is_lines(const char *path) {
+    const char *suffix = strrchr(path, '.');
+    return suffix && (strcmp(suffix, ".jsonl") == 0 || strcmp(suffix, ".json") == 0) &&
+           access(path, F_OK) == 0;
+}
+
 static int check_together(command_bit command, options *o) {
     if (!o->model && command != SELFTEST && (command != INFO || o->engine.device))
         return refuse("name a model: a GGUF file, a Hugging Face folder, or a hub name org/repo[:quant]");
     if (command & (VERIFY | ROLLOUT) && !o->input)
         return refuse("name a file of %s after the model, or - for standard input",
                       command == VERIFY ? "records" : "prompts");
+    if (o->input && is_lines(o->model))
+        return refuse("the model comes first, and then the file of %s",
+                      command == VERIFY ? "records" : "prompts");
+    if (o->schema_file && o->schema_file[0] == '{' && access(o->schema_file, F_OK) != 0)
+        return refuse("--json-schema takes a file's name, not JSON");
     if (command == ROLLOUT && !o->output)
         return refuse("name the output with -o FILE, or -o - for standard output");
     if (o->raw && o->chat)
@@ -434,6 +451,22 @@ ead_settings settings_over(const options *o, ead_rule base) {
     return settings;
 }
 
+static const char *hint_for_operand(command_bit command, const options *o, int place) {
+    if (command & PROMPTED && !o->prompt)
+        return "; give a prompt with -p";
+    if (command == ROLLOUT && !o->output)
+        return "; name the output with -o";
+    return place > 1 ? "; quote a value that has spaces, and repeat a flag for each value" : "";
+}
+
+/* So that a slip is not found only after a download. The bias needs the vocabulary. */
+static int check_rule(const options *o) {
+    ead_rule rule = settings_over(o, ead_rule_defaults()).rule;
+    rule.n_bias = 0;
+    ead_error err;
+    return report(ead_rule_check(&rule, 1, &err), &err);
+}
+
 int parse_options(command_bit command, int argc, char **argv, options *o) {
     *o = (options){
         .load = ead_model_defaults(),
@@ -470,12 +503,14 @@ int parse_options(command_bit command, int argc, char **argv, options *o) {
         else if (command & (VERIFY | ROLLOUT) && !o->input)
             o->input = argv[i];
         else
-            status = refuse("unexpected argument '%s'%s", argv[i],
-                            command & PROMPTED ? "; give a prompt with -p" : "");
+            status = refuse("unexpected argument '%s'%s", argv[i], hint_for_operand(command, o, i));
         if (status != EXIT_SUCCESS)
             return status;
     }
-    return o->help ? EXIT_SUCCESS : check_together(command, o);
+    if (o->help)
+        return EXIT_SUCCESS;
+    const int status = check_together(command, o);
+    return status == EXIT_SUCCESS ? check_rule(o) : status;
 }
 
 void free_options(options *o) {

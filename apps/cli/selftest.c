@@ -85,7 +85,7 @@ static ead_status replay_all(const trial *t, const char *device, ead_isa isa, si
         way.chunk = chunks[i];
         way.screen = chunks[i] == 3 ? EAD_SCREEN_ON : EAD_SCREEN_OFF;
         for (const example *e = t->examples; e < t->end && status == EAD_OK; e++) {
-            show_status("%s: %s", device ? device : isa_names[isa], e->name);
+            show_status("%s: checking %s", device ? device : isa_names[isa], e->name);
             status = replay(e, &way, count, err);
         }
     }

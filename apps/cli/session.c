@@ -1,6 +1,7 @@
 /* Loads what a command needs. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli.h"
 
@@ -24,11 +25,15 @@ int start_engine(const options *o, session *s) {
         load.split = NULL;
         const ead_status status =
             s->draft_model ? EAD_OK : ead_model_load(o->draft, &load, &s->draft_model, &err);
+        if (status == EAD_ERR_NOT_FOUND)
+            return refuse("--draft must be off, lookup or a model; %s", err.message);
         if (status != EAD_OK)
             return report(status, &err);
         engine.draft = EAD_DRAFT_MODEL;
         engine.draft_model = s->draft_model;
     }
+    if (engine.device && strncmp(engine.device, "opencl", strlen("opencl")) == 0 && isatty(STDERR_FILENO))
+        tell("on first use the driver compiles the kernels, which can take a minute");
     return report(ead_engine_create(s->model, &engine, &s->engine, &err), &err);
 }
 

@@ -50,7 +50,7 @@ ead_status ead_tokenize_chat(const ead_model *model, const ead_conversation *c, 
     if (status == EAD_OK)
         status = parse(c->tools, "tools", &tools, err);
     if (status == EAD_OK)
-        status = parse(c->variables, "variables", &variables, err);
+        status = parse(c->variables, "chat_template_kwargs", &variables, err);
     if (status == EAD_OK) {
         const ead_chat_input input = {
             .messages = messages,

@@ -4,6 +4,7 @@
  *     drive_reserved device DEVICE */
 #include "device/device.h"
 #include "eadem/split.h"
+#include "eadem/weights.h"
 #include "support/require.h"
 
 /* `call` may write to `err`. It must fail for the word alone, so it then returns `otherwise` without it. */
@@ -74,6 +75,9 @@ static void check_engine(const char *path) {
     REFUSES(ead_constraint, request.settings.constraint, submit(engine, &request, &err), EAD_OK);
     REFUSES(ead_rule, request.settings.rule, submit(engine, &request, &err), EAD_OK);
     ead_engine_free(engine);
+
+    ead_named_tensor tensor = {0};
+    REFUSES(ead_named_tensor, tensor, ead_model_update(model, &tensor, 1, &err), EAD_ERR_ARG);
     ead_free(prompt.ids);
     ead_model_free(model);
 }

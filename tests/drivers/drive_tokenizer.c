@@ -12,7 +12,9 @@
 #include "text/tokenizer/tokenizer.h"
 
 static ead_status load(const char *path, ead_tokenizer **out, ead_error *err) {
-    if (ead_path_is_folder(path))
+    ead_path_kind kind;
+    EAD_TRY(ead_path_find(path, &kind, err));
+    if (kind == EAD_PATH_FOLDER)
         return ead_tokenizer_from_folder(path, out, err);
     ead_file file;
     ead_tensor_list tensors = {0};

@@ -275,13 +275,13 @@ static void check_refusals(ead_model *model) {
         const char *name;
         ead_named_tensor tensor;
     } spoilt[] = {
-        {"transposed", {good.name, good.type, 2, {cols, rows}, good.data}},
-        {"flat", {good.name, good.type, 1, {rows * cols}, good.data}},
-        {"stacked", {good.name, good.type, 3, {2, rows, cols}, good.data}},
-        {"five dimensions", {good.name, good.type, 5, {1, 1, 1, 1}, good.data}},
-        {"quantised", {good.name, EAD_Q8_0, 2, {rows, cols}, good.data}},
-        {"no data", {good.name, good.type, 2, {rows, cols}, NULL}},
-        {"no name", {NULL, good.type, 2, {rows, cols}, good.data}},
+        {"transposed", {good.name, good.type, 2, {cols, rows}, good.data, {0}}},
+        {"flat", {good.name, good.type, 1, {rows * cols}, good.data, {0}}},
+        {"stacked", {good.name, good.type, 3, {2, rows, cols}, good.data, {0}}},
+        {"five dimensions", {good.name, good.type, 5, {1, 1, 1, 1}, good.data, {0}}},
+        {"quantised", {good.name, EAD_Q8_0, 2, {rows, cols}, good.data, {0}}},
+        {"no data", {good.name, good.type, 2, {rows, cols}, NULL, {0}}},
+        {"no name", {NULL, good.type, 2, {rows, cols}, good.data, {0}}},
     };
     for (size_t i = 0; i < EAD_COUNT(spoilt); i++) {
         all[count - 1] = spoilt[i].tensor;
