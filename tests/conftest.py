@@ -12,7 +12,9 @@ os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
 def pytest_collection_modifyitems(items):
     """The longest files start first, so that no worker is left alone at the end. The two for devices lie
     apart, so that PoCL compiles the kernels once."""
-    first = ["test_device_kernels", "test_workloads", "test_split_failures", "test_updates", "test_split"]
+    first = ["test_device_kernels", "test_workloads", "test_processors", "test_invariance", "test_trl"]
+    first += ["test_faults_cli", "test_packaging", "test_split_failures", "test_accuracy", "test_tokenizer"]
+    first += ["test_updates", "test_split"]
     items.sort(key=lambda item: [*first, item.path.stem].index(item.path.stem))
 
 

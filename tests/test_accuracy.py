@@ -39,6 +39,7 @@ def test_smollm2(smol):
     assert_matches_reference(smol, "smollm2-135m")
 
 
+@pytest.mark.full
 def test_distilgpt2():
     from huggingface_hub import snapshot_download
 

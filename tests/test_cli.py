@@ -40,6 +40,7 @@ def test_a_newcomers_slips_are_named_before_any_download(model, tmp_path):
     lines = cli.write_lines(tmp_path / "lines.jsonl", [{"prompt": "x"}])
     absent = tmp_path / "absent.gguf"
     for args, said in [
+        (("run", absent, "Why"), "give a prompt with -p"),
         (("run", absent, "-p", "Why", "is"), "'is'; quote a value that has spaces"),
         (("run", absent, "-p", "x", "--top-p", 95), "top_p is 95; it must be from 0 to 1"),
         (("run", absent, "-p", "x", "--json-schema", "{}"), "takes a file's name, not JSON"),
@@ -75,7 +76,7 @@ def test_help():
         ("--prefill 1", "no option --prefill"),
         ("--temp", "needs a value"),
         ("--json=1", "takes no value"),
-        ("stray", "give a prompt with -p"),
+        ("stray", "quote a value that has spaces"),
         ("-p again", "only once"),
         ("-f file", "only one of"),
         ("--temp nan", "a number"),

@@ -208,6 +208,7 @@ def test_a_refused_device_fails_the_run(tmp_path):
     assert done.returncode == 1 and "out of memory" in done.stderr
 
 
+@pytest.mark.full
 def test_the_benchmark_runs():
     done = check("opencl", 16, program=(BUILD / "time_device",))
     assert done.returncode == 0, done.stderr

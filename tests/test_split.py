@@ -75,6 +75,7 @@ def test_a_folder_and_a_gguf_of_one_model_work_together(job, tmp_path):
     assert split | {"stats": None} == cli.record(folder, *REQUEST) | {"stats": None}
 
 
+@pytest.mark.full
 def test_the_real_model_and_its_record(job, smol):
     request = ("--prompt-ids", json.dumps(references.load("smollm2-135m").ids), *REQUEST[2:])
     record = cli.record(smol, *request, "--quant", "q8_0")

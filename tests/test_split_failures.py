@@ -111,6 +111,7 @@ def test_a_stopped_rank(job, model, tmp_path):
         assert b"rank 1 has been silent for 2 s" in process.communicate(timeout=60)[1]
 
 
+@pytest.mark.full
 def test_a_pulled_cable(job, model, tmp_path):
     with (
         mpi.two_machines() as machines,

@@ -349,6 +349,7 @@ MEGABYTE = 1 << 20
 RUNS = ["a", " ", "A", "\n ", "7", "the", "世", "\u0301\u0323"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("style", ["qwen2", "tekken", "llama2"])
 def test_long_runs(style, tmp_path):
     """A shorter run gives the oracle's ids, and a megabyte of it ends and decodes."""

@@ -56,7 +56,9 @@ def test_a_tied_model_takes_a_head(factor, tmp_path):
     drive("sources", tiny.write_folder("llama-tied", tmp_path / "first"), second, tmp_path)
 
 
-@pytest.mark.parametrize("build", [BUILD, FUZZ_BUILD], ids=["plain", "address"])
+@pytest.mark.parametrize(
+    "build", [BUILD, pytest.param(FUZZ_BUILD, marks=pytest.mark.full)], ids=["plain", "address"]
+)
 def test_nothing_cached_outlives_its_weights(build, pair, tmp_path):
     drive("caches", *pair, tmp_path, "q8_0", build)
 

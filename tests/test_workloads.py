@@ -44,9 +44,9 @@ def model(tmp_path_factory):
     ("name", "quant", "seeds", "longest"),
     [
         ("mistral-window", "none", range(150), 192),
-        ("qwen2", "q8_0", range(1000, 1060), 320),
+        pytest.param("qwen2", "q8_0", range(1000, 1060), 320, marks=pytest.mark.full),
         ("gpt2", "none", range(2000, 2060), 130),
-        ("gemma3-scalar", "q8_0", range(3000, 3040), 256),
+        pytest.param("gemma3-scalar", "q8_0", range(3000, 3040), 256, marks=pytest.mark.full),
     ],
 )
 def test_stepped(name, quant, seeds, longest, tmp_path):
@@ -89,6 +89,7 @@ def test_sanitizers_over_a_split(build, model, tmp_path):
     assert "finished" in run("threads", model, tmp_path, range(5000, 5002), 130, "q8_0", build, ranks=2)
 
 
+@pytest.mark.full
 def test_on_a_device(opencl, model, tmp_path):
     met = run("stepped", model, tmp_path, range(8), 130, device="opencl")
     assert met >= {"finished", "cached", "preempted"}
