@@ -78,6 +78,9 @@ endif()
 find_package(PkgConfig REQUIRED)
 set(engine_dependencies jansson libpcre2-8 libutf8proc libxxhash libcurl libcrypto)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET ${engine_dependencies})
+if(DEPS_jansson_VERSION VERSION_LESS 2.14) # for keys with a length
+  message(FATAL_ERROR "Eadem needs jansson 2.14 or later, but found ${DEPS_jansson_VERSION}")
+endif()
 add_library(engine_objects OBJECT ${engine_sources})
 target_include_directories(engine_objects PRIVATE include src ${DEPS_INCLUDE_DIRS})
 if(EADEM_FUZZ) # not the kernels or the head, which parse nothing and would be several times slower

@@ -35,9 +35,10 @@ static const ead_bias bias[] = {{11, EAD_BAN}, {30, 4}, {262, -3}};
 static trial trials[] = {
     {.name = "greedy", .rule = RULE(.temperature = 0)},
     {.name = "a draw at 1", .rule = RULE(.temperature = 1)},
-    {.name = "at 0.7, with bias and penalties", .rule = {0.7f, 0, 1, 0, 1.2f, 0.5f, 0.1f, bias, 3, 0, false}},
+    {.name = "at 0.7, with bias and penalties",
+     .rule = {0.7f, 0, 1, 0, 1.2f, 0.5f, 0.1f, bias, 3, 0, false, {0}}},
     {.name = "min-p 0.05", .rule = RULE(.temperature = 1, .min_p = 0.05f)},
-    {.name = "top-k 20, top-p 0.95", .rule = {0.7f, 20, 0.95f, 0, 1, 0, 0, NULL, 0, 0, false}},
+    {.name = "top-k 20, top-p 0.95", .rule = {0.7f, 20, 0.95f, 0, 1, 0, 0, NULL, 0, 0, false, {0}}},
 };
 
 typedef struct {

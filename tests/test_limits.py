@@ -130,6 +130,14 @@ def test_a_far_too_long_file_is_judged_by_its_beginning(model, tmp_path):
         assert "the prompt's first 13107" in call(*work, prompts, "--cache-mb", 16, status=2)
 
 
+def test_white_space_that_a_template_trims_is_not_held_against_a_prompt(model, tmp_path):
+    (tmp_path / "template").write_text("{{ messages[0].content | trim }}")
+    flags = ("--chat-template-file", tmp_path / "template", "-n", 1, "--cache-mb", 16)
+    for text in ("\n" * MB + "a", "a" + "\n" * MB):
+        (tmp_path / "prompt").write_text(text)
+        assert cli.record(model, "-f", tmp_path / "prompt", *flags)["prompt_ids"] == [LETTER]
+
+
 def test_samples_that_may_each_fill_the_context(model, tmp_path):
     prompts = cli.write_lines(tmp_path / "prompts", [{"prompt": "a"}])
     work = ("rollout", model, prompts, "-o", "-", "--samples", 4096, "--top-logprobs", 20, "--cache-mb", 16)
@@ -241,12 +249,25 @@ def test_the_arrays_and_objects_in_a_body(server):
         )
 
 
+def test_the_arguments_of_calls_count_with_the_body(model, tmp_path):
+    def calling(*arguments):
+        calls = [{"function": {"name": "f", "arguments": text}} for text in arguments]
+        return {"messages": [{"role": "assistant", "tool_calls": calls}, {"role": "user", "content": "a"}]}
+
+    (tmp_path / "template").write_text("{{ messages[0].tool_calls | length }}")
+    many = json.dumps({"a": [{}] * 40_000})
+    with serve(model, "--max-body-mb", 1, "--chat-template-file", tmp_path / "template") as server:
+        assert server.json("/tokenize", calling(many))["count"] == 1
+        assert "more than 65536 arrays" in server.refusal(calling(many, many), "/tokenize")["message"]
+        assert "more than 64 deep" in server.refusal(calling("[" * 65 + "]" * 65), "/tokenize")["message"]
+
+
 @full
 def test_the_text_of_ids(server):
     count, rest = divmod(MB, len(tiny.TOKENS[tiny.BOS_ID]))
     ids = [tiny.BOS_ID] * count + [LETTER] * rest
     assert len(server.json("/detokenize", {"tokens": ids})["content"]) == MB
-    assert "larger than 1 MB" in server.refusal({"tokens": [*ids, LETTER]}, "/detokenize")["message"]
+    assert "larger than 1 MiB" in server.refusal({"tokens": [*ids, LETTER]}, "/detokenize")["message"]
 
 
 @full
@@ -255,7 +276,7 @@ def test_the_settings_of_a_batch(server):
     body = {"max_tokens": 0, "json_schema": {"title": "x" * (MB // 2 - around)}}
     assert len(server.choices(body | {"prompt": ["a"] * 64})) == 64
     for count in (65, 1024):
-        assert "more than 32 MB" in server.refusal(body | {"prompt": ["a"] * count})["message"]
+        assert "more than 32 MiB" in server.refusal(body | {"prompt": ["a"] * count})["message"]
 
 
 def test_a_batch_keeps_only_the_usable_part_of_a_prediction(server):

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import pytest
 from eadem import _native
 from support import cli, tiny
-from support.paths import EADEM, FUZZ_BUILD, driver
+from support.paths import EADEM, FUZZ_BUILD
 
 PATIENCE = 60  # seconds; only a failing test waits this long
 FLAGS = ("--samples", 3, "-n", 5, "--cache-mb", 8)

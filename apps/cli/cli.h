@@ -119,8 +119,8 @@ int read_text(const char *path, size_t most_mib, text *out);
 /* For a schema or a template. Their own limit is 1 MiB, which UTF-16 and CRLF can make four times as long. */
 enum { MOST_SOURCE_MIB = 4 };
 
-/* Refuses a text whose beginning is already far too long for the engine's context. */
-ead_status check_beginning(const session *s, ead_text said, ead_error *err);
+/* Refuses a text whose beginning is already far too long for `context`. */
+ead_status check_beginning(const session *s, size_t context, ead_text said, ead_error *err);
 
 /* The prompt from -p, from -f or else from standard input. */
 int read_prompt(const options *o, text *out);

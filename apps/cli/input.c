@@ -1,4 +1,5 @@
 /* Reads prompts and other text that people supply. */
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -51,10 +52,14 @@ int read_prompt(const options *o, text *out) {
     return out->data ? EXIT_SUCCESS : out_of_memory();
 }
 
-/* Tokenizing all of it could take gigabytes. What follows the sample can change only its last few tokens. */
-ead_status check_beginning(const session *s, ead_text said, ead_error *err) {
+/* Tokenizing all of it could take gigabytes. What follows the sample can change only its last few tokens.
+ * White space at the ends does not count, since a template may trim it. */
+ead_status check_beginning(const session *s, size_t context, ead_text said, ead_error *err) {
     enum { SAMPLED_PER_POSITION = 16 }; /* bytes: several times what a token usually holds */
-    const size_t context = ead_engine_get_info(s->engine).context;
+    while (said.size && isspace((unsigned char)said.data[0]))
+        said = (ead_text){said.data + 1, said.size - 1};
+    while (said.size && isspace((unsigned char)said.data[said.size - 1]))
+        said.size--;
     size_t size = SAMPLED_PER_POSITION * context;
     if (said.size <= 2 * size)
         return EAD_OK;

@@ -241,7 +241,8 @@ static ead_status make_request(const rollout *run, prompt *p, ead_error *err) {
     status = read_settings(run, p, chat, err);
     if (status == EAD_OK)
         status = check_beginning(
-            &run->s, (ead_text){json_string_value(source->parsed), json_string_length(source->parsed)}, err);
+            &run->s, run->context,
+            (ead_text){json_string_value(source->parsed), json_string_length(source->parsed)}, err);
     if (status == EAD_OK)
         status = chat ? tokenize_chat(run, p, source, err) : tokenize_raw(run, p, source, err);
     if (status != EAD_OK)

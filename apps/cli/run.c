@@ -52,7 +52,8 @@ static int complete(const options *o, const session *s, ead_tokens prompt) {
 
 static int answer(const options *o, const session *s, json_t *messages, text said) {
     ead_error err;
-    int status = report(check_beginning(s, (ead_text){said.data, said.size}, &err), &err);
+    const size_t context = ead_engine_get_info(s->engine).context;
+    int status = report(check_beginning(s, context, (ead_text){said.data, said.size}, &err), &err);
     if (status != EXIT_SUCCESS)
         return status;
     if (!o->raw)

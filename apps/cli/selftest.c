@@ -7,8 +7,8 @@
 
 #include "cli.h"
 
-#define DECLARE(name)                 \
-    extern const unsigned char *name; \
+#define DECLARE(name)                   \
+    extern const unsigned char *(name); \
     extern const unsigned long name##_size
 #define BYTES(name) ((ead_text){(const char *)(name), name##_size})
 

@@ -55,23 +55,26 @@ static void explain(exchange *x, const char *bytes, const json_error_t *fault) {
     invalid(x, p.keys[0], "the body is not valid JSON at byte %d%s: %s", fault->position, where, fault->text);
 }
 
+bool admit_json(exchange *x, const char *param, const char *bytes, size_t size) {
+    const place p = find_place(bytes, size);
+    if (p.too_deep)
+        return invalid(x, param ? param : p.keys[0], "the body's JSON is nested more than %d deep",
+                       MOST_DEPTH);
+    const size_t most = x->server->options.max_body / BYTES_PER_CONTAINER;
+    x->containers += p.containers;
+    return x->containers <= most ||
+           invalid(x, param,
+                   "the body has more than %zu arrays and objects; the server's --max-body-mb raises that",
+                   most);
+}
+
 json_t *parse_body(exchange *x, const char *bytes, size_t size) {
     if (size >= 3 && memcmp(bytes, "\xEF\xBB\xBF", 3) == 0) {
         bytes += 3;
         size -= 3;
     }
-    const place p = find_place(bytes, size);
-    if (p.too_deep) {
-        invalid(x, p.keys[0], "the body's JSON is nested more than %d deep", MOST_DEPTH);
+    if (!admit_json(x, NULL, bytes, size))
         return NULL;
-    }
-    const size_t most = x->server->options.max_body / BYTES_PER_CONTAINER;
-    if (p.containers > most) {
-        invalid(x, NULL,
-                "the body has more than %zu arrays and objects; the server's --max-body-mb raises that",
-                most);
-        return NULL;
-    }
     json_error_t fault;
     json_t *body = json_loadb(size ? bytes : "", size, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
     if (json_is_object(body))

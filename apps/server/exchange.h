@@ -39,6 +39,7 @@ typedef struct {
     const char *operand; /* the path after a route that ends in a slash */
     int socket;
     double began;
+    size_t containers; /* the arrays and objects that admit_json has counted */
 
     /* A handler sets one of these, or refuses. */
     char *answer, *page; /* JSON, and plain text */
@@ -63,6 +64,10 @@ const route *find_route(const char *path, const char **operand);
 
 /* body.c. NULL once it has refused. */
 json_t *parse_body(exchange *x, const char *bytes, size_t size);
+
+/* Holds a text to the body's limits before it is parsed: the body itself, or JSON that `param` has in a
+ * string. */
+bool admit_json(exchange *x, const char *param, const char *bytes, size_t size);
 
 /* exchange.c. These record why a request is refused, and return false. `param` may be NULL. */
 bool fail(exchange *x, unsigned status, const char *code, const char *fmt, ...)

@@ -11,7 +11,7 @@
 
 #include "prompts.h"
 
-enum { USUAL_LENGTH = 16, MOST_RETURNED = 1 << 21, MOST_SETTINGS_MB = 32 };
+enum { USUAL_LENGTH = 16, MOST_RETURNED = 1 << 21, MOST_SETTINGS_MIB = 32 };
 
 static void release(job *j, size_t places) {
     j->x->server->choices -= places;
@@ -127,10 +127,10 @@ static bool check_returned(const job *j) {
 
 /* Each prompt's reply keeps the settings, and a schema or the stop strings can make them long. */
 static bool check_batch(const job *j) {
-    return j->n_prompts == 1 || j->n_prompts * j->order.settings_size <= (size_t)MOST_SETTINGS_MB << 20 ||
+    return j->n_prompts == 1 || j->n_prompts * j->order.settings_size <= (size_t)MOST_SETTINGS_MIB << 20 ||
            invalid(j->x, "prompt",
-                   "%zu prompts with %zu bytes of settings each come to more than %d MB; split the request",
-                   j->n_prompts, j->order.settings_size, MOST_SETTINGS_MB);
+                   "%zu prompts with %zu bytes of settings each come to more than %d MiB; split the request",
+                   j->n_prompts, j->order.settings_size, MOST_SETTINGS_MIB);
 }
 
 static bool set_up(job *j, json_t *body, dialect d, ead_tokens *prediction) {

@@ -92,6 +92,8 @@ static bool adapt_calls(exchange *x, const json_t *calls, const char *param) {
         if (arguments && !json_is_string(arguments))
             continue;
         const size_t size = json_string_length(arguments);
+        if (!admit_json(x, param, json_string_value(arguments), size))
+            return false;
         json_t *parsed =
             size ? json_loadb(json_string_value(arguments), size, JSON_ALLOW_NUL, NULL) : json_object();
         if (!parsed)

@@ -111,7 +111,7 @@ static bool check_text_size(exchange *x, ead_tokens t) {
         total += size;
     }
     return total <= most ||
-           invalid(x, "tokens", "their text is larger than %zu MB; the server's --max-body-mb raises that",
+           invalid(x, "tokens", "their text is larger than %zu MiB; the server's --max-body-mb raises that",
                    most >> 20);
 }
 

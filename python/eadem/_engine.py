@@ -224,6 +224,7 @@ class Engine:
 
     def _refuse_far_too_long(self, text: str) -> None:
         """Judges a long text by its beginning, since tokenizing all of it could take gigabytes."""
+        text = text.strip()  # as a template may
         size = _SAMPLED_PER_POSITION * self._context
         count = len(self.tokenize(text[:size])) if len(text) > 2 * size else 0
         if count > 2 * self._context:  # what follows can change only the last few of them
