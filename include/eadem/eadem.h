@@ -295,7 +295,11 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by
 
     ead_notify_fn *notify; /* for a caller that waits on more than one reply, or NULL */
     void *notify_user;
-    uint64_t reserved[8];
+
+    /* Only requests with equal salts share cached positions, snapshots and lookup drafts, so one cannot tell
+     * from its speed what another salt has asked. NULL and "" are the same salt. It changes no reply. */
+    const char *cache_salt;
+    uint64_t reserved[7];
 } ead_request;
 
 /* One choice, with a neutral rule and a fresh seed, until an end token or the end of the context. */
