@@ -40,6 +40,7 @@ find_package(Threads REQUIRED)
 
 # The head needs only base/, kernels/ and device/, and no other library, so it is also built alone.
 file(GLOB_RECURSE head_sources CONFIGURE_DEPENDS src/base/*.c src/kernels/*.c src/head/*.c src/device/*.c)
+list(FILTER head_sources EXCLUDE REGEX "/base/json\\.c$") # it needs jansson
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/*.c)
 list(REMOVE_ITEM engine_sources ${head_sources})
 
@@ -103,6 +104,7 @@ list(FILTER cli_sources EXCLUDE REGEX "/(serve|alone)\\.c$")
 include(cmake/selftest.cmake)
 add_library(cli_objects OBJECT ${cli_sources})
 target_link_libraries(cli_objects PUBLIC eadem_static)
+target_include_directories(cli_objects PUBLIC src) # for src/base/ alone
 add_executable(eadem apps/cli/alone.c)
 target_link_libraries(eadem PRIVATE cli_objects)
 

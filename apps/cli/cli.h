@@ -1,61 +1,15 @@
-/* What the commands share. They use only the library's public headers. */
+/* What the commands share. They reach the engine through the public headers, and may use src/base/. */
 #ifndef EAD_CLI_H
 #define EAD_CLI_H
 
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "../server/server.h"
-#include "eadem/eadem.h"
+#include "options.h"
 
 #define PRINTF(fmt, first) __attribute__((format(printf, fmt, first)))
 
 enum { EXIT_BAD_INPUT = 2, EXIT_BY_SIGNAL = 128, EXIT_INTERRUPTED = 130 };
-enum { MOST_RANKS = 512, MOST_DEVICES = 128, ISAS = EAD_ISA_NEON + 1 };
-
-typedef enum {
-    RUN = 1,
-    BENCH = 2,
-    TOKENIZE = 4,
-    INFO = 8,
-    VERIFY = 16,
-    SERVE = 32,
-    ROLLOUT = 64,
-    SELFTEST = 128
-} command_bit;
-
-typedef struct {
-    size_t index, count;
-} shard;
-
-typedef struct {
-    const char *model, *input; /* the second is a file of records, or of prompts */
-    ead_model_options load;
-    const char *template_file;
-    ead_engine_options engine;
-    const char *draft;
-    ead_quant draft_quant;
-    size_t layers[MOST_RANKS], n_layers, rank_timeout;
-
-    const char *prompt, *prompt_file, *prompt_ids, *system, *variables;
-    bool raw, no_bos, json, help;
-    ead_request request; /* a sampling setting that was not given is NaN, or for top_k UINT32_MAX */
-    ead_bias *bias;
-    const char **stop;
-    int32_t *stop_ids;
-    const char **choices;
-    const char *schema_file;
-    char *schema;
-
-    const char *output;
-    bool overwrite, chat;
-    shard shard;
-    int64_t time;
-
-    server_options serve;
-
-    size_t prefill, decode, depth, streams, repeat;
-} options;
 
 /* Each returns an exit status. */
 int run_command(const options *o);
@@ -66,16 +20,6 @@ int tokenize_command(const options *o);
 int info_command(const options *o);
 int verify_command(const options *o);
 int selftest_command(const options *o);
-
-/* options.c. Free them after a failure too. */
-int parse_options(command_bit command, int argc, char **argv, options *o);
-int read_schema(options *o); /* if one is named */
-void free_options(options *o);
-void print_options(command_bit command);
-extern const char *const isa_names[ISAS];
-
-/* The flags' settings, with `base` for the sampling settings that were not given. */
-ead_settings settings_over(const options *o, ead_rule base);
 
 /* alone.c, or apps/mpi/. The first is true if this process is to run the command. If not, it has refused, or
  * has done its part for the one that does, and has set *status. The second comes last of all. */

@@ -92,6 +92,11 @@ typedef struct {
 EAD_API ead_status ead_tokenize(const ead_model *model, const char *text, size_t size, bool add_special,
                                 ead_tokens *out, ead_error *err);
 
+typedef struct ead_settings ead_settings;
+
+/* The start of 1 January 2026 in UTC: the date in the prompt of a request that has a seed and names none. */
+#define EAD_FIXED_TIME 1767225600
+
 /* A zeroed struct with `messages` set asks for the assistant's next turn. */
 typedef struct {
     const char *messages;  /* JSON: [{"role": "user", "content": "..."}, ...] */
@@ -99,11 +104,23 @@ typedef struct {
     const char *variables; /* JSON object for the template, such as {"enable_thinking": false}, or NULL */
     bool no_generation_prompt;
     bool continue_final_message;
-    int64_t time; /* for templates that print the date, in seconds since 1970; 0: now */
-    uint64_t reserved[4];
+
+    /* For templates that print the date, in seconds since 1970. 0 is now, or EAD_FIXED_TIME if `settings`
+     * has a seed. */
+    int64_t time;
+
+    /* "none" turns reasoning off, and "auto" on. "minimal", "low", "medium", "high", "xhigh" and "max" turn
+     * it on, and say how much. NULL leaves it to the template and its variables. */
+    const char *reasoning_effort;
+
+    /* Those of the reply to this prompt, or NULL. Where the template cannot ask for as little reasoning as is
+     * wanted, and they have no thinking budget, they are given one. */
+    ead_settings *settings;
+    uint64_t reserved[2];
 } ead_conversation;
 
-/* Applies the model's chat template. Nothing in the conversation can become a special token. */
+/* Applies the model's chat template to messages in OpenAI's shape. Nothing in them can become a special
+ * token, and it refuses a conversation of which the template would leave something out. */
 EAD_API ead_status ead_tokenize_chat(const ead_model *model, const ead_conversation *conversation,
                                      ead_tokens *out, ead_error *err);
 
@@ -243,9 +260,9 @@ typedef struct {
 EAD_API ead_constraint ead_constraint_defaults(void);
 
 /* All that decides a reply, beside the model, the prompt and the choice index. */
-typedef struct {
+struct ead_settings {
     ead_rule rule;     /* its bias may be in any order */
-    size_t max_tokens; /* it must fit in the context, or be EAD_FILL_CONTEXT */
+    size_t max_tokens; /* a ceiling; the reply also ends when the context is full */
     size_t min_tokens; /* before this many, end tokens and stop ids are banned, and stop strings pass */
     bool ignore_eos;   /* the model's end tokens do not end the reply */
     const int32_t *stop_ids;
@@ -255,7 +272,7 @@ typedef struct {
     bool include_stop; /* the text keeps the stop string, or a stop id that is not a special token */
     ead_constraint constraint;
     uint64_t reserved[4];
-} ead_settings;
+};
 
 /* Reads a JSON object of settings, under the names that records use, over a copy of `base`, or of the
  * defaults if that is NULL. Refuses other names; a null leaves the base's value. Ranges are checked at

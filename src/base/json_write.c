@@ -1,5 +1,6 @@
 #include "base/json_write.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,9 +18,19 @@ static void write_escape(ead_buffer *out, uint32_t code) {
         ead_buffer_printf(out, "\\u%04x", code);
 }
 
+static bool is_plain(char byte) {
+    return byte >= ' ' && byte <= '~' && byte != '"' && byte != '\\';
+}
+
 void ead_json_write_string(ead_buffer *out, ead_str text, bool ascii) {
     ead_buffer_add_byte(out, '"');
     for (size_t at = 0; at < text.size;) {
+        const size_t start = at;
+        while (at < text.size && is_plain(text.data[at]))
+            at++;
+        ead_buffer_add(out, text.data + start, at - start);
+        if (at == text.size)
+            break;
         uint32_t code = 0xFFFD;
         int length = ead_utf8_decode(text.data + at, text.size - at, &code);
         at += length ? (size_t)abs(length) : text.size - at;
@@ -34,10 +45,13 @@ void ead_json_write_string(ead_buffer *out, ead_str text, bool ascii) {
 
 enum { NUMBER_SIZE = 48 };
 
-/* Prints the fewest digits, and returns what they read back as. printf and strtod agree on the locale's
- * decimal point. */
+/* Prints the fewest digits, perhaps with zeros after them, and returns what they read back as. A normal
+ * number that needs fewer digits than its type always keeps is printed as those and zeros, so the search
+ * starts there. printf and strtod agree on the locale's decimal point. */
 static double print_shortest(char text[NUMBER_SIZE], double value, bool narrow) {
-    for (int precision = 0;; precision++) {
+    const int kept = narrow ? FLT_DIG : DBL_DIG;
+    const bool normal = fabs(value) >= (narrow ? FLT_MIN : DBL_MIN);
+    for (int precision = normal ? kept - 1 : 0;; precision++) {
         snprintf(text, NUMBER_SIZE, "%.*e", precision, value);
         const double back = strtod(text, NULL);
         if (precision == 16 ||
@@ -60,6 +74,8 @@ static void write_shortest(ead_buffer *out, double value, bool narrow) {
     for (; *at != 'e'; at++)
         if (*at >= '0' && *at <= '9')
             digits[count++] = *at;
+    while (count > 1 && digits[count - 1] == '0')
+        digits[--count] = '\0';
     int exponent = (int)strtol(at + 1, NULL, 10), whole = exponent + 1;
 
     static const char zeros[] = "0000000000000000";

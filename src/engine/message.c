@@ -1,7 +1,7 @@
 #include "engine/message.h"
 
+#include "base/json.h"
 #include "engine/settings.h"
-#include "formats/json.h"
 #include "text/markers.h"
 
 static bool is_space(char byte) {
@@ -77,7 +77,7 @@ ead_reasoning ead_reasoning_after(const ead_model *model, const int32_t *prompt,
 ead_status ead_call_openings(const ead_constraint *c, ead_buffer *out, ead_error *err) {
     if (!c->tools || c->tool_format != EAD_TOOLS_LLAMA3)
         return EAD_OK;
-    json_t *tools = ead_json_parse(ead_str_of(c->tools), JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    json_t *tools = ead_json_parse(ead_str_of(c->tools), (ead_json_options){0}, NULL);
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *function = json_object_get(json_array_get(tools, i), "function");
         const char *name = json_string_value(json_object_get(function, "name"));
@@ -152,21 +152,6 @@ ead_message ead_message_split(ead_str text, bool finished, const ead_constraint 
     return out;
 }
 
-/* The size of the JSON object that begins the text, or 0 if its end is not there. */
-static size_t object_size(ead_str text) {
-    size_t depth = 0;
-    bool quoted = false;
-    for (size_t at = 0; at < text.size; at++) {
-        const char byte = text.data[at];
-        at += quoted && byte == '\\';
-        quoted ^= byte == '"';
-        depth += !quoted && byte == '{';
-        if (!quoted && byte == '}' && --depth == 0)
-            return at + 1;
-    }
-    return 0;
-}
-
 bool ead_next_tool_call(ead_text *calls, ead_tool_call *out) {
     ead_str rest = {calls->data, calls->size};
     const char *start = rest.size ? find(rest, EAD_CALL_NAME) : NULL;
@@ -179,9 +164,10 @@ bool ead_next_tool_call(ead_text *calls, ead_tool_call *out) {
     const char *brace = memchr(quote, '{', rest.size - (size_t)(quote - rest.data));
     out->name = (ead_text){rest.data, (size_t)(quote - rest.data)};
     rest = after(rest, brace ? (size_t)(brace - rest.data) : rest.size);
-    const size_t size = object_size(rest);
-    out->complete = size > 0;
-    out->arguments = (ead_text){rest.data, size ? size : rest.size};
+    ead_json_reader reader = {.text = rest};
+    ead_str arguments = rest;
+    out->complete = ead_json_skip(&reader, ead_json_next(&reader), &arguments);
+    out->arguments = shown(arguments);
     *calls = shown(after(rest, out->arguments.size));
     return true;
 }

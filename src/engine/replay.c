@@ -1,10 +1,10 @@
 /* Verifies a record: submits its request with its reply as one long draft, and compares the new record. */
 
 #include "base/float_modes.h"
+#include "base/json.h"
 #include "base/json_write.h"
 #include "engine/engine.h"
 #include "engine/settings_json.h"
-#include "formats/json.h"
 
 typedef struct {
     json_t *given, *fresh;
@@ -19,10 +19,11 @@ typedef struct {
 
 static ead_status parse(const char *text, size_t size, json_t **out, ead_error *err) {
     ead_json_fault fault;
-    *out = ead_json_parse((ead_str){text, size}, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
+    *out = ead_json_parse((ead_str){text, size},
+                          (ead_json_options){.numbers = EAD_JSON_KEEP_LONG, .unique_keys = true}, &fault);
     if (json_is_object(*out))
         return EAD_OK;
-    if (!*out && ead_json_ran_out(&fault))
+    if (!*out && fault.no_memory)
         return ead_fail_nomem(err);
     return ead_fail(err, EAD_ERR_FORMAT, "not a record: %s", *out ? "it is not a JSON object" : fault.text);
 }

@@ -121,15 +121,15 @@ static ead_status resolve_length(ead_request *r, size_t context, ead_error *err)
                                   "the prompt has %zu tokens, but the context holds %zu", r->n_prompt,
                                   context));
     const size_t room = context - r->n_prompt + 1;
-    if (s->max_tokens == EAD_FILL_CONTEXT)
-        s->max_tokens = room;
-    if (s->max_tokens > room)
+    const size_t needed = r->forced ? r->n_prediction : ead_min(s->min_tokens, s->max_tokens);
+    if (needed > room)
         return ead_blame(
-            err, "max_tokens",
+            err, r->forced ? "prediction" : "min_tokens",
             ead_fail(err, EAD_ERR_TOO_LONG,
-                     "max_tokens is %zu, but after a prompt of %zu the context of %zu has room for "
-                     "%zu; ask for fewer, or for a larger context and cache",
-                     s->max_tokens, r->n_prompt, context, room));
+                     "the reply needs %zu tokens, but after a prompt of %zu the context of %zu has "
+                     "room for %zu",
+                     needed, r->n_prompt, context, room));
+    s->max_tokens = ead_min(s->max_tokens, room);
     if (s->min_tokens > s->max_tokens)
         return ead_refuse(err, "min_tokens", "min_tokens is %zu, but the reply may have at most %zu",
                           s->min_tokens, s->max_tokens);

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 
 #include "base/float_modes.h"
+#include "base/json.h"
 #include "base/json_write.h"
 #include "engine/settings.h"
-#include "formats/json.h"
 
 /* A schema or a list of tools is written as a string. Their keys' order matters, and tools that copy JSON do
  * not all keep it. */
@@ -205,12 +205,6 @@ ead_status ead_ids_read(const json_t *array, const char *name, ead_id_list *ids,
     return EAD_OK;
 }
 
-/* NULL unless it is a string with no NUL. */
-static const char *text_of(const json_t *value) {
-    const char *text = json_string_value(value);
-    return text && strlen(text) == json_string_length(value) ? text : NULL;
-}
-
 static ead_status read_bias(reading *r, const field *f, json_t *object) {
     if (!json_is_object(object))
         return expected(f->name, "an object that maps token ids to numbers", r->err);
@@ -236,7 +230,7 @@ static ead_status read_bias(reading *r, const field *f, json_t *object) {
 
 static ead_status read_texts(reading *r, const field *f, const json_t *value, const char *const **out,
                              size_t *count) {
-    const bool single = f->kind == STOP && json_is_string(value);
+    const bool single = f->kind == STOP && ead_json_is_text(value);
     *count = single ? 1 : json_array_size(value);
     if (f->kind == STOP ? !single && !json_is_array(value) : *count == 0)
         return expected(
@@ -246,7 +240,7 @@ static ead_status read_texts(reading *r, const field *f, const json_t *value, co
     if (!(*out = texts))
         return ead_fail_nomem(r->err);
     for (size_t i = 0; i < *count; i++)
-        if (!(texts[i] = text_of(single ? value : json_array_get(value, i))))
+        if (!(texts[i] = ead_json_c_string(single ? value : json_array_get(value, i))))
             return expected(f->name, "an array of strings with no NUL", r->err);
     return EAD_OK;
 }
@@ -260,12 +254,12 @@ static ead_status read_stop_ids(reading *r, const field *f, const json_t *value)
 }
 
 static ead_status read_json(reading *r, const field *f, const json_t *value, const char **out) {
-    if (json_is_string(value))
-        return (*out = text_of(value)) ? EAD_OK : expected(f->name, "JSON with no NUL", r->err);
+    if (ead_json_is_text(value))
+        return (*out = ead_json_c_string(value)) ? EAD_OK : expected(f->name, "JSON with no NUL", r->err);
     *out = NULL;
     if (out == &r->settings.constraint.tools && json_is_array(value) && json_array_size(value) == 0)
         return EAD_OK;
-    *out = r->owned[f - fields] = ead_json_dump(value, JSON_COMPACT | JSON_ENCODE_ANY);
+    *out = r->owned[f - fields] = ead_json_dump(value);
     return *out ? EAD_OK : ead_fail_nomem(r->err);
 }
 
@@ -282,7 +276,7 @@ static ead_status read_word(reading *r, const field *f, const json_t *value, uns
 
 static ead_status read_tool_choice(reading *r, const field *f, const json_t *value, unsigned *out) {
     ead_constraint *c = &r->settings.constraint;
-    c->tool_name = text_of(json_object_get(json_object_get(value, "function"), "name"));
+    c->tool_name = ead_json_c_string(json_object_get(json_object_get(value, "function"), "name"));
     if (!json_is_object(value))
         return read_word(r, f, value, out);
     c->tool_choice = EAD_CALL_REQUIRED;
@@ -323,8 +317,9 @@ static ead_status read_value(reading *r, const field *f, json_t *value) {
     case STOP_IDS:
         return read_stop_ids(r, f, value);
     case TEXT:
-        return (*(const char **)place = text_of(value)) ? EAD_OK
-                                                        : expected(f->name, "a string with no NUL", r->err);
+        return (*(const char **)place = ead_json_c_string(value))
+                   ? EAD_OK
+                   : expected(f->name, "a string with no NUL", r->err);
     case JSON:
         return read_json(r, f, value, place);
     case CHOICE:
@@ -375,12 +370,13 @@ ead_status ead_settings_parse(const char *json, size_t size, const ead_settings 
     ead_float_modes modes;
     ead_float_modes_enter(&modes);
     ead_json_fault fault;
-    json_t *object = ead_json_parse((ead_str){json, size}, JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES, &fault);
+    const ead_json_options options = {
+        .numbers = EAD_JSON_KEEP_LONG, .unique_keys = true, .no_nul_in_keys = true};
+    json_t *object = ead_json_parse((ead_str){json, size}, options, &fault);
     const ead_status status =
-        object ? ead_settings_read(object, base, out, err)
-        : ead_json_ran_out(&fault)
-            ? ead_fail_nomem(err)
-            : ead_fail(err, EAD_ERR_ARG, "the settings are not valid JSON: %s", fault.text);
+        object            ? ead_settings_read(object, base, out, err)
+        : fault.no_memory ? ead_fail_nomem(err)
+                          : ead_fail(err, EAD_ERR_ARG, "the settings are not valid JSON: %s", fault.text);
     ead_float_modes_leave(&modes);
     json_decref(object);
     return status;

@@ -130,7 +130,7 @@ ead_status ead_hub_cache_save_listing(const ead_hub_cache *cache, json_t *listin
         return EAD_OK;
     EAD_TRY(REPO_PATH(path, cache, err, "trees/%s.json", cache->commit));
     json_t *saved = json_pack("{s:i, s:O}", "format_version", 1, "files", listing);
-    char *text = saved ? ead_json_dump(saved, JSON_INDENT(1)) : NULL;
+    char *text = ead_json_dump(saved);
     ead_status status = text ? replace_file(cache, path, ead_str_of(text), err) : ead_fail_nomem(err);
     free(text);
     json_decref(saved);

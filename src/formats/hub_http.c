@@ -7,9 +7,9 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "base/json.h"
 #include "base/system.h"
 #include "formats/hub_env.h"
-#include "formats/json.h"
 
 enum {
     RETRIES = 4, /* in a row; an attempt that gains bytes starts the count again */
@@ -319,7 +319,7 @@ static void follow_link(const ead_hub_client *client, const ead_buffer *links, e
 }
 
 /* Fetches one page and leaves the next one's address in `url`. */
-static ead_status get_json(request r, ead_buffer *url, size_t flags, json_type type, json_t **out) {
+static ead_status get_json(request r, ead_buffer *url, json_type type, json_t **out) {
     ead_buffer body = {0};
     ead_hub_sink sink = {.write = collect, .user = &body};
     r.sink = &sink;
@@ -327,9 +327,10 @@ static ead_status get_json(request r, ead_buffer *url, size_t flags, json_type t
     ead_status status = url->failed ? ead_fail_nomem(r.err) : perform(&r, url->data);
     if (status == EAD_OK) {
         ead_json_fault fault;
-        *out = ead_json_parse((ead_str){body.data, (size_t)sink.have}, flags, &fault);
+        const ead_json_options options = {.no_nul_in_keys = true, .no_nul_in_strings = true};
+        *out = ead_json_parse((ead_str){body.data, (size_t)sink.have}, options, &fault);
         follow_link(r.client, &r.link, url);
-        if (url->failed || (!*out && ead_json_ran_out(&fault)))
+        if (url->failed || (!*out && fault.no_memory))
             status = ead_fail_nomem(r.err);
         else if (!*out || json_typeof(*out) != type)
             status = ead_fail(r.err, EAD_ERR_IO,
@@ -349,8 +350,7 @@ static ead_status get_json(request r, ead_buffer *url, size_t flags, json_type t
 ead_status ead_hub_get_info(ead_hub_client *client, json_t **out, ead_error *err) {
     ead_buffer url = {0};
     ead_buffer_printf(&url, "%s/api/models/%s/revision/main", client->endpoint.data, client->repo);
-    ead_status status = get_json((request){.client = client, .err = err}, &url,
-                                 JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, JSON_OBJECT, out);
+    ead_status status = get_json((request){.client = client, .err = err}, &url, JSON_OBJECT, out);
     ead_buffer_free(&url);
     return status;
 }
@@ -361,13 +361,12 @@ ead_status ead_hub_get_tree(ead_hub_client *client, const char *commit, bool opt
     ead_buffer url = {0};
     ead_buffer_printf(&url, "%s/api/models/%s/tree/%s?recursive=true&expand=false", client->endpoint.data,
                       client->repo, commit);
-    ead_status status = get_json(r, &url, 0, JSON_ARRAY, out);
+    ead_status status = get_json(r, &url, JSON_ARRAY, out);
     for (int pages = 1; status == EAD_OK && url.size; pages++) {
         json_t *page = NULL;
         if (pages == MAX_PAGES)
             status = ead_fail(err, EAD_ERR_FORMAT, "the list of files has no end; check HF_ENDPOINT");
-        else if ((status = get_json(r, &url, 0, JSON_ARRAY, &page)) == EAD_OK &&
-                 json_array_extend(*out, page))
+        else if ((status = get_json(r, &url, JSON_ARRAY, &page)) == EAD_OK && json_array_extend(*out, page))
             status = ead_fail_nomem(err);
         json_decref(page);
     }

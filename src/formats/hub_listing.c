@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/file.h"
-#include "formats/json.h"
+#include "base/json.h"
 
 bool ead_hub_is_hex(ead_str text, size_t digits) {
     for (size_t i = 0; i < text.size; i++)

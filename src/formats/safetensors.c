@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "formats/json.h"
+#include "base/json.h"
 
 enum { LENGTH_BYTES = 8, LONGEST_HEADER = 100000000 };
 
@@ -91,13 +91,12 @@ ead_status ead_safetensors_parse(const void *bytes, size_t size, ead_tensor_list
         return ead_fail(err, EAD_ERR_FORMAT, "the file ends inside its header; download it again");
 
     ead_json_fault fault;
-    json_t *header =
-        ead_json_parse((ead_str){(const char *)bytes + LENGTH_BYTES, length}, JSON_REJECT_DUPLICATES, &fault);
+    const ead_json_options options = {.unique_keys = true, .no_nul_in_keys = true};
+    json_t *header = ead_json_parse((ead_str){(const char *)bytes + LENGTH_BYTES, length}, options, &fault);
     if (!header)
-        return !ead_json_ran_out(&fault)
-                   ? ead_fail(err, EAD_ERR_FORMAT, "the header is damaged (%s); download it again",
-                              fault.text)
-                   : ead_fail_nomem(err);
+        return !fault.no_memory ? ead_fail(err, EAD_ERR_FORMAT,
+                                           "the header is damaged (%s); download it again", fault.text)
+                                : ead_fail_nomem(err);
     ead_status status = read_tensors(header, LENGTH_BYTES + length, size, tensors, err);
     json_decref(header);
     return status;

@@ -74,15 +74,15 @@ ead_status ead_text_load(const char *path, ead_buffer *out, ead_error *err) {
 
 ead_status ead_json_parse_object(const ead_buffer *text, json_t **out, ead_error *err) {
     ead_json_fault fault;
-    *out = ead_json_parse(ead_buffer_view(text), JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
+    *out = ead_json_parse(ead_buffer_view(text), (ead_json_options){0}, &fault);
     if (json_is_object(*out))
         return EAD_OK;
     if (*out) {
         json_decref(*out);
         *out = NULL;
-        return ead_fail(err, EAD_ERR_FORMAT, "holds a JSON array where an object is needed");
+        return ead_fail(err, EAD_ERR_FORMAT, "holds other JSON where an object is needed");
     }
-    if (ead_json_ran_out(&fault))
+    if (fault.no_memory)
         return ead_fail_nomem(err);
     return ead_fail(err, EAD_ERR_FORMAT, "invalid JSON at line %zu: %s", fault.line, fault.text);
 }

@@ -2,7 +2,7 @@
 #ifndef EAD_FORMATS_TEXT_FILE_H
 #define EAD_FORMATS_TEXT_FILE_H
 
-#include "formats/json.h"
+#include "base/json.h"
 
 /* Appends a text file's bytes as clean UTF-8: a byte order mark is dropped, UTF-16 with one is
  * converted, and CRLF becomes LF. Any other encoding is refused with the line at fault. */
@@ -11,8 +11,7 @@ ead_status ead_text_decode(ead_str bytes, ead_buffer *out, ead_error *err);
 /* Reads and decodes a file. Messages start with the path. */
 ead_status ead_text_load(const char *path, ead_buffer *out, ead_error *err);
 
-/* Parses a JSON object, which the caller releases. Every number arrives as a real, because
- * configurations hold integers past 64 bits. */
+/* Parses a JSON object, which the caller releases. */
 ead_status ead_json_parse_object(const ead_buffer *text, json_t **out, ead_error *err);
 
 /* The same for the file folder/name. If `optional` and there is no such file, *out is NULL. */

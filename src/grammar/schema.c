@@ -3,8 +3,8 @@
 
 #include <math.h>
 
+#include "base/json.h"
 #include "base/json_write.h"
-#include "formats/json.h"
 #include "grammar/formats.h"
 
 enum { MOST_MULTIPLE = 1000 };

@@ -1,5 +1,5 @@
 /* The shapes of arrays and objects. */
-#include "formats/json.h"
+#include "base/json.h"
 #include "grammar/schema.h"
 
 static void hold_to_size(ead_shape *s, size_t size) {

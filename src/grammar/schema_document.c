@@ -1,27 +1,10 @@
 /* A schema's text, and the paths of its parts. */
 #include <stdio.h>
 
-#include "formats/json.h"
+#include "base/json.h"
 #include "grammar/schema.h"
 
 enum { MOST_BYTES = 1 << 20 };
-
-/* jansson would recurse much deeper. */
-static void check_depth(ead_work *work, const char *text) {
-    long depth = 0;
-    bool quoted = false;
-    for (; *text; text++) {
-        if (quoted && *text == '\\' && text[1])
-            text++;
-        else if (*text == '"')
-            quoted = !quoted;
-        else if (!quoted)
-            depth += (*text == '[' || *text == '{') - (*text == ']' || *text == '}');
-        if (depth > EAD_MOST_SCHEMA_DEPTH)
-            ead_work_fail(work, EAD_ERR_UNSUPPORTED, "the JSON nests more than %d deep",
-                          EAD_MOST_SCHEMA_DEPTH);
-    }
-}
 
 json_t *ead_schemas_parse(ead_schemas *c, const char *text) {
     ead_schemas_close(c);
@@ -29,14 +12,22 @@ json_t *ead_schemas_parse(ead_schemas *c, const char *text) {
     c->made.count = c->n_built = 0;
     if (strlen(text) > MOST_BYTES)
         ead_work_fail(c->work, EAD_ERR_UNSUPPORTED, "the JSON has more than %d bytes", MOST_BYTES);
-    check_depth(c->work, text);
-    const size_t flags = JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
+    c->rounded = false;
+    ead_json_options options = {.unique_keys = true,
+                                .no_nul_in_keys = true,
+                                .deepest = EAD_MOST_SCHEMA_DEPTH,
+                                .rounded = &c->rounded};
     ead_json_fault fault;
-    c->document = ead_json_parse(ead_str_of(text), flags, &fault);
-    c->rounded = !c->document && fault.kind == EAD_JSON_OVERFLOW;
-    if (c->rounded)
-        c->document = ead_json_parse(ead_str_of(text), flags | JSON_DECODE_INT_AS_REAL, &fault);
-    if (!c->document && ead_json_ran_out(&fault))
+    c->document = ead_json_parse(ead_str_of(text), options, &fault);
+    if (c->document && c->rounded) {
+        json_decref(c->document);
+        options.numbers = EAD_JSON_ALL_REAL;
+        c->document = ead_json_parse(ead_str_of(text), options, &fault);
+    }
+    if (!c->document && fault.too_deep)
+        ead_work_fail(c->work, EAD_ERR_UNSUPPORTED, "the JSON nests more than %d deep",
+                      EAD_MOST_SCHEMA_DEPTH);
+    if (!c->document && fault.no_memory)
         ead_work_stop(c->work, ead_fail_nomem(c->work->err));
     if (!c->document)
         ead_work_fail(c->work, EAD_ERR_ARG, "invalid JSON at line %zu, column %zu: %s", fault.line,

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "formats/json.h"
+#include "base/json.h"
 #include "grammar/schema.h"
 
 /* ---- Keywords ---- */

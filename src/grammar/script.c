@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
+#include "base/json.h"
 #include "base/utf8.h"
-#include "formats/json.h"
 #include "text/markers.h"
 
 enum { MOST_NAME = 64, MOST_CHOICE_BYTES = 1 << 20, MOST_GAP = 2 };

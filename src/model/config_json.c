@@ -198,7 +198,7 @@ static ead_status read_root(json_t *root, ead_config *config, ead_error *err) {
             "unquantised model with --quant",
             EAD_STR_ARG(ead_json_str(get(get(root, "quantization_config"), "quant_method"))));
 
-    json_t *defaults = ead_json_parse(ead_str_of(config->arch->defaults), 0, NULL);
+    json_t *defaults = ead_json_parse(ead_str_of(config->arch->defaults), (ead_json_options){0}, NULL);
     bool merged = defaults && json_object_update(defaults, object) == 0;
     ead_status status = merged ? read_config(defaults, config, err) : ead_fail_nomem(err);
     json_decref(defaults);

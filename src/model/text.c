@@ -1,8 +1,8 @@
 /* The public calls that turn text into ids and back. */
 #include <time.h>
 
+#include "base/json.h"
 #include "base/utf8.h"
-#include "formats/json.h"
 #include "model/model.h"
 #include "text/chat.h"
 
@@ -30,9 +30,9 @@ ead_status ead_tokenize(const ead_model *model, const char *text, size_t size, b
 
 static ead_status parse(const char *text, const char *name, json_t **out, ead_error *err) {
     ead_json_fault fault;
-    if (!text || (*out = ead_json_parse(ead_str_of(text), JSON_ALLOW_NUL, &fault)))
+    if (!text || (*out = ead_json_parse(ead_str_of(text), (ead_json_options){0}, &fault)))
         return EAD_OK;
-    if (ead_json_ran_out(&fault))
+    if (fault.no_memory)
         return ead_fail_nomem(err);
     return ead_fail(err, EAD_ERR_ARG, "%s is not valid JSON at byte %zu: %s", name, fault.position,
                     fault.text);

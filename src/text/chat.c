@@ -1,6 +1,6 @@
 /* Checks a conversation, prepares it as transformers' apply_chat_template does, and renders it. */
+#include "base/json.h"
 #include "base/utf8.h"
-#include "formats/json.h"
 #include "text/chat_format.h"
 #include "text/template/text.h"
 

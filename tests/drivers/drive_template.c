@@ -9,7 +9,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
-#include "formats/json.h"
+#include "base/json.h"
 #include "text/chat.h"
 #include "text/template/template.h"
 

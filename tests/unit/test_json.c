@@ -1,10 +1,10 @@
-/* Our JSON parser against jansson's: the same values, and the same texts refused. */
+/* Our JSON reader and writer against jansson's, and on the valid JSON that jansson refuses. */
 #include "support/unit.h"
 
 #include <stdlib.h>
 
+#include "base/json.h"
 #include "base/mix.h"
-#include "formats/json.h"
 
 static const char *const samples[] = {
     "{\"a\": [1, -0, 0.5, -1.25e+2, 1E-400, 1e308, true, false, null], \"b\": {\"a\": {}, \"\": []}, \"c\": "
@@ -17,24 +17,52 @@ static const char *const samples[] = {
     "-10.0e1",
 };
 
+/* jansson refuses long numbers, half a surrogate pair and a NUL in a key, which are valid. */
+static bool is_beyond_jansson(const json_error_t *error) {
+    const enum json_error_code code = json_error_code(error);
+    return code == json_error_numeric_overflow || code == json_error_null_byte_in_key ||
+           strncmp(error->text, "invalid Unicode '", strlen("invalid Unicode '")) == 0;
+}
+
+/* What we write must read back, through jansson, as what jansson read. */
+static void check_written(const char *text, size_t flags, const json_t *wanted) {
+    json_t *again = json_loads(text, flags, NULL);
+    if (!json_equal(again, wanted))
+        fail_msg("flags %zu: '%s' is not what was read", flags, text);
+    json_decref(again);
+}
+
 /* The copy has no byte to spare, so that a sanitizer sees a read past its end. */
 static bool compare(const char *text, size_t size, size_t flags) {
     char *copy = malloc(size ? size : 1);
     assert_non_null(copy);
     memcpy(copy, text, size);
+    const ead_json_options options = {
+        .numbers = flags & JSON_DECODE_INT_AS_REAL ? EAD_JSON_ALL_REAL : EAD_JSON_ROUND_LONG,
+        .unique_keys = flags & JSON_REJECT_DUPLICATES,
+        .no_nul_in_strings = !(flags & JSON_ALLOW_NUL),
+    };
+    flags |= JSON_DECODE_ANY;
     ead_json_fault fault;
-    json_t *ours = ead_json_parse((ead_str){copy, size}, flags, &fault);
-    json_t *theirs = json_loadb(copy, size, flags, NULL);
-    char *got = ours ? ead_json_dump(ours, JSON_ENCODE_ANY) : NULL,
-         *wanted = json_dumps(theirs, JSON_ENCODE_ANY);
-    if (!ours != !theirs || (ours ? strcmp(got, wanted) != 0 : ead_json_ran_out(&fault)))
-        fail_msg("flags %zu: '%.*s' gives %s, not %s", flags, (int)size, text, ours ? got : fault.text,
-                 theirs ? wanted : "an error");
+    json_error_t error;
+    json_t *ours = ead_json_parse((ead_str){copy, size}, options, &fault);
+    json_t *theirs = json_loadb(copy, size, flags, &error);
+    if (theirs ? !json_equal(ours, theirs) : ours && !is_beyond_jansson(&error))
+        fail_msg("flags %zu: '%.*s' gives '%s' and '%s'", flags, (int)size, text,
+                 ours ? "a value" : fault.text, theirs ? "a value" : error.text);
+    assert_true(ours || !fault.no_memory);
+    if (theirs) {
+        ead_buffer dumped = {0}, compact = {0};
+        ead_json_write(&dumped, ours);
+        ead_json_add_compact(&compact, (ead_str){copy, size});
+        check_written(dumped.data, flags, theirs);
+        check_written(compact.data, flags, theirs);
+        ead_buffer_free(&dumped);
+        ead_buffer_free(&compact);
+    }
     const bool valid = ours != NULL;
     json_decref(ours);
     json_decref(theirs);
-    free(got);
-    free(wanted);
     free(copy);
     return valid;
 }
@@ -42,8 +70,7 @@ static bool compare(const char *text, size_t size, size_t flags) {
 static void damaged_texts_read_as_in_jansson(void **state) {
     (void)state;
     static const char bytes[] = "{}[]\",:\\/u0189dDeE+-. \n\x01\x80\xC3\xED\xF4tfn";
-    static const size_t options[] = {JSON_DECODE_ANY, JSON_DECODE_INT_AS_REAL, JSON_ALLOW_NUL,
-                                     JSON_REJECT_DUPLICATES};
+    static const size_t options[] = {JSON_DECODE_INT_AS_REAL, JSON_ALLOW_NUL, JSON_REJECT_DUPLICATES};
     enum { ROUNDS = 30000 };
     size_t valid = 0;
     for (uint64_t round = 0; round < ROUNDS; round++) {
@@ -78,23 +105,78 @@ static void nesting_has_a_limit(void **state) {
     assert_true(compare(text + 1, sizeof text - 2, 0));
 }
 
-static void a_fault_has_a_place_and_a_kind(void **state) {
+static void a_fault_has_a_place(void **state) {
     (void)state;
     ead_json_fault fault;
-    assert_null(ead_json_parse(ead_str_of("{\n \"é\": NaN}\n"), 0, &fault));
-    assert_string_equal(fault.text, "a value expected near 'NaN}'");
-    assert_true(fault.kind == EAD_JSON_INVALID && fault.position == 9 && fault.line == 2 &&
-                fault.column == 7);
-    assert_null(ead_json_parse(ead_str_of("[9223372036854775808]"), 0, &fault));
-    assert_int_equal(fault.kind, EAD_JSON_OVERFLOW);
-    assert_null(ead_json_parse((ead_str){"[1]\0", 4}, 0, &fault));
+    assert_null(ead_json_parse(ead_str_of("{\n \"é\": {\"b\": [NaN]}}\n"), (ead_json_options){0}, &fault));
+    assert_string_equal(fault.text, "a value expected near 'NaN]}}'");
+    assert_true(!fault.no_memory && fault.position == 16 && fault.line == 2 && fault.column == 14);
+    assert_string_equal(fault.keys[0], "é");
+    assert_string_equal(fault.keys[1], "b");
+    assert_null(ead_json_parse((ead_str){"[1]\0", 4}, (ead_json_options){0}, &fault));
+}
+
+static void check_dump(const char *text, ead_json_numbers numbers, const char *wanted) {
+    json_t *value = ead_json_parse(ead_str_of(text), (ead_json_options){.numbers = numbers}, NULL);
+    char *dumped = ead_json_dump(value);
+    assert_non_null(dumped);
+    assert_string_equal(dumped, wanted);
+    free(dumped);
+    json_decref(value);
+}
+
+static void all_valid_json_is_read(void **state) {
+    (void)state;
+    static const char numbers[] = "[9400111899223197428,-1e999,9223372036854775807,0.1,5e-324]";
+    check_dump(numbers, EAD_JSON_KEEP_LONG, numbers);
+    check_dump(numbers, EAD_JSON_ROUND_LONG,
+               "[9.400111899223198e+18,-1.7976931348623157e+308,9223372036854775807,0.1,5e-324]");
+    check_dump("{\"a\\u0000\\ud83d\": \"\\ude00\\ud83d\\ud83d\\ude00\\ud83d\\u0041\"}", EAD_JSON_ROUND_LONG,
+               "{\"a\\u0000\xEF\xBF\xBD\":\"\xEF\xBF\xBD\xEF\xBF\xBD😀\xEF\xBF\xBD"
+               "A\"}");
+}
+
+/* A reader that is given one more byte whenever it asks must see the tokens of one that has them all. */
+static void a_cut_text_can_be_continued(void **state) {
+    (void)state;
+    for (size_t i = 0; i + 1 < EAD_COUNT(samples); i++) { /* the last, a bare number, has no sure end */
+        ead_json_reader whole = {.text = ead_str_of(samples[i])}, growing = {.text = {samples[i], 0}};
+        do {
+            ead_json_token token;
+            while ((token = ead_json_next(&growing)) == EAD_JSON_FAULT) {
+                assert_true(growing.cut && growing.text.size < whole.text.size);
+                growing.text.size++;
+            }
+            assert_int_equal(token, ead_json_next(&whole));
+            assert_true(ead_str_equal(growing.token, whole.token));
+        } while (whole.depth > 0);
+    }
+}
+
+static void a_mass_of_empty_values_is_refused_early(void **state) {
+    (void)state;
+    ead_buffer text = {0};
+    ead_buffer_add_text(&text, "[{}");
+    for (size_t i = 0; i < 400000; i++)
+        ead_buffer_add_text(&text, ",{}");
+    ead_buffer_add_text(&text, "]");
+    ead_json_fault fault;
+    assert_null(ead_json_parse(ead_buffer_view(&text), (ead_json_options){0}, &fault));
+    assert_non_null(strstr(fault.text, "too many small values"));
+    assert_in_range(fault.position, 300000, 600000);
+    ead_json_reader reader = {.text = ead_buffer_view(&text)};
+    assert_true(ead_json_skip(&reader, ead_json_next(&reader), NULL) && ead_json_end(&reader));
+    ead_buffer_free(&text);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(damaged_texts_read_as_in_jansson),
         cmocka_unit_test(nesting_has_a_limit),
-        cmocka_unit_test(a_fault_has_a_place_and_a_kind),
+        cmocka_unit_test(a_fault_has_a_place),
+        cmocka_unit_test(all_valid_json_is_read),
+        cmocka_unit_test(a_cut_text_can_be_continued),
+        cmocka_unit_test(a_mass_of_empty_values_is_refused_early),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,163 +1,130 @@
-/* The scanner for tokenizer.json's long lists. */
 #include "text/tokenizer/json_file.h"
 
 #include <stdlib.h>
 
-#include "base/utf8.h"
 #include "text/tokenizer/bpe.h"
 
-/* The text ends in a NUL, which no rule here accepts, so nothing reads past it. */
-typedef struct {
-    char *at;
-    size_t line;
-    ead_tokenizer_file *file;
-    ead_error *err;
-} scanner;
+/* The functions that read return false for a fault, which the reader describes. Until the whole text is known
+ * to be valid, the lists hold tokens as they are written, so that a fault's line is that of the file. */
 
-static ead_status fail_expected(const scanner *s, const char *what) {
-    return ead_fail(s->err, EAD_ERR_FORMAT, "invalid JSON at line %zu: expected %s%s", s->line, what,
-                    *s->at ? "" : "; incomplete download?");
+static bool expect(ead_json_reader *r, ead_json_token wanted, const char *problem) {
+    const ead_json_token token = ead_json_next(r);
+    return token == wanted || (token != EAD_JSON_FAULT && ead_json_reject(r, problem));
 }
 
-static char peek(scanner *s) {
-    for (; *s->at == ' ' || *s->at == '\n' || *s->at == '\t' || *s->at == '\r'; s->at++)
-        s->line += *s->at == '\n';
-    return *s->at;
-}
-
-static bool accept(scanner *s, char wanted) {
-    bool found = peek(s) == wanted;
-    s->at += found;
-    return found;
-}
-
-static ead_status take_string(scanner *s, ead_str *out) {
-    if (!accept(s, '"'))
-        return fail_expected(s, "a token in quotes");
-    char *begin = s->at, *end = begin;
-    while (*s->at != '"') {
-        uint32_t code;
-        if ((uint8_t)*s->at < 0x20)
-            return fail_expected(s, "a closing quote");
-        if (*s->at != '\\') {
-            *end++ = *s->at++;
-            continue;
-        }
-        const size_t length =
-            ead_json_unescape((ead_str){s->at, strnlen(s->at, EAD_JSON_LONGEST_ESCAPE)}, &code);
-        if (!length)
-            return fail_expected(s, "a valid escape");
-        s->at += length;
-        end += ead_utf8_encode(code, end);
-    }
-    s->at++;
-    *out = (ead_str){begin, (size_t)(end - begin)};
-    return EAD_OK;
-}
-
-static ead_status take_vocab_entry(scanner *s) {
-    ead_tokenizer_file *file = s->file;
-    ead_vocab_entry entry = {0};
-    EAD_TRY(take_string(s, &entry.spelling));
-    if (!accept(s, ':') || peek(s) < '0' || *s->at > '9')
-        return fail_expected(s, "a colon and an id");
-    for (; *s->at >= '0' && *s->at <= '9'; s->at++)
-        if ((entry.id = entry.id * 10 + (uint32_t)(*s->at - '0')) >= EAD_MAX_TOKENS)
-            return ead_fail(s->err, EAD_ERR_UNSUPPORTED, "the id of '%.*s' is above the limit of %d",
-                            EAD_STR_ARG(entry.spelling), EAD_MAX_TOKENS - 1);
+/* An id past the limit stays at the limit. */
+static bool read_vocab_entry(ead_json_reader *r, ead_tokenizer_file *file) {
+    static const char problem[] = "expected a colon and an id";
+    ead_vocab_entry entry = {.spelling = r->token};
+    if (!expect(r, EAD_JSON_INTEGER, problem))
+        return false;
+    if (r->token.data[0] == '-')
+        return ead_json_reject(r, problem);
+    for (size_t i = 0; i < r->token.size; i++)
+        entry.id = (uint32_t)ead_min(entry.id * 10 + (uint32_t)(r->token.data[i] - '0'), EAD_MAX_TOKENS);
     if (!EAD_RESERVE(file->vocab, file->vocab_capacity, file->n_vocab + 1))
-        return ead_fail_nomem(s->err);
+        return false;
     file->vocab[file->n_vocab++] = entry;
-    return EAD_OK;
+    return true;
 }
 
-/* Either ["left", "right"] or, in older files, "left right". */
-static ead_status take_merge(scanner *s) {
-    ead_tokenizer_file *file = s->file;
-    ead_merge_entry merge;
-    bool is_pair = accept(s, '[');
-    EAD_TRY(take_string(s, &merge.left));
-    if (is_pair) {
-        if (!accept(s, ','))
-            return fail_expected(s, "a merge of two tokens");
-        EAD_TRY(take_string(s, &merge.right));
-        if (!accept(s, ']'))
-            return fail_expected(s, "a merge of two tokens");
+/* Either ["left", "right"] or, in older files, "left right", which leaves `right` empty. */
+static bool read_merge(ead_json_reader *r, ead_json_token first, ead_tokenizer_file *file) {
+    static const char problem[] = "expected a merge of two tokens";
+    ead_merge_entry merge = {.left = r->token};
+    if (first == EAD_JSON_ARRAY) {
+        if (!expect(r, EAD_JSON_STRING, problem))
+            return false;
+        merge.left = r->token;
+        if (!expect(r, EAD_JSON_STRING, problem))
+            return false;
+        merge.right = r->token;
+        if (!expect(r, EAD_JSON_CLOSE, problem))
+            return false;
+    } else if (first != EAD_JSON_STRING) {
+        return ead_json_reject(r, problem);
     } else if (ead_str_starts(merge.left, "#version")) {
-        return EAD_OK; /* the first line of merges.txt */
-    } else {
-        EAD_TRY(ead_bpe_parse_merge(merge.left, &merge.left, &merge.right, s->err));
+        return true; /* the first line of merges.txt */
     }
     if (!EAD_RESERVE(file->merges, file->merges_capacity, file->n_merges + 1))
-        return ead_fail_nomem(s->err);
+        return false;
     file->merges[file->n_merges++] = merge;
-    return EAD_OK;
+    return true;
 }
 
-/* Reads a list from its opening bracket, and leaves its lines empty in `rest` for the parser's messages. */
-static ead_status take_list(scanner *s, ead_status (*take_item)(scanner *), char closing, ead_buffer *rest) {
-    size_t line = s->line;
-    s->at++;
-    if (!accept(s, closing)) {
-        do
-            EAD_TRY(take_item(s));
-        while (accept(s, ','));
-        if (!accept(s, closing))
-            return fail_expected(s, "a comma or the end of the list");
-    }
-    ead_buffer_add_text(rest, "true");
-    for (; line < s->line; line++)
-        ead_buffer_add_byte(rest, '\n');
-    return EAD_OK;
+static json_t *read_list(ead_json_reader *r, ead_tokenizer_file *file) {
+    for (ead_json_token token; (token = ead_json_next(r)) != EAD_JSON_CLOSE;)
+        if (token == EAD_JSON_FAULT ||
+            !(token == EAD_JSON_KEY ? read_vocab_entry(r, file) : read_merge(r, token, file)))
+            return NULL;
+    return json_true();
 }
 
-/* Returns a string as written, without its quotes. */
-static ead_str skip_string(scanner *s) {
-    const char *begin = ++s->at;
-    while (*s->at && *s->at != '"')
-        s->at += s->at[0] == '\\' && s->at[1] ? 2 : 1;
-    ead_str string = {begin, (size_t)(s->at - begin)};
-    s->at += *s->at == '"';
-    return string;
+static json_t *read_object(ead_json_reader *r, ead_tokenizer_file *file);
+
+static json_t *read_member(ead_json_reader *r, ead_str key, ead_tokenizer_file *file) {
+    const bool in_model = r->depth == 2;
+    const ead_json_token first = ead_json_next(r);
+    if (!in_model && first == EAD_JSON_OBJECT && ead_str_is(key, "model"))
+        return read_object(r, file);
+    if (in_model && first == EAD_JSON_OBJECT && ead_str_is(key, "vocab"))
+        return read_list(r, file);
+    if (in_model && first == EAD_JSON_ARRAY && ead_str_is(key, "merges"))
+        return read_list(r, file);
+    return ead_json_build(r, first, (ead_json_options){0});
 }
 
-/* Copies all but the two lists to `rest`. It only follows the nesting: the parser checks the grammar, under
- * which the last string before an opening bracket in an object is that value's key. */
-static ead_status lift_lists(scanner *s, const char *end, ead_buffer *rest) {
-    const char *copied = s->at;
-    ead_str key = {0};
-    size_t depth = 0;
-    bool in_model = false;
-    for (char c; (c = peek(s)) != '\0';) {
-        bool is_vocab = c == '{' && ead_str_is(key, "vocab"),
-             is_merges = c == '[' && ead_str_is(key, "merges");
-        if (c == '"') {
-            key = skip_string(s);
-        } else if (in_model && depth == 2 && (is_vocab || is_merges)) {
-            ead_buffer_add(rest, copied, (size_t)(s->at - copied));
-            EAD_TRY(is_vocab ? take_list(s, take_vocab_entry, '}', rest)
-                             : take_list(s, take_merge, ']', rest));
-            copied = s->at;
-        } else {
-            if (depth == 1)
-                in_model = c == '{' && ead_str_is(key, "model");
-            depth += c == '{' || c == '[';
-            depth -= c == '}' || c == ']';
-            s->at++;
+/* Reads the outer object or its "model", after the opening brace. */
+static json_t *read_object(ead_json_reader *r, ead_tokenizer_file *file) {
+    json_t *object = json_object();
+    for (ead_json_token token; object && (token = ead_json_next(r)) != EAD_JSON_CLOSE;) {
+        json_t *name =
+            token == EAD_JSON_KEY ? ead_json_build(r, EAD_JSON_STRING, (ead_json_options){0}) : NULL;
+        const ead_str key = ead_json_str(name);
+        if (!name ||
+            json_object_setn_new_nocheck(object, key.data, key.size, read_member(r, key, file)) != 0) {
+            json_decref(object);
+            object = NULL;
         }
+        json_decref(name);
     }
-    ead_buffer_add(rest, copied, (size_t)(end - copied));
-    return rest->failed ? ead_fail_nomem(s->err) : EAD_OK;
+    return object;
+}
+
+static void unescape_in_place(ead_str *token) {
+    token->size = ead_json_unescape(*token, (char *)token->data);
+}
+
+static ead_status finish_lists(ead_tokenizer_file *file, ead_error *err) {
+    for (size_t i = 0; i < file->n_vocab; i++) {
+        ead_vocab_entry *entry = &file->vocab[i];
+        unescape_in_place(&entry->spelling);
+        if (entry->id == EAD_MAX_TOKENS)
+            return ead_fail(err, EAD_ERR_UNSUPPORTED, "the id of '%.*s' is above the limit of %d",
+                            EAD_STR_ARG(entry->spelling), EAD_MAX_TOKENS - 1);
+    }
+    for (size_t i = 0; i < file->n_merges; i++) {
+        ead_merge_entry *merge = &file->merges[i];
+        unescape_in_place(&merge->left);
+        if (merge->right.data)
+            unescape_in_place(&merge->right);
+        else
+            EAD_TRY(ead_bpe_parse_merge(merge->left, &merge->left, &merge->right, err));
+    }
+    return EAD_OK;
 }
 
 ead_status ead_tokenizer_file_parse(ead_buffer *text, ead_tokenizer_file *file, ead_error *err) {
-    scanner s = {.at = text->data, .line = 1, .file = file, .err = err};
-    ead_buffer rest = {0};
-    ead_status status = lift_lists(&s, text->data + text->size, &rest);
-    if (status == EAD_OK)
-        status = ead_json_parse_object(&rest, &file->root, err);
-    ead_buffer_free(&rest);
-    return status;
+    ead_json_reader r = {.text = ead_buffer_view(text)};
+    if (expect(&r, EAD_JSON_OBJECT, "an object is needed"))
+        file->root = read_object(&r, file);
+    if (file->root && ead_json_end(&r))
+        return finish_lists(file, err);
+    const ead_json_fault fault = ead_json_describe(&r);
+    if (fault.no_memory)
+        return ead_fail_nomem(err);
+    return ead_fail(err, EAD_ERR_FORMAT, "invalid JSON at line %zu: %s%s", fault.line, fault.text,
+                    r.cut ? "; incomplete download?" : "");
 }
 
 void ead_tokenizer_file_free(ead_tokenizer_file *file) {

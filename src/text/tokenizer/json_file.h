@@ -1,5 +1,5 @@
-/* Parsing tokenizer.json. Its two long lists, model.vocab and model.merges, are read in place, and jansson
- * gets the rest: it would allocate several nodes for each entry, and it refuses a key that holds a NUL. */
+/* Parsing tokenizer.json. Its two long lists, model.vocab and model.merges, are read in place, since
+ * jansson's values would take several allocations for each entry. */
 #ifndef EAD_TEXT_TOKENIZER_JSON_FILE_H
 #define EAD_TEXT_TOKENIZER_JSON_FILE_H
 
@@ -22,7 +22,7 @@ typedef struct {
 } ead_tokenizer_file;
 
 /* Fills a zeroed `file`, which the caller frees, also on failure. The lists' strings are unescaped where
- * they lie in `text`, which is valid UTF-8 and must outlive them. */
+ * they lie in `text`, which must outlive them. */
 ead_status ead_tokenizer_file_parse(ead_buffer *text, ead_tokenizer_file *file, ead_error *err);
 void ead_tokenizer_file_free(ead_tokenizer_file *file);
 

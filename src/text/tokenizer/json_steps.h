@@ -7,12 +7,6 @@
 /* Sets the tokenizer's steps, its `before` and `after`, and whether it is byte-level. */
 ead_status ead_tokenizer_read_steps(ead_tokenizer *tokenizer, const json_t *root, ead_error *err);
 
-/* A member of an object; NULL if it is absent or null. */
-static inline json_t *ead_json_member(const json_t *object, const char *key) {
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
-}
-
 /* Leaves *value as it is if the member is absent or null. */
 ead_status ead_json_flag(const json_t *object, const char *key, bool *value, ead_error *err);
 

@@ -1,0 +1,65 @@
+/* What a command line asks for. */
+#ifndef EAD_CLI_OPTIONS_H
+#define EAD_CLI_OPTIONS_H
+
+#include "../server/server.h"
+#include "eadem/eadem.h"
+
+enum { MOST_RANKS = 512, MOST_DEVICES = 128, ISAS = EAD_ISA_NEON + 1 };
+
+typedef enum {
+    RUN = 1,
+    BENCH = 2,
+    TOKENIZE = 4,
+    INFO = 8,
+    VERIFY = 16,
+    SERVE = 32,
+    ROLLOUT = 64,
+    SELFTEST = 128
+} command_bit;
+
+typedef struct {
+    size_t index, count;
+} shard;
+
+typedef struct {
+    const char *model, *input; /* the second is a file of records, or of prompts */
+    ead_model_options load;
+    const char *template_file;
+    ead_engine_options engine;
+    const char *draft;
+    ead_quant draft_quant;
+    size_t layers[MOST_RANKS], n_layers, rank_timeout;
+
+    const char *prompt, *prompt_file, *prompt_ids, *system, *variables;
+    bool raw, no_bos, json, help;
+    ead_request request; /* a sampling setting that was not given is NaN, or for top_k UINT32_MAX */
+    ead_bias *bias;
+    const char **stop;
+    int32_t *stop_ids;
+    const char **choices;
+    const char *schema_file;
+    char *schema;
+
+    const char *output;
+    bool overwrite, chat;
+    shard shard;
+    int64_t time; /* from --date, or 0 */
+    bool today;   /* it said "today", so `time` is when the command began */
+
+    server_options serve;
+
+    size_t prefill, decode, depth, streams, repeat;
+} options;
+
+/* The first two return an exit status. Free the options after a failure too. */
+int parse_options(command_bit command, int argc, char **argv, options *o);
+int read_schema(options *o); /* if one is named */
+void free_options(options *o);
+void print_options(command_bit command);
+extern const char *const isa_names[ISAS];
+
+/* The flags' settings, with `base` for the sampling settings that were not given. */
+ead_settings settings_over(const options *o, ead_rule base);
+
+#endif
