@@ -62,6 +62,7 @@ typedef struct {
     size_t n_end_ids;
     const char *chat_template;   /* its source, or NULL for none */
     bool thinks;                 /* its template knows <think> and </think> */
+    bool takes_effort;           /* a conversation's reasoning_effort has an effect */
     ead_tool_format tool_format; /* unset where its template has no tools, or another convention */
 
     const char *architecture;

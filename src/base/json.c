@@ -225,40 +225,79 @@ bool ead_json_whole(const json_t *value, int64_t min, int64_t max, int64_t *out)
     return true;
 }
 
+json_t *ead_json_take_text(ead_buffer *text) {
+    const ead_str view = ead_buffer_view(text);
+    json_t *value = text->failed ? NULL : json_stringn_nocheck(view.data, view.size);
+    ead_buffer_free(text);
+    return value;
+}
+
+void ead_json_put(json_t **object, const char *key, json_t *value) {
+    if (json_object_set_new(*object, key, value) != 0) {
+        json_decref(*object);
+        *object = NULL;
+    }
+}
+
+void ead_json_append(json_t **array, json_t *value) {
+    if (json_array_append_new(*array, value) != 0) {
+        json_decref(*array);
+        *array = NULL;
+    }
+}
+
+json_t *ead_json_with(const json_t *object, const char *key, json_t *value) {
+    json_t *copy = json_object();
+    if (json_object_update(copy, (json_t *)object) != 0) {
+        json_decref(copy);
+        copy = NULL;
+    }
+    ead_json_put(&copy, key, value);
+    return copy;
+}
+
 /* ---- Writing ---- */
 
-static void write_object(ead_buffer *out, json_t *object) {
+typedef struct {
+    ead_buffer *out;
+    const char *comma, *colon;
+} writer;
+
+static void write_value(const writer *w, const json_t *value);
+
+static void write_object(const writer *w, json_t *object) {
     const char *key, *separator = "";
     size_t size;
     json_t *value;
-    ead_buffer_add_byte(out, '{');
+    ead_buffer_add_byte(w->out, '{');
     json_object_keylen_foreach (object, key, size, value) {
-        ead_buffer_add_text(out, separator);
-        ead_json_write_string(out, (ead_str){key, size}, false);
-        ead_buffer_add_byte(out, ':');
-        ead_json_write(out, value);
-        separator = ",";
+        ead_buffer_add_text(w->out, separator);
+        ead_json_write_string(w->out, (ead_str){key, size}, false);
+        ead_buffer_add_text(w->out, w->colon);
+        write_value(w, value);
+        separator = w->comma;
     }
-    ead_buffer_add_byte(out, '}');
+    ead_buffer_add_byte(w->out, '}');
 }
 
-static void write_array(ead_buffer *out, const json_t *array) {
-    ead_buffer_add_byte(out, '[');
+static void write_array(const writer *w, const json_t *array) {
+    ead_buffer_add_byte(w->out, '[');
     for (size_t i = 0; i < json_array_size(array); i++) {
-        ead_buffer_add_text(out, i ? "," : "");
-        ead_json_write(out, json_array_get(array, i));
+        ead_buffer_add_text(w->out, i ? w->comma : "");
+        write_value(w, json_array_get(array, i));
     }
-    ead_buffer_add_byte(out, ']');
+    ead_buffer_add_byte(w->out, ']');
 }
 
-void ead_json_write(ead_buffer *out, const json_t *value) {
+static void write_value(const writer *w, const json_t *value) {
+    ead_buffer *out = w->out;
     const ead_str digits = ead_json_long_number(value);
     if (!value)
         out->failed = true;
     else if (json_is_object(value))
-        write_object(out, (json_t *)value);
+        write_object(w, (json_t *)value);
     else if (json_is_array(value))
-        write_array(out, value);
+        write_array(w, value);
     else if (digits.size)
         ead_buffer_add(out, digits.data, digits.size);
     else if (json_is_string(value))
@@ -269,6 +308,14 @@ void ead_json_write(ead_buffer *out, const json_t *value) {
         ead_json_write_double(out, json_real_value(value));
     else
         ead_buffer_add_text(out, json_is_null(value) ? "null" : json_is_true(value) ? "true" : "false");
+}
+
+void ead_json_write(ead_buffer *out, const json_t *value) {
+    write_value(&(writer){.out = out, .comma = ",", .colon = ":"}, value);
+}
+
+void ead_json_write_spaced(ead_buffer *out, const json_t *value) {
+    write_value(&(writer){.out = out, .comma = ", ", .colon = ": "}, value);
 }
 
 char *ead_json_dump(const json_t *value) {

@@ -38,7 +38,10 @@ json_t *ead_json_build(ead_json_reader *reader, ead_json_token first, ead_json_o
  * be allocated, and fails the buffer. */
 void ead_json_write(ead_buffer *out, const json_t *value);
 
-/* The same as a string, which the caller frees. NULL when memory runs out, and for a NULL value. */
+/* The same with a space after each comma and colon, as Python writes it and models have learnt it. */
+void ead_json_write_spaced(ead_buffer *out, const json_t *value);
+
+/* The first of them as a string, which the caller frees. NULL when memory runs out, and for a NULL value. */
 char *ead_json_dump(const json_t *value);
 
 /* The digits of a long number that was kept; empty for any other value. jansson has no type for one, so it is
@@ -65,5 +68,14 @@ static inline json_t *ead_json_member(const json_t *object, const char *key) {
 
 /* True if `value` is a whole number from min to max, which is then stored. 3.0 counts too. */
 bool ead_json_whole(const json_t *value, int64_t min, int64_t max, int64_t *out);
+
+/* These build values. They take over `value`, and turn a failure into NULL, which they and json_pack pass on.
+ * So one check at the end finds any allocation that failed. */
+void ead_json_put(json_t **object, const char *key, json_t *value);
+void ead_json_append(json_t **array, json_t *value);
+json_t *ead_json_with(const json_t *object, const char *key, json_t *value); /* a shallow copy */
+
+/* Makes a string of valid UTF-8, and frees the buffer. */
+json_t *ead_json_take_text(ead_buffer *text);
 
 #endif

@@ -10,8 +10,7 @@
 #include "base/hash.h"
 #include "base/system.h"
 #include "formats/hub.h"
-#include "text/chat.h"
-#include "text/markers.h"
+#include "text/chat/chat.h"
 
 ead_model_options ead_model_defaults(void) {
     return (ead_model_options){0};
@@ -66,8 +65,7 @@ static ead_status load_text(ead_model *m, const ead_checkpoint *checkpoint, cons
     if (!m->chat)
         return EAD_OK;
     m->info.chat_template = ead_chat_source(m->chat);
-    m->info.thinks = strstr(m->info.chat_template, EAD_THINK_CLOSE) != NULL;
-    return ead_chat_tool_format(m->chat, &m->info.tool_format, err);
+    return ead_chat_describe(m->chat, &m->info, err);
 }
 
 /* Covers what the forward pass computes, not how a format spells it, so that a folder and a GGUF file

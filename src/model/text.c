@@ -1,10 +1,7 @@
 /* The public calls that turn text into ids and back. */
-#include <time.h>
-
-#include "base/json.h"
 #include "base/utf8.h"
 #include "model/model.h"
-#include "text/chat.h"
+#include "text/chat/chat.h"
 
 void ead_free(void *memory) {
     free(memory);
@@ -28,47 +25,18 @@ ead_status ead_tokenize(const ead_model *model, const char *text, size_t size, b
                   out, err);
 }
 
-static ead_status parse(const char *text, const char *name, json_t **out, ead_error *err) {
-    ead_json_fault fault;
-    if (!text || (*out = ead_json_parse(ead_str_of(text), (ead_json_options){0}, &fault)))
-        return EAD_OK;
-    if (fault.no_memory)
-        return ead_fail_nomem(err);
-    return ead_fail(err, EAD_ERR_ARG, "%s is not valid JSON at byte %zu: %s", name, fault.position,
-                    fault.text);
-}
-
 ead_status ead_tokenize_chat(const ead_model *model, const ead_conversation *c, ead_tokens *out,
                              ead_error *err) {
     *out = (ead_tokens){0};
     EAD_TRY(EAD_CHECK_RESERVED(c, "ead_conversation", err));
     if (!model->chat)
         return ead_fail(err, EAD_ERR_UNSUPPORTED, "this model has no chat template; give it a raw prompt");
-    json_t *messages = NULL, *tools = NULL, *variables = NULL;
     ead_marked_text prompt = {0};
-    ead_status status = parse(c->messages, "messages", &messages, err);
-    if (status == EAD_OK)
-        status = parse(c->tools, "tools", &tools, err);
-    if (status == EAD_OK)
-        status = parse(c->variables, "chat_template_kwargs", &variables, err);
-    if (status == EAD_OK) {
-        const ead_chat_input input = {
-            .messages = messages,
-            .tools = tools,
-            .variables = variables,
-            .add_generation_prompt = !c->no_generation_prompt && !c->continue_final_message,
-            .continue_final_message = c->continue_final_message,
-            .now = c->time ? c->time : time(NULL),
-        };
-        status = ead_chat_render(model->chat, &input, &prompt, err);
-    }
+    ead_status status = ead_chat_prompt(model->chat, &model->info, c, &prompt, err);
     if (status == EAD_OK) /* a template writes BOS itself */
         status = encode(model, ead_buffer_view(&prompt.text),
                         &(ead_encode_options){.plain = prompt.spans, .n_plain = prompt.n_spans}, out, err);
     ead_marked_text_free(&prompt);
-    json_decref(messages);
-    json_decref(tools);
-    json_decref(variables);
     return status;
 }
 

@@ -10,6 +10,11 @@
 
 #define EAD_THINK_OPEN "<think>"
 #define EAD_THINK_CLOSE "</think>"
+/* Each pair that templates take for the start and the end of reasoning. The second is Gemma 4's. */
+#define EAD_REASONING_MARKERS            \
+    {EAD_THINK_OPEN, EAD_THINK_CLOSE}, { \
+        "<|channel>", "<channel|>"       \
+    }
 #define EAD_CALL_OPEN "<tool_call>"
 #define EAD_CALL_CLOSE "</tool_call>"
 #define EAD_CALL_NAME "{\"name\": \""

@@ -10,7 +10,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
-#include "text/chat.h"
+#include "text/chat/chat.h"
 #include "text/template/template.h"
 
 static int64_t integer(const json_t *request, const char *key, int64_t fallback) {

@@ -7,7 +7,7 @@
 #include <cmocka.h>
 
 #include "support/faults.h"
-#include "text/chat_format.h"
+#include "text/chat/format.h"
 
 static const char source[] =
     "{% macro turn(m) %}<{{ m.role }}>{{ m.content[0].text|default(m.content) }}{% endmacro %}"

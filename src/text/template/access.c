@@ -95,7 +95,7 @@ tpl_value ead_tpl_slice(tpl_run *run, tpl_value value, tpl_value start, tpl_valu
         return value;
     }
     size_t begin = run->text.size;
-    tpl_value items = ead_tpl_iterate(run, value), result = {.kind = value.kind, .marked = value.marked};
+    tpl_value items = ead_tpl_iterate(run, value), result = {.kind = value.kind, .mark = value.mark};
     for (int64_t i = 0; i < count; i++) {
         tpl_value item = ead_tpl_at(items, (size_t)(first + i * stride));
         if (string)

@@ -125,9 +125,9 @@ static tpl_value filter_tojson(tpl_run *run, const tpl_call *call) {
 
 /* A number computed from a value is marked if any of that is. */
 static tpl_value derived(tpl_value number, tpl_value source) {
-    number.marked = source.marked;
-    if (source.kind == TPL_STRING && source.store)
-        number.marked = memchr(source.bytes + source.store->capacity, 1, source.size) != NULL;
+    number.mark = source.mark;
+    for (size_t at = 0; source.kind == TPL_STRING && !number.mark && at < source.size; at++)
+        number.mark = ead_tpl_mark_at(source, at);
     return number;
 }
 

@@ -92,12 +92,12 @@ static void write_percent_field(format_reader *reader, size_t field, tpl_value v
         zeros = false;
     } else if ((type == 'd' || type == 'i') && !precise) {
         tpl_value whole = ead_tpl_int(ead_tpl_truncate(run, value));
-        whole.marked = value.marked;
+        whole.mark = value.mark;
         text = ead_tpl_to_string(run, whole);
     } else if (type == 'f') {
         text = ead_tpl_string(
             ead_tpl_view(ead_tpl_fixed_point(run, ead_tpl_need_real(run, value), (int64_t)precision)));
-        text.marked = value.marked;
+        text.mark = value.mark;
     } else {
         lack_field(reader, field);
     }

@@ -60,20 +60,20 @@ static bool word_goes_on(ead_str text, size_t at, bool back) {
 }
 
 /* A letter with no single capital, such as a ligature, is spelt out as case folding spells it. */
-static void write_capital(tpl_run *run, uint32_t code, bool title, bool marked) {
+static void write_capital(tpl_run *run, uint32_t code, bool title, ead_mark mark) {
     int32_t parts[4], letter = (int32_t)code;
     int boundary = 0;
     utf8proc_ssize_t count =
         is_upper(code) ? 1 : utf8proc_decompose_char(letter, parts, 4, UTF8PROC_CASEFOLD, &boundary);
     if (count < 2 || (title && category((uint32_t)utf8proc_totitle(letter)) == UTF8PROC_CATEGORY_LT)) {
         ead_tpl_write_char(run, (uint32_t)(title ? utf8proc_totitle(letter) : utf8proc_toupper(letter)),
-                           marked);
+                           mark);
         return;
     }
     if (title && code != SHARP_S && (code < 0xFB00 || code > 0xFB17))
         ead_tpl_lack(run, "the title case of U+%04X", code);
     for (utf8proc_ssize_t i = 0; i < count; i++)
-        ead_tpl_write_char(run, (uint32_t)(title && i ? parts[i] : utf8proc_toupper(parts[i])), marked);
+        ead_tpl_write_char(run, (uint32_t)(title && i ? parts[i] : utf8proc_toupper(parts[i])), mark);
 }
 
 tpl_value ead_tpl_change_case(tpl_run *run, tpl_value string, tpl_case how) {
@@ -83,16 +83,16 @@ tpl_value ead_tpl_change_case(tpl_run *run, tpl_value string, tpl_case how) {
     bool starts_word = how != TPL_LOWER;
     for (size_t at = 0; at < text.size;) {
         size_t start = at;
-        bool marked = ead_tpl_mark_at(string, at);
+        ead_mark mark = ead_tpl_mark_at(string, at);
         uint32_t code = ead_tpl_next_char(text, &at);
         if (how == TPL_UPPER || starts_word) {
-            write_capital(run, code, how != TPL_UPPER, marked);
+            write_capital(run, code, how != TPL_UPPER, mark);
         } else if (code == SIGMA && word_goes_on(text, start, true) && !word_goes_on(text, at, false)) {
-            ead_tpl_write_char(run, FINAL_SIGMA, marked);
+            ead_tpl_write_char(run, FINAL_SIGMA, mark);
         } else {
-            ead_tpl_write_char(run, (uint32_t)utf8proc_tolower((int32_t)code), marked);
+            ead_tpl_write_char(run, (uint32_t)utf8proc_tolower((int32_t)code), mark);
             if (code == DOTTED_I)
-                ead_tpl_write_char(run, DOT_ABOVE, marked);
+                ead_tpl_write_char(run, DOT_ABOVE, mark);
         }
         starts_word = how == TPL_TITLE && !is_cased(code);
     }

@@ -87,7 +87,7 @@ static tpl_value on_numbers(tpl_run *run, tpl_operator op, tpl_value a, tpl_valu
         ead_tpl_charge(run, 500);
     tpl_value result = whole && op != TPL_DIVIDE ? on_integers(run, op, a.integer, b.integer)
                                                  : ead_tpl_float(run, on_reals(op, x, y));
-    result.marked = a.marked || b.marked;
+    result.mark = a.mark ? a.mark : b.mark;
     return result;
 }
 

@@ -28,7 +28,7 @@ ead_status ead_tpl_protect(tpl_run *run, void (*body)(tpl_run *, void *), void *
     if (setjmp(run->escape) == 0)
         body(run, argument);
     ead_buffer_free(&run->text);
-    ead_buffer_free(&run->marks);
+    free(run->marks);
     ead_buffer_free(&run->scratch);
     return run->status;
 }
@@ -111,20 +111,21 @@ size_t ead_tpl_extend(tpl_run *run, size_t size) {
     ead_tpl_charge_bytes(run, size);
     ead_tpl_check_size(run, end);
     if (!EAD_RESERVE(run->text.data, run->text.capacity, end + 1) ||
-        !EAD_RESERVE(run->marks.data, run->marks.capacity, end + 1))
+        !EAD_RESERVE(run->marks, run->marks_capacity, end + 1))
         out_of_memory(run);
-    run->text.size = run->marks.size = end;
+    run->text.size = end;
     return begin;
 }
 
-void ead_tpl_write(tpl_run *run, ead_str text, bool marked) {
+void ead_tpl_write(tpl_run *run, ead_str text, ead_mark mark) {
     size_t at = ead_tpl_extend(run, text.size);
     memcpy(run->text.data + at, text.data, text.size);
-    memset(run->marks.data + at, marked, text.size);
+    for (size_t i = 0; i < text.size; i++)
+        run->marks[at + i] = mark;
 }
 
-void ead_tpl_write_text(tpl_run *run, const char *text, bool marked) {
-    ead_tpl_write(run, ead_str_of(text), marked);
+void ead_tpl_write_text(tpl_run *run, const char *text, ead_mark mark) {
+    ead_tpl_write(run, ead_str_of(text), mark);
 }
 
 ead_str ead_tpl_scratch(tpl_run *run) {

@@ -28,8 +28,10 @@ typedef struct {
     size_t oldest_changed; /* see tpl_region */
 
     /* The writer, a stack: the output lies at the bottom, and strings being built above it.
-     * `marks` has a byte for each of `text`, 1 where that came from the input. */
-    ead_buffer text, marks;
+     * `marks` has one for each byte of `text`. */
+    ead_buffer text;
+    ead_mark *marks;
+    size_t marks_capacity;
     ead_buffer scratch; /* for calls that write to an ead_buffer */
 
     jmp_buf escape;
@@ -94,15 +96,15 @@ static inline void ead_tpl_changed(tpl_run *run, size_t position) {
 /* Refuses a string that would be longer than the output may be. */
 void ead_tpl_check_size(tpl_run *run, size_t size);
 
-/* Adds `size` bytes to both of the writer's buffers, for the caller to fill, and returns their offset. */
+/* Adds `size` bytes and their marks to the writer, for the caller to fill, and returns their offset. */
 size_t ead_tpl_extend(tpl_run *run, size_t size);
 
-void ead_tpl_write(tpl_run *run, ead_str text, bool marked);
-void ead_tpl_write_text(tpl_run *run, const char *text, bool marked);
+void ead_tpl_write(tpl_run *run, ead_str text, ead_mark mark);
+void ead_tpl_write_text(tpl_run *run, const char *text, ead_mark mark);
 
 /* Drops what was written from `begin` on. */
 static inline void ead_tpl_unwrite(tpl_run *run, size_t begin) {
-    run->text.size = run->marks.size = begin;
+    run->text.size = begin;
 }
 
 /* Returns what the scratch buffer holds, valid until its next use, and empties it. */

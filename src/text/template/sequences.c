@@ -56,7 +56,7 @@ static tpl_value filter_length(tpl_run *run, const tpl_call *call) {
 }
 
 static tpl_value filter_list(tpl_run *run, const tpl_call *call) {
-    tpl_value items = ead_tpl_iterate(run, call->self), list = {.kind = TPL_LIST, .marked = items.marked};
+    tpl_value items = ead_tpl_iterate(run, call->self), list = {.kind = TPL_LIST, .mark = items.mark};
     if (items.kind == TPL_LIST)
         return items;
     ead_tpl_push_all(run, &list, items);

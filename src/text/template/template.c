@@ -49,22 +49,27 @@ typedef struct {
 static tpl_value look_up(tpl_run *run, const ead_template_input *input, ead_str name) {
     const json_t *json = json_object_getn(input->marked, name.data, name.size);
     if (json)
-        return ead_tpl_from_json(run, json, true, input->exempt);
+        return ead_tpl_from_json(run, json, EAD_MARK_INPUT, input);
     if ((json = json_object_getn(input->plain, name.data, name.size)))
-        return ead_tpl_from_json(run, json, false, NULL);
+        return ead_tpl_from_json(run, json, EAD_MARK_NONE, input);
     const tpl_builtin *function = ead_tpl_lookup(ead_tpl_functions, name);
     return function ? (tpl_value){.kind = TPL_FUNCTION, .builtin = function} : ead_tpl_undefined(name);
 }
 
 static void hand_over(tpl_run *run, ead_marked_text *out) {
     size_t size = ead_tpl_extend(run, 0); /* so that there are buffers, with room for a NUL */
-    const char *marks = run->marks.data, *end = marks;
-    run->text.data[size] = run->marks.data[size] = '\0';
-    for (const char *begin; (begin = memchr(end, 1, size - (size_t)(end - marks)));) {
-        end = begin + strlen(begin);
-        if (!EAD_RESERVE(out->spans, out->spans_capacity, out->n_spans + 1))
+    run->text.data[size] = '\0';
+    for (size_t begin = 0, end = 0; begin < size; begin = end) {
+        const ead_mark mark = run->marks[begin];
+        while (end < size && run->marks[end] == mark)
+            end++;
+        if (mark == EAD_MARK_NONE)
+            continue;
+        if (!EAD_RESERVE(out->spans, out->spans_capacity, out->n_spans + 1) ||
+            !EAD_RESERVE(out->marks, out->marks_capacity, out->n_spans + 1))
             ead_tpl_fail(run, EAD_ERR_NOMEM, "out of memory");
-        out->spans[out->n_spans++] = (ead_span){(size_t)(begin - marks), (size_t)(end - marks)};
+        out->marks[out->n_spans] = mark;
+        out->spans[out->n_spans++] = (ead_span){begin, end};
     }
     out->text = run->text;
     run->text = (ead_buffer){0};

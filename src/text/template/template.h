@@ -22,11 +22,20 @@ typedef struct {
 ead_status ead_template_compile(ead_str source, ead_template **out, ead_error *err);
 void ead_template_free(ead_template *compiled);
 
+/* Gives a node of the input, and all within it, a mark of its own. */
 typedef struct {
-    const json_t *plain;  /* an object of variables whose text is the model's own, or NULL */
-    const json_t *marked; /* an object of variables whose text is marked, or NULL; they hide plain ones */
-    const json_t *exempt; /* an array, or NULL: these very nodes stay plain wherever `marked` holds them */
-    int64_t now;          /* seconds since 1970, which strftime_now reads as UTC */
+    const json_t *node;
+    ead_mark mark;
+} ead_label;
+
+void ead_labels_sort(ead_label *labels, size_t count);
+
+typedef struct {
+    const json_t *plain;     /* an object of variables whose text is the model's own, or NULL */
+    const json_t *marked;    /* an object of variables whose text is marked, or NULL; they hide plain ones */
+    const ead_label *labels; /* sorted; other nodes of `marked` have EAD_MARK_INPUT */
+    size_t n_labels;
+    int64_t now; /* seconds since 1970, which strftime_now reads as UTC */
     ead_template_limits limits;
 } ead_template_input;
 

@@ -64,22 +64,23 @@ size_t ead_tpl_char_offset(tpl_run *run, tpl_value string, size_t index) {
     return at;
 }
 
-static void copy_string(char *bytes, char *marks, tpl_value string) {
+static void copy_string(char *bytes, ead_mark *marks, tpl_value string) {
     memcpy(bytes, string.bytes, string.size);
     if (string.store)
-        memcpy(marks, string.bytes + string.store->capacity, string.size);
+        memcpy(marks, ead_tpl_marks(string.store, string.bytes), string.size * sizeof *marks);
     else
-        memset(marks, string.marked, string.size);
+        for (size_t i = 0; i < string.size; i++)
+            marks[i] = string.mark;
 }
 
 void ead_tpl_write_string(tpl_run *run, tpl_value string) {
     size_t at = ead_tpl_extend(run, string.size);
-    copy_string(run->text.data + at, run->marks.data + at, string);
+    copy_string(run->text.data + at, run->marks + at, string);
 }
 
-void ead_tpl_write_char(tpl_run *run, uint32_t code, bool marked) {
+void ead_tpl_write_char(tpl_run *run, uint32_t code, ead_mark mark) {
     char bytes[4];
-    ead_tpl_write(run, (ead_str){bytes, ead_utf8_encode(code, bytes)}, marked);
+    ead_tpl_write(run, (ead_str){bytes, ead_utf8_encode(code, bytes)}, mark);
 }
 
 static tpl_value whole_store(tpl_store *store) {
@@ -93,7 +94,7 @@ tpl_value ead_tpl_take(tpl_run *run, size_t begin) {
         return ead_tpl_literal("");
     tpl_store *store = ead_tpl_store(run, size, true);
     memcpy(store->bytes, run->text.data + begin, size);
-    memcpy(store->bytes + size, run->marks.data + begin, size);
+    memcpy(ead_tpl_marks(store, store->bytes), run->marks + begin, size * sizeof *run->marks);
     store->used = size;
     ead_tpl_unwrite(run, begin);
     return whole_store(store);
@@ -101,7 +102,8 @@ tpl_value ead_tpl_take(tpl_run *run, size_t begin) {
 
 static void store_string(tpl_run *run, tpl_store *store, tpl_value string) {
     ead_tpl_charge_bytes(run, string.size);
-    copy_string(store->bytes + store->used, store->bytes + store->capacity + store->used, string);
+    char *end = store->bytes + store->used;
+    copy_string(end, ead_tpl_marks(store, end), string);
     store->used += string.size;
 }
 

@@ -26,12 +26,12 @@ static inline tpl_value ead_tpl_substring(tpl_value string, size_t begin, size_t
     return string;
 }
 
-static inline bool ead_tpl_mark_at(tpl_value string, size_t at) {
-    return string.store ? string.bytes[string.store->capacity + at] : string.marked;
+static inline ead_mark ead_tpl_mark_at(tpl_value string, size_t at) {
+    return string.store ? ead_tpl_marks(string.store, string.bytes)[at] : string.mark;
 }
 
 void ead_tpl_write_string(tpl_run *run, tpl_value string);
-void ead_tpl_write_char(tpl_run *run, uint32_t code, bool marked);
+void ead_tpl_write_char(tpl_run *run, uint32_t code, ead_mark mark);
 
 /* Moves what was written from `begin` on into a string. */
 tpl_value ead_tpl_take(tpl_run *run, size_t begin);

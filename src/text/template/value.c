@@ -1,8 +1,10 @@
 /* Making, comparing and walking values. */
 #include "text/template/value.h"
 
+#include <float.h>
 #include <math.h>
 
+#include "base/json.h"
 #include "base/utf8.h"
 #include "text/template/text.h"
 
@@ -20,7 +22,9 @@ tpl_value ead_tpl_object(tpl_run *run, tpl_kind kind, tpl_value content) {
 }
 
 tpl_store *ead_tpl_store(tpl_run *run, size_t capacity, bool with_marks) {
-    tpl_store *store = ead_tpl_alloc(run, sizeof *store + capacity * (1 + with_marks), 1);
+    capacity = ead_round_up(capacity, sizeof(ead_mark));
+    const size_t marks_size = with_marks ? capacity * sizeof(ead_mark) : 0;
+    tpl_store *store = ead_tpl_alloc(run, sizeof *store + capacity + marks_size, 1);
     *store = (tpl_store){.capacity = capacity};
     return store;
 }
@@ -58,29 +62,54 @@ void ead_tpl_push_all(tpl_run *run, tpl_value *list, tpl_value collection) {
     list->size += collection.size;
 }
 
-static tpl_value import_string(tpl_run *run, ead_str text, bool marked) {
+static tpl_value import_string(tpl_run *run, ead_str text, ead_mark mark) {
     ead_tpl_check_size(run, text.size);
     ead_tpl_charge_bytes(run, text.size);
     size_t valid = ead_utf8_valid_prefix(text.data, text.size);
     if (valid < text.size)
         ead_tpl_raise(run, "a text in the input is not UTF-8 at byte %zu", valid);
     tpl_value string = ead_tpl_string(text);
-    string.marked = marked;
+    string.mark = mark;
     return string;
 }
 
-tpl_value ead_tpl_from_json(tpl_run *run, const json_t *json, bool marked, const json_t *exempt) {
+static int compare_labels(const void *a, const void *b) {
+    const uintptr_t first = (uintptr_t)((const ead_label *)a)->node;
+    const uintptr_t second = (uintptr_t)((const ead_label *)b)->node;
+    return (first > second) - (first < second);
+}
+
+void ead_labels_sort(ead_label *labels, size_t count) {
+    qsort(labels, count, sizeof *labels, compare_labels);
+}
+
+static ead_mark mark_of(const json_t *json, ead_mark inherited, const ead_template_input *input) {
+    const ead_label wanted = {.node = json};
+    const ead_label *found =
+        input->n_labels ? bsearch(&wanted, input->labels, input->n_labels, sizeof wanted, compare_labels)
+                        : NULL;
+    return found ? found->mark : inherited;
+}
+
+static tpl_value import_long_number(const char *digits) {
+    const double rounded = fmin(fmax(strtod(digits, NULL), -DBL_MAX), DBL_MAX);
+    return (tpl_value){.kind = TPL_FLOAT, .real = rounded, .digits = digits};
+}
+
+tpl_value ead_tpl_from_json(tpl_run *run, const json_t *json, ead_mark mark,
+                            const ead_template_input *input) {
     ead_tpl_enter(run);
-    for (size_t i = 0; i < json_array_size(exempt); i++)
-        marked &= json != json_array_get(exempt, i);
+    mark = mark_of(json, mark, input);
     tpl_value value = TPL_EMPTY(TPL_NONE);
-    if (json_is_string(json)) {
-        value = import_string(run, (ead_str){json_string_value(json), json_string_length(json)}, marked);
+    if (ead_json_long_number(json).size) {
+        value = import_long_number(ead_json_long_number(json).data);
+    } else if (json_is_string(json)) {
+        value = import_string(run, (ead_str){json_string_value(json), json_string_length(json)}, mark);
     } else if (json_is_array(json)) {
         value.kind = TPL_LIST;
         tpl_value *items = grow(run, &value, 0, json_array_size(json));
         for (; value.size < json_array_size(json); value.size++)
-            items[value.size] = ead_tpl_from_json(run, json_array_get(json, value.size), marked, exempt);
+            items[value.size] = ead_tpl_from_json(run, json_array_get(json, value.size), mark, input);
     } else if (json_is_object(json)) {
         value.kind = TPL_DICT;
         tpl_value *items = grow(run, &value, 0, 2 * json_object_size(json));
@@ -88,8 +117,8 @@ tpl_value ead_tpl_from_json(tpl_run *run, const json_t *json, bool marked, const
         size_t key_size;
         json_t *member;
         json_object_keylen_foreach ((json_t *)json, key, key_size, member) {
-            *items++ = import_string(run, (ead_str){key, key_size}, marked);
-            *items++ = ead_tpl_from_json(run, member, marked, exempt);
+            *items++ = import_string(run, (ead_str){key, key_size}, mark);
+            *items++ = ead_tpl_from_json(run, member, mark, input);
             value.size++;
         }
     } else if (json_is_integer(json)) {
@@ -99,7 +128,7 @@ tpl_value ead_tpl_from_json(tpl_run *run, const json_t *json, bool marked, const
     } else if (json_is_boolean(json)) {
         value = ead_tpl_bool(json_is_true(json));
     }
-    value.marked = marked;
+    value.mark = mark;
     ead_tpl_leave(run);
     return value;
 }
@@ -156,6 +185,8 @@ int64_t ead_tpl_need_int(tpl_run *run, tpl_value value) {
 double ead_tpl_need_real(tpl_run *run, tpl_value value) {
     if (!ead_tpl_is_number(value))
         ead_tpl_mismatch(run, "a number", value);
+    if (value.kind == TPL_FLOAT && value.digits)
+        ead_tpl_lack(run, "computing with the long number %.32s", value.digits);
     return value.kind == TPL_FLOAT ? value.real : (double)value.integer;
 }
 
@@ -274,7 +305,7 @@ tpl_value ead_tpl_at(tpl_value collection, size_t index) {
         return collection.items[2 * index + 1];
     case TPL_ITEMS:
         return (tpl_value){
-            .kind = TPL_TUPLE, .marked = collection.marked, .size = 2, .items = collection.items + 2 * index};
+            .kind = TPL_TUPLE, .mark = collection.mark, .size = 2, .items = collection.items + 2 * index};
     default:
         return collection.items[index];
     }

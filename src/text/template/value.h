@@ -10,7 +10,7 @@ typedef enum {
     TPL_NONE,
     TPL_BOOL,      /* integer */
     TPL_INT,       /* integer */
-    TPL_FLOAT,     /* real, always finite */
+    TPL_FLOAT,     /* real, always finite; digits */
     TPL_UNDEFINED, /* bytes, size: the name that was not found */
     TPL_STRING,    /* bytes, size, store: valid UTF-8 */
     TPL_LIST,      /* items, size, store */
@@ -29,7 +29,7 @@ typedef enum {
 
 /* Room for strings or items. Values are views of it, and one that ends at `used` may grow in place
  * without disturbing the others, which makes `ns.text = ns.text + more` linear over a conversation.
- * A string's marks follow its bytes at a distance of `capacity`. */
+ * A string's marks follow the room for its bytes. */
 typedef struct {
     size_t used, capacity; /* in bytes */
     _Alignas(8) char bytes[];
@@ -44,8 +44,8 @@ typedef struct tpl_builtin tpl_builtin;
 
 struct tpl_value {
     uint8_t kind;
-    bool marked; /* came from the input whole; a string with a store has a mark for each byte instead */
-    bool safe;   /* a Markup string, from `safe` or `escape`: it escapes whatever is added to it */
+    bool safe;     /* a Markup string, from `safe` or `escape`: it escapes whatever is added to it */
+    ead_mark mark; /* of all of it; a string with a store has a mark for each byte instead */
     uint32_t size;
     union {
         int64_t integer;
@@ -59,6 +59,7 @@ struct tpl_value {
     union {
         tpl_store *store; /* may be NULL */
         int64_t step;
+        const char *digits; /* NULL, or how the input spelt a number that is too long to compute with */
         tpl_frame *frame;
         const tpl_builtin *builtin;
     };
@@ -125,8 +126,13 @@ static inline tpl_value ead_tpl_or(tpl_value argument, tpl_value fallback) {
 
 tpl_value ead_tpl_float(tpl_run *run, double real);
 tpl_value ead_tpl_object(tpl_run *run, tpl_kind kind, tpl_value content);
-tpl_value ead_tpl_from_json(tpl_run *run, const json_t *json, bool marked, const json_t *exempt);
+tpl_value ead_tpl_from_json(tpl_run *run, const json_t *json, ead_mark mark, const ead_template_input *input);
 tpl_store *ead_tpl_store(tpl_run *run, size_t capacity, bool with_marks);
+
+/* The marks of a store's bytes, from this one on. */
+static inline ead_mark *ead_tpl_marks(const tpl_store *store, const char *byte) {
+    return (ead_mark *)(store->bytes + store->capacity) + (byte - store->bytes);
+}
 
 /* "a string", "none": for messages. */
 const char *ead_tpl_kind_name(tpl_value value);

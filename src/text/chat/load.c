@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "formats/text_file.h"
-#include "text/chat_format.h"
+#include "text/chat/format.h"
 
 static const struct {
     const char *name, *file, *gguf_key;

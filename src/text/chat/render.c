@@ -1,7 +1,8 @@
 /* Checks a conversation, prepares it as transformers' apply_chat_template does, and renders it. */
 #include "base/json.h"
 #include "base/utf8.h"
-#include "text/chat_format.h"
+#include "text/chat/format.h"
+#include "text/chat/messages.h"
 #include "text/template/text.h"
 
 /* Templates build special tokens from these, as in '<|' + role + '|>', so they are not marked. */
@@ -15,40 +16,32 @@ static const char *const standard_roles[] = {"system", "developer", "user",   "a
 /* The variables of one rendering. They share the caller's JSON and change none of it. */
 typedef struct {
     json_t *plain, *marked, *roles;
+    ead_label *labels;
     ead_str continued; /* the text that is to be continued */
 } chat_variables;
 
-/* NULL for a member that is missing or null. */
-static json_t *member(const json_t *object, const char *key) {
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
-}
-
-static ead_status check_message(const json_t *message, size_t index, ead_error *err) {
-    ead_str role = ead_json_str(member(message, "role"));
-    const json_t *content = member(message, "content"), *calls = member(message, "tool_calls");
+ead_status ead_chat_check_message(const json_t *message, size_t index, ead_error *err) {
+    ead_str role = ead_json_str(ead_json_member(message, "role"));
+    const json_t *content = ead_json_member(message, "content"),
+                 *calls = ead_json_member(message, "tool_calls");
     const char *fault = NULL;
     if (!json_is_object(message))
         fault = " must be an object with a role and content";
     else if (role.size == 0)
         fault = ".role must be a string such as \"user\"";
-    else if (json_is_number(content) || json_is_boolean(content))
+    else if (json_is_number(content) || json_is_boolean(content) || ead_json_long_number(content).size)
         fault = ".content must be a string or a list of parts";
     else if (calls && !json_is_array(calls))
         fault = ".tool_calls must be a list";
-    else if (!content && !ead_str_is(role, "assistant") && !calls && !member(message, "tools") &&
-             !member(message, "tool_responses"))
+    else if (!content && !ead_str_is(role, "assistant") && !calls && !ead_json_member(message, "tools") &&
+             !ead_json_member(message, "tool_responses"))
         fault = " has no content";
     return fault ? ead_fail(err, EAD_ERR_ARG, "messages[%zu]%s", index, fault) : EAD_OK;
 }
 
-static ead_status check_input(const ead_chat_input *input, ead_error *err) {
+ead_status ead_chat_check_options(const ead_chat_input *input, ead_error *err) {
     static const char *const reserved[] = {"messages", "tools", "add_generation_prompt",
                                            "continue_final_message"};
-    if (json_array_size(input->messages) == 0)
-        return ead_fail(err, EAD_ERR_ARG, "messages must be a list of at least one message");
-    for (size_t i = 0; i < json_array_size(input->messages); i++)
-        EAD_TRY(check_message(json_array_get(input->messages, i), i, err));
     if (input->tools && !json_is_array(input->tools))
         return ead_refuse(err, "tools", "tools must be a list");
     for (size_t i = 0; i < json_array_size(input->tools); i++)
@@ -70,10 +63,7 @@ static ead_status check_input(const ead_chat_input *input, ead_error *err) {
 /* Fills `copy` with a message's members but the null ones, and its reasoning under both of the names that
  * templates read. False when memory runs out. */
 static bool copy_message(json_t *copy, json_t *message, const json_t *roles) {
-    static const char *const reasoning_keys[] = {"reasoning_content", "thinking", "reasoning"};
-    json_t *reasoning = NULL, *value;
-    for (size_t i = 0; i < EAD_COUNT(reasoning_keys) && !reasoning; i++)
-        reasoning = member(message, reasoning_keys[i]);
+    json_t *reasoning = ead_reasoning_of(message), *value;
     if (reasoning && json_object_set(copy, "thinking", reasoning) != 0)
         return false;
     const char *key;
@@ -82,7 +72,7 @@ static bool copy_message(json_t *copy, json_t *message, const json_t *roles) {
         if (!json_is_null(value) && json_object_setn_nocheck(copy, key, size, value) != 0)
             return false;
     json_array_foreach (roles, index, value)
-        if (json_equal(value, member(message, "role")) && json_object_set(copy, "role", value) != 0)
+        if (json_equal(value, ead_json_member(message, "role")) && json_object_set(copy, "role", value) != 0)
             return false;
     return !reasoning || json_object_set(copy, "reasoning_content", reasoning) == 0;
 }
@@ -101,7 +91,7 @@ static bool fill_variables(chat_variables *variables, const ead_chat *chat, cons
     for (size_t i = 0; i < EAD_COUNT(standard_roles); i++)
         if (json_array_append_new(roles, json_string(standard_roles[i])) != 0)
             return false;
-    json_t *messages = member(marked, "messages");
+    json_t *messages = ead_json_member(marked, "messages");
     for (size_t i = 0; i < json_array_size(input->messages); i++)
         if (json_array_append_new(messages, json_object()) != 0 ||
             !copy_message(json_array_get(messages, i), json_array_get(input->messages, i), roles))
@@ -109,11 +99,24 @@ static bool fill_variables(chat_variables *variables, const ead_chat *chat, cons
     return true;
 }
 
+static bool fill_labels(chat_variables *variables, const ead_chat_input *input) {
+    const size_t count = EAD_COUNT(standard_roles) + input->n_labels;
+    ead_label *label = variables->labels = calloc(count, sizeof *label);
+    if (!label)
+        return false;
+    for (size_t i = 0; i < EAD_COUNT(standard_roles); i++)
+        *label++ = (ead_label){.node = json_array_get(variables->roles, i), .mark = EAD_MARK_NONE};
+    for (size_t i = 0; i < input->n_labels; i++)
+        *label++ = input->labels[i];
+    ead_labels_sort(variables->labels, count);
+    return true;
+}
+
 /* Adds the tag to the last message's text, or to its last part that has one. */
 static ead_status tag_final_message(chat_variables *variables, ead_error *err) {
-    json_t *messages = member(variables->marked, "messages");
+    json_t *messages = ead_json_member(variables->marked, "messages");
     json_t *holder = json_array_get(messages, json_array_size(messages) - 1),
-           *parts = member(holder, "content");
+           *parts = ead_json_member(holder, "content");
     const char *key = "content";
     size_t count = json_array_size(parts);
     while (count && !json_object_get(json_array_get(parts, count - 1), "text"))
@@ -126,8 +129,8 @@ static ead_status tag_final_message(chat_variables *variables, ead_error *err) {
             return ead_fail_nomem(err);
         key = "text";
     }
-    ead_str continued = variables->continued = ead_json_str(member(holder, key));
-    if (!json_is_string(member(holder, key)))
+    ead_str continued = variables->continued = ead_json_str(ead_json_member(holder, key));
+    if (!json_is_string(ead_json_member(holder, key)))
         return ead_fail(err, EAD_ERR_ARG, "continue_final_message is set, but the last message has no text");
     if (ead_utf8_valid_prefix(continued.data, continued.size) < continued.size)
         return ead_fail(err, EAD_ERR_ARG, "the last message is not UTF-8");
@@ -172,14 +175,15 @@ static ead_status render(const ead_chat *chat, const ead_chat_input *input, chat
                         "the model's only chat template is for use with tools; give some");
     if (!chosen->compiled)
         return ead_fail(err, chosen->status, "chat template: %s", chosen->error.message);
-    if (!fill_variables(variables, chat, input))
+    if (!fill_variables(variables, chat, input) || !fill_labels(variables, input))
         return ead_fail_nomem(err);
     if (input->continue_final_message)
         EAD_TRY(tag_final_message(variables, err));
 
     ead_template_input bound = {.plain = variables->plain,
                                 .marked = variables->marked,
-                                .exempt = variables->roles,
+                                .labels = variables->labels,
+                                .n_labels = EAD_COUNT(standard_roles) + input->n_labels,
                                 .now = input->now,
                                 .limits = EAD_TEMPLATE_LIMITS};
     ead_status status = ead_template_render(chosen->compiled, &bound, out, err);
@@ -192,11 +196,16 @@ static ead_status render(const ead_chat *chat, const ead_chat_input *input, chat
 
 ead_status ead_chat_render(const ead_chat *chat, const ead_chat_input *input, ead_marked_text *out,
                            ead_error *err) {
-    EAD_TRY(check_input(input, err));
+    if (json_array_size(input->messages) == 0)
+        return ead_fail(err, EAD_ERR_ARG, "messages must be a list of at least one message");
+    for (size_t i = 0; i < json_array_size(input->messages); i++)
+        EAD_TRY(ead_chat_check_message(json_array_get(input->messages, i), i, err));
+    EAD_TRY(ead_chat_check_options(input, err));
     chat_variables variables = {.continued = {"", 0}};
     ead_status status = render(chat, input, &variables, out, err);
     json_decref(variables.plain);
     json_decref(variables.marked);
     json_decref(variables.roles);
+    free(variables.labels);
     return status;
 }

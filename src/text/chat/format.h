@@ -1,9 +1,8 @@
-/* What chat_load.c reads from a model and chat.c renders with. */
+/* What load.c reads from a model and render.c renders with. */
 #ifndef EAD_TEXT_CHAT_FORMAT_H
 #define EAD_TEXT_CHAT_FORMAT_H
 
-#include "text/chat.h"
-#include "text/template/template.h"
+#include "text/chat/chat.h"
 
 /* Of a model's named templates, the two that transformers picks by itself. */
 typedef enum { EAD_CHAT_DEFAULT, EAD_CHAT_TOOL_USE, EAD_CHAT_KINDS } ead_chat_kind;
@@ -20,5 +19,9 @@ struct ead_chat {
     ead_chat_template templates[EAD_CHAT_KINDS];
     json_t *tokens; /* bos_token and its like, each a string */
 };
+
+/* These refuse what no template could take: a message, and all of an input but its messages. */
+ead_status ead_chat_check_message(const json_t *message, size_t index, ead_error *err);
+ead_status ead_chat_check_options(const ead_chat_input *input, ead_error *err);
 
 #endif

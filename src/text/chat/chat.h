@@ -1,4 +1,4 @@
-/* A conversation to a prompt, through the model's own template, as transformers does it.
+/* A conversation to a prompt, through the model's own template.
  * A loaded chat format never changes, so threads may share it. */
 #ifndef EAD_TEXT_CHAT_H
 #define EAD_TEXT_CHAT_H
@@ -7,7 +7,7 @@
 
 #include "eadem/eadem.h"
 #include "formats/gguf.h"
-#include "text/marked.h"
+#include "text/template/template.h"
 
 typedef struct ead_chat ead_chat;
 
@@ -21,8 +21,13 @@ void ead_chat_free(ead_chat *chat);
 /* The text of the template that is used without tools, or else of the only one. */
 const char *ead_chat_source(const ead_chat *chat);
 
-/* How the template writes calls of tools; unset if in no way that we know. */
-ead_status ead_chat_tool_format(const ead_chat *chat, ead_tool_format *out, ead_error *err);
+/* Sets the fields of `info` that describe the template: thinks, takes_effort and tool_format. */
+ead_status ead_chat_describe(const ead_chat *chat, ead_model_info *info, ead_error *err);
+
+/* The one path from a conversation, as users give it, to a prompt that holds all of its text. It fills an
+ * empty `out`, which the caller frees, also on failure. `info` is from ead_chat_describe. */
+ead_status ead_chat_prompt(const ead_chat *chat, const ead_model_info *info,
+                           const ead_conversation *conversation, ead_marked_text *out, ead_error *err);
 
 typedef struct {
     const json_t *messages;  /* an array of objects, each with a role */
@@ -30,10 +35,13 @@ typedef struct {
     const json_t *variables; /* an object of more variables, such as enable_thinking, or NULL */
     bool add_generation_prompt;
     bool continue_final_message;
-    int64_t now; /* seconds since 1970, which strftime_now reads as UTC */
+    int64_t now;             /* seconds since 1970, which strftime_now reads as UTC */
+    const ead_label *labels; /* in any order */
+    size_t n_labels;
 } ead_chat_input;
 
-/* Fills an empty `out`, marking all text that came from the input. The caller frees it, also on failure. */
+/* Renders as transformers' apply_chat_template does. It fills an empty `out`, marking all text that came from
+ * the input. The caller frees it, also on failure. */
 ead_status ead_chat_render(const ead_chat *chat, const ead_chat_input *input, ead_marked_text *out,
                            ead_error *err);
 

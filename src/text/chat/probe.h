@@ -1,0 +1,30 @@
+/* Learns what a template can do by rendering small conversations, and reading the results. */
+#ifndef EAD_TEXT_CHAT_PROBE_H
+#define EAD_TEXT_CHAT_PROBE_H
+
+#include "text/chat/chat.h"
+
+/* The probes of one request use its tools and variables, so that they take the template's paths that it
+ * takes. A probe that cannot be rendered for want of memory sets `failed`, and its answer means nothing. */
+typedef struct {
+    const ead_chat *chat;
+    const json_t *tools, *variables;
+    bool failed;
+} ead_prober;
+
+bool ead_takes_text(ead_prober *p);
+bool ead_takes_parts(ead_prober *p);
+bool ead_wants_argument_text(ead_prober *p);
+
+/* Whether `developer` means more to it than any role that it has never heard of. */
+bool ead_knows_developer(ead_prober *p);
+
+/* Each takes over its values. The first says whether the prompt renders with that value, and the second
+ * whether the two values give different results. */
+bool ead_accepts_variable(ead_prober *p, const char *name, json_t *value);
+bool ead_tells_apart(ead_prober *p, const char *name, json_t *first, json_t *second);
+
+/* Whether it copies the variable into the prompt, whatever it says. */
+bool ead_prints_variable(ead_prober *p, const char *name);
+
+#endif

@@ -1,0 +1,172 @@
+/* The one path from a conversation to a prompt: read the messages, render them, prove that nothing was left
+ * out, and if the template throws or loses text, find the mildest repairs with which it does neither. */
+#include <time.h>
+
+#include "text/chat/effort.h"
+#include "text/chat/format.h"
+#include "text/chat/proof.h"
+#include "text/chat/repair.h"
+
+typedef struct {
+    const ead_chat *chat;
+    json_t *given, *tools, *variables, *no_tools;
+    ead_chat_input input; /* but for the messages */
+    ead_prober prober;
+    ead_message_list messages;
+
+    ead_repairs repairs;  /* those that made the prompt */
+    ead_marked_text *out; /* empty until a rendering succeeds */
+    bool lost;            /* the latest rendering left text out */
+} rendering;
+
+static ead_repairs bit(ead_repair repair) {
+    return 1u << repair;
+}
+
+/* ---- Repairs ---- */
+
+/* Renders with these repairs, unless one of the `required` changes nothing. A success replaces the prompt.
+ * EAD_ERR_ARG says that other repairs may yet succeed. */
+static ead_status attempt(rendering *r, ead_repairs repairs, ead_repairs required, ead_error *err) {
+    ead_message_list repaired = {0};
+    repairs = ead_messages_repair(&r->messages, repairs, r->input.continue_final_message, &repaired);
+    ead_chat_input input = r->input;
+    if (repairs & bit(EAD_REPAIR_TOOL_TEMPLATE))
+        input.tools = r->no_tools;
+    ead_marked_text prompt = {0};
+    ead_status status = EAD_ERR_ARG;
+    if (repaired.failed)
+        status = ead_fail_nomem(err);
+    else if ((repairs & required) == required)
+        status = ead_render_whole(r->chat, &repaired, input, &prompt, &r->lost, err);
+    ead_marked_text_free(status == EAD_OK ? r->out : &prompt);
+    if (status == EAD_OK) {
+        *r->out = prompt;
+        r->repairs = repairs;
+    }
+    ead_messages_free(&repaired);
+    return status;
+}
+
+static bool has_role(const rendering *r, const char *role) {
+    for (size_t i = 0; i < r->messages.count; i++)
+        if (ead_has_role(r->messages.items[i].json, role))
+            return true;
+    return false;
+}
+
+/* Most repairs make a conversation plainer, which upsets no template. These would upset most. */
+static bool may_help(rendering *r, ead_repair repair) {
+    switch (repair) {
+    case EAD_REPAIR_PARTS:
+        return !ead_takes_text(&r->prober) && ead_takes_parts(&r->prober);
+    case EAD_REPAIR_ARGUMENT_TEXT:
+        return ead_wants_argument_text(&r->prober);
+    case EAD_REPAIR_TOOL_TEMPLATE:
+        return !r->input.tools && r->chat->templates[EAD_CHAT_TOOL_USE].compiled && has_role(r, "tool");
+    default:
+        return true;
+    }
+}
+
+/* Adds one repair after another until the template takes the conversation. If it never does, `err` keeps the
+ * template's first complaint, unless the plainest form shows which text it cannot hold. */
+static ead_status add_repairs(rendering *r, ead_repairs repairs, ead_error *err) {
+    ead_error latest = {0};
+    ead_status status = EAD_ERR_ARG;
+    for (ead_repair next = 0; next < EAD_REPAIRS && status == EAD_ERR_ARG; next++) {
+        if (repairs & bit(next) || !may_help(r, next))
+            continue;
+        repairs |= bit(next);
+        status = attempt(r, repairs, bit(next), &latest);
+    }
+    if (err && status != EAD_OK && latest.message[0] && (r->lost || status != EAD_ERR_ARG))
+        *err = latest;
+    return status;
+}
+
+/* Takes back each repair that the template can do without, the strongest first. */
+static ead_status remove_repairs(rendering *r, ead_repairs kept, ead_error *err) {
+    for (ead_repair next = EAD_REPAIRS; next-- > 0;)
+        if (r->repairs & ~kept & bit(next) && attempt(r, r->repairs & ~bit(next), 0, NULL) == EAD_ERR_NOMEM)
+            return ead_fail_nomem(err);
+    return EAD_OK;
+}
+
+static ead_status render(rendering *r, ead_error *err) {
+    const bool maps_developer = has_role(r, "developer") && !ead_knows_developer(&r->prober);
+    const ead_repairs always = maps_developer ? bit(EAD_REPAIR_DEVELOPER) : 0;
+    const ead_status status = attempt(r, always, 0, err);
+    if (status != EAD_ERR_ARG)
+        return status;
+    EAD_TRY(add_repairs(r, always, err));
+    EAD_TRY(remove_repairs(r, always, err));
+    if (r->repairs & bit(EAD_REPAIR_HIDE_MARKERS))
+        ead_show_markers(r->out);
+    return EAD_OK;
+}
+
+/* ---- The conversation ---- */
+
+static ead_status parse(const char *text, const char *name, json_t **out, ead_error *err) {
+    const ead_json_options options = {.numbers = EAD_JSON_KEEP_LONG};
+    return ead_json_parse_argument(ead_str_of(text), options, name, out, err);
+}
+
+/* A prompt that holds today's date could not be repeated tomorrow. */
+static int64_t time_of(const ead_conversation *c) {
+    const bool seeded = c->settings && c->settings->rule.seed != EAD_FRESH_SEED;
+    return c->time ? c->time : seeded ? EAD_FIXED_TIME : time(NULL);
+}
+
+/* A part with more than a type and a text may tell the template something, as TranslateGemma's do. */
+static bool has_rich_part(const json_t *messages) {
+    for (size_t i = 0; i < json_array_size(messages); i++)
+        if (json_object_size(json_array_get(ead_content_of(json_array_get(messages, i)), 0)) > 2)
+            return true;
+    return false;
+}
+
+static ead_status read_conversation(rendering *r, const ead_conversation *c, ead_error *err) {
+    EAD_TRY(parse(c->messages ? c->messages : "[]", "messages", &r->given, err));
+    EAD_TRY(parse(c->tools ? c->tools : "[]", "tools", &r->tools, err));
+    EAD_TRY(parse(c->variables ? c->variables : "{}", "chat_template_kwargs", &r->variables, err));
+    const bool has_tools = !json_is_array(r->tools) || json_array_size(r->tools) > 0;
+    r->no_tools = has_tools ? NULL : r->tools;
+    r->input = (ead_chat_input){
+        .tools = has_tools ? r->tools : NULL,
+        .variables = r->variables,
+        .add_generation_prompt = !c->no_generation_prompt && !c->continue_final_message,
+        .continue_final_message = c->continue_final_message,
+        .now = time_of(c),
+    };
+    EAD_TRY(ead_chat_check_options(&r->input, err));
+    r->prober = (ead_prober){.chat = r->chat, .tools = r->input.tools, .variables = r->variables};
+    const bool keep_parts = has_rich_part(r->given) && !ead_takes_text(&r->prober);
+    EAD_TRY(ead_messages_read(r->given, keep_parts, &r->messages, err));
+    for (size_t i = 0; i < r->messages.count; i++)
+        EAD_TRY(ead_chat_check_message(r->messages.items[i].json, i, err));
+    return EAD_OK;
+}
+
+ead_status ead_chat_prompt(const ead_chat *chat, const ead_model_info *info, const ead_conversation *c,
+                           ead_marked_text *out, ead_error *err) {
+    rendering r = {.chat = chat, .out = out};
+    size_t budget = EAD_NO_BUDGET;
+    ead_status status = read_conversation(&r, c, err);
+    if (status == EAD_OK)
+        status = ead_apply_effort(&r.prober, c->reasoning_effort, r.variables, &budget, err);
+    if (status == EAD_OK)
+        status = render(&r, err);
+    if (r.prober.failed)
+        status = ead_fail_nomem(err);
+    ead_settings *s = c->settings;
+    if (status == EAD_OK && s && info->thinks && !s->ignore_eos &&
+        s->constraint.thinking_budget == EAD_NO_BUDGET)
+        s->constraint.thinking_budget = budget;
+    ead_messages_free(&r.messages);
+    json_decref(r.given);
+    json_decref(r.tools);
+    json_decref(r.variables);
+    return status;
+}
