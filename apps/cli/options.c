@@ -6,12 +6,15 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/utf8.h"
 #include "cli.h"
 
 typedef enum {
     HEADING,
     SWITCH,
-    TEXT,
+    NAME, /* of a file or a device, which may be any bytes */
+    TEXT, /* UTF-8 */
+    EFFORT,
     FLOAT,
     U32,
     SEED,
@@ -46,7 +49,9 @@ typedef struct {
 #define FORM(member) offsetof(options, request.settings.constraint.member)
 enum {
     SAMPLED = RUN | ROLLOUT,
+    DRAWN = SAMPLED | SERVE,
     PROMPTED = RUN | TOKENIZE,
+    CHATS = PROMPTED | ROLLOUT | SERVE,
     ENGINE = SAMPLED | BENCH | VERIFY | INFO | SERVE,
     REPLIES = SAMPLED | VERIFY | SERVE,
     ALL = ENGINE | TOKENIZE
@@ -59,8 +64,9 @@ static const flag flags[] = {
     {"--host", NULL, "ADDRESS", TEXT, SERVE, AT(serve.host), "where to listen (127.0.0.1)"},
     {"--port", NULL, "N", SIZE, SERVE, AT(serve.port), "0 picks a free one (8080)"},
     {"--alias", "-a", "NAME", TEXT, SERVE, AT(serve.name), "the model's name in replies"},
-    {"--api-key", NULL, "KEY,...", TEXT, SERVE, AT(serve.api_keys),
+    {"--api-key", NULL, "KEY,...", NAME, SERVE, AT(serve.api_keys),
      "require one of these; or set EADEM_API_KEY"},
+    {"--api-key-file", NULL, "FILE", NAME, SERVE, AT(api_key_file), "require one of its keys, one to a line"},
     {"--cors-origin", NULL, "ORIGIN,...", TEXT, SERVE, AT(serve.cors_origins),
      "let these web pages call; * for all"},
     {"--deny", NULL, "NAME,...", DENY, SERVE, AT(engine.denied),
@@ -73,63 +79,66 @@ static const flag flags[] = {
      "drop a client that is silent for so long (60)"},
 
     /* As llama-server spells them. */
-    {"--model", "-m", "MODEL", TEXT, SERVE, AT(model), NULL},
-    {"--hf-repo", "-hf", "MODEL", TEXT, SERVE, AT(model), NULL},
+    {"--model", "-m", "MODEL", NAME, SERVE, AT(model), NULL},
+    {"--hf-repo", "-hf", "MODEL", NAME, SERVE, AT(model), NULL},
     {"--ctx-size", "-c", "N", AUTO_COUNT, SERVE, AT(engine.context), NULL},
     {"--threads", "-t", "N", AUTO_COUNT, SERVE, AT(engine.threads), NULL},
     {"--parallel", "-np", "N", AUTO_COUNT, SERVE, AT(engine.parallel), NULL},
 
     {.kind = HEADING, .commands = ROLLOUT, .help = "The run"},
-    {"--output", "-o", "FILE", TEXT, ROLLOUT, AT(output), "where records go, or -; a file is resumed"},
+    {"--output", "-o", "FILE", NAME, ROLLOUT, AT(output), "where records go, or -; a file is resumed"},
     {"--samples", NULL, "N", SAMPLES, ROLLOUT, AT(request.n), "replies to each prompt (1)"},
     {"--shard", NULL, "I/N", SHARD, ROLLOUT, AT(shard), "only prompts I, I+N and so on, from 0"},
     {"--overwrite", NULL, NULL, SWITCH, ROLLOUT, AT(overwrite), "replace the output, and do not resume it"},
 
     {.kind = HEADING, .commands = PROMPTED | ROLLOUT | SERVE | INFO, .help = "The prompt"},
     {"--prompt", "-p", "TEXT", TEXT, PROMPTED, AT(prompt), "the text"},
-    {"--file", "-f", "FILE", TEXT, PROMPTED, AT(prompt_file), "read it from a file"},
+    {"--file", "-f", "FILE", NAME, PROMPTED, AT(prompt_file), "read it from a file"},
     {"--prompt-ids", NULL, "IDS", TEXT, RUN, AT(prompt_ids),
      "give token ids, such as [1,2,3]; implies --raw"},
     {"--raw", NULL, NULL, SWITCH, RUN, AT(raw), "no chat template, and neutral sampling settings"},
     {"--raw", NULL, NULL, SWITCH, ROLLOUT, AT(raw), "refuse lines that hold messages"},
     {"--chat", NULL, NULL, SWITCH, ROLLOUT, AT(chat), "a line's prompt is a user's message, not raw text"},
+    {"--chat", NULL, NULL, SWITCH, TOKENIZE, AT(chat), "the text is a user's message, as in run"},
     {"--no-bos", NULL, NULL, SWITCH, PROMPTED | ROLLOUT, AT(no_bos), "add no BOS or EOS to a raw text"},
-    {"--system", NULL, "TEXT", TEXT, SAMPLED, AT(system), "a system message"},
-    {"--chat-template-kwargs", NULL, "JSON", TEXT, SAMPLED | SERVE, AT(variables),
-     "variables for the template"},
-    {"--chat-template-file", NULL, "FILE", TEXT, SAMPLED | SERVE | INFO, AT(template_file),
+    {"--system", NULL, "TEXT", TEXT, SAMPLED | TOKENIZE, AT(system), "a system message"},
+    {"--chat-template-kwargs", NULL, "JSON", TEXT, CHATS, AT(variables), "variables for the template"},
+    {"--chat-template-file", NULL, "FILE", NAME, CHATS | INFO, AT(template_file),
      "a template in place of the model's"},
-    {"--date", NULL, "YYYY-MM-DD", DATE, SAMPLED, AT(time), "for templates that print one (today)"},
+    {"--reasoning-effort", NULL, "LEVEL", EFFORT, CHATS, AT(reasoning_effort),
+     "none, auto, minimal, low, medium, high, xhigh or max"},
+    {"--date", NULL, "YYYY-MM-DD|today", DATE, CHATS, 0,
+     "for templates that print one (today; with a seed, 2026-01-01)"},
 
     {.kind = HEADING, .commands = ENGINE, .help = "These change the answer"},
     {"--quant", NULL, "q8_0|q4_0", QUANT, ENGINE, AT(load.quant), "quantise float weights while loading"},
     {"--max-tokens", "-n", "N", SIZE, SAMPLED, AT(request.settings.max_tokens), "the most new tokens"},
-    {"--temp", "--temperature", "T", FLOAT, SAMPLED, RULE(temperature),
-     "0 is greedy (1; in run's chats, the model's own)"},
-    {"--top-k", NULL, "K", U32, SAMPLED, RULE(top_k), "0 keeps all"},
-    {"--top-p", NULL, "P", FLOAT, SAMPLED, RULE(top_p), "1 keeps all"},
-    {"--min-p", NULL, "P", FLOAT, SAMPLED, RULE(min_p), "0 keeps all"},
+    {"--temp", "--temperature", "T", FLOAT, DRAWN, RULE(temperature),
+     "0 is greedy (1; in the chats of run and serve, the model's own)"},
+    {"--top-k", NULL, "K", U32, DRAWN, RULE(top_k), "0 keeps all"},
+    {"--top-p", NULL, "P", FLOAT, DRAWN, RULE(top_p), "1 keeps all"},
+    {"--min-p", NULL, "P", FLOAT, DRAWN, RULE(min_p), "0 keeps all"},
     {"--seed", "-s", "N", SEED, SAMPLED, RULE(seed), "without one, a fresh one is drawn and shown"},
     {"--index", NULL, "N", U32, RUN, AT(request.first_index), "which sample under that seed (0)"},
     {"--logit-bias", NULL, "ID=VALUE", BIAS, SAMPLED, 0, "from -100, a ban, to 100; repeats"},
-    {"--presence-penalty", NULL, "X", FLOAT, SAMPLED, RULE(presence_penalty), "for tokens in the reply (0)"},
-    {"--frequency-penalty", NULL, "X", FLOAT, SAMPLED, RULE(frequency_penalty),
+    {"--presence-penalty", NULL, "X", FLOAT, DRAWN, RULE(presence_penalty), "for tokens in the reply (0)"},
+    {"--frequency-penalty", NULL, "X", FLOAT, DRAWN, RULE(frequency_penalty),
      "for each time that they are (0)"},
-    {"--repetition-penalty", NULL, "X", FLOAT, SAMPLED, RULE(repetition_penalty),
+    {"--repetition-penalty", NULL, "X", FLOAT, DRAWN, RULE(repetition_penalty),
      "for prompt and reply; 1 is none"},
     {"--stop", NULL, "TEXT", STOP, SAMPLED, 0, "end the reply at this text; repeats"},
     {"--stop-id", NULL, "ID", STOP_ID, SAMPLED, 0, "end it at this token; repeats"},
     {"--ignore-eos", NULL, NULL, SWITCH, SAMPLED, AT(request.settings.ignore_eos), "go on past end tokens"},
     {"--min-tokens", NULL, "N", SIZE, SAMPLED, AT(request.settings.min_tokens),
      "nothing ends the reply before so many"},
-    {"--json-schema", NULL, "FILE", TEXT, SAMPLED, AT(schema_file), "the answer is JSON of this schema"},
+    {"--json-schema", NULL, "FILE", NAME, SAMPLED, AT(schema_file), "the answer is JSON of this schema"},
     {"--regex", NULL, "PATTERN", TEXT, SAMPLED, FORM(regex), "the whole answer matches this"},
     {"--choice", NULL, "TEXT", CHOICE, SAMPLED, 0, "the answer is one of these; repeats"},
     {"--thinking-budget", NULL, "N", SIZE, SAMPLED, FORM(thinking_budget),
      "end the reasoning after so many tokens"},
 
     {.kind = HEADING, .commands = ALL, .help = "These never change the answer"},
-    {"--device", NULL, "cpu|opencl|cuda", TEXT, ENGINE, AT(engine.device),
+    {"--device", NULL, "cpu|opencl|cuda", NAME, ENGINE, AT(engine.device),
      "where it runs; cuda:1 picks one that 'eadem info' lists (cpu)"},
     {"--threads", "-t", "N", COUNT, ALL, AT(engine.threads), "the default is one for each core allowed"},
     {"--isa", NULL, "NAME", ISA, ENGINE, AT(engine.isa),
@@ -138,10 +147,10 @@ static const flag flags[] = {
      "rule out most tokens from a sketch of the head (auto)"},
     {"--chunk", NULL, "N", COUNT, ENGINE, AT(engine.chunk), "the most prompt positions in a step (256)"},
     {"--parallel", "-np", "N", COUNT, ENGINE, AT(engine.parallel), "the most sequences in a step (32)"},
-    {"--draft", NULL, "off|lookup|MODEL", TEXT, REPLIES | BENCH, AT(draft),
+    {"--draft", NULL, "off|lookup|MODEL", NAME, REPLIES | BENCH, AT(draft),
      "how to guess tokens ahead (lookup)"},
     {"--draft-quant", NULL, "q8_0|q4_0", QUANT, SAMPLED | SERVE, AT(draft_quant), "quantise the draft model"},
-    {"--cache-dir", NULL, "FOLDER", TEXT, REPLIES, AT(engine.cache_dir), "keep the cache across runs"},
+    {"--cache-dir", NULL, "FOLDER", NAME, REPLIES, AT(engine.cache_dir), "keep the cache across runs"},
     {"--cache-dir-mb", NULL, "N", MEGABYTES, REPLIES, AT(engine.cache_dir_bytes),
      "that folder's budget, in MiB (8192)"},
 
@@ -163,7 +172,7 @@ static const flag flags[] = {
     {"--repeat", NULL, "N", COUNT, BENCH, AT(repeat), "timed runs, of which the median counts (3)"},
 
     {.kind = HEADING, .commands = SELFTEST, .help = "What to check; the default is all"},
-    {"--device", NULL, "cpu|opencl|cuda", TEXT, SELFTEST, AT(engine.device),
+    {"--device", NULL, "cpu|opencl|cuda", NAME, SELFTEST, AT(engine.device),
      "only this; cuda:1 picks one of several"},
     {"--isa", NULL, "NAME", ISA, SELFTEST, AT(engine.isa), "scalar, avx2, avx512, avx512vnni or neon"},
     {"--threads", "-t", "N", COUNT, SELFTEST, AT(engine.threads), "the default is one for each core allowed"},
@@ -238,11 +247,18 @@ static bool parse_layers(const char *list, options *o) {
 }
 
 /* The day's start in UTC. A date that does not exist reads back as another. */
-static bool parse_date(const char *word, int64_t *out) {
+static bool parse_date(const char *word, options *o) {
+    o->today = strcmp(word, "today") == 0;
+    if (o->today) {
+        o->time = time(NULL);
+        return true;
+    }
     struct tm day = {0};
     char again[16];
-    return strptime(word, "%Y-%m-%d", &day) && (*out = timegm(&day)) > 0 &&
-           strftime(again, sizeof again, "%Y-%m-%d", &day) && strcmp(again, word) == 0;
+    if (!strptime(word, "%Y-%m-%d", &day))
+        return false;
+    o->time = timegm(&day);
+    return o->time > 0 && strftime(again, sizeof again, "%Y-%m-%d", &day) && strcmp(again, word) == 0;
 }
 
 static int find_word(const char *word, const char *const *words, int count) {
@@ -277,6 +293,7 @@ static const char *list_capabilities(void) {
 /* Returns NULL, or what the value should have been. */
 static const char *set_value(options *o, const flag *f, const char *word) {
     static const char *const quants[] = {"none", "q8_0", "q4_0"};
+    static const char *const efforts[] = {"none", "auto", "minimal", "low", "medium", "high", "xhigh", "max"};
     ead_settings *settings = &o->request.settings;
     void *place = (char *)o + f->offset;
     uint64_t whole;
@@ -315,6 +332,10 @@ static const char *set_value(options *o, const flag *f, const char *word) {
         *(ead_screen *)place =
             (ead_screen)(index = find_word(word, (const char *[]){"auto", "on", "off"}, 3));
         return index >= 0 ? NULL : "auto, on or off";
+    case EFFORT:
+        index = find_word(word, efforts, EAD_COUNT(efforts));
+        *(const char **)place = index >= 0 ? efforts[index] : NULL;
+        return index >= 0 ? NULL : "none, auto, minimal, low, medium, high, xhigh or max";
     case BIAS:
         if (!parse_whole(word, '=', 0, INT32_MAX, &whole) ||
             !parse_float(strchr(word, '=') + 1, &o->bias[settings->rule.n_bias].value))
@@ -337,7 +358,7 @@ static const char *set_value(options *o, const flag *f, const char *word) {
     case LAYERS:
         return parse_layers(word, o) ? NULL : "a number from 1 for each rank, such as 14,16";
     case DATE:
-        return parse_date(word, place) ? NULL : "a date after 1970-01-01, such as 2025-01-31";
+        return parse_date(word, o) ? NULL : "today, or a date after 1970-01-01, such as 2025-01-31";
     case STOP_ID:
         if (!parse_whole(word, '\0', 0, INT32_MAX, &whole))
             return "a token id";
@@ -370,9 +391,14 @@ static int take_flag(command_bit command, int argc, char **argv, int *i, options
     }
     if (!word[length] && *i + 1 == argc)
         return refuse("%s needs a value: %s", word, f->value);
-    if (f->kind == TEXT && *(const char **)((char *)o + f->offset))
+    if ((f->kind == TEXT || f->kind == NAME) && *(const char **)((char *)o + f->offset))
         return refuse("give %s only once", f->name);
     const char *value = word[length] ? word + length + 1 : argv[++*i];
+    const size_t valid = ead_utf8_valid_prefix(value, strlen(value));
+    if (f->kind != NAME && value[valid])
+        return refuse(
+            "the value of %.*s is not UTF-8 at offset %zu (byte 0x%02X); convert it, or use a UTF-8 locale",
+            length, word, valid, (uint8_t)value[valid]);
     const char *wanted = set_value(o, f, value);
     return wanted ? refuse("%.*s must be %s, not '%s'", length, word, wanted, value) : EXIT_SUCCESS;
 }
@@ -407,8 +433,10 @@ static int check_together(command_bit command, options *o) {
     if (o->raw && (o->system || o->variables))
         return refuse(
             "--system and --chat-template-kwargs need the chat template, which a raw prompt leaves out");
-    if (command == RUN && o->raw && (o->template_file || o->time || form->thinking_budget != EAD_NO_BUDGET))
-        return refuse("--chat-template-file, --date and --thinking-budget are for a chat, not a raw prompt");
+    if (o->raw && (o->time || o->reasoning_effort))
+        return refuse("--date and --reasoning-effort are for a chat, not a raw prompt");
+    if (command == RUN && o->raw && (o->template_file || form->thinking_budget != EAD_NO_BUDGET))
+        return refuse("--chat-template-file and --thinking-budget are for a chat, not a raw prompt");
     if (command == RUN && o->no_bos && !o->raw)
         return refuse("--no-bos needs --raw; in a chat, the template decides");
     if (o->no_bos && o->prompt_ids)

@@ -31,7 +31,7 @@ typedef struct {
     ead_quant draft_quant;
     size_t layers[MOST_RANKS], n_layers, rank_timeout;
 
-    const char *prompt, *prompt_file, *prompt_ids, *system, *variables;
+    const char *prompt, *prompt_file, *prompt_ids, *system, *variables, *reasoning_effort;
     bool raw, no_bos, json, help;
     ead_request request; /* a sampling setting that was not given is NaN, or for top_k UINT32_MAX */
     ead_bias *bias;
@@ -48,6 +48,7 @@ typedef struct {
     bool today;   /* it said "today", so `time` is when the command began */
 
     server_options serve;
+    const char *api_key_file;
 
     size_t prefill, decode, depth, streams, repeat;
 } options;
