@@ -5,16 +5,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-static ead_request make_request(const options *o, const session *s, ead_tokens prompt) {
-    ead_rule base = o->raw ? ead_rule_defaults() : s->info.recommended;
-    ead_request request = o->request;
+ead_rule sampling_rule(const options *o, ead_rule base, bool wants_draw) {
     const ead_rule *given = &o->request.settings.rule;
-    /* Whoever gives a filter or a seed wants a draw, even from a model that recommends none. */
-    const bool wants_draw = given->top_k != UINT32_MAX || !isnan(given->top_p) || !isnan(given->min_p) ||
-                            given->seed != EAD_FRESH_SEED || request.first_index;
+    wants_draw |= given->top_k != UINT32_MAX || !isnan(given->top_p) || !isnan(given->min_p) ||
+                  given->seed != EAD_FRESH_SEED;
     if (wants_draw && base.temperature == 0)
         base.temperature = 1;
-    request.settings = settings_over(o, base);
+    return settings_over(o, base).rule;
+}
+
+static ead_request make_request(const options *o, const session *s, ead_tokens prompt) {
+    ead_request request = o->request;
+    request.settings.rule =
+        sampling_rule(o, o->raw ? ead_rule_defaults() : s->info.recommended, request.first_index);
     request.settings.constraint.reasoning = o->raw ? EAD_REASONING_OFF : EAD_REASONING_AUTO;
     request.prompt = prompt.ids;
     request.n_prompt = prompt.count;

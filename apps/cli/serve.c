@@ -5,7 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli.h"
+#include "base/buffer.h"
+#include "reply.h"
+
+enum { MOST_KEYS_MIB = 1 };
 
 static sem_t signals;
 
@@ -15,12 +18,18 @@ static void on_signal(int signal) {
 }
 
 /* The first signal lets the requests in hand finish, and the second cancels them. */
-static int serve(server *s, const session *loaded, const char *name) {
+static int serve(const options *o, server *s, const session *loaded, const char *name) {
+    const server_sampling sampling = {
+        .neutral = sampling_rule(o, ead_rule_defaults(), false),
+        .chat = sampling_rule(o, loaded->info.recommended, false),
+        .drawn = sampling_rule(o, loaded->info.recommended, true),
+    };
     sem_init(&signals, 0, 0);
     const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-    server_attach(s, loaded->model, loaded->engine); /* only now, so that no request meets a fatal signal */
+    /* Only now, so that no request meets a fatal signal. */
+    server_attach(s, loaded->model, loaded->engine, &sampling);
     tell("serving %s at %s/v1", name, server_url(s));
     while (sem_wait(&signals) != 0)
         ;
@@ -43,17 +52,56 @@ static char *public_name(const char *model) {
     return strndup(start, end - (size_t)(start - model));
 }
 
-int serve_command(const options *o) {
+/* One key to a line. Blank lines and those that begin with # are skipped. */
+static int add_keys_of_file(const char *path, ead_buffer *keys) {
+    text lines;
+    const int status = read_text(path, MOST_KEYS_MIB, &lines);
+    if (status != EXIT_SUCCESS)
+        return status;
+    const size_t before = keys->size;
+    const bool is_text = strlen(lines.data) == lines.size;
+    char *rest;
+    for (char *line = strtok_r(lines.data, "\r\n", &rest); line; line = strtok_r(NULL, "\r\n", &rest)) {
+        line += strspn(line, " \t");
+        size_t size = strlen(line);
+        while (size && strchr(" \t", line[size - 1]))
+            size--;
+        if (size && line[0] != '#')
+            ead_buffer_printf(keys, "%s%.*s", keys->size ? "," : "", (int)size, line);
+    }
+    free(lines.data);
+    return keys->failed || (is_text && keys->size > before) ? EXIT_SUCCESS
+                                                            : refuse("%s holds no API key", path);
+}
+
+/* Every user of the machine can read a process's arguments, so the flag's value is wiped from them. */
+static int gather_keys(const options *o, ead_buffer *keys) {
+    char *flag = (char *)o->serve.api_keys;
+    const char *given = flag;
+    if (!given && !o->api_key_file)
+        given = getenv("EADEM_API_KEY");
+    if (!given && !o->api_key_file) /* whoever replaces llama-server must not lose its key unawares */
+        given = getenv("LLAMA_API_KEY");
+    if (given)
+        ead_buffer_add_text(keys, given);
+    if (flag && flag[0]) {
+        memset(flag, 0, strlen(flag));
+        flag[0] = '*';
+    }
+    const int status = o->api_key_file ? add_keys_of_file(o->api_key_file, keys) : EXIT_SUCCESS;
+    return keys->failed ? out_of_memory() : status;
+}
+
+static int listen_and_serve(const options *o, const char *name, const char *keys) {
     server_options wanted = o->serve;
-    char *name = wanted.name ? strdup(wanted.name) : public_name(o->model);
-    if (!(wanted.name = name))
-        return out_of_memory();
+    wanted.name = name;
+    wanted.source = o->model;
+    wanted.api_keys = keys;
     wanted.variables = o->variables;
+    wanted.reasoning_effort = o->reasoning_effort;
+    wanted.time = o->time;
+    wanted.today = o->today;
     wanted.log = show_log;
-    if (!wanted.api_keys)
-        wanted.api_keys = getenv("EADEM_API_KEY");
-    if (!wanted.api_keys) /* whoever replaces llama-server must not lose its key unawares */
-        wanted.api_keys = getenv("LLAMA_API_KEY");
     signal(SIGPIPE, SIG_IGN);
 
     server *s;
@@ -65,9 +113,19 @@ int serve_command(const options *o) {
         status = flush_output() ? open_session(o, WITH_ENGINE, &loaded) : EXIT_FAILURE;
     }
     if (status == EXIT_SUCCESS)
-        status = serve(s, &loaded, name);
+        status = serve(o, s, &loaded, name);
     server_free(s);
     close_session(&loaded);
+    return status;
+}
+
+int serve_command(const options *o) {
+    ead_buffer keys = {0};
+    int status = gather_keys(o, &keys);
+    char *name = o->serve.name ? strdup(o->serve.name) : public_name(o->model);
+    if (status == EXIT_SUCCESS)
+        status = name ? listen_and_serve(o, name, keys.data) : out_of_memory();
     free(name);
+    ead_buffer_free(&keys);
     return status;
 }

@@ -12,8 +12,8 @@ bool deliver_whole(job *j);
 /* A zeroed one, with the job set, is at its start. Its owner frees `events`. */
 typedef struct {
     job *job;
-    char *events; /* made but not yet sent */
-    size_t size, sent;
+    ead_buffer events; /* the latest that were made */
+    ead_str unsent;
     bool begun, ended;
 } event_stream;
 

@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
@@ -43,26 +44,25 @@ bool succeeded(exchange *x, ead_status status, const ead_error *err, const char 
     case EAD_ERR_NUMERIC:
     case EAD_ERR_IO:
         return fail(x, 500, status == EAD_ERR_NUMERIC ? "not_finite" : NULL, "%s", err->message);
+    case EAD_ERR_TOO_LONG: /* LiteLLM and agents know this fault by OpenAI's words, and then shorten the
+                              prompt */
+        invalid(x, err->field[0] ? err->field : param,
+                "This model's maximum context length is %zu tokens: %s",
+                ead_engine_get_info(x->server->engine).context, err->message);
+        x->code = "context_length_exceeded";
+        return false;
     default:
         invalid(x, err->field[0] ? err->field : param, "%s", err->message);
-        x->code = status == EAD_ERR_TOO_LONG      ? "context_length_exceeded"
-                  : status == EAD_ERR_UNSUPPORTED ? "unsupported_parameter"
-                                                  : NULL;
+        x->code = status == EAD_ERR_UNSUPPORTED ? "unsupported_parameter" : NULL;
         return false;
     }
 }
 
-bool write_answer(exchange *x, bool (*write)(FILE *out, void *subject), void *subject) {
-    char *text = NULL;
-    size_t size;
-    FILE *out = open_memstream(&text, &size);
-    const bool written = out && write(out, subject);
-    if (out && fclose(out) == 0 && written && text) {
-        x->answer = text;
-        return true;
-    }
-    free(text);
-    return no_memory(x);
+bool set_answer(exchange *x, ead_buffer *text) {
+    if (text->failed)
+        ead_buffer_free(text);
+    x->answer = text->data;
+    return x->answer || no_memory(x);
 }
 
 json_t *error_json(const exchange *x) {
@@ -70,8 +70,9 @@ json_t *error_json(const exchange *x) {
                        : x->status == 429 ? "rate_limit_error"
                        : x->status == 401 ? "authentication_error"
                                           : "invalid_request_error";
-    return json_pack("{s:{s:o, s:s, s:o, s:s?}}", "error", "message", readable_json(x->message), "type", type,
-                     "param", x->param[0] ? readable_json(x->param) : json_null(), "code", x->code);
+    return json_pack("{s:{s:o, s:s, s:o, s:s?}}", "error", "message", json_string_nocheck(x->message), "type",
+                     type, "param", x->param[0] ? json_string_nocheck(x->param) : json_null(), "code",
+                     x->code);
 }
 
 /* The name is the client's text, so it is percent-encoded for the header and the log. */
@@ -96,7 +97,7 @@ void ignore_field(exchange *x, const char *parent, const char *name) {
                        json_object_set(s->ignored, safe, json_null()) == 0;
     pthread_mutex_unlock(&s->mutex);
     if (first)
-        log_line(s, "ignoring the unknown field %s", safe);
+        log_line(s, "ignoring the field %s", safe);
 }
 
 void log_line(const server *s, const char *fmt, ...) {

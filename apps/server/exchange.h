@@ -8,8 +8,8 @@
 #include <stdatomic.h>
 
 #include "metrics.h"
+#include "output.h"
 #include "server.h"
-#include "values.h"
 
 enum { DISCONNECTED = 499 }; /* nginx's status for a client that left; it is counted, and never sent */
 
@@ -17,13 +17,14 @@ struct server {
     server_options options;
     struct MHD_Daemon *daemon;
     char url[128];
-    json_t *variables;
+    struct MHD_Response *out_of_memory; /* made at the start, so that it can always be sent */
     int64_t started;
 
-    atomic_bool ready, draining; /* once ready, the next four are set */
+    atomic_bool ready, draining; /* once ready, the next five are set */
     const ead_model *model;
     ead_model_info info;
     ead_engine *engine;
+    server_sampling sampling;
     char fingerprint[96];
 
     atomic_size_t connections, exchanges, choices;
@@ -39,7 +40,7 @@ typedef struct {
     const char *operand; /* the path after a route that ends in a slash */
     int socket;
     double began;
-    size_t containers; /* the arrays and objects that admit_json has counted */
+    const char *key; /* the API key that let it in, or NULL if the server has none */
 
     /* A handler sets one of these, or refuses. */
     char *answer, *page; /* JSON, and plain text */
@@ -63,11 +64,12 @@ typedef struct route {
 const route *find_route(const char *path, const char **operand);
 
 /* body.c. NULL once it has refused. */
-json_t *parse_body(exchange *x, const char *bytes, size_t size);
+json_t *parse_body(exchange *x, ead_str text);
 
-/* Holds a text to the body's limits before it is parsed: the body itself, or JSON that `param` has in a
- * string. */
-bool admit_json(exchange *x, const char *param, const char *bytes, size_t size);
+/* names.c. The last refuses a body whose `model` clearly means another one. */
+bool is_our_model(const server *s, const char *name);
+bool refuse_model(exchange *x, const char *name);
+bool check_model(exchange *x, const json_t *body);
 
 /* exchange.c. These record why a request is refused, and return false. `param` may be NULL. */
 bool fail(exchange *x, unsigned status, const char *code, const char *fmt, ...)
@@ -78,13 +80,18 @@ bool no_memory(exchange *x);
 /* True for EAD_OK. `param` is blamed unless the error names a field. */
 bool succeeded(exchange *x, ead_status status, const ead_error *err, const char *param);
 
-/* Makes the answer from what `write` puts out. That returns false if memory ran out. */
-bool write_answer(exchange *x, bool (*write)(FILE *out, void *subject), void *subject);
+/* What a client is told when even a refusal cannot be allocated. */
+#define OUT_OF_MEMORY_JSON                                                                              \
+    "{\"error\":{\"message\":\"the server is out of memory\",\"type\":\"server_error\",\"param\":null," \
+    "\"code\":\"out_of_memory\"}}"
+
+/* Takes over the text as the answer, and refuses if writing it failed. */
+bool set_answer(exchange *x, ead_buffer *text);
 
 /* The refusal in OpenAI's shape. */
 json_t *error_json(const exchange *x);
 
-/* Names an unknown field in the response, and the first time in the log. `parent` may be NULL. */
+/* Names a field that had no effect in the response, and the first time in the log. `parent` may be NULL. */
 void ignore_field(exchange *x, const char *parent, const char *name);
 
 void log_line(const server *s, const char *fmt, ...) __attribute__((format(printf, 2, 3)));

@@ -1,10 +1,11 @@
 #include "fields.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_N = 128, NOWHERE = 0, BOTH = CHAT | COMPLETION };
+enum { MOST_N = 128, NOWHERE = 0, BOTH = CHAT | COMPLETION, AS_HINT = 4 };
 
 typedef struct {
     const char *name;
@@ -21,6 +22,8 @@ typedef struct {
     { name, dialects, NULL, neutral }
 #define HARMLESS(name) \
     { name, BOTH, NULL, NULL }
+#define HINT(name, neutral) \
+    { name, AS_HINT, NULL, neutral }
 #define LACKING(name, neutral) \
     { name, NOWHERE, NULL, neutral }
 
@@ -30,14 +33,14 @@ static const field fields[] = {
     SETTING("max_tokens", NULL),
     SETTING("min_tokens", NULL),
     SETTING("temperature", NULL),
-    SETTING("top_k", "[-1]"),
+    SETTING("top_k", NULL),
     SETTING("top_p", NULL),
     SETTING("min_p", NULL),
     SETTING("repetition_penalty", NULL),
     SETTING("presence_penalty", NULL),
     SETTING("frequency_penalty", NULL),
     SETTING("logit_bias", "[[]]"),
-    SETTING("stop", NULL),
+    SETTING("stop", "[\"\"]"),
     SETTING("stop_token_ids", NULL),
     SETTING("include_stop_str_in_output", NULL),
     SETTING("ignore_eos", NULL),
@@ -81,6 +84,12 @@ static const field fields[] = {
     OWN("continue_final_message", CHAT, "[false]"),
     OWN("add_generation_prompt", CHAT, NULL),
     OWN("reasoning_effort", CHAT, NULL),
+    OWN("enable_thinking", CHAT, NULL),
+    OWN("thinking", CHAT, NULL),
+    OWN("think", CHAT, NULL),
+    OWN("reasoning", CHAT, "[{}]"),
+    OWN("date", CHAT, NULL),
+    OWN("cache_salt", BOTH, NULL),
     OWN("prompt", COMPLETION, NULL),
     OWN("echo", COMPLETION, "[false]"),
     OWN("add_special_tokens", COMPLETION, "[false]"),
@@ -95,6 +104,11 @@ static const field fields[] = {
     HARMLESS("prompt_cache_retention"),
     HARMLESS("prompt_cache_options"),
 
+    /* A reply that disregards these is still what was asked for. */
+    HINT("verbosity", "[\"medium\"]"),
+    HINT("include_reasoning", "[true]"),
+    HINT("t_max_predict_ms", "[0, -1]"),
+
     LACKING("audio", NULL),
     LACKING("best_of", "[1]"),
     LACKING("function_call", "[\"none\"]"),
@@ -102,32 +116,26 @@ static const field fields[] = {
     LACKING("modalities", "[[\"text\"]]"),
     LACKING("moderation", NULL),
     LACKING("suffix", "[\"\"]"),
-    LACKING("verbosity", "[\"medium\"]"),
     LACKING("web_search_options", NULL),
 
     LACKING("allowed_token_ids", NULL),
     LACKING("bad_words", "[[]]"),
-    LACKING("cache_salt", NULL),
     LACKING("chat_template", NULL),
     LACKING("custom_logit_processor", NULL),
     LACKING("documents", "[[]]"),
     LACKING("ebnf", NULL),
-    LACKING("enable_thinking", NULL),
     LACKING("guided_grammar", NULL),
     LACKING("guided_whitespace_pattern", NULL),
-    LACKING("include_reasoning", "[true]"),
     LACKING("length_penalty", "[1]"),
     LACKING("logits_processors", "[[]]"),
     LACKING("lora_path", NULL),
     LACKING("prompt_embeds", NULL),
     LACKING("prompt_logprobs", NULL),
-    LACKING("reasoning", "[{}]"),
     LACKING("return_tokens_as_token_ids", "[false]"),
     LACKING("separate_reasoning", "[true]"),
     LACKING("skip_special_tokens", "[true]"),
     LACKING("stop_regex", "[[]]"),
     LACKING("structural_tag", NULL),
-    LACKING("thinking", NULL),
     LACKING("truncate_prompt_tokens", NULL),
     LACKING("use_beam_search", "[false]"),
     LACKING("do_sample", "[true]"),
@@ -148,7 +156,6 @@ static const field fields[] = {
     LACKING("repeat_last_n", "[-1]"),
     LACKING("return_tokens", "[false]"),
     LACKING("samplers", NULL),
-    LACKING("t_max_predict_ms", "[0, -1]"),
     LACKING("tfs_z", "[1]"),
     LACKING("top_a", "[0]"),
     LACKING("top_n_sigma", "[0, -1]"),
@@ -168,17 +175,21 @@ static bool same(const json_t *a, const json_t *b) {
                                                   : json_equal(a, b);
 }
 
-static bool is_neutral(const field *f, const json_t *value) {
-    json_t *list = f->neutral ? json_loads(f->neutral, 0, NULL) : NULL;
-    bool found = json_is_null(value);
+/* False if memory runs out. */
+static bool find_neutral(const field *f, const json_t *value, bool *out) {
+    *out = json_is_null(value);
+    if (!f->neutral)
+        return true;
+    json_t *list = ead_json_parse(ead_str_of(f->neutral), (ead_json_options){0}, NULL);
     for (size_t i = 0; i < json_array_size(list); i++)
-        found |= same(json_array_get(list, i), value);
+        *out |= same(json_array_get(list, i), value);
+    const bool parsed = list != NULL;
     json_decref(list);
-    return found;
+    return parsed;
 }
 
 bool read_flag(exchange *x, const json_t *object, const char *name, bool *out) {
-    const json_t *value = member(object, name);
+    const json_t *value = ead_json_member(object, name);
     if (value && !json_is_boolean(value))
         return invalid(x, name, "'%s' must be true or false", name);
     *out = value ? json_is_true(value) : *out;
@@ -187,9 +198,9 @@ bool read_flag(exchange *x, const json_t *object, const char *name, bool *out) {
 
 static bool read_count(exchange *x, const json_t *object, const char *name, int least, int most,
                        size_t *out) {
-    const json_t *value = member(object, name);
+    const json_t *value = ead_json_member(object, name);
     int64_t whole = (int64_t)*out;
-    if (value && !is_whole(value, least, most, &whole))
+    if (value && !ead_json_whole(value, least, most, &whole))
         return invalid(x, name, "'%s' must be a whole number from %d to %d", name, least, most);
     *out = (size_t)whole;
     return true;
@@ -233,9 +244,12 @@ static bool gather_new(gathering *g, const char *setting, json_t *value, const c
 
 static bool gather_field(gathering *g, const char *name, json_t *value) {
     const field *f = find_field(name);
-    if (!f)
+    bool neutral = false;
+    if (f && !find_neutral(f, value, &neutral))
+        return no_memory(g->x);
+    if (!f || (f->dialects == AS_HINT && !neutral))
         ignore_field(g->x, NULL, name);
-    if (!f || is_neutral(f, value))
+    if (!f || f->dialects == AS_HINT || neutral)
         return true;
     if (f->dialects & g->order->dialect)
         return !f->setting || gather(g, f->setting, value, name);
@@ -252,21 +266,21 @@ static bool gather_field(gathering *g, const char *name, json_t *value) {
 
 static bool gather_format(gathering *g, json_t *format) {
     static const char name[] = "response_format";
-    const json_t *type = member(format, "type");
-    json_t *wrapper = member(format, "json_schema");
-    json_t *schema = member(wrapper ? wrapper : format, "schema");
+    const json_t *type = ead_json_member(format, "type");
+    json_t *wrapper = ead_json_member(format, "json_schema");
+    json_t *schema = ead_json_member(wrapper ? wrapper : format, "schema");
     ignore_others(g->x, name, format, (const char *[]){"type", "json_schema", "schema", NULL});
     ignore_others(g->x, "response_format.json_schema", wrapper,
                   (const char *[]){"name", "description", "schema", "strict", NULL});
-    if (!format || (is_word(type, "text") && !schema))
+    if (!format || (ead_json_is_word(type, "text") && !schema))
         return true;
-    if (!is_word(type, "json_object") && !is_word(type, "json_schema"))
+    if (!ead_json_is_word(type, "json_object") && !ead_json_is_word(type, "json_schema"))
         return invalid(g->x, name,
                        "'%s' must be an object whose type is \"text\", or \"json_object\" or \"json_schema\"",
                        name);
     if (schema)
         return gather(g, "json_schema", schema, name);
-    if (wrapper || is_word(type, "json_schema"))
+    if (wrapper || ead_json_is_word(type, "json_schema"))
         return invalid(g->x, name, "'%s' lacks json_schema.schema", name);
     return gather_new(g, "json_schema", json_pack("{s:s}", "type", "object"), name);
 }
@@ -297,36 +311,75 @@ static bool gather_structured(gathering *g, json_t *object) {
     return true;
 }
 
-/* Templates that have a switch for it get the effort in prompts.c. */
-static bool gather_effort(gathering *g, const json_t *effort) {
-    static const char name[] = "reasoning_effort";
-    const ead_model_info *info = &g->x->server->info;
-    const char *template = info->chat_template ? info->chat_template : "";
-    if (!effort || is_word(effort, "medium") || (json_is_string(effort) && strstr(template, name)))
+/* OpenAI's Responses leave out the "function" around a name. */
+static const json_t *tool_name(const json_t *tool) {
+    const json_t *function = ead_json_member(tool, "function");
+    return ead_json_member(function ? function : tool, "name");
+}
+
+static bool has_tool(const json_t *tools, const json_t *name) {
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        if (json_equal(tool_name(json_array_get(tools, i)), name))
+            return true;
+    return false;
+}
+
+/* With allowed_tools, the prompt still shows every tool, which keeps it cached, and the reply may call only
+ * some. */
+static bool narrow_tools(gathering *g) {
+    static const char name[] = "tool_choice";
+    enum { MOST_ALLOWED = 1024 };
+    const json_t *choice = ead_json_member(g->settings, name), *tools = ead_json_member(g->settings, "tools");
+    if (!ead_json_is_word(ead_json_member(choice, "type"), "allowed_tools"))
         return true;
-    if (!is_word(effort, "none"))
-        return invalid(g->x, name, "this model takes only \"none\" and \"medium\" as '%s'%s", name,
-                       info->thinks ? "; use thinking_budget" : "");
-    return !info->thinks || strstr(template, "enable_thinking") ||
-           gather_new(g, "thinking_budget", json_integer(0), name);
+    if (ead_json_member(choice, "allowed_tools"))
+        choice = ead_json_member(choice, "allowed_tools");
+    const json_t *allowed = ead_json_member(choice, "tools"), *mode = ead_json_member(choice, "mode");
+    const bool required = ead_json_is_word(mode, "required");
+    if (!json_is_array(allowed) || json_array_size(allowed) > MOST_ALLOWED ||
+        (mode && !required && !ead_json_is_word(mode, "auto")))
+        return invalid(
+            g->x, name,
+            "allowed_tools needs a list of at most %d tools, and the mode \"auto\" or \"required\"",
+            MOST_ALLOWED);
+    for (size_t i = 0; i < json_array_size(allowed); i++)
+        if (!has_tool(tools, tool_name(json_array_get(allowed, i))))
+            return invalid(g->x, name, "entry %zu of allowed_tools names none of the tools", i);
+    json_t *narrowed = json_array_size(allowed) ? json_array() : json_null();
+    for (size_t i = 0; i < json_array_size(tools); i++)
+        if (has_tool(allowed, tool_name(json_array_get(tools, i))))
+            ead_json_append(&narrowed, json_incref(json_array_get(tools, i)));
+    ead_json_put(&g->settings, "tools", narrowed);
+    ead_json_put(&g->settings, name, json_string(required ? "required" : "auto"));
+    return true;
+}
+
+/* Forms send an empty string for a field that was left blank. */
+static void drop_empty_stops(json_t *stops) {
+    for (size_t i = json_array_size(stops); i-- > 0;)
+        if (ead_json_is_word(json_array_get(stops, i), ""))
+            json_array_remove(stops, i);
 }
 
 /* Where the conventions of HTTP clients are not the library's. */
 static bool adapt(gathering *g) {
     int64_t whole;
-    const size_t n_bias = json_object_size(member(g->settings, "logit_bias")),
+    const size_t n_bias = json_object_size(ead_json_member(g->settings, "logit_bias")),
                  most = g->x->server->options.max_bias;
     if (n_bias > most)
         return invalid(
             g->x, "logit_bias",
             "'logit_bias' has %zu entries, but the limit is %zu; the server's --max-logit-bias raises it",
             n_bias, most);
-    g->order->usual_length = g->order->dialect == COMPLETION && !member(g->settings, "max_tokens");
-    if (is_whole(member(g->settings, "max_tokens"), -1, -1, &whole))
+    g->order->usual_length = g->order->dialect == COMPLETION && !ead_json_member(g->settings, "max_tokens");
+    if (ead_json_whole(ead_json_member(g->settings, "max_tokens"), -1, -1, &whole))
         json_object_del(g->settings, "max_tokens");
-    if (is_whole(member(g->settings, "seed"), INT64_MIN, -1, &whole))
-        put(&g->settings, "seed", json_integer(whole & INT64_MAX));
-    return true;
+    if (ead_json_whole(ead_json_member(g->settings, "top_k"), -1, -1, &whole))
+        ead_json_put(&g->settings, "top_k", json_integer(0));
+    if (ead_json_whole(ead_json_member(g->settings, "seed"), INT64_MIN, -1, &whole))
+        ead_json_put(&g->settings, "seed", json_integer(whole & INT64_MAX));
+    drop_empty_stops(ead_json_member(g->settings, "stop"));
+    return narrow_tools(g) && (g->settings || no_memory(g->x));
 }
 
 static bool gather_all(gathering *g, json_t *body) {
@@ -335,15 +388,14 @@ static bool gather_all(gathering *g, json_t *body) {
     json_object_foreach (body, key, value)
         if (!gather_field(g, key, value))
             return false;
-    return gather_format(g, member(body, "response_format")) &&
-           gather_structured(g, member(body, "structured_outputs")) &&
-           gather_effort(g, member(body, "reasoning_effort")) && adapt(g);
+    return gather_format(g, ead_json_member(body, "response_format")) &&
+           gather_structured(g, ead_json_member(body, "structured_outputs")) && adapt(g);
 }
 
 /* Printing a long bias and parsing it again would triple its cost, so a well-formed one moves straight to the
  * rule. Any other stays in the settings, for the library to refuse. The caller frees the result. */
 static ead_bias *take_bias(json_t *settings, ead_rule *rule) {
-    json_t *object = member(settings, "logit_bias"), *value;
+    json_t *object = ead_json_member(settings, "logit_bias"), *value;
     ead_bias *bias = json_is_object(object) ? calloc(json_object_size(object) + 1, sizeof *bias) : NULL;
     if (!bias)
         return NULL;
@@ -363,7 +415,7 @@ static ead_bias *take_bias(json_t *settings, ead_rule *rule) {
 }
 
 static bool parse_settings(exchange *x, const json_t *settings, order *o) {
-    char *text = json_dumps(settings, JSON_COMPACT);
+    char *text = ead_json_dump(settings);
     if (!text)
         return no_memory(x);
     ead_error err;
@@ -377,9 +429,28 @@ static bool parse_settings(exchange *x, const json_t *settings, order *o) {
     return order_succeeded(x, o, status, &err);
 }
 
+bool names_seed(const json_t *body) {
+    int64_t fresh;
+    return ead_json_member(body, "seed") && !ead_json_whole(ead_json_member(body, "seed"), -1, -1, &fresh);
+}
+
+/* A client that sets anything has its own idea of the rest, which the publisher's filters would distort. */
+static ead_rule starting_rule(const exchange *x, const json_t *body, const json_t *settings, dialect d) {
+    static const char *const sampling[] = {
+        "temperature",      "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty",
+        "frequency_penalty"};
+    const server_sampling *defaults = &x->server->sampling;
+    for (size_t i = 0; i < EAD_COUNT(sampling); i++)
+        if (d == COMPLETION || ead_json_member(settings, sampling[i]))
+            return defaults->neutral;
+    const bool wants_draw = names_seed(body) || json_number_value(ead_json_member(body, "n")) > 1;
+    return wants_draw ? defaults->drawn : defaults->chat;
+}
+
 static bool read_settings(exchange *x, json_t *body, order *o) {
     gathering g = {x, o, json_object()};
-    bool ok = gather_all(&g, body);
+    bool ok = g.settings && o->sources ? gather_all(&g, body) : no_memory(x);
+    o->request.settings.rule = starting_rule(x, body, g.settings, o->dialect);
     ead_bias *bias = ok ? take_bias(g.settings, &o->request.settings.rule) : NULL;
     ok = ok && parse_settings(x, g.settings, o);
     free(bias);
@@ -392,7 +463,7 @@ static bool read_settings(exchange *x, json_t *body, order *o) {
 static bool read_logprobs(exchange *x, const json_t *body, order *o) {
     ead_request *r = &o->request;
     if (o->dialect == COMPLETION) {
-        r->logprobs = member(body, "logprobs") && !json_is_false(member(body, "logprobs"));
+        r->logprobs = ead_json_member(body, "logprobs") && !json_is_false(ead_json_member(body, "logprobs"));
         r->prompt_logprobs = r->logprobs && o->echo;
         return !r->logprobs || read_count(x, body, "logprobs", 0, EAD_MAX_TOP, &r->n_top);
     }
@@ -404,8 +475,8 @@ static bool read_logprobs(exchange *x, const json_t *body, order *o) {
 
 static bool read_stream(exchange *x, const json_t *body, order *o) {
     static const char name[] = "stream_options";
-    json_t *options = member(body, name);
-    const json_t *usage = member(options, "include_usage");
+    json_t *options = ead_json_member(body, name);
+    const json_t *usage = ead_json_member(options, "include_usage");
     if ((options && !json_is_object(options)) || (usage && !json_is_boolean(usage)))
         return invalid(x, name, "'%s' must be an object, with true or false as its include_usage", name);
     o->include_usage = json_is_true(usage);
@@ -413,12 +484,24 @@ static bool read_stream(exchange *x, const json_t *body, order *o) {
     return read_flag(x, body, "stream", &o->stream);
 }
 
+/* No key holds a newline, so two keys never make one salt. */
+static bool read_salt(exchange *x, const json_t *body, order *o) {
+    const json_t *given = ead_json_member(body, "cache_salt");
+    const char *own = given ? ead_json_c_string(given) : "";
+    if (!own)
+        return invalid(x, "cache_salt", "'cache_salt' must be a string with no NUL");
+    ead_buffer_printf(&o->salt, "%s%s%s", x->key ? x->key : "", x->key || own[0] ? "\n" : "", own);
+    o->request.cache_salt = o->salt.data;
+    return !o->salt.failed || no_memory(x);
+}
+
 bool read_order(exchange *x, json_t *body, dialect d, order *o) {
     *o = (order){.dialect = d, .request = ead_request_defaults(), .add_bos = true, .sources = json_object()};
     size_t n = 1;
     const bool ok = read_settings(x, body, o) && read_count(x, body, "n", 1, MOST_N, &n) &&
-                    read_stream(x, body, o) && read_flag(x, body, "echo", &o->echo) &&
-                    read_logprobs(x, body, o) && read_flag(x, body, "draft", &o->request.draft) &&
+                    read_stream(x, body, o) && read_salt(x, body, o) &&
+                    read_flag(x, body, "echo", &o->echo) && read_logprobs(x, body, o) &&
+                    read_flag(x, body, "draft", &o->request.draft) &&
                     read_flag(x, body, "cache_prompt", &o->request.cache_prompt) &&
                     read_flag(x, body, "return_token_ids", &o->return_ids) &&
                     read_flag(x, body, "add_special_tokens", &o->add_bos);
@@ -427,6 +510,7 @@ bool read_order(exchange *x, json_t *body, dialect d, order *o) {
 }
 
 void free_order(order *o) {
+    ead_buffer_free(&o->salt);
     ead_free(o->settings);
     json_decref(o->sources);
 }

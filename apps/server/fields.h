@@ -13,9 +13,10 @@ typedef struct {
     bool stream, include_usage, echo, return_ids, add_bos;
     bool usual_length; /* a completion without max_tokens, which is cut to fit the context */
 
-    ead_settings *settings; /* owned, as the next is */
-    size_t settings_size;   /* as JSON */
-    json_t *sources;        /* for each setting, the field that gave it */
+    ead_buffer salt; /* owned, as the rest are */
+    ead_settings *settings;
+    size_t settings_size; /* as JSON */
+    json_t *sources;      /* for each setting, the field that gave it */
 } order;
 
 /* Free it after a refusal too. */
@@ -24,6 +25,9 @@ void free_order(order *o);
 
 /* As `succeeded`, but blames the field as the request spelt it. */
 bool order_succeeded(exchange *x, const order *o, ead_status status, const ead_error *err);
+
+/* Whether it gives a seed, other than the -1 that asks for a fresh one. */
+bool names_seed(const json_t *body);
 
 /* Leaves *out as it is where the field is missing or null. */
 bool read_flag(exchange *x, const json_t *object, const char *name, bool *out);

@@ -1,6 +1,7 @@
 /* HTTP: who may ask, how a body arrives, and how a response leaves. */
 #include "http.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "deliver.h"
@@ -18,8 +19,8 @@ typedef struct {
     struct MHD_Connection *connection;
     const char *origin; /* a web page's, if it is allowed */
     bool preflight, admitted, closes;
-    char *body;
-    size_t received, capacity;
+    ead_buffer body;
+    size_t received; /* also what was discarded */
     event_stream events;
 } transfer;
 
@@ -75,6 +76,7 @@ static bool check_key(transfer *t) {
         given += strlen(scheme);
     else
         given = header(t, "X-Api-Key");
+    t->x.key = keys ? given : NULL;
     return !keys || (given && is_listed(keys, given)) ||
            fail(&t->x, 401, "invalid_api_key", "the API key is %s; send it as 'Authorization: Bearer KEY'",
                 given ? "wrong" : "missing");
@@ -125,9 +127,19 @@ static bool add_header(struct MHD_Response *response, bool wanted, const char *n
     return !wanted || MHD_add_response_header(response, name, value) == MHD_YES;
 }
 
+struct MHD_Response *make_out_of_memory_response(void) {
+    static char text[] = OUT_OF_MEMORY_JSON;
+    struct MHD_Response *r = MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_PERSISTENT);
+    if (!r ||
+        (add_header(r, true, "Content-Type", "application/json") && add_header(r, true, "Retry-After", "1")))
+        return r;
+    MHD_destroy_response(r);
+    return NULL;
+}
+
 /* Takes over the response. */
 static enum MHD_Result respond(transfer *t, struct MHD_Response *r, const char *type) {
-    const exchange *x = &t->x;
+    exchange *x = &t->x;
     const char *asked = t->preflight ? header(t, "Access-Control-Request-Headers") : NULL;
     const bool ok =
         r && add_header(r, type, "Content-Type", type) && add_header(r, true, "Cache-Control", "no-store") &&
@@ -142,7 +154,10 @@ static enum MHD_Result respond(transfer *t, struct MHD_Response *r, const char *
         add_header(r, t->origin, "Access-Control-Expose-Headers", "X-Eadem-Ignored, Retry-After") &&
         add_header(r, t->preflight, "Access-Control-Allow-Methods", "GET, POST") &&
         add_header(r, asked && asked[0], "Access-Control-Allow-Headers", asked);
-    const enum MHD_Result result = ok ? MHD_queue_response(t->connection, x->status, r) : MHD_NO;
+    if (!ok)
+        no_memory(x);
+    const enum MHD_Result result =
+        MHD_queue_response(t->connection, x->status, ok ? r : x->server->out_of_memory);
     if (r)
         MHD_destroy_response(r);
     return result;
@@ -159,7 +174,7 @@ static enum MHD_Result respond_text(transfer *t, char *text, const char *type) {
 
 /* Takes over the value. */
 static enum MHD_Result respond_json(transfer *t, json_t *value) {
-    char *text = dump_response(value);
+    char *text = ead_json_dump(value);
     json_decref(value);
     return respond_text(t, text, "application/json");
 }
@@ -177,10 +192,9 @@ static bool handle(transfer *t) {
     const bool large = t->received > LARGE_BODY;
     while (large && sem_wait(&x->server->large_bodies) != 0)
         ;
-    json_t *body = parse_body(x, t->body, t->received);
-    free(t->body);
-    t->body = NULL;
-    const bool ok = body && x->route->handle(x, body);
+    json_t *body = parse_body(x, ead_buffer_view(&t->body));
+    ead_buffer_free(&t->body);
+    const bool ok = body && check_model(x, body) && x->route->handle(x, body);
     json_decref(body);
     if (large)
         sem_post(&x->server->large_bodies);
@@ -209,7 +223,7 @@ static enum MHD_Result begin(server *s, struct MHD_Connection *connection, const
                              const char *method, void **context) {
     transfer *t = *context = calloc(1, sizeof *t);
     if (!t)
-        return MHD_NO;
+        return MHD_queue_response(connection, 503, s->out_of_memory);
     s->exchanges++;
     t->connection = connection;
     t->x = (exchange){.server = s,
@@ -226,14 +240,11 @@ static enum MHD_Result begin(server *s, struct MHD_Connection *connection, const
 static bool keep(transfer *t, const char *piece, size_t size) {
     if (!check_size(t, t->received + size))
         return false;
-    if (t->received + size > t->capacity) {
-        char *larger = realloc(t->body, t->capacity = 2 * t->received + size);
-        if (!larger)
-            return no_memory(&t->x);
-        t->body = larger;
-    }
-    memcpy(t->body + t->received, piece, size);
-    return true;
+    ead_buffer_add(&t->body, piece, size);
+    if (!t->body.failed)
+        return true;
+    ead_buffer_free(&t->body);
+    return no_memory(&t->x);
 }
 
 enum MHD_Result on_request(void *user, struct MHD_Connection *connection, const char *path,
@@ -272,7 +283,7 @@ void on_completion(void *user, struct MHD_Connection *connection, void **context
     if (!t)
         return;
     if (how != MHD_REQUEST_TERMINATED_COMPLETED_OK && t->x.status == 200 &&
-        !(t->events.ended && t->events.sent == t->events.size))
+        !(t->events.ended && t->events.unsent.size == 0))
         t->x.status = DISCONNECTED;
     const bool generated = t->x.job != NULL;
     const usage used = generated ? t->x.job->usage : (usage){0};
@@ -280,8 +291,8 @@ void on_completion(void *user, struct MHD_Connection *connection, void **context
     log_exchange(&t->x, generated ? &used : NULL);
     if (!is_route(&t->x, "/health") && !is_route(&t->x, "/metrics")) /* polls would drown the rest */
         s->metrics.responses[t->x.status]++;
-    free(t->events.events);
-    free(t->body);
+    ead_buffer_free(&t->events.events);
+    ead_buffer_free(&t->body);
     free(t);
     *context = NULL;
     s->exchanges--;

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
@@ -62,7 +64,7 @@ static bool equip(job *j) {
 static bool read_completion(job *j, json_t *given, prompt *p) {
     if (!read_tokens(j->x, given, "prompt", j->order.add_bos, &p->tokens))
         return false;
-    if (!j->order.echo || json_is_string(given)) {
+    if (!j->order.echo || ead_json_is_text(given)) {
         p->echo = j->order.echo ? json_incref(given) : NULL;
         return true;
     }
@@ -74,12 +76,22 @@ static bool read_completion(job *j, json_t *given, prompt *p) {
     return p->echo || no_memory(j->x);
 }
 
-/* Every prompt has the first one's seed, so it gets the reply that it would get alone. */
+static bool is_repeated(const job *j, const prompt *p) {
+    for (const prompt *earlier = j->prompts; earlier < p; earlier++)
+        if (earlier->tokens.count == p->tokens.count && p->tokens.count &&
+            memcmp(earlier->tokens.ids, p->tokens.ids, p->tokens.count * sizeof *p->tokens.ids) == 0)
+            return true;
+    return false;
+}
+
+/* A batch shares one seed, so each prompt gets the reply that it would get alone. The noise depends on the
+ * prompt too, so only a repeated prompt would get no draw of its own. Unless the seed was given, it takes
+ * another. */
 static ead_request request_for(const job *j, const prompt *p) {
     ead_request r = j->order.request;
     r.prompt = p->tokens.ids;
     r.n_prompt = p->tokens.count;
-    if (j->prompts->reply)
+    if (j->prompts->reply && !p->repeats)
         r.settings.rule.seed = ead_reply_settings(j->prompts->reply)->rule.seed;
     const size_t usual = r.settings.min_tokens > USUAL_LENGTH ? r.settings.min_tokens : USUAL_LENGTH;
     if (j->order.usual_length && r.n_prompt + usual <= ead_engine_get_info(j->x->server->engine).context)
@@ -106,6 +118,7 @@ static bool submit(job *j) {
     }
     j->submitted = clock_seconds();
     for (prompt *p = j->prompts; p < j->prompts + j->n_prompts; p++) {
+        p->repeats = is_repeated(j, p);
         const ead_request r = request_for(j, p);
         if (!order_succeeded(j->x, &j->order, ead_submit(engine, &r, &p->reply, &err), &err))
             return false;
@@ -136,8 +149,8 @@ static bool check_batch(const job *j) {
 static bool set_up(job *j, json_t *body, dialect d, ead_tokens *prediction) {
     if (!read_order(j->x, body, d, &j->order))
         return false;
-    json_t *given = member(body, "prompt");
-    const bool batch = json_is_array(json_array_get(given, 0)) || json_is_string(json_array_get(given, 0));
+    json_t *given = ead_json_member(body, "prompt");
+    const bool batch = json_is_array(json_array_get(given, 0)) || ead_json_is_text(json_array_get(given, 0));
     j->n_prompts = batch ? json_array_size(given) : 1;
     j->n_choices = j->n_prompts * j->order.request.n;
     if (!check_batch(j) || !join_queue(j) || !equip(j) || !read_prediction(j->x, body, prediction))
@@ -145,7 +158,7 @@ static bool set_up(job *j, json_t *body, dialect d, ead_tokens *prediction) {
     j->order.request.prediction = prediction->ids;
     j->order.request.n_prediction = prediction->count;
     for (size_t i = 0; i < j->n_prompts; i++)
-        if (d == CHAT ? !read_chat(j->x, body, &j->prompts[i].tokens)
+        if (d == CHAT ? !read_chat(j->x, body, &j->order.request.settings, &j->prompts[i].tokens)
                       : !read_completion(j, batch ? json_array_get(given, i) : given, &j->prompts[i]))
             return blame_prompt(j, i);
     return check_returned(j) && submit(j);

@@ -8,6 +8,7 @@
 typedef struct {
     ead_tokens tokens;
     json_t *echo; /* its text, if that is to be returned */
+    bool repeats; /* an earlier prompt of its batch has the same ids */
     ead_reply *reply;
 } prompt;
 

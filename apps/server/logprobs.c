@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/utf8.h"
+
 /* JSON has no minus infinity; OpenAI writes -9999. */
 static json_t *logprob_json(float logprob) {
     return json_real(isfinite(logprob) ? ead_short_double(logprob) : -9999);
@@ -12,16 +14,13 @@ static json_t *logprob_json(float logprob) {
 static json_t *token_json(const ead_model *model, int32_t id) {
     size_t size;
     const char *bytes = ead_token_bytes(model, id, &size);
-    json_t *text = json_stringn(bytes, size);
-    char *spelt = text ? NULL : malloc(sizeof "bytes:" + 4 * size);
-    if (spelt) {
-        char *end = stpcpy(spelt, "bytes:");
-        for (size_t i = 0; i < size; i++)
-            end += snprintf(end, 5, "\\x%02x", (unsigned char)bytes[i]);
-        text = json_string(spelt);
-    }
-    free(spelt);
-    return text;
+    if (ead_utf8_valid_prefix(bytes, size) == size)
+        return json_stringn_nocheck(bytes, size);
+    ead_buffer spelt = {0};
+    ead_buffer_add_text(&spelt, "bytes:");
+    for (size_t i = 0; i < size; i++)
+        ead_buffer_printf(&spelt, "\\x%02x", (unsigned char)bytes[i]);
+    return ead_json_take_text(&spelt);
 }
 
 /* What a token adds to a reply's text. */
@@ -38,23 +37,23 @@ static json_t *chat_entry(const ead_model *model, int32_t id, float logprob) {
     const ead_text bytes = bytes_in_text(model, id);
     json_t *array = json_array();
     for (size_t i = 0; i < bytes.size; i++)
-        append(&array, json_integer((unsigned char)bytes.data[i]));
+        ead_json_append(&array, json_integer((unsigned char)bytes.data[i]));
     return json_pack("{s:o, s:o, s:o}", "token", token_json(model, id), "logprob", logprob_json(logprob),
                      "bytes", array);
 }
 
-bool write_chat_logprobs(FILE *out, const job *j, const ead_choice *c, size_t from) {
+void write_chat_logprobs(ead_buffer *out, const job *j, const ead_choice *c, size_t from) {
     const ead_model *model = j->x->server->model;
     const size_t n_top = j->order.request.n_top;
-    bool ok = fputs("{\"content\":[", out) >= 0;
-    for (size_t i = from; ok && i < c->n_ids; i++) {
+    ead_buffer_add_text(out, "{\"content\":[");
+    for (size_t i = from; !out->failed && i < c->n_ids; i++) {
         json_t *entry = chat_entry(model, c->ids[i], c->logprobs[i]), *top = json_array();
         for (size_t k = i * n_top; k < (i + 1) * n_top && c->top[k].id >= 0; k++)
-            append(&top, chat_entry(model, c->top[k].id, c->top[k].logprob));
-        put(&entry, "top_logprobs", top);
-        ok = write_value(out, comma(i - from), entry);
+            ead_json_append(&top, chat_entry(model, c->top[k].id, c->top[k].logprob));
+        ead_json_put(&entry, "top_logprobs", top);
+        write_value(out, comma(i - from), entry);
     }
-    return ok && fputs("],\"refusal\":null}", out) >= 0;
+    ead_buffer_add_text(out, "],\"refusal\":null}");
 }
 
 /* ---- Completions ---- */
@@ -65,10 +64,9 @@ typedef enum { TOKENS, LOGPROBS, TOPS, OFFSETS, COLUMNS } column_kind;
 typedef struct {
     const ead_model *model;
     size_t n_top;
-    FILE *out;
+    ead_buffer *out;
     column_kind kind;
     size_t cells;
-    bool failed;
 } column;
 
 /* The likeliest tokens, and then the one that was drawn. Of two that read the same, the likelier stays. */
@@ -97,7 +95,7 @@ static void add_cell(column *c, int32_t id, const float *logprob, const ead_top 
                    : !logprob            ? json_null()
                    : c->kind == LOGPROBS ? logprob_json(*logprob)
                                          : top_json(c, top, (ead_top){id, *logprob});
-    c->failed |= !write_value(c->out, comma(c->cells++), cell);
+    write_value(c->out, comma(c->cells++), cell);
 }
 
 static bool continues(const characters *c, unsigned byte) {
@@ -158,22 +156,20 @@ static size_t add_prompt(column *c, const prompt *echoed, const ead_choice *choi
     return whole.count;
 }
 
-bool write_completion_logprobs(FILE *out, const job *j, const prompt *echoed, const ead_choice *choice,
+void write_completion_logprobs(ead_buffer *out, const job *j, const prompt *echoed, const ead_choice *choice,
                                progress *p) {
     static const char *const openings[COLUMNS] = {"{\"tokens\":[", "],\"token_logprobs\":[",
                                                   "],\"top_logprobs\":[", "],\"text_offset\":["};
     const characters before = p->text;
     for (column_kind kind = 0; kind < COLUMNS; kind++) {
-        column c = {j->x->server->model,           j->order.request.n_top, out, kind, 0,
-                    fputs(openings[kind], out) < 0};
+        column c = {.model = j->x->server->model, .n_top = j->order.request.n_top, .out = out, .kind = kind};
+        ead_buffer_add_text(out, openings[kind]);
         p->text = before;
         if (echoed)
             p->text.count = add_prompt(&c, echoed, choice);
         for (size_t i = p->ids; i < choice->n_ids; i++)
             add_cell(&c, choice->ids[i], choice->logprobs + i, choice->top + i * c.n_top,
                      count_characters(&p->text, bytes_in_text(c.model, choice->ids[i])));
-        if (c.failed)
-            return false;
     }
-    return fputs("]}", out) >= 0;
+    ead_buffer_add_text(out, "]}");
 }

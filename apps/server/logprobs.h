@@ -1,15 +1,14 @@
-/* Logprobs in OpenAI's two shapes. Every id has an entry, an end token too. These return false when
- * memory runs out. */
+/* Logprobs in OpenAI's two shapes. Every id has an entry, an end token too. */
 #ifndef EAD_SERVER_LOGPROBS_H
 #define EAD_SERVER_LOGPROBS_H
 
 #include "job.h"
 
 /* For the choice's ids from `from` on. */
-bool write_chat_logprobs(FILE *out, const job *j, const ead_choice *c, size_t from);
+void write_chat_logprobs(ead_buffer *out, const job *j, const ead_choice *c, size_t from);
 
 /* For the prompt, if `echoed` is given, and then the ids that `p` has not seen. It moves p->text. */
-bool write_completion_logprobs(FILE *out, const job *j, const prompt *echoed, const ead_choice *c,
+void write_completion_logprobs(ead_buffer *out, const job *j, const prompt *echoed, const ead_choice *c,
                                progress *p);
 
 #endif

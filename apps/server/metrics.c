@@ -1,8 +1,8 @@
 #include "metrics.h"
 
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
+
+#include "base/buffer.h"
 
 static const double bounds[N_BUCKETS] = {0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5,
                                          1,     2.5,    5,     10,   25,    60,   150, 600};
@@ -15,36 +15,34 @@ void observe(histogram *h, double seconds) {
     h->microseconds += (uint64_t)(1e6 * seconds);
 }
 
-static void declare(FILE *out, const char *type, const char *name, const char *help) {
-    fprintf(out, "# HELP eadem_%s %s.\n# TYPE eadem_%s %s\n", name, help, name, type);
+static void declare(ead_buffer *out, const char *type, const char *name, const char *help) {
+    ead_buffer_printf(out, "# HELP eadem_%s %s.\n# TYPE eadem_%s %s\n", name, help, name, type);
 }
 
-static void write_number(FILE *out, const char *type, const char *name, uint64_t value, const char *help) {
+static void write_number(ead_buffer *out, const char *type, const char *name, uint64_t value,
+                         const char *help) {
     declare(out, type, name, help);
-    fprintf(out, "eadem_%s %" PRIu64 "\n", name, value);
+    ead_buffer_printf(out, "eadem_%s %" PRIu64 "\n", name, value);
 }
 
-static void write_histogram(FILE *out, const char *name, const histogram *h, const char *help) {
+static void write_histogram(ead_buffer *out, const char *name, const histogram *h, const char *help) {
     declare(out, "histogram", name, help);
     uint64_t count = 0;
     for (size_t i = 0; i < N_BUCKETS; i++)
-        fprintf(out, "eadem_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name, bounds[i], count += h->counts[i]);
-    fprintf(out, "eadem_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, count += h->counts[N_BUCKETS]);
-    fprintf(out, "eadem_%s_sum %.6f\neadem_%s_count %" PRIu64 "\n", name, 1e-6 * (double)h->microseconds,
-            name, count);
+        ead_buffer_printf(out, "eadem_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name, bounds[i],
+                          count += h->counts[i]);
+    ead_buffer_printf(out, "eadem_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, count += h->counts[N_BUCKETS]);
+    ead_buffer_printf(out, "eadem_%s_sum %.6f\neadem_%s_count %" PRIu64 "\n", name,
+                      1e-6 * (double)h->microseconds, name, count);
 }
 
 char *metrics_page(const metrics *m, const ead_engine_info *e, size_t connections) {
-    char *page = NULL;
-    size_t size;
-    FILE *out = open_memstream(&page, &size);
-    if (!out)
-        return NULL;
+    ead_buffer page = {0}, *out = &page;
     declare(out, "counter", "responses_total", "Responses by HTTP status, or 499 where the client left");
     for (size_t status = 0; status < N_STATUSES; status++)
         if (m->responses[status] || status == 200)
-            fprintf(out, "eadem_responses_total{code=\"%zu\"} %" PRIu64 "\n", status,
-                    (uint64_t)m->responses[status]);
+            ead_buffer_printf(out, "eadem_responses_total{code=\"%zu\"} %" PRIu64 "\n", status,
+                              (uint64_t)m->responses[status]);
     write_number(out, "counter", "prompt_tokens_total", m->prompt_tokens,
                  "Prompt tokens of finished requests");
     write_number(out, "counter", "cached_tokens_total", m->cached_tokens,
@@ -62,9 +60,7 @@ char *metrics_page(const metrics *m, const ead_engine_info *e, size_t connection
                     "From a request's arrival to a choice's first token");
     write_histogram(out, "next_token_seconds", &m->next_token, "A choice's mean time between tokens");
     write_histogram(out, "request_seconds", &m->request, "From a request's arrival to its last token");
-    const bool failed = ferror(out);
-    if (fclose(out) == 0 && !failed)
-        return page;
-    free(page);
-    return NULL;
+    if (page.failed)
+        ead_buffer_free(&page);
+    return page.data;
 }

@@ -1,12 +1,14 @@
 #include "render.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "logprobs.h"
 
 /* What follows the first *sent bytes, which then count as sent too. */
 static json_t *take(ead_text text, size_t *sent) {
-    json_t *rest = json_stringn(text.data + *sent, text.size - *sent);
+    json_t *rest = json_stringn_nocheck(text.data + *sent, text.size - *sent);
     *sent = text.size;
     return rest;
 }
@@ -20,7 +22,9 @@ static json_t *call_id(const job *j, size_t choice, size_t call) {
     ead_digest(p->tokens.ids, p->tokens.count, digest);
     memcpy(parts, digest, sizeof digest);
     ead_digest(parts, sizeof parts / sizeof *parts, digest);
-    return json_sprintf("call_%s", digest);
+    char id[32];
+    snprintf(id, sizeof id, "call_%s", digest);
+    return json_string(id);
 }
 
 static json_t *render_calls(const job *j, size_t i, ead_text text, progress *p, bool *complete) {
@@ -33,17 +37,17 @@ static json_t *render_calls(const job *j, size_t i, ead_text text, progress *p, 
             continue;
         json_t *entry = json_object(), *function = json_object();
         if (j->order.stream)
-            put(&entry, "index", json_integer((json_int_t)index));
+            ead_json_put(&entry, "index", json_integer((json_int_t)index));
         if (begins) {
             p->calls++;
             p->arguments = 0;
-            put(&entry, "id", call_id(j, i, index));
-            put(&entry, "type", json_string("function"));
-            put(&function, "name", json_stringn(call.name.data, call.name.size));
+            ead_json_put(&entry, "id", call_id(j, i, index));
+            ead_json_put(&entry, "type", json_string("function"));
+            ead_json_put(&function, "name", json_stringn(call.name.data, call.name.size));
         }
-        put(&function, "arguments", take(call.arguments, &p->arguments));
-        put(&entry, "function", function);
-        append(&calls, entry);
+        ead_json_put(&function, "arguments", take(call.arguments, &p->arguments));
+        ead_json_put(&entry, "function", function);
+        ead_json_append(&calls, entry);
     }
     return calls;
 }
@@ -52,15 +56,15 @@ static json_t *render_message(const job *j, size_t i, const ead_choice *c, progr
     const ead_message m = ead_choice_message(j->prompts->reply, c);
     json_t *message = json_object(), *calls = render_calls(j, i, m.calls, p, called);
     if (!p->opened)
-        put(&message, "role", json_string("assistant"));
+        ead_json_put(&message, "role", json_string("assistant"));
     if (m.content.size > p->content || (!p->opened && !p->calls))
-        put(&message, "content", take(m.content, &p->content));
+        ead_json_put(&message, "content", take(m.content, &p->content));
     else if (!p->opened)
-        put(&message, "content", json_null());
+        ead_json_put(&message, "content", json_null());
     if (m.reasoning.size > p->reasoning)
-        put(&message, "reasoning_content", take(m.reasoning, &p->reasoning));
+        ead_json_put(&message, "reasoning_content", take(m.reasoning, &p->reasoning));
     if (!calls || json_array_size(calls))
-        put(&message, "tool_calls", calls);
+        ead_json_put(&message, "tool_calls", calls);
     else
         json_decref(calls);
     return message;
@@ -70,8 +74,10 @@ static json_t *render_text(const prompt *echoed, const ead_choice *c, progress *
     if (!echoed)
         return take((ead_text){c->text, c->text_size}, &p->content);
     p->content = c->text_size;
-    return json_pack("s%+%", json_string_value(echoed->echo), json_string_length(echoed->echo), c->text,
-                     c->text_size);
+    ead_buffer text = {0};
+    ead_buffer_add(&text, json_string_value(echoed->echo), json_string_length(echoed->echo));
+    ead_buffer_add(&text, c->text, c->text_size);
+    return ead_json_take_text(&text);
 }
 
 bool has_news(const job *j, size_t i, const ead_choice *c) {
@@ -80,38 +86,47 @@ bool has_news(const job *j, size_t i, const ead_choice *c) {
            (!j->order.request.prompt_logprobs || c->prompt_logprobs);
 }
 
-static bool write_logprobs(FILE *out, const job *j, const prompt *echoed, const ead_choice *c, progress *p) {
+static void write_logprobs(ead_buffer *out, const job *j, const prompt *echoed, const ead_choice *c,
+                           progress *p) {
+    ead_buffer_add_text(out, ",\"logprobs\":");
     if (!j->order.request.logprobs)
-        return fputs("null", out) >= 0;
-    return j->order.dialect == CHAT ? write_chat_logprobs(out, j, c, p->ids)
-                                    : write_completion_logprobs(out, j, echoed, c, p);
+        ead_buffer_add_text(out, "null");
+    else if (j->order.dialect == CHAT)
+        write_chat_logprobs(out, j, c, p->ids);
+    else
+        write_completion_logprobs(out, j, echoed, c, p);
 }
 
-static bool write_returned_ids(FILE *out, const prompt *from, const ead_choice *c, const progress *p) {
-    return (p->opened || write_ids(out, ",\"prompt_token_ids\":", from->tokens.ids, from->tokens.count)) &&
-           write_ids(out, ",\"token_ids\":", c->ids + p->ids, c->n_ids - p->ids);
+static uint64_t seed_of(const prompt *p) {
+    return ead_reply_settings(p->reply)->rule.seed;
 }
 
-bool write_choice(FILE *out, job *j, size_t i, const ead_choice *c) {
+void write_choice(ead_buffer *out, job *j, size_t i, const ead_choice *c) {
     const order *o = &j->order;
     progress *p = &j->progress[i];
     const prompt *from = &j->prompts[i / o->request.n], *echoed = o->echo && !p->opened ? from : NULL;
-    const bool finished = c->finish != EAD_RUNNING;
-    json_t *start = json_pack("{s:I}", "index", (json_int_t)i);
     bool called = false;
+    ead_buffer_printf(out, "{\"index\":%zu", i);
     if (o->dialect == CHAT)
-        put(&start, o->stream ? "delta" : "message", render_message(j, i, c, p, &called));
+        write_value(out, o->stream ? ",\"delta\":" : ",\"message\":", render_message(j, i, c, p, &called));
     else
-        put(&start, "text", render_text(echoed, c, p));
-    const char *reason = c->finish == EAD_LENGTH ? "length" : called ? "tool_calls" : "stop";
-    const bool ok = write_inside(out, "{", start) && fputs(",\"logprobs\":", out) >= 0 &&
-                    write_logprobs(out, j, echoed, c, p) &&
-                    write_value(out, ",\"finish_reason\":", finished ? json_string(reason) : json_null()) &&
-                    (!o->return_ids || write_returned_ids(out, from, c, p)) && fputs("}", out) >= 0;
+        write_value(out, ",\"text\":", render_text(echoed, c, p));
+    write_logprobs(out, j, echoed, c, p);
+    const char *reason = c->finish == EAD_RUNNING  ? "null"
+                         : c->finish == EAD_LENGTH ? "\"length\""
+                         : called                  ? "\"tool_calls\""
+                                                   : "\"stop\"";
+    ead_buffer_printf(out, ",\"finish_reason\":%s", reason);
+    if (seed_of(from) != seed_of(j->prompts))
+        ead_buffer_printf(out, ",\"seed\":%" PRIu64, seed_of(from));
+    if (o->return_ids && !p->opened)
+        write_ids(out, ",\"prompt_token_ids\":", from->tokens.ids, from->tokens.count);
+    if (o->return_ids)
+        write_ids(out, ",\"token_ids\":", c->ids + p->ids, c->n_ids - p->ids);
+    ead_buffer_add_byte(out, '}');
     p->ids = c->n_ids;
     p->opened = true;
-    p->closed = finished;
-    return ok;
+    p->closed = c->finish != EAD_RUNNING;
 }
 
 static json_t *render_usage(const usage *u) {
@@ -123,22 +138,22 @@ static json_t *render_usage(const usage *u) {
                      "rejected_prediction_tokens", (json_int_t)(u->drafted - u->accepted));
 }
 
-bool open_envelope(FILE *out, const job *j) {
+void open_envelope(ead_buffer *out, const job *j) {
     const server *s = j->x->server;
     const order *o = &j->order;
     const char *object = o->dialect == COMPLETION ? "text_completion"
                          : o->stream              ? "chat.completion.chunk"
                                                   : "chat.completion";
-    json_t *envelope =
-        json_pack("{s:s, s:s, s:I, s:o, s:s, s:I}", "id", j->id, "object", object, "created",
-                  (json_int_t)j->created, "model", readable_json(s->options.name), "system_fingerprint",
-                  s->fingerprint, "seed", (json_int_t)ead_reply_settings(j->prompts->reply)->rule.seed);
-    return write_inside(out, "{", envelope) && fputs(",\"choices\":[", out) >= 0;
+    ead_buffer_printf(out, "{\"id\":\"%s\",\"object\":\"%s\",\"created\":%" PRId64, j->id, object,
+                      j->created);
+    write_string(out, ",\"model\":", ead_str_of(s->options.name));
+    ead_buffer_printf(out, ",\"system_fingerprint\":\"%s\",\"seed\":%" PRIu64 ",\"choices\":[",
+                      s->fingerprint, seed_of(j->prompts));
 }
 
-bool close_envelope(FILE *out, const job *j, bool with_usage) {
-    if (!with_usage && !j->order.include_usage)
-        return fputs("]}", out) >= 0;
-    return write_value(out, "],\"usage\":", with_usage ? render_usage(&j->usage) : json_null()) &&
-           fputs("}", out) >= 0;
+void close_envelope(ead_buffer *out, const job *j, bool with_usage) {
+    ead_buffer_add_byte(out, ']');
+    if (with_usage || j->order.include_usage)
+        write_value(out, ",\"usage\":", with_usage ? render_usage(&j->usage) : json_null());
+    ead_buffer_add_byte(out, '}');
 }

@@ -1,5 +1,5 @@
 /* Replies in OpenAI's shapes. A whole choice is rendered as one chunk that holds everything, so a stream and
- * a plain response cannot disagree. Those that write return false when memory runs out. */
+ * a plain response cannot disagree. */
 #ifndef EAD_SERVER_RENDER_H
 #define EAD_SERVER_RENDER_H
 
@@ -9,10 +9,10 @@
 bool has_news(const job *j, size_t i, const ead_choice *c);
 
 /* What it has gained. */
-bool write_choice(FILE *out, job *j, size_t i, const ead_choice *c);
+void write_choice(ead_buffer *out, job *j, size_t i, const ead_choice *c);
 
 /* A response or a chunk, before and after its choices. */
-bool open_envelope(FILE *out, const job *j);
-bool close_envelope(FILE *out, const job *j, bool with_usage);
+void open_envelope(ead_buffer *out, const job *j);
+void close_envelope(ead_buffer *out, const job *j, bool with_usage);
 
 #endif

@@ -1,11 +1,12 @@
 /* The table of routes, and those that answer at once. */
 #include <string.h>
 
+#include "base/chat_fields.h"
 #include "job.h"
 #include "prompts.h"
 
 static bool answer(exchange *x, json_t *value) {
-    x->answer = dump_response(value);
+    x->answer = ead_json_dump(value);
     json_decref(value);
     return x->answer || no_memory(x);
 }
@@ -25,11 +26,11 @@ static json_t *model_json(const server *s) {
     const ead_engine_info engine = ead_engine_get_info(s->engine);
     json_t *capabilities = json_object();
     for (ead_capability c = 0; ead_capability_name(c); c++)
-        put(&capabilities, ead_capability_name(c), json_boolean(engine.capabilities >> c & 1));
-    return json_pack("{s:o, s:s, s:I, s:s, s:I, s:s, s:o}", "id", readable_json(s->options.name), "object",
-                     "model", "created", (json_int_t)s->started, "owned_by", "eadem", "max_model_len",
-                     (json_int_t)engine.context, "system_fingerprint", s->fingerprint, "capabilities",
-                     capabilities);
+        ead_json_put(&capabilities, ead_capability_name(c), json_boolean(engine.capabilities >> c & 1));
+    return json_pack("{s:o, s:s, s:I, s:s, s:I, s:s, s:o}", "id", json_string_nocheck(s->options.name),
+                     "object", "model", "created", (json_int_t)s->started, "owned_by", "eadem",
+                     "max_model_len", (json_int_t)engine.context, "system_fingerprint", s->fingerprint,
+                     "capabilities", capabilities);
 }
 
 static bool list_models(exchange *x, json_t *body) {
@@ -39,9 +40,8 @@ static bool list_models(exchange *x, json_t *body) {
 
 static bool show_model(exchange *x, json_t *body) {
     (void)body;
-    if (strcmp(x->operand, x->server->options.name) != 0)
-        return fail(x, 404, "model_not_found", "this server's one model is called '%s'",
-                    x->server->options.name);
+    if (!is_our_model(x->server, x->operand))
+        return refuse_model(x, x->operand);
     return answer(x, model_json(x->server));
 }
 
@@ -50,56 +50,61 @@ static bool show_model(exchange *x, json_t *body) {
 /* The template decides on BOS, and a special token that is typed in a message stays text. */
 static bool tokenize_messages(exchange *x, json_t *body, ead_tokens *out) {
     static const char *const lacking[] = {"add_special_tokens", "add_special", "parse_special"};
-    ignore_others(x, NULL, body,
-                  (const char *[]){"model", "prompt", "content", "messages", "tools", "chat_template_kwargs",
-                                   "add_generation_prompt", "continue_final_message", "reasoning_effort",
-                                   lacking[0], lacking[1], lacking[2], NULL});
+    const char *known[32] = {"model", "prompt",   "content",  "messages", "tools",
+                             "seed",  lacking[0], lacking[1], lacking[2]};
+    const char **rest = known;
+    while (*rest)
+        rest++;
+    for (size_t i = 0; ead_chat_field_name(i); i++)
+        rest[i] = ead_chat_field_name(i);
+    ignore_others(x, NULL, body, known);
     for (size_t i = 0; i < sizeof lacking / sizeof *lacking; i++)
-        if (member(body, lacking[i]) && !json_is_false(member(body, lacking[i])))
+        if (ead_json_member(body, lacking[i]) && !json_is_false(ead_json_member(body, lacking[i])))
             return invalid(x, lacking[i], "with 'messages', '%s' can only be false", lacking[i]);
-    return read_chat(x, body, out);
+    ead_settings settings = ead_request_defaults().settings;
+    if (names_seed(body))
+        settings.rule.seed = 0; /* which fixes the date, as it does in a chat */
+    return read_chat(x, body, &settings, out);
 }
 
 static bool tokenize_text(exchange *x, json_t *body, const char *name, ead_tokens *out) {
     ignore_others(x, NULL, body,
                   (const char *[]){"model", "prompt", "content", "messages", "add_special_tokens",
                                    "add_special", "parse_special", NULL});
-    if (!json_is_string(member(body, name)))
+    if (!ead_json_is_text(ead_json_member(body, name)))
         return invalid(x, name, "'%s' must be a string", name);
-    if (member(body, "parse_special") && !json_is_true(member(body, "parse_special")))
+    if (ead_json_member(body, "parse_special") && !json_is_true(ead_json_member(body, "parse_special")))
         return invalid(x, "parse_special", "'parse_special' can only be true");
-    const json_t *one = member(body, "add_special"), *other = member(body, "add_special_tokens");
+    const json_t *one = ead_json_member(body, "add_special"),
+                 *other = ead_json_member(body, "add_special_tokens");
     if (one && other && !json_equal(one, other))
         return invalid(x, "add_special", "'add_special_tokens' and 'add_special' disagree; give only one");
     bool add_bos = strcmp(name, "prompt") == 0; /* the default of the server whose name it is */
     return read_flag(x, body, one ? "add_special" : "add_special_tokens", &add_bos) &&
-           read_tokens(x, member(body, name), name, add_bos, out);
+           read_tokens(x, ead_json_member(body, name), name, add_bos, out);
 }
 
 static bool read_tokenized(exchange *x, json_t *body, ead_tokens *out) {
-    if (!!member(body, "prompt") + !!member(body, "content") + !!member(body, "messages") != 1)
+    if (!!ead_json_member(body, "prompt") + !!ead_json_member(body, "content") +
+            !!ead_json_member(body, "messages") !=
+        1)
         return invalid(x, "prompt", "give one of 'prompt', 'content' and 'messages'");
-    if (member(body, "messages"))
+    if (ead_json_member(body, "messages"))
         return tokenize_messages(x, body, out);
-    return tokenize_text(x, body, member(body, "prompt") ? "prompt" : "content", out);
-}
-
-typedef struct {
-    ead_tokens tokens;
-    size_t context;
-} tokenized;
-
-static bool write_tokenized(FILE *out, void *subject) {
-    const tokenized *t = subject;
-    return write_ids(out, "{\"tokens\":", t->tokens.ids, t->tokens.count) &&
-           fprintf(out, ",\"count\":%zu,\"max_model_len\":%zu}", t->tokens.count, t->context) > 0;
+    return tokenize_text(x, body, ead_json_member(body, "prompt") ? "prompt" : "content", out);
 }
 
 static bool tokenize(exchange *x, json_t *body) {
-    tokenized t = {.context = ead_engine_get_info(x->server->engine).context};
-    const bool ok = read_tokenized(x, body, &t.tokens) && write_answer(x, write_tokenized, &t);
-    ead_free(t.tokens.ids);
-    return ok;
+    ead_tokens t = {0};
+    ead_buffer out = {0};
+    const bool ok = read_tokenized(x, body, &t);
+    if (ok) {
+        write_ids(&out, "{\"tokens\":", t.ids, t.count);
+        ead_buffer_printf(&out, ",\"count\":%zu,\"max_model_len\":%zu}", t.count,
+                          ead_engine_get_info(x->server->engine).context);
+    }
+    ead_free(t.ids);
+    return ok && set_answer(x, &out);
 }
 
 /* An id of a few digits can stand for hundreds of bytes. */
@@ -117,14 +122,14 @@ static bool check_text_size(exchange *x, ead_tokens t) {
 
 static bool detokenize(exchange *x, json_t *body) {
     ignore_others(x, NULL, body, (const char *[]){"model", "tokens", NULL});
-    if (!json_is_array(member(body, "tokens")))
+    if (!json_is_array(ead_json_member(body, "tokens")))
         return invalid(x, "tokens", "'tokens' must be an array of token ids");
     ead_tokens t = {0};
     ead_error err;
     char *text = NULL;
     size_t size = 0;
     const bool ok =
-        read_tokens(x, member(body, "tokens"), "tokens", false, &t) && check_text_size(x, t) &&
+        read_tokens(x, ead_json_member(body, "tokens"), "tokens", false, &t) && check_text_size(x, t) &&
         succeeded(x, ead_detokenize(x->server->model, t.ids, t.count, &text, &size, &err), &err, "tokens") &&
         answer(x, json_pack("{s:s%, s:s%}", "prompt", text, size, "content", text, size));
     ead_free(text);
@@ -135,8 +140,7 @@ static bool detokenize(exchange *x, json_t *body) {
 static json_t *special_json(const server *s, int32_t id) {
     size_t size;
     const char *bytes = ead_token_bytes(s->model, id, &size);
-    json_t *text = json_stringn(bytes, size);
-    return text ? text : json_null();
+    return bytes ? json_stringn_nocheck(bytes, size) : json_null();
 }
 
 static bool tokenizer_info(exchange *x, json_t *body) {
@@ -144,7 +148,7 @@ static bool tokenizer_info(exchange *x, json_t *body) {
     const server *s = x->server;
     json_t *end_ids = json_array();
     for (size_t i = 0; i < s->info.n_end_ids; i++)
-        append(&end_ids, json_integer(s->info.end_ids[i]));
+        ead_json_append(&end_ids, json_integer(s->info.end_ids[i]));
     return answer(x, json_pack("{s:o, s:o, s:n, s:s?, s:I, s:o}", "bos_token", special_json(s, s->info.bos),
                                "eos_token", special_json(s, s->info.eos), "pad_token", "chat_template",
                                s->info.chat_template, "vocab_size", (json_int_t)s->info.vocab,

@@ -2,7 +2,8 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <netdb.h>
-#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <time.h>
@@ -17,16 +18,6 @@ enum {
     OTHER_FILES = 64
 };
 
-__attribute__((format(printf, 3, 4))) static ead_status stop(ead_error *err, ead_status status,
-                                                             const char *fmt, ...) {
-    *err = (ead_error){0};
-    va_list args;
-    va_start(args, fmt);
-    vsnprintf(err->message, sizeof err->message, fmt, args);
-    va_end(args);
-    return status;
-}
-
 static bool has_bad_item(const char *list) {
     return list && (!list[0] || list[0] == ',' || list[strlen(list) - 1] == ',' || strstr(list, ",,") ||
                     strpbrk(list, " \t\r\n"));
@@ -35,21 +26,26 @@ static bool has_bad_item(const char *list) {
 static ead_status check_options(server *s, ead_error *err) {
     const server_options *o = &s->options;
     if (o->port > UINT16_MAX)
-        return stop(err, EAD_ERR_ARG, "--port must be at most %d", UINT16_MAX);
+        return ead_fail(err, EAD_ERR_ARG, "--port must be at most %d", UINT16_MAX);
     if (has_bad_item(o->api_keys) || has_bad_item(o->cors_origins))
-        return stop(err, EAD_ERR_ARG, "%s is empty or holds white space",
-                    has_bad_item(o->api_keys) ? "an API key" : "an origin");
-    s->variables = o->variables ? json_loads(o->variables, JSON_REJECT_DUPLICATES, NULL) : NULL;
-    if (o->variables && !json_is_object(s->variables))
-        return stop(err, EAD_ERR_ARG, "--chat-template-kwargs must be a JSON object");
+        return ead_fail(err, EAD_ERR_ARG, "%s is empty or holds white space",
+                        has_bad_item(o->api_keys) ? "an API key" : "an origin");
+    json_t *variables;
+    const ead_json_options strict = {.unique_keys = true};
+    EAD_TRY(ead_json_parse_argument(ead_str_of(o->variables ? o->variables : "{}"), strict,
+                                    "--chat-template-kwargs", &variables, err));
+    const bool is_object = json_is_object(variables);
+    json_decref(variables);
+    if (!is_object)
+        return ead_fail(err, EAD_ERR_ARG, "--chat-template-kwargs must be a JSON object");
 
     const rlim_t needed = FILES_PER_CONNECTION * o->max_connections + SURPLUS_CONNECTIONS + OTHER_FILES;
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < needed &&
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){needed, files.rlim_max}) != 0)
-        return stop(err, EAD_ERR_ARG,
-                    "%zu connections need %zu open files, but the limit is %zu; lower --max-connections",
-                    o->max_connections, (size_t)needed, (size_t)files.rlim_max);
+        return ead_fail(err, EAD_ERR_ARG,
+                        "%zu connections need %zu open files, but the limit is %zu; lower --max-connections",
+                        o->max_connections, (size_t)needed, (size_t)files.rlim_max);
     return EAD_OK;
 }
 
@@ -85,7 +81,7 @@ static ead_status open_socket(server *s, int *fd, ead_error *err) {
     struct addrinfo *found;
     const int code = getaddrinfo(host, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (code != 0)
-        return stop(err, EAD_ERR_ARG, "cannot listen on '%s': %s", host, gai_strerror(code));
+        return ead_fail(err, EAD_ERR_ARG, "cannot listen on '%s': %s", host, gai_strerror(code));
     const struct addrinfo *chosen = found;
     while (chosen->ai_family != AF_INET && chosen->ai_next)
         chosen = chosen->ai_next;
@@ -93,8 +89,8 @@ static ead_status open_socket(server *s, int *fd, ead_error *err) {
     const int cause = errno;
     freeaddrinfo(found);
     if (*fd < 0)
-        return stop(err, EAD_ERR_IO, "cannot listen on %s, port %s: %s%s", host, port, strerror(cause),
-                    cause == EADDRINUSE ? "; choose another with --port" : "");
+        return ead_fail(err, EAD_ERR_IO, "cannot listen on %s, port %s: %s%s", host, port, strerror(cause),
+                        cause == EADDRINUSE ? "; choose another with --port" : "");
     describe(s, *fd);
     return EAD_OK;
 }
@@ -102,13 +98,15 @@ static ead_status open_socket(server *s, int *fd, ead_error *err) {
 ead_status server_start(const server_options *options, server **out, ead_error *err) {
     server *s = *out = calloc(1, sizeof *s);
     if (!s)
-        return stop(err, EAD_ERR_NOMEM, "out of memory");
+        return ead_fail_nomem(err);
     s->options = *options;
     s->started = time(NULL);
     pthread_mutex_init(&s->mutex, NULL);
     sem_init(&s->large_bodies, 0, LARGE_BODIES);
-    if (!(s->ignored = json_object()))
-        return stop(err, EAD_ERR_NOMEM, "out of memory");
+    s->ignored = json_object();
+    s->out_of_memory = make_out_of_memory_response();
+    if (!s->ignored || !s->out_of_memory)
+        return ead_fail_nomem(err);
     int fd = -1;
     ead_status status = check_options(s, err);
     if (status == EAD_OK)
@@ -121,14 +119,16 @@ ead_status server_start(const server_options *options, server **out, ead_error *
                                  on_completion, s, MHD_OPTION_CONNECTION_LIMIT,
                                  (unsigned)(options->max_connections + SURPLUS_CONNECTIONS),
                                  MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)options->timeout, MHD_OPTION_END);
-    return s->daemon ? EAD_OK : stop(err, EAD_ERR_IO, "cannot start the HTTP server: %s", strerror(errno));
+    return s->daemon ? EAD_OK
+                     : ead_fail(err, EAD_ERR_IO, "cannot start the HTTP server: %s", strerror(errno));
 }
 
 const char *server_url(const server *s) {
     return s->url;
 }
 
-void server_attach(server *s, const ead_model *model, ead_engine *engine) {
+void server_attach(server *s, const ead_model *model, ead_engine *engine, const server_sampling *sampling) {
+    s->sampling = *sampling;
     s->model = model;
     s->info = ead_model_get_info(model);
     s->engine = engine;
@@ -147,7 +147,8 @@ void server_free(server *s) {
         return;
     if (s->daemon)
         MHD_stop_daemon(s->daemon);
-    json_decref(s->variables);
+    if (s->out_of_memory)
+        MHD_destroy_response(s->out_of_memory);
     json_decref(s->ignored);
     sem_destroy(&s->large_bodies);
     pthread_mutex_destroy(&s->mutex);

@@ -1,4 +1,4 @@
-/* An HTTP server for OpenAI's routes, over one engine. It uses only the library's public headers. */
+/* An HTTP server for OpenAI's routes, over one engine. It reaches that through the public headers. */
 #ifndef EAD_SERVER_H
 #define EAD_SERVER_H
 
@@ -9,10 +9,15 @@ typedef struct server server;
 /* The server borrows the strings. A list is separated by commas, and may be NULL. */
 typedef struct {
     const char *host;
-    size_t port; /* 0: any that is free */
-    const char *name;
+    size_t port;                         /* 0: any that is free */
+    const char *name, *source;           /* what replies call the model, and what it was loaded by */
     const char *api_keys, *cors_origins; /* lists */
-    const char *variables; /* a JSON object under each request's chat_template_kwargs, or NULL */
+
+    /* For chats that do not say otherwise. */
+    const char *variables, *reasoning_effort;
+    int64_t time;
+    bool today; /* each chat has the date on which it arrives, even with a seed */
+
     size_t max_bias, max_body, max_connections, max_queue;
     size_t timeout;  /* seconds that a client may neither send nor read */
     ead_log_fn *log; /* called from many threads */
@@ -33,8 +38,14 @@ ead_status server_start(const server_options *options, server **out, ead_error *
 /* Such as http://127.0.0.1:8080. */
 const char *server_url(const server *s);
 
-/* Borrows both. */
-void server_attach(server *s, const ead_model *model, ead_engine *engine);
+/* The sampling settings from which requests start. */
+typedef struct {
+    ead_rule neutral;     /* a completion, or a chat that names a sampling setting */
+    ead_rule chat, drawn; /* any other chat; the second if it has a seed or several choices */
+} server_sampling;
+
+/* Borrows the model and the engine. */
+void server_attach(server *s, const ead_model *model, ead_engine *engine, const server_sampling *sampling);
 
 /* From the first call on, new requests are refused. Returns how many are still being answered. */
 size_t server_drain(server *s);

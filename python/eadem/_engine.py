@@ -31,7 +31,7 @@ from eadem._requests import (
     plan_run,
     rows_of,
 )
-from eadem._values import Isa, Screen, to_ids, to_json, to_tensors, utf8, whole, with_small_integers
+from eadem._values import Isa, Screen, to_ids, to_json, to_tensors, utf8, whole
 
 Path: TypeAlias = str | os.PathLike[str]
 Quant: TypeAlias = Literal["q8_0", "q4_0"]
@@ -236,7 +236,10 @@ class Engine:
         if isinstance(prompt, bytes):
             return request
         if isinstance(prompt, Conversation):
-            ids = _native.tokenize_chat(self._model, *prompt)
+            ids, budget = _native.tokenize_chat(self._model, *prompt, request.settings)
+            if budget is not None:
+                settings = json.loads(request.settings) | {"thinking_budget": budget}
+                request = request._replace(settings=json.dumps(settings))
         else:
             self._refuse_far_too_long(prompt)
             ids = self.tokenize(prompt)
@@ -384,8 +387,7 @@ class Engine:
             with _blaming("record" if many else None, i):
                 value = record.record if isinstance(record, Reply) else record
                 text = value if isinstance(value, str) else to_json("the record", value)
-                line = utf8("the record", with_small_integers(text))
-                _native.verify(self._engine, line, lambda *counts: self._open())
+                _native.verify(self._engine, utf8("the record", text), lambda *counts: self._open())
 
     def update_weights(self, weights: Mapping[str, Any] | Path) -> str:
         """Replaces all of the weights or none, and returns the new fingerprint.

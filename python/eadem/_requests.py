@@ -3,16 +3,18 @@
 import calendar
 import datetime
 import difflib
+import math
 import operator
 import secrets
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from eadem import _native
 from eadem._errors import ArgumentError, Error
-from eadem._values import flag, to_array, to_ids, to_json, utf8, whole
+from eadem._values import c_string, flag, to_array, to_ids, to_json, utf8, whole
 
 Messages: TypeAlias = Sequence[Mapping[str, Any]]
 
@@ -60,7 +62,8 @@ class ScoreOptions(Settings, total=False):
 
     chat_template_kwargs: Mapping[str, Any] | None
     continue_final_message: bool | None
-    date: datetime.date | None  # for templates that print one; the default is now, in UTC
+    reasoning_effort: Literal["none", "auto", "minimal", "low", "medium", "high", "xhigh", "max"] | None
+    date: datetime.date | Literal["today"] | None  # for templates that print one; with a seed, 2026-01-01
 
 
 class Options(ScoreOptions, total=False):
@@ -71,6 +74,7 @@ class Options(ScoreOptions, total=False):
     top_logprobs: int | None
     prompt_logprobs: bool | None
     prediction: ArrayLike | None  # ids: a guess at the reply, which changes only the speed
+    cache_salt: str | None  # only requests with equal salts share what is cached
 
 
 _OPTIONS = frozenset({*Options.__optional_keys__, *_native.SETTINGS})
@@ -82,8 +86,9 @@ class Conversation(NamedTuple):
     messages: str  # these three are JSON
     tools: str | None
     variables: str | None
+    effort: str | None
     continues: bool
-    time: int  # in seconds since 1970; 0 for now
+    time: int  # in seconds since 1970; 0 leaves it to the library
 
 
 class Request(NamedTuple):
@@ -98,6 +103,7 @@ class Request(NamedTuple):
     prompt_logprobs: bool
     prediction: bytes | None
     forced: bool = False
+    cache_salt: str | None = None
 
 
 def derive_seed(seed: int, ordinal: int) -> int:
@@ -123,8 +129,6 @@ def settings_json(settings: Mapping[str, Any]) -> str:
             value = value.model_json_schema()
         elif name == "logit_bias" and isinstance(value, Mapping):
             value = {operator.index(k) if hasattr(k, "dtype") and k == int(k) else k: value[k] for k in value}
-        elif isinstance(value, int) and value >= 1 << 63:  # which the library's JSON reader cannot hold
-            raise ArgumentError(f"{name} is {value}; it must be below 2^63", name)
         members.append(f'"{name}":{to_json(name, value)}')
     return "{" + ",".join(members) + "}"
 
@@ -151,14 +155,19 @@ def _unpack(line: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
 
 def _seconds(date: Any) -> int:
     """Templates print UTC, so a date or a time is taken as it reads, whatever its zone."""
+    if isinstance(date, str) and date == "today":
+        date = datetime.datetime.now(datetime.UTC)
     if not isinstance(date, datetime.date) or (seconds := calendar.timegm(date.timetuple())) <= 0:
-        raise ArgumentError(f"date is {date!r}; it must be a datetime.date after 1970-01-01", "date")
+        raise ArgumentError(
+            f"date is {date!r}; it must be 'today', or a datetime.date after 1970-01-01", "date"
+        )
     return seconds
 
 
 def _take_prompt(prompt: Any, options: dict[str, Any]) -> str | bytes | Conversation:
     time = _seconds(options.pop("date")) if "date" in options else 0
     variables = options.pop("chat_template_kwargs", None)
+    effort = c_string("reasoning_effort", options.pop("reasoning_effort", None))
     continues = flag("continue_final_message", options.pop("continue_final_message", False))
     if is_conversation(prompt):
         options.setdefault("reasoning_mode", "auto")
@@ -167,11 +176,18 @@ def _take_prompt(prompt: Any, options: dict[str, Any]) -> str | bytes | Conversa
             to_json("messages", prompt),
             tools if tools is None or isinstance(tools, str) else to_json("tools", tools),
             None if variables is None else to_json("chat_template_kwargs", variables),
+            effort,
             continues,
             time,
         )
-    if variables or continues:
-        name = "continue_final_message" if continues else "chat_template_kwargs"
+    if variables or continues or effort:
+        name = (
+            "continue_final_message"
+            if continues
+            else "reasoning_effort"
+            if effort
+            else "chat_template_kwargs"
+        )
         raise ArgumentError(f"{name} needs messages, and this prompt is raw", name)
     if isinstance(prompt, str):
         utf8("prompt", prompt)
@@ -195,7 +211,9 @@ def make_request(prompt: Any, merged: Mapping[str, Any]) -> Request:
     of_prompt = flag("prompt_logprobs", options.pop("prompt_logprobs", False))
     logprobs = flag("logprobs", options.pop("logprobs", n_top > 0 and not of_prompt))
     guess = to_ids("prediction", options.pop("prediction")).tobytes() if "prediction" in options else None
-    return Request(form, settings_json(options), samples, index, n_top, logprobs, of_prompt, guess)
+    salt = c_string("cache_salt", options.pop("cache_salt", None))
+    settings = settings_json(options)
+    return Request(form, settings, samples, index, n_top, logprobs, of_prompt, guess, cache_salt=salt)
 
 
 def one_request(prompt: Prompt, options: Mapping[str, Any]) -> Request:
@@ -205,8 +223,30 @@ def one_request(prompt: Prompt, options: Mapping[str, Any]) -> Request:
     return request
 
 
+def _cell(value: Any) -> Any:
+    """Tables mark an empty cell with NaN, and keep a list as an array."""
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+def _rows_of_table(name: str, table: Any) -> list[dict[str, Any]]:
+    """A data frame of pandas or Polars, or a table of Arrow. Iterating over one gives its columns."""
+    if hasattr(table, "to_pylist"):
+        rows = table.to_pylist()
+    elif hasattr(table, "to_dicts"):
+        rows = table.to_dicts()
+    elif hasattr(table, "to_dict"):
+        rows = table.to_dict("records")
+    else:
+        raise ArgumentError(f"{name} is a table of an unknown kind; give a list of its rows", name)
+    return [{column: _cell(value) for column, value in row.items()} for row in rows]
+
+
 def rows_of(name: str, rows: Any, mask: ArrayLike | None = None) -> list[Any]:
     """A batch as a list, without the padding that `mask` marks with 0."""
+    if hasattr(rows, "columns"):
+        rows = _rows_of_table(name, rows)
     if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
         raise ArgumentError(f"{name} must be a list, not {type(rows).__name__}", name)
     if mask is None:
@@ -229,13 +269,17 @@ class Run(NamedTuple):
 
 def plan_run(prompts: Any, mask: ArrayLike | None, samples: int, options: Mapping[str, Any]) -> Run:
     """Every seed and the date are settled here, so nothing later depends on where or when a prompt runs."""
-    shared = {"logprobs": True, "date": datetime.datetime.now(datetime.UTC), **given(options)}
-    shared["samples"] = whole("samples", samples, 1, 31)
-    seed = whole("seed", shared.pop("seed") if "seed" in shared else secrets.randbits(53))
+    now = datetime.datetime.now(datetime.UTC)
+    shared = {"logprobs": True, **given(options), "samples": whole("samples", samples, 1, 31)}
+    seeded = "seed" in shared
+    seed = whole("seed", shared.pop("seed") if seeded else secrets.randbits(53))
     requests = []
     for ordinal, prompt in enumerate(rows_of("prompts", prompts, mask)):
         try:
-            requests.append(make_request(*merge(prompt, {**shared, "seed": derive_seed(seed, ordinal)})))
+            bare, merged = merge(prompt, shared)
+            if merged.get("date") == "today" or not (seeded or merged.keys() & {"date", "seed"}):
+                merged["date"] = now
+            requests.append(make_request(bare, {"seed": derive_seed(seed, ordinal), **merged}))
         except Error as error:
             error._prefix(f"prompt {ordinal}")
             raise

@@ -2,7 +2,6 @@
 
 import json
 import operator
-import re
 import sys
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -41,6 +40,12 @@ def utf8(name: str, text: Any) -> bytes:
         return text.encode()
     except UnicodeEncodeError as error:
         raise ArgumentError(f"{name} has a lone surrogate at character {error.start}", name) from None
+
+
+def c_string(name: str, text: Any) -> str | None:
+    if text is not None and b"\0" in utf8(name, text):
+        raise ArgumentError(f"{name} holds a NUL", name)
+    return None if text is None else str(text)
 
 
 def _plain(value: Any) -> Any:
@@ -114,12 +119,3 @@ def to_tensors(state: Any) -> dict[str, Floats]:
     for name in state:
         utf8("a tensor's name", name)
     return {name: to_floats(f"the tensor '{name}'", value) for name, value in state.items()}
-
-
-def with_small_integers(line: str) -> str:
-    """A rollout's record may carry a user's integer that is too large for the library's JSON reader."""
-
-    def shrink(match: re.Match[str]) -> str:
-        return match[0] + ".0" if match[1] and abs(int(match[0])) >= 1 << 63 else match[0]
-
-    return re.sub(r'"(?:[^"\\]|\\.)*"|(-?\d{19,300}(?![\d.eE]))|[-+.\deE]+', shrink, line)

@@ -111,9 +111,9 @@ static PyObject *submit(PyObject *module, PyObject *args) {
     words prompt, prediction;
     const char *settings;
     int logprobs, prompt_logprobs, forced, runs;
-    if (!PyArg_ParseTuple(args, "O&(O&sIIO&ppO&p)p", to_engine, &engine, to_words, &prompt, &settings, &r.n,
+    if (!PyArg_ParseTuple(args, "O&(O&sIIO&ppO&pz)p", to_engine, &engine, to_words, &prompt, &settings, &r.n,
                           &r.first_index, to_size, &r.n_top, &logprobs, &prompt_logprobs, to_words,
-                          &prediction, &forced, &runs))
+                          &prediction, &forced, &r.cache_salt, &runs))
         return NULL;
     r.prompt = prompt.data;
     r.n_prompt = prompt.count;

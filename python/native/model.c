@@ -95,16 +95,23 @@ static PyObject *tokenize_chat(PyObject *module, PyObject *args) {
     ead_conversation c = {0};
     int continues;
     long long seconds;
-    if (!PyArg_ParseTuple(args, "O&szzpL", to_model, &model, &c.messages, &c.tools, &c.variables, &continues,
-                          &seconds))
+    const char *settings;
+    if (!PyArg_ParseTuple(args, "O&szzzpLs", to_model, &model, &c.messages, &c.tools, &c.variables,
+                          &c.reasoning_effort, &continues, &seconds, &settings))
         return NULL;
     c.continue_final_message = continues;
     c.time = seconds;
-    ead_tokens tokens;
     ead_error err;
-    ead_status status;
+    ead_status status = ead_settings_parse(settings, strlen(settings), NULL, &c.settings, &err);
+    if (status != EAD_OK)
+        return raise_status(status, &err);
+    const size_t given = c.settings->constraint.thinking_budget;
+    ead_tokens tokens;
     WITHOUT_GIL(status = ead_tokenize_chat(model, &c, &tokens, &err));
-    return take_tokens(status, &tokens, &err);
+    const size_t budget = c.settings->constraint.thinking_budget;
+    ead_free(c.settings);
+    PyObject *ids = take_tokens(status, &tokens, &err);
+    return budget == given ? Py_BuildValue("NO", ids, Py_None) : Py_BuildValue("Nn", ids, (Py_ssize_t)budget);
 }
 
 static PyObject *detokenize(PyObject *module, PyObject *args) {

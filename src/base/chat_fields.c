@@ -48,6 +48,7 @@ const char *ead_chat_field_name(size_t index) {
         "enable_thinking",
         "thinking",
         "reasoning",
+        "think",
     };
     return index < EAD_COUNT(names) ? names[index] : NULL;
 }
@@ -156,6 +157,11 @@ static ead_status read_effort(const json_t *request, ead_effort *effort, size_t 
     EAD_TRY(ask_effort(&r, ead_json_member(request, "reasoning_effort"), "reasoning_effort", err));
     EAD_TRY(read_thinking(&r, ead_json_member(request, "thinking"), err));
     EAD_TRY(read_reasoning(&r, ead_json_member(request, "reasoning"), err));
+    const json_t *think = ead_json_member(request, "think"); /* Ollama's spelling */
+    if (json_is_boolean(think))
+        ask_switch(&r, json_is_true(think), "think");
+    else
+        EAD_TRY(ask_effort(&r, think, "think", err));
     if (r.on_field && r.off_field)
         return ead_refuse(err, r.off_field, "'%s' and '%s' disagree; give only one", r.on_field, r.off_field);
     *effort = r.effort;

@@ -1,0 +1,66 @@
+/* Decides whether a request's `model` means the model that is served. */
+#include <stdio.h>
+#include <strings.h>
+
+#include "exchange.h"
+
+static bool same_name(ead_str a, ead_str b) {
+    return a.size == b.size && strncasecmp(a.data, b.data, a.size) == 0;
+}
+
+static ead_str last_component(ead_str path) {
+    while (path.size > 1 && path.data[path.size - 1] == '/')
+        path.size--;
+    const char *slash = memrchr(path.data, '/', path.size);
+    return slash ? (ead_str){slash + 1, path.size - (size_t)(slash + 1 - path.data)} : path;
+}
+
+/* The org/repo of org/repo:quant. */
+static ead_str repository(const char *name) {
+    return (ead_str){name, strcspn(name, ":")};
+}
+
+/* A folder in the hub's cache lies under models--org--repo. */
+static bool is_cached_as(const char *path, ead_str name) {
+    const ead_str repo = last_component(name);
+    if (repo.size + 1 >= name.size || name.size > 200)
+        return false;
+    char folder[256];
+    snprintf(folder, sizeof folder, "/models--%.*s--%.*s/", (int)(name.size - repo.size - 1), name.data,
+             (int)repo.size, repo.data);
+    return strcasestr(path, folder) != NULL;
+}
+
+bool is_our_model(const server *s, const char *name) {
+    const char *source = s->options.source, *path = s->info.path;
+    if (strcasecmp(name, s->options.name) == 0 || strcasecmp(name, source) == 0)
+        return true;
+    const ead_str repo = repository(name), file = last_component(ead_str_of(path));
+    const char *quant = name[repo.size] ? name + repo.size + 1 : "";
+    if (same_name(ead_str_of(name), file))
+        return true;
+    if (!strcasestr(file.data, quant))
+        return false;
+    /* A local copy has lost its organisation. */
+    const bool is_local = !strstr(path, "/models--");
+    return same_name(repo, repository(source)) || is_cached_as(path, repo) ||
+           (is_local && same_name(last_component(repo), file));
+}
+
+static bool is_hub_name_or_file(ead_str name) {
+    return memchr(name.data, '/', name.size) || ead_str_ends(name, ".gguf") ||
+           ead_str_ends(name, ".safetensors");
+}
+
+bool refuse_model(exchange *x, const char *name) {
+    fail(x, 404, "model_not_found", "the model '%.200s' is not served here; this server's one model is '%s'",
+         name, x->server->options.name);
+    snprintf(x->param, sizeof x->param, "model");
+    return false;
+}
+
+/* Clients must name some model, so a word such as "default" or "gpt-4o" passes. */
+bool check_model(exchange *x, const json_t *body) {
+    const ead_str name = ead_json_str(ead_json_member(body, "model"));
+    return !is_hub_name_or_file(name) || is_our_model(x->server, name.data) || refuse_model(x, name.data);
+}

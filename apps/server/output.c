@@ -1,0 +1,21 @@
+#include "output.h"
+
+#include "base/json_write.h"
+
+void write_value(ead_buffer *out, const char *before, json_t *value) {
+    ead_buffer_add_text(out, before);
+    ead_json_write(out, value);
+    json_decref(value);
+}
+
+void write_string(ead_buffer *out, const char *before, ead_str text) {
+    ead_buffer_add_text(out, before);
+    ead_json_write_string(out, text, false);
+}
+
+void write_ids(ead_buffer *out, const char *before, const int32_t *ids, size_t count) {
+    ead_buffer_printf(out, "%s[", before);
+    for (size_t i = 0; i < count; i++)
+        ead_buffer_printf(out, "%s%d", comma(i), ids[i]);
+    ead_buffer_add_byte(out, ']');
+}
