@@ -241,25 +241,18 @@ def test_the_size_of_a_text(engine):
 # ---- The server ----
 
 
-def test_the_arrays_and_objects_in_a_body(server):
-    assert server.choice({"prompt": "a", "metadata": [{}] * (65536 - 2)})
-    for count in (65536 - 1, 250_000):
-        assert (
-            "more than 65536 arrays" in server.refusal({"prompt": "a", "metadata": [{}] * count})["message"]
-        )
+def test_a_mass_of_empty_objects_in_a_body(server):
+    assert server.choice({"prompt": "a", "metadata": [{}] * 100_000})
+    assert "too many small values" in server.refusal({"prompt": "a", "metadata": [{}] * 250_000})["message"]
 
 
-def test_the_arguments_of_calls_count_with_the_body(model, tmp_path):
-    def calling(*arguments):
-        calls = [{"function": {"name": "f", "arguments": text}} for text in arguments]
-        return {"messages": [{"role": "assistant", "tool_calls": calls}, {"role": "user", "content": "a"}]}
-
-    (tmp_path / "template").write_text("{{ messages[0].tool_calls | length }}")
-    many = json.dumps({"a": [{}] * 40_000})
-    with serve(model, "--max-body-mb", 1, "--chat-template-file", tmp_path / "template") as server:
-        assert server.json("/tokenize", calling(many))["count"] == 1
-        assert "more than 65536 arrays" in server.refusal(calling(many, many), "/tokenize")["message"]
-        assert "more than 64 deep" in server.refusal(calling("[" * 65 + "]" * 65), "/tokenize")["message"]
+@pytest.mark.parametrize(
+    "arguments", [json.dumps({"a": [{}] * 240_000}), "[" * 65 + "]" * 65], ids=["wide", "deep"]
+)
+def test_arguments_past_the_limits_of_json_stay_text(server, arguments):
+    calls = [{"function": {"name": "f", "arguments": arguments}}]
+    ids = server.json("/tokenize", {"messages": [{"role": "assistant", "tool_calls": calls}]})["tokens"]
+    assert arguments[:200] in server.json("/detokenize", {"tokens": ids[:400]})["prompt"]
 
 
 @full

@@ -108,9 +108,10 @@ def test_chat_passes_variables_and_finds_open_reasoning(folder):
 
 
 def test_a_template_prints_the_given_date(folder):
-    with eadem.Engine(folder, threads=1, chat_template="{{ strftime_now('%d %b %Y') }}") as engine:
+    template = "{{ strftime_now('%d %b %Y') }}: {{ messages[0].content }}"
+    with eadem.Engine(folder, threads=1, chat_template=template) as engine:
         reply = engine.chat("hi", date=datetime.date(2025, 1, 31), max_tokens=1)
-        assert engine.detokenize(reply.prompt_ids) == "31 Jan 2025"
+        assert engine.detokenize(reply.prompt_ids) == "31 Jan 2025: hi"
 
 
 def test_a_fresh_seed_is_told(engine):
@@ -394,7 +395,7 @@ def test_a_bad_update_changes_nothing(engine, folder, value, words):
         (lambda e: e.generate("x", index=1 << 32), ValueError, "index is", "index"),
         (lambda e: e.generate("x", logprobs=5), ValueError, "True or False", "logprobs"),
         (lambda e: e.generate("x", logit_bias={"cat": 1}), ValueError, "'cat'", "logit_bias"),
-        (lambda e: e.generate("x", max_tokens=5000), eadem.TooLongError, "has room for", "max_tokens"),
+        (lambda e: e.generate("x", min_tokens=5000), eadem.TooLongError, "has room for", "min_tokens"),
         (lambda e: e.generate("x", continue_final_message=True), ValueError, "raw", "continue_final_message"),
         (lambda e: e.generate([]), ValueError, "empty", "prompt"),
         (lambda e: e.generate("a\ud800"), ValueError, "surrogate at character 1", "prompt"),
@@ -403,7 +404,7 @@ def test_a_bad_update_changes_nothing(engine, folder, value, words):
         (lambda e: e.generate([1.5]), ValueError, "float64", "prompt"),
         (lambda e: e.generate(b"x"), ValueError, "token ids", "prompt"),
         (lambda e: e.generate(["a", "b"]), ValueError, "token ids", "prompt"),
-        (lambda e: e.chat("x", date="today"), ValueError, "must be a datetime.date", "date"),
+        (lambda e: e.chat("x", date="2025-01-31"), ValueError, "or a datetime.date", "date"),
         (lambda e: e.chat([]), ValueError, "messages must be", "messages"),
         (lambda e: e.chat([{"content": object()}]), ValueError, "type object", "messages"),
         (lambda e: e.rollout("one prompt"), ValueError, "must be a list", "prompts"),
@@ -465,3 +466,15 @@ def test_score_refuses_the_options_that_it_would_not_honour(engine):
     for option in ("index", "logprobs", "top_logprobs", "prompt_logprobs", "prediction"):
         with pytest.raises(eadem.ArgumentError, match=f"no option '{option}' here"):
             engine.score(["a"], [[5]], **{option: 1})
+
+
+@pytest.mark.parametrize("method", ["to_pylist", "to_dicts", "to_dict"])
+def test_a_table_gives_its_rows_and_not_its_columns(engine, method):
+    """The methods are those of Arrow, Polars and pandas."""
+    rows = [{"prompt": "the cat", "max_tokens": 3.0}, {"prompt": "the sea", "max_tokens": float("nan")}]
+    members = {"columns": [*rows[0]], "__iter__": lambda self: iter(rows[0]), method: lambda self, *_: rows}
+    got = engine.rollout(type("Table", (), members)(), seed=1, max_tokens=5, ignore_eos=True)
+    assert [(engine.detokenize(reply.prompt_ids), len(reply.ids)) for reply in got] == [
+        ("the cat", 3),
+        ("the sea", 5),
+    ]

@@ -117,7 +117,7 @@ def test_a_real_model(smol):
 
 
 def test_each_prompt_of_a_batch_gets_its_own_reply(server, tokenizer):
-    texts, body = ["the cat", "a dog", "the cat"], {"max_tokens": 10, "n": 2, "logprobs": 1}
+    texts, body = ["the cat", "a dog", "the sea"], {"max_tokens": 10, "n": 2, "logprobs": 1}
     batch = server.json("/v1/completions", body | IDS | {"prompt": texts})
     body["seed"] = batch["seed"]
     ids = [tokenizer.encode(text).ids for text in texts]
@@ -146,12 +146,12 @@ def test_messages(server, tokenizer):
 
 
 def test_template_variables_come_from_the_flag_and_then_the_request(model, tokenizer, tmp_path):
-    (tmp_path / "template").write_text("{{ a }} {{ b }}")
+    (tmp_path / "template").write_text("{{ a }} {{ b }} {{ messages[-1].content }}")
     flags = ("--chat-template-file", tmp_path / "template", "--chat-template-kwargs", '{"a": "x", "b": "y"}')
     with serve(model, *flags) as own:
         for variables, text in [({"b": "z"}, "x z"), (None, "x y")]:
             choice = own.choice(CHAT | {"chat_template_kwargs": variables})
-            assert tokenizer.decode(choice["prompt_token_ids"]) == text
+            assert tokenizer.decode(choice["prompt_token_ids"]) == f"{text} {CHAT['messages'][-1]['content']}"
 
 
 def test_a_model_without_a_template_still_completes(tmp_path):

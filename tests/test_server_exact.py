@@ -198,10 +198,15 @@ def test_an_emoji_that_spans_tokens(server):
     assert server.choice(body | {"max_tokens": 3, "stream": True})["message"]["content"] == "\ufffd"
 
 
-@pytest.mark.parametrize("text", [b"\xe6\xad", rb"\ud83d"])
-def test_bytes_that_are_no_text(server, text):
+def test_half_a_surrogate_pair_is_the_replacement_character(server):
+    assert server.json("/tokenize", rb'{"prompt": "a\ud83d"}') == server.json(
+        "/tokenize", {"prompt": "a\ufffd"}
+    )
+
+
+def test_bytes_that_are_no_text(server):
     for path in ("/tokenize", "/v1/completions"):
-        error = server.refusal(b'{"prompt": "' + text + b'"}', path)
+        error = server.refusal(b'{"prompt": "\xe6\xad"}', path)
         assert error["param"] == "prompt" and "not valid JSON" in error["message"]
 
 
@@ -225,14 +230,19 @@ def test_one_bos(own):
 
 def test_a_tool_reaches_the_template_as_it_was_sent(own):
     """test_template_chat.py holds `tojson` to transformers', which is json.dumps."""
-    tiny.edit_json(own / "tokenizer_config.json", chat_template="{{ tools | tojson }}")
+    tiny.edit_json(
+        own / "tokenizer_config.json", chat_template="{{ tools | tojson }}{{ messages[0].content }}"
+    )
     schema = {"type": "object", "properties": {"z": {"default": 0.1}, "a": {"maximum": 1.0, "minimum": 1}}}
     tools = [
         {"type": "function", "function": {"parameters": schema, "description": "a < b & é", "name": "f"}}
     ]
     with serve(own) as server:
         ids = server.json("/tokenize", {"messages": HELLO, "tools": tools})["tokens"]
-        assert server.json("/detokenize", {"tokens": ids})["prompt"] == json.dumps(tools, ensure_ascii=False)
+        assert (
+            server.json("/detokenize", {"tokens": ids})["prompt"]
+            == json.dumps(tools, ensure_ascii=False) + HELLO[0]["content"]
+        )
 
 
 @pytest.mark.parametrize("style", ["llama2", "mistral"])

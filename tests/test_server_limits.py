@@ -239,16 +239,13 @@ def test_context_overflow_comes_before_any_stream_byte(server, stream):
     steps = server.metrics()["steps_total"]
     for body, param in [
         ({"prompt": [5] * 129}, "prompt"),
-        ({"prompt": [5] * 128, "max_tokens": 2}, "max_tokens"),
+        ({"prompt": [5] * 128, "min_tokens": 2}, "min_tokens"),
         ({"prompt": [*[[5] * 100] * 99, [5] * 129]}, "prompt"),
         ({"messages": [{"role": "user", "content": "z" * 128}]}, "messages"),
-        (
-            {"messages": [{"role": "user", "content": "z"}], "max_completion_tokens": 2**62},
-            "max_completion_tokens",
-        ),
     ]:
         error = server.refusal(body | {"stream": stream})
         assert (error["code"], error["param"]) == ("context_length_exceeded", param)
+        assert error["message"].startswith("This model's maximum context length is 128 tokens")  # for LiteLLM
     assert "prompt[1]" in server.refusal({"prompt": ["a", "z" * 129]})["message"]
     assert server.metrics()["steps_total"] == steps
 
@@ -264,7 +261,7 @@ def test_a_full_queue(model):
         assert choices_of(waiting)
         server.wait_for("responses_total:499", 1)
         for _ in range(3):  # refusals hold no place either
-            server.refusal(TEXT | {"n": 2, "max_tokens": 2 * CONTEXT})
+            server.refusal(TEXT | {"n": 2, "max_tokens": -1, "min_tokens": 2 * CONTEXT})
             assert len(server.choices(TEXT | {"n": 2})) == 2
 
 

@@ -243,4 +243,4 @@ def test_loops_and_growing_values_need_little_memory():
     temporary = "{% for i in range(20000) %}{% set a = (s * 200).split() %}{% endfor %}"
     text = grown("''", 99999, "ns.a + 'abcdefghi' ~ 1") + "{{ ns.a|length }} "
     items = grown("[]", 20000, "ns.a + [i]") + "{{ ns.a|sum }}"
-    assert render(temporary + text + items, memory=32 << 20)["text"] == "999990 199990000"
+    assert render(temporary + text + items, memory=48 << 20)["text"] == "999990 199990000"

@@ -25,7 +25,7 @@ json_t *parse_body(exchange *x, ead_str text) {
     static const char byte_order_mark[] = "\xEF\xBB\xBF";
     const size_t skipped = ead_str_starts(text, byte_order_mark) ? strlen(byte_order_mark) : 0;
     const ead_json_options options = {
-        .numbers = EAD_JSON_KEEP_LONG, .unique_keys = true, .deepest = MOST_DEPTH};
+        .numbers = EAD_JSON_KEEP_LONG, .unique_keys = true, .no_nul_in_keys = true, .deepest = MOST_DEPTH};
     ead_json_fault fault;
     json_t *body = ead_json_parse((ead_str){text.data + skipped, text.size - skipped}, options, &fault);
     if (json_is_object(body))

@@ -76,7 +76,7 @@ json_t *error_json(const exchange *x) {
 }
 
 /* The name is the client's text, so it is percent-encoded for the header and the log. */
-void ignore_field(exchange *x, const char *parent, const char *name) {
+static void ignore(exchange *x, const char *kind, const char *parent, const char *name) {
     char safe[3 * LONGEST_NAME + 64];
     int size =
         snprintf(safe, sizeof safe, "%s%s%s", parent ? parent : "", parent ? "." : "", name[0] ? "" : "\"\"");
@@ -97,7 +97,15 @@ void ignore_field(exchange *x, const char *parent, const char *name) {
                        json_object_set(s->ignored, safe, json_null()) == 0;
     pthread_mutex_unlock(&s->mutex);
     if (first)
-        log_line(s, "ignoring the field %s", safe);
+        log_line(s, "ignoring the %s %s", kind, safe);
+}
+
+void ignore_field(exchange *x, const char *parent, const char *name) {
+    ignore(x, "unknown field", parent, name);
+}
+
+void ignore_hint(exchange *x, const char *name) {
+    ignore(x, "hint", NULL, name);
 }
 
 void log_line(const server *s, const char *fmt, ...) {

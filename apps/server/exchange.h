@@ -91,8 +91,11 @@ bool set_answer(exchange *x, ead_buffer *text);
 /* The refusal in OpenAI's shape. */
 json_t *error_json(const exchange *x);
 
-/* Names a field that had no effect in the response, and the first time in the log. `parent` may be NULL. */
+/* Names an unknown field in the response, and the first time in the log. `parent` may be NULL. */
 void ignore_field(exchange *x, const char *parent, const char *name);
+
+/* The same for a field that is known, but only a hint. */
+void ignore_hint(exchange *x, const char *name);
 
 void log_line(const server *s, const char *fmt, ...) __attribute__((format(printf, 2, 3)));
 double clock_seconds(void);

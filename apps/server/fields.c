@@ -247,8 +247,10 @@ static bool gather_field(gathering *g, const char *name, json_t *value) {
     bool neutral = false;
     if (f && !find_neutral(f, value, &neutral))
         return no_memory(g->x);
-    if (!f || (f->dialects == AS_HINT && !neutral))
+    if (!f)
         ignore_field(g->x, NULL, name);
+    else if (f->dialects == AS_HINT && !neutral)
+        ignore_hint(g->x, name);
     if (!f || f->dialects == AS_HINT || neutral)
         return true;
     if (f->dialects & g->order->dialect)

@@ -70,7 +70,7 @@ static void apply_reasoning(exchange *x, const json_t *body, const ead_chat_fiel
     const bool unmet = !info->takes_effort && effort && strcmp(effort, "none") != 0;
     for (size_t i = 0; unmet && i < EAD_COUNT(names); i++)
         if (ead_json_member(body, names[i]))
-            ignore_field(x, NULL, names[i]);
+            ignore_hint(x, names[i]);
     ignore_others(x, "thinking", ead_json_member(body, "thinking"),
                   (const char *[]){"type", "budget_tokens", NULL});
     ignore_others(x, "reasoning", ead_json_member(body, "reasoning"),

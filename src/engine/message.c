@@ -48,9 +48,7 @@ static ead_text shown(ead_str text) {
 /* ---- Prompts ---- */
 
 /* Reads the prompt backwards, as far as the special token that opened its last turn. */
-ead_reasoning ead_reasoning_after(const ead_model *model, const int32_t *prompt, size_t n_prompt) {
-    if (!model->info.thinks)
-        return EAD_REASONING_OFF;
+static ead_reasoning read_last_turn(const ead_model *model, const int32_t *prompt, size_t n_prompt) {
     char window[sizeof EAD_THINK_CLOSE] = "";
     ead_reasoning found = EAD_REASONING_ALLOWED;
     size_t printing = 0; /* bytes read that are not white space */
@@ -70,6 +68,12 @@ ead_reasoning ead_reasoning_after(const ead_model *model, const int32_t *prompt,
         }
     }
     return EAD_REASONING_ALLOWED; /* with no such token, a marker further back may be a user's text */
+}
+
+/* A template may open the reasoning only under a variable of its own, which no probe could guess. */
+ead_reasoning ead_reasoning_after(const ead_model *model, const int32_t *prompt, size_t n_prompt) {
+    const ead_reasoning found = read_last_turn(model, prompt, n_prompt);
+    return model->info.thinks || found == EAD_REASONING_OPEN ? found : EAD_REASONING_OFF;
 }
 
 /* ---- Replies ---- */

@@ -1,5 +1,7 @@
 /* The replacements behind faults.h. A whole program gets them through LD_PRELOAD: EADEM_FAULT then holds the
- * fault, and the file EADEM_FAULT_LOG gains the lines "failed CALL" and, at exit, "held BLOCKS FDS". */
+ * fault, and the file EADEM_FAULT_LOG gains the lines "failed CALL" and, at exit, "held BLOCKS FDS".
+ * In a program that goes on running, SIGUSR1 logs that line too, and reads the next fault from standard
+ * input. */
 #undef _FORTIFY_SOURCE /* it defines some of these functions itself */
 #include "support/faults.h"
 
@@ -10,6 +12,7 @@
 #include <jansson.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -356,6 +359,18 @@ static void log_holdings(void) {
     log_line("held", text);
 }
 
+static void take_next_fault(int signal) {
+    (void)signal;
+    const int code = errno;
+    armed = false;
+    char text[64] = "";
+    REQUIRE(REAL(read)(STDIN_FILENO, text, sizeof text - 1) > 0);
+    log_holdings();
+    fault_arm(fault_parse(text));
+    log_line("armed", "");
+    errno = code;
+}
+
 static void *do_nothing(void *argument) {
     return argument;
 }
@@ -374,5 +389,6 @@ __attribute__((constructor)) static void start(void) {
     setbuf(stdout, output);
     pthread_t thread; /* glibc keeps a block with the stack of a finished thread */
     REQUIRE(pthread_create(&thread, NULL, do_nothing, NULL) == 0 && pthread_join(thread, NULL) == 0);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = take_next_fault, .sa_flags = SA_RESTART}, NULL);
     fault_arm(fault_parse(text));
 }

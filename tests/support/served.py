@@ -22,12 +22,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from support.paths import EADEM
 
 
-def eventually(condition, seconds=120):
+def eventually(condition, seconds=120, pause=0.005):
     """Returns the condition's first true value. The limit only ends a test that would hang."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.005)
+        time.sleep(pause)
     return value
 
 
@@ -172,6 +172,7 @@ def serve(model, *args, program=EADEM, ready=True, env=None):
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
             [program, "serve", "--port", "0", *words],
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
             env=clean | (env or {}),
@@ -189,4 +190,5 @@ def serve(model, *args, program=EADEM, ready=True, env=None):
             with suppress(ProcessLookupError):
                 process.kill()
             process.wait()
+            process.stdin.close()
             process.stdout.close()

@@ -103,6 +103,10 @@ def trl_templates():
     return sorted(Path(spec.origin).parent.glob("chat_templates/*.jinja")) if spec else []
 
 
+def trl_template(name):
+    return next(path for path in trl_templates() if path.stem == name).read_text()
+
+
 def says(role, content=None, **more):
     return {"role": role, "content": content, **more}
 

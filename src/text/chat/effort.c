@@ -27,13 +27,20 @@ static json_t *name_of(ead_effort effort) {
     return json_string(ead_effort_name(effort));
 }
 
+/* A template may take a word that it does not know for its default, which is seldom the least. */
+static bool takes(ead_prober *p, ead_effort effort) {
+    return ead_accepts_variable(p, EAD_EFFORT_VARIABLE, name_of(effort)) &&
+           (effort >= EAD_EFFORT_LOW ||
+            ead_tells_apart(p, EAD_EFFORT_VARIABLE, name_of(effort), json_string("unknown")));
+}
+
 /* The nearest effort that the template takes, looking upwards first. One that prints any word is gpt-oss's or
  * like it, whose models know three. */
 static ead_effort nearest_effort(ead_prober *p, ead_effort wanted) {
     if (ead_prints_variable(p, EAD_EFFORT_VARIABLE))
         return wanted < EAD_EFFORT_LOW ? EAD_EFFORT_LOW : wanted > EAD_EFFORT_HIGH ? EAD_EFFORT_HIGH : wanted;
     for (ead_effort effort = wanted; effort <= EAD_EFFORT_MAX; effort++)
-        if (effort != EAD_EFFORT_AUTO && ead_accepts_variable(p, EAD_EFFORT_VARIABLE, name_of(effort)))
+        if (effort != EAD_EFFORT_AUTO && takes(p, effort))
             return effort;
     for (ead_effort effort = wanted; effort > EAD_EFFORT_AUTO; effort--)
         if (ead_accepts_variable(p, EAD_EFFORT_VARIABLE, name_of(effort)))
@@ -41,18 +48,17 @@ static ead_effort nearest_effort(ead_prober *p, ead_effort wanted) {
     return wanted;
 }
 
-/* Returns whether the template now asks for less than its high effort. */
-static bool set_effort(ead_prober *p, json_t *variables, ead_effort wanted) {
+/* Returns the budget that makes up for what the template cannot ask. */
+static size_t set_effort(ead_prober *p, json_t *variables, ead_effort wanted) {
     const ead_effort effort = nearest_effort(p, wanted);
     set(p, variables, EAD_EFFORT_VARIABLE, name_of(effort));
-    return effort < EAD_EFFORT_HIGH &&
-           ead_tells_apart(p, EAD_EFFORT_VARIABLE, name_of(effort), name_of(EAD_EFFORT_HIGH));
-}
-
-/* A template with no switch, whose default effort is none, is turned on by an effort. */
-static bool is_off_by_default(ead_prober *p) {
-    return ead_accepts_variable(p, EAD_EFFORT_VARIABLE, name_of(EAD_EFFORT_NONE)) &&
-           !ead_accepts_variable(p, EAD_EFFORT_VARIABLE, json_string("unknown"));
+    if (wanted > EAD_EFFORT_LOW)
+        return EAD_NO_BUDGET;
+    const bool lowered = effort < EAD_EFFORT_HIGH &&
+                         ead_tells_apart(p, EAD_EFFORT_VARIABLE, name_of(effort), name_of(EAD_EFFORT_HIGH));
+    if (wanted == EAD_EFFORT_NONE)
+        return lowered && effort == EAD_EFFORT_NONE ? EAD_NO_BUDGET : 0;
+    return lowered ? EAD_NO_BUDGET : wanted == EAD_EFFORT_LOW ? LOW_BUDGET : MINIMAL_BUDGET;
 }
 
 static ead_effort obey_switches(const json_t *variables, ead_effort effort) {
@@ -76,15 +82,11 @@ ead_status ead_apply_effort(ead_prober *p, const char *effort_name, json_t *vari
     if (effort == EAD_EFFORT_UNSET)
         return EAD_OK;
     const bool switched = set_switches(p, variables, effort != EAD_EFFORT_NONE);
-    if (effort == EAD_EFFORT_AUTO && !switched && is_off_by_default(p))
-        effort = EAD_EFFORT_HIGH;
-    if (effort == EAD_EFFORT_AUTO || ead_json_member(variables, EAD_EFFORT_VARIABLE))
-        return EAD_OK;
-    if (set_effort(p, variables, effort))
-        return EAD_OK;
-    if (effort == EAD_EFFORT_NONE && !switched)
-        *budget = 0;
-    else if (effort == EAD_EFFORT_MINIMAL || effort == EAD_EFFORT_LOW)
-        *budget = effort == EAD_EFFORT_LOW ? LOW_BUDGET : MINIMAL_BUDGET;
+    if (effort == EAD_EFFORT_AUTO && !switched && takes(p, EAD_EFFORT_NONE) &&
+        !ead_tells_apart(p, EAD_EFFORT_VARIABLE, name_of(EAD_EFFORT_NONE), json_null()))
+        effort = EAD_EFFORT_HIGH; /* the template has no switch, and its default effort is none */
+    const bool settled = effort == EAD_EFFORT_AUTO || (effort == EAD_EFFORT_NONE && switched);
+    if (!settled && !ead_json_member(variables, EAD_EFFORT_VARIABLE))
+        *budget = set_effort(p, variables, effort);
     return EAD_OK;
 }

@@ -1,5 +1,7 @@
 #include "text/chat/messages.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "text/markers.h"
@@ -19,6 +21,16 @@ void ead_messages_free(ead_message_list *list) {
         json_decref(list->items[i].json);
     free(list->items);
     *list = (ead_message_list){0};
+}
+
+ead_status ead_refuse_message(ead_error *err, size_t index, const char *fmt, ...) {
+    char field[32], fault[sizeof err->message];
+    snprintf(field, sizeof field, "messages[%zu]", index);
+    va_list args;
+    va_start(args, fmt);
+    vsnprintf(fault, sizeof fault, fmt, args);
+    va_end(args);
+    return ead_refuse(err, field, "%s%s", field, fault);
 }
 
 /* ---- Reasoning ---- */
@@ -111,11 +123,11 @@ static ead_status read_parts(json_t **message, size_t index, bool keep_parts, ea
         const bool is_reasoning = ead_has_role(*message, "assistant") && reasoning_in(part);
         has_reasoning |= is_reasoning;
         if (!is_reasoning && !text_of(part))
-            return ead_fail(
-                err, EAD_ERR_ARG,
-                "messages[%zu].content[%zu] has the type '%.*s'; only {\"type\": \"text\", \"text\": "
+            return ead_refuse_message(
+                err, index,
+                ".content[%zu] has the type '%.*s'; only {\"type\": \"text\", \"text\": "
                 "\"...\"} is supported",
-                index, i, EAD_STR_ARG(ead_json_str(ead_json_member(part, "type"))));
+                i, EAD_STR_ARG(ead_json_str(ead_json_member(part, "type"))));
     }
     if (keep_parts)
         return EAD_OK;
@@ -179,12 +191,12 @@ static json_t *read_call(const json_t *call) {
 static ead_status read_calls(json_t **message, size_t index, ead_error *err) {
     const json_t *given = ead_calls_of(*message), *legacy = ead_json_member(*message, "function_call");
     if (given && !json_is_array(given))
-        return ead_fail(err, EAD_ERR_ARG, "messages[%zu].tool_calls must be a list", index);
+        return ead_refuse_message(err, index, ".tool_calls must be a list");
     for (size_t i = 0; i < json_array_size(given); i++)
         if (!ead_json_is_text(ead_json_member(function_of(json_array_get(given, i)), "name")))
-            return ead_fail(err, EAD_ERR_ARG, "messages[%zu].tool_calls[%zu] lacks function.name", index, i);
+            return ead_refuse_message(err, index, ".tool_calls[%zu] lacks function.name", i);
     if (legacy && !ead_json_is_text(ead_json_member(legacy, "name")))
-        return ead_fail(err, EAD_ERR_ARG, "messages[%zu].function_call lacks a name", index);
+        return ead_refuse_message(err, index, ".function_call lacks a name");
     if (json_array_size(given) == 0 && !legacy) {
         json_object_del(*message, "tool_calls");
         return EAD_OK;
@@ -212,15 +224,13 @@ static ead_status check_members(const json_t *message, size_t index, ead_error *
                                         "video",  "videos", "files", "attachments"};
     static const char *const texts[] = {"text", "value", "parts", "contents", "message"};
     if (!json_is_object(message))
-        return ead_fail(err, EAD_ERR_ARG, "messages[%zu] must be an object with a role and content", index);
+        return ead_refuse_message(err, index, " must be an object with a role and content");
     for (size_t i = 0; i < EAD_COUNT(media); i++)
         if (has_something(message, media[i]))
-            return ead_fail(err, EAD_ERR_ARG, "messages[%zu] has '%s', but only text is supported", index,
-                            media[i]);
+            return ead_refuse_message(err, index, " has '%s', but only text is supported", media[i]);
     for (size_t i = 0; !ead_content_of(message) && i < EAD_COUNT(texts); i++)
         if (has_something(message, texts[i]))
-            return ead_fail(err, EAD_ERR_ARG, "messages[%zu] has no content; rename its '%s'", index,
-                            texts[i]);
+            return ead_refuse_message(err, index, " has no content; rename its '%s'", texts[i]);
     return EAD_OK;
 }
 

@@ -30,6 +30,9 @@ void ead_messages_free(ead_message_list *list);
  * parts is not joined. Free `out` after a failure too. */
 ead_status ead_messages_read(const json_t *given, bool keep_parts, ead_message_list *out, ead_error *err);
 
+/* Puts "messages[index]" before the message, and blames that field. */
+ead_status ead_refuse_message(ead_error *err, size_t index, const char *fmt, ...) EAD_PRINTF(3, 4);
+
 static inline bool ead_has_role(const json_t *message, const char *role) {
     return ead_json_is_word(json_object_get(message, "role"), role);
 }

@@ -9,6 +9,7 @@
 
 #define MESSAGE(role, content) "{\"role\": \"" role "\", \"content\": \"" content "\"}"
 #define QUESTION MESSAGE("user", "Why?")
+#define ANSWER(content) MESSAGE("assistant", content)
 #define CALL(arguments)                                                                                     \
     "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"call00000\", " \
     "\"type\": \"function\", \"function\": {\"name\": \"" NAME "\", \"arguments\": " arguments "}}]}]"
@@ -74,9 +75,12 @@ bool ead_takes_parts(ead_prober *p) {
     return holds(render(p, messages, p->variables), WORD);
 }
 
-bool ead_wants_argument_text(ead_prober *p) {
-    return !holds(render(p, CALL("{\"x\": \"" WORD "\"}"), p->variables), WORD) &&
-           holds(render(p, CALL("\"{\\\"x\\\": \\\"" WORD "\\\"}\""), p->variables), WORD);
+bool ead_takes_argument_object(ead_prober *p) {
+    return holds(render(p, CALL("{\"x\": \"" WORD "\"}"), p->variables), WORD);
+}
+
+bool ead_takes_argument_text(ead_prober *p) {
+    return holds(render(p, CALL("\"{\\\"x\\\": \\\"" WORD "\\\"}\""), p->variables), WORD);
 }
 
 /* A template that prints any role gives prompts of one length for two roles of one length. */
@@ -106,12 +110,14 @@ bool ead_prints_variable(ead_prober *p, const char *name) {
 /* The prompt for an earlier answer that began with reasoning, with every switch on or off. */
 static char *render_switched(ead_prober *p, bool on) {
     static const char *const switches[] = {EAD_THINKING_SWITCHES};
+    static const char messages[] =
+        "[" QUESTION ", " ANSWER(WORD EAD_THINK_CLOSE NAME) ", " QUESTION ", " ANSWER("So.") ", " QUESTION
+                                                                                             "]";
     json_t *variables = json_pack("{s:s}", EAD_EFFORT_VARIABLE, on ? "high" : "low");
     for (size_t i = 0; i < EAD_COUNT(switches); i++)
         ead_json_put(&variables, switches[i], json_boolean(on));
     p->failed |= !variables;
-    char *prompt = render(
-        p, "[" QUESTION ", " MESSAGE("assistant", WORD EAD_THINK_CLOSE NAME) ", " QUESTION "]", variables);
+    char *prompt = render(p, messages, variables);
     json_decref(variables);
     return prompt;
 }

@@ -14,7 +14,8 @@ typedef struct {
 
 bool ead_takes_text(ead_prober *p);
 bool ead_takes_parts(ead_prober *p);
-bool ead_wants_argument_text(ead_prober *p);
+bool ead_takes_argument_object(ead_prober *p);
+bool ead_takes_argument_text(ead_prober *p);
 
 /* Whether `developer` means more to it than any role that it has never heard of. */
 bool ead_knows_developer(ead_prober *p);

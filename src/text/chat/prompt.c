@@ -55,15 +55,27 @@ static bool has_role(const rendering *r, const char *role) {
     return false;
 }
 
+static bool has_argument_text(const rendering *r) {
+    for (size_t i = 0; i < r->messages.count; i++) {
+        const json_t *calls = ead_calls_of(r->messages.items[i].json);
+        for (size_t k = 0; k < json_array_size(calls); k++)
+            if (!json_is_object(ead_call_member(json_array_get(calls, k), "arguments")))
+                return true;
+    }
+    return false;
+}
+
 /* Most repairs make a conversation plainer, which upsets no template. These would upset most. */
 static bool may_help(rendering *r, ead_repair repair) {
     switch (repair) {
     case EAD_REPAIR_PARTS:
         return !ead_takes_text(&r->prober) && ead_takes_parts(&r->prober);
     case EAD_REPAIR_ARGUMENT_TEXT:
-        return ead_wants_argument_text(&r->prober);
+        return !ead_takes_argument_object(&r->prober) && ead_takes_argument_text(&r->prober);
     case EAD_REPAIR_TOOL_TEMPLATE:
-        return !r->input.tools && r->chat->templates[EAD_CHAT_TOOL_USE].compiled && has_role(r, "tool");
+        if (r->chat->templates[EAD_CHAT_TOOL_USE].compiled)
+            return !r->input.tools && has_role(r, "tool");
+        return !r->input.tools && !ead_takes_text(&r->prober);
     default:
         return true;
     }
@@ -94,8 +106,11 @@ static ead_status remove_repairs(rendering *r, ead_repairs kept, ead_error *err)
 }
 
 static ead_status render(rendering *r, ead_error *err) {
-    const bool maps_developer = has_role(r, "developer") && !ead_knows_developer(&r->prober);
-    const ead_repairs always = maps_developer ? bit(EAD_REPAIR_DEVELOPER) : 0;
+    ead_repairs always = 0;
+    if (has_role(r, "developer") && !ead_knows_developer(&r->prober))
+        always |= bit(EAD_REPAIR_DEVELOPER);
+    if (has_argument_text(r) && !ead_takes_argument_text(&r->prober) && ead_takes_argument_object(&r->prober))
+        always |= bit(EAD_REPAIR_WRAP_ARGUMENTS);
     const ead_status status = attempt(r, always, 0, err);
     if (status != EAD_ERR_ARG)
         return status;

@@ -52,22 +52,11 @@ static size_t count_values(const json_t *value) {
     return count + (json_is_number(value) || json_is_string(value));
 }
 
-/* SmolLM3's template takes these out of a system message, and obeys them. */
-static size_t count_directives(ead_str text) {
-    static const char *const directives[] = {"/think", "/no_think", "/system_override"};
-    size_t count = 0;
-    for (const char *at = text.data; (at = memchr(at, '/', text.size - (size_t)(at - text.data))); at++)
-        for (size_t i = 0; i < EAD_COUNT(directives); i++)
-            if (ead_str_starts((ead_str){at, text.size - (size_t)(at - text.data)}, directives[i]))
-                count += strlen(directives[i]);
-    return count;
-}
-
 static size_t count_content(const json_t *message) {
     const json_t *content = ead_content_of(message);
     const ead_str text = ead_json_str(content);
     const size_t reasoning = count_printing((ead_str){text.data, ead_leading_reasoning(message)});
-    return count_values(content) - reasoning - (ead_has_role(message, "system") ? count_directives(text) : 0);
+    return count_values(content) - reasoning;
 }
 
 static void add_claim(claim_list *list, const json_t *node, claim wanted) {
@@ -100,20 +89,18 @@ static void claim_message(claim_list *list, const ead_chat_message *message, boo
     claim_all(list, message, ead_json_member(message->json, "tool_responses"), "tool_responses");
 }
 
-/* Returns the first claim that the prompt does not meet, or NULL. It uses the claims up. */
-static const claim *find_loss(claim_list *list, const ead_marked_text *prompt) {
+/* Returns the first claim that the prompt does not meet, or NULL. `found` is by mark, and starts as what the
+ * template replaced. */
+static const claim *find_loss(claim_list *list, const ead_marked_text *prompt, size_t *found) {
     for (size_t i = MARKS; i < list->count; i++)
         list->claims[i % MARKS].characters += list->claims[i].characters;
     for (size_t i = 0; i < prompt->n_spans; i++) {
-        if (prompt->marks[i] < FIRST_MARK)
-            continue;
         const ead_span span = prompt->spans[i];
-        size_t *missing = &list->claims[prompt->marks[i] - FIRST_MARK].characters;
-        *missing -= ead_min(*missing,
-                            count_printing((ead_str){prompt->text.data + span.begin, span.end - span.begin}));
+        found[prompt->marks[i]] +=
+            count_printing((ead_str){prompt->text.data + span.begin, span.end - span.begin});
     }
     for (size_t i = 0; i < ead_min(list->count, MARKS); i++)
-        if (list->claims[i].characters > 0)
+        if (found[FIRST_MARK + i] < list->claims[i].characters)
             return &list->claims[i];
     return NULL;
 }
@@ -129,15 +116,18 @@ ead_status ead_render_whole(const ead_chat *chat, const ead_message_list *messag
     input.messages = array;
     input.labels = list.labels;
     input.n_labels = list.count;
-    ead_status status = array && !list.failed ? ead_chat_render(chat, &input, out, err) : ead_fail_nomem(err);
-    const claim *loss = status == EAD_OK && list.count ? find_loss(&list, out) : NULL;
+    size_t *found = input.replaced = calloc(FIRST_MARK + list.count, sizeof *found);
+    ead_status status =
+        array && found && !list.failed ? ead_chat_render(chat, &input, out, err) : ead_fail_nomem(err);
+    const claim *loss = status == EAD_OK ? find_loss(&list, out, found) : NULL;
     *lost = loss != NULL;
     if (loss)
-        status = ead_fail(err, EAD_ERR_ARG,
-                          "the chat template would leave out or cut messages[%zu].%s, whose role is '%.*s'",
-                          loss->message->origin, loss->name,
-                          EAD_STR_ARG(ead_json_str(json_object_get(loss->message->json, "role"))));
+        status = ead_refuse_message(
+            err, loss->message->origin,
+            ".%s, with the role '%.*s', would be left out or cut by the chat template", loss->name,
+            EAD_STR_ARG(ead_json_str(json_object_get(loss->message->json, "role"))));
     json_decref(array);
+    free(found);
     free(list.labels);
     free(list.claims);
     return status;

@@ -1,7 +1,8 @@
 /* Proves that a prompt holds a conversation's text. Each text gets a mark of its own, which the template's
  * interpreter carries to every byte that it makes of that text. So the proof counts: the prompt must have as
- * many characters with that mark as the text has, white space aside. Trimming and escaping pass. Dropping or
- * cutting does not, even where the same words stand elsewhere in the prompt. */
+ * many characters with that mark as the text has, white space aside. Trimming, escaping and replacing a word
+ * such as /no_think pass. Dropping or cutting does not, even where the same words stand elsewhere in the
+ * prompt. */
 #ifndef EAD_TEXT_CHAT_PROOF_H
 #define EAD_TEXT_CHAT_PROOF_H
 

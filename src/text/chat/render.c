@@ -36,7 +36,7 @@ ead_status ead_chat_check_message(const json_t *message, size_t index, ead_error
     else if (!content && !ead_str_is(role, "assistant") && !calls && !ead_json_member(message, "tools") &&
              !ead_json_member(message, "tool_responses"))
         fault = " has no content";
-    return fault ? ead_fail(err, EAD_ERR_ARG, "messages[%zu]%s", index, fault) : EAD_OK;
+    return fault ? ead_refuse_message(err, index, "%s", fault) : EAD_OK;
 }
 
 ead_status ead_chat_check_options(const ead_chat_input *input, ead_error *err) {
@@ -184,6 +184,7 @@ static ead_status render(const ead_chat *chat, const ead_chat_input *input, chat
                                 .marked = variables->marked,
                                 .labels = variables->labels,
                                 .n_labels = EAD_COUNT(standard_roles) + input->n_labels,
+                                .replaced = input->replaced,
                                 .now = input->now,
                                 .limits = EAD_TEMPLATE_LIMITS};
     ead_status status = ead_template_render(chosen->compiled, &bound, out, err);

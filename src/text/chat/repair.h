@@ -11,7 +11,7 @@ typedef enum {
     EAD_REPAIR_DEVELOPER,      /* `developer` becomes `system` */
     EAD_REPAIR_PARTS,          /* text becomes a list of one part */
     EAD_REPAIR_ARGUMENT_TEXT,  /* arguments become a string of JSON */
-    EAD_REPAIR_TOOL_TEMPLATE,  /* no rewriting: the template for tools is used, though none is offered */
+    EAD_REPAIR_TOOL_TEMPLATE,  /* no rewriting: the template gets an empty list of tools */
     EAD_REPAIR_ROLES,          /* `human`, `User`, `function` and their like become the standard roles */
     EAD_REPAIR_HIDE_MARKERS,   /* an answer that quotes </think> is not taken for reasoning */
     EAD_REPAIR_CALL_IDS,       /* each call gets an id of nine characters, which its result repeats */

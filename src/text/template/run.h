@@ -23,6 +23,7 @@ typedef struct {
     uint32_t line; /* for messages; 0 outside the source */
     tpl_flow flow;
     int64_t now;
+    size_t *replaced; /* as in ead_template_input */
 
     tpl_block *arena;
     size_t oldest_changed; /* see tpl_region */

@@ -89,7 +89,7 @@ static void render(tpl_run *run, void *argument) {
 ead_status ead_template_render(const ead_template *compiled, const ead_template_input *input,
                                ead_marked_text *out, ead_error *err) {
     assert(!out->text.data && !out->n_spans);
-    tpl_run run = {.limits = input->limits, .now = input->now, .err = err};
+    tpl_run run = {.limits = input->limits, .now = input->now, .replaced = input->replaced, .err = err};
     ead_status status = ead_tpl_protect(&run, render, &(rendering){compiled, input, out});
     ead_tpl_arena_free(run.arena);
     return status;

@@ -35,7 +35,9 @@ typedef struct {
     const json_t *marked;    /* an object of variables whose text is marked, or NULL; they hide plain ones */
     const ead_label *labels; /* sorted; other nodes of `marked` have EAD_MARK_INPUT */
     size_t n_labels;
-    int64_t now; /* seconds since 1970, which strftime_now reads as UTC */
+    size_t *replaced; /* NULL, or for each mark a count of the characters that `replace` takes out, spaces
+                         aside */
+    int64_t now;      /* seconds since 1970, which strftime_now reads as UTC */
     ead_template_limits limits;
 } ead_template_input;
 

@@ -217,12 +217,20 @@ tpl_value ead_tpl_split_lines(tpl_run *run, tpl_value string, bool keep_ends) {
     return lines;
 }
 
+static void count_replaced(tpl_run *run, tpl_value gone) {
+    for (size_t at = 0; run->replaced && at < gone.size;) {
+        const ead_mark mark = ead_tpl_mark_at(gone, at);
+        run->replaced[mark] += !ead_tpl_is_space(ead_tpl_next_char(ead_tpl_view(gone), &at));
+    }
+}
+
 tpl_value ead_tpl_replace(tpl_run *run, tpl_value string, tpl_value old, tpl_value with, int64_t limit) {
     size_t begin = run->text.size, done = 0, from = 0, at;
     int64_t count = 0;
     for (; count != limit && (at = ead_tpl_search(run, string, old, from)) != SIZE_MAX; count++) {
         ead_tpl_write_string(run, ead_tpl_substring(string, done, at));
         ead_tpl_write_string(run, with);
+        count_replaced(run, ead_tpl_substring(string, at, at + old.size));
         from = done = at + old.size;
         if (old.size == 0 && at == string.size)
             limit = count + 1;
