@@ -1,4 +1,4 @@
-"""The one path from a conversation to a prompt: every text arrives, or the conversation is refused by name."""
+"""The one path from a conversation to a prompt: every text arrives, or it is refused by name."""
 
 import datetime
 import json
@@ -30,15 +30,18 @@ def model(tmp_path_factory):
     return folder
 
 
+def source(template):
+    return template if "{" in template else trl_template(template)
+
+
 @pytest.fixture(scope="module")
 def ask(model):
-    """The reply to a chat under one of TRL's templates, with its prompt as text."""
+    """The reply to a chat under a template, or TRL's of that name, with its prompt as text."""
     engines = {}
 
     def run(template, messages, **options):
         if template not in engines:
-            source = template if "{" in template else trl_template(template)
-            engines[template] = eadem.Engine(model, threads=1, chat_template=source)
+            engines[template] = eadem.Engine(model, threads=1, chat_template=source(template))
         reply = engines[template].chat(messages, **SETTINGS | options)
         return engines[template].detokenize(reply.prompt_ids), reply.record["settings"]
 
@@ -54,7 +57,7 @@ def prompt(ask):
 
 def from_transformers(template, messages, **variables):
     request = {"messages": messages, "add_generation_prompt": True, "variables": variables}
-    text = apply_chat_template(bare_tokenizer(), request, trl_template(template))
+    text = apply_chat_template(bare_tokenizer(), request, source(template))
     return text.replace("<s>", tiny.TOKENS[tiny.BOS_ID]).replace("</s>", tiny.TOKENS[tiny.EOS_ID])
 
 
@@ -127,6 +130,9 @@ CALLED = [calls(0, "weather", {"zone": "Oslo"}), calls(1, "plot", {"grid": True}
 ASKED = says("assistant", "", tool_calls=CALLED[:1])
 RESULTS = [returns(0, "weather", "Cold"), returns(1, "plot", "Done")]
 HERMES = '<tool_call>\n{"name": "weather", "arguments": {"zone": "Oslo"}}\n</tool_call>'
+STRICT_IDS = """{% for m in messages %}{{ m.content }}{% for call in m.tool_calls or [] %}{{ call | tojson }}
+{{ raise_exception("Mistral's ids have nine characters") if call.id | length != 9 }}{% endfor %}
+{{ m.tool_call_id }}{% endfor %}"""
 
 
 def parts(*texts):
@@ -142,29 +148,60 @@ REPAIRS = {
     "parts wanted": ("idefics3", HI, [says("user", parts("Hi"))]),
     "developer": ("smollm2", [says("developer", "a"), *HI], [says("system", "a"), *HI]),
     "developer dropped": ("qwen3", [says("developer", "a"), *HI], [says("system", "a"), *HI]),
-    "human": ("qwen3", [says("human", "a"), says("AI", "b"), says("User", "c")], [*map(says, ("user", "assistant", "user"), "abc")]),
+    "human": (
+        "qwen3",
+        [says("human", "a"), says("AI", "b"), says("User", "c")],
+        [*map(says, ("user", "assistant", "user"), "abc")],
+    ),
     "any role": ("smollm2", [says("critic", "a")], [says("critic", "a")]),
     "function": (
         "qwen3",
-        [*HI, says("assistant", function_call=CALLED[0]["function"]), says("function", "Cold", name="weather")],
+        [
+            *HI,
+            says("assistant", function_call=CALLED[0]["function"]),
+            says("function", "Cold", name="weather"),
+        ],
         [*HI, ASKED, RESULTS[0]],
     ),
     "arguments": ("llama3_1", with_arguments('{"zone":"Oslo"}'), [*HI, ASKED, RESULTS[0]]),
-    "long number": ("qwen2_5", with_arguments('{"id":9400111899223197428}'), with_arguments({"id": 9400111899223197428})),
+    "long number": (
+        "qwen2_5",
+        with_arguments('{"id":9400111899223197428}'),
+        with_arguments({"id": 9400111899223197428}),
+    ),
     "cut call": ("qwen3", with_arguments('{"zone": "Os'), with_arguments('{"zone": "Os')),
-    "cut call wrapped": ("qwen3_5_think", with_arguments('{"zone": "Os'), with_arguments({"arguments": '{"zone": "Os'})),
-    "two systems": ("qwen3_5_think", [says("system", "a"), says("system", "b"), *HI], [says("system", "a\n\nb"), *HI]),
-    "two systems kept": ("qwen3", [says("system", "a"), says("system", "b"), *HI], [says("system", "a"), says("system", "b"), *HI]),
+    "cut call wrapped": (
+        "qwen3_5_think",
+        with_arguments('{"zone": "Os'),
+        with_arguments({"arguments": '{"zone": "Os'}),
+    ),
+    "two systems": (
+        "qwen3_5_think",
+        [says("system", "a"), says("system", "b"), *HI],
+        [says("system", "a\n\nb"), *HI],
+    ),
+    "two systems kept": (
+        "qwen3",
+        [says("system", "a"), says("system", "b"), *HI],
+        [says("system", "a"), says("system", "b"), *HI],
+    ),
     "late system": ("qwen3_5_think", [*HI, says("system", "a")], [*HI, says("user", "a")]),
     "no system": ("gemma", [says("system", "a"), *HI], [says("user", "a\n\nHi")]),
     "greeting": ("gemma", [says("assistant", "a"), *HI], [says("user", ""), says("assistant", "a"), *HI]),
     "two calls": (
         "llama3_1",
         [*HI, says("assistant", "Well.", tool_calls=CALLED), *reversed(RESULTS)],
-        [*HI, says("assistant", "Well."), ASKED, RESULTS[0], says("assistant", "", tool_calls=CALLED[1:]), RESULTS[1]],
+        [
+            *HI,
+            says("assistant", "Well."),
+            ASKED,
+            RESULTS[0],
+            says("assistant", "", tool_calls=CALLED[1:]),
+            RESULTS[1],
+        ],
     ),
     "ids": (
-        "mistral_v3",
+        STRICT_IDS,
         [*HI, says("assistant", tool_calls=[CALLED[0] | {"id": "c"}]), RESULTS[0] | {"tool_call_id": "c"}],
         [*HI, ASKED, RESULTS[0]],
     ),
@@ -174,10 +211,18 @@ REPAIRS = {
         [*HI, ASKED, RESULTS[0]],
         [*HI, says("assistant", HERMES), says("user", "<tool_response>\nCold\n</tool_response>")],
     ),
-    "data": ("qwen2_5", [*HI, ASKED, returns(0, "weather", {"t": [1, 2]})], [*HI, ASKED, returns(0, "weather", '{"t": [1, 2]}')]),
-    "reasoning": ("qwen3", [*HI, says("assistant", "<think>a</think>b"), *HI], [*HI, says("assistant", "b"), *HI]),
+    "data": (
+        "smollm2",
+        [*HI, ASKED, returns(0, "weather", {"t": [1, 2]})],
+        [*HI, says("assistant", HERMES), returns(0, "weather", '{"t": [1, 2]}')],
+    ),
+    "reasoning": (
+        "qwen3",
+        [*HI, says("assistant", "<think>a</think>b"), *HI],
+        [*HI, says("assistant", "b"), *HI],
+    ),
     "half a character": ("qwen3", [says("user", "cut \ud83d")], [says("user", "cut \ufffd")]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", REPAIRS)
@@ -200,11 +245,11 @@ def test_an_answer_may_quote_the_markers_of_reasoning(prompt, template):
         ("qwen3", [says("user", [*parts("a"), {"type": "input_audio", "input_audio": {}}])], "messages[0]"),
         ("qwen3", [*HI, {"role": "assistant", "text": "a"}], "messages[1]"),
         (
-            "{% for m in messages %}{{ m.content[:5] }}{% endfor %}",
-            [*HI, says("assistant", "Hi Hi Hi")],
+            "{% for m in messages %}{{ (m.content ~ '')[:12] }}{% endfor %}",
+            [*HI, says("assistant", "Hi " * 5)],
             "messages[1]",
         ),
-        ("Hi", HI, "messages[0]"),
+        ("{{ 'Hi' }}", HI, "messages[0]"),
     ],
 )
 def test_what_would_be_lost_is_refused_by_name(prompt, template, messages, field):

@@ -528,7 +528,8 @@ bool order_succeeded(exchange *x, const order *o, ead_status status, const ead_e
         source = "messages";
     if (source && strcmp(source, x->param) != 0) {
         snprintf(x->param, sizeof x->param, "%s", source);
-        snprintf(x->message, sizeof x->message, "%s: %s", source, err->message);
+        if (status != EAD_ERR_TOO_LONG)
+            snprintf(x->message, sizeof x->message, "%s: %s", source, err->message);
     }
     return false;
 }
