@@ -5,9 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/buffer.h"
 #include "options.h"
-
-#define PRINTF(fmt, first) __attribute__((format(printf, fmt, first)))
 
 enum { EXIT_BAD_INPUT = 2, EXIT_BY_SIGNAL = 128, EXIT_INTERRUPTED = 130 };
 
@@ -39,17 +38,11 @@ int open_session(const options *o, session_kind kind, session *s);
 int start_engine(const options *o, session *s); /* after WITH_WEIGHTS, or in place of the engine it has */
 void close_session(session *s);
 
-/* builder.c: bytes with a NUL after them. A zeroed one is empty, and its owner frees `data`. After a failed
- * allocation nothing more is added, so a writer checks once, at the end. */
-typedef struct {
-    char *data;
-    size_t size, capacity;
-    bool failed;
-} builder;
-
-void append_bytes(builder *b, const char *bytes, size_t size);
-void append_text(builder *b, const char *string);
-void append_format(builder *b, const char *fmt, ...) PRINTF(2, 3);
+/* chat.c. Messages are kept as the items of a JSON array, without its brackets. */
+void add_message(ead_buffer *messages, const char *role, ead_str content);
+ead_conversation conversation_of(const options *o);
+ead_status tokenize_messages(const session *s, const ead_buffer *messages, ead_conversation conversation,
+                             ead_tokens *out, ead_error *err);
 
 /* input.c */
 typedef struct {
@@ -64,10 +57,11 @@ int read_text(const char *path, size_t most_mib, text *out);
 enum { MOST_SOURCE_MIB = 4 };
 
 /* Refuses a text whose beginning is already far too long for `context`. */
-ead_status check_beginning(const session *s, size_t context, ead_text said, ead_error *err);
+ead_status check_beginning(const session *s, size_t context, ead_str said, ead_error *err);
 
-/* The prompt from -p, from -f or else from standard input. */
-int read_prompt(const options *o, text *out);
+/* The prompt from -p, from -f or else from standard input. A file's last newline is no part of a `message`.
+ */
+int read_prompt(const options *o, bool message, text *out);
 
 /* terminal.c */
 
@@ -75,19 +69,17 @@ int read_prompt(const options *o, text *out);
 void speak_as(const char *name);
 
 /* Each prints one line to standard error. Those that return give an exit status that suits. */
-void tell(const char *fmt, ...) PRINTF(1, 2);
+void tell(const char *fmt, ...) EAD_PRINTF(1, 2);
 #define refuse(...) (tell(__VA_ARGS__), EXIT_BAD_INPUT)
 #define give_up(...) (tell(__VA_ARGS__), EXIT_FAILURE)
 int report(ead_status status, const ead_error *err);
 int out_of_memory(void);
 
-/* These write a message for `report`, and yield the status. */
-void set_error(ead_error *err, const char *fmt, ...) PRINTF(2, 3);
-#define fail(err, status, ...) (set_error(err, __VA_ARGS__), (ead_status)(status))
-#define no_memory(err) fail(err, EAD_ERR_NOMEM, "out of memory")
+/* Whether a failure is the fault of what the user gave. */
+bool is_bad_input(ead_status status);
 
 /* The state of slow work: redrawn in place on a terminal, and otherwise a line now and then. */
-void show_status(const char *fmt, ...) PRINTF(1, 2);
+void show_status(const char *fmt, ...) EAD_PRINTF(1, 2);
 void clear_status(void);
 void format_duration(char *out, size_t size, double seconds);
 
@@ -109,7 +101,7 @@ void catch_interrupts(void);
 void catch_stops(void);
 int take_interrupt(void);
 
-/* Waits until the terminal has a line or its end to read. False for Ctrl-C. */
-bool wait_for_line(void);
+/* Waits until there is something to read, or the end. False once a signal has been noted. */
+bool wait_for_input(int fd);
 
 #endif

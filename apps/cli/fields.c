@@ -1,81 +1,97 @@
 #include "fields.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-/* Both of these take valid JSON. */
-static const char *skip_string(const char *at) {
-    for (at++; *at != '"'; at++)
-        at += *at == '\\';
-    return at + 1;
+static int compare_names(const void *a, const void *b) {
+    return ead_str_compare(*(const ead_str *)a, *(const ead_str *)b);
 }
 
-static const char *skip_value(const char *at) {
-    for (size_t depth = 0; depth || (*at != ',' && *at != '}');) {
-        depth += *at == '{' || *at == '[';
-        depth -= *at == '}' || *at == ']';
-        at = *at == '"' ? skip_string(at) : at + 1;
-    }
-    return at;
+static ead_status check_unique(const field_list *fields, ead_error *err) {
+    ead_str *names = calloc(fields->count + 1, sizeof *names);
+    if (!names)
+        return ead_fail_nomem(err);
+    for (size_t i = 0; i < fields->count; i++)
+        names[i] = fields->items[i].name;
+    qsort(names, fields->count, sizeof *names, compare_names);
+    ead_status status = EAD_OK;
+    for (size_t i = 1; i < fields->count && status == EAD_OK; i++)
+        if (ead_str_equal(names[i - 1], names[i]))
+            status = ead_fail(err, EAD_ERR_FORMAT, "it has the duplicate key '%.*s'", EAD_STR_ARG(names[i]));
+    free(names);
+    return status;
 }
 
-static void drop_space(text *json) {
-    size_t kept = 0;
-    for (const char *at = json->data, *next; at < json->data + json->size; at = next) {
-        next = *at == '"' ? skip_string(at) : at + 1;
-        const size_t size = *at > ' ' ? (size_t)(next - at) : 0;
-        memmove(json->data + kept, at, size);
-        kept += size;
-    }
-    json->size = kept;
+/* A name is no longer than its key, so it can lie at the key's offset in a block of the text's size. */
+static bool unescape_name(field_list *fields, ead_str *name) {
+    if (!memchr(name->data, '\\', name->size))
+        return true;
+    if (!fields->names)
+        fields->names = malloc(fields->text.size);
+    if (!fields->names)
+        return false;
+    char *place = fields->names + (name->data - fields->text.data);
+    *name = (ead_str){place, ead_json_unescape(*name, place)};
+    return true;
 }
 
-ead_status split_fields(text *object, field_list *out, size_t *line, ead_error *err) {
-    json_error_t fault;
-    const size_t flags = JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL | JSON_REJECT_DUPLICATES;
-    *out = (field_list){.parsed = json_loadb(object->data, object->size, flags, &fault)};
-    if (!out->parsed && (!fault.text[0] || json_error_code(&fault) == json_error_out_of_memory))
-        return no_memory(err);
-    if (!out->parsed && json_error_code(&fault) == json_error_premature_end_of_input)
-        return fail(err, EAD_ERR_FORMAT, "it is not valid JSON: it ends before its closing quote or '}'");
-    if (!out->parsed) {
-        *line += fault.line > 1 ? (size_t)fault.line - 1 : 0;
-        return fail(err, EAD_ERR_FORMAT, "it is not valid JSON: %s%s", fault.text,
-                    strstr(fault.text, "'NaN'") || strstr(fault.text, "'Infinity'")
-                        ? "; write null for a missing number"
-                        : "");
+ead_status split_fields(ead_str object, field_list *out, ead_error *err) {
+    *out = (field_list){0};
+    ead_json_add_compact(&out->text, object);
+    if (out->text.failed)
+        return ead_fail_nomem(err);
+    ead_json_reader reader = {.text = ead_buffer_view(&out->text)};
+    ead_json_next(&reader);
+    for (size_t capacity = 0; ead_json_next(&reader) == EAD_JSON_KEY;) {
+        field f = {.name = reader.token, .whole.data = reader.token.data - 1};
+        ead_json_skip(&reader, ead_json_next(&reader), &f.value);
+        f.whole.size = (size_t)(f.value.data + f.value.size - f.whole.data);
+        if (!unescape_name(out, &f.name) || !EAD_RESERVE(out->items, capacity, out->count + 1))
+            return ead_fail_nomem(err);
+        out->items[out->count++] = f;
     }
-    if (!json_is_object(out->parsed))
-        return fail(err, EAD_ERR_FORMAT, "it is not a JSON object");
-    if (!(out->items = calloc(json_object_size(out->parsed) + 1, sizeof *out->items)))
-        return no_memory(err);
-
-    drop_space(object);
-    const char *name, *end = object->data;
-    json_t *parsed;
-    json_object_foreach (out->parsed, name, parsed) { /* in the text's order */
-        const char *start = end + 1, *value = skip_string(start) + 1;
-        end = skip_value(value);
-        out->items[out->count++] =
-            (field){name, {start, (size_t)(end - start)}, {value, (size_t)(end - value)}, parsed};
-    }
-    return EAD_OK;
+    return check_unique(out, err);
 }
 
 void free_fields(field_list *fields) {
-    json_decref(fields->parsed);
+    ead_buffer_free(&fields->text);
+    free(fields->names);
     free(fields->items);
     *fields = (field_list){0};
 }
 
 const field *find_field(const field_list *fields, const char *name) {
     for (size_t i = 0; i < fields->count; i++)
-        if (strcmp(fields->items[i].name, name) == 0 && !json_is_null(fields->items[i].parsed))
-            return &fields->items[i];
+        if (ead_str_is(fields->items[i].name, name))
+            return is_null(&fields->items[i]) ? NULL : &fields->items[i];
     return NULL;
 }
 
-bool is_record_field(const char *name) {
+ead_status build_value(ead_str value, const char *name, json_t **out, ead_error *err) {
+    ead_json_fault fault;
+    *out =
+        ead_json_parse(value, (ead_json_options){.numbers = EAD_JSON_KEEP_LONG, .unique_keys = true}, &fault);
+    if (*out)
+        return EAD_OK;
+    return fault.no_memory ? ead_fail_nomem(err)
+                           : ead_fail(err, EAD_ERR_FORMAT, "'%s': %s", name, fault.text);
+}
+
+ead_status build_fields(const field_list *fields, const char *const *names, size_t count, json_t **out,
+                        ead_error *err) {
+    *out = json_object();
+    if (!*out)
+        return ead_fail_nomem(err);
+    for (size_t i = 0; i < count; i++) {
+        const field *f = find_field(fields, names[i]);
+        if (!f)
+            continue;
+        json_t *value;
+        EAD_TRY(build_value(f->value, names[i], &value, err));
+        if (json_object_set_new(*out, names[i], value) != 0)
+            return ead_fail_nomem(err);
+    }
+    return EAD_OK;
+}
+
+bool is_record_field(ead_str name) {
     static const char *const names[] = {"format",
                                         "numerics",
                                         "grammar",
@@ -94,29 +110,32 @@ bool is_record_field(const char *name) {
                                         "stats",
                                         "ordinal",
                                         "displaced"};
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-        if (strcmp(name, names[i]) == 0)
+    for (size_t i = 0; i < EAD_COUNT(names); i++)
+        if (ead_str_is(name, names[i]))
             return true;
     return false;
 }
 
-void append_field(builder *object, const field *f) {
+void append_field(ead_buffer *object, const field *f) {
     if (object->size && object->data[object->size - 1] != '{')
-        append_text(object, ",");
-    append_bytes(object, f->whole.data, f->whole.size);
+        ead_buffer_add_byte(object, ',');
+    ead_buffer_add(object, f->whole.data, f->whole.size);
 }
 
-ead_status read_ids(const json_t *array, const char *name, ead_tokens *out, ead_error *err) {
+ead_status read_ids(ead_str json, const char *name, ead_tokens *out, ead_error *err) {
+    ead_json_fault fault;
+    json_t *array = ead_json_parse(json, (ead_json_options){0}, &fault);
     *out = (ead_tokens){calloc(json_array_size(array) + 1, sizeof *out->ids), json_array_size(array)};
-    if (!out->ids)
-        return no_memory(err);
-    bool valid = json_is_array(array);
+    const bool short_of_memory = !out->ids || (!array && fault.no_memory);
+    bool valid = out->ids && json_is_array(array);
     for (size_t i = 0; valid && i < out->count; i++) {
-        const json_t *entry = json_array_get(array, i);
-        const double id = json_number_value(entry);
-        valid =
-            json_is_number(entry) && id >= INT32_MIN && id <= INT32_MAX && (out->ids[i] = (int32_t)id) == id;
+        int64_t id = 0;
+        valid = ead_json_whole(json_array_get(array, i), INT32_MIN, INT32_MAX, &id);
+        out->ids[i] = (int32_t)id;
     }
+    json_decref(array);
+    if (short_of_memory)
+        return ead_fail_nomem(err);
     return valid ? EAD_OK
-                 : fail(err, EAD_ERR_ARG, "%s must be a JSON array of token ids, such as [1,2,3]", name);
+                 : ead_fail(err, EAD_ERR_ARG, "%s must be a JSON array of token ids, such as [1,2,3]", name);
 }

@@ -2,31 +2,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <jansson.h>
 #include <string.h>
 #include <unistd.h>
 
-/* jansson passes over some failed allocations, and then drops bytes of the text or aborts. It is used only on
- * the thread that writes the output, so no record is left half written. */
-static void *allocate_or_exit(size_t size) {
-    void *block = malloc(size);
-    if (block)
-        return block;
-    flush_output();
-    _Exit(out_of_memory());
-}
-
 /* A file would otherwise get the number of a closed stream, and with it the stream's text. Opened the wrong
  * way round, the stand-in fails as a closed descriptor does. */
-static void hold_closed_streams(void) {
+void hold_closed_streams(void) {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0)
             open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
-}
-
-void guard_command(void) {
-    json_set_alloc_funcs(allocate_or_exit, free);
-    hold_closed_streams();
 }
 
 int exit_status_of(int code) {

@@ -5,9 +5,8 @@
 
 #include "cli.h"
 
-/* For a command that can simply end when memory runs out; a server cannot. Call it before opening any file.
- */
-void guard_command(void);
+/* Keeps the numbers of closed standard streams from other files. Call it before opening any. */
+void hold_closed_streams(void);
 
 /* The exit status that suits errno's value from a file that the user named. */
 int exit_status_of(int code);

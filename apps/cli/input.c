@@ -45,19 +45,23 @@ int read_text(const char *path, size_t most_mib, text *out) {
     return status == EAD_OK ? EXIT_SUCCESS : refuse("%s: %s", name, err.message);
 }
 
-int read_prompt(const options *o, text *out) {
-    if (!o->prompt)
-        return read_text(o->prompt_file ? o->prompt_file : "-", MOST_PROMPT_MIB, out);
-    *out = (text){strdup(o->prompt), strlen(o->prompt)};
-    return out->data ? EXIT_SUCCESS : out_of_memory();
+int read_prompt(const options *o, bool message, text *out) {
+    if (o->prompt) {
+        *out = (text){strdup(o->prompt), strlen(o->prompt)};
+        return out->data ? EXIT_SUCCESS : out_of_memory();
+    }
+    const int status = read_text(o->prompt_file ? o->prompt_file : "-", MOST_PROMPT_MIB, out);
+    if (message && out->size && out->data[out->size - 1] == '\n')
+        out->size--;
+    return status;
 }
 
 /* Tokenizing all of it could take gigabytes. What follows the sample can change only its last few tokens.
  * White space at the ends does not count, since a template may trim it. */
-ead_status check_beginning(const session *s, size_t context, ead_text said, ead_error *err) {
+ead_status check_beginning(const session *s, size_t context, ead_str said, ead_error *err) {
     enum { SAMPLED_PER_POSITION = 16 }; /* bytes: several times what a token usually holds */
     while (said.size && isspace((unsigned char)said.data[0]))
-        said = (ead_text){said.data + 1, said.size - 1};
+        said = (ead_str){said.data + 1, said.size - 1};
     while (said.size && isspace((unsigned char)said.data[said.size - 1]))
         said.size--;
     size_t size = SAMPLED_PER_POSITION * context;
@@ -70,7 +74,7 @@ ead_status check_beginning(const session *s, size_t context, ead_text said, ead_
     ead_free(tokens.ids);
     if (status != EAD_OK || tokens.count <= 2 * context)
         return status;
-    return fail(err, EAD_ERR_TOO_LONG,
-                "the prompt's first %zu bytes have %zu tokens, but the context holds %zu", size, tokens.count,
-                context);
+    return ead_fail(err, EAD_ERR_TOO_LONG,
+                    "the prompt's first %zu bytes have %zu tokens, but the context holds %zu", size,
+                    tokens.count, context);
 }

@@ -1,20 +1,36 @@
 /* eadem tokenize and eadem info. */
-#include <jansson.h>
-#include <stdlib.h>
-#include <string.h>
+#include <inttypes.h>
+#include <math.h>
 
+#include "base/json_write.h"
+#include "base/system.h"
 #include "cli.h"
+
+static ead_status tokenize(const options *o, const session *s, text said, ead_tokens *out, ead_error *err) {
+    if (!o->chat)
+        return ead_tokenize(s->model, said.data, said.size, !o->no_bos, out, err);
+    ead_buffer messages = {0};
+    if (o->system)
+        add_message(&messages, "system", ead_str_of(o->system));
+    add_message(&messages, "user", (ead_str){said.data, said.size});
+    ead_settings settings = ead_request_defaults().settings;
+    ead_conversation conversation = conversation_of(o);
+    conversation.settings = &settings;
+    const ead_status status = tokenize_messages(s, &messages, conversation, out, err);
+    ead_buffer_free(&messages);
+    return status;
+}
 
 int tokenize_command(const options *o) {
     text said;
     session s = {0};
     ead_tokens tokens = {0};
     ead_error err;
-    int status = read_prompt(o, &said);
+    int status = read_prompt(o, o->chat, &said);
     if (status == EXIT_SUCCESS)
         status = open_session(o, TEXT_ONLY, &s);
     if (status == EXIT_SUCCESS)
-        status = report(ead_tokenize(s.model, said.data, said.size, !o->no_bos, &tokens, &err), &err);
+        status = report(tokenize(o, &s, said, &tokens, &err), &err);
     if (status == EXIT_SUCCESS) {
         putchar('[');
         for (size_t i = 0; i < tokens.count; i++)
@@ -27,115 +43,124 @@ int tokenize_command(const options *o) {
     return status;
 }
 
-static json_t *list_devices(void) {
-    ead_device_info devices[MOST_DEVICES];
-    const size_t count = ead_devices_list(devices, MOST_DEVICES);
-    json_t *list = json_pack("[{s:s}]", "name", "cpu");
-    bool whole = true;
-    for (size_t i = 0; i < count && i < MOST_DEVICES; i++) /* null: a description that is not UTF-8 */
-        whole &= json_array_append_new(list, json_pack("{s:s, s:o?, s:I}", "name", devices[i].name,
-                                                       "description", json_string(devices[i].description),
-                                                       "memory", (json_int_t)devices[i].memory)) == 0;
-    if (whole)
-        return list;
-    json_decref(list);
-    return NULL;
+/* Named facts, written as the members of a JSON object or one to a line. */
+typedef struct {
+    ead_buffer out;
+    bool json;
+} sheet;
+
+/* Its value is written next. */
+static ead_buffer *begin_fact(sheet *s, const char *name) {
+    if (s->json)
+        ead_buffer_printf(&s->out, "%s\"%s\": ", s->out.size ? ", " : "{", name);
+    else
+        ead_buffer_printf(&s->out, "%s%-22s ", s->out.size ? "\n" : "", name);
+    return &s->out;
 }
 
-static json_t *describe(const session *s) {
-    const ead_model_info *m = &s->info;
-    const ead_engine_info e = ead_engine_get_info(s->engine);
-    const ead_rule *rule = &m->recommended;
-    json_t *end_ids = json_array(), *capabilities = json_array();
-    bool whole = true;
+static void add_text(sheet *s, const char *name, const char *value) {
+    if (s->json)
+        ead_json_write_string(begin_fact(s, name), ead_str_of(value), false);
+    else
+        ead_buffer_add_text(begin_fact(s, name), value);
+}
+
+static void add_whole(sheet *s, const char *name, uint64_t value) {
+    ead_buffer_printf(begin_fact(s, name), "%" PRIu64, value);
+}
+
+static void write_setting(ead_buffer *out, const char *before, float value) {
+    ead_buffer_add_text(out, before);
+    if (isfinite(value))
+        ead_json_write_float(out, value);
+    else
+        ead_buffer_add_text(out, "null");
+}
+
+static void write_rule(ead_buffer *out, const ead_rule *rule) {
+    write_setting(out, "{\"temperature\": ", rule->temperature);
+    ead_buffer_printf(out, ", \"top_k\": %" PRIu32, rule->top_k);
+    write_setting(out, ", \"top_p\": ", rule->top_p);
+    write_setting(out, ", \"min_p\": ", rule->min_p);
+    write_setting(out, ", \"repetition_penalty\": ", rule->repetition_penalty);
+    ead_buffer_add_byte(out, '}');
+}
+
+static void describe_model(sheet *s, const ead_model_info *m) {
+    add_text(s, "path", m->path);
+    add_text(s, "architecture", m->architecture);
+    add_text(s, "fingerprint", m->fingerprint);
+    add_whole(s, "parameters", m->parameters);
+    add_whole(s, "weight_bytes", m->weight_bytes);
+    add_text(s, "weight_types", m->weight_types);
+    add_whole(s, "layers", m->n_layers);
+    add_whole(s, "hidden", m->hidden);
+    add_whole(s, "feed_forward", m->inner);
+    add_whole(s, "heads", m->n_heads);
+    add_whole(s, "key_heads", m->n_kv_heads);
+    add_whole(s, "head_dim", m->head_dim);
+    add_whole(s, "model_context", m->context);
+    add_whole(s, "vocabulary", m->vocab);
+    ead_buffer_add_byte(begin_fact(s, "end_ids"), '[');
     for (size_t i = 0; i < m->n_end_ids; i++)
-        whole &= json_array_append_new(end_ids, json_integer(m->end_ids[i])) == 0;
-    for (ead_capability c = 0; ead_capability_name(c); c++)
-        if (e.capabilities >> c & 1)
-            whole &= json_array_append_new(capabilities, json_string(ead_capability_name(c))) == 0;
-
-#define TEXT(value) json_string(value)
-#define WHOLE(value) json_integer((json_int_t)(value))
-    const struct {
-        const char *name;
-        json_t *value;
-    } facts[] = {
-        {"path", TEXT(m->path)},
-        {"architecture", TEXT(m->architecture)},
-        {"fingerprint", TEXT(m->fingerprint)},
-        {"parameters", WHOLE(m->parameters)},
-        {"weight_bytes", WHOLE(m->weight_bytes)},
-        {"weight_types", TEXT(m->weight_types)},
-        {"layers", WHOLE(m->n_layers)},
-        {"hidden", WHOLE(m->hidden)},
-        {"feed_forward", WHOLE(m->inner)},
-        {"heads", WHOLE(m->n_heads)},
-        {"key_heads", WHOLE(m->n_kv_heads)},
-        {"head_dim", WHOLE(m->head_dim)},
-        {"model_context", WHOLE(m->context)},
-        {"vocabulary", WHOLE(m->vocab)},
-        {"end_ids", end_ids},
-        {"chat_template", json_boolean(m->chat_template)},
-        {"recommended", json_pack("{s:f, s:I, s:f, s:f, s:f}", "temperature", rule->temperature, "top_k",
-                                  (json_int_t)rule->top_k, "top_p", rule->top_p, "min_p", rule->min_p,
-                                  "repetition_penalty", rule->repetition_penalty)},
-        {"numerics", WHOLE(EAD_NUMERICS)},
-        {"device", TEXT(e.device)},
-        {"isa", TEXT(e.isa)},
-        {"threads", WHOLE(e.threads)},
-        {"context", WHOLE(e.context)},
-        {"cache_bytes", WHOLE(e.cache_bytes)},
-        {"cache_bytes_per_token", WHOLE(m->cache_bytes_per_token)},
-        {"capabilities", capabilities},
-    };
-    json_t *object = json_object();
-    for (size_t i = 0; i < sizeof facts / sizeof *facts; i++) /* null: a path that is not UTF-8 */
-        whole &=
-            json_object_set_new(object, facts[i].name, facts[i].value ? facts[i].value : json_null()) == 0;
-    if (whole)
-        return object;
-    json_decref(object);
-    return NULL;
+        ead_buffer_printf(&s->out, "%s%d", i ? ", " : "", m->end_ids[i]);
+    ead_buffer_add_byte(&s->out, ']');
+    ead_buffer_add_text(begin_fact(s, "chat_template"), m->chat_template ? "true" : "false");
+    write_rule(begin_fact(s, "recommended"), &m->recommended);
 }
 
-static bool print_value(const json_t *value) {
-    char *json = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(6));
-    const char *shown = json_is_string(value) ? json_string_value(value) : json;
-    if (shown)
-        print_safely(stdout, shown, strlen(shown));
-    putchar('\n');
-    free(json);
-    return shown != NULL;
-}
-
-static void print_device(const char *heading, const json_t *device) {
-    const char *description = json_string_value(json_object_get(device, "description"));
-    printf("%-22s %s", heading, json_string_value(json_object_get(device, "name")));
-    if (description) {
-        printf(", %.1f GB: ", 1e-9 * json_number_value(json_object_get(device, "memory")));
-        print_safely(stdout, description, strlen(description));
-    }
-    putchar('\n');
-}
-
-static int print_info(const options *o, const session *s) {
-    json_t *object = s->model ? describe(s) : json_object(), *devices = list_devices(), *value;
-    bool printed = object && devices;
-    const char *name;
-    size_t index;
-    if (o->json) {
-        printed = printed && json_object_set(object, "devices", devices) == 0 && print_value(object);
-    } else {
-        json_object_foreach (object, name, value) {
-            printf("%-22s ", name);
-            printed &= print_value(value);
+static void describe_engine(sheet *s, const session *loaded) {
+    const ead_engine_info e = ead_engine_get_info(loaded->engine);
+    add_whole(s, "numerics", EAD_NUMERICS);
+    add_text(s, "device", e.device);
+    add_text(s, "isa", e.isa);
+    add_whole(s, "threads", e.threads);
+    add_whole(s, "context", e.context);
+    add_whole(s, "cache_bytes", e.cache_bytes);
+    add_whole(s, "cache_bytes_per_token", loaded->info.cache_bytes_per_token);
+    ead_buffer_add_byte(begin_fact(s, "capabilities"), '[');
+    const char *separator = "";
+    for (ead_capability c = 0; ead_capability_name(c); c++) {
+        if (e.capabilities >> c & 1) {
+            ead_buffer_printf(&s->out, "%s\"%s\"", separator, ead_capability_name(c));
+            separator = ", ";
         }
-        json_array_foreach (devices, index, value)
-            print_device(index ? "" : "devices", value);
     }
-    json_decref(object);
-    json_decref(devices);
-    return printed ? EXIT_SUCCESS : out_of_memory();
+    ead_buffer_add_byte(&s->out, ']');
+}
+
+static void list_devices(sheet *s) {
+    ead_device_info devices[MOST_DEVICES];
+    const size_t count = ead_min(ead_devices_list(devices, MOST_DEVICES), MOST_DEVICES);
+    ead_buffer_add_text(begin_fact(s, "devices"), s->json ? "[{\"name\": \"cpu\"}" : "cpu");
+    for (const ead_device_info *d = devices; d < devices + count; d++) {
+        if (s->json) {
+            ead_buffer_printf(&s->out, ", {\"name\": \"%s\", \"description\": ", d->name);
+            ead_json_write_string(&s->out, ead_str_of(d->description), false);
+            ead_buffer_printf(&s->out, ", \"memory\": %" PRIu64 "}", d->memory);
+        } else {
+            ead_buffer_printf(begin_fact(s, ""), "%s, %.1f GB: %s", d->name, 1e-9 * (double)d->memory,
+                              d->description);
+        }
+    }
+    ead_buffer_add_text(&s->out, s->json ? "]" : "");
+}
+
+static int print_info(const options *o, const session *loaded) {
+    sheet s = {.json = o->json};
+    if (loaded->model) {
+        describe_model(&s, &loaded->info);
+        describe_engine(&s, loaded);
+    } else {
+        add_whole(&s, "threads", o->engine.threads ? o->engine.threads : ead_default_threads());
+    }
+    list_devices(&s);
+    ead_buffer_add_text(&s.out, s.json ? "}\n" : "\n");
+    const bool failed = s.out.failed;
+    if (!failed)
+        print_safely(stdout, s.out.data, s.out.size);
+    ead_buffer_free(&s.out);
+    return failed ? out_of_memory() : EXIT_SUCCESS;
 }
 
 int info_command(const options *o) {

@@ -1,7 +1,6 @@
 /* Ctrl-C and SIGTERM. */
 #include <poll.h>
 #include <signal.h>
-#include <unistd.h>
 
 #include "cli.h"
 
@@ -30,9 +29,9 @@ int take_interrupt(void) {
 }
 
 /* The timeout catches a signal that came just before the poll, or went to another thread. */
-bool wait_for_line(void) {
-    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
-    for (bool ready = false; !take_interrupt(); ready = poll(&input, 1, 100) > 0)
+bool wait_for_input(int fd) {
+    struct pollfd input = {.fd = fd, .events = POLLIN};
+    for (bool ready = false; !interrupted; ready = poll(&input, 1, 100) > 0)
         if (ready)
             return true;
     return false;

@@ -5,33 +5,46 @@
 
 #include <sys/types.h>
 
+#include "base/text_decoder.h"
 #include "cli.h"
 
 typedef struct {
-    FILE *stream;
     const char *name;
+    int fd;
+    bool regular;
     off_t start;
+    int copy; /* a temporary file that gains all that is read from a pipe, or -1 */
 
-    enum { UTF8, UTF16_LITTLE, UTF16_BIG } encoding;
-    size_t line;
+    ead_text_decoder decoder;
+    char left_over[4]; /* the bytes that the decoder has not taken yet */
+    size_t n_left_over;
+    bool ended;
+
+    ead_buffer text; /* a window on the file, in UTF-8 */
+    size_t at, line; /* where reading goes on */
+    size_t column;   /* of `at`, or SIZE_MAX after an object in the same line */
+    size_t indent;   /* of the latest object that began a line */
     long open_arrays;
-    builder raw; /* the latest object as it is in the file, after a byte order mark if it needs one */
 
-    size_t count;       /* of the objects met so far */
+    size_t count;       /* of the objects met so far, damaged ones included */
     size_t object_line; /* where the latest begins */
-    text object;        /* the latest, in UTF-8 */
+    ead_str object;     /* the latest, in the window */
 } object_reader;
 
 /* "-" is standard input. Returns an exit status. Close it after a failure too. */
 int open_objects(const char *path, object_reader *r);
 void close_objects(object_reader *r);
 
-/* Lets rewind_objects work on a pipe, by copying it to a temporary file. Call it before reading. */
+/* Lets rewind_objects work on a pipe, once that has been read to its end. Call it before reading. */
 int make_rewindable(object_reader *r);
 int rewind_objects(object_reader *r);
 
-/* Leaves the next object in r->object, whose data is NULL at the end. It is not yet known to be valid JSON.
- * After a failure, r->object_line is where the fault is, or 0 if it is the whole file's. */
+/* Leaves the next object, which is valid JSON, in r->object. At the end its data is NULL. After a failure,
+ * r->object_line is where the fault is, or 0 if it is the whole file's. A signal that is noted while it waits
+ * for a pipe gives EAD_ERR_CANCELLED. */
 ead_status next_object(object_reader *r, ead_error *err);
+
+/* After a fault in an object, moves to the next line that begins as an object of this file does. */
+ead_status skip_damage(object_reader *r, ead_error *err);
 
 #endif

@@ -3,9 +3,10 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "base/chat_fields.h"
+#include "base/json_write.h"
 #include "base/utf8.h"
 #include "cli.h"
 
@@ -53,7 +54,8 @@ enum {
     PROMPTED = RUN | TOKENIZE,
     CHATS = PROMPTED | ROLLOUT | SERVE,
     ENGINE = SAMPLED | BENCH | VERIFY | INFO | SERVE,
-    REPLIES = SAMPLED | VERIFY | SERVE,
+    REPLIES = DRAWN | VERIFY,
+    STEPS = REPLIES | BENCH,
     ALL = ENGINE | TOKENIZE
 };
 
@@ -137,19 +139,20 @@ static const flag flags[] = {
     {"--thinking-budget", NULL, "N", SIZE, SAMPLED, FORM(thinking_budget),
      "end the reasoning after so many tokens"},
 
-    {.kind = HEADING, .commands = ALL, .help = "These never change the answer"},
+    {.kind = HEADING, .commands = ENGINE, .help = "These never change the answer"},
     {"--device", NULL, "cpu|opencl|cuda", NAME, ENGINE, AT(engine.device),
      "where it runs; cuda:1 picks one that 'eadem info' lists (cpu)"},
-    {"--threads", "-t", "N", COUNT, ALL, AT(engine.threads), "the default is one for each core allowed"},
+    {"--threads", "-t", "N", COUNT, ENGINE, AT(engine.threads), "the default is one for each core allowed"},
     {"--isa", NULL, "NAME", ISA, ENGINE, AT(engine.isa),
      "scalar, avx2, avx512, avx512vnni or neon; the default is the best"},
-    {"--screen", NULL, "auto|on|off", SCREEN, ENGINE, AT(engine.screen),
+    {"--screen", NULL, "auto|on|off", SCREEN, STEPS, AT(engine.screen),
      "rule out most tokens from a sketch of the head (auto)"},
-    {"--chunk", NULL, "N", COUNT, ENGINE, AT(engine.chunk), "the most prompt positions in a step (256)"},
-    {"--parallel", "-np", "N", COUNT, ENGINE, AT(engine.parallel), "the most sequences in a step (32)"},
-    {"--draft", NULL, "off|lookup|MODEL", NAME, REPLIES | BENCH, AT(draft),
+    {"--chunk", NULL, "N", COUNT, STEPS, AT(engine.chunk), "the most prompt positions in a step (256)"},
+    {"--parallel", "-np", "N", COUNT, DRAWN | BENCH, AT(engine.parallel),
+     "the most sequences in a step (32)"},
+    {"--draft", NULL, "off|lookup|MODEL", NAME, DRAWN | BENCH, AT(draft),
      "how to guess tokens ahead (lookup)"},
-    {"--draft-quant", NULL, "q8_0|q4_0", QUANT, SAMPLED | SERVE, AT(draft_quant), "quantise the draft model"},
+    {"--draft-quant", NULL, "q8_0|q4_0", QUANT, DRAWN, AT(draft_quant), "quantise the draft model"},
     {"--cache-dir", NULL, "FOLDER", NAME, REPLIES, AT(engine.cache_dir), "keep the cache across runs"},
     {"--cache-dir-mb", NULL, "N", MEGABYTES, REPLIES, AT(engine.cache_dir_bytes),
      "that folder's budget, in MiB (8192)"},
@@ -180,7 +183,6 @@ static const flag flags[] = {
     {.kind = HEADING, .commands = SAMPLED | BENCH | INFO, .help = "Output"},
     {"--json", NULL, NULL, SWITCH, RUN, AT(json), "print the record"},
     {"--json", NULL, NULL, SWITCH, BENCH | INFO, AT(json), "print JSON"},
-    {"--json", NULL, NULL, SWITCH, ROLLOUT, AT(json), NULL},
     {"--logprobs", NULL, NULL, SWITCH, SAMPLED, AT(request.logprobs), "give each token's logprob"},
     {"--top-logprobs", NULL, "N", SIZE, SAMPLED, AT(request.n_top), "and the N likeliest tokens, up to 20"},
     {"--processed-logprobs", NULL, NULL, SWITCH, SAMPLED, RULE(processed_logprobs),
@@ -246,21 +248,6 @@ static bool parse_layers(const char *list, options *o) {
     return false;
 }
 
-/* The day's start in UTC. A date that does not exist reads back as another. */
-static bool parse_date(const char *word, options *o) {
-    o->today = strcmp(word, "today") == 0;
-    if (o->today) {
-        o->time = time(NULL);
-        return true;
-    }
-    struct tm day = {0};
-    char again[16];
-    if (!strptime(word, "%Y-%m-%d", &day))
-        return false;
-    o->time = timegm(&day);
-    return o->time > 0 && strftime(again, sizeof again, "%Y-%m-%d", &day) && strcmp(again, word) == 0;
-}
-
 static int find_word(const char *word, const char *const *words, int count) {
     for (int i = 0; i < count; i++)
         if (strcasecmp(word, words[i]) == 0)
@@ -293,11 +280,11 @@ static const char *list_capabilities(void) {
 /* Returns NULL, or what the value should have been. */
 static const char *set_value(options *o, const flag *f, const char *word) {
     static const char *const quants[] = {"none", "q8_0", "q4_0"};
-    static const char *const efforts[] = {"none", "auto", "minimal", "low", "medium", "high", "xhigh", "max"};
     ead_settings *settings = &o->request.settings;
     void *place = (char *)o + f->offset;
     uint64_t whole;
     int index;
+    ead_effort effort;
     switch (f->kind) {
     case FLOAT:
         return parse_float(word, place) ? NULL : "a number";
@@ -333,9 +320,10 @@ static const char *set_value(options *o, const flag *f, const char *word) {
             (ead_screen)(index = find_word(word, (const char *[]){"auto", "on", "off"}, 3));
         return index >= 0 ? NULL : "auto, on or off";
     case EFFORT:
-        index = find_word(word, efforts, EAD_COUNT(efforts));
-        *(const char **)place = index >= 0 ? efforts[index] : NULL;
-        return index >= 0 ? NULL : "none, auto, minimal, low, medium, high, xhigh or max";
+        if (ead_effort_parse(ead_str_of(word), f->name, &effort, NULL) != EAD_OK)
+            return "none, auto, minimal, low, medium, high, xhigh or max";
+        *(const char **)place = ead_effort_name(effort);
+        return NULL;
     case BIAS:
         if (!parse_whole(word, '=', 0, INT32_MAX, &whole) ||
             !parse_float(strchr(word, '=') + 1, &o->bias[settings->rule.n_bias].value))
@@ -358,7 +346,8 @@ static const char *set_value(options *o, const flag *f, const char *word) {
     case LAYERS:
         return parse_layers(word, o) ? NULL : "a number from 1 for each rank, such as 14,16";
     case DATE:
-        return parse_date(word, o) ? NULL : "today, or a date after 1970-01-01, such as 2025-01-31";
+        o->today = strcmp(word, "today") == 0;
+        return ead_date_parse(word, &o->time) ? NULL : "today, or a date such as 2025-01-31";
     case STOP_ID:
         if (!parse_whole(word, '\0', 0, INT32_MAX, &whole))
             return "a token id";
@@ -409,8 +398,54 @@ static bool is_lines(const char *path) {
            access(path, F_OK) == 0;
 }
 
+static bool shapes_a_chat(const options *o) {
+    return o->system || o->variables || o->template_file || o->time || o->reasoning_effort;
+}
+
+/* Refuses a flag that the command has, but that the other flags leave without effect. */
+static int check_effects(command_bit command, const options *o) {
+    const ead_engine_options *e = &o->engine;
+    const ead_constraint *form = &o->request.settings.constraint;
+    if (o->raw && (o->system || o->variables))
+        return refuse(
+            "--system and --chat-template-kwargs need the chat template, which a raw prompt leaves out");
+    if (o->raw && (o->time || o->reasoning_effort))
+        return refuse("--date and --reasoning-effort are for a chat, not a raw prompt");
+    if (command == RUN && o->raw && (o->template_file || form->thinking_budget != EAD_NO_BUDGET))
+        return refuse("--chat-template-file and --thinking-budget are for a chat, not a raw prompt");
+    if (command == TOKENIZE && !o->chat && shapes_a_chat(o))
+        return refuse("a system message or an option of the chat template needs --chat");
+    if (command == RUN && o->no_bos && !o->raw)
+        return refuse("--no-bos needs --raw; in a chat, the template decides");
+    if (o->no_bos && o->chat)
+        return refuse("--no-bos is for raw text; in a chat, the template decides");
+    if (o->no_bos && o->prompt_ids)
+        return refuse("--no-bos is for a text; --prompt-ids are used as they are");
+    if (o->overwrite && strcmp(o->output, "-") == 0)
+        return refuse("--overwrite is for a file, not for standard output");
+    if (e->device && strcmp(e->device, "cpu") != 0 && (e->isa != EAD_ISA_AUTO || e->screen == EAD_SCREEN_ON))
+        return refuse("%s is for the CPU; give it or --device %s", e->isa ? "--isa" : "--screen on",
+                      e->device);
+    if (e->cache_dir_bytes != ead_engine_defaults().cache_dir_bytes && !e->cache_dir)
+        return refuse("--cache-dir-mb needs --cache-dir");
+    if (command == BENCH && o->draft && strcmp(o->draft, "off") != 0)
+        return refuse("bench times plain decoding, so --draft can only be off");
+    if (o->draft_quant && (!o->draft || strcmp(o->draft, "off") == 0 || strcmp(o->draft, "lookup") == 0))
+        return refuse("--draft-quant needs --draft MODEL");
+    return EXIT_SUCCESS;
+}
+
+/* Without one, `info` describes only the machine. */
+static bool needs_model(command_bit command, const options *o) {
+    const ead_engine_options *e = &o->engine;
+    if (command != INFO)
+        return command != SELFTEST;
+    return e->device || e->isa || e->context || e->cache_bytes || o->load.quant || o->template_file ||
+           o->n_layers;
+}
+
 static int check_together(command_bit command, options *o) {
-    if (!o->model && command != SELFTEST && (command != INFO || o->engine.device))
+    if (!o->model && needs_model(command, o))
         return refuse("name a model: a GGUF file, a Hugging Face folder, or a hub name org/repo[:quant]");
     if (command & (VERIFY | ROLLOUT) && !o->input)
         return refuse("name a file of %s after the model, or - for standard input",
@@ -430,37 +465,38 @@ static int check_together(command_bit command, options *o) {
     if (!!o->prompt + !!o->prompt_file + !!o->prompt_ids > 1)
         return refuse("give only one of -p, -f and --prompt-ids");
     o->raw |= o->prompt_ids != NULL;
-    if (o->raw && (o->system || o->variables))
-        return refuse(
-            "--system and --chat-template-kwargs need the chat template, which a raw prompt leaves out");
-    if (o->raw && (o->time || o->reasoning_effort))
-        return refuse("--date and --reasoning-effort are for a chat, not a raw prompt");
-    if (command == RUN && o->raw && (o->template_file || form->thinking_budget != EAD_NO_BUDGET))
-        return refuse("--chat-template-file and --thinking-budget are for a chat, not a raw prompt");
-    if (command == RUN && o->no_bos && !o->raw)
-        return refuse("--no-bos needs --raw; in a chat, the template decides");
-    if (o->no_bos && o->prompt_ids)
-        return refuse("--no-bos is for a text; --prompt-ids are used as they are");
-    if (o->engine.cache_dir_bytes != ead_engine_defaults().cache_dir_bytes && !o->engine.cache_dir)
-        return refuse("--cache-dir-mb needs --cache-dir");
-    if (command == BENCH && o->draft && strcmp(o->draft, "off") != 0)
-        return refuse("bench times plain decoding, so --draft can only be off");
-    if (o->draft_quant && (!o->draft || strcmp(o->draft, "off") == 0 || strcmp(o->draft, "lookup") == 0))
-        return refuse("--draft-quant needs --draft MODEL");
     ead_request *r = &o->request;
     r->logprobs |= r->settings.rule.processed_logprobs || (r->n_top && !r->prompt_logprobs);
     o->load.threads = o->engine.threads;
-    return EXIT_SUCCESS;
+    return check_effects(command, o);
+}
+
+/* It is read as a setting, as those of a line or a request are. */
+static int take_schema(options *o, text schema) {
+    if (strlen(schema.data) < schema.size)
+        return refuse("%s holds a NUL, so it is not JSON", o->schema_file);
+    ead_buffer json = {0};
+    ead_buffer_add_text(&json, "{\"json_schema\":");
+    ead_json_write_string(&json, (ead_str){schema.data, schema.size}, false);
+    ead_buffer_add_byte(&json, '}');
+    ead_error err;
+    const ead_status status = json.failed
+                                  ? ead_fail_nomem(&err)
+                                  : ead_settings_parse(json.data, json.size, NULL, &o->with_schema, &err);
+    ead_buffer_free(&json);
+    if (status == EAD_OK)
+        o->request.settings.constraint.json_schema = o->with_schema->constraint.json_schema;
+    return report(status, &err);
 }
 
 int read_schema(options *o) {
     if (!o->schema_file)
         return EXIT_SUCCESS;
     text schema;
-    const int status = read_text(o->schema_file, MOST_SOURCE_MIB, &schema);
-    o->request.settings.constraint.json_schema = o->schema = schema.data;
-    if (status == EXIT_SUCCESS && strlen(schema.data) < schema.size)
-        return refuse("%s holds a NUL, so it is not JSON", o->schema_file);
+    int status = read_text(o->schema_file, MOST_SOURCE_MIB, &schema);
+    if (status == EXIT_SUCCESS)
+        status = take_schema(o, schema);
+    ead_free(schema.data);
     return status;
 }
 
@@ -546,5 +582,5 @@ void free_options(options *o) {
     free((void *)o->stop);
     free(o->stop_ids);
     free((void *)o->choices);
-    ead_free(o->schema);
+    ead_free(o->with_schema);
 }

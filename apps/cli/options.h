@@ -39,7 +39,7 @@ typedef struct {
     int32_t *stop_ids;
     const char **choices;
     const char *schema_file;
-    char *schema;
+    ead_settings *with_schema; /* owns the schema that `request` points to */
 
     const char *output;
     bool overwrite, chat;

@@ -14,13 +14,11 @@ ead_rule sampling_rule(const options *o, ead_rule base, bool wants_draw) {
     return settings_over(o, base).rule;
 }
 
-static ead_request make_request(const options *o, const session *s, ead_tokens prompt) {
+ead_request make_request(const options *o, const session *s) {
     ead_request request = o->request;
     request.settings.rule =
         sampling_rule(o, o->raw ? ead_rule_defaults() : s->info.recommended, request.first_index);
     request.settings.constraint.reasoning = o->raw ? EAD_REASONING_OFF : EAD_REASONING_AUTO;
-    request.prompt = prompt.ids;
-    request.n_prompt = prompt.count;
     return request;
 }
 
@@ -99,8 +97,10 @@ static ead_status stream(const options *o, const session *s, const ead_request *
     return status;
 }
 
-int show_reply(const options *o, const session *s, ead_tokens prompt, ead_reply **reply) {
-    const ead_request request = make_request(o, s, prompt);
+int show_reply(const options *o, const session *s, ead_request request, ead_tokens prompt,
+               ead_reply **reply) {
+    request.prompt = prompt.ids;
+    request.n_prompt = prompt.count;
     ead_error err;
     ead_choice choice;
     char *record = NULL;

@@ -8,8 +8,11 @@
  * recommends none; `wants_draw` says that something else asks for one. */
 ead_rule sampling_rule(const options *o, ead_rule base, bool wants_draw);
 
+/* What the flags ask for, but for the prompt. */
+ead_request make_request(const options *o, const session *s);
+
 /* Submits the prompt under the options' settings and prints the reply, then the speed line. Returns an exit
  * status, which is EXIT_INTERRUPTED after Ctrl-C. The caller frees *reply, which may be NULL. */
-int show_reply(const options *o, const session *s, ead_tokens prompt, ead_reply **reply);
+int show_reply(const options *o, const session *s, ead_request request, ead_tokens prompt, ead_reply **reply);
 
 #endif

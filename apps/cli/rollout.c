@@ -2,7 +2,6 @@
 #include "rollout.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
@@ -11,84 +10,57 @@
 
 #include "guards.h"
 
-enum { MOST_NAMES = 12, LONGEST_NAME = 40 };
 enum { KEPT_SEQUENCES = 4 };
 enum { PAGE_SLACK = 64 }; /* the positions that a sequence's last page may leave unused */
 
-/* What the first reading finds out. */
-typedef struct {
-    bool needs_seed;
-    size_t longest;                           /* of the sequences, prompt and reply */
-    char names[MOST_NAMES][LONGEST_NAME + 1]; /* of foreign fields, among which a misspelt setting shows */
-    size_t n_names;
-    bool more_names;
-} survey;
-
-static void note_name(survey *v, const char *name) {
-    for (size_t i = 0; i < v->n_names; i++)
-        if (strcmp(v->names[i], name) == 0)
-            return;
-    if (v->n_names < MOST_NAMES && strlen(name) <= LONGEST_NAME)
-        memcpy(v->names[v->n_names++], name, strlen(name) + 1);
-    else
-        v->more_names = true;
+static ead_status check_prompt(rollout *run, earlier *e, const prompt *p, survey *v, ead_error *err) {
+    EAD_TRY(at_line(run, p->line, ead_request_check(run->s.engine, &p->request, err), err));
+    EAD_TRY(survey_prompt(run, p, v, err));
+    return match_earlier(run, e, p, err);
 }
 
-static ead_status check_prompt(rollout *run, earlier *e, const prompt *p, survey *v, ead_error *err) {
-    const ead_status status = ead_request_check(run->s.engine, &p->request, err);
-    if (status != EAD_OK)
-        return at_line(run, p->line, status, err);
-    run->total += p->request.n;
-    v->needs_seed |= !p->own_seed;
-    const size_t most = p->request.settings.max_tokens;
-    const size_t length = most < run->context - p->ids.count ? p->ids.count + most : run->context;
-    v->longest = length > v->longest ? length : v->longest;
-    for (const field *f = p->fields.items; f < p->fields.items + p->fields.count; f++)
-        if (is_foreign(f->name))
-            note_name(v, f->name);
-    return match_earlier(run, e, p, err);
+/* A shard sees only some of the lines, so it cannot tell that a flag is of no use to the run. */
+static int check_flags(const rollout *run, const survey *v) {
+    const options *o = run->o;
+    if (o->shard.count > 1 && v->needs_seed && o->request.settings.rule.seed == EAD_FRESH_SEED)
+        return refuse("--shard needs --seed, so that the shards make one run");
+    if (o->shard.count == 1 && ((o->time && !v->has_chat) || (o->template_file && !v->needs_template)))
+        return refuse("%s is for chats, but every prompt of %s is raw; give 'messages', or add --chat",
+                      o->time && !v->has_chat ? "--date" : "--chat-template-file", run->input.name);
+    return EXIT_SUCCESS;
 }
 
 static int check_all(rollout *run, earlier *e, survey *v) {
     ead_error err;
     ead_status status = EAD_OK;
     for (bool more = true; more && status == EAD_OK;) {
-        const int signal = take_interrupt();
-        if (signal) {
-            tell("stopped before anything was written");
-            return EXIT_BY_SIGNAL + signal;
-        }
         prompt p;
         status = next_prompt(run, 0, &p, &err);
         more = p.line != 0;
         if (status == EAD_OK && more)
             status = check_prompt(run, e, &p, v, &err);
         free_prompt(&p);
+        const int signal = take_interrupt();
+        if (signal) {
+            tell("stopped before anything was written");
+            return EXIT_BY_SIGNAL + signal;
+        }
         show_status("checked %zu prompts", run->input.count);
     }
-    if (status == EAD_OK && run->input.count == 0)
+    if (status != EAD_OK)
+        return report(status, &err);
+    if (run->input.count == 0)
         return refuse("%s holds no prompts", run->input.name);
-    if (status == EAD_OK && v->needs_seed && run->o->shard.count > 1 &&
-        run->o->request.settings.rule.seed == EAD_FRESH_SEED)
-        return refuse("--shard needs --seed, so that the shards make one run");
-    return report(status == EAD_OK ? end_earlier(run, e, &err) : status, &err);
+    const int refused = check_flags(run, v);
+    return refused ? refused : report(end_earlier(run, e, &err), &err);
 }
 
-static void announce(const rollout *run, const survey *v) {
-    const size_t samples = run->o->request.n, prompts = run->total / samples;
-    builder line = {0};
-    append_format(&line, "%zu prompt%s, %zu sample%s each", prompts, prompts == 1 ? "" : "s", samples,
-                  samples == 1 ? "" : "s");
-    if (v->needs_seed)
-        append_format(&line, ", seed %" PRIu64, run->seed);
-    if (run->done)
-        append_format(&line, "; %s has %zu of the %zu records", run->out.name, run->done, run->total);
-    for (size_t i = 0; i < v->n_names; i++)
-        append_format(&line, "%s'%s'", i ? ", " : "; carried through unread: ", v->names[i]);
-    append_text(&line, v->n_names && v->more_names ? " and more" : "");
-    if (!line.failed)
-        tell("%s", line.data);
-    free(line.data);
+/* Whoever gives a seed wants the same replies on another day. */
+static void choose_times(rollout *run) {
+    const options *o = run->o;
+    run->seeded_time = o->time ? o->time : EAD_FIXED_TIME;
+    const bool repeatable = o->request.settings.rule.seed != EAD_FRESH_SEED;
+    run->time = o->time || repeatable ? run->seeded_time : time(NULL);
 }
 
 /* The default context follows the free memory, so a resumed run asks for the one that it began with. */
@@ -98,7 +70,8 @@ static int start(rollout *run) {
             return give_up("cannot draw a seed: %s; give one with --seed", strerror(errno));
         run->seed >>= 11; /* below 2^53, which any reader of JSON holds exactly */
     }
-    run->time = run->time ? run->time : time(NULL);
+    if (!run->time)
+        choose_times(run);
     options o = *run->o;
     int status = open_session(&o, WITH_WEIGHTS, &run->s);
     if (status != EXIT_SUCCESS)
@@ -141,13 +114,14 @@ static int prepare(rollout *run) {
     if (status == EXIT_SUCCESS)
         status = begin_output(&run->out, e.kept);
     if (status == EXIT_SUCCESS)
-        announce(run, &v);
+        status = announce(run, &v);
+    json_decref(v.names);
     return status;
 }
 
 static int last_change(const object_reader *input, struct timespec *out) {
     struct stat file;
-    if (fstat(fileno(input->stream), &file) != 0)
+    if (fstat(input->fd, &file) != 0)
         return cannot_read(input->name, errno);
     *out = file.st_mtim;
     return EXIT_SUCCESS;
@@ -155,6 +129,7 @@ static int last_change(const object_reader *input, struct timespec *out) {
 
 static int roll_out(rollout *run) {
     struct timespec before = {0}, after = {0};
+    const bool can_change = run->input.regular;
     int status = last_change(&run->input, &before);
     if (status == EXIT_SUCCESS)
         status = prepare(run);
@@ -162,19 +137,19 @@ static int roll_out(rollout *run) {
         status = generate(run);
     if (status == EXIT_SUCCESS)
         status = last_change(&run->input, &after);
-    if (status == EXIT_SUCCESS && (after.tv_sec != before.tv_sec || after.tv_nsec != before.tv_nsec))
-        return give_up("%s changed during the run; run again to check the output against it",
-                       run->input.name);
+    if (status == EXIT_SUCCESS && can_change &&
+        (after.tv_sec != before.tv_sec || after.tv_nsec != before.tv_nsec))
+        return give_up("%s changed during the run; to check the output against it, run the same command%s",
+                       run->input.name, run->out.replaces ? " without --overwrite" : "");
     return status;
 }
 
 int rollout_command(const options *o) {
-    guard_command();
-    rollout run = {
-        .o = o, .seed = o->request.settings.rule.seed, .time = o->time, .context = o->engine.context};
+    hold_closed_streams();
+    rollout run = {.o = o, .seed = o->request.settings.rule.seed, .context = o->engine.context};
     int status = open_objects(o->input, &run.input);
     if (status == EXIT_SUCCESS)
-        status = open_output(o->output, &run.input, &run.out);
+        status = open_output(o, &run.input, &run.out);
     if (status == EXIT_SUCCESS)
         status = make_rewindable(&run.input);
     if (status == EXIT_SUCCESS)

@@ -5,6 +5,8 @@
 #ifndef EAD_CLI_ROLLOUT_H
 #define EAD_CLI_ROLLOUT_H
 
+#include <sys/stat.h>
+
 #include "fields.h"
 #include "objects.h"
 
@@ -13,17 +15,26 @@
 typedef struct {
     const char *name;
     int fd;
-    bool regular;  /* a pipe or a device is only written to */
-    bool unwanted; /* this run created it, and has not begun */
-    off_t size;
+    bool regular;     /* a pipe, a device or standard output is only written to */
+    bool replaces;    /* --overwrite was given, so the same command would erase the records */
+    bool unwanted;    /* this run created it, and has not begun */
+    struct stat file; /* as it was opened, but with the size that it should have now */
+    bool unsynced;
     double synced; /* when */
 } output;
 
 /* These return an exit status. Opening locks the file and changes nothing; close it after a failure too. */
-int open_output(const char *path, const object_reader *input, output *out);
+int open_output(const options *o, const object_reader *input, output *out);
 int begin_output(output *out, off_t kept);
 int write_records(output *out, const char *lines, size_t size);
+int finish_output(output *out); /* syncs it, checks it and closes it */
 int close_output(output *out);
+
+/* Fails if the file was removed, replaced or changed by another program. */
+int check_output(const output *out);
+
+/* How to go on from what the output holds, as the end of a message. */
+const char *how_to_resume(const output *out);
 
 /* ---- The run ---- */
 
@@ -35,8 +46,10 @@ typedef struct {
 
     /* What no flag gave is chosen once, and recovered on resuming. */
     uint64_t seed;
-    int64_t time;   /* for templates that print the date */
-    size_t context; /* of a reply with no limit of its own; 0 until the engine has chosen */
+    int64_t time;        /* for templates that print the date */
+    int64_t seeded_time; /* the same for a line that has a seed of its own */
+    size_t context;      /* 0 until the engine has chosen */
+    bool context_binds;  /* it lowers some prompt's max_tokens */
 
     size_t total, done; /* this shard's records */
 } rollout;
@@ -46,11 +59,13 @@ typedef struct {
 typedef struct {
     size_t ordinal, line;
     field_list fields;
+    json_t *asked; /* an object of those fields that decide the prompt, but for `prompt_ids` */
     ead_tokens ids;
     ead_settings *settings;
     ead_request request;
-    bool own_seed;
-    builder carried; /* the fields with which each of its records ends */
+    bool own_seed, is_chat;
+    char digest[17];    /* of the readable prompt; empty if there is none */
+    ead_buffer carried; /* the fields with which each of its records ends */
 } prompt;
 
 /* Reads this shard's next prompt, but first passes over `skip` of them. At the end, out->line is 0. A message
@@ -59,10 +74,28 @@ ead_status next_prompt(rollout *run, size_t skip, prompt *out, ead_error *err);
 void free_prompt(prompt *p);
 
 /* Whether a field of this name means nothing to a rollout. */
-bool is_foreign(const char *name);
+bool is_foreign(ead_str name);
+
+/* The most tokens that the context leaves for a reply. */
+static inline size_t room_after(const rollout *run, const prompt *p) {
+    return run->context - p->ids.count + 1;
+}
 
 /* Puts the input's name and the line, unless that is 0, before the message of a failure. */
 ead_status at_line(const rollout *run, size_t line, ead_status status, ead_error *err);
+
+/* ---- rollout_survey.c: what the first reading finds out ---- */
+
+typedef struct {
+    bool needs_seed, has_chat, needs_template;
+    size_t longest; /* of the sequences, prompt and reply */
+    json_t *names;  /* its keys are those of foreign fields, among which a misspelt setting shows */
+    bool more_names;
+} survey;
+
+/* Also counts the prompt's records into the run. */
+ead_status survey_prompt(rollout *run, const prompt *p, survey *v, ead_error *err);
+int announce(const rollout *run, const survey *v);
 
 /* ---- rollout_resume.c: what an earlier run left ---- */
 
@@ -74,7 +107,7 @@ typedef struct {
 } earlier;
 
 /* Adds what a later run needs to know of this one: the value of `stats.run`. */
-void append_run(builder *b, const rollout *run);
+void append_run(ead_buffer *b, const rollout *run);
 
 /* Opens the output for reading, and takes from it what the flags left open. Close it after a failure too. */
 ead_status open_earlier(rollout *run, earlier *e, ead_error *err);

@@ -7,22 +7,29 @@
 
 #include "rollout.h"
 
-void append_run(builder *b, const rollout *run) {
+void append_run(ead_buffer *b, const rollout *run) {
     const options *o = run->o;
-    append_format(b, "{\"seed\":%" PRIu64 ",\"samples\":%" PRIu32 ",\"time\":%" PRId64, run->seed,
-                  o->request.n, run->time);
-    if (o->request.settings.max_tokens == EAD_FILL_CONTEXT)
-        append_format(b, ",\"context\":%zu", run->context);
+    ead_buffer_printf(b, "{\"seed\":%" PRIu64 ",\"samples\":%" PRIu32 ",\"time\":%" PRId64, run->seed,
+                      o->request.n, run->time);
+    if (run->seeded_time != run->time)
+        ead_buffer_printf(b, ",\"seeded_time\":%" PRId64, run->seeded_time);
+    if (run->context_binds)
+        ead_buffer_printf(b, ",\"context\":%zu", run->context);
+    if (o->request.logprobs)
+        ead_buffer_add_text(b, ",\"logprobs\":true");
+    if (o->request.prompt_logprobs)
+        ead_buffer_add_text(b, ",\"prompt_logprobs\":true");
     if (o->request.n_top)
-        append_format(b, ",\"top_logprobs\":%zu", o->request.n_top);
+        ead_buffer_printf(b, ",\"top_logprobs\":%zu", o->request.n_top);
     if (o->shard.count > 1)
-        append_format(b, ",\"shard\":%zu,\"shards\":%zu", o->shard.index, o->shard.count);
-    append_text(b, "}");
+        ead_buffer_printf(b, ",\"shard\":%zu,\"shards\":%zu", o->shard.index, o->shard.count);
+    ead_buffer_add_text(b, "}");
 }
 
 static ead_status not_ours(const rollout *run, const earlier *e, const char *why, ead_error *err) {
-    return fail(err, EAD_ERR_ARG, "line %zu of %s %s; name another output, or add --overwrite to replace it",
-                e->number, run->out.name, why);
+    return ead_fail(err, EAD_ERR_ARG,
+                    "line %zu of %s %s; name another output, since --overwrite would erase this one",
+                    e->number, run->out.name, why);
 }
 
 /* ---- Reading ---- */
@@ -36,41 +43,51 @@ static ead_status advance(const rollout *run, earlier *e, ead_error *err) {
     while (e->kept && e->line.size && e->line.data[e->line.size - 1] == '\0')
         e->line.size--;
     if (size < 0 && errno == ENOMEM)
-        return no_memory(err);
-    return ferror(e->stream) ? fail(err, EAD_ERR_IO, "%s: %s", run->out.name, strerror(errno)) : EAD_OK;
+        return ead_fail_nomem(err);
+    return ferror(e->stream) ? ead_fail(err, EAD_ERR_IO, "%s: %s", run->out.name, strerror(errno)) : EAD_OK;
 }
 
 typedef struct {
-    text copy;
+    bool valid; /* it is JSON */
     field_list fields;
-    json_t *stats; /* with its integers exact */
+    json_t *own; /* an object of the fields that are compared by value */
     const json_t *run;
 } record;
 
 static void free_record(record *r) {
-    free(r->copy.data);
     free_fields(&r->fields);
-    json_decref(r->stats);
+    json_decref(r->own);
 }
 
 /* Leaves r->run NULL if the line is not a rollout's record. Only a lack of memory is a failure. */
 static ead_status read_record(const earlier *e, record *r, ead_error *err) {
-    size_t line = 0;
-    *r = (record){.copy = {malloc(e->line.size + 1), e->line.size}};
-    if (!r->copy.data)
-        return no_memory(err);
-    memcpy(r->copy.data, e->line.data, e->line.size);
-    if (split_fields(&r->copy, &r->fields, &line, err) == EAD_ERR_NOMEM)
-        return EAD_ERR_NOMEM;
-    const field *stats = find_field(&r->fields, "stats");
-    r->stats = stats ? json_loadb(stats->value.data, stats->value.size, 0, NULL) : NULL;
-    if (find_field(&r->fields, "settings"))
-        r->run = json_object_get(r->stats, "run");
-    return EAD_OK;
+    static const char *const names[] = {"format",   "numerics", "grammar", "model", "prompt_ids",
+                                        "settings", "index",    "ordinal", "stats"};
+    ead_json_reader reader = {.text = {e->line.data, e->line.size}};
+    const ead_json_token first = ead_json_next(&reader);
+    *r = (record){.valid = ead_json_skip(&reader, first, NULL) && ead_json_end(&reader)};
+    if (!r->valid || first != EAD_JSON_OBJECT)
+        return EAD_OK;
+    ead_status status = split_fields(reader.text, &r->fields, err);
+    if (status == EAD_OK)
+        status = build_fields(&r->fields, names, EAD_COUNT(names), &r->own, err);
+    if (status == EAD_OK && json_object_get(r->own, "settings"))
+        r->run = json_object_get(json_object_get(r->own, "stats"), "run");
+    return status == EAD_ERR_NOMEM ? status : EAD_OK;
 }
 
 static uint64_t fact(const record *r, const char *name) {
     return (uint64_t)json_integer_value(json_object_get(r->run, name));
+}
+
+/* "today" is the day on which the run began, unless that run was given a date, which starts a day. */
+static void recover_times(rollout *run, const record *first) {
+    enum { DAY = 24 * 60 * 60 };
+    const int64_t time = (int64_t)fact(first, "time"), seeded_time = (int64_t)fact(first, "seeded_time");
+    if (run->o->today ? time % DAY == 0 : run->o->time != 0)
+        return;
+    run->time = time;
+    run->seeded_time = seeded_time && !run->o->today ? seeded_time : time;
 }
 
 ead_status open_earlier(rollout *run, earlier *e, ead_error *err) {
@@ -79,7 +96,7 @@ ead_status open_earlier(rollout *run, earlier *e, ead_error *err) {
         return EAD_OK;
     const int fd = dup(run->out.fd);
     if (fd < 0 || !(e->stream = fdopen(fd, "rb"))) {
-        set_error(err, "%s: %s", run->out.name, strerror(errno));
+        ead_error_set(err, "%s: %s", run->out.name, strerror(errno));
         if (fd >= 0)
             close(fd);
         return EAD_ERR_IO;
@@ -90,7 +107,7 @@ ead_status open_earlier(rollout *run, earlier *e, ead_error *err) {
         status = read_record(e, &first, err);
     if (first.run) {
         run->seed = run->seed == EAD_FRESH_SEED ? fact(&first, "seed") : run->seed;
-        run->time = run->time ? run->time : (int64_t)fact(&first, "time");
+        recover_times(run, &first);
         run->context = run->context ? run->context : fact(&first, "context");
     }
     free_record(&first);
@@ -105,21 +122,6 @@ void close_earlier(earlier *e) {
 
 /* ---- Comparing ---- */
 
-static bool same_text(const char *a, const char *b) {
-    return a && b ? strcmp(a, b) == 0 : a == b;
-}
-
-static bool same_texts(const char *const *a, size_t n_a, const char *const *b, size_t n_b) {
-    bool same = n_a == n_b;
-    for (size_t i = 0; same && i < n_a; i++)
-        same = same_text(a[i], b[i]);
-    return same;
-}
-
-static bool same_items(const void *a, size_t n_a, const void *b, size_t n_b, size_t size) {
-    return n_a == n_b && (n_a == 0 || memcmp(a, b, n_a * size) == 0);
-}
-
 typedef struct {
     bool same;
     const char *what;
@@ -132,70 +134,47 @@ static const char *first_unlike(const likeness *list, size_t count) {
     return NULL;
 }
 
-/* `a` is what was asked for, and `b` what was recorded, in which the engine has settled what was left to it.
- */
-static const char *differing_setting(const ead_settings *a, const ead_settings *b, size_t room) {
-    const ead_rule *r = &a->rule, *s = &b->rule;
-    const ead_constraint *c = &a->constraint, *d = &b->constraint;
-    const bool fills = a->max_tokens == EAD_FILL_CONTEXT;
-    const likeness list[] = {
-        {r->seed == s->seed, "seed"},
-        {b->max_tokens == (fills ? room : a->max_tokens), fills ? "max_tokens or --context" : "max_tokens"},
-        {r->temperature == s->temperature, "temperature"},
-        {r->top_k == s->top_k, "top_k"},
-        {r->top_p == s->top_p, "top_p"},
-        {r->min_p == s->min_p, "min_p"},
-        {r->repetition_penalty == s->repetition_penalty, "repetition_penalty"},
-        {r->presence_penalty == s->presence_penalty, "presence_penalty"},
-        {r->frequency_penalty == s->frequency_penalty, "frequency_penalty"},
-        {same_items(r->bias, r->n_bias, s->bias, s->n_bias, sizeof *r->bias), "logit_bias"},
-        {same_texts(a->stop, a->n_stop, b->stop, b->n_stop), "stop"},
-        {same_items(a->stop_ids, a->n_stop_ids, b->stop_ids, b->n_stop_ids, sizeof *a->stop_ids),
-         "stop_token_ids"},
-        {a->include_stop == b->include_stop, "include_stop_str_in_output"},
-        {a->ignore_eos == b->ignore_eos, "ignore_eos"},
-        {r->processed_logprobs == s->processed_logprobs, "processed_logprobs"},
-        {a->min_tokens == b->min_tokens, "min_tokens"},
-        {same_text(c->json_schema, d->json_schema), "json_schema"},
-        {same_text(c->regex, d->regex), "regex"},
-        {same_texts(c->choices, c->n_choices, d->choices, d->n_choices), "choice"},
-        {same_text(c->tools, d->tools), "tools"},
-        {c->tool_choice == d->tool_choice && same_text(c->tool_name, d->tool_name), "tool_choice"},
-        {c->parallel_tool_calls == d->parallel_tool_calls, "parallel_tool_calls"},
-        {c->tool_format == d->tool_format, "tool_format"},
-        {c->reasoning == d->reasoning || c->reasoning == EAD_REASONING_AUTO, "reasoning_mode"},
-        {c->thinking_budget == d->thinking_budget, "thinking_budget"},
-    };
-    return first_unlike(list, sizeof list / sizeof *list);
+/* A program that has copied the output may have written 1.0 as 1. */
+static bool same_value(json_t *a, json_t *b) {
+    if (json_is_number(a) && json_is_number(b) && json_typeof(a) != json_typeof(b))
+        return json_number_value(a) == json_number_value(b);
+    if (!json_is_object(a) || !json_is_object(b))
+        return a == b || json_equal(a, b);
+    bool same = json_object_size(a) == json_object_size(b);
+    const char *key;
+    json_t *value;
+    json_object_foreach (a, key, value)
+        same = same && same_value(value, json_object_get(b, key));
+    return same;
 }
 
 static bool has_number(const record *r, const char *name, double value) {
-    const field *f = find_field(&r->fields, name);
-    return f && json_is_number(f->parsed) && json_number_value(f->parsed) == value;
+    const json_t *number = json_object_get(r->own, name);
+    return json_is_number(number) && json_number_value(number) == value;
 }
 
 static bool has_ids(const record *r, ead_tokens ids) {
-    const json_t *array = json_object_get(r->fields.parsed, "prompt_ids");
+    const json_t *array = json_object_get(r->own, "prompt_ids");
     bool same = json_array_size(array) == ids.count;
     for (size_t i = 0; same && i < ids.count; i++)
         same = json_number_value(json_array_get(array, i)) == ids.ids[i];
     return same;
 }
 
-static bool carries(const record *r, const builder *carried) {
-    const ead_text stats = find_field(&r->fields, "stats")->whole;
-    const char *rest = stats.data + stats.size, *closing = r->copy.data + r->copy.size - 1;
-    return same_items(rest, (size_t)(closing - rest), carried->data, carried->size, 1);
+static bool carries(const record *r, const ead_buffer *carried) {
+    const ead_str stats = find_field(&r->fields, "stats")->whole;
+    const char *rest = stats.data + stats.size, *closing = r->fields.text.data + r->fields.text.size - 1;
+    return ead_str_equal((ead_str){rest, (size_t)(closing - rest)}, ead_buffer_view(carried));
 }
 
 static const char *differing_part(const rollout *run, const record *r, const prompt *p) {
     const options *o = run->o;
-    const char *model = json_string_value(json_object_get(r->fields.parsed, "model"));
     const likeness list[] = {
         {has_number(r, "format", EAD_RECORD_FORMAT) && has_number(r, "numerics", EAD_NUMERICS) &&
              (!find_field(&r->fields, "grammar") || has_number(r, "grammar", EAD_GRAMMAR)),
          "was made by another version of Eadem"},
-        {same_text(model, run->s.info.fingerprint), "was made with another model or --quant"},
+        {ead_json_is_word(json_object_get(r->own, "model"), run->s.info.fingerprint),
+         "was made with another model or --quant"},
         {fact(r, "seed") == run->seed, "was made with another --seed"},
         {fact(r, "samples") == o->request.n, "was made with another --samples"},
         {fact(r, "shard") == o->shard.index && fact(r, "shards") == (o->shard.count > 1 ? o->shard.count : 0),
@@ -207,36 +186,46 @@ static const char *differing_part(const rollout *run, const record *r, const pro
         {has_number(r, "ordinal", (double)p->ordinal) &&
              has_number(r, "index", (double)(run->done % o->request.n)),
          "is out of order"},
-        {has_ids(r, p->ids), "was made from another prompt or chat template"},
+        {has_ids(r, p->ids), "was made from another prompt or chat template, or on another --date"},
         {carries(r, &p->carried), "was made from a line with other fields"},
     };
     return first_unlike(list, sizeof list / sizeof *list);
 }
 
+/* `wanted` are the settings that the engine would give the record now. */
 static ead_status compare(const rollout *run, const earlier *e, const record *r, const prompt *p,
-                          ead_error *err) {
+                          json_t *wanted, ead_error *err) {
     const char *part = differing_part(run, r, p);
     if (part)
         return not_ours(run, e, part, err);
-    const ead_text json = find_field(&r->fields, "settings")->value;
-    ead_settings asked = *p->settings, *recorded;
-    const ead_status status = ead_settings_parse(json.data, json.size, NULL, &recorded, err);
-    if (status != EAD_OK)
-        return status == EAD_ERR_NOMEM ? status : not_ours(run, e, "has settings that are not valid", err);
-    if (asked.constraint.tools && !asked.constraint.tool_format)
-        asked.constraint.tool_format = run->s.info.tool_format;
-    const char *setting = differing_setting(&asked, recorded, run->context - p->ids.count + 1);
-    ead_free(recorded);
-    if (!setting)
+    json_t *recorded = json_object_get(r->own, "settings");
+    if (same_value(wanted, recorded))
         return EAD_OK;
+    size_t i = 0;
+    while (ead_setting_name(i) && same_value(json_object_get(wanted, ead_setting_name(i)),
+                                             json_object_get(recorded, ead_setting_name(i))))
+        i++;
+    const char *name = ead_setting_name(i);
+    if (!name)
+        return not_ours(run, e, "has a setting that this version does not know", err);
+    const bool bounded = fact(r, "context") || p->request.settings.max_tokens > room_after(run, p);
     char why[96];
-    snprintf(why, sizeof why, "was made with another value of %s", setting);
+    snprintf(why, sizeof why, "was made with another value of %s%s", name,
+             bounded && strcmp(name, "max_tokens") == 0 ? " or --context" : "");
     return not_ours(run, e, why, err);
+}
+
+static ead_status settings_in_force(const rollout *run, const prompt *p, json_t **out, ead_error *err) {
+    char *json;
+    EAD_TRY(ead_request_settings(run->s.engine, &p->request, &json, err));
+    const ead_status status = build_value(ead_str_of(json), "settings", out, err);
+    ead_free(json);
+    return status;
 }
 
 /* Whether the line could be what a kill left of a record of this model. A line that is valid JSON is not. */
 static bool is_torn(const rollout *run, const earlier *e, const record *r) {
-    for (int constrained = 0; !r->fields.parsed && constrained < 2; constrained++) {
+    for (int constrained = 0; !r->valid && constrained < 2; constrained++) {
         char grammar[32], start[192];
         snprintf(grammar, sizeof grammar, "\"grammar\":%d,", EAD_GRAMMAR);
         const size_t size = (size_t)snprintf(
@@ -250,13 +239,14 @@ static bool is_torn(const rollout *run, const earlier *e, const record *r) {
 
 /* A last line with no newline is made again, once it is known to be this run's. */
 ead_status match_earlier(rollout *run, earlier *e, const prompt *p, ead_error *err) {
-    ead_status status = EAD_OK;
+    json_t *wanted = NULL;
+    ead_status status = e->line.size ? settings_in_force(run, p, &wanted, err) : EAD_OK;
     for (size_t i = 0; status == EAD_OK && e->line.size && i < p->request.n; i++) {
         const bool whole = e->line.data[e->line.size - 1] == '\n';
         record r;
         status = read_record(e, &r, err);
         if (status == EAD_OK && r.run)
-            status = compare(run, e, &r, p, err);
+            status = compare(run, e, &r, p, wanted, err);
         else if (status == EAD_OK && (whole || !is_torn(run, e, &r)))
             status = not_ours(run, e, "is not a record of a rollout", err);
         free_record(&r);
@@ -265,6 +255,7 @@ ead_status match_earlier(rollout *run, earlier *e, const prompt *p, ead_error *e
         if (status == EAD_OK)
             status = advance(run, e, err);
     }
+    json_decref(wanted);
     return status;
 }
 

@@ -18,7 +18,8 @@ typedef struct group {
     struct group *next, *next_running;
     size_t line;
     size_t position, samples; /* of its first record in the output, and their number */
-    builder carried, records;
+    char prompt_digest[17];
+    ead_buffer carried, records;
     ead_reply *reply; /* NULL once it has become records */
     atomic_bool finished;
     sem_t *wake;
@@ -26,7 +27,7 @@ typedef struct group {
 
 typedef struct {
     rollout *run;
-    builder facts;       /* of the run, for each record's stats */
+    ead_buffer facts;    /* of the run, for each record's stats */
     group *first, *last; /* all that are not written, in order */
     group *running;      /* those with a reply */
     size_t submitted;    /* records, those of earlier runs included */
@@ -70,7 +71,7 @@ static void note_failure(window *w, size_t position, ead_status status, const ea
 static ead_status submit(window *w, prompt *p, ead_error *err) {
     group *g = calloc(1, sizeof *g);
     if (!g)
-        return no_memory(err);
+        return ead_fail_nomem(err);
     ead_request *r = &p->request;
     r->first_index = (uint32_t)(w->submitted % r->n); /* an earlier run may have written some */
     r->n -= r->first_index;
@@ -82,8 +83,9 @@ static ead_status submit(window *w, prompt *p, ead_error *err) {
         free_group(g);
         return at_line(w->run, p->line, status, err);
     }
+    memcpy(g->prompt_digest, p->digest, sizeof p->digest);
     g->carried = p->carried;
-    p->carried = (builder){0};
+    p->carried = (ead_buffer){0};
     *(w->first ? &w->last->next : &w->first) = g;
     w->last = g;
     g->next_running = w->running;
@@ -108,7 +110,7 @@ static void submit_next(window *w) {
     prompt p;
     ead_status status = next_prompt(run, run->input.count ? 0 : run->done / run->o->request.n, &p, &err);
     if (status == EAD_OK && !p.line)
-        status = fail(&err, EAD_ERR_IO, "%s became shorter while it was being read", run->input.name);
+        status = ead_fail(&err, EAD_ERR_IO, "%s became shorter while it was being read", run->input.name);
     if (status == EAD_OK)
         status = submit(w, &p, &err);
     if (status != EAD_OK)
@@ -118,20 +120,22 @@ static void submit_next(window *w) {
 
 /* ---- Finishing ---- */
 
-/* The library's record ends with its stats, which gain the facts of the run. */
+/* The library's record ends with its stats, which gain the prompt's digest and the facts of the run. */
 static ead_status make_records(const window *w, group *g, ead_error *err) {
     for (size_t i = 0; i < g->samples; i++) {
         char *record;
         const ead_status status = ead_reply_record(g->reply, i, &record, err);
         if (status != EAD_OK)
             return status;
-        append_bytes(&g->records, record, strlen(record) - strlen("}}"));
-        append_format(&g->records, ",\"run\":%s}", w->facts.data);
-        append_bytes(&g->records, g->carried.data, g->carried.size);
-        append_text(&g->records, "}\n");
+        ead_buffer_add(&g->records, record, strlen(record) - strlen("}}"));
+        if (g->prompt_digest[0])
+            ead_buffer_printf(&g->records, ",\"prompt_digest\":\"%s\"", g->prompt_digest);
+        ead_buffer_printf(&g->records, ",\"run\":%s}", w->facts.data);
+        ead_buffer_add(&g->records, g->carried.data, g->carried.size);
+        ead_buffer_add_text(&g->records, "}\n");
         ead_free(record);
     }
-    return g->records.failed ? no_memory(err) : EAD_OK;
+    return g->records.failed ? ead_fail_nomem(err) : EAD_OK;
 }
 
 static void collect(window *w) {
@@ -202,6 +206,12 @@ static void wait_for_news(window *w) {
         ;
 }
 
+static int stop(const rollout *run, int signal) {
+    if (check_output(&run->out) == EXIT_SUCCESS)
+        tell("stopped with %zu of %zu records written%s", run->done, run->total, how_to_resume(&run->out));
+    return EXIT_BY_SIGNAL + signal;
+}
+
 static int turn(window *w) {
     const rollout *run = w->run;
     for (;;) {
@@ -210,13 +220,8 @@ static int turn(window *w) {
         if (status != EXIT_SUCCESS || run->done == run->total)
             return status;
         const int signal = take_interrupt();
-        if (signal) {
-            tell("stopped with %zu of %zu records written%s", run->done, run->total,
-                 !run->out.regular   ? ""
-                 : run->o->overwrite ? "; the same command without --overwrite resumes"
-                                     : "; the same command resumes");
-            return EXIT_BY_SIGNAL + signal;
-        }
+        if (signal)
+            return stop(run, signal);
         show_pace(w);
         if (has_room(w))
             submit_next(w);
@@ -232,7 +237,9 @@ int generate(rollout *run) {
     int status = w.facts.failed ? out_of_memory() : turn(&w);
     for (group *g; (g = w.first); free_group(g))
         w.first = g->next;
-    if (status == EXIT_SUCCESS && (status = close_output(&run->out)) == EXIT_SUCCESS)
+    if (status == EXIT_SUCCESS)
+        status = finish_output(&run->out);
+    if (status == EXIT_SUCCESS)
         show_end(&w);
     sem_destroy(&w.wake);
     free(w.facts.data);

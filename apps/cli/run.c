@@ -1,59 +1,55 @@
 /* eadem run: one reply, or a chat on a terminal. */
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/utf8.h"
 #include "fields.h"
 #include "guards.h"
 #include "reply.h"
 
-static int add_message(json_t *messages, const char *role, const char *content, size_t size) {
-    json_error_t fault;
-    json_t *message = json_pack_ex(&fault, 0, "{s:s, s:s%}", "role", role, "content", content, size);
-    if (!message && json_error_code(&fault) == json_error_invalid_utf8)
-        return refuse("the %s's text is not valid UTF-8", role);
-    return json_array_append_new(messages, message) == 0 ? EXIT_SUCCESS : out_of_memory();
-}
-
 /* Answers the user's text. The conversation gains both turns, or neither if there was no reply. */
-static int take_turn(const options *o, const session *s, json_t *messages, text said) {
-    const size_t before = json_array_size(messages);
-    int status = add_message(messages, "user", said.data, said.size);
-    char *json = status == EXIT_SUCCESS ? json_dumps(messages, JSON_COMPACT) : NULL;
-    if (status == EXIT_SUCCESS && !json)
-        status = out_of_memory();
+static int take_turn(const options *o, const session *s, ead_buffer *messages, text said) {
+    if (ead_utf8_valid_prefix(said.data, said.size) < said.size)
+        return refuse("the user's text is not valid UTF-8");
+    const size_t before = messages->size;
+    add_message(messages, "user", (ead_str){said.data, said.size});
+    ead_request request = make_request(o, s);
+    ead_conversation conversation = conversation_of(o);
+    conversation.settings = &request.settings;
     ead_error err;
-    ead_tokens prompt = {0};
+    ead_tokens prompt;
     ead_reply *reply = NULL;
-    if (status == EXIT_SUCCESS) {
-        const ead_conversation conversation = {.messages = json, .variables = o->variables, .time = o->time};
-        status = report(ead_tokenize_chat(s->model, &conversation, &prompt, &err), &err);
-    }
+    int status = report(tokenize_messages(s, messages, conversation, &prompt, &err), &err);
     if (status == EXIT_SUCCESS)
-        status = show_reply(o, s, prompt, &reply);
+        status = show_reply(o, s, request, prompt, &reply);
 
     ead_choice choice;
     const bool answered = reply && ead_reply_read(reply, 0, &choice, NULL) == EAD_OK && choice.n_ids;
-    if (!answered || add_message(messages, "assistant", choice.text, choice.text_size) != EXIT_SUCCESS)
-        json_array_remove(messages, before);
+    if (answered)
+        add_message(messages, "assistant", (ead_str){choice.text, choice.text_size});
+    if (answered && messages->failed)
+        status = out_of_memory();
+    if (!answered || messages->failed) {
+        messages->size = before;
+        messages->failed = false;
+    }
     ead_reply_free(reply);
     ead_free(prompt.ids);
-    free(json);
     return status;
 }
 
 static int complete(const options *o, const session *s, ead_tokens prompt) {
     ead_reply *reply;
-    const int status = show_reply(o, s, prompt, &reply);
+    const int status = show_reply(o, s, make_request(o, s), prompt, &reply);
     ead_reply_free(reply);
     return status;
 }
 
-static int answer(const options *o, const session *s, json_t *messages, text said) {
+static int answer(const options *o, const session *s, ead_buffer *messages, text said) {
     ead_error err;
     const size_t context = ead_engine_get_info(s->engine).context;
-    int status = report(check_beginning(s, context, (ead_text){said.data, said.size}, &err), &err);
+    int status = report(check_beginning(s, context, (ead_str){said.data, said.size}, &err), &err);
     if (status != EXIT_SUCCESS)
         return status;
     if (!o->raw)
@@ -74,7 +70,7 @@ static bool read_message(text *said) {
     take_interrupt(); /* one that came as the last reply ended is not for the next */
     for (said->size = 0; more;) {
         fputs(said->size ? ". " : "> ", stderr);
-        const bool typed = wait_for_line();
+        const bool typed = wait_for_input(STDIN_FILENO);
         const ssize_t size = typed ? getline(&line, &capacity, stdin) : 0;
         char *longer = size > 0 ? realloc(said->data, said->size + (size_t)size) : NULL;
         if (!longer) {
@@ -96,7 +92,7 @@ static bool read_message(text *said) {
     return open;
 }
 
-static int chat(const options *o, const session *s, json_t *messages) {
+static int chat(const options *o, const session *s, ead_buffer *messages) {
     fputs("Ctrl-C stops a reply, Ctrl-D leaves, and \\ continues a line.\n", stderr);
     text said = {0};
     while (flush_output() && read_message(&said))
@@ -106,39 +102,30 @@ static int chat(const options *o, const session *s, json_t *messages) {
     return EXIT_SUCCESS;
 }
 
-static int parse_ids(const char *json, ead_tokens *out) {
-    ead_error err;
-    json_t *array = json_loads(json, 0, NULL);
-    const ead_status status = read_ids(array, "--prompt-ids", out, &err);
-    json_decref(array);
-    return report(status, &err);
-}
-
 static int converse(const options *o, const session *s, const text *said) {
     if (!o->raw && !s->info.chat_template)
         return refuse("this model has no chat template; add --raw to have it continue the text");
-    json_t *messages = json_array();
-    int status = messages ? EXIT_SUCCESS : out_of_memory();
-    if (status == EXIT_SUCCESS && o->system)
-        status = add_message(messages, "system", o->system, strlen(o->system));
+    ead_buffer messages = {0};
+    if (o->system)
+        add_message(&messages, "system", ead_str_of(o->system));
+    int status = messages.failed ? out_of_memory() : EXIT_SUCCESS;
     if (status == EXIT_SUCCESS)
-        status = said->data ? answer(o, s, messages, *said) : chat(o, s, messages);
-    json_decref(messages);
+        status = said->data ? answer(o, s, &messages, *said) : chat(o, s, &messages);
+    ead_buffer_free(&messages);
     return status;
 }
 
 int run_command(const options *o) {
-    guard_command();
+    hold_closed_streams();
     text said = {0};
     ead_tokens ids = {0};
     session s = {0};
+    ead_error err;
     int status = EXIT_SUCCESS;
     if (o->prompt_ids)
-        status = parse_ids(o->prompt_ids, &ids);
+        status = report(read_ids(ead_str_of(o->prompt_ids), "--prompt-ids", &ids, &err), &err);
     else if (o->prompt || o->prompt_file || !isatty(STDIN_FILENO))
-        status = read_prompt(o, &said);
-    if (!o->raw && !o->prompt && said.size && said.data[said.size - 1] == '\n')
-        said.size--; /* a file's last newline is not part of the message */
+        status = read_prompt(o, !o->raw, &said);
     if (status == EXIT_SUCCESS && said.data && said.size == 0 && !o->raw)
         status = refuse("the prompt is empty; give one with -p, with -f or on standard input");
 

@@ -45,7 +45,7 @@ static ead_status load_example(example *e, ead_error *err) {
     load.quant = e->quant;
     ead_status status = EAD_OK;
     if (fd < 0 || write(fd, e->file.data, e->file.size) != (ssize_t)e->file.size || access(path, R_OK) != 0)
-        status = fail(err, EAD_ERR_IO, "cannot keep a model in memory as %s: %s", path, strerror(errno));
+        status = ead_fail(err, EAD_ERR_IO, "cannot keep a model in memory as %s: %s", path, strerror(errno));
     if (status == EAD_OK)
         status = ead_model_load(path, &load, &e->model, err);
     if (fd >= 0)
@@ -62,8 +62,8 @@ static ead_status replay(const example *e, const ead_engine_options *way, size_t
         ead_error cause;
         status = ead_verify_record(engine, line, (size_t)(end - line), NULL, NULL, &cause);
         if (status != EAD_OK)
-            set_error(err, "record %zu of %s, in chunks of %zu: %s", number, e->name, way->chunk,
-                      cause.message);
+            ead_error_set(err, "record %zu of %s, in chunks of %zu: %s", number, e->name, way->chunk,
+                          cause.message);
         number++;
         ++*count;
     }
@@ -115,8 +115,6 @@ static int try_kernels(trial *t, const char *device, ead_isa isa, bool named) {
 
 static int try_all(trial *t, const ead_engine_options *o) {
     const char *device = o->device && strcmp(o->device, "cpu") != 0 ? o->device : NULL;
-    if (device && o->isa != EAD_ISA_AUTO)
-        return refuse("--isa is for the CPU; give it or --device %s", device);
     if (device || o->isa != EAD_ISA_AUTO)
         return try_kernels(t, device, o->isa, true);
     int status = EXIT_SUCCESS;

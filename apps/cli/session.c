@@ -39,6 +39,10 @@ int start_engine(const options *o, session *s) {
 
 int open_session(const options *o, session_kind kind, session *s) {
     *s = (session){0};
+    ead_error err;
+    const int unable = report(ead_engine_options_check(&o->engine, &err), &err);
+    if (unable)
+        return unable;
     ead_model_options load = load_options(o);
     load.text_only = kind == TEXT_ONLY;
     text template = {0};
@@ -47,7 +51,6 @@ int open_session(const options *o, session_kind kind, session *s) {
     if (unread)
         return unread;
     load.chat_template = template.data;
-    ead_error err;
     const ead_status status = ead_model_load(o->model, &load, &s->model, &err);
     free(template.data);
     if (status != EAD_OK)

@@ -58,23 +58,19 @@ void tell(const char *fmt, ...) {
     show_log(NULL, line);
 }
 
-void set_error(ead_error *err, const char *fmt, ...) {
-    va_list args;
-    va_start(args, fmt);
-    vsnprintf(err->message, sizeof err->message, fmt, args);
-    va_end(args);
-}
-
 static const char memory_advice[] = "; free some memory, raise the limit, or use a smaller model";
+
+bool is_bad_input(ead_status status) {
+    return status == EAD_ERR_ARG || status == EAD_ERR_NOT_FOUND || status == EAD_ERR_FORMAT ||
+           status == EAD_ERR_UNSUPPORTED || status == EAD_ERR_TOO_LONG;
+}
 
 int report(ead_status status, const ead_error *err) {
     if (status == EAD_OK)
         return EXIT_SUCCESS;
     const bool advised = status != EAD_ERR_NOMEM || strchr(err->message, ';');
     tell("%s%s", err->message, advised ? "" : memory_advice);
-    const bool input = status == EAD_ERR_ARG || status == EAD_ERR_NOT_FOUND || status == EAD_ERR_FORMAT ||
-                       status == EAD_ERR_UNSUPPORTED || status == EAD_ERR_TOO_LONG;
-    return input ? EXIT_BAD_INPUT : EXIT_FAILURE;
+    return is_bad_input(status) ? EXIT_BAD_INPUT : EXIT_FAILURE;
 }
 
 int out_of_memory(void) {

@@ -1,80 +1,121 @@
 /* eadem verify. */
-#include <stdlib.h>
-#include <string.h>
-
-#include "fields.h"
 #include "guards.h"
 #include "objects.h"
 
+static const struct {
+    ead_unchecked kind;
+    const char *remark;
+} remarks[] = {
+    {EAD_UNCHECKED_LOGPROBS,
+     "had no logprobs for the reply, so only its tokens were checked; --logprobs records them"},
+    {EAD_UNCHECKED_END,
+     "had the mark 'cancelled', so the reply's end was not checked: it may have been cut anywhere"},
+    {EAD_UNCHECKED_TEMPLATE,
+     "had more in 'prompt_ids' than the readable prompt, and that rest was not checked: it "
+     "may be a template's, or the prompt may have been shortened"},
+    {EAD_UNCHECKED_MESSAGE,
+     "had a message that is not in 'prompt_ids', so it was not checked: a template may have "
+     "left it out"},
+};
+
 typedef struct {
     object_reader records;
-    size_t without_logprobs;
-} checking;
+    size_t untrue, unusable;              /* records that do not hold, and those that could not be replayed */
+    size_t unchecked[EAD_COUNT(remarks)]; /* among those that hold */
+    ead_error other_weights;              /* the latest such failure, which is not told for every record */
+} tally;
 
-/* Only a record's own fields go to the library: a rollout carries others, with numbers of any size. */
-static ead_status verify_fields(checking *c, const field_list *fields, const session *s, ead_error *err) {
-    builder own = {0};
-    bool scored = false;
-    append_text(&own, "{");
-    for (const field *f = fields->items; f < fields->items + fields->count; f++) {
-        if (!is_record_field(f->name) || strcmp(f->name, "displaced") == 0)
-            continue;
-        append_field(&own, f);
-        scored |= strstr(f->name, "logprobs") && json_array_size(f->parsed);
-    }
-    append_text(&own, "}");
-    c->without_logprobs += !scored;
+static void tell_failure(tally *t, const char *verdict, const ead_error *cause) {
+    const bool of_weights = strcmp(cause->field, "model") == 0;
+    if (of_weights && strcmp(cause->message, t->other_weights.message) == 0)
+        return;
+    if (of_weights)
+        t->other_weights = *cause;
+    tell("record %zu (line %zu): %s%s", t->records.count, t->records.object_line, verdict, cause->message);
+}
+
+/* These return an exit status, which is a failure only if no further record can be checked. */
+static int pass_over_damage(tally *t, const ead_error *cause) {
+    object_reader *r = &t->records;
+    const size_t first = r->line;
+    t->unusable++;
+    tell_failure(t, "not a record: ", cause);
+    ead_error err;
+    const ead_status status = skip_damage(r, &err);
+    if (status == EAD_OK && r->line > first + 1)
+        tell("lines %zu to %zu were passed over with it", first + 1, r->line - 1);
+    return report(status, &err);
+}
+
+static int verify_object(tally *t, const session *s) {
+    const object_reader *r = &t->records;
+    ead_error err;
+    uint32_t unchecked;
     const ead_status status =
-        own.failed ? no_memory(err) : ead_verify_record(s->engine, own.data, own.size, NULL, NULL, err);
-    free(own.data);
-    return status;
-}
-
-static int verify_next(checking *c, const session *s) {
-    object_reader *r = &c->records;
-    ead_error cause, err;
-    field_list fields = {0};
-    ead_status status = next_object(r, &cause);
-    if (status == EAD_OK && r->object.data)
-        status = split_fields(&r->object, &fields, &r->object_line, &cause);
-    const char *verdict = status == EAD_ERR_FORMAT ? "not a record: " : "";
-    if (status == EAD_OK && r->object.data)
-        status = verify_fields(c, &fields, s, &cause);
-    free_fields(&fields);
-    if (status == EAD_OK || !r->object_line)
-        return report(status, &cause);
-    return report(
-        fail(&err, status, "record %zu (line %zu): %s%s", r->count, r->object_line, verdict, cause.message),
-        &err);
-}
-
-static int verify_all(checking *c, const session *s) {
-    int status;
-    do
-        status = verify_next(c, s);
-    while (status == EXIT_SUCCESS && c->records.object.data);
-    const size_t count = c->records.count;
-    if (status != EXIT_SUCCESS)
-        return status;
-    if (count == 0)
-        return refuse("%s holds no records", c->records.name);
-    printf("%zu %s\n", count, count == 1 ? "record holds" : "records hold");
-    if (flush_output() && c->without_logprobs)
-        tell("%zu of %zu had no logprobs, so only tokens were checked there; --logprobs records them",
-             c->without_logprobs, count);
+        ead_audit_record(s->engine, r->object.data, r->object.size, NULL, NULL, &unchecked, &err);
+    for (size_t i = 0; i < EAD_COUNT(remarks); i++)
+        t->unchecked[i] += (unchecked & remarks[i].kind) != 0;
+    if (status == EAD_OK)
+        return EXIT_SUCCESS;
+    if (status == EAD_ERR_NOMEM || status == EAD_ERR_IO) {
+        ead_error_prefix(&err, "record %zu (line %zu)", r->count, r->object_line);
+        return report(status, &err);
+    }
+    t->unusable += is_bad_input(status);
+    t->untrue += !is_bad_input(status);
+    tell_failure(t, "", &err);
     return EXIT_SUCCESS;
 }
 
+static int verify_all(tally *t, const session *s) {
+    object_reader *r = &t->records;
+    int status = EXIT_SUCCESS;
+    while (status == EXIT_SUCCESS) {
+        ead_error err;
+        const ead_status read = next_object(r, &err);
+        if (read != EAD_OK)
+            status = r->object_line ? pass_over_damage(t, &err) : report(read, &err);
+        else if (r->object.data)
+            status = verify_object(t, s);
+        else
+            break;
+        show_status("checked %zu records", r->count);
+    }
+    clear_status();
+    return status;
+}
+
+static int conclude(const tally *t) {
+    const size_t count = t->records.count, failed = t->untrue + t->unusable;
+    if (count == 0)
+        return refuse("%s holds no records", t->records.name);
+    if (failed == 0) {
+        printf("%zu %s\n", count, count == 1 ? "record holds" : "records hold");
+        if (!flush_output())
+            return EXIT_FAILURE;
+    }
+    for (size_t i = 0; i < EAD_COUNT(remarks); i++)
+        if (t->unchecked[i])
+            tell("%zu of %zu %s", t->unchecked[i], count, remarks[i].remark);
+    if (t->unusable && count > 1)
+        tell("%zu of %zu records failed, of which %zu could not be replayed", failed, count, t->unusable);
+    else if (failed && count > 1)
+        tell("%zu of %zu records failed", failed, count);
+    return t->untrue ? EXIT_FAILURE : t->unusable ? EXIT_BAD_INPUT : EXIT_SUCCESS;
+}
+
 int verify_command(const options *o) {
-    guard_command();
-    checking c = {0};
+    hold_closed_streams();
+    tally t = {0};
     session s = {0};
-    int status = open_objects(o->input, &c.records);
+    int status = open_objects(o->input, &t.records);
     if (status == EXIT_SUCCESS)
         status = open_session(o, WITH_ENGINE, &s);
     if (status == EXIT_SUCCESS)
-        status = verify_all(&c, &s);
+        status = verify_all(&t, &s);
+    if (status == EXIT_SUCCESS)
+        status = conclude(&t);
     close_session(&s);
-    close_objects(&c.records);
-    return status;
+    close_objects(&t.records);
+    return t.untrue ? EXIT_FAILURE : status;
 }

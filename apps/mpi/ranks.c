@@ -18,9 +18,11 @@ static int serve_layers(const options *o) {
     load.progress = show_progress;
     ead_engine_options engine = o->engine;
     engine.log = show_log;
-    ead_model *model;
+    ead_model *model = NULL;
     ead_error err;
-    ead_status status = ead_model_load(o->model, &load, &model, &err);
+    ead_status status = ead_engine_options_check(&engine, &err);
+    if (status == EAD_OK)
+        status = ead_model_load(o->model, &load, &model, &err);
     if (status == EAD_OK)
         status = ead_split_serve(model, &engine, &err);
     ead_model_free(model);

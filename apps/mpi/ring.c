@@ -82,7 +82,7 @@ static void complete(MPI_Request *request) {
 static ead_status send_message(void *user, const void *bytes, size_t size, ead_error *err) {
     (void)user;
     if (size > INT_MAX)
-        return fail(err, EAD_ERR_UNSUPPORTED, "MPI cannot send %zu bytes at once; lower --chunk", size);
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "MPI cannot send %zu bytes at once; lower --chunk", size);
     MPI_Request request;
     CALL(MPI_Isend(bytes, (int)size, MPI_BYTE, ring.next, MESSAGE, MPI_COMM_WORLD, &request));
     complete(&request);

@@ -196,6 +196,10 @@ typedef struct {
 
 EAD_API ead_engine_options ead_engine_defaults(void);
 
+/* Refuses a device or an instruction set that this machine lacks, as ead_engine_create would. It needs no
+ * model, so a program can ask before it loads one. */
+EAD_API ead_status ead_engine_options_check(const ead_engine_options *options, ead_error *err);
+
 /* `options` may be NULL. */
 EAD_API ead_status ead_engine_create(const ead_model *model, const ead_engine_options *options,
                                      ead_engine **out, ead_error *err);
@@ -277,7 +281,8 @@ struct ead_settings {
 
 /* Reads a JSON object of settings, under the names that records use, over a copy of `base`, or of the
  * defaults if that is NULL. Refuses other names; a null leaves the base's value. Ranges are checked at
- * submission. Release *out with ead_free. */
+ * submission. A schema is taken out of OpenAI's wrappers, such as {"name": ..., "schema": ...}. Release *out
+ * with ead_free. */
 EAD_API ead_status ead_settings_parse(const char *json, size_t size, const ead_settings *base,
                                       ead_settings **out, ead_error *err);
 
@@ -407,6 +412,10 @@ EAD_API void ead_reply_free(ead_reply *reply);
 /* Release *json with ead_free. */
 EAD_API ead_status ead_reply_record(ead_reply *reply, size_t i, char **json, ead_error *err);
 
+/* The `settings` that this request's records would have, without running it. Release *json with ead_free. */
+EAD_API ead_status ead_request_settings(ead_engine *engine, const ead_request *request, char **json,
+                                        ead_error *err);
+
 /* The double with the fewest digits that narrows to `value`: what a reader of a record gets. So minus
  * infinity gives -FLT_MAX. */
 EAD_API double ead_short_double(float value);
@@ -415,9 +424,24 @@ EAD_API double ead_short_double(float value);
 EAD_API void ead_digest(const int32_t *ids, size_t count, char out[17]);
 
 /* Replays a record at prefill speed. Returns EAD_ERR_MISMATCH, naming the first position that differs, if
- * it does not hold. Unless NULL, `progress` is called many times a second, counting tokens. */
+ * it does not hold; or if it has a `prompt` or `messages` that did not make its `prompt_ids`. Unless NULL,
+ * `progress` is called many times a second, counting tokens. */
 EAD_API ead_status ead_verify_record(ead_engine *engine, const char *json, size_t size,
                                      ead_progress_fn *progress, void *user, ead_error *err);
+
+/* What a record that holds may have left unproved. */
+typedef enum {
+    EAD_UNCHECKED_LOGPROBS = 1, /* it has none for its reply */
+    EAD_UNCHECKED_END = 2,      /* it is marked cancelled, which any beginning of a reply can be */
+    EAD_UNCHECKED_TEMPLATE =
+        4, /* its ids hold more than its readable prompt, and nothing vouches for the rest */
+    EAD_UNCHECKED_MESSAGE = 8 /* its ids lack a message of a kind that some templates leave out */
+} ead_unchecked;
+
+/* ead_verify_record, which also leaves a set of ead_unchecked in *unchecked. */
+EAD_API ead_status ead_audit_record(ead_engine *engine, const char *json, size_t size,
+                                    ead_progress_fn *progress, void *user, uint32_t *unchecked,
+                                    ead_error *err);
 
 #ifdef __cplusplus
 }

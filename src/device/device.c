@@ -62,7 +62,7 @@ ead_status ead_device_choose(const char *name, ead_device_choice *out, ead_error
                       EAD_STR_ARG(ead_str_of(name)));
 }
 
-static ead_status check_choice(const ead_device_choice *choice, ead_error *err) {
+ead_status ead_device_check(const ead_device_choice *choice, ead_error *err) {
     if ((size_t)choice->driver >= EAD_COUNT(adapters))
         return ead_fail(err, EAD_ERR_ARG, "driver is %d, which is no ead_driver", (int)choice->driver);
     const char *name = adapters[choice->driver]->name;
@@ -79,7 +79,7 @@ static ead_status check_choice(const ead_device_choice *choice, ead_error *err) 
 
 ead_status ead_device_open(const ead_device_choice *choice, ead_device **out, ead_error *err) {
     *out = NULL;
-    EAD_TRY(check_choice(choice, err));
+    EAD_TRY(ead_device_check(choice, err));
     const ead_adapter *adapter = adapters[choice->driver];
     ead_device *device = calloc(1, adapter->device_size);
     if (!device)

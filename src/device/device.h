@@ -49,6 +49,9 @@ typedef struct {
 /* Reads "opencl" or "cuda", with or without ":N". */
 ead_status ead_device_choose(const char *name, ead_device_choice *out, ead_error *err);
 
+/* Refuses a device that is not there. */
+ead_status ead_device_check(const ead_device_choice *choice, ead_error *err);
+
 /* Refuses a device whose arithmetic is not the CPU's. */
 ead_status ead_device_open(const ead_device_choice *choice, ead_device **out, ead_error *err);
 void ead_device_close(ead_device *device);

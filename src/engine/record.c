@@ -1,11 +1,13 @@
-/* Writes a finished choice as a record. */
+/* Writes a finished choice as a record, and the settings that a request's records would have. */
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "base/float_modes.h"
 #include "base/hash.h"
 #include "base/json_write.h"
+#include "engine/engine.h"
 #include "engine/reply.h"
+#include "engine/request.h"
 #include "engine/settings.h"
 #include "engine/settings_json.h"
 
@@ -89,6 +91,15 @@ static void write_record(ead_buffer *out, const ead_reply *reply, size_t i, cons
     ead_buffer_add_text(out, "}}");
 }
 
+static ead_status hand_over(ead_buffer *text, char **json, ead_error *err) {
+    if (text->failed) {
+        ead_buffer_free(text);
+        return ead_fail_nomem(err);
+    }
+    *json = text->data;
+    return EAD_OK;
+}
+
 ead_status ead_reply_record(ead_reply *reply, size_t i, char **json, ead_error *err) {
     *json = NULL;
     ead_choice choice;
@@ -102,10 +113,25 @@ ead_status ead_reply_record(ead_reply *reply, size_t i, char **json, ead_error *
     ead_float_modes_enter(&modes);
     write_record(&out, reply, i, &choice);
     ead_float_modes_leave(&modes);
-    if (out.failed) {
-        ead_buffer_free(&out);
-        return ead_fail_nomem(err);
-    }
-    *json = out.data;
-    return EAD_OK;
+    return hand_over(&out, json, err);
+}
+
+static ead_status write_settings(ead_engine *e, ead_request request, char **json, ead_error *err) {
+    EAD_TRY(ead_request_resolve(&request, e->model, e->info.context, e->denied, err));
+    ead_settings *sorted;
+    EAD_TRY(ead_settings_copy(&request.settings, &sorted, err));
+    ead_buffer out = {0};
+    ead_settings_write(&out, sorted);
+    free(sorted);
+    return hand_over(&out, json, err);
+}
+
+ead_status ead_request_settings(ead_engine *engine, const ead_request *request, char **json, ead_error *err) {
+    *json = NULL;
+    EAD_TRY(ead_request_check(engine, request, err));
+    ead_float_modes modes;
+    ead_float_modes_enter(&modes);
+    const ead_status status = write_settings(engine, *request, json, err);
+    ead_float_modes_leave(&modes);
+    return status;
 }

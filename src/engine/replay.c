@@ -3,7 +3,9 @@
 #include "base/float_modes.h"
 #include "base/json.h"
 #include "base/json_write.h"
+#include "base/prompt_digest.h"
 #include "engine/engine.h"
+#include "engine/prompt_check.h"
 #include "engine/settings_json.h"
 
 typedef struct {
@@ -12,20 +14,69 @@ typedef struct {
     ead_settings *settings;
     ead_id_list prompt, ids;
     bool cancelled; /* the record is only the start of a reply */
+    uint32_t unchecked;
     ead_reply *reply;
     ead_progress_fn *progress;
     void *user;
 } replay;
 
+/* NULL for the key of a field that a replay does not read. */
+static const char *known_name(ead_str key) {
+    static const char *const names[] = {"format",
+                                        "numerics",
+                                        "grammar",
+                                        "model",
+                                        "prompt_ids",
+                                        "settings",
+                                        "index",
+                                        "ids",
+                                        "text",
+                                        "finish_reason",
+                                        "logprobs",
+                                        "top_logprobs",
+                                        "prompt_logprobs",
+                                        "prompt_top_logprobs",
+                                        "digest",
+                                        "stats",
+                                        EAD_PROMPT_SOURCES,
+                                        EAD_PROMPT_OPTIONS};
+    char name[256]; /* enough for the longest with every letter escaped */
+    const size_t size = key.size <= sizeof name ? ead_json_unescape(key, name) : 0;
+    for (size_t i = 0; i < EAD_COUNT(names); i++)
+        if (ead_str_is((ead_str){name, size}, names[i]))
+            return names[i];
+    return NULL;
+}
+
+/* Other fields may be of any size, so they are passed over and not built. A null counts as absent, since
+ * tables write a missing cell so. */
+static bool read_fields(ead_json_reader *reader, json_t *record) {
+    const ead_json_options options = {.numbers = EAD_JSON_KEEP_LONG, .unique_keys = true};
+    ead_json_token token;
+    while ((token = ead_json_next(reader)) == EAD_JSON_KEY) {
+        const char *name = known_name(reader->token);
+        if (name && json_object_get(record, name))
+            return ead_json_reject(reader, "duplicate object key");
+        const ead_json_token first = ead_json_next(reader);
+        const bool read = name && first != EAD_JSON_NULL
+                              ? json_object_set_new(record, name, ead_json_build(reader, first, options)) == 0
+                              : ead_json_skip(reader, first, NULL);
+        if (!read)
+            return false;
+    }
+    return token == EAD_JSON_CLOSE && ead_json_end(reader);
+}
+
 static ead_status parse(const char *text, size_t size, json_t **out, ead_error *err) {
-    ead_json_fault fault;
-    *out = ead_json_parse((ead_str){text, size},
-                          (ead_json_options){.numbers = EAD_JSON_KEEP_LONG, .unique_keys = true}, &fault);
-    if (json_is_object(*out))
+    ead_json_reader reader = {.text = {text, size}};
+    if (ead_json_next(&reader) != EAD_JSON_OBJECT)
+        return ead_fail(err, EAD_ERR_FORMAT, "not a record: it is not a JSON object");
+    *out = json_object();
+    if (*out && read_fields(&reader, *out))
         return EAD_OK;
-    if (!*out && fault.no_memory)
-        return ead_fail_nomem(err);
-    return ead_fail(err, EAD_ERR_FORMAT, "not a record: %s", *out ? "it is not a JSON object" : fault.text);
+    const ead_json_fault fault = ead_json_describe(&reader);
+    return fault.no_memory ? ead_fail_nomem(err)
+                           : ead_fail(err, EAD_ERR_FORMAT, "not a record: %s", fault.text);
 }
 
 static ead_status check_origin(const json_t *record, const char *fingerprint, ead_error *err) {
@@ -50,9 +101,11 @@ static ead_status check_origin(const json_t *record, const char *fingerprint, ea
                         EAD_GRAMMAR);
     const ead_str model = ead_json_str(json_object_get(record, "model"));
     if (!ead_str_is(model, fingerprint))
-        return ead_fail(err, EAD_ERR_MISMATCH,
-                        "it was made with the weights %.*s, but these are %s; check the model and --quant",
-                        EAD_STR_ARG(model), fingerprint);
+        return ead_blame(
+            err, "model",
+            ead_fail(err, EAD_ERR_MISMATCH,
+                     "it was made with the weights %.*s, but these are %s; check the model and --quant",
+                     EAD_STR_ARG(model), fingerprint));
     return EAD_OK;
 }
 
@@ -78,12 +131,40 @@ static ead_status check_arrays(const json_t *record, const char *const *names, s
     return EAD_OK;
 }
 
+/* What a rollout says of the run that made the record, or NULL. */
+static const json_t *run_of(const json_t *record) {
+    return ead_json_member(json_object_get(record, "stats"), "run");
+}
+
+/* Takes from the record which logprobs were asked for. It may have lost all of them, but not only some: the
+ * rest would make it look checked. */
+static ead_status read_logprobs(const json_t *record, ead_request *r, ead_error *err) {
+    const json_t *reply = json_object_get(record, "logprobs"), *top = json_object_get(record, "top_logprobs");
+    const json_t *prompt = json_object_get(record, "prompt_logprobs");
+    const json_t *prompt_top = json_object_get(record, "prompt_top_logprobs"), *run = run_of(record);
+    if (!reply && !top && !prompt && !prompt_top)
+        return EAD_OK;
+    int64_t asked = 0;
+    ead_json_whole(json_object_get(run, "top_logprobs"), 0, EAD_MAX_TOP, &asked);
+    r->n_top = ead_max((size_t)asked, ead_max(longest_list(top), longest_list(prompt_top)));
+    r->logprobs = reply || top || json_is_true(json_object_get(run, "logprobs"));
+    r->prompt_logprobs = prompt || prompt_top || json_is_true(json_object_get(run, "prompt_logprobs"));
+    const char *missing = NULL;
+    if (r->prompt_logprobs && (!prompt || (r->n_top && !prompt_top)))
+        missing = prompt ? "prompt_top_logprobs" : "prompt_logprobs";
+    if (r->logprobs && (!reply || (r->n_top && !top)))
+        missing = reply ? "top_logprobs" : "logprobs";
+    return missing
+               ? ead_fail(err, EAD_ERR_MISMATCH, "'%s' was erased, though other logprobs were kept", missing)
+               : EAD_OK;
+}
+
 static ead_status read_request(replay *p, ead_error *err) {
     const json_t *record = p->given;
     ead_request *r = &p->request;
     int64_t index;
     *r = ead_request_defaults();
-    EAD_TRY(ead_settings_read(json_object_get(record, "settings"), NULL, &p->settings, err));
+    EAD_TRY(ead_settings_read(json_object_get(record, "settings"), &p->settings, err));
     r->settings = *p->settings;
     EAD_TRY(ead_ids_read(json_object_get(record, "prompt_ids"), "prompt_ids", &p->prompt, err));
     EAD_TRY(ead_ids_read(json_object_get(record, "ids"), "ids", &p->ids, err));
@@ -93,6 +174,10 @@ static ead_status read_request(replay *p, ead_error *err) {
         !ead_json_whole(json_object_get(record, "index"), 0, UINT32_MAX, &index))
         return ead_fail(err, EAD_ERR_FORMAT, "not a record: it has no seed, or no valid index");
 
+    if (ended_by(record, "cancelled") && run_of(record))
+        return ead_fail(err, EAD_ERR_MISMATCH,
+                        "it is marked cancelled, but a rollout writes only finished replies");
+
     /* One token more than recorded is enough to show that a reply was cut short. */
     p->cancelled = ended_by(record, "cancelled") && p->ids.count < ead_max(r->settings.max_tokens, 1);
     r->settings.max_tokens = ead_min(r->settings.max_tokens, p->ids.count + !p->cancelled);
@@ -101,13 +186,22 @@ static ead_status read_request(replay *p, ead_error *err) {
     r->n_prompt = p->prompt.count;
     r->first_index = (uint32_t)index;
     r->prediction = p->ids.data;
-    r->logprobs = json_object_get(record, "logprobs") || json_object_get(record, "top_logprobs");
-    r->prompt_logprobs =
-        json_object_get(record, "prompt_logprobs") || json_object_get(record, "prompt_top_logprobs");
-    r->n_top = ead_max(longest_list(json_object_get(record, "top_logprobs")),
-                       longest_list(json_object_get(record, "prompt_top_logprobs")));
     r->draft = false;
-    return EAD_OK;
+    return read_logprobs(record, r, err);
+}
+
+/* The engine would end the replay where its context does, and so make a true record look false, or a cut one
+ * true.
+ */
+static ead_status check_room(const replay *p, const ead_engine *engine, ead_error *err) {
+    const bool stopped = ended_by(p->given, "stop");
+    const size_t reply = stopped ? p->ids.count : p->request.settings.max_tokens;
+    const size_t needed = p->prompt.count + reply - (reply > 0); /* the last id is not fed back */
+    if (needed <= engine->info.context)
+        return EAD_OK;
+    return ead_fail(err, EAD_ERR_TOO_LONG,
+                    "it cannot be checked here: it needs a context of %zu, but this one holds %zu", needed,
+                    engine->info.context);
 }
 
 /* Runs the request to its end, or to the first id that differs. */
@@ -212,18 +306,27 @@ static ead_status verify(replay *p, ead_engine *engine, const char *json, size_t
     ead_weight_set_release(weights);
     EAD_TRY(status);
     EAD_TRY(read_request(p, err));
+    EAD_TRY(check_room(p, engine, err));
     EAD_TRY(run(p, engine, err));
     EAD_TRY(check_origin(p->given, p->reply->fingerprint, err)); /* an update may have come between */
-    return compare(p, err);
+    EAD_TRY(compare(p, err));
+    if (!p->request.logprobs && (p->ids.count || !p->request.prompt_logprobs))
+        p->unchecked |= EAD_UNCHECKED_LOGPROBS;
+    if (p->cancelled)
+        p->unchecked |= EAD_UNCHECKED_END;
+    const ead_tokens prompt = {p->prompt.data, p->prompt.count};
+    return ead_prompt_check(engine->model, p->given, prompt, p->settings->constraint.tools, &p->unchecked,
+                            err);
 }
 
-ead_status ead_verify_record(ead_engine *engine, const char *json, size_t size, ead_progress_fn *progress,
-                             void *user, ead_error *err) {
+ead_status ead_audit_record(ead_engine *engine, const char *json, size_t size, ead_progress_fn *progress,
+                            void *user, uint32_t *unchecked, ead_error *err) {
     replay p = {.progress = progress, .user = user};
     ead_float_modes modes;
     ead_float_modes_enter(&modes);
     const ead_status status = verify(&p, engine, json, size, err);
     ead_float_modes_leave(&modes);
+    *unchecked = status == EAD_OK ? p.unchecked : 0;
     ead_reply_free(p.reply);
     free(p.settings);
     free(p.prompt.data);
@@ -231,4 +334,10 @@ ead_status ead_verify_record(ead_engine *engine, const char *json, size_t size, 
     json_decref(p.given);
     json_decref(p.fresh);
     return status;
+}
+
+ead_status ead_verify_record(ead_engine *engine, const char *json, size_t size, ead_progress_fn *progress,
+                             void *user, ead_error *err) {
+    uint32_t unchecked;
+    return ead_audit_record(engine, json, size, progress, user, &unchecked, err);
 }

@@ -181,6 +181,7 @@ void ead_constraint_write(ead_buffer *out, const ead_constraint *constraint) {
 typedef struct {
     ead_settings settings;
     void *owned[EAD_COUNT(fields)];
+    bool unwraps; /* a schema is taken out of its wrappers */
     ead_error *err;
 } reading;
 
@@ -263,6 +264,67 @@ static ead_status read_json(reading *r, const field *f, const json_t *value, con
     return *out ? EAD_OK : ead_fail_nomem(r->err);
 }
 
+static bool is_among(const char *word, const char *const *words) {
+    while (word && *words && strcmp(word, *words) != 0)
+        words++;
+    return word && *words;
+}
+
+/* Whether this is what an API puts around a schema: OpenAI's response_format or its json_schema, or the
+ * definition of a function. As a schema it would allow anything, or be invalid. *inner is what it holds, or
+ * NULL. */
+static bool is_wrapper(json_t *value, json_t **inner) {
+    static const char *const holders[] = {"schema",     "json_schema",  "response_format",
+                                          "parameters", "input_schema", NULL};
+    static const char *const labels[] = {"name", "description", "title", "strict", NULL};
+    static const char *const types[] = {"json_schema", "json_object", NULL};
+    bool typed = false;
+    const char *key;
+    json_t *member;
+    *inner = NULL;
+    json_object_foreach (value, key, member) {
+        if (json_is_null(member) || is_among(key, labels))
+            continue;
+        if (strcmp(key, "type") == 0 && is_among(ead_json_c_string(member), types))
+            typed = true;
+        else if (is_among(key, holders) && !*inner)
+            *inner = member;
+        else
+            return false;
+    }
+    return *inner || typed || json_object_get(value, "strict");
+}
+
+/* Leaves a schema that has no wrapper as it is written, and one that is not JSON for the grammar to refuse.
+ */
+static ead_status unwrap_schema(reading *r, const field *f, const char **schema) {
+    ead_json_fault fault;
+    json_t *outer =
+        ead_json_parse(ead_str_of(*schema), (ead_json_options){.numbers = EAD_JSON_KEEP_LONG}, &fault);
+    if (!outer)
+        return fault.no_memory ? ead_fail_nomem(r->err) : EAD_OK;
+    json_t *value = outer, *inner;
+    bool wraps = is_wrapper(value, &inner);
+    while (wraps && inner) {
+        value = inner;
+        wraps = is_wrapper(value, &inner);
+    }
+    ead_status status = EAD_OK;
+    if (wraps && ead_json_is_word(json_object_get(value, "type"), "json_object")) {
+        *schema = "{\"type\":\"object\"}";
+    } else if (wraps) {
+        status = ead_refuse(r->err, f->name, "'%s' is a wrapper such as OpenAI's, but has no 'schema' in it",
+                            f->name);
+    } else if (value != outer) {
+        free(r->owned[f - fields]);
+        r->owned[f - fields] = ead_json_dump(value);
+        *schema = r->owned[f - fields];
+        status = *schema ? EAD_OK : ead_fail_nomem(r->err);
+    }
+    json_decref(outer);
+    return status;
+}
+
 static ead_status read_word(reading *r, const field *f, const json_t *value, unsigned *out) {
     char list[128] = "one of";
     for (*out = 0; f->words[*out]; ++*out) {
@@ -321,7 +383,8 @@ static ead_status read_value(reading *r, const field *f, json_t *value) {
                    ? EAD_OK
                    : expected(f->name, "a string with no NUL", r->err);
     case JSON:
-        return read_json(r, f, value, place);
+        EAD_TRY(read_json(r, f, value, place));
+        return r->unwraps && place == &s->constraint.json_schema ? unwrap_schema(r, f, place) : EAD_OK;
     case CHOICE:
         return read_texts(r, f, value, &s->constraint.choices, &s->constraint.n_choices);
     case WORD:
@@ -347,21 +410,31 @@ static ead_status read_all(reading *r, json_t *object, ead_settings **out) {
         if (!json_is_null(value))
             EAD_TRY(read_value(r, f, value));
     }
+    return ead_settings_copy(&r->settings, out, r->err);
+}
+
+ead_status ead_settings_copy(const ead_settings *settings, ead_settings **out, ead_error *err) {
     ead_carver measure = {NULL, sizeof **out};
-    ead_settings_carve(&measure, &r->settings);
-    if (!(*out = malloc(measure.used)))
-        return ead_fail_nomem(r->err);
-    **out = ead_settings_carve(&(ead_carver){(char *)*out, sizeof **out}, &r->settings);
+    ead_settings_carve(&measure, settings);
+    *out = malloc(measure.used);
+    if (!*out)
+        return ead_fail_nomem(err);
+    **out = ead_settings_carve(&(ead_carver){(char *)*out, sizeof **out}, settings);
     return EAD_OK;
 }
 
-ead_status ead_settings_read(json_t *object, const ead_settings *base, ead_settings **out, ead_error *err) {
+static ead_status read_over(const ead_settings *base, json_t *object, bool unwraps, ead_settings **out,
+                            ead_error *err) {
     *out = NULL;
-    reading r = {.settings = base ? *base : ead_request_defaults().settings, .err = err};
+    reading r = {.settings = base ? *base : ead_request_defaults().settings, .unwraps = unwraps, .err = err};
     const ead_status status = read_all(&r, object, out);
     for (size_t i = 0; i < EAD_COUNT(fields); i++)
         free(r.owned[i]);
     return status;
+}
+
+ead_status ead_settings_read(json_t *object, ead_settings **out, ead_error *err) {
+    return read_over(NULL, object, false, out, err);
 }
 
 ead_status ead_settings_parse(const char *json, size_t size, const ead_settings *base, ead_settings **out,
@@ -374,7 +447,7 @@ ead_status ead_settings_parse(const char *json, size_t size, const ead_settings 
         .numbers = EAD_JSON_KEEP_LONG, .unique_keys = true, .no_nul_in_keys = true};
     json_t *object = ead_json_parse((ead_str){json, size}, options, &fault);
     const ead_status status =
-        object            ? ead_settings_read(object, base, out, err)
+        object            ? read_over(base, object, true, out, err)
         : fault.no_memory ? ead_fail_nomem(err)
                           : ead_fail(err, EAD_ERR_ARG, "the settings are not valid JSON: %s", fault.text);
     ead_float_modes_leave(&modes);

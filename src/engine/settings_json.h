@@ -14,8 +14,12 @@ void ead_ids_write(ead_buffer *out, const int32_t *ids, size_t count);
 /* Equal texts stand for equal constraints. */
 void ead_constraint_write(ead_buffer *out, const ead_constraint *constraint);
 
-/* As ead_settings_parse, from parsed JSON. */
-ead_status ead_settings_read(json_t *object, const ead_settings *base, ead_settings **out, ead_error *err);
+/* Reads a record's settings. They are those that were in force, so unlike ead_settings_parse it takes a
+ * schema as it stands. */
+ead_status ead_settings_read(json_t *object, ead_settings **out, ead_error *err);
+
+/* A copy in one block, with its bias sorted. The caller frees it. */
+ead_status ead_settings_copy(const ead_settings *settings, ead_settings **out, ead_error *err);
 
 /* Appends an array of ids. `name` is for the message. */
 ead_status ead_ids_read(const json_t *array, const char *name, ead_id_list *ids, ead_error *err);

@@ -4,10 +4,23 @@
 #include "base/system.h"
 #include "executor/device.h"
 
+static bool is_cpu(const ead_engine_options *o) {
+    return !o->device || strcmp(o->device, "cpu") == 0;
+}
+
+ead_status ead_engine_options_check(const ead_engine_options *o, ead_error *err) {
+    ead_kernels kernels;
+    if (is_cpu(o))
+        return ead_kernels_init(&kernels, o->isa, err);
+    ead_device_choice choice;
+    EAD_TRY(ead_device_choose(o->device, &choice, err));
+    return ead_device_check(&choice, err);
+}
+
 ead_status ead_backend_open(ead_backend *backend, const ead_engine_options *o, ead_error *err) {
     *backend = (ead_backend){.isa = o->isa, .screen = o->screen};
     EAD_TRY(EAD_CHECK_RESERVED(o, "ead_engine_options", err));
-    if (!o->device || strcmp(o->device, "cpu") == 0)
+    if (is_cpu(o))
         return ead_pool_create(o->threads, &backend->pool, err);
     ead_device_choice choice;
     EAD_TRY(ead_device_choose(o->device, &choice, err));

@@ -1,64 +1,40 @@
 #include "formats/text_file.h"
 
 #include "base/file.h"
+#include "base/text_decoder.h"
 #include "base/utf8.h"
 #include "eadem/eadem.h"
 
-static uint32_t utf16_unit(ead_str bytes, size_t at, bool big_endian) {
-    const uint8_t *pair = (const uint8_t *)bytes.data + at;
-    return (uint32_t)pair[big_endian] | (uint32_t)pair[!big_endian] << 8;
-}
-
-static ead_status add_utf16(ead_str bytes, bool big_endian, ead_buffer *out, ead_error *err) {
-    if (bytes.size % 2)
-        return ead_fail(err, EAD_ERR_FORMAT, "the UTF-16 text ends inside a character");
-    for (size_t at = 2; at < bytes.size; at += 2) {
-        uint32_t code = utf16_unit(bytes, at, big_endian);
-        if (code >> 11 == 0x1B) {
-            uint32_t low = at + 2 < bytes.size ? utf16_unit(bytes, at + 2, big_endian) : 0;
-            if (code >= 0xDC00 || low >> 10 != 0x37)
-                return ead_fail(err, EAD_ERR_FORMAT, "invalid UTF-16 at byte %zu", at);
-            code = 0x10000 + ((code & 0x3FF) << 10 | (low & 0x3FF));
-            at += 2;
-        }
-        char encoded[4];
-        ead_buffer_add(out, encoded, ead_utf8_encode(code, encoded));
-    }
-    return EAD_OK;
-}
-
-static ead_status add_utf8(ead_str bytes, ead_buffer *out, ead_error *err) {
-    size_t valid = ead_utf8_valid_prefix(bytes.data, bytes.size);
-    if (valid < bytes.size) {
+static ead_status check_utf8(ead_str text, ead_error *err) {
+    const size_t valid = ead_utf8_valid_prefix(text.data, text.size);
+    if (valid < text.size) {
         size_t line = 1;
         for (size_t i = 0; i < valid; i++)
-            line += bytes.data[i] == '\n';
+            line += text.data[i] == '\n';
         return ead_fail(err, EAD_ERR_FORMAT, "line %zu is not UTF-8 (byte 0x%02X); save the text as UTF-8",
-                        line, (uint8_t)bytes.data[valid]);
+                        line, (uint8_t)text.data[valid]);
     }
-    size_t mark = ead_str_starts(bytes, "\xEF\xBB\xBF") ? 3 : 0;
-    ead_buffer_add(out, bytes.data + mark, bytes.size - mark);
+    if (memchr(text.data, '\0', ead_min(2, text.size)))
+        return ead_fail(err, EAD_ERR_FORMAT,
+                        "is binary, UTF-32, or UTF-16 with no byte order mark; save the text as UTF-8");
     return EAD_OK;
 }
 
 ead_status ead_text_decode(ead_str bytes, ead_buffer *out, ead_error *err) {
-    size_t kept = out->size;
-    bool big_endian = ead_str_starts(bytes, "\xFE\xFF");
-    if (big_endian || ead_str_starts(bytes, "\xFF\xFE"))
-        EAD_TRY(add_utf16(bytes, big_endian, out, err));
-    else
-        EAD_TRY(add_utf8(bytes, out, err));
-    ead_buffer_add(out, "", 0);
-    if (out->failed)
-        return ead_fail_nomem(err);
-    if (memchr(out->data + kept, '\0', ead_min(2, out->size - kept)))
-        return ead_fail(err, EAD_ERR_FORMAT,
-                        "is binary, UTF-32, or UTF-16 with no byte order mark; save the text as UTF-8");
+    const size_t start = out->size;
+    ead_text_decoder decoder = {0};
+    const ead_status status = ead_text_decoder_add(&decoder, &bytes, true, out, err);
+    ead_text_decoder_close(&decoder);
+    EAD_TRY(status);
+    const ead_str text = {out->data + start, out->size - start};
+    EAD_TRY(check_utf8(text, err));
 
-    for (size_t at = kept; at < out->size; at++)
-        if (out->data[at] != '\r' || out->data[at + 1] != '\n')
-            out->data[kept++] = out->data[at];
-    out->data[out->size = kept] = '\0';
+    const size_t mark = ead_str_starts(text, EAD_BYTE_ORDER_MARK) ? strlen(EAD_BYTE_ORDER_MARK) : 0;
+    out->size = start;
+    for (size_t at = mark; at < text.size; at++)
+        if (text.data[at] != '\r' || text.data[at + 1] != '\n')
+            out->data[out->size++] = text.data[at];
+    out->data[out->size] = '\0';
     return EAD_OK;
 }
 
