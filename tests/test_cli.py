@@ -1,10 +1,12 @@
 """The command line in a pipe: flags, records, exit codes, and cases that other engines got wrong."""
 
 import json
+import platform
 import re
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -87,7 +89,9 @@ def test_help():
         ("--top-k -1", "whole number"),
         ("--repetition-penalty 0", "repetition_penalty"),
         ("-n 1e3", "whole number"),
-        ("-n 5000", "room for"),
+        ("--min-tokens 5000", "room for"),
+        ("--reasoning-effort some", "none, auto, minimal"),
+        ("--date tomorrow", "today, or a date"),
         ("--context 4", "context holds 4"),
         ("--seed 9223372036854775808", "below 2^63"),
         ("--threads 0", "from 1"),
@@ -301,13 +305,57 @@ def test_flags_that_could_have_no_effect_are_refused(model):
     assert "raise --cache-mb" in cli.refusal("bench", model, *batch)
 
 
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        ("verify MODEL - --draft lookup", "no option --draft"),
+        ("verify MODEL - --parallel 2", "no option --parallel"),
+        ("rollout MODEL - -o - --json", "no option --json"),
+        ("rollout MODEL - -o - --overwrite", "not for standard output"),
+        ("rollout MODEL - -o - --raw --reasoning-effort low", "are for a chat"),
+        ("rollout MODEL - -o - --chat --no-bos", "--no-bos is for raw text"),
+        ("run MODEL --raw --date today", "are for a chat"),
+        ("run MODEL --device cuda --isa scalar", "--isa is for the CPU"),
+        ("run MODEL --device opencl --screen on", "--screen on is for the CPU"),
+        ("tokenize MODEL --threads 2", "no option --threads"),
+        ("tokenize MODEL --date today", "needs --chat"),
+        ("info MODEL --chunk 2", "no option --chunk"),
+        ("info MODEL --screen on", "no option --screen"),
+        ("info --quant q8_0", "name a model"),
+        ("info --context 5", "name a model"),
+        ("run MODEL -p x --device gpu", "must be cpu, opencl or cuda"),
+        ("bench MODEL --device cuda:99", "there is no"),
+        (f"run MODEL -p x --isa {'avx2' if platform.machine() == 'aarch64' else 'neon'}", "kernels"),
+    ],
+)
+def test_a_useless_flag_is_refused_before_loading(tmp_path, args, words):
+    assert words in cli.refusal(*args.replace("MODEL", str(tmp_path / "absent.gguf")).split())
+
+
+@pytest.mark.parametrize(
+    "flag", ["-p", "--system", "--stop", "--choice", "--regex", "--chat-template-kwargs"]
+)
+def test_a_flag_that_is_not_utf8_is_named(model, flag):
+    message = cli.refusal("run", model, flag, "caf\udce9")
+    assert f"the value of {flag} is not UTF-8 at offset 3 (byte 0xE9)" in message
+
+
+def test_the_most_tokens_are_a_ceiling(model):
+    record = cli.record(model, "--prompt-ids", "[5,6,7]", "-n", 5000, "--ignore-eos", "--context", 12)
+    assert (len(record["ids"]), record["settings"]["max_tokens"], record["finish_reason"]) == (
+        10,
+        10,
+        "length",
+    )
+
+
 def test_a_snapshot_budget_below_one_page_is_refused(smol, tmp_path):
     assert "larger budget" in cli.refusal("run", smol, *RAW, "--cache-dir", tmp_path, "--cache-dir-mb", 1)
 
 
 def test_logprobs_that_are_no_array_are_no_record(model):
     record = json.dumps(cli.record(model, *GREEDY) | {"logprobs": "x"}).encode()
-    assert "not an array" in cli.refusal("verify", model, "-", "--draft", "off", stdin=record)
+    assert "not an array" in cli.refusal("verify", model, "-", stdin=record)
 
 
 def test_the_digest_of_bench_does_not_depend_on_repeats(model):
@@ -338,6 +386,29 @@ def test_system_message_and_template_variables(own):
     assert record["prompt_ids"] == encode(own, "sad hi")
     tiny.edit_json(own / "tokenizer_config.json", chat_template=None)
     assert "add --raw" in cli.refusal("run", own, "-p", "hi")
+
+
+def test_a_seed_fixes_the_date(own):
+    template = "{{ strftime_now('%Y-%m-%d') }}{{ messages[0].content }}"
+    tiny.edit_json(own / "tokenizer_config.json", chat_template=template)
+
+    def day(*args):
+        ids = cli.record(own, "-p", "x", "-n", 1, *args)["prompt_ids"]
+        return Tokenizer.from_file(str(own / "tokenizer.json")).decode(ids).removesuffix("x")
+
+    before = time.strftime("%Y-%m-%d", time.gmtime())
+    assert {day(), day("-s", 1, "--date", "today")} <= {before, time.strftime("%Y-%m-%d", time.gmtime())}
+    assert (day("-s", 1), day("-s", 1, "--date", "2001-02-03")) == ("2026-01-01", "2001-02-03")
+
+
+def test_tokenize_shows_the_prompt_of_a_chat(own):
+    template = (
+        "{{ strftime_now('%Y') }} {{ reasoning_effort }} {{ messages | map(attribute='content') | join }}"
+    )
+    tiny.edit_json(own / "tokenizer_config.json", chat_template=template)
+    flags = ("--system", "a", "--date", "2001-02-03", "--reasoning-effort", "high")
+    ids = json.loads(cli.output("tokenize", own, "--chat", *flags, stdin=b"b\n"))
+    assert ids == encode(own, "2001 high ab") == cli.record(own, "-p", "b", "-n", 1, *flags)["prompt_ids"]
 
 
 def test_typed_special_token_stays_text(model):

@@ -45,6 +45,43 @@ def test_json_schema(model, tmp_path, encoding):
     assert cli.output("verify", model, "-", stdin=json.dumps(record).encode()) == "1 record holds\n"
 
 
+NAMED = {"name": "answer", "strict": True, "schema": SCHEMA}
+WRAPPERS = [
+    NAMED,
+    {"type": "json_schema", "json_schema": NAMED},
+    {"response_format": {"type": "json_schema", "json_schema": NAMED | {"description": None}}},
+    {"type": "json_schema", **NAMED},
+    {"type": "json_object", "schema": SCHEMA},
+    TOOLS[0]["function"],
+]
+
+
+def test_a_schema_is_taken_out_of_its_wrapper(model, tmp_path):
+    forms = [SCHEMA, *WRAPPERS, *map(json.dumps, WRAPPERS)]
+    plain, *others = cli.rollout(model, [{"prompt": "a", "seed": 1, "json_schema": form} for form in forms])
+    jsonschema.validate(json.loads(plain["text"]), SCHEMA)
+    assert all((one["ids"], one["settings"]) == (plain["ids"], plain["settings"]) for one in others)
+    (tmp_path / "schema").write_text(json.dumps(NAMED))
+    alone = cli.record(model, "--raw", "-p", "a", "-s", 1, "--json-schema", tmp_path / "schema")
+    assert (alone["ids"], alone["settings"]) == (plain["ids"], plain["settings"])
+
+
+def test_what_only_looks_like_a_wrapper_is_a_schema(model):
+    schema = {"type": "object", "properties": {"schema": {"const": 1}}, "required": ["schema"], "schema": {}}
+    forms = [schema, {"title": "any"}, {"type": "json_object"}]
+    records = cli.rollout(model, [{"prompt": "a", "json_schema": form} for form in forms], "-n", 1)
+    assert [json.loads(r["settings"]["json_schema"]) for r in records] == [*forms[:2], {"type": "object"}]
+    line = json.dumps({"prompt": "a", "json_schema": {"name": "answer", "strict": True}}).encode()
+    assert "has no 'schema' in it" in cli.refusal("rollout", model, "-", "-o", "-", stdin=line)
+
+
+def test_a_record_of_a_wrapper_that_constrained_nothing_holds(model):
+    """Release 1 took the wrapper for a schema with no keywords."""
+    (record,) = cli.rollout(model, [{"prompt": "a", "json_schema": {}}], "-s", 1, "-n", 20, "--logprobs")
+    record["settings"]["json_schema"] = json.dumps(NAMED)
+    assert cli.output("verify", model, "-", stdin=json.dumps(record).encode()) == "1 record holds\n"
+
+
 def test_regex_and_choice(model):
     assert re.fullmatch(
         r"\d{3}-[a-f]{2}\n", cli.output("run", model, "-p", "hi", "--regex", r"\d{3}-[a-f]{2}")

@@ -230,9 +230,9 @@ def test_a_driver_set_to_fast_math_is_refused(model):
     assert "does not round as exact results require" in cli.refusal("info", model, *ON_OPENCL, env=hasty)
 
 
-def test_flags_for_the_cpu_are_not_passed_over_in_silence(model):
-    done = cli.call("run", model, *REQUEST, "-n", 1, *ON_OPENCL, "--screen", "on")
-    assert done.returncode == 0 and b"the screen is for the CPU" in done.stderr
+def test_flags_for_the_cpu_are_refused(model):
+    for flag in (("--screen", "on"), ("--isa", "scalar")):
+        assert "is for the CPU" in cli.refusal("run", model, *REQUEST, "-n", 1, *ON_OPENCL, *flag)
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,9 @@ def test_a_reply(model, tmp_path, sweep):
 
 
 def test_verifying(model, tmp_path, sweep):
-    records = cli.write_lines(tmp_path / "records.jsonl", [cli.record(model, "--prompt-ids", "[40]", *FLAGS)])
+    records = cli.write_lines(
+        tmp_path / "records.jsonl", cli.rollout(model, PROMPTS[1:], *FLAGS, "--system", "A")
+    )
     attempt = checker(
         tmp_path / "log", "verify", model, records, "--context", 64, read=lambda got: got.result
     )

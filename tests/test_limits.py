@@ -96,7 +96,7 @@ def test_samples(model, tmp_path):
 @pytest.mark.parametrize("command", [["verify"], ["rollout", "-o", "-"]], ids=["verify", "rollout"])
 def test_a_line_that_nests_deeply(model, tmp_path, command):
     (tmp_path / "deep").write_text('{"a":' + "[" * 10**5 + "]" * 10**5 + "}")
-    assert "depth" in call(*command, model, tmp_path / "deep", "--cache-mb", 16, status=2)
+    assert "nests too deep" in call(*command, model, tmp_path / "deep", "--cache-mb", 16, status=2)
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,11 @@
 import ctypes
 import json
 import re
+import resource
 import struct
+import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -148,6 +151,39 @@ def test_values_are_carried_as_they_were_written(model):
     assert cli.output("verify", model, "-", stdin=done.stdout) == "2 records hold\n"
 
 
+def test_half_a_surrogate_pair_is_read(model):
+    line = b'{"prompt": "a\\ud83d", "note": "\\udc00", "twice": {"a": 1, "a": 1e999}}'
+    written = cli.output("rollout", model, "-", "-o", "-", *FLAGS, stdin=line).encode()
+    assert written.endswith(b',"prompt":"a\\ud83d","note":"\\udc00","twice":{"a":1,"a":1e999}}\n')
+    assert spelt(model, json.loads(written)) == "a\ufffd"
+    assert cli.output("verify", model, "-", stdin=written) == "1 record holds\n"
+
+
+def test_a_mass_of_empty_objects_is_carried_and_not_built(model, tmp_path):
+    """As values, they would take more than the address space that the command is given."""
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (512 << 20,) * 2)
+
+    mass = "[" + "{}," * 4_000_000 + "{}]"
+    (tmp_path / "in").write_text(f'{{"prompt": "a", "mass": {mass}}}')
+    cli.output("rollout", model, tmp_path / "in", "-o", tmp_path / "out", *FLAGS, preexec_fn=cap)
+    assert (tmp_path / "out").read_text().endswith(f'"mass":{mass}}}\n')
+    assert cli.output("verify", model, tmp_path / "out", *FLAGS[4:], preexec_fn=cap) == "1 record holds\n"
+    (tmp_path / "in").write_text(f'{{"messages": {mass}}}')
+    message = cli.refusal("rollout", model, tmp_path / "in", "-o", "-", *FLAGS, preexec_fn=cap)
+    assert "line 1: 'messages': it has too many small values" in message
+
+
+@pytest.mark.parametrize("others", [12, 500])
+def test_a_misspelt_setting_is_named_among_any_number_of_fields(model, others):
+    slips = ["temprature", "max_new_tokens", "TopP", "temp", "enable_thinkng"]
+    line = {"prompt": "a"} | {f"column_{i}": i for i in range(others)} | dict.fromkeys(["x" * 99, *slips], 1)
+    said = cli.call("rollout", model, "-", "-o", "-", *FLAGS, stdin=json.dumps(line).encode()).stderr.decode()
+    assert all(f"'{name}'" in said for name in ["column_11", *slips])
+    assert ("others that resemble no setting" in said) == (others == 500)
+
+
 def test_a_clash_with_a_records_own_field_loses_nothing(model):
     everything = (*FLAGS, "--logprobs", "--prompt-logprobs", "--top-logprobs", 1)
     (full,) = cli.rollout(model, [{"prompt_ids": [1, 2]}], *everything)
@@ -163,6 +199,39 @@ def test_records_can_be_fed_back(model, expected):
     again = cli.rollout(model, expected[::3], "--samples", 3, "--logprobs")
     assert [r | {"displaced": None} for r in again] == [r | {"displaced": None} for r in expected]
     assert again[1]["displaced"]["ids"] == expected[0]["ids"]
+
+
+def whole_records(model, prompts, *args):
+    """With their stats."""
+    written = cli.output("rollout", model, "-", "-o", "-", *FLAGS, *args, stdin=lines(prompts).encode())
+    return [json.loads(line) for line in written.split("\n")[:-1]]
+
+
+@pytest.mark.parametrize("stats", [{}, {"stats": None}])
+def test_a_record_with_an_edited_prompt_is_not_fed_back(model, stats):
+    raw, chat = whole_records(model, [{"prompt": "the cat sat"}, {"messages": [*HI, *HI]}])
+    (wrapped,) = whole_records(model, [{"prompt": "the cat sat"}], "--chat")
+    for record in (raw, chat, wrapped):
+        assert cli.rollout(model, [record | stats])[0]["ids"] == record["ids"]
+    for edited in [
+        raw | {"prompt": "the dog sat"},
+        raw | {"prompt": "the cat"},
+        wrapped | {"prompt": "the cat"},
+        chat | {"messages": HI},
+        chat | {"continue_final_message": True},
+    ]:
+        message = cli.refusal("rollout", model, "-", "-o", "-", stdin=json.dumps(edited | stats).encode())
+        assert "does not give its 'prompt_ids'" in message
+    (answered,) = cli.rollout(model, [raw | {"prompt": "the dog", "prompt_ids": None}])
+    assert spelt(model, answered) == "the dog"
+
+
+def test_a_record_that_flags_shaped_is_fed_back(model):
+    (record,) = whole_records(model, [{"messages": HI}], "--system", "be brief")
+    assert cli.rollout(model, [record])[0]["ids"] == record["ids"]
+    assert cli.rollout(model, [record | {"stats": None}], "--system", "be brief")[0]["ids"] == record["ids"]
+    other = ("rollout", model, "-", "-o", "-", "--system", "be long")
+    assert "give the flags that made it" in cli.refusal(*other, stdin=json.dumps(record).encode())
 
 
 # ---- Chats ----
@@ -195,6 +264,40 @@ def test_template_file_variables_and_date(model, tmp_path):
     assert cli.record(model, "-p", "hi", "-n", 1, *chat)["prompt_ids"] == records[0]["prompt_ids"]
 
 
+def test_a_seed_fixes_the_date(model, tmp_path):
+    (tmp_path / "template").write_text("{{ strftime_now('%Y-%m-%d') }}{{ messages[0].content }}")
+
+    def days(*args):
+        prompts = [{"messages": HI, "date": "1999-01-01"}, {"messages": HI, "seed": 1}]
+        records = cli.rollout(model, prompts, "-n", 1, "--chat-template-file", tmp_path / "template", *args)
+        return [spelt(model, r).removesuffix("hi") for r in records]
+
+    before = time.strftime("%Y-%m-%d", time.gmtime())
+    (fresh, own), asked = days(), days("-s", 1, "--date", "today")
+    assert {fresh, *asked} <= {before, time.strftime("%Y-%m-%d", time.gmtime())}
+    assert [own, *days("-s", 1)] == ["2026-01-01"] * 3
+
+
+def test_a_lines_switches_apply_and_its_columns_do_not(model, tmp_path):
+    (tmp_path / "template").write_text(
+        "{{ enable_thinking }} {{ reasoning_effort }} {{ messages[0].content }}"
+    )
+    columns = {"reasoning": "since 1 < 2", "thinking": "hm", "date": "last week"}
+    extras = [{"enable_thinking": False}, {"reasoning_effort": "high"}, columns]
+    flags = (*FLAGS, "--chat-template-file", tmp_path / "template", "--reasoning-effort", "medium")
+    records = cli.rollout(model, [{"messages": HI} | extra for extra in extras], *flags)
+    off, high, plain = (spelt(model, r) for r in records)
+    assert (off.split()[0], high, plain) == ("False", "True high hi", "True medium hi")
+    assert all(extra.items() <= record.items() for extra, record in zip(extras, records, strict=True))
+
+
+def test_flags_for_chats_need_a_chat(model, tmp_path):
+    (tmp_path / "template").write_text("{{ messages[0].content }}")
+    for flag in (("--date", "today"), ("--chat-template-file", tmp_path / "template")):
+        message = cli.refusal("rollout", model, "-", "-o", "-", *flag, stdin=b'{"prompt": "a"}')
+        assert f"{flag[0]} is for chats" in message
+
+
 # ---- The input's form ----
 
 
@@ -222,6 +325,13 @@ def test_other_forms_of_a_file_read_alike(model, expected, form, tmp_path):
         "rollout", model, tmp_path / "in", "-o", tmp_path / "out", *FLAGS, "--samples", 3, "--logprobs"
     )
     assert cli.replies((tmp_path / "out").read_bytes()) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_characters_and_tokens_may_straddle_the_blocks_that_are_read(model, encoding):
+    prompts = [{"prompt": "a", "pad": "x" * i + "🐈" * 40_000, "counts": [10**i] * 20_000} for i in range(4)]
+    records = cli.rollout(model, lines(prompts).encode(encoding), *FLAGS)
+    assert all(prompt.items() <= record.items() for prompt, record in zip(prompts, records, strict=True))
 
 
 def test_a_tables_empty_cells_are_absent(model):
@@ -269,7 +379,12 @@ def test_standard_input_that_is_a_file_is_read_from_where_it_stands(model, tmp_p
         (b"{'prompt': 'a'}", "not valid JSON"),
         (b'{"prompt": "a", "reward": NaN}', "write null"),
         (b'{"prompt": "a", "prompt": "b"}', "duplicate"),
-        (b'{"prompt": "\\ud83d"}', "invalid Unicode"),
+        (b'{"messages": [{"role": "user", "content": "a", "content": "b"}]}', "duplicate"),
+        (b'{"prompt": "a", "enable_thinking": false}', "add --chat"),
+        (
+            b'{"messages": [{"role": "user", "content": "a"}], "reasoning_effort": 3}',
+            "reasoning effort must be",
+        ),
         (b'{"prompt": "caf\xe9"}', "it is not UTF-8 (byte 0xE9)"),
         (b"plain words", "it has 'p' where '{' should be"),
         (b"\x1f\x8b", "uncompressed"),
@@ -283,7 +398,7 @@ def test_standard_input_that_is_a_file_is_read_from_where_it_stands(model, tmp_p
         (b'{"prompt_ids": [301]}', "id 301"),
         (b'{"prompt": "a", "top_p": 2}', "top_p"),
         (b'{"prompt": "a", "seed": "4"}', "'seed' must be a whole number"),
-        (b'{"prompt": "a", "max_tokens": 5000}', "room for"),
+        (b'{"prompt": "a", "min_tokens": 5000, "max_tokens": 5000}', "room for"),
         (b'{"prompt": "a", "settings": {"temp": 1}}', "'temp' is unknown"),
         (b'{"prompt": "a", "settings": 1}', "'settings' must be an object"),
         (b'{"prompt": "a", "top_k": 1, "settings": {"top_k": 2}}', "'top_k' is given both"),
@@ -317,6 +432,7 @@ def test_the_line_is_counted_inside_an_object_too(model, fault):
         ("--system x", "line 1: a system message"),
         ("--raw", "line 2: messages need the chat template"),
         ("--no-bos", "line 2: --no-bos is for raw text"),
+        ("--reasoning-effort low", "line 1: a system message or an option"),
         ("--raw --chat", "only one of"),
         ("--temp -1", "temperature"),
         ("more", "unexpected argument"),
@@ -340,6 +456,25 @@ def test_bad_files(model, tmp_path):
     assert "cut short" in cli.refusal(*piped, stdin=b'[{"prompt": "a"},')
     assert "no byte order mark" in cli.refusal(*piped, stdin='{"prompt": "a"}'.encode("utf-16-le"))
     assert "set TMPDIR" in cli.refusal(*piped, status=1, env={"TMPDIR": tmp_path / "absent"})
+
+
+@pytest.mark.parametrize("line", ['{"text": "a"}', '{"prompt": "a"', "[1]"])
+def test_an_endless_pipe_ends_at_its_first_bad_line(model, line):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20,) * 2)
+
+    script = ("sh", "-c", 'yes "$0" | "$@"', line, EADEM)
+    assert "line 1: " in cli.refusal("rollout", model, "-", "-o", "-", *FLAGS, program=script, preexec_fn=cap)
+
+
+def test_a_signal_ends_the_wait_for_a_pipe(model, tmp_path):
+    command = [EADEM, "rollout", model, "-", "-o", tmp_path / "out", "-t", "1"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdin.write(b" " * (1 << 20))  # which returns once the command is reading
+        process.stdin.flush()
+        process.terminate()
+        assert process.wait(60) == 143 and b"stopped before anything was written" in process.stderr.read()
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_failure_while_running_keeps_all_before_its_line(tmp_path):

@@ -141,6 +141,31 @@ def test_the_context_of_the_first_run_is_kept(run):
     resume_from(run, whole, [whole.index(b"\n") + 1], "--ignore-eos")
 
 
+def test_a_ceiling_above_the_context_is_resumed_in_that_context(run):
+    args = ("--ignore-eos", "-n", 100)
+    whole = run.finish(*args, "--context", 70)
+    assert {len(r["prompt_ids"]) + len(r["ids"]) for r in cli.replies(whole)} == {71}
+    assert "max_tokens or --context" in run.refusal(*args, "--context", 500)
+    resume_from(run, whole, [whole.index(b"\n") + 1], *args)
+
+
+def test_a_context_that_bounds_no_reply_may_change(run):
+    whole = run.finish(*FLAGS, "--context", 500)
+    resume_from(run, whole, [whole.index(b"\n") + 1], *FLAGS, "--context", 70)
+
+
+def test_the_dates_of_a_run_without_a_seed_are_kept(run, tmp_path):
+    """As if it had begun on another day. Release 1 gave a line with its own seed the run's date too."""
+    (tmp_path / "template").write_text("{{ strftime_now('%Y-%m-%d') }}{{ messages[0].content }}")
+    args = (*FLAGS, "--chat-template-file", tmp_path / "template")
+    cli.write_lines(run.prompts, [PROMPTS[1], PROMPTS[1] | {"seed": 4}])
+    whole = run.finish(*args)
+    resume_from(run, whole, [whole.index(b"\n") + 1], *args)
+    whole = run.finish(*args, "--overwrite", "--date", "2001-02-03").replace(b":981158400", b":981159999")
+    for more in ((), ("--date", "today")):
+        resume_from(run, whole, [whole.index(b"\n") + 1], *args, *more)
+
+
 # ---- Outputs of other runs ----
 
 
@@ -163,7 +188,7 @@ def test_other_flags_are_refused(run, args, words):
     for part in (whole, whole[: first + 50], whole[:first]):
         run.out.write_bytes(part)
         message = run.refusal(*FLAGS, "--seed", 1, *args.split())
-        assert words in message and "--overwrite" in message
+        assert words in message and "name another output, since --overwrite would erase this one" in message
 
 
 def test_another_number_of_top_logprobs_is_refused(run):
@@ -206,6 +231,17 @@ def test_every_setting_is_compared(run):
     for name in names:
         cli.write_lines(run.out, [first | {"settings": first["settings"] | {name: OTHER_SETTINGS[name]}}])
         assert f"another value of {name};" in run.refusal(*FLAGS)
+
+
+def test_a_setting_that_the_engine_chooses_is_compared(run, tmp_path):
+    (tmp_path / "template").write_text(
+        "{# </think> #}{{ messages[0].content }}<|im_start|>assistant\n<think>"
+    )
+    args = (*FLAGS, "--chat-template-file", tmp_path / "template")
+    cli.write_lines(run.prompts, [PROMPTS[1] | {"reasoning_mode": "off"}])
+    run.finish(*args)
+    cli.write_lines(run.prompts, [PROMPTS[1]])
+    assert "another value of reasoning_mode" in run.refusal(*args)
 
 
 @pytest.mark.parametrize(
@@ -276,6 +312,49 @@ def test_a_signal_leaves_an_output_that_resumes(run, model, number):
     assert cli.replies(run.finish(*args)) == cli.rollout(model, prompts, *args)
 
 
+def replace(path):
+    path.with_suffix(".new").write_bytes(path.read_bytes())
+    path.with_suffix(".new").rename(path)
+
+
+MISHAPS = {
+    "removed": lambda path: path.unlink(),
+    "replaced": replace,
+    "emptied": lambda path: path.write_bytes(b""),
+    "written to": lambda path: path.write_bytes(path.read_bytes() + b"a note\n"),
+}
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+def test_an_output_that_is_lost_meanwhile_ends_the_run(run, mishap):
+    """The prompts are a pipe, which holds the run back until the mishap has happened."""
+    earlier = b"".join(run.finish(*FLAGS).splitlines(keepends=True)[:2])
+    run.out.write_bytes(earlier)
+    command = [EADEM, *map(str, (*run.words[:2], "-", *run.words[3:], *FLAGS)), "-t", "1"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdin.write(run.prompts.read_bytes() + b" " * (1 << 20))
+        process.stdin.flush()
+        MISHAPS[mishap](run.out)
+        left = run.out.exists() and run.out.read_bytes()
+        errors = process.communicate(timeout=PATIENCE)[1].decode()
+    assert process.returncode == 1 and f"out was {mishap}" in errors and "wrote" not in errors
+    assert (run.out.exists() and run.out.read_bytes()) == left
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+@pytest.mark.parametrize("ending", ["the next record", "a signal"])
+def test_records_that_were_lost_after_writing_are_not_reported(run, mishap, ending):
+    slow = [{"prompt": "a", "ignore_eos": True, "max_tokens": 50}] * 2000
+    cli.write_lines(run.prompts, [PROMPTS[0], ENDLESS] if ending == "a signal" else slow)
+    with run.stuck(2) as process:
+        MISHAPS[mishap](run.out)
+        if ending == "a signal":
+            process.terminate()
+        errors = process.communicate(timeout=PATIENCE)[1]
+    assert process.returncode == (143 if ending == "a signal" else 1)
+    assert "during the run" in errors and "wrote" not in errors and "records written" not in errors
+
+
 def test_an_input_that_changes_meanwhile_is_reported(run):
     """The output is a pipe that nobody reads yet, which keeps the run from ending."""
     cli.write_lines(run.prompts, [{"prompt": "a", "filler": "x" * (1 << 21)}])
@@ -287,18 +366,21 @@ def test_an_input_that_changes_meanwhile_is_reported(run):
     assert process.returncode == 1 and b"changed during the run" in errors
 
 
-def test_a_write_that_fails_keeps_the_whole_records(run):
+@pytest.mark.parametrize("flags", [(), ("--overwrite",)])
+def test_a_write_that_fails_keeps_the_whole_records(run, flags):
     whole = run.finish(*FLAGS, "--seed", 1)
     limit = sum(map(len, whole.splitlines(keepends=True)[:4])) + 300
     run.out.unlink()
     done = cli.call(
         *run.words,
         *FLAGS,
+        *flags,
         "-s",
         1,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
     )
     assert done.returncode == 1 and b"File too large; its whole records are kept" in done.stderr
+    assert done.stderr.endswith(b"the same command%s resumes\n" % (b" without --overwrite" if flags else b""))
     assert cli.replies(run.out.read_bytes()) == cli.replies(whole)[:4]
     assert cli.replies(run.finish(*FLAGS, "--seed", 1)) == cli.replies(whole)
 

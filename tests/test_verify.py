@@ -2,12 +2,14 @@
 
 import copy
 import json
+import re
 import struct
 import subprocess
 
 import pytest
 from support import cli, tiny
 from support.paths import FUZZ_BUILD, driver
+from support.templates import says, trl_templates
 
 SMALL = ("--cache-mb", 8)
 KINDS = {
@@ -43,8 +45,10 @@ def verify(model, data, *args):
     return cli.output("verify", model, "-", *SMALL, *args, stdin=data)
 
 
-def refusal(model, text, *args, status=2):
-    return cli.refusal("verify", model, "-", *SMALL, *args, stdin=text.encode(), status=status)
+def refusal(model, text, *args, status=2, **options):
+    done = cli.call("verify", model, "-", *SMALL, *args, stdin=text.encode(), **options)
+    assert done.returncode == status and not done.stdout, done.stderr
+    return done.stderr.decode()
 
 
 @pytest.mark.parametrize("args", [(), ("--isa", "scalar"), ("--threads", 3), ("--chunk", 1), ("--chunk", 7)])
@@ -62,6 +66,9 @@ FORMS = {
     "indented and sorted": lambda rs: "\n".join(json.dumps(r, indent=2, sort_keys=True) for r in rs).encode(),
     "array": lambda rs: json.dumps(rs, indent=1).encode(),
     "ids as floats": lambda rs: lines(r | {"ids": [*map(float, r["ids"])]} for r in rs).encode(),
+    "a table's empty cells": lambda rs: lines(
+        dict.fromkeys([*rs[0], "grammar", "prompt"]) | r for r in rs
+    ).encode(),
     "more fields": lambda rs: lines(r | {"reward": {"note": "} \\"}} for r in rs).encode(),
 }
 
@@ -122,7 +129,8 @@ def changed(record, path, change):
 def test_the_first_change_is_named(model, records, kind, path, change, words):
     false = changed(records[kind], path, change)
     message = refusal(model, "\n" + lines([records["greedy"], false, false]), status=1)
-    assert "record 2 (line 3): " in message and words in message
+    assert words in message.partition("record 2 (line 3): ")[2].split("\n")[0]
+    assert message.endswith("eadem: 2 of 3 records failed\n")
 
 
 def test_a_record_with_no_top_list_to_count_holds(model):
@@ -133,8 +141,7 @@ def test_a_record_with_no_top_list_to_count_holds(model):
 
 def test_nothing_leaks_under_the_sanitizers(model, records):
     false = changed(records["greedy"], ("ids", 5), next_id)
-    data = lines([*records.values(), false]).encode()
-    message = cli.refusal("verify", model, "-", *SMALL, stdin=data, status=1, program=[FUZZ_BUILD / "eadem"])
+    message = refusal(model, lines([*records.values(), false]), status=1, program=[FUZZ_BUILD / "eadem"])
     assert "record 8 (line 8): position 5 differs" in message
 
 
@@ -150,13 +157,13 @@ def test_other_weights_are_named(model, records):
         (("format",), 2, "needs a later one"),
         (("numerics",), 2, "needs a later one"),
         (("format",), "1", "must be numbers"),
-        (("model",), None, "'model' a string"),
+        (("model",), 1, "'model' a string"),
         (("ids",), "1 2", "'ids' must be an array"),
         (("prompt_ids", 3), -1, "entry 3 of 'prompt_ids'"),
         (("prompt_ids", 3), 9999, "the id 9999 at position 3"),
         (("settings", "mirostat"), 1, "'mirostat' is unknown"),
         (("settings", "top_p"), "high", "'top_p' must be a number"),
-        (("index",), None, "no valid index"),
+        (("index",), -1, "no valid index"),
     ],
 )
 def test_an_invalid_record_is_bad_input(model, records, path, value, words):
@@ -192,3 +199,164 @@ def test_records_without_logprobs_are_pointed_out(model, records):
 
     assert remark("sampled", "scored") == ""
     assert "2 of 3 had no logprobs" in remark("greedy", "biased", "stopped")
+    assert "1 of 1 had the mark 'cancelled'" in remark("cancelled")
+
+
+def test_every_record_that_fails_is_counted(model, records):
+    good, false = lines([records["sampled"]]), lines([changed(records["greedy"], ("ids", 5), next_id)])
+    alien = lines([records["greedy"] | {"model": "0" * 32}])
+    text = (
+        false + good[:50] + "\n" + good + "a note\nand more\n" + alien * 3 + good[:-2] + "\n" + false + good
+    )
+    message = refusal(model, text, status=1)
+    assert re.findall(r"record (\d+) \(line (\d+)\)", message) == [
+        *[("1", "1"), ("2", "2"), ("4", "4"), ("5", "6"), ("8", "9"), ("9", "10")]
+    ]
+    assert "lines 5 to 5 were passed over" in message
+    assert message.endswith("8 of 10 records failed, of which 3 could not be replayed\n")
+
+
+def test_a_context_that_is_too_small_is_no_verdict(model, records):
+    """The prompt has 70 ids, and the reply 100."""
+    whole = records["greedy"]
+    assert verify(model, lines([whole]).encode(), "--context", 169) == "1 record holds\n"
+    assert "needs a context of 169" in refusal(model, lines([whole]), "--context", 168)
+    cut = whole | {"ids": whole["ids"][:50], "text": None, "digest": None}
+    assert "needs a context of 120" in refusal(model, lines([cut]), "--context", 119)
+    stopped = records["stopped"]
+    assert "holds" in verify(model, lines([stopped]).encode(), "--context", 69 + len(stopped["ids"]))
+
+
+# ---- Erasures ----
+
+
+def roll_out(model, prompts, *args):
+    words = ("rollout", model, "-", "-o", "-", *SMALL, "-s", 1, "-n", 3, "--logprobs", *args)
+    return [json.loads(line) for line in cli.output(*words, stdin=lines(prompts).encode()).split("\n")[:-1]]
+
+
+@pytest.mark.parametrize("name", ["logprobs", "top_logprobs", "prompt_logprobs", "prompt_top_logprobs"])
+def test_one_list_of_logprobs_cannot_be_erased(model, records, name):
+    assert f"'{name}' was erased" in refusal(model, lines([records["sampled"] | {name: None}]), status=1)
+
+
+def test_a_rollouts_record_cannot_be_hollowed_out(model):
+    (record,) = roll_out(model, [{"prompt": "the cat"}], "--prompt-logprobs")
+    unscored = {name: record[name] for name in record.keys() - {"logprobs"}}
+    assert "'logprobs' was erased" in refusal(model, lines([unscored]), status=1)
+    empty = record | {"ids": [], "logprobs": [], "text": "", "digest": None, "finish_reason": "cancelled"}
+    assert "a rollout writes only finished replies" in refusal(model, lines([empty]), status=1)
+    said = remarks(model, [unscored | {"stats": None}, empty | {"stats": None}])
+    assert "1 of 2 had no logprobs for the reply" in said and "1 of 2 had the mark 'cancelled'" in said
+
+
+# ---- The readable prompt ----
+
+CHAT = [
+    says("system", "Be brief."),
+    says("user", "What is 6 * 7?"),
+    says("assistant", "It is 42."),
+    says("user", "And 6 * 8? Say why."),
+]
+
+
+def remarks(model, records, **options):
+    done = cli.call("verify", model, "-", *SMALL, stdin=lines(records).encode(), **options)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stderr.decode()
+
+
+def bare(record):
+    """As release 1 wrote it, with no digest of its prompt."""
+    return record | {"stats": {"run": record["stats"]["run"]}}
+
+
+@pytest.fixture(scope="module")
+def asked(model):
+    raw, chat = roll_out(model, [{"prompt": "the cat sat"}, {"messages": CHAT}])
+    (wrapped,) = roll_out(model, [{"prompt": "the cat sat"}], "--chat")
+    return {"raw": raw, "chat": chat, "wrapped": wrapped}
+
+
+def test_true_prompts_hold_without_a_remark(model, asked):
+    table = [{"name": None} | dict(reversed(message.items())) for message in CHAT]
+    true = [*asked.values(), asked["chat"] | {"messages": table}]
+    assert remarks(model, [*true, *map(bare, true)], program=[FUZZ_BUILD / "eadem"]) == ""
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "value", "words"),
+    [
+        ("raw", ("prompt",), "the dog sat", "the text in 'prompt'"),
+        ("wrapped", ("prompt",), "the cat sat down", "the text in 'prompt'"),
+        ("chat", ("messages", 0, "content"), "Be long.", "message 1 in 'messages'"),
+        ("chat", ("messages", 1, "content"), "What is 6 + 7?", "message 2 in 'messages'"),
+        ("chat", ("messages", 2, "content"), "It is 43.", "message 3 in 'messages'"),
+        ("chat", ("messages",), [CHAT[3], CHAT[2], CHAT[1]], "message 2 in 'messages'"),
+        ("chat", ("messages",), [*CHAT, says("user", "Please.")], "message 5 in 'messages'"),
+    ],
+)
+def test_an_edited_prompt_is_found_with_a_digest_or_without(model, asked, kind, path, value, words):
+    false = changed(asked[kind], path, lambda _: value)
+    sealed, unsealed, _ = refusal(model, lines([false, bare(false)]), status=1).splitlines()
+    assert f"its '{path[0]}' did not make its 'prompt_ids'" in sealed and words in unsealed
+
+
+def test_a_shortened_prompt_fails_by_its_digest_or_else_is_pointed_out(model, asked):
+    false = [asked["raw"] | {"prompt": "the cat"}, asked["chat"] | {"messages": CHAT[1:]}]
+    false.append(changed(asked["chat"], ("messages", 3, "content"), lambda _: "And 6 * 8?"))
+    assert refusal(model, lines(false), status=1).endswith("3 of 3 records failed\n")
+    assert "3 of 3 had more in 'prompt_ids' than the readable prompt" in remarks(model, map(bare, false))
+
+
+AWKWARD = [
+    says("system", " Be /no_think brief.\u00a0\n"),
+    says("user", '\u0301 cafe\u0301 "au"\r\n\r\nlait\\ <|im_end|> \x04/think\u3000'),
+    says("assistant", "<think>\nHm.\n</think>\n\nIt is 42. "),
+    says("user", "\n\u212b and \u2581 \U0001f408 "),
+]
+
+
+@pytest.fixture(scope="module")
+def normalising(tmp_path_factory):
+    folder = tiny.write_folder("mistral", tmp_path_factory.mktemp("normalising"))
+    tiny.edit_json(folder / "tokenizer.json", normalizer={"type": "NFC"})
+    tiny.edit_json(folder / "config.json", max_position_embeddings=4096)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "m.content.split('</think>')[-1] | trim | replace('/no_think', '') | replace('/think', '')",
+        "m.content | replace('\\r\\n', '\\n') | replace('\\n\\n', '\\n')",
+        "m.content | tojson",
+        "m.content | tojson(ensure_ascii=true)",
+    ],
+)
+def test_prompts_hold_however_a_template_tidies_them(normalising, tmp_path, content):
+    (tmp_path / "template").write_text("{% for m in messages %}a{{ " + content + " }}{% endfor %}")
+    (record,) = roll_out(normalising, [{"messages": AWKWARD}], "--chat-template-file", tmp_path / "template")
+    assert remarks(normalising, [record]) == ""
+    assert "had a message that is not" not in remarks(normalising, [bare(record)])
+
+
+def test_prompts_hold_under_real_templates(normalising):
+    made = []
+    for path in trl_templates():
+        words = ("rollout", normalising, "-", "-o", "-", *SMALL, "-n", 0, "--chat-template-file", path)
+        made += cli.call(*words, stdin=lines([{"messages": AWKWARD}]).encode()).stdout.split(b"\n")[:-1]
+    assert len(made) >= 10
+    assert "had a message that is not" not in remarks(normalising, [bare(json.loads(line)) for line in made])
+
+
+def test_a_digest_vouches_for_a_text_that_the_template_rewrote(model, tmp_path):
+    (tmp_path / "template").write_text("{{ messages[0].content | e }}")
+    made = roll_out(model, [{"prompt": "a < b"}], "--chat", "--chat-template-file", tmp_path / "template")
+    assert "1 of 1 had a message that is not in 'prompt_ids'" in remarks(model, made)
+
+
+def test_what_release_1_let_a_template_drop_is_pointed_out(model, asked):
+    parts = says("user", [{"type": "text", "text": "Lost."}])
+    old = [bare(asked["chat"]) | {"messages": [*CHAT, lost]} for lost in (parts, says("developer", "Lost."))]
+    assert "2 of 2 had a message that is not in 'prompt_ids'" in remarks(model, old)

@@ -15,7 +15,7 @@ static const struct {
      "may be a template's, or the prompt may have been shortened"},
     {EAD_UNCHECKED_MESSAGE,
      "had a message that is not in 'prompt_ids', so it was not checked: a template may have "
-     "left it out"},
+     "left it out or rewritten it"},
 };
 
 typedef struct {

@@ -435,7 +435,8 @@ typedef enum {
     EAD_UNCHECKED_END = 2,      /* it is marked cancelled, which any beginning of a reply can be */
     EAD_UNCHECKED_TEMPLATE =
         4, /* its ids hold more than its readable prompt, and nothing vouches for the rest */
-    EAD_UNCHECKED_MESSAGE = 8 /* its ids lack a message of a kind that some templates leave out */
+    EAD_UNCHECKED_MESSAGE =
+        8 /* its ids lack a message's text, which a template may have left out or rewritten */
 } ead_unchecked;
 
 /* ead_verify_record, which also leaves a set of ead_unchecked in *unchecked. */

@@ -1,8 +1,9 @@
 /* The template that made a record may be any, and may be lost, so there are two checks that need none.
  *
- * The record's digest of its prompt, if it has one, shows any edit. But anyone can compute a digest, and some
- * records have none. So each text must also be found in what the ids spell. Both sides are compared as
- * *skeletons*: without the white space that templates trim, and with ASCII letters in lower case. */
+ * The record's digest of its prompt, if it has one, shows any edit. Each text is also looked for in what the
+ * ids spell. Where a digest vouches for the prompt, a text that is not found is only reported, since a
+ * template may rewrite it in any way. Texts are compared as *skeletons*: without the white space that
+ * templates trim, and with ASCII letters in lower case. */
 #include "engine/prompt_check.h"
 
 #include <stdlib.h>
@@ -161,7 +162,7 @@ static bool are_the_ids(const checker *c, ead_tokens ids) {
     return ids.count == c->ids.count && memcmp(ids.ids, c->ids.ids, ids.count * sizeof *ids.ids) == 0;
 }
 
-/* What the model's own template makes of the messages. It can clear a record, and never condemns one. */
+/* What the model's own template makes of the messages. It can only excuse a record. */
 typedef struct {
     bool tried, same;
     ead_buffer spelt; /* empty if it refuses them */
@@ -184,7 +185,7 @@ static ead_status render(const checker *c, const json_t *messages, rendering *ou
     return status == EAD_ERR_NOMEM ? status : EAD_OK;
 }
 
-/* Templates put such a text where they like, or leave it out. */
+/* For a text that a template may put where it likes, or leave out. */
 static ead_status look_for(checker *c, ead_str text) {
     ead_str all = ead_buffer_view(&c->spelt);
     bool found;
@@ -194,44 +195,39 @@ static ead_status look_for(checker *c, ead_str text) {
     return EAD_OK;
 }
 
-/* A user's text must be there. So must that of a plain turn of the assistant and of an opening system
- * message, unless a digest vouches for it, or the model's own template leaves it out too. */
-static ead_status check_text(checker *c, const json_t *message, size_t index, ead_str text,
-                             const rendering *own, ead_str *rest) {
-    const json_t *role = json_object_get(message, "role");
-    const bool user = ead_json_is_word(role, "user"), assistant = ead_json_is_word(role, "assistant");
-    const bool opening = index == 0 && ead_json_is_word(role, "system");
-    const bool calls = json_array_size(json_object_get(message, "tool_calls")) > 0;
-    if (assistant)
-        text = without_reasoning(text);
-    if (!user && !opening && (!assistant || calls))
-        return look_for(c, text);
-
-    ead_str all = ead_buffer_view(&c->spelt); /* some templates move the system message to the last turn */
-    bool found;
-    EAD_TRY(find_text(c, text, opening ? &all : rest, &found));
+/* Every template keeps a user's text, and nearly all keep an opening system message and a plain turn of the
+ * assistant. Those two are excused if the model's own template leaves them out as well. */
+static ead_status require(checker *c, ead_str text, bool is_user, const rendering *own, ead_str *rest) {
+    bool found, needed = true;
+    EAD_TRY(find_text(c, text, rest, &found));
     if (found)
         return EAD_OK;
-    bool needed = user || !c->sealed;
-    if (!user && own->tried) {
-        ead_str theirs = ead_buffer_view(&own->spelt);
+    ead_str theirs = ead_buffer_view(&own->spelt);
+    if (!is_user && own->tried)
         EAD_TRY(find_text(c, text, &theirs, &needed));
-    }
     c->unchecked |= EAD_UNCHECKED_MESSAGE;
-    return needed ? ead_fail(c->err, EAD_ERR_MISMATCH, "the text of message %zu", index + 1) : EAD_OK;
+    return needed ? EAD_ERR_MISMATCH : EAD_OK;
 }
 
+/* *rest is what follows the turns so far. Text parts are not required, because release 1 gave them to the
+ * template as they were, and many templates lost them. */
 static ead_status check_message(checker *c, const json_t *message, size_t index, const rendering *own,
                                 ead_str *rest) {
-    const json_t *content = json_object_get(message, "content");
-    if (ead_json_is_text(content))
-        return check_text(c, message, index, ead_json_str(content), own, rest);
-    /* Release 1 gave parts to the template as they were, and many templates lost them. */
+    const json_t *role = json_object_get(message, "role"), *content = json_object_get(message, "content");
+    const bool user = ead_json_is_word(role, "user"), assistant = ead_json_is_word(role, "assistant");
     for (size_t i = 0; i < json_array_size(content); i++) {
-        const ead_str text = ead_json_str(json_object_get(json_array_get(content, i), "text"));
-        EAD_TRY(c->sealed ? check_text(c, message, index, text, own, rest) : look_for(c, text));
+        const ead_str part = ead_json_str(json_object_get(json_array_get(content, i), "text"));
+        EAD_TRY(look_for(c, assistant ? without_reasoning(part) : part));
     }
-    return EAD_OK;
+    const ead_str text = assistant ? without_reasoning(ead_json_str(content)) : ead_json_str(content);
+    const bool opening = index == 0 && ead_json_is_word(role, "system");
+    const bool turn = user || (assistant && json_array_size(json_object_get(message, "tool_calls")) == 0);
+    if (c->sealed || (!opening && !turn))
+        return look_for(c, text);
+    ead_str all = ead_buffer_view(&c->spelt); /* some templates move the system message to the last turn */
+    const ead_status status = require(c, text, user, own, opening ? &all : rest);
+    return status == EAD_ERR_MISMATCH ? ead_fail(c->err, status, "the text of message %zu", index + 1)
+                                      : status;
 }
 
 static ead_status check_chat(checker *c, const json_t *messages) {
