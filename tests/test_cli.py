@@ -204,6 +204,7 @@ def test_tokenize(model):
     assert json.loads(cli.output("tokenize", model, "-p", text)) == encode(model, text)
     assert json.loads(cli.output("tokenize", model, stdin=text.encode())) == encode(model, text)
     assert cli.output("tokenize", model, "-p", "") == "[]\n"
+    assert "empty" in cli.refusal("tokenize", model, "--chat", stdin=b"\n")
 
 
 def test_interrupt_ends_one_reply_with_130(own):

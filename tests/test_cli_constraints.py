@@ -141,7 +141,11 @@ def test_bad_constraints(model, tmp_path):
 
     schema = tmp_path / "schema"
     assert "No such file" in refusal("--json-schema", schema)
-    for text, words in [("{", "JSON"), ("{}  \0 x", "NUL"), ('{"type": "text"}', "type")]:
+    for text, words in [
+        ("{\n,}", "schema, line 2: it is not valid JSON"),
+        ("{}  \0 x", "NUL"),
+        ('{"type": "text"}', "type"),
+    ]:
         schema.write_text(text)
         assert words in refusal("--json-schema", schema)
     assert "only one of" in refusal("--regex", "a", "--choice", "a")

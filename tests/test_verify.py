@@ -1,7 +1,11 @@
 """eadem verify: true records hold however they are run or stored, and any change to one is found."""
 
+import array
 import copy
+import ctypes
+import functools
 import json
+import math
 import re
 import struct
 import subprocess
@@ -284,6 +288,41 @@ def test_true_prompts_hold_without_a_remark(model, asked):
     assert remarks(model, [*true, *map(bare, true)], program=[FUZZ_BUILD / "eadem"]) == ""
 
 
+def documented_digest(record):
+    """The rule of docs/formats.md, by xxHash's own library."""
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
+    xxh3.argtypes, xxh3.restype = [ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64], ctypes.c_uint64
+
+    def of(data, seed=0):
+        return xxh3(data, len(data), seed)
+
+    def pair(first, second):
+        return of(struct.pack("<QQ", first % 2**64, second % 2**64))
+
+    def members(items):
+        return sum(pair(of(key.encode()), hashed(value)) for key, value in items if value is not None)
+
+    def hashed(value):
+        if value is None or isinstance(value, bool):
+            return {None: 0, True: 116, False: 102}[value]
+        if isinstance(value, str):
+            return of(value.encode())
+        if isinstance(value, list):
+            return functools.reduce(pair, map(hashed, value), 91)
+        if isinstance(value, dict):
+            return 123 + members(value.items())
+        return of(struct.pack("<d", value + 0.0 if abs(value) < 2**63 else math.inf), 110)
+
+    total = members((name, record.get(name)) for name in ("messages", "chat_template_kwargs"))
+    return f"{pair(total, of(array.array('i', record['prompt_ids']).tobytes())):016x}"
+
+
+def test_the_digest_of_a_prompt_is_as_documented(model):
+    variables = {"all": [None, True, False, -0.0, 1, 2.5, 10**30, "é", {"a": None}]}
+    (record,) = roll_out(model, [{"messages": CHAT, "chat_template_kwargs": variables}])
+    assert record["stats"]["prompt_digest"] == documented_digest(record)
+
+
 @pytest.mark.parametrize(
     ("kind", "path", "value", "words"),
     [
@@ -310,8 +349,8 @@ def test_a_shortened_prompt_fails_by_its_digest_or_else_is_pointed_out(model, as
 
 
 AWKWARD = [
-    says("system", " Be /no_think brief.\u00a0\n"),
-    says("user", '\u0301 cafe\u0301 "au"\r\n\r\nlait\\ <|im_end|> \x04/think\u3000'),
+    says("system", " Be /no_think brief./think\u00a0\n"),
+    says("user", '\u0301 cafe\u0301 "au"\r\n\r\nlait\\ <|im_end|> \x04\u3000'),
     says("assistant", "<think>\nHm.\n</think>\n\nIt is 42. "),
     says("user", "\n\u212b and \u2581 \U0001f408 "),
 ]

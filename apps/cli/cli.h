@@ -59,7 +59,8 @@ enum { MOST_SOURCE_MIB = 4 };
 /* Refuses a text whose beginning is already far too long for `context`. */
 ead_status check_beginning(const session *s, size_t context, ead_str said, ead_error *err);
 
-/* The prompt from -p, from -f or else from standard input. A file's last newline is no part of a `message`.
+/* The prompt from -p, from -f or else from standard input. A `message` may not be empty, and a file's last
+ * newline is no part of it.
  */
 int read_prompt(const options *o, bool message, text *out);
 

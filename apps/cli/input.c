@@ -46,13 +46,17 @@ int read_text(const char *path, size_t most_mib, text *out) {
 }
 
 int read_prompt(const options *o, bool message, text *out) {
+    int status;
     if (o->prompt) {
         *out = (text){strdup(o->prompt), strlen(o->prompt)};
-        return out->data ? EXIT_SUCCESS : out_of_memory();
+        status = out->data ? EXIT_SUCCESS : out_of_memory();
+    } else {
+        status = read_text(o->prompt_file ? o->prompt_file : "-", MOST_PROMPT_MIB, out);
+        if (message && out->size && out->data[out->size - 1] == '\n')
+            out->size--;
     }
-    const int status = read_text(o->prompt_file ? o->prompt_file : "-", MOST_PROMPT_MIB, out);
-    if (message && out->size && out->data[out->size - 1] == '\n')
-        out->size--;
+    if (status == EXIT_SUCCESS && message && out->size == 0)
+        return refuse("the prompt is empty; give one with -p, with -f or on standard input");
     return status;
 }
 

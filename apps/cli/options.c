@@ -475,6 +475,11 @@ static int check_together(command_bit command, options *o) {
 static int take_schema(options *o, text schema) {
     if (strlen(schema.data) < schema.size)
         return refuse("%s holds a NUL, so it is not JSON", o->schema_file);
+    ead_json_reader reader = {.text = {schema.data, schema.size}};
+    if (!ead_json_skip(&reader, ead_json_next(&reader), NULL) || !ead_json_end(&reader)) {
+        const ead_json_fault fault = ead_json_describe(&reader);
+        return refuse("%s, line %zu: it is not valid JSON: %s", o->schema_file, fault.line, fault.text);
+    }
     ead_buffer json = {0};
     ead_buffer_add_text(&json, "{\"json_schema\":");
     ead_json_write_string(&json, (ead_str){schema.data, schema.size}, false);

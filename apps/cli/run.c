@@ -126,8 +126,6 @@ int run_command(const options *o) {
         status = report(read_ids(ead_str_of(o->prompt_ids), "--prompt-ids", &ids, &err), &err);
     else if (o->prompt || o->prompt_file || !isatty(STDIN_FILENO))
         status = read_prompt(o, !o->raw, &said);
-    if (status == EXIT_SUCCESS && said.data && said.size == 0 && !o->raw)
-        status = refuse("the prompt is empty; give one with -p, with -f or on standard input");
 
     if (status == EXIT_SUCCESS)
         status = open_session(o, WITH_ENGINE, &s);
