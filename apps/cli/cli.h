@@ -60,8 +60,7 @@ enum { MOST_SOURCE_MIB = 4 };
 ead_status check_beginning(const session *s, size_t context, ead_str said, ead_error *err);
 
 /* The prompt from -p, from -f or else from standard input. A `message` may not be empty, and a file's last
- * newline is no part of it.
- */
+ * newline is no part of it. */
 int read_prompt(const options *o, bool message, text *out);
 
 /* terminal.c */

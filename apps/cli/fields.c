@@ -1,5 +1,7 @@
 #include "fields.h"
 
+#include "base/record_fields.h"
+
 static int compare_names(const void *a, const void *b) {
     return ead_str_compare(*(const ead_str *)a, *(const ead_str *)b);
 }
@@ -92,24 +94,7 @@ ead_status build_fields(const field_list *fields, const char *const *names, size
 }
 
 bool is_record_field(ead_str name) {
-    static const char *const names[] = {"format",
-                                        "numerics",
-                                        "grammar",
-                                        "model",
-                                        "prompt_ids",
-                                        "settings",
-                                        "index",
-                                        "ids",
-                                        "text",
-                                        "finish_reason",
-                                        "logprobs",
-                                        "top_logprobs",
-                                        "prompt_logprobs",
-                                        "prompt_top_logprobs",
-                                        "digest",
-                                        "stats",
-                                        "ordinal",
-                                        "displaced"};
+    static const char *const names[] = {EAD_RECORD_FIELDS, "ordinal", "displaced"};
     for (size_t i = 0; i < EAD_COUNT(names); i++)
         if (ead_str_is(name, names[i]))
             return true;

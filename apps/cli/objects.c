@@ -139,8 +139,8 @@ static void pass(object_reader *r, size_t size) {
 
 /* ---- Finding objects ---- */
 
-/* Moves over white space, or over a byte order mark, which files that were joined may have before any object.
- */
+/* Moves over white space, or over a byte order mark, which files that were joined may have before any
+ * object. */
 static ead_status skip_blank(object_reader *r, bool *skipped, ead_error *err) {
     EAD_TRY(look_ahead(r, 1, err));
     const char *byte = unread(r).data;

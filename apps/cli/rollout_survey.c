@@ -2,7 +2,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-#include "base/prompt_digest.h"
+#include "base/record_fields.h"
 #include "base/utf8.h"
 #include "rollout.h"
 

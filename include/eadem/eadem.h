@@ -423,8 +423,8 @@ EAD_API double ead_short_double(float value);
 /* A short hash of ids, for people to compare. */
 EAD_API void ead_digest(const int32_t *ids, size_t count, char out[17]);
 
-/* Replays a record at prefill speed. Returns EAD_ERR_MISMATCH, naming the first position that differs, if
- * it does not hold; or if it has a `prompt` or `messages` that did not make its `prompt_ids`. Unless NULL,
+/* Replays a record at prefill speed. Returns EAD_ERR_MISMATCH, naming the first position that differs, if it
+ * does not hold; or if it has a `prompt` or `messages` that did not make its `prompt_ids`. Unless NULL,
  * `progress` is called many times a second, counting tokens. */
 EAD_API ead_status ead_verify_record(ead_engine *engine, const char *json, size_t size,
                                      ead_progress_fn *progress, void *user, ead_error *err);

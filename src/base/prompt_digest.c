@@ -11,8 +11,8 @@ static uint64_t hash_pair(uint64_t first, uint64_t second) {
     return XXH3_64bits(pair, sizeof pair);
 }
 
-/* Readers of JSON agree on a number's value only as a double, and only while it has the range of an integer.
- */
+/* Readers of JSON agree on a number's value only as a double, and only while it has the range of an
+ * integer. */
 static uint64_t hash_number(const json_t *value) {
     double number = json_number_value(value) + 0.0; /* which turns -0 into 0 */
     if (!json_is_number(value) || fabs(number) >= 0x1p63)

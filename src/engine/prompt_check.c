@@ -47,8 +47,8 @@ static ead_status add_spelling(const checker *c, ead_tokens ids, ead_buffer *out
     return out->failed ? ead_fail_nomem(c->err) : EAD_OK;
 }
 
-/* Tokenizing takes many times a text's size in memory, so one that is far longer than the ids is spared it.
- */
+/* Tokenizing takes many times a text's size in memory, so one that is far longer than the ids is spared
+ * it. */
 static bool could_fit(const checker *c, size_t size) {
     return size <= 8 * c->spelt.size + (1 << 20);
 }

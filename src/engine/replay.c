@@ -3,7 +3,7 @@
 #include "base/float_modes.h"
 #include "base/json.h"
 #include "base/json_write.h"
-#include "base/prompt_digest.h"
+#include "base/record_fields.h"
 #include "engine/engine.h"
 #include "engine/prompt_check.h"
 #include "engine/settings_json.h"
@@ -22,24 +22,7 @@ typedef struct {
 
 /* NULL for the key of a field that a replay does not read. */
 static const char *known_name(ead_str key) {
-    static const char *const names[] = {"format",
-                                        "numerics",
-                                        "grammar",
-                                        "model",
-                                        "prompt_ids",
-                                        "settings",
-                                        "index",
-                                        "ids",
-                                        "text",
-                                        "finish_reason",
-                                        "logprobs",
-                                        "top_logprobs",
-                                        "prompt_logprobs",
-                                        "prompt_top_logprobs",
-                                        "digest",
-                                        "stats",
-                                        EAD_PROMPT_SOURCES,
-                                        EAD_PROMPT_OPTIONS};
+    static const char *const names[] = {EAD_RECORD_FIELDS, EAD_PROMPT_SOURCES, EAD_PROMPT_OPTIONS};
     char name[256]; /* enough for the longest with every letter escaped */
     const size_t size = key.size <= sizeof name ? ead_json_unescape(key, name) : 0;
     for (size_t i = 0; i < EAD_COUNT(names); i++)
@@ -191,8 +174,7 @@ static ead_status read_request(replay *p, ead_error *err) {
 }
 
 /* The engine would end the replay where its context does, and so make a true record look false, or a cut one
- * true.
- */
+ * true. */
 static ead_status check_room(const replay *p, const ead_engine *engine, ead_error *err) {
     const bool stopped = ended_by(p->given, "stop");
     const size_t reply = stopped ? p->ids.count : p->request.settings.max_tokens;

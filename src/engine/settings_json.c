@@ -295,8 +295,8 @@ static bool is_wrapper(json_t *value, json_t **inner) {
     return *inner || typed || json_object_get(value, "strict");
 }
 
-/* Leaves a schema that has no wrapper as it is written, and one that is not JSON for the grammar to refuse.
- */
+/* Leaves a schema that has no wrapper as it is written, and one that is not JSON for the grammar to
+ * refuse. */
 static ead_status unwrap_schema(reading *r, const field *f, const char **schema) {
     ead_json_fault fault;
     json_t *outer =
