@@ -60,7 +60,7 @@ int main(int argc, char **argv) {
     check(ead_tokenizer_from_folder(argv[1], &tokenizer, &error));
     const size_t vocab = ead_tokenizer_size(tokenizer);
     double start = seconds();
-    check(ead_token_trie_create(tokenizer, vocab, &trie, &error));
+    check(ead_token_trie_create(tokenizer, vocab, EAD_GRAMMAR, &trie, &error));
     print_since(start);
     start = seconds();
     check(ead_grammar_compile(&constraint, trie, &grammar, &error));

@@ -49,6 +49,7 @@ typedef struct {
     int64_t time;        /* for templates that print the date */
     int64_t seeded_time; /* the same for a line that has a seed of its own */
     size_t context;      /* 0 until the engine has chosen */
+    uint64_t grammar;    /* a run keeps the version with which it began */
     bool context_binds;  /* it lowers some prompt's max_tokens */
 
     size_t total, done; /* this shard's records */

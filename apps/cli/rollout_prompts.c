@@ -297,6 +297,7 @@ static ead_status make_request(const rollout *run, prompt *p, ead_error *err) {
         ead_prompt_digest(p->asked, p->ids, p->settings->constraint.tools, p->digest);
     p->request = run->o->request;
     p->request.settings = *p->settings;
+    p->request.settings.constraint.grammar = run->grammar == EAD_GRAMMAR ? 0 : run->grammar;
     p->request.prompt = p->ids.ids;
     p->request.n_prompt = p->ids.count;
     carry_fields(p);

@@ -11,6 +11,8 @@ void append_run(ead_buffer *b, const rollout *run) {
     const options *o = run->o;
     ead_buffer_printf(b, "{\"seed\":%" PRIu64 ",\"samples\":%" PRIu32 ",\"time\":%" PRId64, run->seed,
                       o->request.n, run->time);
+    if (run->grammar > 1)
+        ead_buffer_printf(b, ",\"grammar\":%" PRIu64, run->grammar);
     if (run->seeded_time != run->time)
         ead_buffer_printf(b, ",\"seeded_time\":%" PRId64, run->seeded_time);
     if (run->context_binds)
@@ -108,6 +110,7 @@ ead_status open_earlier(rollout *run, earlier *e, ead_error *err) {
     if (first.run) {
         run->seed = run->seed == EAD_FRESH_SEED ? fact(&first, "seed") : run->seed;
         recover_times(run, &first);
+        run->grammar = ead_min(ead_max(fact(&first, "grammar"), 1), EAD_GRAMMAR);
         run->context = run->context ? run->context : fact(&first, "context");
     }
     free_record(&first);
@@ -171,7 +174,7 @@ static const char *differing_part(const rollout *run, const record *r, const pro
     const options *o = run->o;
     const likeness list[] = {
         {has_number(r, "format", EAD_RECORD_FORMAT) && has_number(r, "numerics", EAD_NUMERICS) &&
-             (!find_field(&r->fields, "grammar") || has_number(r, "grammar", EAD_GRAMMAR)),
+             (!find_field(&r->fields, "grammar") || has_number(r, "grammar", (double)run->grammar)),
          "was made by another version of Eadem"},
         {ead_json_is_word(json_object_get(r->own, "model"), run->s.info.fingerprint),
          "was made with another model or --quant"},
@@ -227,7 +230,7 @@ static ead_status settings_in_force(const rollout *run, const prompt *p, json_t 
 static bool is_torn(const rollout *run, const earlier *e, const record *r) {
     for (int constrained = 0; !r->valid && constrained < 2; constrained++) {
         char grammar[32], start[192];
-        snprintf(grammar, sizeof grammar, "\"grammar\":%d,", EAD_GRAMMAR);
+        snprintf(grammar, sizeof grammar, "\"grammar\":%d,", (int)run->grammar);
         const size_t size = (size_t)snprintf(
             start, sizeof start, "{\"format\":%d,\"numerics\":%d,%s\"model\":\"%s\"", EAD_RECORD_FORMAT,
             EAD_NUMERICS, constrained ? grammar : "", run->s.info.fingerprint);

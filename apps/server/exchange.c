@@ -108,6 +108,17 @@ void ignore_hint(exchange *x, const char *name) {
     ignore(x, "hint", NULL, name);
 }
 
+/* The paths hold the client's keys, so they are percent-encoded, as a URI's fragment is. */
+void name_unenforced(exchange *x, const char *paths) {
+    char *at = x->unenforced;
+    const char *last = x->unenforced + sizeof x->unenforced - sizeof "%00...";
+    for (; *paths && at < last; paths++) {
+        const unsigned char byte = (unsigned char)*paths;
+        at += snprintf(at, 4, byte >= ' ' && byte < 0x7F && byte != '%' ? "%c" : "%%%02X", byte);
+    }
+    snprintf(at, 4, "%s", *paths ? "..." : "");
+}
+
 void log_line(const server *s, const char *fmt, ...) {
     char line[1024];
     va_list args;

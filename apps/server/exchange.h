@@ -49,7 +49,7 @@ typedef struct {
     unsigned status;
     const char *code; /* OpenAI's, or NULL */
     char param[64], message[768];
-    char ignored[1024]; /* the unknown fields, for a header */
+    char ignored[1024], unenforced[1024]; /* for headers: the unknown fields, and the parts of schemas left free */
 } exchange;
 
 /* `body` is an object, or NULL for a GET. False once it has refused. */
@@ -96,6 +96,8 @@ void ignore_field(exchange *x, const char *parent, const char *name);
 
 /* The same for a field that is known, but only a hint. */
 void ignore_hint(exchange *x, const char *name);
+
+void name_unenforced(exchange *x, const char *paths);
 
 void log_line(const server *s, const char *fmt, ...) __attribute__((format(printf, 2, 3)));
 double clock_seconds(void);

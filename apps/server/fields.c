@@ -46,6 +46,7 @@ static const field fields[] = {
     SETTING("ignore_eos", NULL),
     SETTING("processed_logprobs", NULL),
     SETTING("json_schema", NULL),
+    SETTING("lenient_schema", NULL),
     SETTING("regex", NULL),
     SETTING("choice", NULL),
     SETTING("reasoning_mode", NULL),
@@ -271,7 +272,7 @@ static bool gather_format(gathering *g, json_t *format) {
     const json_t *type = ead_json_member(format, "type");
     json_t *wrapper = ead_json_member(format, "json_schema");
     json_t *schema = ead_json_member(wrapper ? wrapper : format, "schema");
-    ignore_others(g->x, name, format, (const char *[]){"type", "json_schema", "schema", NULL});
+    ignore_others(g->x, name, format, (const char *[]){"type", "json_schema", "schema", "strict", NULL});
     ignore_others(g->x, "response_format.json_schema", wrapper,
                   (const char *[]){"name", "description", "schema", "strict", NULL});
     if (!format || (ead_json_is_word(type, "text") && !schema))
@@ -280,6 +281,8 @@ static bool gather_format(gathering *g, json_t *format) {
         return invalid(g->x, name,
                        "'%s' must be an object whose type is \"text\", or \"json_object\" or \"json_schema\"",
                        name);
+    if (json_is_false(ead_json_member(wrapper ? wrapper : format, "strict")) && !gather(g, "lenient_schema", json_true(), name))
+        return false;
     if (schema)
         return gather(g, "json_schema", schema, name);
     if (wrapper || ead_json_is_word(type, "json_schema"))

@@ -144,6 +144,7 @@ static enum MHD_Result respond(transfer *t, struct MHD_Response *r, const char *
     const bool ok =
         r && add_header(r, type, "Content-Type", type) && add_header(r, true, "Cache-Control", "no-store") &&
         add_header(r, x->ignored[0], "X-Eadem-Ignored", x->ignored) &&
+        add_header(r, x->unenforced[0], "X-Eadem-Unenforced", x->unenforced) &&
         add_header(r, t->events.job, "X-Accel-Buffering", "no") &&
         add_header(r, t->closes || x->server->draining, "Connection", "close") &&
         add_header(r, x->status == 401, "WWW-Authenticate", "Bearer") &&
@@ -151,7 +152,7 @@ static enum MHD_Result respond(transfer *t, struct MHD_Response *r, const char *
         add_header(r, x->status == 429 || x->status == 503, "Retry-After", "1") &&
         add_header(r, x->status == 500, "X-Should-Retry", "false") && /* it would fail in the same way */
         add_header(r, t->origin && t->origin[0], "Access-Control-Allow-Origin", t->origin) &&
-        add_header(r, t->origin, "Access-Control-Expose-Headers", "X-Eadem-Ignored, Retry-After") &&
+        add_header(r, t->origin, "Access-Control-Expose-Headers", "X-Eadem-Ignored, X-Eadem-Unenforced, Retry-After") &&
         add_header(r, t->preflight, "Access-Control-Allow-Methods", "GET, POST") &&
         add_header(r, asked && asked[0], "Access-Control-Allow-Headers", asked);
     if (!ok)

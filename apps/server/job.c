@@ -161,7 +161,10 @@ static bool set_up(job *j, json_t *body, dialect d, ead_tokens *prediction) {
         if (d == CHAT ? !read_chat(j->x, body, &j->order.request.settings, &j->prompts[i].tokens)
                       : !read_completion(j, batch ? json_array_get(given, i) : given, &j->prompts[i]))
             return blame_prompt(j, i);
-    return check_returned(j) && submit(j);
+    if (!check_returned(j) || !submit(j))
+        return false;
+    name_unenforced(j->x, ead_reply_unenforced(j->prompts->reply));
+    return true;
 }
 
 static bool start(exchange *x, json_t *body, dialect d) {
@@ -223,19 +226,6 @@ bool job_read(const job *j, size_t i, ead_choice *out) {
     return order_succeeded(j->x, &j->order, ead_reply_read(j->prompts[i / n].reply, i % n, out, &err), &err);
 }
 
-/* The tokens that begin before the reasoning's end. */
-static size_t count_reasoning(const job *j, const ead_reply *reply, const ead_choice *c) {
-    const ead_model *model = j->x->server->model;
-    const ead_text reasoning = ead_choice_message(reply, c).reasoning;
-    const size_t end = reasoning.size ? (size_t)(reasoning.data - c->text) + reasoning.size : 0;
-    size_t count = 0;
-    for (size_t at = 0, size; count < c->n_ids && at < end; count++) {
-        ead_token_bytes(model, c->ids[count], &size);
-        at += ead_token_is_text(model, c->ids[count]) ? size : 0;
-    }
-    return count;
-}
-
 void job_conclude(job *j) {
     metrics *m = &j->x->server->metrics;
     usage *u = &j->usage;
@@ -246,7 +236,7 @@ void job_conclude(job *j) {
             ead_reply_read(p->reply, i, &c, NULL);
             cached = c.cached < cached ? c.cached : cached;
             u->generated += c.n_ids;
-            u->reasoning += count_reasoning(j, p->reply, &c);
+            u->reasoning += c.n_reasoning_ids;
             u->drafted += c.drafted;
             u->accepted += c.accepted;
             if (c.n_ids > 0)

@@ -46,11 +46,19 @@ EAD_API ead_status ead_model_load(const char *name, const ead_model_options *opt
 /* Free its engines first. Their replies stay readable. */
 EAD_API void ead_model_free(ead_model *model);
 
-/* How a model writes a call of a tool. */
+/* A model's convention: how it writes a call of a tool, and marks its reasoning. */
 typedef enum {
     EAD_TOOLS_UNSET,
-    EAD_TOOLS_HERMES, /* <tool_call>{"name": ..., "arguments": ...}</tool_call>, as Qwen does too */
-    EAD_TOOLS_LLAMA3  /* {"name": ..., "parameters": ...} as the whole answer */
+    EAD_TOOLS_HERMES,   /* <tool_call>{"name": ..., "arguments": ...}</tool_call>, as Qwen3 and SmolLM3 do too */
+    EAD_TOOLS_LLAMA3,   /* {"name": ..., "parameters": ...} as the whole answer */
+    EAD_TOOLS_QWEN_XML, /* <function=...><parameter=...>, from Qwen3-Coder and Qwen3.5 on */
+    EAD_TOOLS_GEMMA4,
+    EAD_TOOLS_HARMONY, /* gpt-oss's */
+    EAD_TOOLS_DEEPSEEK_V4,
+    EAD_TOOLS_DEEPSEEK_V4_1,
+    EAD_TOOLS_GLM,
+    EAD_TOOLS_MISTRAL,
+    EAD_TOOLS_GRANITE /* Granite 3's; Granite 4 has Hermes' */
 } ead_tool_format;
 
 /* Without weights, only the first group is set. A split's ranks from 1 up have no fingerprint. */
@@ -61,7 +69,7 @@ typedef struct {
     const int32_t *end_ids;
     size_t n_end_ids;
     const char *chat_template;   /* its source, or NULL for none */
-    bool thinks;                 /* its template knows <think> and </think> */
+    bool thinks;                 /* its template has reasoning, between markers such as <think> */
     bool takes_effort;           /* a conversation's reasoning_effort has an effect */
     ead_tool_format tool_format; /* unset where its template has no tools, or another convention */
 
@@ -134,7 +142,7 @@ EAD_API ead_status ead_detokenize(const ead_model *model, const int32_t *ids, si
                                   size_t *size, ead_error *err);
 
 /* False for an id outside the vocabulary, and for the special tokens that a reply's text leaves out: all but
- * <think>, </think>, <tool_call> and </tool_call>. */
+ * the markers of reasoning and calls, such as <think>. */
 EAD_API bool ead_token_is_text(const ead_model *model, int32_t id);
 
 /* Turns a text file's bytes into UTF-8 with a NUL after it: drops a byte order mark, converts UTF-16 that
@@ -228,10 +236,11 @@ EAD_API ead_engine_info ead_engine_get_info(ead_engine *engine);
 #define EAD_FILL_CONTEXT SIZE_MAX
 #define EAD_NO_BUDGET SIZE_MAX
 
-/* Names which texts a constraint allows. Equal versions give equal masks. */
-#define EAD_GRAMMAR 1
+/* Names which texts a constraint allows, where stop strings apply, and which special tokens are text. Equal
+ * versions give equal masks. */
+#define EAD_GRAMMAR 2
 
-/* Whether a reply starts with reasoning, which </think> ends. */
+/* Whether a reply starts with reasoning, which </think>, or its convention's like of it, ends. */
 typedef enum {
     EAD_REASONING_OFF,
     EAD_REASONING_AUTO,    /* for a chat: one of the others, from the model's template and the prompt's end */
@@ -256,9 +265,14 @@ typedef struct {
     ead_tool_format tool_format; /* unset: the model's */
     bool parallel_tool_calls;
 
+    /* What json_schema says that cannot be enforced is left free, and not refused. A tool is always so, unless it
+     * has "strict": true. */
+    bool lenient;
+
     ead_reasoning reasoning;
     size_t thinking_budget; /* after this many tokens, reasoning is made to end */
-    uint64_t reserved[4];
+    uint64_t grammar;       /* 0: EAD_GRAMMAR. An earlier one is only for going on with stored records */
+    uint64_t reserved[3];
 } ead_constraint;
 
 /* No form, no reasoning, parallel calls and no budget. A zeroed one would have a budget of 0. */
@@ -272,7 +286,7 @@ struct ead_settings {
     bool ignore_eos;   /* the model's end tokens do not end the reply */
     const int32_t *stop_ids;
     size_t n_stop_ids;
-    const char *const *stop; /* strings that end the reply */
+    const char *const *stop; /* strings that end the reply, unless they are in reasoning or a call */
     size_t n_stop;
     bool include_stop; /* the text keeps the stop string, or a stop id that is not a special token */
     ead_constraint constraint;
@@ -344,6 +358,11 @@ EAD_API ead_status ead_request_check(ead_engine *engine, const ead_request *requ
  * is sure to wake them all. */
 EAD_API bool ead_reply_wait(ead_reply *reply, double seconds);
 
+typedef struct {
+    const char *data; /* with no NUL after it */
+    size_t size;
+} ead_text;
+
 typedef enum { EAD_RUNNING, EAD_STOPPED, EAD_LENGTH, EAD_CANCELLED, EAD_FAILED } ead_finish;
 
 /* A choice so far. What the pointers show never changes, and stays until the reply is freed. */
@@ -365,16 +384,14 @@ typedef struct {
     size_t bytes_returned;  /* from a device's head */
     double prefill_seconds; /* from submission to the first token */
     double decode_seconds;  /* from there to the latest */
-    uint64_t reserved[8];
+
+    size_t n_reasoning_ids; /* how many of the ids went to reasoning */
+    ead_text parts[3];      /* for ead_choice_message */
+    uint64_t reserved[1];
 } ead_choice;
 
 /* Fills `out` for choice i < n. If that choice failed, also returns its error. */
 EAD_API ead_status ead_reply_read(ead_reply *reply, size_t i, ead_choice *out, ead_error *err);
-
-typedef struct {
-    const char *data; /* with no NUL after it */
-    size_t size;
-} ead_text;
 
 /* A choice's text as a chat message. Each part holds only what is sure to stay in it, so from one reading to
  * the next it only grows. */
@@ -388,7 +405,7 @@ EAD_API ead_message ead_choice_message(const ead_reply *reply, const ead_choice 
 
 typedef struct {
     ead_text name;
-    ead_text arguments; /* JSON, or its beginning */
+    ead_text arguments; /* JSON in every convention, or its beginning */
     bool complete;
     uint64_t reserved[4];
 } ead_tool_call;
@@ -398,6 +415,9 @@ EAD_API bool ead_next_tool_call(ead_text *calls, ead_tool_call *out);
 
 /* The settings in force: with the seed drawn, max_tokens resolved and the bias sorted. */
 EAD_API const ead_settings *ead_reply_settings(const ead_reply *reply);
+
+/* The paths of what lenient schemas say that is not enforced, parted by ", "; or "". */
+EAD_API const char *ead_reply_unenforced(const ead_reply *reply);
 
 /* Its unfinished choices end within a step. */
 EAD_API void ead_reply_cancel(ead_reply *reply);

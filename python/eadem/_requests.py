@@ -47,12 +47,13 @@ class Settings(Rule, total=False):
     include_stop_str_in_output: bool | None
     ignore_eos: bool | None
     json_schema: Mapping[str, Any] | str | type | None  # the type is a Pydantic model
+    lenient_schema: bool | None  # what the schema says that cannot be enforced is left free
     regex: str | None
     choice: Sequence[str] | None
     tools: Sequence[Mapping[str, Any]] | str | None
     tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any] | None
     parallel_tool_calls: bool | None
-    tool_format: Literal["auto", "hermes", "llama3"] | None
+    tool_format: str | None  # a convention, such as "hermes"; the default is the template's
     reasoning_mode: Literal["off", "auto", "allowed", "open"] | None
     thinking_budget: int | None
 

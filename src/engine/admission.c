@@ -35,6 +35,7 @@ static void hand_over(ead_scheduler *s, ead_sequence *q) {
     if (q->started)
         release_pages(s, q);
     ead_guide_free(q);
+    ead_sequence_close(q);
     if (q->reply->unfinished == 1) {
         ead_grammar_release(q->reply->grammar);
         ead_weight_set_release(q->reply->weights);

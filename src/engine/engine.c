@@ -222,14 +222,11 @@ ead_engine_info ead_engine_get_info(ead_engine *e) {
 }
 
 static ead_status fill_reply(ead_engine *e, ead_request r, ead_reply **out, ead_error *err) {
-    const ead_constraint *constraint = &r.settings.constraint;
     EAD_TRY(ead_request_resolve(&r, e->model, e->info.context, e->denied, err));
     for (size_t i = 0; i < r.settings.n_stop; i++)
         EAD_TRY(ead_stop_check(e->model->tokenizer, r.settings.stop[i], err));
     EAD_TRY(ead_reply_create(e->model, &r, out, err));
-    if (ead_constraint_binds(constraint))
-        EAD_TRY(ead_grammars_acquire(&e->grammars, constraint, &(*out)->grammar, err));
-    return ead_call_openings(constraint, &(*out)->call_openings, err);
+    return ead_reply_equip(*out, &e->grammars, err);
 }
 
 static void discard(ead_reply *reply) {

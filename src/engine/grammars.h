@@ -23,7 +23,7 @@ struct ead_shared_grammar {
 typedef struct {
     const ead_model *model;
     pthread_mutex_t mutex;
-    ead_token_trie *trie; /* made for the first constraint */
+    ead_token_trie *tries[EAD_GRAMMAR]; /* for each version; made for its first constraint that binds */
     ead_shared_grammar *latest;
 } ead_grammars;
 

@@ -13,8 +13,8 @@ static bool is_too_short(const ead_sequence *s, size_t drafted) {
 static ead_status make_cursors(ead_sequence *s, ead_error *err) {
     ead_guide *g = &s->guide;
     if (!g->cursor)
-        EAD_TRY(ead_cursor_create(s->reply->grammar->grammar, &g->cursor, err));
-    return g->ahead ? EAD_OK : ead_cursor_create(s->reply->grammar->grammar, &g->ahead, err);
+        EAD_TRY(ead_cursor_create(s->reply->masks, &g->cursor, err));
+    return g->ahead ? EAD_OK : ead_cursor_create(s->reply->masks, &g->ahead, err);
 }
 
 /* The grammar forces bytes, not tokens. The tokenizer's way to spell them is the one that the model learnt.
@@ -22,8 +22,8 @@ static ead_status make_cursors(ead_sequence *s, ead_error *err) {
 size_t ead_guide_draft(ead_sequence *s, size_t room) {
     ead_guide *g = &s->guide;
     ead_forced forced;
-    if (!s->reply->grammar || make_cursors(s, NULL) != EAD_OK ||
-        ead_cursor_forced(g->cursor, &forced, NULL) != EAD_OK)
+    if (!s->reply->masks || make_cursors(s, NULL) != EAD_OK ||
+        ead_cursor_usual(g->cursor, &forced, NULL) != EAD_OK)
         return 0;
     const ead_str text = {forced.bytes, ead_utf8_valid_prefix(forced.bytes, forced.size)};
     g->forced.count = 0;
@@ -72,7 +72,7 @@ static size_t legal_draft(ead_sequence *s) {
 
 static ead_status prepare(ead_sequence *s, ead_error *err) {
     ead_guide *g = &s->guide;
-    if (s->reply->grammar)
+    if (s->reply->masks)
         EAD_TRY(make_cursors(s, err));
     if (!EAD_RESERVE(g->masks, g->capacity, (s->n_draft + 1) * mask_words(s)))
         return ead_fail_nomem(err);
@@ -82,7 +82,7 @@ static ead_status prepare(ead_sequence *s, ead_error *err) {
 }
 
 static bool is_masked(const ead_sequence *s, size_t drafted) {
-    return s->reply->grammar || is_too_short(s, drafted);
+    return s->reply->masks || is_too_short(s, drafted);
 }
 
 void ead_guide_prepare(ead_sequence *s) {

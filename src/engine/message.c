@@ -1,8 +1,9 @@
 #include "engine/message.h"
 
-#include "base/json.h"
-#include "engine/settings.h"
-#include "text/markers.h"
+#include "base/json_reader.h"
+#include "text/conventions.h"
+
+static const ead_settings no_stops;
 
 static bool is_space(char byte) {
     return byte && strchr(EAD_MARKER_SPACE, byte);
@@ -12,156 +13,208 @@ static ead_str after(ead_str text, size_t skipped) {
     return (ead_str){text.data + skipped, text.size - skipped};
 }
 
-static ead_str trim_start(ead_str text) {
-    while (text.size && is_space(text.data[0]))
-        text = after(text, 1);
-    return text;
-}
-
-static ead_str trim_end(ead_str text) {
-    while (text.size && is_space(text.data[text.size - 1]))
-        text.size--;
-    return text;
-}
-
-static const char *find(ead_str text, const char *marker) {
-    return memmem(text.data, text.size, marker, strlen(marker));
-}
-
-/* True if more text could make this begin with the marker. */
-static bool could_become(ead_str text, const char *marker) {
-    return text.size < strlen(marker) && memcmp(text.data, marker, text.size) == 0;
-}
-
-/* What is sure to come before the marker and the white space that leads to it. */
-static ead_str sure_before(ead_str text, const char *marker) {
-    size_t at = text.size - ead_min(text.size, strlen(marker) - 1);
-    while (!could_become(after(text, at), marker))
-        at++;
-    return trim_end((ead_str){text.data, at});
-}
-
-static ead_text shown(ead_str text) {
-    return (ead_text){text.data, text.size};
-}
-
 /* ---- Prompts ---- */
 
-/* Reads the prompt backwards, as far as the special token that opened its last turn. */
-static ead_reasoning read_last_turn(const ead_model *model, const int32_t *prompt, size_t n_prompt) {
-    char window[sizeof EAD_THINK_CLOSE] = "";
-    ead_reasoning found = EAD_REASONING_ALLOWED;
-    size_t printing = 0; /* bytes read that are not white space */
-    for (size_t i = n_prompt; i-- > 0;) {
-        if (!ead_tokenizer_is_text(model->tokenizer, prompt[i]))
-            return found;
-        const ead_str bytes = ead_tokenizer_bytes(model->tokenizer, prompt[i], false);
-        for (size_t j = bytes.size; j-- > 0 && found == EAD_REASONING_ALLOWED;) {
-            memmove(window + 1, window, sizeof window - 2);
-            printing += !is_space(window[0] = bytes.data[j]);
-            const bool opens = ead_str_starts(ead_str_of(window), EAD_THINK_OPEN);
-            if (!opens && strcmp(window, EAD_THINK_CLOSE) != 0)
-                continue;
-            found = opens ? EAD_REASONING_OPEN : EAD_REASONING_OFF;
-            if (printing == strlen(opens ? EAD_THINK_OPEN : EAD_THINK_CLOSE))
-                return found;
-        }
+/* Reads a prompt's bytes from its end, as far as a special token that is no text, such as the one that opened its
+ * last turn. */
+typedef struct {
+    const ead_tokenizer *tokenizer;
+    uint32_t grammar;
+    const int32_t *ids;
+    size_t count;
+    ead_str token;   /* what is left of the current one */
+    char window[64]; /* the bytes from the latest on */
+    size_t printing; /* how many were read that are not white space */
+} backwards;
+
+static bool step_back(backwards *b) {
+    while (b->token.size == 0) {
+        if (b->count == 0 || !ead_tokenizer_is_text(b->tokenizer, b->ids[b->count - 1], b->grammar))
+            return false;
+        b->token = ead_tokenizer_bytes(b->tokenizer, b->ids[--b->count], false);
     }
-    return EAD_REASONING_ALLOWED; /* with no such token, a marker further back may be a user's text */
+    memmove(b->window + 1, b->window, sizeof b->window - 2);
+    b->window[0] = b->token.data[--b->token.size];
+    b->printing += !is_space(b->window[0]);
+    return true;
+}
+
+static bool is_at(const backwards *b, const char *marker) {
+    return strncmp(b->window, marker, strlen(marker)) == 0;
+}
+
+static ead_reasoning read_last_message(backwards *b, const ead_convention *convention) {
+    while (step_back(b)) {
+        if (is_at(b, convention->reasoning.open))
+            return EAD_REASONING_OPEN;
+        if (is_at(b, convention->headers.next))
+            return b->printing == strlen(convention->headers.next) ? EAD_REASONING_ALLOWED : EAD_REASONING_OFF;
+    }
+    return EAD_REASONING_OFF;
+}
+
+static ead_reasoning read_last_turn(backwards *b, const ead_reasoning_markers *markers) {
+    ead_reasoning found = EAD_REASONING_ALLOWED;
+    while (step_back(b)) {
+        const bool opens = is_at(b, markers->open);
+        if (found != EAD_REASONING_ALLOWED || (!opens && !is_at(b, markers->close)))
+            continue;
+        found = opens ? EAD_REASONING_OPEN : EAD_REASONING_OFF;
+        if (b->printing == strlen(opens ? markers->open : markers->close))
+            return found;
+    }
+    return b->count ? found : EAD_REASONING_ALLOWED; /* with no turn, the marker may be a user's text */
 }
 
 /* A template may open the reasoning only under a variable of its own, which no probe could guess. */
-ead_reasoning ead_reasoning_after(const ead_model *model, const int32_t *prompt, size_t n_prompt) {
-    const ead_reasoning found = read_last_turn(model, prompt, n_prompt);
-    return model->info.thinks || found == EAD_REASONING_OPEN ? found : EAD_REASONING_OFF;
+ead_reasoning ead_reasoning_after(const ead_model *model, const ead_constraint *c, const int32_t *prompt,
+                                  size_t n_prompt) {
+    const ead_convention *convention = ead_convention_of(c->tool_format, (uint32_t)c->grammar);
+    backwards b = {.tokenizer = model->tokenizer, .grammar = (uint32_t)c->grammar, .ids = prompt, .count = n_prompt};
+    if (convention->headers.next)
+        return read_last_message(&b, convention);
+    const ead_reasoning found = read_last_turn(&b, &convention->reasoning);
+    const char *own = ead_convention_of(model->info.tool_format, EAD_GRAMMAR)->reasoning.open;
+    const bool thinks = model->info.thinks && strcmp(own, convention->reasoning.open) == 0;
+    return thinks || found == EAD_REASONING_OPEN ? found : EAD_REASONING_OFF;
 }
 
 /* ---- Replies ---- */
 
-ead_status ead_call_openings(const ead_constraint *c, ead_buffer *out, ead_error *err) {
-    if (!c->tools || c->tool_format != EAD_TOOLS_LLAMA3)
-        return EAD_OK;
-    json_t *tools = ead_json_parse(ead_str_of(c->tools), (ead_json_options){0}, NULL);
-    for (size_t i = 0; i < json_array_size(tools); i++) {
-        const json_t *function = json_object_get(json_array_get(tools, i), "function");
-        const char *name = json_string_value(json_object_get(function, "name"));
-        ead_buffer_printf(out, EAD_CALL_NAME "%s" EAD_LLAMA3_ARGUMENTS "%c", name ? name : "", '\0');
-    }
-    const bool failed = !tools || out->failed;
-    json_decref(tools);
-    return failed ? ead_fail_nomem(err) : EAD_OK;
+bool ead_message_reserve(ead_message_state *m, size_t capacity) {
+    return ead_transcript_init(&m->transcript, capacity) &&
+           (!m->grammar || (ead_growing_text_reserve(&m->reasoning.text, capacity) &&
+                            ead_growing_text_reserve(&m->content.text, capacity)));
 }
 
-/* A pattern or a choice may itself begin with a space, and the grammar puts at most two newlines before it.
- */
-static ead_str skip_gap(ead_str text, const ead_constraint *c) {
-    if (!c->regex && !c->n_choices)
-        return trim_start(text);
-    return after(text, ead_str_starts(text, "\n\n") ? 2 : ead_str_starts(text, "\n"));
+typedef struct {
+    ead_message_state *m;
+    const ead_settings *stops;
+    bool failed, cut;
+} reading;
+
+/* Moves the text from `copied` up to `end` into a part. Harmony may come back to a part, on a new line. */
+static void copy_to(reading *r, ead_message_part *part, size_t end) {
+    ead_message_state *m = r->m;
+    ead_str text = {m->transcript.all.data + m->copied, end - m->copied};
+    m->copied = end;
+    while (part == &m->reasoning && part->text.size == 0 && text.size && is_space(text.data[0]))
+        text = after(text, 1);
+    if (text.size == 0)
+        return;
+    if (part->paused && part->text.size)
+        r->failed |= !ead_growing_text_add(&part->text, ead_str_of("\n"));
+    part->paused = false;
+    r->failed |= !ead_growing_text_add(&part->text, text);
+    size_t spaces = 0;
+    while (spaces < text.size && is_space(text.data[text.size - 1 - spaces]))
+        spaces++;
+    if (spaces < text.size && !r->failed)
+        part->solid = part->text.size - spaces;
 }
 
-/* Returns false while the answer has not begun. */
-static bool take_reasoning(ead_str *text, bool finished, const ead_constraint *c, ead_message *out) {
-    const ead_reasoning mode = c->reasoning;
-    ead_str rest = trim_start(*text);
-    if (mode == EAD_REASONING_ALLOWED && ead_str_starts(rest, EAD_THINK_OPEN))
-        rest = trim_start(after(rest, strlen(EAD_THINK_OPEN)));
-    else if (mode != EAD_REASONING_OPEN)
-        return mode == EAD_REASONING_OFF || finished || !could_become(rest, EAD_THINK_OPEN);
-    const char *close = find(rest, EAD_THINK_CLOSE);
-    if (!close) {
-        out->reasoning = shown(finished ? trim_end(rest) : sure_before(rest, EAD_THINK_CLOSE));
-        return false;
-    }
-    const size_t size = (size_t)(close - rest.data);
-    out->reasoning = shown(trim_end((ead_str){rest.data, size}));
-    *text = skip_gap(after(rest, size + strlen(EAD_THINK_CLOSE)), c);
+/* The text from `copied` up to `end` is content. Unless it `goes_on`, no stop string can begin in it any more. */
+static void take_content(reading *r, size_t end, bool goes_on) {
+    ead_transcript *t = &r->m->transcript;
+    r->cut = ead_transcript_find_stop(t, r->stops, end);
+    if (!r->cut && !goes_on)
+        t->released = ead_max(t->released, end);
+    copy_to(r, &r->m->content, ead_min(t->released, end));
+}
+
+static bool take_part(void *user, ead_part part, size_t size) {
+    reading *r = user;
+    ead_message_state *m = r->m;
+    if (part != EAD_PART_CONTENT)
+        take_content(r, m->reported, false);
+    m->reported += size;
+    if (part == EAD_PART_CONTENT || r->cut)
+        return !r->cut;
+    if (part == EAD_PART_REASONING)
+        copy_to(r, &m->reasoning, m->reported);
+    m->reasoning.paused |= part == EAD_PART_MARKER;
+    m->content.paused = true;
+    m->copied = m->reported;
+    m->transcript.released = ead_max(m->transcript.released, m->reported);
     return true;
 }
 
-/* For an answer that is either calls, if it begins with one of the openings, or content. */
-static void split_at_start(ead_str text, bool finished, ead_str openings, ead_message *out) {
-    bool undecided = false;
-    for (const char *at = openings.data; at < openings.data + openings.size; at += strlen(at) + 1) {
-        if (ead_str_starts(text, at)) {
-            out->calls = shown(text);
-            return;
-        }
-        undecided |= !finished && could_become(text, at);
-    }
-    if (!undecided)
-        out->content = shown(text);
+static ead_status read_up_to(ead_message_state *m, size_t end, const ead_settings *stops, ead_error *err) {
+    if (!m->cursor)
+        EAD_TRY(ead_cursor_create(m->grammar, &m->cursor, err));
+    reading r = {.m = m, .stops = stops};
+    ead_str calls;
+    const ead_str text = {m->transcript.all.data + m->read, end - m->read};
+    m->read = end;
+    EAD_TRY(ead_cursor_read(m->cursor, text, m->closed, take_part, &r, &calls, err));
+    if (!r.cut)
+        take_content(&r, m->reported, !m->closed);
+    return !r.failed && ead_growing_text_add(&m->calls, calls) ? EAD_OK : ead_fail_nomem(err);
 }
 
-ead_message ead_message_split(ead_str text, bool finished, const ead_constraint *c, ead_str openings) {
-    ead_message out = {.reasoning = {"", 0}, .content = {"", 0}, .calls = {"", 0}};
-    if (!take_reasoning(&text, finished, c, &out))
-        return out;
-    if (!c->tools || c->tool_choice == EAD_CALL_NONE) {
-        out.content = shown(text);
-    } else if (c->tool_choice == EAD_CALL_REQUIRED) {
-        out.calls = shown(text);
-    } else if (c->tool_format == EAD_TOOLS_LLAMA3) {
-        split_at_start(text, finished, openings, &out);
-    } else if (ead_constraint_has_answer(c)) {
-        split_at_start(text, finished, (ead_str){EAD_CALL_OPEN, sizeof EAD_CALL_OPEN}, &out);
-    } else {
-        const char *open = find(text, EAD_CALL_OPEN);
-        const size_t size = open ? (size_t)(open - text.data) : text.size;
-        out.calls = shown(after(text, size));
-        out.content = shown(open       ? trim_end((ead_str){text.data, size})
-                            : finished ? text
-                                       : sure_before(text, EAD_CALL_OPEN));
-    }
-    return out;
+/* Under grammar 1, a stop string cuts any part. */
+static bool stops_anywhere(const ead_message_state *m) {
+    return !m->grammar || m->settings->constraint.grammar == 1;
 }
 
+ead_status ead_message_add(ead_message_state *m, ead_str bytes, bool may_stop, ead_error *err) {
+    ead_transcript *t = &m->transcript;
+    const ead_settings *stops = may_stop ? m->settings : &no_stops;
+    if (!ead_transcript_add(t, bytes))
+        return ead_fail_nomem(err);
+    if (!stops_anywhere(m))
+        return read_up_to(m, t->all.size, stops, err);
+    ead_transcript_find_stop(t, stops, t->all.size);
+    return m->grammar ? read_up_to(m, t->released, &no_stops, err) : EAD_OK;
+}
+
+ead_status ead_message_close(ead_message_state *m, ead_error *err) {
+    ead_transcript *t = &m->transcript;
+    m->closed = true;
+    ead_transcript_close(t);
+    const bool has_rest = m->grammar && t->all.size && (!t->stopped || stops_anywhere(m));
+    return has_rest ? read_up_to(m, t->all.size, &no_stops, err) : EAD_OK;
+}
+
+static ead_text start_of(const ead_growing_text *text, size_t size) {
+    return (ead_text){size ? text->data : "", size};
+}
+
+/* White space before a call belongs to the call. */
+void ead_message_show(const ead_message_state *m, ead_choice *choice) {
+    const ead_constraint *c = &m->settings->constraint;
+    const bool call_may_follow = m->closed ? m->calls.size > 0 : c->tools && c->tool_choice != EAD_CALL_NONE;
+    choice->text = m->transcript.all.data;
+    choice->text_size = m->transcript.released;
+    choice->parts[0] = start_of(&m->reasoning.text, m->reasoning.solid);
+    choice->parts[1] = m->grammar ? start_of(&m->content.text, call_may_follow ? m->content.solid : m->content.text.size)
+                                  : start_of(&m->transcript.all, m->transcript.released);
+    choice->parts[2] = start_of(&m->calls, m->calls.size);
+}
+
+void ead_message_free(ead_message_state *m) {
+    ead_cursor_free(m->cursor);
+    ead_growing_text_free(&m->transcript.all);
+    ead_growing_text_free(&m->reasoning.text);
+    ead_growing_text_free(&m->content.text);
+    ead_growing_text_free(&m->calls);
+}
+
+/* ---- Readers ---- */
+
+ead_message ead_choice_message(const ead_reply *reply, const ead_choice *choice) {
+    (void)reply;
+    return (ead_message){.reasoning = choice->parts[0], .content = choice->parts[1], .calls = choice->parts[2]};
+}
+
+/* The calls follow one another, each as {"name": "NAME", "arguments": {...}}. */
 bool ead_next_tool_call(ead_text *calls, ead_tool_call *out) {
+    static const char opening[] = "{\"name\": \"";
     ead_str rest = {calls->data, calls->size};
-    const char *start = rest.size ? find(rest, EAD_CALL_NAME) : NULL;
+    const char *start = rest.size ? memmem(rest.data, rest.size, opening, strlen(opening)) : NULL;
     if (!start)
         return false;
-    rest = after(rest, (size_t)(start - rest.data) + strlen(EAD_CALL_NAME));
+    rest = after(rest, (size_t)(start - rest.data) + strlen(opening));
     const char *quote = memchr(rest.data, '"', rest.size);
     if (!quote)
         return false;
@@ -171,7 +224,8 @@ bool ead_next_tool_call(ead_text *calls, ead_tool_call *out) {
     ead_json_reader reader = {.text = rest};
     ead_str arguments = rest;
     out->complete = ead_json_skip(&reader, ead_json_next(&reader), &arguments);
-    out->arguments = shown(arguments);
-    *calls = shown(after(rest, out->arguments.size));
+    out->arguments = (ead_text){arguments.data, arguments.size};
+    rest = after(rest, arguments.size);
+    *calls = (ead_text){rest.data, rest.size};
     return true;
 }

@@ -1,16 +1,49 @@
-/* A reply as a chat message: where its reasoning, its answer and its calls of tools lie. */
+/* A reply as a chat message. The grammar says to which part each byte of the text belongs, and translates the
+ * calls. This keeps the parts, and looks for stop strings in the answer alone. */
 #ifndef EAD_ENGINE_MESSAGE_H
 #define EAD_ENGINE_MESSAGE_H
 
+#include "engine/transcript.h"
+#include "grammar/grammar.h"
 #include "model/model.h"
 
-/* Whether the reply to this prompt starts inside reasoning, may start it, or has none. */
-ead_reasoning ead_reasoning_after(const ead_model *model, const int32_t *prompt, size_t n_prompt);
+/* Whether the reply to this prompt starts inside reasoning, may start it, or has none. The constraint's tool
+ * format and grammar are resolved. */
+ead_reasoning ead_reasoning_after(const ead_model *model, const ead_constraint *constraint, const int32_t *prompt,
+                                  size_t n_prompt);
 
-/* Appends the openings that make an answer a Llama 3 call, each with a NUL after it. The tools are valid. */
-ead_status ead_call_openings(const ead_constraint *constraint, ead_buffer *out, ead_error *err);
+typedef struct {
+    ead_growing_text text;
+    size_t solid; /* its size without the white space at its end */
+    bool paused;  /* something else has come since its last byte */
+} ead_message_part;
 
-ead_message ead_message_split(ead_str text, bool finished, const ead_constraint *constraint,
-                              ead_str openings);
+/* Set `grammar` and `settings`, and zero the rest. Without a grammar, all of the text is content. Only the
+ * engine's thread may add to it or close it. */
+typedef struct {
+    ead_grammar *grammar;
+    const ead_settings *settings;
+    ead_transcript transcript;
+
+    ead_cursor *cursor;
+    size_t read, reported, copied; /* bytes of the text: given to the cursor, sorted by it, and put in a part */
+    ead_message_part reasoning, content;
+    ead_growing_text calls;
+    bool closed;
+} ead_message_state;
+
+/* Reserves this many bytes for the text, and for each part. False when memory runs out. */
+bool ead_message_reserve(ead_message_state *m, size_t capacity);
+
+/* Adds a token's bytes. If `may_stop`, a stop string cuts the text and sets transcript.stopped. */
+ead_status ead_message_add(ead_message_state *m, ead_str bytes, bool may_stop, ead_error *err);
+
+/* Releases what was held back. It does not touch the grammar again. */
+ead_status ead_message_close(ead_message_state *m, ead_error *err);
+
+/* Sets the choice's text and parts to what is sure so far. */
+void ead_message_show(const ead_message_state *m, ead_choice *choice);
+
+void ead_message_free(ead_message_state *m);
 
 #endif

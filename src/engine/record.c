@@ -65,8 +65,8 @@ static void write_record(ead_buffer *out, const ead_reply *reply, size_t i, cons
         [EAD_STOPPED] = "stop", [EAD_LENGTH] = "length", [EAD_CANCELLED] = "cancelled"};
     const ead_request *r = &reply->request;
     ead_buffer_printf(out, "{\"format\":%d,\"numerics\":%d,", EAD_RECORD_FORMAT, EAD_NUMERICS);
-    if (ead_constraint_binds(&r->settings.constraint))
-        ead_buffer_printf(out, "\"grammar\":%d,", EAD_GRAMMAR);
+    if (reply->names_grammar)
+        ead_buffer_printf(out, "\"grammar\":%d,", (int)r->settings.constraint.grammar);
     ead_buffer_printf(out, "\"model\":\"%s\",\"prompt_ids\":", reply->fingerprint);
     ead_ids_write(out, r->prompt, r->n_prompt);
     ead_buffer_add_text(out, ",\"settings\":");

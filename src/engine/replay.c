@@ -79,8 +79,8 @@ static ead_status check_origin(const json_t *record, const char *fingerprint, ea
                         "this version reads format %d with numerics %d; the record needs a later one",
                         EAD_RECORD_FORMAT, EAD_NUMERICS);
     const json_t *grammar = json_object_get(record, "grammar");
-    if (grammar && json_number_value(grammar) != EAD_GRAMMAR)
-        return ead_fail(err, EAD_ERR_UNSUPPORTED, "this version has grammar %d; the record needs another",
+    if (grammar && !ead_json_whole(grammar, 1, EAD_GRAMMAR, &(int64_t){0}))
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "this version has grammars up to %d; the record needs another",
                         EAD_GRAMMAR);
     const ead_str model = ead_json_str(json_object_get(record, "model"));
     if (!ead_str_is(model, fingerprint))
@@ -149,6 +149,8 @@ static ead_status read_request(replay *p, ead_error *err) {
     *r = ead_request_defaults();
     EAD_TRY(ead_settings_read(json_object_get(record, "settings"), &p->settings, err));
     r->settings = *p->settings;
+    const json_t *grammar = json_object_get(record, "grammar");
+    r->settings.constraint.grammar = grammar ? (uint64_t)json_number_value(grammar) : 1;
     EAD_TRY(ead_ids_read(json_object_get(record, "prompt_ids"), "prompt_ids", &p->prompt, err));
     EAD_TRY(ead_ids_read(json_object_get(record, "ids"), "ids", &p->ids, err));
     EAD_TRY(check_arrays(record, of_prompt, EAD_COUNT(of_prompt), err));

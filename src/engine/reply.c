@@ -42,6 +42,10 @@ static size_t lay_out(ead_reply *reply, const ead_request *r) {
     return c.used;
 }
 
+static bool is_text(const ead_reply *reply, int32_t id) {
+    return ead_tokenizer_is_text(reply->model->tokenizer, id, (uint32_t)reply->request.settings.constraint.grammar);
+}
+
 /* A special token is not part of the text, so a stop string that spells one is matched by its id. */
 static bool list_ends(ead_reply *reply) {
     const ead_model *model = reply->model;
@@ -53,7 +57,7 @@ static bool list_ends(ead_reply *reply) {
         ok = ok && ead_id_list_push(&reply->ends, model->info.end_ids[i]);
     for (size_t i = 0; i < settings->n_stop; i++) {
         const int32_t id = ead_tokenizer_special_id(model->tokenizer, ead_str_of(settings->stop[i]));
-        if (id >= 0 && (size_t)id < model->info.vocab && !ead_tokenizer_is_text(model->tokenizer, id))
+        if (id >= 0 && (size_t)id < model->info.vocab && !is_text(reply, id))
             ok = ok && ead_id_list_push(&reply->ends, id);
     }
     return ok;
@@ -72,11 +76,7 @@ static ead_status set_up(ead_reply *reply, const ead_request *r, ead_error *err)
             reply->prompt_top[i] = (ead_top){EAD_ID_NONE, 0};
     }
     for (ead_sequence *s = reply->sequences; s < reply->sequences + r->n; s++) {
-        if (!ead_transcript_init(&s->transcript, TEXT_BYTES_PER_TOKEN * r->settings.max_tokens + 1024))
-            return ead_fail_nomem(err);
         s->state = (ead_choice){.ids = s->tokens + r->n_prompt, .logprobs = s->logprobs, .top = s->top};
-        s->state.text = s->transcript.text;
-        s->shown = s->state;
     }
     if (!list_ends(reply))
         return ead_fail_nomem(err);
@@ -108,14 +108,43 @@ ead_status ead_reply_create(const ead_model *model, const ead_request *request, 
     return status;
 }
 
+/* Grammar 1 was named only where it gave masks. */
+static bool depends_on_grammar(const ead_reply *reply) {
+    const ead_settings *s = &reply->request.settings;
+    const ead_constraint *c = &s->constraint;
+    const bool stops_late = s->n_stop > 0 && c->reasoning != EAD_REASONING_OFF;
+    return ead_constraint_binds(c) ||
+           (c->grammar > 1 && (stops_late || c->tool_format > EAD_TOOLS_LLAMA3 || ead_tokenizer_has_markers(reply->model->tokenizer)));
+}
+
+ead_status ead_reply_equip(ead_reply *reply, ead_grammars *grammars, ead_error *err) {
+    const ead_settings *settings = &reply->request.settings;
+    const ead_constraint *c = &settings->constraint;
+    const bool has_parts = c->tools || c->reasoning != EAD_REASONING_OFF;
+    reply->names_grammar = depends_on_grammar(reply);
+    if (has_parts || ead_constraint_binds(c)) {
+        EAD_TRY(ead_grammars_acquire(grammars, c, &reply->grammar, err));
+        reply->masks = ead_constraint_binds(c) ? reply->grammar->grammar : NULL;
+        ead_buffer_add_text(&reply->unenforced, ead_grammar_unenforced(reply->grammar->grammar));
+    }
+    bool reserved = !reply->unenforced.failed;
+    for (ead_sequence *s = reply->sequences; reserved && s < reply->sequences + reply->request.n; s++) {
+        s->message = (ead_message_state){.grammar = has_parts ? reply->grammar->grammar : NULL, .settings = settings};
+        reserved = ead_message_reserve(&s->message, TEXT_BYTES_PER_TOKEN * settings->max_tokens + 1024);
+        ead_message_show(&s->message, &s->state);
+        s->shown = s->state;
+    }
+    return reserved ? EAD_OK : ead_fail_nomem(err);
+}
+
 void ead_reply_destroy(ead_reply *reply) {
     for (size_t i = 0; reply->sequences && i < reply->request.n; i++)
-        ead_transcript_free(&reply->sequences[i].transcript);
+        ead_message_free(&reply->sequences[i].message);
     pthread_cond_destroy(&reply->changed);
     pthread_mutex_destroy(&reply->mutex);
     ead_weight_set_release(reply->weights);
     free(reply->ends.data);
-    ead_buffer_free(&reply->call_openings);
+    ead_buffer_free(&reply->unenforced);
     free(reply->memory);
     free(reply);
 }
@@ -144,23 +173,31 @@ bool ead_reply_ends_at(const ead_reply *reply, int32_t id) {
 void ead_sequence_append(ead_sequence *s, int32_t id, float logprob) {
     const ead_model *model = s->reply->model;
     const ead_settings *settings = &s->reply->request.settings;
-    static const ead_settings no_stops;
     const bool drawn = !s->reply->request.forced, ends = drawn && ead_reply_ends_at(s->reply, id),
                may_stop = drawn && ead_sequence_generated(s) >= settings->min_tokens;
-    if ((!ends || settings->include_stop) && ead_tokenizer_is_text(model->tokenizer, id) &&
-        !ead_transcript_add(&s->transcript, ead_tokenizer_bytes(model->tokenizer, id, false),
-                            may_stop ? settings : &no_stops)) {
-        ead_error error;
-        ead_sequence_fail(s, ead_fail_nomem(&error), &error);
+    const size_t reasoned = s->message.reasoning.solid;
+    ead_error error;
+    if ((!ends || settings->include_stop) && is_text(s->reply, id) &&
+        ead_message_add(&s->message, ead_tokenizer_bytes(model->tokenizer, id, false), may_stop, &error) != EAD_OK) {
+        ead_sequence_fail(s, EAD_ERR_NOMEM, &error);
         return;
     }
+    if (s->message.reasoning.solid > reasoned)
+        s->state.n_reasoning_ids = ead_sequence_generated(s) + 1;
     if (s->logprobs)
         s->logprobs[ead_sequence_generated(s)] = logprob;
     s->tokens[s->n_tokens++] = id;
-    if (ends || s->transcript.stopped)
+    if (ends || s->message.transcript.stopped)
         s->state.finish = EAD_STOPPED;
     else if (ead_sequence_generated(s) == settings->max_tokens)
         s->state.finish = EAD_LENGTH;
+}
+
+void ead_sequence_close(ead_sequence *s) {
+    ead_error error;
+    const ead_status status = ead_message_close(&s->message, &error);
+    if (status != EAD_OK && s->state.finish != EAD_FAILED)
+        ead_sequence_fail(s, status, &error);
 }
 
 void ead_sequence_fail(ead_sequence *s, ead_status status, const ead_error *error) {
@@ -174,15 +211,12 @@ void ead_sequence_publish(ead_sequence *s) {
     ead_choice *state = &s->state;
     const bool finished = state->finish != EAD_RUNNING;
     const double elapsed = ead_seconds() - reply->submitted;
-    if (finished)
-        ead_transcript_close(&s->transcript);
     if (state->n_ids == 0)
         state->prefill_seconds = elapsed;
     else if (state->n_ids < ead_sequence_generated(s))
         state->decode_seconds = elapsed - state->prefill_seconds;
     state->n_ids = ead_sequence_generated(s);
-    state->text = s->transcript.text;
-    state->text_size = s->transcript.released;
+    ead_message_show(&s->message, state);
 
     pthread_mutex_lock(&reply->mutex);
     s->shown = *state;
@@ -234,9 +268,8 @@ ead_status ead_reply_read(ead_reply *reply, size_t i, ead_choice *out, ead_error
     return s->status;
 }
 
-ead_message ead_choice_message(const ead_reply *reply, const ead_choice *choice) {
-    return ead_message_split((ead_str){choice->text, choice->text_size}, choice->finish != EAD_RUNNING,
-                             &reply->request.settings.constraint, ead_buffer_view(&reply->call_openings));
+const char *ead_reply_unenforced(const ead_reply *reply) {
+    return ead_buffer_view(&reply->unenforced).data;
 }
 
 const ead_settings *ead_reply_settings(const ead_reply *reply) {

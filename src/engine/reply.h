@@ -9,7 +9,7 @@
 
 #include "engine/cache.h"
 #include "engine/grammars.h"
-#include "engine/transcript.h"
+#include "engine/message.h"
 #include "model/model.h"
 
 enum { EAD_MAX_DRAFT = 15 };
@@ -42,7 +42,7 @@ struct ead_sequence {
     size_t n_tokens, n_draft;
     float *logprobs;
     ead_top *top;
-    ead_transcript transcript;
+    ead_message_state message;
     size_t unscored; /* the prompt's last positions, whose logprobs this sequence has yet to find */
     bool started;    /* it has been admitted before */
 
@@ -67,7 +67,9 @@ struct ead_reply {
     ead_sequence *sequences;
     ead_id_list ends;            /* the ids that end a choice */
     ead_shared_grammar *grammar; /* or NULL; held until the last choice finishes */
-    ead_buffer call_openings;
+    ead_grammar *masks;          /* its grammar, if that rules out any token */
+    ead_buffer unenforced;
+    bool names_grammar; /* another version could give another reply, so its records say which it had */
     void *memory;
     ead_reply *next; /* in the engine's inbox */
     atomic_bool cancelled;
@@ -81,6 +83,9 @@ struct ead_reply {
 /* Copies a checked request. */
 ead_status ead_reply_create(const ead_model *model, const ead_request *request, ead_reply **out,
                             ead_error *err);
+
+/* Gives it the grammar that it needs, if any, and room for its text. */
+ead_status ead_reply_equip(ead_reply *reply, ead_grammars *grammars, ead_error *err);
 
 /* Frees a reply that no engine has. */
 void ead_reply_destroy(ead_reply *reply);
@@ -96,6 +101,9 @@ ead_head_row ead_sequence_row(const ead_sequence *s, size_t drafted);
 
 /* Adds a drawn token, and sets state.finish if that ends the reply. */
 void ead_sequence_append(ead_sequence *s, int32_t id, float logprob);
+
+/* Completes the text of one that has finished. After this it needs no grammar. */
+void ead_sequence_close(ead_sequence *s);
 
 void ead_sequence_fail(ead_sequence *s, ead_status status, const ead_error *error);
 

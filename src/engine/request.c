@@ -4,6 +4,7 @@
 #include "base/utf8.h"
 #include "engine/message.h"
 #include "engine/settings.h"
+#include "text/conventions.h"
 
 enum { MOST_CHOICES = 4096, MOST_STOPS = 256, LONGEST_STOP = 1024 };
 
@@ -61,13 +62,13 @@ static capability look_up(ead_capability which, const ead_request *r, const ead_
         [EAD_CAN_REGEX] = {"regex", when(c->regex, "regex", NULL), endless},
         [EAD_CAN_CHOICE] = {"choice", when(c->n_choices > 0, "choice", NULL), endless},
         [EAD_CAN_TOOLS] = {"tools", when(c->tools, "tools", NULL),
-                           when(!c->tool_format && !model->tool_format,
-                                "the chat template has no tools in the Hermes or Llama 3 convention",
+                           when(!c->tool_format && !model->tool_format && c->tool_choice != EAD_CALL_REQUIRED,
+                                "the chat template has no tools in a known convention, so tool_choice must be \"required\" or name one",
                                 endless)},
         [EAD_CAN_THINKING_BUDGET] = {"thinking_budget",
                                      when(c->thinking_budget != EAD_NO_BUDGET, "thinking_budget", NULL),
                                      when(c->reasoning <= EAD_REASONING_AUTO && !model->thinks,
-                                          "the chat template has no <think>", endless)},
+                                          "the chat template has no <think> or other reasoning", endless)},
     };
     return (unsigned)which < EAD_COUNT(table) ? table[which] : (capability){0};
 }
@@ -136,13 +137,30 @@ static ead_status resolve_length(ead_request *r, size_t context, ead_error *err)
     return EAD_OK;
 }
 
+/* Stored settings name their version and say all, so they do not depend on the template at hand. Others take the
+ * model's convention, and keep it only if it makes a difference. */
+static void resolve_convention(ead_request *r, const ead_model *model) {
+    ead_constraint *c = &r->settings.constraint;
+    const bool is_stored = c->grammar && c->reasoning != EAD_REASONING_AUTO, named = c->tool_format;
+    c->grammar = c->grammar ? c->grammar : EAD_GRAMMAR;
+    if (!named && (c->tools || (!is_stored && c->grammar > 1)))
+        c->tool_format = model->info.tool_format;
+    if (c->tools && !c->tool_format) /* ead_tokenize_chat has described it */
+        c->tool_format = EAD_TOOLS_HERMES;
+    if (c->reasoning == EAD_REASONING_AUTO)
+        c->reasoning = ead_reasoning_after(model, c, r->prompt, r->n_prompt);
+    const char *opening = ead_convention_of(c->tool_format, EAD_GRAMMAR)->reasoning.open;
+    if (!named && !c->tools && (c->reasoning == EAD_REASONING_OFF || strcmp(opening, EAD_THINK_OPEN) == 0))
+        c->tool_format = EAD_TOOLS_UNSET;
+}
+
 /* What a constraint says is checked when it is compiled. */
 static ead_status resolve_constraint(ead_request *r, const ead_model *model, ead_error *err) {
     ead_constraint *c = &r->settings.constraint;
     if ((unsigned)c->reasoning > EAD_REASONING_OPEN || (unsigned)c->tool_choice > EAD_CALL_REQUIRED ||
-        (unsigned)c->tool_format > EAD_TOOLS_LLAMA3)
+        (unsigned)c->tool_format > EAD_LAST_TOOL_FORMAT || c->grammar > EAD_GRAMMAR)
         return ead_fail(err, EAD_ERR_ARG,
-                        "reasoning, tool_choice or tool_format is none of its type's values");
+                        "reasoning, tool_choice, tool_format or grammar is none of its type's values");
     if (!!c->json_schema + !!c->regex + !!c->n_choices > 1)
         return ead_refuse(err, c->regex ? "regex" : "choice",
                           "give only one of json_schema, regex and choice");
@@ -153,10 +171,9 @@ static ead_status resolve_constraint(ead_request *r, const ead_model *model, ead
         return ead_refuse(err, "tool_choice", "tool_name needs EAD_CALL_REQUIRED");
     if (c->tool_choice == EAD_CALL_REQUIRED && !c->tools)
         return ead_refuse(err, "tool_choice", "tool_choice asks for a call, but there are no tools");
-    if (c->tools && !c->tool_format)
-        c->tool_format = model->info.tool_format;
-    if (c->reasoning == EAD_REASONING_AUTO)
-        c->reasoning = ead_reasoning_after(model, r->prompt, r->n_prompt);
+    resolve_convention(r, model);
+    if (c->grammar == 1 && (c->tool_format > EAD_TOOLS_LLAMA3 || c->lenient))
+        return ead_fail(err, EAD_ERR_ARG, "grammar 1 has no lenient schemas, and only the Hermes and Llama 3 conventions");
     if (r->settings.ignore_eos && ead_constraint_binds(c))
         return ead_refuse(err, "ignore_eos",
                           "ignore_eos cannot go with a constraint, which ends by an end token");
@@ -210,7 +227,7 @@ ead_status ead_stop_check(const ead_tokenizer *tokenizer, const char *stop, ead_
         ead_tokenizer_encode(tokenizer, ead_str_of(stop), &(ead_encode_options){0}, &ids, err);
     for (size_t i = 0; status == EAD_OK && i < ids.count; i++) {
         const ead_str token = ead_tokenizer_bytes(tokenizer, ids.data[i], false);
-        if (!ead_tokenizer_is_text(tokenizer, ids.data[i]) && token.size && !ead_str_is(token, stop) &&
+        if (!ead_tokenizer_is_text(tokenizer, ids.data[i], EAD_GRAMMAR) && token.size && !ead_str_is(token, stop) &&
             memmem(stop, strlen(stop), token.data, token.size))
             status = ead_refuse(err, "stop",
                                 "the stop string '%.96s' holds the special token %.*s; give that alone", stop,

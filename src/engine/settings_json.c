@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/json_write.h"
 #include "engine/settings.h"
+#include "text/conventions.h"
 
 /* A schema or a list of tools is written as a string. Their keys' order matters, and tools that copy JSON do
  * not all keep it. */
@@ -32,7 +33,7 @@ typedef struct {
     const char *name;
     kind kind;
     size_t offset;
-    const char *const *words; /* an enum's values, and then NULL */
+    const char *(*word)(unsigned value); /* names an enum's values, and then gives NULL */
 } field;
 
 #define AT(member) offsetof(ead_settings, member)
@@ -40,6 +41,20 @@ typedef struct {
 _Static_assert(sizeof(ead_reasoning) == sizeof(unsigned) && sizeof(ead_tool_format) == sizeof(unsigned) &&
                    sizeof(ead_tool_choice) == sizeof(unsigned),
                "a WORD is read and written as unsigned");
+
+static const char *choice_word(unsigned value) {
+    static const char *const words[] = {"auto", "none", "required"};
+    return value < EAD_COUNT(words) ? words[value] : NULL;
+}
+
+static const char *format_word(unsigned value) {
+    return value <= EAD_LAST_TOOL_FORMAT ? ead_convention_of((ead_tool_format)value, EAD_GRAMMAR)->name : NULL;
+}
+
+static const char *reasoning_word(unsigned value) {
+    static const char *const words[] = {"off", "auto", "allowed", "open"};
+    return value < EAD_COUNT(words) ? words[value] : NULL;
+}
 
 static const field fields[] = {
     {"seed", U64, AT(rule.seed), NULL},
@@ -64,12 +79,13 @@ static const field fields[] = {
     {"choice", CHOICE, AT(constraint.n_choices), NULL},
     {"tools", JSON, AT(constraint.tools), NULL},
     {"tool_choice", TOOL_CHOICE, AT(constraint.tool_choice),
-     (const char *[]){"auto", "none", "required", NULL}},
+     choice_word},
     {"parallel_tool_calls", FLAG, AT(constraint.parallel_tool_calls), NULL},
-    {"tool_format", WORD, AT(constraint.tool_format), (const char *[]){"auto", "hermes", "llama3", NULL}},
+    {"tool_format", WORD, AT(constraint.tool_format), format_word},
     {"reasoning_mode", WORD, AT(constraint.reasoning),
-     (const char *[]){"off", "auto", "allowed", "open", NULL}},
+     reasoning_word},
     {"thinking_budget", SIZE, AT(constraint.thinking_budget), NULL},
+    {"lenient_schema", FLAG, AT(constraint.lenient), NULL},
 };
 
 enum { ALWAYS_WRITTEN = 15 };
@@ -142,7 +158,7 @@ static void write_value(ead_buffer *out, const field *f, const ead_settings *s) 
             ead_json_write_string(out, ead_str_of(s->constraint.tool_name), false);
             ead_buffer_add_text(out, "}}");
         } else {
-            ead_buffer_printf(out, "\"%s\"", f->words[*(const unsigned *)place]);
+            ead_buffer_printf(out, "\"%s\"", f->word(*(const unsigned *)place));
         }
         break;
     }
@@ -151,7 +167,7 @@ static void write_value(ead_buffer *out, const field *f, const ead_settings *s) 
 static bool is_default(const field *f, const ead_settings *s) {
     const ead_settings defaults = ead_request_defaults().settings;
     const size_t size = f->kind == FLAG                      ? sizeof(bool)
-                        : f->words                           ? sizeof(unsigned)
+                        : f->word                           ? sizeof(unsigned)
                         : f->kind == TEXT || f->kind == JSON ? sizeof(char *)
                                                              : sizeof(size_t);
     return memcmp((const char *)s + f->offset, (const char *)&defaults + f->offset, size) == 0;
@@ -306,6 +322,7 @@ static ead_status unwrap_schema(reading *r, const field *f, const char **schema)
     json_t *value = outer, *inner;
     bool wraps = is_wrapper(value, &inner);
     while (wraps && inner) {
+        r->settings.constraint.lenient |= json_is_false(json_object_get(value, "strict"));
         value = inner;
         wraps = is_wrapper(value, &inner);
     }
@@ -326,12 +343,12 @@ static ead_status unwrap_schema(reading *r, const field *f, const char **schema)
 }
 
 static ead_status read_word(reading *r, const field *f, const json_t *value, unsigned *out) {
-    char list[128] = "one of";
-    for (*out = 0; f->words[*out]; ++*out) {
-        if (ead_str_is(ead_json_str(value), f->words[*out]))
+    char list[192] = "one of";
+    for (*out = 0; f->word(*out); ++*out) {
+        if (ead_str_is(ead_json_str(value), f->word(*out)))
             return EAD_OK;
         snprintf(list + strlen(list), sizeof list - strlen(list), "%s \"%s\"", *out ? "," : "",
-                 f->words[*out]);
+                 f->word(*out));
     }
     return expected(f->name, list, r->err);
 }

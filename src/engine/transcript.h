@@ -3,15 +3,12 @@
 #ifndef EAD_ENGINE_TRANSCRIPT_H
 #define EAD_ENGINE_TRANSCRIPT_H
 
-#include "base/base.h"
 #include "eadem/eadem.h"
-
-typedef struct ead_text_block ead_text_block;
+#include "engine/growing_text.h"
 
 typedef struct {
-    ead_text_block *block; /* readers may still point into the smaller ones that it replaced */
-    char *text;
-    size_t size, capacity, released;
+    ead_growing_text all;
+    size_t released;
     char partial[4]; /* the start of a character */
     size_t n_partial;
     bool stopped; /* a stop string was found */
@@ -19,10 +16,13 @@ typedef struct {
 
 /* The first two return false when memory runs out. Invalid UTF-8 becomes U+FFFD. */
 bool ead_transcript_init(ead_transcript *t, size_t capacity);
-bool ead_transcript_add(ead_transcript *t, ead_str bytes, const ead_settings *settings);
+bool ead_transcript_add(ead_transcript *t, ead_str bytes);
+
+/* Looks at the held text before `end`. Cuts the text at a stop string there and returns true, or else releases what
+ * can begin none. */
+bool ead_transcript_find_stop(ead_transcript *t, const ead_settings *settings, size_t end);
 
 /* Releases what was held back, and ends the text with a NUL. */
 void ead_transcript_close(ead_transcript *t);
-void ead_transcript_free(ead_transcript *t);
 
 #endif

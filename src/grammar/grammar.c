@@ -11,6 +11,7 @@ struct ead_grammar {
     size_t thinking_budget;
     ead_matcher matcher;
     ead_masker masker;
+    ead_buffer unenforced;
 };
 
 struct ead_cursor {
@@ -20,6 +21,11 @@ struct ead_cursor {
     size_t capacity;
     size_t thought; /* tokens of reasoning */
     bool ended;
+
+    /* For reading. */
+    size_t held; /* bytes that are not yet reported */
+    bool lost;   /* the text has left the grammar */
+    ead_buffer calls[2];
 };
 
 typedef struct {
@@ -45,10 +51,13 @@ ead_status ead_grammar_compile(const ead_constraint *constraint, const ead_token
     g->matcher.script = &g->script;
     g->masker.trie = trie;
     compilation c = {.work = {.err = err}, .constraint = constraint, .script = &g->script};
-    c.schemas.work = &c.work;
-    const ead_status status = ead_work_run(&c.work, compile, &c);
+    c.schemas = (ead_schemas){.work = &c.work, .grammar = constraint->grammar ? (uint32_t)constraint->grammar : EAD_GRAMMAR};
+    ead_status status = ead_work_run(&c.work, compile, &c);
     ead_schemas_close(&c.schemas);
     g->blocks = ead_work_finish(&c.work);
+    g->unenforced = c.schemas.unenforced;
+    if (status == EAD_OK && g->unenforced.failed)
+        status = ead_fail_nomem(err);
     if (status == EAD_OK) {
         *out = g;
         return EAD_OK;
@@ -59,12 +68,17 @@ ead_status ead_grammar_compile(const ead_constraint *constraint, const ead_token
     return ead_blame(err, c.field, status);
 }
 
+const char *ead_grammar_unenforced(const ead_grammar *g) {
+    return ead_buffer_view(&g->unenforced).data;
+}
+
 void ead_grammar_free(ead_grammar *g) {
     if (!g)
         return;
     ead_blocks_free(g->blocks);
     ead_masker_free(&g->masker);
-    free(g->matcher.cells);
+    ead_buffer_free(&g->unenforced);
+    free(g->matcher.frames.cells);
     free(g);
 }
 
@@ -80,8 +94,8 @@ static bool copy_cells(ead_cell **to, size_t *capacity, const ead_cell *from, si
 
 static ead_status load(const ead_cursor *cursor, ead_error *err) {
     ead_matcher *m = &cursor->grammar->matcher;
-    m->failed = false;
-    return copy_cells(&m->cells, &m->capacity, cursor->cells, cursor->place.used) ? EAD_OK
+    m->frames.failed = false;
+    return copy_cells(&m->frames.cells, &m->frames.capacity, cursor->cells, ead_place_used(&cursor->place)) ? EAD_OK
                                                                                   : ead_fail_nomem(err);
 }
 
@@ -89,17 +103,22 @@ static bool is_reasoning(const ead_grammar *g, const ead_place *p) {
     return g->script.scenes.data[p->scene].reasoning;
 }
 
-static ead_status store(ead_cursor *cursor, ead_place p, size_t thought, ead_error *err) {
-    ead_grammar *g = cursor->grammar;
-    if (g->matcher.failed)
-        return ead_fail_nomem(err);
-    ead_match_compact(&g->matcher, &p);
-    if (!copy_cells(&cursor->cells, &cursor->capacity, g->matcher.cells, p.used))
-        return ead_fail_nomem(err);
-    if (is_reasoning(g, &p) && thought >= g->thinking_budget)
+/* Once the budget is spent, the character under way is finished and the reasoning's end is forced. */
+static ead_place place_of(const ead_cursor *cursor) {
+    const ead_grammar *g = cursor->grammar;
+    ead_place p = cursor->place;
+    if (is_reasoning(g, &p) && cursor->thought >= g->thinking_budget)
         p.scene = g->script.out_of_budget;
+    return p;
+}
+
+static ead_status store(ead_cursor *cursor, ead_place p, ead_error *err) {
+    ead_grammar *g = cursor->grammar;
+    if (!g->matcher.frames.failed)
+        ead_match_compact(&g->matcher, &p);
+    if (g->matcher.frames.failed || !copy_cells(&cursor->cells, &cursor->capacity, g->matcher.frames.cells, ead_place_used(&p)))
+        return ead_fail_nomem(err);
     cursor->place = p;
-    cursor->thought = thought;
     return EAD_OK;
 }
 
@@ -108,8 +127,8 @@ ead_status ead_cursor_create(ead_grammar *grammar, ead_cursor **out, ead_error *
     if (!cursor)
         return ead_fail_nomem(err);
     cursor->grammar = grammar;
-    grammar->matcher.failed = false;
-    const ead_status status = store(cursor, ead_match_start(&grammar->matcher), 0, err);
+    grammar->matcher.frames.failed = false;
+    const ead_status status = store(cursor, ead_match_start(&grammar->matcher), err);
     if (status != EAD_OK) {
         ead_cursor_free(cursor);
         *out = NULL;
@@ -118,14 +137,17 @@ ead_status ead_cursor_create(ead_grammar *grammar, ead_cursor **out, ead_error *
 }
 
 void ead_cursor_free(ead_cursor *cursor) {
-    if (cursor)
-        free(cursor->cells);
+    if (!cursor)
+        return;
+    free(cursor->cells);
+    ead_buffer_free(&cursor->calls[0]);
+    ead_buffer_free(&cursor->calls[1]);
     free(cursor);
 }
 
 ead_status ead_cursor_copy(ead_cursor *to, const ead_cursor *from, ead_error *err) {
     assert(to->grammar == from->grammar);
-    if (to != from && !copy_cells(&to->cells, &to->capacity, from->cells, from->place.used))
+    if (to != from && !copy_cells(&to->cells, &to->capacity, from->cells, ead_place_used(&from->place)))
         return ead_fail_nomem(err);
     to->place = from->place;
     to->thought = from->thought;
@@ -149,27 +171,22 @@ ead_status ead_cursor_advance(ead_cursor *cursor, int32_t id, bool *allowed, ead
     if (cursor->ended || id < 0 || (size_t)id >= g->masker.trie->vocab)
         return EAD_OK;
     EAD_TRY(load(cursor, err));
-    ead_place p = cursor->place;
+    ead_place p = place_of(cursor);
     if (ead_mask_has(g->masker.trie->ends, id)) {
         *allowed = cursor->ended = ead_match_is_complete(&g->matcher, &p);
         return EAD_OK;
     }
     if (!take_token(g, &p, id))
-        return g->matcher.failed ? ead_fail_nomem(err) : EAD_OK;
-    EAD_TRY(store(cursor, p, cursor->thought + is_reasoning(g, &cursor->place), err));
+        return g->matcher.frames.failed ? ead_fail_nomem(err) : EAD_OK;
+    const bool reasoned = is_reasoning(g, &cursor->place);
+    EAD_TRY(store(cursor, p, err));
+    cursor->thought += reasoned;
     *allowed = true;
     return EAD_OK;
 }
 
-/* Compiling bounds each form. Forms also add up where branches have not yet been told apart, which only the
- * reply shows. */
-static ead_status check_breadth(const ead_cursor *cursor, ead_error *err) {
-    const ead_place *p = &cursor->place;
-    const size_t size = p->used ? cursor->cells[p->top].size : 0;
-    size_t patterns = 0;
-    for (size_t i = 1; i <= size; i++)
-        patterns += ead_is_pattern(cursor->cells[p->top + i].shape);
-    if (patterns <= EAD_MOST_PATTERNS && (p->in_key || size <= EAD_MOST_SHAPES))
+static ead_status check_breadth(const ead_matcher *m, const ead_place *p, ead_error *err) {
+    if (!ead_value_is_too_broad(&m->frames, &p->tracks[0].value))
         return EAD_OK;
     return ead_fail(
         err, EAD_ERR_UNSUPPORTED,
@@ -185,9 +202,10 @@ ead_status ead_cursor_mask(const ead_cursor *cursor, uint32_t *allowed, ead_erro
         memset(allowed, 0, size);
         return EAD_OK;
     }
-    EAD_TRY(check_breadth(cursor, err));
     EAD_TRY(load(cursor, err));
-    const uint32_t *mask = ead_masker_run(&g->masker, &g->matcher, &cursor->place);
+    const ead_place p = place_of(cursor);
+    EAD_TRY(check_breadth(&g->matcher, &p, err));
+    const uint32_t *mask = ead_masker_run(&g->masker, &g->matcher, &p);
     if (!mask)
         return ead_fail_nomem(err);
     memcpy(allowed, mask, size);
@@ -207,14 +225,14 @@ static size_t next_bytes(ead_matcher *m, const ead_place *p, uint8_t *last) {
     return count;
 }
 
-ead_status ead_cursor_forced(const ead_cursor *cursor, ead_forced *out, ead_error *err) {
+static ead_status follow(const ead_cursor *cursor, ead_forced *out, ead_error *err) {
     ead_matcher *m = &cursor->grammar->matcher;
     out->size = 0;
     out->ends = false;
     if (cursor->ended)
         return EAD_OK;
     EAD_TRY(load(cursor, err));
-    for (ead_place p = cursor->place; !m->failed;) {
+    for (ead_place p = place_of(cursor); !m->frames.failed;) {
         uint8_t byte = 0;
         const size_t count = next_bytes(m, &p, &byte);
         out->ends = count == 0;
@@ -223,5 +241,79 @@ ead_status ead_cursor_forced(const ead_cursor *cursor, ead_forced *out, ead_erro
         out->bytes[out->size++] = (char)byte;
         ead_match_byte(m, &p, byte);
     }
-    return m->failed ? ead_fail_nomem(err) : EAD_OK;
+    return m->frames.failed ? ead_fail_nomem(err) : EAD_OK;
+}
+
+ead_status ead_cursor_forced(const ead_cursor *cursor, ead_forced *out, ead_error *err) {
+    return follow(cursor, out, err);
+}
+
+ead_status ead_cursor_usual(const ead_cursor *cursor, ead_forced *out, ead_error *err) {
+    ead_matcher *m = &cursor->grammar->matcher;
+    m->only_usual = true;
+    const ead_status status = follow(cursor, out, err);
+    m->only_usual = false;
+    out->ends = false;
+    return status;
+}
+
+/* ---- Reading ---- */
+
+typedef struct {
+    ead_cursor *cursor;
+    ead_part_fn *report;
+    void *user;
+} reading;
+
+static bool report_held(const reading *r, ead_part part) {
+    const size_t size = r->cursor->held;
+    r->cursor->held = 0;
+    return size == 0 || r->report(r->user, part, size);
+}
+
+/* What held bytes are if they complete no marker. Half of a call's opening is nothing that a client could use. */
+static ead_part part_without_marker(const ead_scene *scene, const ead_place *p) {
+    if (scene->reasoning)
+        return EAD_PART_REASONING;
+    const bool is_answer = !p->in_call && p->tracks[0].value.phase != EAD_NO_VALUE;
+    return scene->free || (scene->partial && is_answer) ? EAD_PART_CONTENT : EAD_PART_MARKER;
+}
+
+static bool read_byte(const reading *r, ead_place *p, uint8_t byte) {
+    ead_cursor *cursor = r->cursor;
+    ead_matcher *m = &cursor->grammar->matcher;
+    const ead_scene *before = &m->script->scenes.data[p->scene];
+    cursor->lost = cursor->lost || !ead_match_byte(m, p, byte);
+    if (!cursor->lost && m->left_marker && !report_held(r, part_without_marker(before, p)))
+        return false;
+    cursor->held++;
+    const ead_scene *after = &m->script->scenes.data[p->scene];
+    if (cursor->lost || !p->scene)
+        return report_held(r, EAD_PART_CONTENT);
+    if (after->partial)
+        return true;
+    return report_held(r, m->in_marker ? EAD_PART_MARKER : part_without_marker(after, p));
+}
+
+ead_status ead_cursor_read(ead_cursor *cursor, ead_str text, bool last, ead_part_fn *report, void *user, ead_str *calls,
+                           ead_error *err) {
+    const reading r = {.cursor = cursor, .report = report, .user = user};
+    ead_matcher *m = &cursor->grammar->matcher;
+    ead_place p = cursor->place;
+    *calls = ead_str_of("");
+    EAD_TRY(load(cursor, err));
+    if (!p.forked)
+        cursor->calls[0].size = 0;
+    m->calls = cursor->calls;
+    bool goes_on = true;
+    for (size_t i = 0; goes_on && i < text.size; i++)
+        goes_on = read_byte(&r, &p, (uint8_t)text.data[i]);
+    m->calls = NULL;
+    if (goes_on && last)
+        report_held(&r, part_without_marker(&m->script->scenes.data[p.scene], &p));
+    if (cursor->calls[0].failed || cursor->calls[1].failed)
+        return ead_fail_nomem(err);
+    if (!p.forked || last)
+        *calls = ead_buffer_view(&cursor->calls[0]);
+    return store(cursor, cursor->lost ? (ead_place){0} : p, err);
 }

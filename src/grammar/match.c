@@ -1,373 +1,84 @@
 #include "grammar/match.h"
 
-#include "base/buffer.h"
-
-/* ---- Frames. A new one is opened, filled and closed. ---- */
-
-static inline bool reserve(ead_matcher *m, size_t count) {
-    if (count <= m->capacity || EAD_RESERVE(m->cells, m->capacity, count))
+static bool take_character(ead_character *c, uint8_t byte) {
+    if (c->missing) {
+        const bool continues = byte >= c->least && byte <= c->most;
+        *c = c->missing > 1 ? (ead_character){(uint8_t)(c->missing - 1), 0x80, 0xBF} : (ead_character){0};
+        return continues;
+    }
+    if (byte < 0x80)
         return true;
-    m->failed = true;
-    return false;
+    *c = (ead_character){
+        .missing = (uint8_t)(1 + (byte >= 0xE0) + (byte >= 0xF0)),
+        .least = byte == 0xE0   ? 0xA0
+                 : byte == 0xF0 ? 0x90
+                                : 0x80,
+        .most = byte == 0xED   ? 0x9F
+                : byte == 0xF4 ? 0x8F
+                               : 0xBF,
+    };
+    return byte >= 0xC2 && byte <= 0xF4;
 }
 
-static inline bool open_frame(ead_matcher *m, const ead_place *p, uint32_t below) {
-    if (!reserve(m, p->used + 1))
-        return false;
-    m->cells[p->used] = (ead_cell){.below = below, .size = 0, .zero = 0};
-    return true;
+static void begin_value(ead_matcher *m, ead_place *p, ead_shape *root) {
+    p->tracks[0] = (ead_track){.value = ead_value_begin(&m->frames, root, ead_place_used(p))};
 }
 
-static inline void add_item(ead_matcher *m, const ead_place *p, ead_shape *shape, uint32_t state,
-                            uint32_t count) {
-    const size_t at = p->used + 1 + m->cells[p->used].size;
-    if (!reserve(m, at + 1))
-        return;
-    /* Past the minimum and with no maximum, all counts are alike, and so are the masks. */
-    if (shape->max == EAD_UNBOUNDED)
-        count = (uint32_t)ead_min(count, ead_max(shape->min, shape->n_ordered));
-    m->cells[at] = (ead_cell){.state = state, .count = count, .shape = shape};
-    m->cells[p->used].size++;
-}
-
-static inline bool close_frame(const ead_matcher *m, ead_place *p, ead_phase phase) {
-    const uint32_t size = m->cells[p->used].size;
-    p->top = p->used;
-    p->used += 1 + size;
-    p->phase = (uint8_t)phase;
-    return size > 0;
-}
-
-static inline uint32_t end_of(const ead_matcher *m, uint32_t frame) {
-    return frame + 1 + m->cells[frame].size;
-}
-
-static ead_shape_kind kind_at(const ead_matcher *m, uint32_t frame) {
-    return m->cells[frame + 1].shape->kind;
-}
-
-/* ---- What a container's item allows ---- */
-
-static const ead_form *next_value(ead_cell item) {
-    const ead_shape *s = item.shape;
-    if (s->kind == EAD_OBJECT)
-        return s->members.data[item.state - 1].value;
-    return item.count < s->max ? s->members.data[ead_min(item.count, s->n_ordered)].value : NULL;
-}
-
-/* The first member from `from` on whose key may come next, or EAD_UNBOUNDED. */
-static uint32_t next_key(ead_cell item, uint32_t from) {
-    const ead_shape *s = item.shape;
-    const uint32_t first = (uint32_t)ead_min(item.state, s->n_ordered);
-    for (uint32_t i = (uint32_t)ead_max(from, first); i < s->members.count; i++) {
-        if (i > first && s->members.data[i - 1].required)
-            break;
-        if (ead_can_take(s, i, item.count))
-            return i;
-    }
-    return EAD_UNBOUNDED;
-}
-
-static bool can_close(ead_cell item) {
-    const ead_shape *s = item.shape;
-    if (s->dfa)
-        return s->dfa->states[item.state].shortest == 0 && item.count >= s->min;
-    return item.count >= s->min &&
-           (s->kind == EAD_ARRAY ||
-            (item.state ? s->members.data[item.state - 1].required_after : s->n_required) == 0);
-}
-
-/* ---- Beginning and ending values ---- */
-
-static void add_shapes(ead_matcher *m, const ead_place *p, const ead_form *form, ead_shape_kind kind) {
-    for (size_t i = 0; form && i < form->shapes.count; i++) {
-        ead_shape *shape = form->shapes.data[i];
-        if (shape->kind == kind && shape->mark != m->mark) {
-            shape->mark = m->mark;
-            add_item(m, p, shape, 0, 0);
-        }
-    }
-}
-
-static bool begin_value(ead_matcher *m, ead_place *p, ead_shape_kind kind, ead_phase phase) {
-    if (!open_frame(m, p, p->top))
-        return false;
-    m->mark++;
-    for (uint32_t at = p->top + 1, end = end_of(m, p->top); at < end; at++) {
-        add_shapes(m, p, next_value(m->cells[at]), kind);
-    }
-    return close_frame(m, p, phase);
-}
-
-static bool begin_key(ead_matcher *m, ead_place *p) {
-    if (!open_frame(m, p, p->top))
-        return false;
-    m->mark++;
-    for (uint32_t at = p->top + 1, end = end_of(m, p->top); at < end; at++) {
-        const ead_cell item = m->cells[at];
-        for (uint32_t i = next_key(item, 0); i != EAD_UNBOUNDED; i = next_key(item, i + 1))
-            add_shapes(m, p, item.shape->members.data[i].key, EAD_STRING);
-    }
-    p->in_key = true;
-    return close_frame(m, p, EAD_IN_STRING);
-}
-
-static bool has_marked(const ead_matcher *m, const ead_form *form) {
-    for (size_t i = 0; form && i < form->shapes.count; i++)
-        if (form->shapes.data[i]->mark == m->mark)
-            return true;
-    return false;
-}
-
-static bool end_value(ead_matcher *m, ead_place *p) {
-    bool any = false;
-    m->mark++;
-    for (uint32_t at = p->top + 1, end = end_of(m, p->top); at < end; at++) {
-        if (can_close(m->cells[at])) {
-            m->cells[at].shape->mark = m->mark;
-            any = true;
-        }
-    }
-    const uint32_t outer = m->cells[p->top].below;
-    if (any && kind_at(m, outer) == EAD_ROOT) {
-        p->phase = EAD_AFTER_ROOT;
-        return true;
-    }
-    if (!any || !open_frame(m, p, m->cells[outer].below))
-        return false;
-    for (uint32_t at = outer + 1, end = end_of(m, outer); at < end; at++) {
-        const ead_cell item = m->cells[at];
-        if (p->in_key) {
-            uint32_t i = next_key(item, 0);
-            while (i != EAD_UNBOUNDED && !has_marked(m, item.shape->members.data[i].key))
-                i = next_key(item, i + 1);
-            if (i != EAD_UNBOUNDED)
-                add_item(m, p, item.shape, i + 1, item.count);
-        } else if (has_marked(m, next_value(item))) {
-            add_item(m, p, item.shape, item.state, item.count + 1);
-        }
-    }
-    const bool was_key = p->in_key;
-    p->in_key = false;
-    return close_frame(m, p, was_key ? EAD_AFTER_KEY : EAD_AFTER_VALUE);
-}
-
-static bool take_comma(const ead_matcher *m, ead_place *p) {
-    p->phase = EAD_AFTER_COMMA;
-    for (uint32_t at = p->top + 1, end = end_of(m, p->top); at < end; at++) {
-        const ead_cell item = m->cells[at];
-        if (item.shape->kind == EAD_ARRAY ? next_value(item) != NULL : next_key(item, 0) != EAD_UNBOUNDED)
-            return true;
-    }
-    return false;
-}
-
-/* ---- Characters ---- */
-
-static inline const ead_edge *edge_within(ead_cell item, uint32_t low, uint32_t high) {
-    const ead_dfa *dfa = item.shape->dfa;
-    const ead_edge *end = ead_edges_of(dfa, item.state + 1);
-    for (const ead_edge *e = ead_edge_from(dfa, item.state, low); e < end && e->low <= high; e++)
-        if (ead_can_end(item.shape, e->to, item.count + 1))
-            return e;
-    return NULL;
-}
-
-/* With `only_any_text`, it is spelt as only such strings may spell it. */
-static inline bool take_character(ead_matcher *m, ead_place *p, uint32_t code, bool only_any_text,
-                                  ead_phase phase) {
-    if (!open_frame(m, p, m->cells[p->top].below))
-        return false;
-    for (uint32_t at = p->top + 1, end = end_of(m, p->top); at < end; at++) {
-        const ead_cell item = m->cells[at];
-        const ead_edge *edge = only_any_text && !item.shape->any_text ? NULL : edge_within(item, code, code);
-        if (edge)
-            add_item(m, p, item.shape, edge->to, item.count + 1);
-    }
-    return close_frame(m, p, phase);
-}
-
-static bool could_take(const ead_matcher *m, const ead_place *p, uint32_t low, uint32_t high,
-                       bool only_any_text) {
-    for (uint32_t at = p->top + 1, end = end_of(m, p->top); at < end; at++) {
-        if ((!only_any_text || m->cells[at].shape->any_text) && edge_within(m->cells[at], low, high))
-            return true;
-    }
-    return false;
-}
-
-static inline bool take_text(ead_matcher *m, ead_place *p, uint32_t code) {
-    return p->missing ? could_take(m, p, p->low, p->high, false)
-                      : take_character(m, p, code, false, p->phase);
-}
-
-/* Strict UTF-8. Narrows the range of codes, down to one when no byte is missing. */
-static bool take_utf8(ead_place *p, uint8_t byte) {
-    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
-    uint32_t start;
-    if (p->missing) {
-        if ((byte & 0xC0) != 0x80)
-            return false;
-        start = p->low >> 6 * p->missing << 6 | (byte & 0x3F);
-        p->missing--;
-    } else {
-        if (byte < 0xC0 || byte >= 0xF8)
-            return false;
-        p->missing = (uint8_t)(1 + (byte >= 0xE0) + (byte >= 0xF0));
-        start = byte & 0x3Fu >> p->missing;
-        p->low = least[p->missing];
-        p->high = byte == 0xED ? EAD_FIRST_SURROGATE - 1 : EAD_LAST_CODE;
-    }
-    p->low = (uint32_t)ead_max(p->low, start << 6 * p->missing);
-    p->high = (uint32_t)ead_min(p->high, ((start + 1) << 6 * p->missing) - 1);
-    return p->low <= p->high;
-}
-
-/* ---- Escapes. Strings with a pattern or a list escape only what JSON makes them. ---- */
-
-enum { LAST_CONTROL = 0x1F, FIRST_LOW_SURROGATE = 0xDC00, SOME_LETTER = 'a' };
-
-static bool go(ead_place *p, bool allowed, ead_phase phase) {
-    p->phase = (uint8_t)phase;
-    return allowed;
-}
-
-static bool could_escape(const ead_matcher *m, const ead_place *p) {
-    return could_take(m, p, 0, LAST_CONTROL, false) || could_take(m, p, '"', '"', false) ||
-           could_take(m, p, '\\', '\\', false);
-}
-
-static bool take_escape(ead_matcher *m, ead_place *p, uint8_t byte) {
-    static const char names[] = "\"\\/bfnrt", codes[] = "\"\\/\b\f\n\r\t";
-    const char *name = memchr(names, byte, sizeof names - 1);
-    if (name)
-        return take_character(m, p, (uint32_t)codes[name - names], byte == '/', EAD_IN_STRING);
-    return go(p, byte == 'u' && could_take(m, p, 0, LAST_CONTROL, false), EAD_IN_HEX);
-}
-
-static bool take_hex(ead_matcher *m, ead_place *p, uint8_t byte) {
-    const unsigned letter = (byte | 0x20u) - 'a', digit = letter < 6 ? 10 + letter : (unsigned)byte - '0';
-    if (letter >= 6 && digit >= 10)
-        return false;
-    p->unit = (uint16_t)(p->unit << 4 | digit);
-    const unsigned open = 4 * (4u - ++p->digits);
-    const uint32_t low = (uint32_t)p->unit << open, high = low + (1u << open) - 1;
-    if (open == 0)
-        p->unit = p->digits = 0;
-    if (p->phase == EAD_IN_LOW_HEX)
-        return low <= EAD_LAST_SURROGATE && high >= FIRST_LOW_SURROGATE &&
-               (open || take_character(m, p, SOME_LETTER, true, EAD_IN_STRING));
-    if (low <= LAST_CONTROL)
-        return open ? could_take(m, p, low, (uint32_t)ead_min(high, LAST_CONTROL), false)
-                    : take_character(m, p, low, false, EAD_IN_STRING);
-    if ((low >= FIRST_LOW_SURROGATE && high <= EAD_LAST_SURROGATE) ||
-        !could_take(m, p, SOME_LETTER, SOME_LETTER, true))
-        return false;
-    if (low >= EAD_FIRST_SURROGATE && low < FIRST_LOW_SURROGATE)
-        return open || go(p, true, EAD_BEFORE_LOW_SLASH);
-    return open || take_character(m, p, SOME_LETTER, true, EAD_IN_STRING);
-}
-
-/* ---- JSON ---- */
-
-static bool take_value(ead_matcher *m, ead_place *p, uint8_t byte) {
-    if (byte == '"')
-        return begin_value(m, p, EAD_STRING, EAD_IN_STRING);
-    if (byte == '[' || byte == '{')
-        return begin_value(m, p, byte == '[' ? EAD_ARRAY : EAD_OBJECT, EAD_BEFORE_FIRST);
-    return ((byte >= '0' && byte <= '9') || byte == '-' || byte == 't' || byte == 'f' || byte == 'n') &&
-           begin_value(m, p, EAD_BARE, EAD_IN_BARE) && take_text(m, p, byte);
-}
-
-static bool is_in_array(const ead_matcher *m, const ead_place *p) {
-    return kind_at(m, p->top) == EAD_ARRAY;
-}
-
-static bool take_after_value(ead_matcher *m, ead_place *p, uint8_t byte) {
-    return byte == ',' ? take_comma(m, p) : byte == (is_in_array(m, p) ? ']' : '}') && end_value(m, p);
-}
-
-/* `code` is the character that the byte completes, if it does. */
-static inline bool take_json(ead_matcher *m, ead_place *p, uint8_t byte, uint32_t code) {
-    switch ((ead_phase)p->phase) {
-    case EAD_IN_STRING:
-        if (byte == '"')
-            return end_value(m, p);
-        if (byte == '\\')
-            return go(p, could_escape(m, p), EAD_IN_ESCAPE);
-        return byte > LAST_CONTROL && take_text(m, p, code);
-    case EAD_IN_RAW:
-        return take_text(m, p, code);
-    case EAD_IN_BARE:
-        if (byte != ',' && byte != ']' && byte != '}')
-            return take_text(m, p, code);
-        return end_value(m, p) && p->phase == EAD_AFTER_VALUE && take_after_value(m, p, byte);
-    case EAD_BEFORE_VALUE:
-        return take_value(m, p, byte);
-    case EAD_BEFORE_FIRST:
-        if (byte == ']' || byte == '}')
-            return take_after_value(m, p, byte);
-        return is_in_array(m, p) ? take_value(m, p, byte) : byte == '"' && begin_key(m, p);
-    case EAD_BEFORE_KEY:
-        return byte == '"' && begin_key(m, p);
-    case EAD_AFTER_KEY:
-        return go(p, byte == ':', EAD_AFTER_COLON);
-    case EAD_AFTER_COLON:
-        return go(p, byte == ' ', EAD_BEFORE_VALUE);
-    case EAD_AFTER_VALUE:
-        return take_after_value(m, p, byte);
-    case EAD_AFTER_COMMA:
-        return go(p, byte == ' ', is_in_array(m, p) ? EAD_BEFORE_VALUE : EAD_BEFORE_KEY);
-    case EAD_IN_ESCAPE:
-        return take_escape(m, p, byte);
-    case EAD_IN_HEX:
-    case EAD_IN_LOW_HEX:
-        return take_hex(m, p, byte);
-    case EAD_BEFORE_LOW_SLASH:
-        return go(p, byte == '\\', EAD_BEFORE_LOW_U);
-    case EAD_BEFORE_LOW_U:
-        return go(p, byte == 'u', EAD_IN_LOW_HEX);
-    case EAD_NO_VALUE:
-    case EAD_AFTER_ROOT:
-        break;
-    }
-    return false;
-}
-
-/* ---- The script ---- */
-
-static void drop_value(ead_place *p) {
-    *p = (ead_place){
-        .scene = p->scene, .used = p->used, .low = p->low, .high = p->high, .missing = p->missing};
-}
-
-static void begin_root(ead_matcher *m, ead_place *p, ead_shape *root) {
-    drop_value(p);
-    if (!root || !open_frame(m, p, p->used))
-        return;
-    add_item(m, p, root, 0, 0);
-    const bool raw = root->members.data[0].value->shapes.data[0]->kind == EAD_RAW;
-    if (!close_frame(m, p, EAD_BEFORE_VALUE) || (raw && !begin_value(m, p, EAD_RAW, EAD_IN_RAW)))
-        drop_value(p);
+static void begin_call(ead_matcher *m, ead_place *p, const ead_scene *scene) {
+    const ead_script_tool *tool = &m->script->tools.data[p->tool - 1];
+    if (m->calls)
+        ead_buffer_printf(m->calls, "{\"name\": \"%s\", \"arguments\": ", tool->name);
+    begin_value(m, p, tool->arguments);
+    p->in_call = p->tracks[0].value.phase != EAD_NO_VALUE && ead_arguments_begin(m, p->tracks, scene->after_colon);
+    if (!p->in_call) /* memory ran out */
+        p->scene = 0;
 }
 
 static void enter(ead_matcher *m, ead_place *p, uint32_t number) {
     const ead_scene *scene = &m->script->scenes.data[number];
-    p->scene = scene->needs_answer && p->phase == EAD_NO_VALUE ? 0 : number;
-    if (scene->begins_answer || scene->ends_answer || scene->arguments)
-        begin_root(m, p, scene->begins_answer ? m->script->answer : scene->arguments);
-    p->in_call = scene->arguments != NULL;
+    p->scene = scene->needs_answer && p->tracks[0].value.phase == EAD_NO_VALUE ? 0 : number;
+    if (scene->tool)
+        p->tool = scene->tool;
+    if (scene->after_arguments)
+        begin_call(m, p, scene);
+    else if (scene->begins_answer || scene->ends_answer)
+        begin_value(m, p, scene->begins_answer ? m->script->answer : NULL);
 }
 
-static void take_cue(ead_matcher *m, ead_place *p, uint8_t byte) {
+static bool take_arguments(ead_matcher *m, ead_place *p, uint8_t byte) {
+    if (!ead_arguments_byte(m, p->tracks, &p->forked, byte))
+        return false;
+    if (p->tracks[0].value.phase != EAD_AFTER_ROOT)
+        return true;
+    if (m->calls)
+        ead_buffer_add_byte(m->calls, '}');
+    begin_value(m, p, NULL);
+    p->scene = m->script->scenes.data[p->scene].after_arguments;
+    p->tool = 0;
+    p->in_call = false;
+    return true;
+}
+
+/* Returns false only if the byte begins a call's arguments, and they refuse it. */
+static bool take_cue(ead_matcher *m, ead_place *p, uint8_t byte) {
     const ead_scene *scenes = m->script->scenes.data;
     const ead_cue *cue;
-    while (!(cue = ead_cue_for(m->script, p->scene, byte)) && scenes[p->scene].otherwise)
+    while (!(cue = ead_cue_for(m->script, p->scene, byte)) && scenes[p->scene].otherwise) {
+        m->left_marker = true;
         p->scene = scenes[p->scene].otherwise;
-    if (cue)
+        if (scenes[p->scene].after_arguments) {
+            enter(m, p, p->scene);
+            return p->in_call && take_arguments(m, p, byte);
+        }
+        p->tool = 0;
+    }
+    m->in_marker = cue && cue->scene;
+    if (cue && !(cue->rare && m->only_usual))
         enter(m, p, cue->scene);
-    else if (!scenes[p->scene].free)
+    else if (cue || !scenes[p->scene].free)
         p->scene = 0;
+    m->left_marker |= p->scene == 0;
+    return true;
 }
 
 ead_place ead_match_start(ead_matcher *m) {
@@ -377,61 +88,37 @@ ead_place ead_match_start(ead_matcher *m) {
 }
 
 bool ead_match_byte(ead_matcher *m, ead_place *p, uint8_t byte) {
-    const bool continues = p->missing;
-    uint32_t code = byte;
-    if (continues || byte >= 0x80) {
-        if (!take_utf8(p, byte))
-            return false;
-        code = p->low;
-        if (!p->missing)
-            p->low = p->high = 0;
-    }
-    if (p->phase != EAD_NO_VALUE && !take_json(m, p, byte, code)) {
-        if (p->in_call || !p->scene)
-            return false;
-        drop_value(p);
-    }
-    if (p->in_call && p->phase == EAD_AFTER_ROOT)
-        drop_value(p);
-    else if (p->scene && !p->in_call && !continues)
-        take_cue(m, p, byte);
-    return p->scene || p->phase != EAD_NO_VALUE;
+    ead_value *answer = &p->tracks[0].value;
+    m->left_marker = m->in_marker = false;
+    if (p->in_call)
+        return take_arguments(m, p, byte);
+    if (!p->scene)
+        return ead_value_byte(&m->frames, answer, byte);
+    const bool within_text = p->character.missing && !m->script->scenes.data[p->scene].partial;
+    if (!take_character(&p->character, byte))
+        return false;
+    if (answer->phase != EAD_NO_VALUE && !ead_value_byte(&m->frames, answer, byte))
+        begin_value(m, p, NULL);
+    if (!within_text && !take_cue(m, p, byte))
+        return false;
+    if (!p->scene || p->in_call)
+        p->character = (ead_character){0};
+    return p->scene || answer->phase != EAD_NO_VALUE;
 }
 
 bool ead_match_is_complete(const ead_matcher *m, const ead_place *p) {
-    if (p->missing || p->in_call)
+    if (p->in_call || p->character.missing)
         return false;
-    if (m->script->scenes.data[p->scene].ends || p->phase == EAD_AFTER_ROOT)
-        return true;
-    if ((p->phase != EAD_IN_BARE && p->phase != EAD_IN_RAW) || kind_at(m, m->cells[p->top].below) != EAD_ROOT)
-        return false;
-    for (uint32_t at = p->top + 1, end = end_of(m, p->top); at < end; at++) {
-        if (can_close(m->cells[at]))
-            return true;
-    }
-    return false;
+    return m->script->scenes.data[p->scene].ends || ead_value_is_complete(&m->frames, &p->tracks[0].value);
 }
 
 void ead_match_compact(ead_matcher *m, ead_place *p) {
-    if (p->phase == EAD_NO_VALUE || p->phase == EAD_AFTER_ROOT) {
-        p->top = p->used = 0;
-        return;
-    }
-    /* Turns the chain round, so that the frames can move down in the order in which they lie. */
-    uint32_t at = p->top, above = EAD_UNBOUNDED;
-    for (bool last = false; !last;) {
-        const uint32_t below = m->cells[at].below;
-        last = below == at;
-        m->cells[at].below = above;
-        above = at;
-        at = below;
-    }
-    for (p->top = p->used = 0; at != EAD_UNBOUNDED; at = above) {
-        const uint32_t size = 1 + m->cells[at].size;
-        above = m->cells[at].below;
-        memmove(m->cells + p->used, m->cells + at, size * sizeof *m->cells);
-        m->cells[p->used].below = p->top;
-        p->top = p->used;
-        p->used += size;
-    }
+    const uint32_t end = ead_place_used(p);
+    uint32_t used = 0;
+    for (size_t i = 0; i <= p->forked; i++)
+        used += ead_value_gather(&m->frames, &p->tracks[i].value, end + used, used);
+    if (used)
+        memmove(m->frames.cells, m->frames.cells + end, used * sizeof *m->frames.cells);
+    for (size_t i = 0; i <= p->forked; i++)
+        p->tracks[i].value.used = used;
 }

@@ -266,13 +266,13 @@ static _Noreturn void refuse_empty(ead_schemas *c, const ead_form *form, const j
     ead_work_fail(c->work, EAD_ERR_ARG, "allows no value that can be generated");
 }
 
-ead_shape *ead_schemas_compile(ead_schemas *c, json_t *schema, bool only_objects) {
+ead_shape *ead_schemas_compile(ead_schemas *c, json_t *schema, ead_schema_use use) {
     if (!c->everything)
         c->everything = ead_dfa_everything(c->work);
     c->root = schema;
     c->has_ref = c->has_inner_id = false;
     ead_terms terms = {0};
-    if (only_objects)
+    if (use.is_arguments)
         ead_terms_add(c, &terms, EAD_AN_OBJECT, NULL);
     ead_terms_add_schema(c, &terms, schema);
     ead_form *form = ead_form_of(c, &terms);

@@ -6,13 +6,16 @@
 
 #include <jansson.h>
 
+#include "base/buffer.h"
 #include "grammar/numerals.h"
 #include "grammar/pattern.h"
 #include "grammar/shapes.h"
 
-/* Zero all but `work`. */
+/* Zero all but `work` and `grammar`. */
 typedef struct {
     ead_work *work;
+    uint32_t grammar; /* the version whose rules apply */
+    ead_buffer unenforced; /* the paths of what lenient schemas left free, parted by ", "; the caller frees it */
     json_t *document; /* what was parsed last */
     bool rounded;     /* it has an integer past 64 bits, so all its numbers were read as doubles */
     json_t *root;     /* what $ref starts from */
@@ -30,8 +33,13 @@ typedef struct {
 /* The document lasts until the next one, or ead_schemas_close. */
 json_t *ead_schemas_parse(ead_schemas *c, const char *text);
 
+typedef struct {
+    bool is_arguments; /* of a tool: the value is an object, and keys come in any order at any depth */
+    bool lenient;      /* what cannot be enforced is left free, and not refused */
+} ead_schema_use;
+
 /* Compiles an object or a boolean of the document. Returns a root. */
-ead_shape *ead_schemas_compile(ead_schemas *c, json_t *schema, bool only_objects);
+ead_shape *ead_schemas_compile(ead_schemas *c, json_t *schema, ead_schema_use use);
 
 /* After a failure, puts the path before its message. */
 void ead_schemas_close(ead_schemas *c);

@@ -1,278 +1,219 @@
 #include "grammar/script.h"
 
-#include <stdio.h>
+#include "grammar/forms.h"
+#include "grammar/graph.h"
 
-#include "base/json.h"
-#include "base/utf8.h"
-#include "text/markers.h"
-
-enum { MOST_NAME = 64, MOST_CHOICE_BYTES = 1 << 20, MOST_GAP = 2 };
+enum { MOST_GAP = 2 };
 
 typedef struct {
-    char name[MOST_NAME + 1];
-    uint32_t scene; /* of its arguments; 0 if it must not be called */
-} tool;
-
-typedef struct {
-    ead_work *work;
-    ead_schemas *schemas;
+    ead_graph g;
     const ead_constraint *constraint;
-    ead_script *script;
-    EAD_LIST(tool) tools;
-    uint32_t text;    /* an answer without a form, once it is under way; or 0 */
-    uint32_t in_call; /* Hermes: after the marker that opens a call; 0 if that is banned */
+    const ead_convention *convention;
+    uint32_t text;      /* an answer without a form, once it is under way; or 0 */
+    uint32_t reasoning; /* or 0 */
+    ead_tips starts;    /* where the answer begins, so calls that have no trigger may take its place */
+    ead_tips texts;     /* the other places in free text, where only a trigger starts a call */
 } writer;
 
-/* ---- Answers ---- */
-
-static ead_shape *raw_answer(ead_work *work, ead_dfa *dfa) {
-    if (dfa->n_states == 0)
-        ead_work_fail(work, EAD_ERR_ARG, "the pattern matches no text");
-    ead_form *form = ead_form_create(work);
-    EAD_PUSH(work, form->shapes, ead_shape_of_text(work, EAD_RAW, dfa, 0, EAD_UNBOUNDED));
-    ead_form_prune(form);
-    return ead_shape_of_root(work, form);
-}
-
-static ead_dfa *choices_of(ead_work *work, const ead_constraint *c) {
-    ead_str *choices;
-    size_t bytes = 0;
-    EAD_NEW(work, choices, c->n_choices);
-    for (size_t i = 0; i < c->n_choices; i++) {
-        choices[i] = ead_str_of(c->choices[i]);
-        if (ead_utf8_valid_prefix(choices[i].data, choices[i].size) < choices[i].size)
-            ead_work_fail(work, EAD_ERR_ARG, "choice %zu is not valid UTF-8", i + 1);
-        if ((bytes += choices[i].size) > MOST_CHOICE_BYTES)
-            ead_work_fail(work, EAD_ERR_UNSUPPORTED, "the choices have more than %d bytes",
-                          MOST_CHOICE_BYTES);
-    }
-    return ead_dfa_of_strings(work, choices, c->n_choices);
-}
-
-static ead_shape *compile_answer(writer *w) {
-    const ead_constraint *c = w->constraint;
-    if (c->regex) {
-        ead_dfa *dfa = ead_regex_compile(w->work, ead_str_of(c->regex), EAD_MATCHES_WHOLE);
-        ead_dfa_find_alike(w->work, dfa);
-        return raw_answer(w->work, dfa);
-    }
-    if (c->n_choices)
-        return raw_answer(w->work, choices_of(w->work, c));
-    if (!c->json_schema)
-        return NULL;
-    json_t *schema = ead_schemas_parse(w->schemas, c->json_schema);
-    if (!json_is_object(schema) && !json_is_boolean(schema))
-        ead_work_fail(w->work, EAD_ERR_ARG, "a schema is an object, true or false");
-    ead_shape *root = ead_schemas_compile(w->schemas, schema, false);
-    ead_schemas_close(w->schemas);
-    return root;
-}
-
-/* ---- The graph ---- */
-
 static uint32_t add_scene(writer *w, ead_scene scene) {
-    EAD_PUSH(w->work, w->script->scenes, scene);
-    return (uint32_t)w->script->scenes.count - 1;
+    return ead_graph_scene(w->g, scene);
 }
 
-static void add_cue(writer *w, uint32_t from, char byte, uint32_t to) {
-    ead_scene *scene = &w->script->scenes.data[from];
-    EAD_PUSH(w->work, w->script->cues, (ead_cue){scene->cues, to, (uint8_t)byte});
-    scene->cues = (uint32_t)w->script->cues.count - 1;
-}
-
-/* Free text that leaves the marker half way goes on from where that text would have been. That loses no
- * match, since a marker that can come anywhere has its first byte only once. */
-static void add_marker(writer *w, uint32_t from, const char *marker, uint32_t to) {
-    const ead_scene origin = w->script->scenes.data[from];
-    const ead_scene partial = {
-        .otherwise = !origin.free       ? 0
-                     : origin.otherwise ? origin.otherwise
-                                        : from,
-        .free = origin.free,
-        .ends = origin.free && origin.ends,
-        .reasoning = origin.reasoning,
-    };
-    for (; marker[1]; marker++) {
-        ead_work_spend(w->work, 16);
-        if (!ead_cue_for(w->script, from, (uint8_t)*marker))
-            add_cue(w, from, *marker, add_scene(w, partial));
-        from = ead_cue_for(w->script, from, (uint8_t)*marker)->scene;
-        w->script->scenes.data[from].tense |= !strpbrk(marker + 1, ">\"");
-    }
-    add_cue(w, from, *marker, to);
+static void add_marker(writer *w, uint32_t from, const char *pattern, uint32_t to) {
+    ead_graph_link(w->g, ead_tips_of(w->g, from), pattern, to);
 }
 
 static void add_space(writer *w, uint32_t from, uint32_t to) {
     for (const char *byte = EAD_MARKER_SPACE; *byte; byte++)
-        add_cue(w, from, *byte, to);
+        ead_graph_cue(w->g, from, *byte, to);
 }
 
-/* ---- Tools ---- */
-
-static ead_shape *no_arguments(ead_work *work) {
-    ead_form *form = ead_form_create(work);
-    EAD_PUSH(work, form->shapes, ead_shape_create(work, EAD_OBJECT));
-    ead_forms_judge(work, &form, 1);
-    ead_form_prune(form);
-    return ead_shape_of_root(work, form);
+static void remember(writer *w, ead_tips *places, uint32_t scene) {
+    EAD_PUSH(w->g.work, *places, (ead_tip){.scene = scene});
 }
 
-static void read_name(writer *w, const json_t *function, ead_interner *names, tool *out) {
-    static const char allowed[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-";
-    const ead_str name = ead_json_str(json_object_get(function, "name"));
-    ead_schemas_point(w->schemas, function, "name");
-    if (name.size == 0 || name.size > MOST_NAME || strspn(name.data, allowed) < name.size)
-        ead_work_fail(w->work, EAD_ERR_ARG, "must be 1 to %d of the characters A-Z, a-z, 0-9, _, . and -",
-                      MOST_NAME);
-    if (ead_intern(w->work, names, name.data, name.size) < w->tools.count)
-        ead_work_fail(w->work, EAD_ERR_ARG, "two tools are named '%s'", name.data);
-    memcpy(out->name, name.data, name.size + 1);
-}
+/* ---- Calls ---- */
 
-/* Compiles the tools that may be called. Each goes on at `after` once its arguments end. */
-static void read_tools(writer *w, uint32_t after) {
-    const ead_constraint *c = w->constraint;
-    const json_t *list = ead_schemas_parse(w->schemas, c->tools);
-    if (json_array_size(list) == 0)
-        ead_work_fail(w->work, EAD_ERR_ARG, "tools must be an array of one or more functions");
-    ead_interner names = {0};
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const json_t *entry = json_array_get(list, i), *function = json_object_get(entry, "function");
-        const json_t *type = json_object_get(entry, "type");
-        if (!json_is_object(function) || (type && !ead_str_is(ead_json_str(type), "function"))) {
-            ead_schemas_point(w->schemas, NULL, NULL);
-            ead_work_fail(w->work, EAD_ERR_ARG,
-                          "#/%zu: must be {\"type\": \"function\", \"function\": {...}}", i);
-        }
-        tool t = {0};
-        read_name(w, function, &names, &t);
-        json_t *schema = json_object_get(function, "parameters");
-        ead_schemas_point(w->schemas, function, "parameters");
-        if (schema && !json_is_null(schema) && !json_is_object(schema))
-            ead_work_fail(w->work, EAD_ERR_ARG, "must be an object, with the schema of the arguments");
-        if (c->tool_choice != EAD_CALL_NONE && (!c->tool_name || strcmp(c->tool_name, t.name) == 0)) {
-            ead_shape *arguments = json_object_size(schema) ? ead_schemas_compile(w->schemas, schema, true)
-                                                            : no_arguments(w->work);
-            t.scene = add_scene(w, (ead_scene){.otherwise = after, .arguments = arguments});
-        }
-        EAD_PUSH(w->work, w->tools, t);
+/* Adds what leads from the start of a call to its arguments, or with 0 bans that. */
+static void add_names(writer *w, ead_tips from, const ead_call_spelling *s, uint32_t arguments) {
+    const ead_tips before = ead_graph_extend(w->g, from, s->before_name);
+    ead_tips named = {0};
+    for (uint32_t i = 0; i < w->g.script->tools.count; i++) {
+        const ead_script_tool *tool = &w->g.script->tools.data[i];
+        if (arguments && !tool->arguments)
+            continue;
+        const ead_tips ends = ead_graph_extend(w->g, before, tool->name);
+        for (size_t k = 0; k < ends.count; k++)
+            w->g.script->scenes.data[ends.data[k].scene].tool = i + 1;
+        ead_tips_add(w->g, &named, ends);
+        ead_work_free(w->g.work, ends.data);
     }
-    ead_schemas_close(w->schemas);
+    ead_graph_link(w->g, named, s->after_name, arguments);
 }
 
-static void add_names(writer *w, uint32_t from, const char *before, const char *after) {
-    for (const tool *t = w->tools.data; t < w->tools.data + w->tools.count; t++) {
-        char opening[MOST_NAME + 64];
-        snprintf(opening, sizeof opening, "%s%s%s", before, t->name, after);
-        if (t->scene || w->constraint->tool_choice == EAD_CALL_NONE)
-            add_marker(w, from, opening, t->scene);
-    }
+static void make_rare(ead_tips tips) {
+    for (size_t i = 0; i < tips.count; i++)
+        tips.data[i].rare = true;
 }
 
-static void write_calls(writer *w, const char **field) {
-    const ead_constraint *c = w->constraint;
-    const bool hermes = c->tool_format == EAD_TOOLS_HERMES;
-    const uint32_t after = add_scene(w, (ead_scene){0}), done = add_scene(w, (ead_scene){.ends = true});
-    add_marker(w, after, hermes ? "}\n" EAD_CALL_CLOSE : "}", done);
-    read_tools(w, after);
-    bool callable = false;
-    for (size_t i = 0; i < w->tools.count; i++)
-        callable |= w->tools.data[i].scene != 0;
-    if (c->tool_name && !callable) {
-        *field = "tool_choice";
-        ead_work_fail(w->work, EAD_ERR_ARG, "no tool is named '%.*s'", EAD_STR_ARG(ead_str_of(c->tool_name)));
-    }
-    if (!hermes || !callable)
+/* `from` is what follows the spelling's trigger, or else the starts of the answer. */
+static void write_calls(writer *w, ead_tips from, const ead_call_spelling *s) {
+    const uint32_t after = add_scene(w, (ead_scene){0});
+    const uint32_t arguments =
+        add_scene(w, (ead_scene){.after_arguments = after, .after_colon = ead_str_ends(ead_str_of(s->after_name), ":")});
+    const ead_tips called = ead_graph_extend(w->g, ead_tips_of(w->g, after), s->after_arguments);
+    const ead_tips closed = ead_graph_extend(w->g, called, s->close);
+    for (size_t i = 0; i < closed.count; i++)
+        w->g.script->scenes.data[closed.data[i].scene].ends = true;
+    from = ead_graph_extend(w->g, from, NULL);
+    if (s != w->convention->spellings)
+        make_rare(from);
+    add_names(w, ead_graph_extend(w->g, from, s->open), s, arguments);
+    if (s->separator && w->constraint->parallel_tool_calls && !w->constraint->tool_name)
+        add_names(w, ead_graph_extend(w->g, called, s->separator), s, arguments);
+}
+
+/* Returns the scene after the trigger, which spellings with the same one share. */
+static uint32_t add_trigger(writer *w, size_t which, uint32_t triggered[EAD_MOST_SPELLINGS]) {
+    const ead_call_spelling *spellings = w->convention->spellings;
+    for (size_t i = 0; i < which; i++)
+        if (spellings[i].trigger && strcmp(spellings[i].trigger, spellings[which].trigger) == 0)
+            return triggered[i];
+    const bool banned = w->constraint->tool_choice == EAD_CALL_NONE;
+    triggered[which] = banned ? 0 : add_scene(w, (ead_scene){.ends_answer = true});
+    ead_tips from = ead_graph_extend(w->g, w->starts, NULL);
+    ead_tips_add(w->g, &from, w->texts);
+    if (which > 0 && !w->text)
+        make_rare(from);
+    ead_graph_link(w->g, from, spellings[which].trigger, triggered[which]);
+    if (which == 0 && !banned && w->reasoning && w->convention->reasoning.call_ends_it)
+        add_marker(w, w->reasoning, spellings[which].trigger, triggered[which]);
+    return triggered[which];
+}
+
+/* What may stand only at the answer's start comes first. Otherwise it would join the scenes that a trigger has in
+ * all free text. Where calls are banned, only free text can look like one, and only the usual spelling is banned. */
+static void write_tools(writer *w) {
+    const bool banned = w->constraint->tool_choice == EAD_CALL_NONE;
+    const ead_call_spelling *spellings = w->convention->spellings;
+    const size_t count = banned ? 1 : ead_spelling_count(w->convention);
+    uint32_t triggered[EAD_MOST_SPELLINGS] = {0};
+    if (banned && (!w->text || w->convention->headers.next))
         return;
-    w->in_call = add_scene(w, (ead_scene){.ends_answer = true});
-    add_names(w, w->in_call, "\n" EAD_CALL_NAME, EAD_HERMES_ARGUMENTS);
-    if (c->parallel_tool_calls && !c->tool_name)
-        add_marker(w, done, "\n" EAD_CALL_OPEN, w->in_call);
+    for (size_t i = 0; i < count; i++) {
+        if (!spellings[i].trigger && banned)
+            add_names(w, w->starts, &spellings[i], 0);
+        else if (!spellings[i].trigger)
+            write_calls(w, w->starts, &spellings[i]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const uint32_t scene = spellings[i].trigger ? add_trigger(w, i, triggered) : 0;
+        if (scene)
+            write_calls(w, ead_tips_of(w->g, scene), &spellings[i]);
+    }
 }
 
-/* Lets a call begin here, or bans that. An answer with a form is never taken for a call that is banned. */
-static void add_triggers(writer *w, uint32_t from, bool at_start) {
-    const ead_constraint *c = w->constraint;
-    if (!c->tools || (c->tool_choice == EAD_CALL_NONE && !w->text))
-        return;
-    if (c->tool_format == EAD_TOOLS_HERMES && (at_start || w->text))
-        add_marker(w, from, EAD_CALL_OPEN, w->in_call);
-    else if (at_start)
-        add_names(w, from, EAD_CALL_NAME, EAD_LLAMA3_ARGUMENTS);
-}
+/* ---- Reasoning ---- */
 
-/* ---- The reply ---- */
-
-static uint32_t add_opening(writer *w, ead_scene scene, bool at_start) {
+static uint32_t add_opening(writer *w, ead_scene scene) {
     scene.otherwise = w->text;
     scene.free = scene.ends = w->text != 0;
-    const uint32_t added = add_scene(w, scene);
-    add_triggers(w, added, at_start);
-    return added;
+    return add_scene(w, scene);
+}
+
+static void write_reasoning(writer *w, uint32_t after) {
+    const ead_reasoning_markers *markers = &w->convention->reasoning;
+    w->reasoning = add_scene(w, (ead_scene){.free = true, .ends = w->text != 0, .reasoning = true, .ends_answer = true});
+    add_marker(w, w->reasoning, markers->close, after);
+    w->g.script->out_of_budget = add_scene(w, (ead_scene){0});
+    add_marker(w, w->g.script->out_of_budget, markers->cut, after);
 }
 
 /* White space after the reasoning is no part of the answer. Before a form there is room for a blank line;
  * more belongs to the answer, which is then no call. */
 static uint32_t write_after_reasoning(writer *w) {
-    const uint32_t answer = add_opening(w, (ead_scene){0}, true);
+    const uint32_t answer = add_opening(w, (ead_scene){0});
+    remember(w, &w->starts, answer);
     if (w->text) {
         add_space(w, answer, answer);
         return answer;
     }
     uint32_t gap = 0;
     for (size_t i = 0; i <= MOST_GAP; i++) {
-        const uint32_t earlier =
-            add_scene(w, (ead_scene){.otherwise = answer, .begins_answer = true, .tense = true});
+        const uint32_t earlier = add_scene(w, (ead_scene){.otherwise = answer, .begins_answer = true});
         if (gap)
-            add_cue(w, earlier, '\n', gap);
+            ead_graph_cue(w->g, earlier, '\n', gap);
         gap = earlier;
     }
     return gap;
 }
 
-static uint32_t write_reasoning(writer *w) {
-    const uint32_t after = write_after_reasoning(w);
-    const uint32_t reasoning =
-        add_scene(w, (ead_scene){.free = true, .ends = w->text != 0, .reasoning = true, .ends_answer = true});
-    add_marker(w, reasoning, EAD_THINK_CLOSE, after);
-    w->script->out_of_budget = add_scene(w, (ead_scene){0});
-    add_marker(w, w->script->out_of_budget, "\n" EAD_THINK_CLOSE, after);
-    return reasoning;
+/* ---- The reply ---- */
+
+static uint32_t add_header(writer *w, uint32_t answer, bool may_reason) {
+    const ead_constraint *c = w->constraint;
+    const ead_headers *headers = &w->convention->headers;
+    const uint32_t header = add_scene(w, (ead_scene){0});
+    remember(w, &w->starts, header);
+    if (may_reason)
+        add_marker(w, header, w->convention->reasoning.open, w->reasoning);
+    if (answer)
+        add_marker(w, header, headers->answer, answer);
+    if (w->text && c->tool_choice != EAD_CALL_NONE)
+        add_marker(w, header, headers->preamble, w->text);
+    return header;
+}
+
+/* A reply that is a run of messages. With a budget, it reasons only once. */
+static uint32_t write_messages(writer *w) {
+    const bool has_answer = w->text || w->g.script->answer;
+    const uint32_t answer = has_answer ? add_opening(w, (ead_scene){.begins_answer = true}) : 0;
+    const uint32_t between = add_scene(w, (ead_scene){.ends = w->text != 0});
+    write_reasoning(w, between);
+    if (w->text)
+        add_marker(w, w->text, w->convention->reasoning.close, between);
+    const uint32_t later = add_header(w, answer, w->constraint->thinking_budget == EAD_NO_BUDGET);
+    add_marker(w, between, w->convention->headers.next, later);
+    return w->constraint->reasoning == EAD_REASONING_OPEN ? w->reasoning : add_header(w, answer, true);
 }
 
 static uint32_t write_start(writer *w) {
-    if (w->constraint->reasoning == EAD_REASONING_OPEN)
-        return write_reasoning(w);
-    const uint32_t start = add_opening(w, (ead_scene){.begins_answer = true}, true);
-    if (w->constraint->reasoning == EAD_REASONING_ALLOWED) {
-        const uint32_t reasoning = write_reasoning(w);
-        const uint32_t spaced = add_opening(w, (ead_scene){.needs_answer = !w->text}, false);
-        add_space(w, start, spaced);
-        add_space(w, spaced, spaced);
-        add_marker(w, start, EAD_THINK_OPEN, reasoning);
-        add_marker(w, spaced, EAD_THINK_OPEN, reasoning);
+    const ead_reasoning mode = w->constraint->reasoning;
+    if (mode != EAD_REASONING_OFF && w->convention->headers.next)
+        return write_messages(w);
+    if (mode != EAD_REASONING_OFF)
+        write_reasoning(w, write_after_reasoning(w));
+    if (mode == EAD_REASONING_OPEN)
+        return w->reasoning;
+    const uint32_t start = add_opening(w, (ead_scene){.begins_answer = true});
+    remember(w, &w->starts, start);
+    const bool spaced_calls = w->text && w->constraint->tools && w->constraint->grammar != 1 && !w->convention->headers.next;
+    if (mode == EAD_REASONING_OFF && !spaced_calls)
+        return start;
+    const uint32_t spaced = add_opening(w, (ead_scene){.needs_answer = !w->text, .partial = true});
+    add_space(w, start, spaced);
+    add_space(w, spaced, spaced);
+    if (w->text)
+        remember(w, spaced_calls ? &w->starts : &w->texts, spaced);
+    if (mode == EAD_REASONING_ALLOWED) {
+        add_marker(w, start, w->convention->reasoning.open, w->reasoning);
+        add_marker(w, spaced, w->convention->reasoning.open, w->reasoning);
     }
     return start;
 }
 
 void ead_script_compile(ead_schemas *schemas, const ead_constraint *c, ead_script *out, const char **field) {
-    writer w = {.work = schemas->work, .schemas = schemas, .constraint = c, .script = out};
-    *field = c->regex ? "regex" : c->n_choices ? "choice" : "json_schema";
+    writer w = {.g = {.work = schemas->work, .script = out}, .constraint = c};
+    w.convention = out->convention = ead_convention_of(c->tool_format, schemas->grammar);
     add_scene(&w, (ead_scene){0});
-    EAD_PUSH(w.work, out->cues, (ead_cue){0});
-    out->answer = compile_answer(&w);
-    if (c->tools) {
-        *field = "tools";
-        write_calls(&w, field);
-    }
-    if (c->tools && c->tool_choice == EAD_CALL_REQUIRED) {
-        out->answer = NULL;
-    } else if (!out->answer) {
+    EAD_PUSH(schemas->work, out->cues, (ead_cue){0});
+    ead_forms_compile(schemas, c, out, field);
+    if (!out->answer && !(c->tools && c->tool_choice == EAD_CALL_REQUIRED)) {
         w.text = add_scene(&w, (ead_scene){.free = true, .ends = true});
-        add_triggers(&w, w.text, false);
+        remember(&w, &w.texts, w.text);
     }
     out->start = write_start(&w);
-    ead_work_keep(out->scenes.data);
-    ead_work_keep(out->cues.data);
+    if (c->tools)
+        write_tools(&w);
+    ead_graph_finish(w.g);
 }

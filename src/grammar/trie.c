@@ -214,7 +214,7 @@ static bool make_masks(ead_token_trie *trie, const token *tokens, size_t count) 
     return true;
 }
 
-static ead_status build(ead_token_trie *trie, token *tokens, alphabet *a, ead_error *err) {
+static ead_status build(ead_token_trie *trie, uint32_t grammar, token *tokens, alphabet *a, ead_error *err) {
     find_letters(a);
     size_t n_ends, count = 0;
     const int32_t *ends = ead_tokenizer_end_ids(trie->tokenizer, &n_ends);
@@ -227,7 +227,7 @@ static ead_status build(ead_token_trie *trie, token *tokens, alphabet *a, ead_er
             continue;
         if (bytes.size > MOST_BYTES)
             return ead_fail(err, EAD_ERR_UNSUPPORTED, "token %d has more than %d bytes", id, MOST_BYTES);
-        if (bytes.size == 0 || !ead_tokenizer_is_text(trie->tokenizer, id)) {
+        if (bytes.size == 0 || !ead_tokenizer_is_text(trie->tokenizer, id, grammar)) {
             ead_mask_add(trie->silent, id);
             continue;
         }
@@ -241,7 +241,7 @@ static ead_status build(ead_token_trie *trie, token *tokens, alphabet *a, ead_er
                : ead_fail_nomem(err);
 }
 
-ead_status ead_token_trie_create(const ead_tokenizer *tokenizer, size_t vocab, ead_token_trie **out,
+ead_status ead_token_trie_create(const ead_tokenizer *tokenizer, size_t vocab, uint32_t grammar, ead_token_trie **out,
                                  ead_error *err) {
     ead_token_trie *trie = calloc(1, sizeof *trie);
     token *tokens = calloc(vocab + 1, sizeof *tokens);
@@ -252,7 +252,7 @@ ead_status ead_token_trie_create(const ead_tokenizer *tokenizer, size_t vocab, e
         trie->silent = calloc(trie->words, sizeof *trie->silent);
     }
     const ead_status status =
-        trie && tokens && a && trie->ends && trie->silent ? build(trie, tokens, a, err) : ead_fail_nomem(err);
+        trie && tokens && a && trie->ends && trie->silent ? build(trie, grammar, tokens, a, err) : ead_fail_nomem(err);
     free(tokens);
     free(a);
     if (status != EAD_OK)

@@ -25,15 +25,16 @@ int main(void) {
         ead_transcript t;
         REQUIRE(ead_transcript_init(&t, 0));
         while (!t.stopped && (word = strtok_r(rest, " \n", &rest))) {
-            REQUIRE(ead_transcript_add(&t, from_hex(word), &settings));
+            REQUIRE(ead_transcript_add(&t, from_hex(word)));
+            ead_transcript_find_stop(&t, &settings, t.all.size);
             printf("%zu ", t.released);
         }
         ead_transcript_close(&t);
         printf("%d x", t.stopped);
         for (size_t i = 0; i < t.released; i++)
-            printf("%02x", (unsigned char)t.text[i]);
+            printf("%02x", (unsigned char)t.all.data[i]);
         putchar('\n');
-        ead_transcript_free(&t);
+        ead_growing_text_free(&t.all);
     }
     return 0;
 }

@@ -81,6 +81,8 @@ static json_t *answer(walker *w, const ead_token_trie *trie, const json_t *reque
         .tool_choice = (ead_tool_choice)number(request, "tool_choice", EAD_CALL_AUTO),
         .tool_format = (ead_tool_format)number(request, "tool_format", EAD_TOOLS_HERMES),
         .parallel_tool_calls = json_is_true(json_object_get(request, "parallel_tool_calls")),
+        .lenient = json_is_true(json_object_get(request, "lenient")),
+        .grammar = number(request, "grammar", EAD_GRAMMAR),
         .reasoning = (ead_reasoning)number(request, "reasoning", EAD_REASONING_OFF),
         .thinking_budget = number(request, "thinking_budget", EAD_NO_BUDGET),
     };
@@ -92,6 +94,7 @@ static json_t *answer(walker *w, const ead_token_trie *trie, const json_t *reque
                          status == EAD_ERR_UNSUPPORTED);
     w->thorough = json_is_true(json_object_get(request, "thorough"));
     json_t *result = run(w, request);
+    json_object_set_new(result, "unenforced", json_string(ead_grammar_unenforced(w->grammar)));
     ead_grammar_free(w->grammar);
     return result;
 }
@@ -101,7 +104,7 @@ int main(int argc, char **argv) {
     ead_token_trie *trie;
     REQUIRE(argc == 2 && ead_tokenizer_from_folder(argv[1], &tokenizer, NULL) == EAD_OK);
     walker w = {.tokenizer = tokenizer, .vocab = ead_tokenizer_size(tokenizer) + 3}; /* a head is padded */
-    REQUIRE(ead_token_trie_create(tokenizer, w.vocab, &trie, NULL) == EAD_OK);
+    REQUIRE(ead_token_trie_create(tokenizer, w.vocab, EAD_GRAMMAR, &trie, NULL) == EAD_OK);
     char *line = NULL;
     for (size_t capacity = 0; getline(&line, &capacity, stdin) > 0;) {
         json_t *request = json_loads(line, 0, NULL);

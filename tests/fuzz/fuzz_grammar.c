@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!trie) {
         w.tokenizer = small_tokenizer();
         w.vocab = ead_tokenizer_size(w.tokenizer);
-        REQUIRE(ead_token_trie_create(w.tokenizer, w.vocab, &trie, NULL) == EAD_OK);
+        REQUIRE(ead_token_trie_create(w.tokenizer, w.vocab, EAD_GRAMMAR, &trie, NULL) == EAD_OK);
     }
     if (size == 0)
         return 0;

@@ -83,7 +83,7 @@ static inline bool walk(const walker *w, ead_cursor *cursor, uint64_t seed, size
         REQUIRE(moves(cursor, id));
         const ead_str bytes = ead_tokenizer_bytes(w->tokenizer, id, false);
         ended = is_end(w, id);
-        if (!ended && ead_tokenizer_is_text(w->tokenizer, id))
+        if (!ended && ead_tokenizer_is_text(w->tokenizer, id, EAD_GRAMMAR))
             ead_buffer_add(text, bytes.data, bytes.size);
     }
     free(mask);

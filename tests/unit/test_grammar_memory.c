@@ -30,7 +30,7 @@ typedef struct {
 } run;
 
 static ead_status follow(const ead_tokenizer *tokenizer, run *r) {
-    EAD_TRY(ead_token_trie_create(tokenizer, ead_tokenizer_size(tokenizer), &r->trie, NULL));
+    EAD_TRY(ead_token_trie_create(tokenizer, ead_tokenizer_size(tokenizer), EAD_GRAMMAR, &r->trie, NULL));
     EAD_TRY(ead_grammar_compile(&constraint, r->trie, &r->grammar, NULL));
     EAD_TRY(ead_cursor_create(r->grammar, &r->cursors[0], NULL));
     EAD_TRY(ead_cursor_create(r->grammar, &r->cursors[1], NULL));

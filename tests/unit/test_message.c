@@ -4,7 +4,8 @@
 #include "engine/message.h"
 #include "support/unit.h"
 
-#define TOOLS "[{\"function\": {\"name\": \"add\"}}, {\"function\": {\"name\": \"add_all\"}}]"
+#define TOOL(name) "{\"function\": {\"name\": \"" name "\", \"parameters\": {\"type\": \"object\"}}}"
+#define TOOLS "[" TOOL("add") ", " TOOL("add_all") "]"
 #define HERMES(name, arguments) \
     "<tool_call>\n{\"name\": \"" name "\", \"arguments\": " arguments "}\n</tool_call>"
 #define LLAMA(name, arguments) "{\"name\": \"" name "\", \"parameters\": " arguments "}"
@@ -17,15 +18,18 @@ static void assert_begins(const char *whole, ead_text part, bool finished) {
 }
 
 /* `calls` is each call's name and arguments, with a semicolon after those that are complete. */
-static void check(ead_constraint c, const char *text, const char *reasoning, const char *content,
-                  const char *calls) {
-    ead_buffer openings = {0};
-    assert_int_equal(ead_call_openings(&c, &openings, NULL), EAD_OK);
+static void check_with_stop(ead_constraint c, const char *stop, const char *text, const char *reasoning, const char *content, const char *calls) {
+    const ead_settings settings = {.constraint = c, .stop = &stop, .n_stop = stop != NULL};
+    ead_message_state state = {.settings = &settings};
+    assert_int_equal(ead_grammar_compile(&c, NULL, &state.grammar, NULL), EAD_OK);
+    assert_true(ead_message_reserve(&state, 0));
     size_t shown[3] = {0};
-    for (size_t step = 0; step <= strlen(text) + 1; step++) {
-        const bool finished = step > strlen(text);
-        ead_message m =
-            ead_message_split((ead_str){text, step - finished}, finished, &c, ead_buffer_view(&openings));
+    for (bool finished = false; !finished; text++) {
+        finished = !*text || state.transcript.stopped;
+        assert_int_equal(finished ? ead_message_close(&state, NULL) : ead_message_add(&state, (ead_str){text, 1}, true, NULL), EAD_OK);
+        ead_choice choice;
+        ead_message_show(&state, &choice);
+        ead_message m = ead_choice_message(NULL, &choice);
         char listed[256] = "";
         for (ead_tool_call call; ead_next_tool_call(&m.calls, &call);)
             snprintf(listed + strlen(listed), sizeof listed - strlen(listed), "%.*s%.*s%s",
@@ -37,7 +41,12 @@ static void check(ead_constraint c, const char *text, const char *reasoning, con
             shown[i] = parts[i].size;
         }
     }
-    ead_buffer_free(&openings);
+    ead_message_free(&state);
+    ead_grammar_free(state.grammar);
+}
+
+static void check(ead_constraint c, const char *text, const char *reasoning, const char *content, const char *calls) {
+    check_with_stop(c, NULL, text, reasoning, content, calls);
 }
 
 static void reasoning_is_split_off_only_where_it_may_be(void **state) {
@@ -57,7 +66,7 @@ static void reasoning_is_split_off_only_where_it_may_be(void **state) {
 
 static void hermes_calls_follow_any_text(void **state) {
     (void)state;
-    ead_constraint c = {.tools = TOOLS, .tool_format = EAD_TOOLS_HERMES, .reasoning = EAD_REASONING_ALLOWED};
+    ead_constraint c = {.tools = TOOLS, .tool_format = EAD_TOOLS_HERMES, .reasoning = EAD_REASONING_ALLOWED, .parallel_tool_calls = true};
     check(c, "a <tool> b\n" HERMES("add", "{\"a\": {}}") "\n" HERMES("add_all", "{}"), "", "a <tool> b",
           "add{\"a\": {}};add_all{};");
     check(c, HERMES("add", "{\"s\": \"}\\\"\\\\\", \"t\": {\"name\": \"x\"}}"), "", "",
@@ -79,11 +88,37 @@ static void a_llama_call_names_a_known_tool(void **state) {
     check(c, LLAMA("add", "{}"), "", LLAMA("add", "{}"), "");
 }
 
+static void a_stop_string_cuts_only_the_answer(void **state) {
+    (void)state;
+    ead_constraint c = {.tools = TOOLS, .tool_format = EAD_TOOLS_HERMES, .reasoning = EAD_REASONING_OPEN};
+    check_with_stop(c, "2+2", "Is 2+2 4?</think>Yes, 2+2 is", "Is 2+2 4?", "Yes, ", "");
+    check_with_stop(c, "\n", "a\nb\n</think>\n\nc\nd", "a\nb", "c", "");
+    check_with_stop(c, "}", "</think>" HERMES("add", "{\"s\": \"}\"}"), "", "", "add{\"s\": \"}\"};");
+    check_with_stop(c, "a<", "</think>a" HERMES("add", "{}"), "", "a", "add{};");
+    check_with_stop(c, "<to ", "</think>a<to b", "", "a", "");
+    check_with_stop(c, "bc", "</think>ab", "", "ab", "");
+    c.grammar = 1;
+    check_with_stop(c, "2+2", "Is 2+2 4?</think>Yes", "Is", "", "");
+}
+
+static void harmony_has_a_header_for_each_part(void **state) {
+    (void)state;
+#define NEXT "<|end|><|start|>assistant"
+    ead_constraint c = {.tool_format = EAD_TOOLS_HARMONY, .reasoning = EAD_REASONING_ALLOWED, .thinking_budget = EAD_NO_BUDGET};
+    check(c, "<|channel|>analysis<|message|>a" NEXT "<|channel|>analysis<|message|>b" NEXT "<|channel|>final<|message|>c", "a\nb", "c", "");
+    check(c, "<|channel|>analysis<|message|>a" NEXT "<|chan", "a", "", "");
+    check(c, "<|channel|>other<|message|>a", "", "<|channel|>other<|message|>a", "");
+    c.tools = TOOLS;
+    check(c, "<|channel|>commentary<|message|>Wait." NEXT "<|channel|>commentary to=functions.add <|constrain|>json<|message|>{\"a\":1}", "", "Wait.", "add{\"a\": 1};");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reasoning_is_split_off_only_where_it_may_be),
         cmocka_unit_test(hermes_calls_follow_any_text),
         cmocka_unit_test(a_llama_call_names_a_known_tool),
+        cmocka_unit_test(a_stop_string_cuts_only_the_answer),
+        cmocka_unit_test(harmony_has_a_header_for_each_part),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -12,13 +12,14 @@ static void begin(const char *const *stop, size_t n_stop, bool include_stop) {
 
 static int end(void **state) {
     (void)state;
-    ead_transcript_free(&t);
+    ead_growing_text_free(&t.all);
     return 0;
 }
 
 static void add(const char *piece, const char *released, bool stopped) {
-    assert_true(ead_transcript_add(&t, ead_str_of(piece), &settings));
-    assert_true(ead_str_is((ead_str){t.text, t.released}, released));
+    assert_true(ead_transcript_add(&t, ead_str_of(piece)));
+    ead_transcript_find_stop(&t, &settings, t.all.size);
+    assert_true(ead_str_is((ead_str){t.all.data, t.released}, released));
     assert_int_equal(t.stopped, stopped);
 }
 
@@ -53,17 +54,17 @@ static void characters_are_released_whole(void **state) {
     add("\x98", "a", false);
     add("\x80\xE6", "a\xF0\x9F\x98\x80", false);
     ead_transcript_close(&t);
-    assert_string_equal(t.text, "a\xF0\x9F\x98\x80\xEF\xBF\xBD");
+    assert_string_equal(t.all.data, "a\xF0\x9F\x98\x80\xEF\xBF\xBD");
 }
 
 static void released_text_outlives_growth(void **state) {
     (void)state;
     begin(NULL, 0, false);
     add("kept", "kept", false);
-    const char *early = t.text;
+    const char *early = t.all.data;
     for (int i = 0; i < 1000; i++)
-        assert_true(ead_transcript_add(&t, ead_str_of("more"), &settings));
-    assert_ptr_not_equal(early, t.text);
+        assert_true(ead_transcript_add(&t, ead_str_of("more")));
+    assert_ptr_not_equal(early, t.all.data);
     assert_memory_equal(early, "kept", 4);
 }
 

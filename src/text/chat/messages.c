@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "text/markers.h"
+#include "text/conventions.h"
 #include "text/template/text.h"
 
 void ead_messages_add(ead_message_list *list, json_t *json, size_t origin) {
@@ -45,15 +45,15 @@ json_t *ead_reasoning_of(const json_t *message) {
 
 /* A reply has no opening marker where the prompt wrote that, and no closing one where it was cut. */
 size_t ead_leading_reasoning(const json_t *message) {
-    static const char *const markers[][2] = {EAD_REASONING_MARKERS};
     const ead_str text = ead_json_str(ead_content_of(message));
     const char *start = text.data + ead_tpl_skip_space(text, 0);
-    for (size_t i = 0; ead_has_role(message, "assistant") && i < EAD_COUNT(markers); i++) {
-        const char *open = memmem(text.data, text.size, markers[i][0], strlen(markers[i][0]));
-        const char *close = memmem(text.data, text.size, markers[i][1], strlen(markers[i][1]));
+    for (int format = 0; ead_has_role(message, "assistant") && format <= EAD_LAST_TOOL_FORMAT; format++) {
+        const ead_reasoning_markers *markers = &ead_convention_of((ead_tool_format)format, EAD_GRAMMAR)->reasoning;
+        const char *open = memmem(text.data, text.size, markers->open, strlen(markers->open));
+        const char *close = memmem(text.data, text.size, markers->close, strlen(markers->close));
         const bool opened_by_prompt = close && (!open || close < open) && !ead_reasoning_of(message);
         if (open == start || opened_by_prompt)
-            return close ? (size_t)(close - text.data) + strlen(markers[i][1]) : text.size;
+            return close ? (size_t)(close - text.data) + strlen(markers->close) : text.size;
     }
     return 0;
 }

@@ -1,17 +1,17 @@
 #include "text/chat/probe.h"
 
 #include "base/chat_fields.h"
-#include "text/markers.h"
+#include "text/conventions.h"
 
 #define WORD "probe_word"
-#define NAME "probe_name"
+#define NAME EAD_PROBE_NAME
 #define DESCRIPTION "probe_description"
 
 #define MESSAGE(role, content) "{\"role\": \"" role "\", \"content\": \"" content "\"}"
 #define QUESTION MESSAGE("user", "Why?")
 #define ANSWER(content) MESSAGE("assistant", content)
 #define CALL(arguments)                                                                                     \
-    "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"call00000\", " \
+    "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"\", \"reasoning_content\": \"Hm.\", \"tool_calls\": [{\"id\": \"call00000\", " \
     "\"type\": \"function\", \"function\": {\"name\": \"" NAME "\", \"arguments\": " arguments "}}]}]"
 
 /* The prompt, which the caller frees; NULL if the template throws. */
@@ -122,38 +122,65 @@ static char *render_switched(ead_prober *p, bool on) {
     return prompt;
 }
 
-/* A template that knows the markers writes one, or drops what comes before one. */
-static bool shows_thinking(const char *prompt) {
-    return prompt && (strstr(prompt, EAD_THINK_OPEN) || (strstr(prompt, NAME) && !strstr(prompt, WORD)));
+/* A template that knows the markers writes one, or drops what comes before </think>. */
+static bool shows_thinking(const char *prompt, const char *open) {
+    return prompt && (strstr(prompt, open) || (strstr(prompt, NAME) && !strstr(prompt, WORD)));
 }
 
+/* Some show reasoning only beside a call. */
 static void describe_reasoning(ead_prober *p, ead_model_info *info) {
     static const char reasoned[] =
         "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"So.\", \"reasoning_content\": \"Hm.\"}]";
+    const ead_reasoning_markers *markers = &ead_convention_of(info->tool_format, EAD_GRAMMAR)->reasoning;
     char *on = render_switched(p, true), *off = render_switched(p, false);
-    info->thinks =
-        shows_thinking(on) || shows_thinking(off) || holds(render(p, reasoned, NULL), EAD_THINK_CLOSE);
+    info->thinks = shows_thinking(on, markers->open) || shows_thinking(off, markers->open) ||
+                   holds(render(p, reasoned, NULL), markers->close) ||
+                   holds(render(p, CALL("{\"x\": 1}"), NULL), markers->open);
     info->takes_effort = differ(on, off) || info->thinks;
 }
 
+/* Later rows are more particular, and their templates may quote an earlier one's markers. */
 static ead_tool_format classify(const char *prompt) {
-    if (!prompt || !strstr(prompt, DESCRIPTION)) /* the model would not be told of its tools */
-        return EAD_TOOLS_UNSET;
-    if (strstr(prompt, EAD_CALL_OPEN "\n" EAD_CALL_NAME NAME EAD_HERMES_ARGUMENTS "{"))
-        return EAD_TOOLS_HERMES;
-    return strstr(prompt, EAD_CALL_NAME NAME EAD_LLAMA3_ARGUMENTS "{") ? EAD_TOOLS_LLAMA3 : EAD_TOOLS_UNSET;
+    for (int format = EAD_LAST_TOOL_FORMAT; prompt && format > EAD_TOOLS_UNSET; format--) {
+        const ead_convention *c = ead_convention_of((ead_tool_format)format, EAD_GRAMMAR);
+        for (size_t i = 0; i < EAD_COUNT(c->signs); i++)
+            if (c->signs[i] && strstr(prompt, c->signs[i]))
+                return (ead_tool_format)format;
+    }
+    return EAD_TOOLS_UNSET;
 }
 
-static void describe_tools(ead_prober *p, ead_model_info *info) {
+static json_t *probe_tools(ead_prober *p) {
     static const char text[] =
-        "[{\"type\": \"function\", \"function\": {\"name\": \"" NAME "\", \"description\": \"" DESCRIPTION
-        "\", "
+        "[{\"type\": \"function\", \"function\": {\"name\": \"" NAME "\", \"description\": \"" DESCRIPTION "\", "
         "\"parameters\": {\"type\": \"object\", \"properties\": {\"x\": {\"type\": \"integer\", "
         "\"description\": \"x\"}}, \"required\": [\"x\"]}}}]";
     json_t *tools = ead_json_parse(ead_str_of(text), (ead_json_options){0}, NULL);
     p->failed |= !tools;
+    return tools;
+}
+
+const char *ead_tools_variable(ead_prober *p) {
+    static const char *const names[] = {"xml_tools"}; /* SmolLM3's */
+    ead_prober with = {.chat = p->chat, .tools = probe_tools(p), .variables = p->variables};
+    const char *found = holds(render(&with, "[" QUESTION "]", p->variables), DESCRIPTION) ? "tools" : NULL;
+    for (size_t i = 0; !found && i < EAD_COUNT(names); i++)
+        if (holds(render_with(&with, "[" QUESTION "]", names[i], json_incref((json_t *)with.tools)), DESCRIPTION))
+            found = names[i];
+    json_decref((json_t *)with.tools);
+    p->failed |= with.failed;
+    return found;
+}
+
+/* A model that would not be told of its tools has no convention. */
+static void describe_tools(ead_prober *p, ead_model_info *info) {
+    const char *variable = ead_tools_variable(p);
+    if (!variable)
+        return;
+    json_t *tools = probe_tools(p);
     p->tools = tools;
-    char *prompt = render(p, CALL("{\"x\": 1}"), NULL);
+    char *prompt = strcmp(variable, "tools") == 0 ? render(p, CALL("{\"x\": 1}"), NULL)
+                                                  : render_with(p, CALL("{\"x\": 1}"), variable, json_incref(tools));
     p->tools = NULL;
     info->tool_format = classify(prompt);
     free(prompt);
@@ -162,7 +189,7 @@ static void describe_tools(ead_prober *p, ead_model_info *info) {
 
 ead_status ead_chat_describe(const ead_chat *chat, ead_model_info *info, ead_error *err) {
     ead_prober p = {.chat = chat};
-    describe_reasoning(&p, info);
     describe_tools(&p, info);
+    describe_reasoning(&p, info);
     return p.failed ? ead_fail_nomem(err) : EAD_OK;
 }

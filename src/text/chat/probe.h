@@ -17,6 +17,9 @@ bool ead_takes_parts(ead_prober *p);
 bool ead_takes_argument_object(ead_prober *p);
 bool ead_takes_argument_text(ead_prober *p);
 
+/* The variable from which it takes the tools that it shows, usually "tools"; or NULL. */
+const char *ead_tools_variable(ead_prober *p);
+
 /* Whether `developer` means more to it than any role that it has never heard of. */
 bool ead_knows_developer(ead_prober *p);
 

@@ -6,6 +6,7 @@
 #include "text/chat/format.h"
 #include "text/chat/proof.h"
 #include "text/chat/repair.h"
+#include "text/chat/tools.h"
 
 typedef struct {
     const ead_chat *chat;
@@ -74,8 +75,8 @@ static bool may_help(rendering *r, ead_repair repair) {
         return !ead_takes_argument_object(&r->prober) && ead_takes_argument_text(&r->prober);
     case EAD_REPAIR_TOOL_TEMPLATE:
         if (r->chat->templates[EAD_CHAT_TOOL_USE].compiled)
-            return !r->input.tools && has_role(r, "tool");
-        return !r->input.tools && !ead_takes_text(&r->prober);
+            return r->no_tools && has_role(r, "tool");
+        return r->no_tools && !ead_takes_text(&r->prober);
     default:
         return true;
     }
@@ -164,11 +165,29 @@ static ead_status read_conversation(rendering *r, const ead_conversation *c, ead
     return EAD_OK;
 }
 
+/* Clients extract data by forcing a call, so that works with any template. A request that names a convention has
+ * described the tools itself. */
+static ead_status offer_tools(rendering *r, const ead_model_info *info, const ead_settings *settings, ead_error *err) {
+    const ead_constraint *c = settings ? &settings->constraint : NULL;
+    bool offered = true;
+    if (r->input.tools && info->tool_format) {
+        const char *variable = ead_tools_variable(&r->prober);
+        if (variable && strcmp(variable, "tools") != 0 && !json_object_get(r->variables, variable))
+            offered = json_object_set(r->variables, variable, r->tools) == 0;
+    } else if (r->input.tools && c && c->tool_choice == EAD_CALL_REQUIRED && !c->tool_format) {
+        offered = ead_describe_tools(&r->messages, r->tools, c->tool_name);
+        r->input.tools = r->prober.tools = NULL;
+    }
+    return offered ? EAD_OK : ead_fail_nomem(err);
+}
+
 ead_status ead_chat_prompt(const ead_chat *chat, const ead_model_info *info, const ead_conversation *c,
                            ead_marked_text *out, ead_error *err) {
     rendering r = {.chat = chat, .out = out};
     size_t budget = EAD_NO_BUDGET;
     ead_status status = read_conversation(&r, c, err);
+    if (status == EAD_OK)
+        status = offer_tools(&r, info, c->settings, err);
     if (status == EAD_OK)
         status = ead_apply_effort(&r.prober, c->reasoning_effort, r.variables, &budget, err);
     if (status == EAD_OK)

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "text/markers.h"
+#include "text/conventions.h"
 #include "text/template/text.h"
 
 /* A repair passes over `in`, and for each message adds to `out` what is to stand in its place. */
@@ -99,17 +99,23 @@ static bool repair_data_text(pass *p, const json_t *message) {
 /* It stands for a marker's first byte. JSON and Python's strip leave it alone. */
 enum { HIDDEN = 0x7F };
 
-/* Where a marker follows a byte `from` in its first one's place, makes that byte `to`. */
+/* Whether the text is a marker of reasoning but for its first byte, a <. */
+static bool continues_marker(ead_str rest) {
+    for (int format = 0; format <= EAD_LAST_TOOL_FORMAT; format++) {
+        const ead_reasoning_markers *markers = &ead_convention_of((ead_tool_format)format, EAD_GRAMMAR)->reasoning;
+        if (markers->open[0] == '<' && (ead_str_starts(rest, markers->open + 1) || ead_str_starts(rest, markers->close + 1)))
+            return true;
+    }
+    return false;
+}
+
+/* Where a marker has the byte `from` in its first one's place, makes that `to`. Returns how often. */
 static size_t swap_first_bytes(char *text, size_t size, char from, char to) {
-    static const char *const markers[][2] = {EAD_REASONING_MARKERS};
     size_t count = 0;
     for (char *at = text; (at = memchr(at, from, size - (size_t)(at - text))); at++) {
-        const ead_str rest = {at + 1, size - (size_t)(at + 1 - text)};
-        for (size_t i = 0; i < 2 * EAD_COUNT(markers) && *at == from; i++) {
-            if (ead_str_starts(rest, markers[i / 2][i % 2] + 1)) {
-                *at = to;
-                count++;
-            }
+        if (continues_marker((ead_str){at + 1, size - (size_t)(at + 1 - text)})) {
+            *at = to;
+            count++;
         }
     }
     return count;

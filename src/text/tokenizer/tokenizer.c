@@ -1,7 +1,7 @@
 /* A tokenizer's life and its accessors. The rules that make a folder and its GGUF agree are here too. */
 #include <xxhash.h>
 
-#include "text/markers.h"
+#include "text/conventions.h"
 #include "text/tokenizer/parts.h"
 
 ead_tokenizer *ead_tokenizer_create(void) {
@@ -21,6 +21,7 @@ void ead_tokenizer_free(ead_tokenizer *tokenizer) {
     free(tokenizer->before.data);
     free(tokenizer->after.data);
     free(tokenizer->ends.data);
+    free(tokenizer->markers.data);
     ead_added_free(&tokenizer->raw_tokens);
     ead_added_free(&tokenizer->normalized_tokens);
     free(tokenizer);
@@ -49,6 +50,34 @@ static int compare_ids(const void *a, const void *b) {
     return *(const int32_t *)a - *(const int32_t *)b;
 }
 
+static bool is_marker(const ead_tokenizer *t, int32_t id) {
+    for (size_t i = 0; i < t->markers.count; i++)
+        if (t->markers.data[i] == id)
+            return true;
+    return false;
+}
+
+static bool push_special(const ead_tokenizer *t, const char *const *spellings, size_t most, ead_id_list *ids) {
+    for (size_t i = 0; i < most && spellings[i]; i++) {
+        const int32_t id = ead_tokenizer_special_id(t, ead_str_of(spellings[i]));
+        if (id >= 0 && !ead_id_list_push(ids, id))
+            return false;
+    }
+    return true;
+}
+
+static ead_status find_markers(ead_tokenizer *t, ead_error *err) {
+    for (int format = 0; format <= EAD_LAST_TOOL_FORMAT; format++) {
+        const ead_convention *c = ead_convention_of((ead_tool_format)format, EAD_GRAMMAR);
+        if (!c->markers[0] || ead_vocab_find(&t->vocab, ead_str_of(c->markers[0])) < 0)
+            continue;
+        if (!push_special(t, c->markers, EAD_COUNT(c->markers), &t->markers) ||
+            !push_special(t, c->ends, EAD_COUNT(c->ends), &t->ends))
+            return ead_fail_nomem(err);
+    }
+    return EAD_OK;
+}
+
 /* A GGUF has lost generation_config.json, which is often the only list of end tokens. The usual ones are
  * known by name, and count in a folder too, so that both end a reply alike. */
 static ead_status settle_ends(ead_tokenizer *t, ead_error *err) {
@@ -65,7 +94,7 @@ static ead_status settle_ends(ead_tokenizer *t, ead_error *err) {
     qsort(ends->data, ends->count, sizeof *ends->data, compare_ids);
     size_t kept = 0;
     for (size_t i = 0; i < ends->count; i++)
-        if (ends->data[i] >= 0 && (kept == 0 || ends->data[i] != ends->data[kept - 1]))
+        if (ends->data[i] >= 0 && !is_marker(t, ends->data[i]) && (kept == 0 || ends->data[i] != ends->data[kept - 1]))
             ends->data[kept++] = ends->data[i];
     ends->count = kept;
     return EAD_OK;
@@ -82,6 +111,7 @@ static ead_status finish(ead_tokenizer *t, ead_error *err) {
         ead_str bytes = ead_tokenizer_bytes(t, id, false);
         t->hash = XXH3_64bits_withSeed(bytes.data, bytes.size, t->hash + ead_tokenizer_is_special(t, id));
     }
+    EAD_TRY(find_markers(t, err));
     return settle_ends(t, err);
 }
 
@@ -121,12 +151,16 @@ int32_t ead_tokenizer_special_id(const ead_tokenizer *tokenizer, ead_str spellin
     return ead_tokenizer_is_special(tokenizer, id) ? id : -1;
 }
 
-bool ead_tokenizer_is_text(const ead_tokenizer *tokenizer, int32_t id) {
-    if (!ead_tokenizer_is_special(tokenizer, id))
+bool ead_tokenizer_is_text(const ead_tokenizer *tokenizer, int32_t id, uint32_t grammar) {
+    if (!ead_tokenizer_is_special(tokenizer, id) || (grammar > 1 && is_marker(tokenizer, id)))
         return true;
     const ead_str bytes = ead_tokenizer_bytes(tokenizer, id, false);
     return ead_str_is(bytes, EAD_THINK_OPEN) || ead_str_is(bytes, EAD_THINK_CLOSE) ||
            ead_str_is(bytes, EAD_CALL_OPEN) || ead_str_is(bytes, EAD_CALL_CLOSE);
+}
+
+bool ead_tokenizer_has_markers(const ead_tokenizer *tokenizer) {
+    return tokenizer->markers.count > 0;
 }
 
 int32_t ead_tokenizer_bos(const ead_tokenizer *tokenizer) {

@@ -38,8 +38,12 @@ bool ead_tokenizer_is_special(const ead_tokenizer *tokenizer, int32_t id);
 /* The special token with this spelling, or -1. */
 int32_t ead_tokenizer_special_id(const ead_tokenizer *tokenizer, ead_str spelling);
 
-/* A reply's text leaves out special tokens, but for the markers of reasoning and of calls. */
-bool ead_tokenizer_is_text(const ead_tokenizer *tokenizer, int32_t id);
+/* A reply's text leaves out special tokens, but for the markers of reasoning and of calls. Grammar 1 knows
+ * only four of those. */
+bool ead_tokenizer_is_text(const ead_tokenizer *tokenizer, int32_t id, uint32_t grammar);
+
+/* Whether it has any of the others. */
+bool ead_tokenizer_has_markers(const ead_tokenizer *tokenizer);
 
 /* -1 where the model has none. */
 int32_t ead_tokenizer_bos(const ead_tokenizer *tokenizer);
