@@ -9,7 +9,7 @@
 #include "base/float_modes.h"
 #include "base/hash.h"
 #include "base/system.h"
-#include "formats/hub.h"
+#include "hub/hub.h"
 #include "text/chat/chat.h"
 
 ead_model_options ead_model_defaults(void) {

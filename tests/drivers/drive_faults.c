@@ -14,7 +14,7 @@
 #include <stdarg.h>
 
 #include "eadem/eadem.h"
-#include "formats/hub.h"
+#include "hub/hub.h"
 #include "support/faults.h"
 #include "support/require.h"
 #include "support/state_dict.h"

@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "formats/hub.h"
+#include "hub/hub.h"
 
 typedef struct {
     uint64_t cancel_at;

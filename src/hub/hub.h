@@ -1,6 +1,6 @@
 /* Models by name, from the Hugging Face hub, kept in the cache that its own clients use. */
-#ifndef EAD_FORMATS_HUB_H
-#define EAD_FORMATS_HUB_H
+#ifndef EAD_HUB_HUB_H
+#define EAD_HUB_HUB_H
 
 #include "base/file.h"
 

@@ -1,4 +1,4 @@
-#include "formats/hub_cache.h"
+#include "hub/cache.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -10,9 +10,9 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include "formats/hub_download.h"
-#include "formats/hub_env.h"
 #include "formats/text_file.h"
+#include "hub/download.h"
+#include "hub/env.h"
 
 EAD_PRINTF(3, 4) static ead_status print_path(char out[EAD_PATH_MAX], ead_error *err, const char *fmt, ...) {
     va_list args;

@@ -1,6 +1,6 @@
 /* Requests to the hub: its address and token, redirects, retries, and what its refusals mean. */
-#ifndef EAD_FORMATS_HUB_HTTP_H
-#define EAD_FORMATS_HUB_HTTP_H
+#ifndef EAD_HUB_HUB_HTTP_H
+#define EAD_HUB_HUB_HTTP_H
 
 #include <jansson.h>
 

@@ -1,4 +1,4 @@
-#include "formats/hub_env.h"
+#include "hub/env.h"
 
 #include <curl/curl.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "formats/hub_http.h"
+#include "hub/http.h"
 
 #include <curl/curl.h>
 #include <errno.h>
@@ -9,7 +9,7 @@
 
 #include "base/json.h"
 #include "base/system.h"
-#include "formats/hub_env.h"
+#include "hub/env.h"
 
 enum {
     RETRIES = 4, /* in a row; an attempt that gains bytes starts the count again */

@@ -1,6 +1,6 @@
 /* The settings that Hugging Face's clients take from the environment. An empty variable counts as unset. */
-#ifndef EAD_FORMATS_HUB_ENV_H
-#define EAD_FORMATS_HUB_ENV_H
+#ifndef EAD_HUB_ENV_H
+#define EAD_HUB_ENV_H
 
 #include "base/buffer.h"
 #include "base/file.h"

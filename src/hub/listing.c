@@ -1,4 +1,4 @@
-#include "formats/hub_listing.h"
+#include "hub/listing.h"
 
 #include <stdio.h>
 

@@ -1,10 +1,10 @@
 /* One file from the hub into one blob: locking, resuming and the checksum. */
-#ifndef EAD_FORMATS_HUB_DOWNLOAD_H
-#define EAD_FORMATS_HUB_DOWNLOAD_H
+#ifndef EAD_HUB_DOWNLOAD_H
+#define EAD_HUB_DOWNLOAD_H
 
-#include "formats/hub.h"
-#include "formats/hub_http.h"
-#include "formats/hub_listing.h"
+#include "hub/http.h"
+#include "hub/hub.h"
+#include "hub/listing.h"
 
 typedef struct {
     char blob[EAD_PATH_MAX], partial[EAD_PATH_MAX], lock[EAD_PATH_MAX];

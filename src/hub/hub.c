@@ -1,11 +1,11 @@
 /* From a name to a path: the cache if it holds the whole model, and otherwise the hub's newest commit. */
-#include "formats/hub.h"
+#include "hub/hub.h"
 
 #include <stdlib.h>
 
-#include "formats/hub_cache.h"
-#include "formats/hub_env.h"
 #include "formats/text_file.h"
+#include "hub/cache.h"
+#include "hub/env.h"
 
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
 

@@ -1,4 +1,4 @@
-#include "formats/hub_download.h"
+#include "hub/download.h"
 
 #include <errno.h>
 #include <fcntl.h>

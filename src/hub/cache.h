@@ -9,12 +9,12 @@
  *     <root>/.locks/models--<org>--<repo>/<id>.lock           held with flock while a blob is written
  *
  * Everything but an incomplete blob appears in one step, so a process may be killed at any point. */
-#ifndef EAD_FORMATS_HUB_CACHE_H
-#define EAD_FORMATS_HUB_CACHE_H
+#ifndef EAD_HUB_CACHE_H
+#define EAD_HUB_CACHE_H
 
-#include "formats/hub.h"
-#include "formats/hub_http.h"
-#include "formats/hub_listing.h"
+#include "hub/http.h"
+#include "hub/hub.h"
+#include "hub/listing.h"
 
 typedef struct {
     char root[EAD_PATH_MAX];

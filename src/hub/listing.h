@@ -2,8 +2,8 @@
  *
  * A listing is a JSON object in the form that huggingface_hub caches, keyed by path:
  *     {"model.safetensors": {"size": 1234, "blob_id": "<git SHA-1>", "lfs_sha256": "<SHA-256>", ...}} */
-#ifndef EAD_FORMATS_HUB_LISTING_H
-#define EAD_FORMATS_HUB_LISTING_H
+#ifndef EAD_HUB_LISTING_H
+#define EAD_HUB_LISTING_H
 
 #include <jansson.h>
 
