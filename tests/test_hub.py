@@ -92,6 +92,11 @@ class Client:
         assert self.message.count("\n") == 1
         return self.message
 
+    def waits(self):
+        """The length of each wait that the last run saw through, in seconds."""
+        reports = [line.split()[1:3] for line in self.lines if " waiting for " in line]
+        return [int(total) for done, total in reports if done == total]
+
     def python(self, code, **env):
         """Runs huggingface_hub in a process of its own, since it reads the environment on import."""
         env = self.env | {"HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_TELEMETRY": "1"} | env
@@ -304,19 +309,69 @@ def test_we_use_the_download_of_huggingface_hub(client, hub):
     assert json.loads(listing.read_text()) == their_listing
 
 
-def test_snapshot_without_a_listing(client, hub, dead_endpoint):
-    """What older clients leave, and any client that fetches single files."""
-    essential = ["config.json", "tokenizer.json", "tokenizer_config.json", WEIGHTS]
-    client.python(f"for name in {essential!r}: hf.hf_hub_download({REPO!r}, name)")
+OPTIONAL = [
+    "generation_config.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+]
+
+
+def fetch_one_by_one(client, names):
+    """As transformers does, which leaves no listing and notes each file that it asked for in vain."""
+    client.python(f"""
+import contextlib
+from huggingface_hub.errors import EntryNotFoundError
+for name in {names!r}:
+    with contextlib.suppress(EntryNotFoundError):
+        hf.hf_hub_download({REPO!r}, name)""")
     shutil.rmtree(client.repo / "trees", ignore_errors=True)
+
+
+def test_snapshot_without_a_listing(client, hub, dead_endpoint):
+    needed = ["config.json", "tokenizer.json", WEIGHTS, *OPTIONAL]
+    fetch_one_by_one(client, needed)
     path = client.fetch_cached(HF_HUB_OFFLINE="1")
     assert client.fetch(HF_ENDPOINT=dead_endpoint) == path
-    for name in essential:
+    for name in needed:
         (path / name).rename(path / "aside")
-        client.fails(NOT_FOUND, HF_HUB_OFFLINE="1")
+        offline = client.fails(NOT_FOUND, HF_HUB_OFFLINE="1")
+        unreachable = client.fails(IO, HF_ENDPOINT=dead_endpoint)
+        if name in OPTIONAL:
+            assert f"lacks {name}" in offline and f"lacks {name}" in unreachable
         (path / "aside").rename(path / name)
     assert contents(client.fetch()) == MODEL
     assert hub.ranges(WEIGHTS) == []
+
+
+def test_files_that_are_known_to_be_absent(client, hub):
+    files = {name: MODEL[name] for name in ["config.json", "tokenizer.json", WEIGHTS]}
+    hub.publish(files)
+    fetch_one_by_one(client, [*files, *OPTIONAL])
+    path = client.fetch_cached(HF_HUB_OFFLINE="1")
+    assert contents(path) == files
+    (path / "config.json").write_text('{"text_config": {}}')  # such a model may keep its template elsewhere
+    assert "lacks chat_template.json" in client.fails(NOT_FOUND, HF_HUB_OFFLINE="1")
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_snapshot_made_with_patterns(client, hub, listed):
+    patterns = ["config.json", "tokenizer*", "special*", "*.safetensors"]
+    client.python(f"hf.snapshot_download({REPO!r}, allow_patterns={patterns!r})")
+    if not listed:
+        shutil.rmtree(client.repo / "trees")
+    assert "lacks generation_config.json" in client.fails(NOT_FOUND, HF_HUB_OFFLINE="1")
+    hub.faults["tree"] = [refuse(503)]
+    assert contents(client.fetch()) == MODEL
+
+
+def test_a_listing_that_cannot_be_saved_leaves_what_is_absent(client, hub):
+    files = {name: MODEL[name] for name in ["config.json", "tokenizer.json", WEIGHTS]}
+    hub.publish(files | CLUTTER)
+    hub.edit_entry = lambda entry: entry | {"oid": "*"} if entry["path"] == "README.md" else entry
+    path = client.fetch()
+    assert not (client.repo / "trees").exists()
+    assert client.fetch_cached(HF_HUB_OFFLINE="1") == path
 
 
 def test_whole_snapshot_without_a_listing_is_not_updated(client, hub):
@@ -401,6 +456,23 @@ def test_token_stays_with_the_hub(client, hub):
     assert elsewhere == {("tree", None), (WEIGHTS, None)}
 
 
+def test_an_expired_token_is_no_bar_to_a_public_repository(client, hub):
+    hub.expired_token = "secret"
+    assert contents(client.fetch(HF_TOKEN="secret")) == MODEL
+    assert [r.authorization for r in hub.requests if r.authorization] == ["Bearer secret"]
+    assert client.waits() == []
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"), [("info", refuse(401)), ("config.json", refuse(401, {"X-Error-Code": "GatedRepo"}))]
+)
+def test_an_expired_token_is_blamed_where_one_is_needed(client, hub, name, fault):
+    hub.expired_token = "secret"
+    hub.faults[name] = [fault]
+    message = client.fails(ARG, HF_TOKEN="secret")
+    assert "rejects the token in HF_TOKEN" in message and "secret" not in message
+
+
 # Faults that pass
 
 
@@ -422,6 +494,39 @@ def test_download_recovers(client, hub, faults, ranges):
     hub.faults[WEIGHTS] = list(faults)
     assert contents(client.fetch(HF_HUB_DOWNLOAD_TIMEOUT="2")) == MODEL
     assert hub.ranges(WEIGHTS) == [None] + [f"bytes={start}-" if start else None for start in ranges]
+
+
+@pytest.mark.parametrize("name", ["info", "tree", "config.json", WEIGHTS])
+@pytest.mark.parametrize(
+    ("faults", "waits"),
+    [
+        ([refuse(503)] * 5, [1, 2, 4, 8, 8]),
+        ([refuse(429, {"Retry-After": 30}), refuse(429)], [31, 2]),
+        ([refuse(429, {"RateLimit": '"api";r=0;t=12', "Retry-After": 3})], [13]),
+        ([refuse(429, {"RateLimit": '"api";r=7;t=200'})], [1]),
+    ],
+    ids=["busy", "retry-after", "limit reached", "limit not reached"],
+)
+def test_waits_are_those_of_huggingface_hub(client, hub, name, faults, waits):
+    hub.faults[name] = list(faults)
+    assert contents(client.fetch()) == MODEL
+    assert client.waits() == waits
+
+
+def test_huggingface_hub_still_waits_so(client, hub):
+    hub.faults["info"] = [refuse(503)] * 4 + [refuse(429, {"RateLimit": '"api";r=0;t=12', "Retry-After": 3})]
+    code = f"""
+import time
+from huggingface_hub.utils import http_backoff
+time.sleep = lambda seconds: print(int(seconds))
+http_backoff("GET", "{hub.url}/api/models/{REPO}").raise_for_status()"""
+    assert client.python(code) == ["1", "2", "4", "8", "13"]
+
+
+def test_a_wait_can_be_stopped(client, hub):
+    hub.faults["info"] = [refuse(429, {"Retry-After": 10**30})]
+    client.fails(CANCELLED, REPO, "--cancel-at", "2")
+    assert client.lines[-1].endswith("after HTTP 429") and len(hub.requests) == 1
 
 
 def test_listing_recovers(client, hub):
@@ -489,7 +594,6 @@ def test_waits_for_the_lock_of_huggingface_hub(client, hub):
 # Faults that do not
 
 GATED = {"X-Error-Code": "GatedRepo"}
-BAD_TOKEN = {"X-Error-Message": "Invalid credentials in Authorization header"}
 TEXT = {"Content-Type": "text/plain"}
 
 
@@ -498,11 +602,9 @@ TEXT = {"Content-Type": "text/plain"}
     [
         ("config.json", refuse(401, GATED), "", NOT_FOUND, "org/model, then set HF_TOKEN"),
         ("config.json", refuse(403, GATED), "secret", NOT_FOUND, "gated; accept its terms"),
-        ("info", refuse(401, BAD_TOKEN), "secret", ARG, "rejects the token in HF_TOKEN"),
         ("info", refuse(401), "", NOT_FOUND, "no such repository"),
         ("info", refuse(404, {"X-Error-Code": "RepoNotFound"}), "secret", NOT_FOUND, "no such repository"),
         ("info", refuse(403, TEXT, b"not \x1bhere\nmore"), "", NOT_FOUND, "(not ?here); check the name"),
-        ("info", refuse(429, {"RateLimit": '"api";r=0;t=55'}), "", IO, "try again in 55 seconds"),
         ("info", refuse(200, text=b"<html>Sign in</html>"), "", IO, "does not answer like a model hub"),
         ("tree", refuse(200, text=b"{}"), "", IO, "does not answer like a model hub"),
         ("info", refuse(200, text=b'{"sha": "../.."}'), "", FORMAT, "no valid commit"),
@@ -522,10 +624,11 @@ def test_gated_repository_hides_its_checksums(client, hub):
     assert not (client.repo / "trees").exists()
 
 
-def test_retries_end(client, hub):
-    hub.faults["info"] = [refuse(503)] * 9
-    assert "HTTP 503" in client.fails(IO)
-    assert len(hub.requests) == 5
+@pytest.mark.parametrize(("code", "words"), [(503, "HTTP 503"), (429, "set HF_TOKEN for a higher limit")])
+def test_retries_end(client, hub, code, words):
+    hub.faults["info"] = [refuse(code)] * 9
+    assert words in client.fails(IO)
+    assert len(hub.requests) == 6
 
 
 def test_redirects_are_bounded(client, hub, tmp_path):

@@ -137,9 +137,21 @@ static void draw_bar(const char *what, uint64_t done, uint64_t total, double byt
     status_is_drawn = true;
 }
 
+/* A pause gets one line as it begins, so that a log shows it too. */
+static void show_wait(const char *what, uint64_t done, uint64_t total) {
+    static bool told;
+    if (!told)
+        tell("%s; trying again in %llu s", what, (unsigned long long)total);
+    told = done < total;
+}
+
 /* Work that ends quickly shows nothing. Off a terminal, slow work gets a line now and then. */
 bool show_progress(void *user, const char *what, uint64_t done, uint64_t total) {
     (void)user;
+    if (strncmp(what, EAD_PROGRESS_WAITING, strlen(EAD_PROGRESS_WAITING)) == 0) {
+        show_wait(what, done, total);
+        return true;
+    }
     static double started, shown;
     static uint64_t first;
     const double now = now_seconds();

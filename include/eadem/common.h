@@ -83,6 +83,9 @@ typedef enum {
  * the work with EAD_ERR_CANCELLED. */
 typedef bool ead_progress_fn(void *user, const char *what, uint64_t done, uint64_t total);
 
+/* A `what` that starts with this is a pause before a download is tried again, and counts seconds. */
+#define EAD_PROGRESS_WAITING "waiting "
+
 #ifdef __cplusplus
 }
 #endif

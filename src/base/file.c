@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 ead_status ead_fail_errno(ead_error *err, int code, const char *path) {
@@ -27,21 +25,32 @@ static ead_status refuse(const ead_file *file, const char *why, ead_error *err) 
     return EAD_ERR_FORMAT;
 }
 
-static ead_status map(ead_file *file, ead_error *err) {
-    struct stat info;
-    if (fstat(file->fd, &info) != 0)
-        return ead_fail_errno(err, errno, file->path);
-    if (!S_ISREG(info.st_mode))
-        return refuse(file, S_ISDIR(info.st_mode) ? "is a folder, not a file" : "is not a regular file", err);
-    if (info.st_size == 0)
-        return refuse(file, "is empty; download it again", err);
-    void *bytes = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, file->fd, 0);
-    if (bytes == MAP_FAILED)
-        return ead_fail_errno(err, errno, file->path);
+ead_status ead_file_load(ead_file *file, size_t size, ead_error *err) {
+    size = ead_min(size, file->size);
+    if (size <= file->loaded)
+        return EAD_OK;
+    uint8_t *bytes = realloc((void *)file->bytes, size);
+    if (!bytes)
+        return ead_fail_errno(err, ENOMEM, file->path);
     file->bytes = bytes;
-    file->size = (size_t)info.st_size;
+    EAD_TRY(ead_file_read(file, file->loaded, bytes + file->loaded, size - file->loaded, err));
+    file->loaded = size;
+    return EAD_OK;
+}
 
-    ead_str text = {bytes, file->size};
+static ead_status load_start(ead_file *file, size_t size, ead_error *err) {
+    struct stat *info = &file->opened;
+    if (fstat(file->fd, info) != 0)
+        return ead_fail_errno(err, errno, file->path);
+    if (!S_ISREG(info->st_mode))
+        return refuse(file, S_ISDIR(info->st_mode) ? "is a folder, not a file" : "is not a regular file",
+                      err);
+    if (info->st_size == 0)
+        return refuse(file, "is empty; download it again", err);
+    file->size = (size_t)info->st_size;
+    EAD_TRY(ead_file_load(file, size, err));
+
+    ead_str text = {(const char *)file->bytes, file->loaded};
     if (ead_str_starts(text, "version https://git-lfs"))
         return refuse(file, "is a Git LFS pointer, not the file itself; run 'git lfs pull'", err);
     if (text.size > 14 && strncasecmp(text.data, "<!doctype html", 14) == 0)
@@ -49,20 +58,48 @@ static ead_status map(ead_file *file, ead_error *err) {
     return EAD_OK;
 }
 
-ead_status ead_file_open(const char *path, ead_file *file, ead_error *err) {
+static ead_status open_file(const char *path, size_t size, ead_file *file, ead_error *err) {
     *file = (ead_file){.path = strdup(path)};
     if (!file->path)
         return ead_fail_nomem(err);
     file->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not hang the open */
-    ead_status status = file->fd < 0 ? ead_fail_errno(err, errno, path) : map(file, err);
+    ead_status status = file->fd < 0 ? ead_fail_errno(err, errno, path) : load_start(file, size, err);
     if (status != EAD_OK)
         ead_file_close(file);
     return status;
 }
 
+ead_status ead_file_open(const char *path, ead_file *file, ead_error *err) {
+    return open_file(path, SIZE_MAX, file, err);
+}
+
+ead_status ead_file_open_start(const char *path, ead_file *file, ead_error *err) {
+    return open_file(path, 4096, file, err);
+}
+
+static bool same_time(struct timespec a, struct timespec b) {
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+/* A writer may put the time of modification back, as `cp -p` does, but not the time of change. That one also
+ * moves when the file gains or loses a name, which leaves its bytes alone. */
+static bool was_written(const struct stat *then, const struct stat *now) {
+    return now->st_size != then->st_size || !same_time(now->st_mtim, then->st_mtim) ||
+           (now->st_nlink == then->st_nlink && !same_time(now->st_ctim, then->st_ctim));
+}
+
+ead_status ead_file_check_unchanged(const ead_file *file, bool in_place, ead_error *err) {
+    struct stat now, at_path;
+    if (fstat(file->fd, &now) != 0)
+        return ead_fail_errno(err, errno, file->path);
+    const bool replaced = in_place && stat(file->path, &at_path) == 0 && at_path.st_ino != now.st_ino;
+    if (replaced || was_written(&file->opened, &now))
+        return refuse(file, "changed while it was being read; try again once it is written", err);
+    return EAD_OK;
+}
+
 void ead_file_close(ead_file *file) {
-    if (file->bytes)
-        munmap((void *)file->bytes, file->size);
+    free((void *)file->bytes);
     if (file->path && file->fd >= 0)
         close(file->fd);
     free(file->path);

@@ -2,21 +2,35 @@
 #ifndef EAD_BASE_FILE_H
 #define EAD_BASE_FILE_H
 
+#include <sys/stat.h>
+
 #include "base/base.h"
 
 enum { EAD_PATH_MAX = 4096 };
 
-/* An open regular file. `bytes` maps all of it, for parsing headers; bulk data goes through
- * ead_file_read, so that the file's pages are not counted beside the copy made of them. */
+/* An open regular file. It is read and never mapped, since a mapping raises SIGBUS once another process
+ * shortens the file. */
 typedef struct {
     char *path;
     int fd;
-    const uint8_t *bytes;
-    size_t size;
+    const uint8_t *bytes; /* a copy of the first `loaded` bytes */
+    size_t loaded, size;
+    struct stat opened; /* as it was then */
 } ead_file;
 
-/* Refuses an empty file, a Git LFS pointer and a saved web page, each by name. */
+/* Opens a file and loads all of it. Refuses an empty file, a Git LFS pointer and a saved web page, each by
+ * name. */
 ead_status ead_file_open(const char *path, ead_file *file, ead_error *err);
+
+/* The same for a large file, of which it loads only the first few kilobytes. */
+ead_status ead_file_open_start(const char *path, ead_file *file, ead_error *err);
+
+/* Loads up to `size` bytes in all, or the whole file if it is shorter. `bytes` may move. */
+ead_status ead_file_load(ead_file *file, size_t size, ead_error *err);
+
+/* Fails if the file was written to since it was opened. With `in_place`, it also fails if another file has
+ * taken its path. */
+ead_status ead_file_check_unchanged(const ead_file *file, bool in_place, ead_error *err);
 
 /* Accepts a zeroed file, and one whose opening failed. */
 void ead_file_close(ead_file *file);

@@ -138,7 +138,8 @@ ead_status ead_thread_start(pthread_t *thread, void *(*body)(void *), void *argu
     int code = pthread_create(thread, NULL, body, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (code)
-        return ead_fail(err, EAD_ERR_NOMEM, "cannot start a thread: %s; try fewer threads", strerror(code));
+        return ead_fail(err, EAD_ERR_NOMEM,
+                        "cannot start a thread: %s; free some memory, or try fewer threads", strerror(code));
     return EAD_OK;
 }
 

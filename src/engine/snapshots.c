@@ -291,8 +291,8 @@ static bool restore_page(ead_snapshots *s, ead_lease *lease, const int32_t *toke
     const size_t n_ids = lease->length + EAD_PAGE, index = lease->n_pages;
     char name[NAME_SIZE];
     name_of(s, tokens, n_ids, name);
-    const ead_file file = {name, openat(s->folder, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK),
-                           NULL, 0};
+    const ead_file file = {.path = name,
+                           .fd = openat(s->folder, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)};
     if (file.fd < 0 && errno == ENOENT)
         return false;
     const char *problem = file.fd < 0 ? strerror(errno) : NULL;

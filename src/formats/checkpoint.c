@@ -8,11 +8,8 @@
 #include "formats/safetensors.h"
 #include "formats/text_file.h"
 
-static ead_status parse_gguf(const ead_file *file, ead_tensor_list *tensors, ead_gguf **gguf,
-                             ead_error *err) {
-    ead_str bytes = {(const char *)file->bytes, file->size};
-    if (ead_str_starts(bytes, "GGUF"))
-        return ead_gguf_parse(file->bytes, file->size, tensors, gguf, err);
+static ead_status explain_not_gguf(const ead_file *file, ead_error *err) {
+    ead_str bytes = {(const char *)file->bytes, file->loaded};
     if (ead_safetensors_detect(file->bytes, file->size) || ead_str_ends(ead_str_of(file->path), ".json"))
         return ead_fail(err, EAD_ERR_FORMAT, "is one part of a Hugging Face model; give the folder instead");
     if (bytes.size < 4 && memcmp(bytes.data, "GGUF", bytes.size) == 0)
@@ -26,20 +23,52 @@ static ead_status parse_gguf(const ead_file *file, ead_tensor_list *tensors, ead
     return ead_fail(err, EAD_ERR_FORMAT, "is not a GGUF file; give a GGUF file or a Hugging Face folder");
 }
 
-/* Opens one more file and lists its tensors: as GGUF if its header is wanted, or else as safetensors. */
-static ead_status add_file(ead_checkpoint *c, const char *path, ead_gguf **gguf, ead_error *err) {
+/* The header does not give its own length, so more of the file is loaded until it parses. `size` is what the
+ * file has once it is whole. */
+static ead_status read_gguf(ead_file *file, const char *name, size_t size, ead_tensor_list *tensors,
+                            ead_gguf **gguf, ead_error *err) {
+    enum { LONGEST_HEADER = 256 << 20 };
+    for (;;) {
+        const ead_str start = {(const char *)file->bytes, file->loaded};
+        ead_status status = ead_str_starts(start, "GGUF")
+                                ? ead_gguf_parse_start(start, size, tensors, gguf, err)
+                                : explain_not_gguf(file, err);
+        if (status == EAD_OK && !*gguf && file->loaded > LONGEST_HEADER)
+            status = ead_fail(err, EAD_ERR_FORMAT, "its header has no end; the file is damaged");
+        if (status != EAD_OK)
+            ead_error_prefix(err, "%s", name);
+        if (status != EAD_OK || *gguf || file->loaded == file->size)
+            return status;
+        EAD_TRY(ead_file_load(file, file->loaded + file->loaded / 2, err));
+    }
+}
+
+static ead_status read_safetensors(ead_file *file, ead_tensor_list *tensors, ead_error *err) {
+    EAD_TRY(ead_file_load(file, ead_safetensors_header_size(file->bytes, file->size), err));
+    const ead_status status = ead_safetensors_parse(file->bytes, file->size, tensors, err);
+    if (status != EAD_OK)
+        ead_error_prefix(err, "%s", file->path);
+    return status;
+}
+
+static ead_status open_file(ead_checkpoint *c, const char *path, ead_file **out, ead_error *err) {
     if (!EAD_RESERVE(c->files, c->files_capacity, c->n_files + 1))
         return ead_fail_nomem(err);
-    EAD_TRY(ead_file_open(path, &c->files[c->n_files], err));
-    const ead_file *file = &c->files[c->n_files++];
-    size_t first = c->tensors.count;
-    ead_status status = gguf ? parse_gguf(file, &c->tensors, gguf, err)
-                             : ead_safetensors_parse(file->bytes, file->size, &c->tensors, err);
+    EAD_TRY(ead_file_open_start(path, &c->files[c->n_files], err));
+    *out = &c->files[c->n_files++];
+    return EAD_OK;
+}
+
+/* Opens one more file and lists its tensors: as GGUF if its header is wanted, or else as safetensors. */
+static ead_status add_file(ead_checkpoint *c, const char *path, ead_gguf **gguf, ead_error *err) {
+    ead_file *file;
+    EAD_TRY(open_file(c, path, &file, err));
+    const size_t first = c->tensors.count;
+    EAD_TRY(gguf ? read_gguf(file, path, file->size, &c->tensors, gguf, err)
+                 : read_safetensors(file, &c->tensors, err));
     for (size_t i = first; i < c->tensors.count; i++)
         c->tensors.items[i].file = c->n_files - 1;
-    if (status != EAD_OK)
-        ead_error_prefix(err, "%s", path);
-    return status;
+    return EAD_OK;
 }
 
 static ead_status find_part(const char *path, ead_error *err) {
@@ -66,8 +95,8 @@ static ead_status add_split(ead_checkpoint *c, const char *path, int64_t index, 
     return status;
 }
 
-static ead_status open_gguf(ead_checkpoint *c, bool weights, ead_error *err) {
-    EAD_TRY(add_file(c, c->path, &c->gguf, err));
+/* Given the first part of a GGUF model, opens the others if the `weights` are wanted. */
+static ead_status open_later_parts(ead_checkpoint *c, bool weights, ead_error *err) {
     int64_t number = 0, count = 1, n_tensors = -1;
     EAD_TRY(ead_gguf_get_int(c->gguf, "split.no", &number, err));
     EAD_TRY(ead_gguf_get_int(c->gguf, "split.count", &count, err));
@@ -75,6 +104,7 @@ static ead_status open_gguf(ead_checkpoint *c, bool weights, ead_error *err) {
     if (number != 0)
         return ead_fail(err, EAD_ERR_ARG, "%s is a later part of a split model; give the first part",
                         c->path);
+    c->has_all_tensors = count <= 1 || weights;
     if (count <= 1 || !weights)
         return EAD_OK;
 
@@ -174,10 +204,24 @@ ead_status ead_checkpoint_open(const char *path, bool weights, ead_checkpoint *c
     EAD_TRY(begin(c, path, err));
     ead_path_kind kind;
     EAD_TRY(ead_path_find(path, &kind, err));
-    if (kind != EAD_PATH_FOLDER)
-        EAD_TRY(open_gguf(c, weights, err));
-    else if (weights)
+    if (kind != EAD_PATH_FOLDER) {
+        EAD_TRY(add_file(c, c->path, &c->gguf, err));
+        EAD_TRY(open_later_parts(c, weights, err));
+    } else if (weights) {
         EAD_TRY(open_folder(c, err));
+        c->has_all_tensors = true;
+    }
+    return ead_tensor_sort(&c->tensors, err);
+}
+
+ead_status ead_checkpoint_open_partial(const char *path, const char *name, size_t size, ead_checkpoint *c,
+                                       ead_error *err) {
+    ead_file *file;
+    EAD_TRY(begin(c, name, err));
+    EAD_TRY(open_file(c, path, &file, err));
+    EAD_TRY(read_gguf(file, name, size, &c->tensors, &c->gguf, err));
+    if (c->gguf)
+        EAD_TRY(open_later_parts(c, false, err));
     return ead_tensor_sort(&c->tensors, err);
 }
 
@@ -187,6 +231,7 @@ ead_status ead_checkpoint_open_safetensors(const char *path, ead_checkpoint *c, 
         return ead_fail(err, EAD_ERR_UNSUPPORTED,
                         "%s is GGUF; give a safetensors file or a Hugging Face folder", path);
     EAD_TRY(add_file(c, path, NULL, err));
+    c->has_all_tensors = true;
     return ead_tensor_sort(&c->tensors, err);
 }
 
@@ -195,6 +240,14 @@ ead_status ead_checkpoint_read(const ead_checkpoint *c, const ead_tensor *tensor
     if (!tensor->data)
         return ead_file_read(&c->files[tensor->file], tensor->offset + offset, out, size, err);
     memcpy(out, (const char *)tensor->data + offset, size);
+    return EAD_OK;
+}
+
+/* A single file that another has replaced is still whole. One of several may belong to an older save than a
+ * file that was opened after it. */
+ead_status ead_checkpoint_check_unchanged(const ead_checkpoint *c, ead_error *err) {
+    for (size_t i = 0; i < c->n_files; i++)
+        EAD_TRY(ead_file_check_unchanged(&c->files[i], c->n_files > 1, err));
     return EAD_OK;
 }
 

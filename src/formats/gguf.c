@@ -121,8 +121,10 @@ static int compare_entries(const void *a, const void *b) {
 
 static ead_status parse_entries(ead_gguf *gguf, cursor *c, uint64_t count, ead_error *err) {
     enum { SMALLEST_ENTRY = 13, MOST_ENTRIES = 1 << 20 };
-    if (count > remaining(c) / SMALLEST_ENTRY)
+    if (count > remaining(c) / SMALLEST_ENTRY) {
+        c->overrun = true;
         return fail_truncated(err);
+    }
     if (count > MOST_ENTRIES)
         return ead_fail(err, EAD_ERR_FORMAT, "the header claims %" PRIu64 " keys; the file is damaged",
                         count);
@@ -199,21 +201,20 @@ static ead_status place_tensor(ead_tensor *tensor, size_t data_start, size_t ali
     return EAD_OK;
 }
 
-static ead_status parse(ead_gguf *gguf, const uint8_t *bytes, size_t size, ead_tensor_list *tensors,
-                        ead_error *err) {
-    cursor c = {bytes, bytes + size, false};
-    if (!ead_str_is(take(&c, 4), "GGUF"))
+static ead_status parse(ead_gguf *gguf, cursor *c, size_t size, ead_tensor_list *tensors, ead_error *err) {
+    const uint8_t *bytes = c->at;
+    if (!ead_str_is(take(c, 4), "GGUF"))
         return ead_fail(err, EAD_ERR_FORMAT, "is not a GGUF file");
-    uint32_t version = (uint32_t)take_uint(&c, 4);
-    uint64_t n_tensors = take_uint(&c, 8), n_keys = take_uint(&c, 8);
-    if (c.overrun)
+    uint32_t version = (uint32_t)take_uint(c, 4);
+    uint64_t n_tensors = take_uint(c, 8), n_keys = take_uint(c, 8);
+    if (c->overrun)
         return fail_truncated(err);
     if (version && version % 0x10000 == 0)
         return ead_fail(err, EAD_ERR_UNSUPPORTED, "is a big-endian GGUF file; get the little-endian one");
     if (version != 2 && version != 3)
         return ead_fail(err, EAD_ERR_UNSUPPORTED, "is GGUF version %u; versions 2 and 3 are supported",
                         version);
-    EAD_TRY(parse_entries(gguf, &c, n_keys, err));
+    EAD_TRY(parse_entries(gguf, c, n_keys, err));
 
     int64_t alignment = 32;
     EAD_TRY(ead_gguf_get_int(gguf, "general.alignment", &alignment, err));
@@ -227,23 +228,32 @@ static ead_status parse(ead_gguf *gguf, const uint8_t *bytes, size_t size, ead_t
                         n_tensors);
     size_t first = tensors->count;
     for (uint64_t i = 0; i < n_tensors; i++)
-        EAD_TRY(parse_tensor(&c, tensors, err));
-    size_t data_start = ead_round_up((size_t)(c.at - bytes), (size_t)alignment);
+        EAD_TRY(parse_tensor(c, tensors, err));
+    size_t data_start = ead_round_up((size_t)(c->at - bytes), (size_t)alignment);
     for (size_t i = first; i < tensors->count; i++)
         EAD_TRY(place_tensor(&tensors->items[i], data_start, (size_t)alignment, size, err));
     return EAD_OK;
 }
 
-ead_status ead_gguf_parse(const void *bytes, size_t size, ead_tensor_list *tensors, ead_gguf **out,
-                          ead_error *err) {
+ead_status ead_gguf_parse_start(ead_str start, size_t size, ead_tensor_list *tensors, ead_gguf **out,
+                                ead_error *err) {
     if (!(*out = calloc(1, sizeof **out)))
         return ead_fail_nomem(err);
-    ead_status status = parse(*out, bytes, size, tensors, err);
-    if (status != EAD_OK) {
-        ead_gguf_free(*out);
-        *out = NULL;
-    }
-    return status;
+    const uint8_t *bytes = (const uint8_t *)start.data;
+    cursor c = {.at = bytes, .end = bytes + start.size};
+    const size_t n_tensors = tensors->count;
+    const ead_status status = parse(*out, &c, size, tensors, err);
+    if (status == EAD_OK)
+        return EAD_OK;
+    ead_gguf_free(*out);
+    *out = NULL;
+    tensors->count = n_tensors;
+    return status == EAD_ERR_FORMAT && c.overrun && start.size < size ? EAD_OK : status;
+}
+
+ead_status ead_gguf_parse(const void *bytes, size_t size, ead_tensor_list *tensors, ead_gguf **out,
+                          ead_error *err) {
+    return ead_gguf_parse_start((ead_str){bytes, size}, size, tensors, out, err);
 }
 
 void ead_gguf_free(ead_gguf *gguf) {

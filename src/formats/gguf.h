@@ -9,6 +9,11 @@ typedef struct ead_gguf ead_gguf;
 /* Parses a whole file's bytes, which must outlive the result, and appends its tensors to the list. */
 ead_status ead_gguf_parse(const void *bytes, size_t size, ead_tensor_list *tensors, ead_gguf **out,
                           ead_error *err);
+
+/* The same from the `start` of a file of `size` bytes. If the header goes on past `start`, it succeeds with
+ * *out NULL and the list as it was. */
+ead_status ead_gguf_parse_start(ead_str start, size_t size, ead_tensor_list *tensors, ead_gguf **out,
+                                ead_error *err);
 void ead_gguf_free(ead_gguf *gguf);
 
 bool ead_gguf_has(const ead_gguf *gguf, const char *key);

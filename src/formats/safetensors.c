@@ -13,6 +13,13 @@ bool ead_safetensors_detect(const void *bytes, size_t size) {
     return size > LENGTH_BYTES && memcmp((const char *)bytes + 4, "\0\0\0\0{", 5) == 0;
 }
 
+size_t ead_safetensors_header_size(const void *bytes, size_t size) {
+    uint64_t length = 0;
+    if (ead_safetensors_detect(bytes, size))
+        memcpy(&length, bytes, sizeof length);
+    return LENGTH_BYTES + (length <= LONGEST_HEADER ? length : 0);
+}
+
 static void set_type(ead_tensor *tensor, const char *dtype) {
     static const ead_type readable[] = {EAD_F32, EAD_F16, EAD_BF16};
     for (size_t i = 0; i < EAD_COUNT(readable); i++) {

@@ -87,6 +87,17 @@ ead_status ead_hub_cache_open(const char *repo, ead_hub_cache *cache, ead_error 
     return read_ref(cache, cache->commit, err);
 }
 
+ead_status ead_hub_cache_knows_repo(const char *repo, bool *out, ead_error *err) {
+    ead_hub_cache cache;
+    char path[EAD_PATH_MAX];
+    ead_path_kind kind;
+    EAD_TRY(ead_hub_cache_open(repo, &cache, err));
+    EAD_TRY(REPO_PATH(path, &cache, err, "%s", "blobs"));
+    EAD_TRY(ead_path_find(path, &kind, err));
+    *out = cache.commit[0] || kind == EAD_PATH_FOLDER;
+    return EAD_OK;
+}
+
 ead_status ead_hub_cache_save_ref(const ead_hub_cache *cache, ead_error *err) {
     char path[EAD_PATH_MAX], saved[EAD_HUB_SHA1_DIGITS + 1];
     EAD_TRY(read_ref(cache, saved, err));
@@ -124,10 +135,20 @@ ead_status ead_hub_cache_load_listing(const ead_hub_cache *cache, json_t **out, 
     return *out ? EAD_OK : ead_fail(err, EAD_ERR_FORMAT, "%.200s has an unknown format", name);
 }
 
+static ead_status save_absences(const ead_hub_cache *cache, json_t *listing, ead_error *err) {
+    for (const char *const *name = ead_hub_optional_files; *name; name++) {
+        char path[EAD_PATH_MAX];
+        EAD_TRY(REPO_PATH(path, cache, err, ".no_exist/%s/%s", cache->commit, *name));
+        if (!json_object_get(listing, *name))
+            EAD_TRY(replace_file(cache, path, ead_str_of(""), err));
+    }
+    return EAD_OK;
+}
+
 ead_status ead_hub_cache_save_listing(const ead_hub_cache *cache, json_t *listing, ead_error *err) {
     char path[EAD_PATH_MAX];
     if (!ead_hub_listing_is_sound(listing)) /* other clients would trust it for ever */
-        return EAD_OK;
+        return save_absences(cache, listing, err);
     EAD_TRY(REPO_PATH(path, cache, err, "trees/%s.json", cache->commit));
     json_t *saved = json_pack("{s:i, s:O}", "format_version", 1, "files", listing);
     char *text = ead_json_dump(saved);
@@ -270,9 +291,22 @@ static ead_status plan(const ead_hub_cache *cache, const ead_hub_choice *choice,
     return EAD_OK;
 }
 
+static ead_status check_leading_files(const ead_hub_cache *cache, const ead_hub_choice *choice,
+                                      const ead_hub_options *options, ead_error *err) {
+    char path[EAD_PATH_MAX];
+    EAD_TRY(ead_hub_cache_path(cache, choice->gguf ? choice->files[0].path : NULL, path, err));
+    ead_checkpoint checkpoint;
+    ead_status status = ead_checkpoint_open(path, false, &checkpoint, err);
+    if (status == EAD_OK)
+        status = options->check(options->check_user, &checkpoint, err);
+    ead_checkpoint_close(&checkpoint);
+    return status;
+}
+
 ead_status ead_hub_cache_fill(const ead_hub_cache *cache, const ead_hub_choice *choice,
                               ead_hub_client *client, const ead_hub_options *options, ead_error *err) {
     EAD_TRY(plan(cache, choice, client, err));
+    bool unchecked = options->check != NULL;
     for (size_t i = 0; i < choice->count; i++) {
         const ead_hub_file *file = &choice->files[i];
         slot place;
@@ -281,8 +315,13 @@ ead_status ead_hub_cache_fill(const ead_hub_cache *cache, const ead_hub_choice *
             continue;
         if (!file->id || (!place.stored && !client))
             return ead_fail(err, EAD_ERR_NOT_FOUND, "%.200s has just left the cache; try again", file->path);
+        if (!place.stored && unchecked && i >= choice->n_leading) {
+            EAD_TRY(check_leading_files(cache, choice, options, err));
+            unchecked = false;
+        }
+        const bool has_header = choice->gguf && i == 0;
         if (!place.stored)
-            EAD_TRY(ead_hub_download(client, cache->commit, file, &place.paths, options, err));
+            EAD_TRY(ead_hub_download(client, cache->commit, file, &place.paths, has_header, options, err));
         EAD_TRY(link_blob(file, &place, err));
     }
     return EAD_OK;

@@ -25,6 +25,9 @@ typedef struct {
 /* Finds the cache and takes the commit from refs/main. Writes nothing. */
 ead_status ead_hub_cache_open(const char *repo, ead_hub_cache *cache, ead_error *err);
 
+/* True if any client has begun to download the repository. */
+ead_status ead_hub_cache_knows_repo(const char *repo, bool *out, ead_error *err);
+
 /* The path of a file in the snapshot, or with NULL, of the snapshot. */
 ead_status ead_hub_cache_path(const ead_hub_cache *cache, const char *file, char out[EAD_PATH_MAX],
                               ead_error *err);
@@ -39,17 +42,19 @@ ead_status ead_hub_cache_scan(const ead_hub_cache *cache, json_t **out, ead_erro
 ead_status ead_hub_cache_knows_absent(const ead_hub_cache *cache, const char *file, bool *out,
                                       ead_error *err);
 
+/* Where the hub has hidden some checksums, it saves only which optional files are absent. */
 ead_status ead_hub_cache_save_listing(const ead_hub_cache *cache, json_t *listing, ead_error *err);
 ead_status ead_hub_cache_save_ref(const ead_hub_cache *cache, ead_error *err);
 
 /* Puts the chosen files in the snapshot, and downloads those that have no blob. Without a client, such a
- * file is EAD_ERR_NOT_FOUND. */
+ * file is EAD_ERR_NOT_FOUND. The options' check sees the leading files before any weights are fetched. */
 ead_status ead_hub_cache_fill(const ead_hub_cache *cache, const ead_hub_choice *choice,
                               ead_hub_client *client, const ead_hub_options *options, ead_error *err);
 
-/* Whether a failure shows that the cache lacks something, and not only that the memory or the disk failed. */
+/* Whether a failure shows that the cache lacks something, and not only that the work failed or was stopped.
+ */
 static inline bool ead_hub_is_miss(ead_status status) {
-    return status != EAD_OK && status != EAD_ERR_NOMEM && status != EAD_ERR_IO;
+    return status != EAD_OK && status != EAD_ERR_NOMEM && status != EAD_ERR_IO && status != EAD_ERR_CANCELLED;
 }
 
 #endif

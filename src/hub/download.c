@@ -10,6 +10,8 @@
 #include <time.h>
 #include <unistd.h>
 
+enum { FIRST_CHECK = 64 << 10 };
+
 typedef struct {
     const ead_hub_file *file;
     const ead_hub_blob_paths *paths;
@@ -17,6 +19,7 @@ typedef struct {
     int fd;             /* the partial file */
     EVP_MD_CTX *digest; /* of its first `done` bytes */
     uint64_t done;
+    uint64_t next_check; /* the header is looked for once this much is done; 0 for never */
 } download;
 
 /* -1 also where it cannot tell, which here costs only a transfer. */
@@ -83,6 +86,19 @@ static ead_status check_digest(download *d, ead_error *err) {
     return strcmp(hex, d->file->id) == 0 ? EAD_OK : fail_checksum(d, err);
 }
 
+/* A header does not give its length, so it is looked for each time that the file has doubled. */
+static ead_status check_arrived_header(download *d, ead_error *err) {
+    ead_checkpoint start;
+    ead_status status =
+        ead_checkpoint_open_partial(d->paths->partial, d->file->path, d->file->size, &start, err);
+    if (status == EAD_OK && start.gguf)
+        status = d->options->check(d->options->check_user, &start, err);
+    if (status == EAD_OK)
+        d->next_check = start.gguf ? 0 : 2 * d->done;
+    ead_checkpoint_close(&start);
+    return status;
+}
+
 /* Bytes go to their own offsets and the file is never cut, so where locks do not work, as on some network
  * file systems, two writers only repeat each other. */
 static ead_status store(void *user, uint64_t offset, ead_str bytes, ead_error *err) {
@@ -97,7 +113,9 @@ static ead_status store(void *user, uint64_t offset, ead_str bytes, ead_error *e
             return ead_fail_errno(err, errno, d->paths->partial);
         at += wrote > 0 ? (size_t)wrote : 0;
     }
-    return digest(d, bytes, err);
+    EAD_TRY(digest(d, bytes, err));
+    const bool due = d->next_check && d->done >= d->next_check && d->done < d->file->size;
+    return due ? check_arrived_header(d, err) : EAD_OK;
 }
 
 static ead_status digest_kept(download *d, uint64_t kept, ead_error *err) {
@@ -139,7 +157,8 @@ static ead_status complete(download *d, ead_hub_client *client, const char *comm
     return EAD_OK;
 }
 
-/* A wrong checksum may be the fault of bytes kept from before, so it then earns one fresh start. */
+/* A wrong checksum or a damaged header may be the fault of bytes kept from before, so it then earns one fresh
+ * start. */
 static ead_status transfer(download *d, ead_hub_client *client, const char *commit, ead_error *err) {
     for (bool fresh = false;; fresh = true) {
         int64_t kept = size_on_disk(d->paths->partial);
@@ -175,8 +194,11 @@ static ead_status take_lock(download *d, int *fd, ead_error *err) {
 }
 
 ead_status ead_hub_download(ead_hub_client *client, const char *commit, const ead_hub_file *file,
-                            const ead_hub_blob_paths *paths, const ead_hub_options *options, ead_error *err) {
+                            const ead_hub_blob_paths *paths, bool check_header,
+                            const ead_hub_options *options, ead_error *err) {
     download d = {.file = file, .paths = paths, .options = options};
+    if (check_header && options->check)
+        d.next_check = FIRST_CHECK;
     int lock;
     EAD_TRY(take_lock(&d, &lock, err));
     ead_status status = EAD_OK;

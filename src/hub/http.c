@@ -11,10 +11,10 @@
 #include "base/system.h"
 #include "hub/env.h"
 
+/* The retries and their pauses are huggingface_hub's. */
 enum {
-    RETRIES = 4, /* in a row; an attempt that gains bytes starts the count again */
-    FIRST_PAUSE_MS = 125,
-    LONGEST_PAUSE_S = 10,
+    RETRIES = 5,         /* in a row; an attempt that gains bytes starts the count again */
+    LONGEST_PAUSE_S = 8, /* unless the server asks for more */
     CONNECT_S = 15,
     OPTIONAL_S = 3,
     MAX_REDIRECTS = 10,
@@ -25,11 +25,13 @@ enum {
 struct ead_hub_client {
     CURL *curl;
     const char *repo;
+    const ead_hub_options *options;
     ead_buffer endpoint; /* without a final slash */
     size_t origin_size;  /* of its scheme://authority */
     char host[128];
     struct curl_slist *anonymous, *authorised; /* request headers; the latter is NULL without a token */
     char token_source[EAD_PATH_MAX];
+    bool token_rejected;              /* so it is no longer sent */
     long api_patience, file_patience; /* seconds of silence that end an attempt */
     bool reached;                     /* the hub has answered, so a failure to connect may pass */
 };
@@ -38,7 +40,7 @@ struct ead_hub_client {
 typedef struct {
     long code;
     char error_code[64], reason[200], range[96];
-    long retry_after;
+    long long retry_after, limit_reset; /* the seconds that either header asks for, or 0 */
     bool plain_text, started;
 } response;
 
@@ -106,9 +108,9 @@ static size_t on_header(char *data, size_t one, size_t size, void *user) {
     } else if (header_is(line, "Content-Type", &value)) {
         r->got.plain_text = ead_str_starts(value, "text/plain");
     } else if (header_is(line, "Retry-After", &value)) {
-        r->got.retry_after = (long)number_after(value, "");
-    } else if (header_is(line, "RateLimit", &value) && r->got.code == 429 && r->got.retry_after <= 0) {
-        r->got.retry_after = (long)number_after(value, "t=");
+        r->got.retry_after = number_after(value, "");
+    } else if (header_is(line, "RateLimit", &value) && r->got.code == 429 && number_after(value, "r=") == 0) {
+        r->got.limit_reset = number_after(value, "t=");
     } else if (header_is(line, "Link", &value)) {
         ead_buffer_add(&r->link, value.data, value.size);
     }
@@ -158,7 +160,28 @@ static int on_progress(void *user, curl_off_t total, curl_off_t done, curl_off_t
     return stalled || r->stopped != EAD_OK;
 }
 
+static bool sends_token(const request *r) {
+    return r->at_hub && r->client->authorised && !r->client->token_rejected;
+}
+
+/* The hub also answers 401 to a good token, for a repository that is hidden from it. */
+static bool rejects_token(const request *r) {
+    const response *got = &r->got;
+    return got->code == 401 && sends_token(r) &&
+           (!got->error_code[0] || strstr(got->reason, "Invalid credentials") ||
+            strstr(got->reason, "expired"));
+}
+
+static ead_status fail_token(const ead_hub_client *client, ead_error *err) {
+    return ead_fail(err, EAD_ERR_ARG,
+                    "%s rejects the token in %s, and without one the repository is closed or does not exist; "
+                    "check the name, or replace the token",
+                    client->host, client->token_source);
+}
+
 ead_status ead_hub_fail_gated(const ead_hub_client *client, ead_error *err) {
+    if (client->token_rejected)
+        return fail_token(client, err);
     return ead_fail(err, EAD_ERR_NOT_FOUND, "the repository is gated; accept its terms at https://%s/%s%s%s",
                     client->host, client->repo,
                     client->authorised ? " with the account whose token is in " : ", then set HF_TOKEN",
@@ -173,9 +196,8 @@ static ead_status explain_refusal(request *r) {
         bool unknown = strcmp(got->error_code, "RepoNotFound") == 0;
         if (strcmp(got->error_code, "GatedRepo") == 0)
             return ead_hub_fail_gated(client, r->err);
-        if (code == 401 && client->authorised && (!unknown || strstr(got->reason, "Invalid credentials")))
-            return ead_fail(r->err, EAD_ERR_ARG, "%s rejects the token in %s; replace it or remove it",
-                            client->host, client->token_source);
+        if (client->token_rejected && (unknown || code == 401))
+            return fail_token(client, r->err);
         /* The hub answers 401 for a repository that does not exist, so as not to reveal private ones. */
         if (unknown || code == 401 || (code == 404 && !r->file && !got->error_code[0]))
             return ead_fail(
@@ -187,12 +209,9 @@ static ead_status explain_refusal(request *r) {
     r->passing = code == 408 || code == 416 || code == 429 || code >= 500;
     if (code == 416)
         r->sink->have = 0;
-    if (got->retry_after > LONGEST_PAUSE_S && r->passing) {
-        r->passing = false;
-        return ead_fail(r->err, EAD_ERR_IO, "%s is limiting requests; try again in %ld seconds%s",
-                        client->host, got->retry_after,
-                        client->authorised ? "" : ", or set HF_TOKEN for a higher limit");
-    }
+    if (code == 429 && r->at_hub)
+        return ead_fail(r->err, EAD_ERR_IO, "%s is limiting requests (HTTP 429); try again later%s",
+                        client->host, sends_token(r) ? "" : ", or set HF_TOKEN for a higher limit");
     bool denied = r->at_hub && (code == 403 || code == 404);
     return ead_fail(
         r->err, denied ? EAD_ERR_NOT_FOUND : EAD_ERR_IO, "%s answered HTTP %ld for %.128s%s%s%s; %s",
@@ -240,8 +259,7 @@ static ead_status exchange(request *r, const char *url) {
     CURL *curl = client->curl;
     if (curl_easy_setopt(curl, CURLOPT_URL, url) ||
         curl_easy_setopt(curl, CURLOPT_RANGE, r->sink->have ? range : NULL) ||
-        curl_easy_setopt(curl, CURLOPT_HTTPHEADER,
-                         r->at_hub && client->authorised ? client->authorised : client->anonymous) ||
+        curl_easy_setopt(curl, CURLOPT_HTTPHEADER, sends_token(r) ? client->authorised : client->anonymous) ||
         curl_easy_setopt(curl, CURLOPT_HEADERDATA, r) || curl_easy_setopt(curl, CURLOPT_WRITEDATA, r) ||
         curl_easy_setopt(curl, CURLOPT_XFERINFODATA, r))
         return ead_fail_nomem(r->err);
@@ -276,24 +294,48 @@ static ead_status attempt(request *r, const char *url) {
     return ead_fail(r->err, EAD_ERR_IO, "%s redirects without end; check HF_ENDPOINT", r->client->host);
 }
 
+static uint64_t seconds_before_retry(const response *got, int failures) {
+    const long long asked = got->limit_reset > 0 ? got->limit_reset : got->retry_after;
+    if (asked > 0) /* one more, since the server may have rounded down */
+        return ead_min((size_t)asked, INT32_MAX) + 1;
+    return ead_min((size_t)1 << failures, LONGEST_PAUSE_S);
+}
+
+/* Reports ten times a second, so that the caller can stop it. */
+static ead_status wait_to_retry(const request *r, uint64_t seconds) {
+    enum { SLICES = 10 };
+    const ead_hub_options *options = r->client->options;
+    char what[256], cause[32] = "a broken connection";
+    if (r->got.code >= 400)
+        snprintf(cause, sizeof cause, "HTTP %ld", r->got.code);
+    snprintf(what, sizeof what, EAD_PROGRESS_WAITING "for %s after %s", r->client->host, cause);
+    for (uint64_t slice = 0;; slice++) {
+        if (options->progress && !options->progress(options->progress_user, what, slice / SLICES, seconds))
+            return ead_fail(r->err, EAD_ERR_CANCELLED, "the download was stopped; try again to resume it");
+        if (slice == seconds * SLICES)
+            return EAD_OK;
+        struct timespec rest = {.tv_nsec = 1000000000 / SLICES};
+        while (nanosleep(&rest, &rest) != 0 && errno == EINTR)
+            ;
+    }
+}
+
 /* Every attempt starts at the hub, because the addresses that it redirects to expire. */
 static ead_status perform(request *r, const char *url) {
     uint64_t furthest = r->sink->have;
     for (int failures = 0;; failures++) {
         ead_status status = attempt(r, url);
+        if (status != EAD_OK && r->stopped == EAD_OK && rejects_token(r)) {
+            r->client->token_rejected = true; /* a public repository needs none */
+            status = attempt(r, url);
+        }
         if (r->sink->size && r->sink->have > furthest) {
             furthest = r->sink->have;
             failures = 0;
         }
         if (status == EAD_OK || !r->passing || r->optional || failures == RETRIES)
             return status;
-        long pause_ms = r->got.retry_after > 0
-                            ? (long)ead_min((size_t)r->got.retry_after, LONGEST_PAUSE_S) * 1000
-                            : FIRST_PAUSE_MS << failures;
-        for (int64_t end = now_ms() + pause_ms; now_ms() < end;) {
-            EAD_TRY(tick(r));
-            nanosleep(&(struct timespec){.tv_nsec = 25000000}, NULL);
-        }
+        EAD_TRY(wait_to_retry(r, seconds_before_retry(&r->got, failures)));
     }
 }
 
@@ -446,7 +488,8 @@ static ead_status configure(ead_hub_client *client, ead_error *err) {
     return EAD_OK;
 }
 
-ead_status ead_hub_client_open(const char *repo, ead_hub_client **out, ead_error *err) {
+ead_status ead_hub_client_open(const char *repo, const ead_hub_options *options, ead_hub_client **out,
+                               ead_error *err) {
     *out = NULL;
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return ead_fail(err, EAD_ERR_IO, "libcurl failed to start; give the path of a local model");
@@ -456,6 +499,7 @@ ead_status ead_hub_client_open(const char *repo, ead_hub_client **out, ead_error
         return ead_fail_nomem(err);
     }
     client->repo = repo;
+    client->options = options;
     ead_status status = configure(client, err);
     if (status == EAD_OK)
         *out = client;

@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "base/base.h"
+#include "hub/hub.h"
 
 typedef struct ead_hub_client ead_hub_client;
 
@@ -18,8 +18,9 @@ typedef struct {
     uint64_t have, size; /* size is 0 if unknown, and such a body is never resumed */
 } ead_hub_sink;
 
-/* Reads the environment and sends nothing yet. `repo` must outlive the client. */
-ead_status ead_hub_client_open(const char *repo, ead_hub_client **out, ead_error *err);
+/* Reads the environment and sends nothing yet. `repo` and `options` must outlive the client. */
+ead_status ead_hub_client_open(const char *repo, const ead_hub_options *options, ead_hub_client **out,
+                               ead_error *err);
 void ead_hub_client_close(ead_hub_client *client);
 
 /* The hub's description of the main branch; the caller releases it. */

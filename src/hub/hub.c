@@ -61,7 +61,7 @@ static ead_status assemble(fetch *f, json_t *listing, ead_hub_client *client, ea
 }
 
 static ead_status connect_to_hub(fetch *f, ead_error *err) {
-    return f->client ? EAD_OK : ead_hub_client_open(f->repo, &f->client, err);
+    return f->client ? EAD_OK : ead_hub_client_open(f->repo, f->options, &f->client, err);
 }
 
 static ead_status ask_listing(fetch *f, bool optional, json_t **out, ead_error *err) {
@@ -73,38 +73,73 @@ static ead_status ask_listing(fetch *f, bool optional, json_t **out, ead_error *
     return status;
 }
 
+/* transformers asks for chat_template.json only for a model that also takes images, which keeps its template
+ * there if it has no chat_template.jinja. */
+static ead_status needs_processor_template(const fetch *f, const json_t *present, bool *out, ead_error *err) {
+    json_t *config;
+    EAD_TRY(ead_json_load(f->path, "config.json", true, &config, err));
+    *out = json_object_get(config, "text_config") && !json_object_get(present, "chat_template.jinja");
+    json_decref(config);
+    return EAD_OK;
+}
+
+/* Names an optional file that is neither present nor known to be absent from the commit, or gives NULL. */
+static ead_status find_doubt(const fetch *f, const json_t *present, const char **out, ead_error *err) {
+    *out = NULL;
+    for (const char *const *name = ead_hub_optional_files; *name && !*out; name++) {
+        bool needed = !json_object_get(present, *name), absent = false;
+        if (needed && strcmp(*name, "chat_template.json") == 0)
+            EAD_TRY(needs_processor_template(f, present, &needed, err));
+        if (needed)
+            EAD_TRY(ead_hub_cache_knows_absent(&f->cache, *name, &absent, err));
+        if (needed && !absent)
+            *out = *name;
+    }
+    return EAD_OK;
+}
+
+/* Looks for the model among the files that the snapshot happens to hold. */
+static ead_status assemble_present(fetch *f, const char **doubt, ead_error *err) {
+    json_t *present;
+    ead_path_kind kind = EAD_PATH_ABSENT;
+    *doubt = NULL;
+    EAD_TRY(ead_hub_cache_scan(&f->cache, &present, err));
+    ead_status status = assemble(f, present, NULL, err);
+    if (status == EAD_OK)
+        status = ead_path_find(f->path, &kind, err);
+    if (status == EAD_OK && kind == EAD_PATH_FOLDER)
+        status = find_doubt(f, present, doubt, err);
+    json_decref(present);
+    return ead_hub_is_miss(status) ? ead_fail(err, EAD_ERR_NOT_FOUND, "the cache lacks some of it") : status;
+}
+
 /* Without a listing, a snapshot cannot show that it lacks nothing, unless the name itself says which files
- * are meant. So the hub is asked once. If it does not answer, a snapshot with every essential file will do.
- */
+ * are meant. So the hub is asked. Its answer can be done without only if no file is in doubt. */
 static ead_status use_unlisted(fetch *f, ead_error *err) {
-    static const char settings[] = "tokenizer_config.json";
-    json_t *listing;
-    EAD_TRY(ead_hub_cache_scan(&f->cache, &listing, err));
-    ead_status status = assemble(f, listing, NULL, err);
-    bool has_settings = json_object_get(listing, settings);
-    json_decref(listing);
-    if (status != EAD_OK)
-        return ead_hub_is_miss(status) ? ead_fail(err, EAD_ERR_NOT_FOUND, "the cache lacks some of it")
-                                       : status;
+    const char *doubt;
+    EAD_TRY(assemble_present(f, &doubt, err));
     if (f->label)
         return EAD_OK;
 
-    status = ead_hub_env_offline() ? EAD_ERR_IO : ask_listing(f, true, &listing, err);
+    json_t *listing;
+    ead_status status = ead_hub_env_offline() ? EAD_ERR_NOT_FOUND : ask_listing(f, !doubt, &listing, err);
     if (status == EAD_OK) {
         ead_hub_cache_save_listing(&f->cache, listing, NULL); /* a read-only cache is still of use */
         status = assemble(f, listing, NULL, err);
         json_decref(listing);
         return status;
     }
-    if (status == EAD_ERR_NOMEM)
+    if (status == EAD_ERR_NOMEM || status == EAD_ERR_CANCELLED)
         return status;
-    if (!has_settings)
-        EAD_TRY(ead_hub_cache_knows_absent(&f->cache, settings, &has_settings, err));
-    ead_path_kind kind;
-    EAD_TRY(ead_path_find(f->path, &kind, err));
-    if (!has_settings && kind == EAD_PATH_FOLDER)
-        return ead_fail(err, EAD_ERR_NOT_FOUND, "the cache lacks %s", settings);
-    return EAD_OK;
+    if (!doubt)
+        return EAD_OK;
+    if (ead_hub_env_offline())
+        ead_error_set(err,
+                      "the cache lacks %s, which the model may have; to run without it, give the path %s",
+                      doubt, f->path);
+    else
+        ead_error_prefix(err, "the cache lacks %s, which the model may have", doubt);
+    return status;
 }
 
 static ead_status use_cache(fetch *f, ead_error *err) {

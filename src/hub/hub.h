@@ -2,20 +2,30 @@
 #ifndef EAD_HUB_HUB_H
 #define EAD_HUB_HUB_H
 
-#include "base/file.h"
+#include "formats/checkpoint.h"
 
 /* True if `text` has the form org/repo or org/repo:quant. */
 bool ead_hub_is_name(const char *text);
+
+/* Judges a model whose weights have not arrived, by its small files or by the header of its first GGUF file.
+ */
+typedef ead_status ead_hub_check_fn(const void *user, const ead_checkpoint *checkpoint, ead_error *err);
 
 typedef struct {
     bool weights;              /* false: the tokenizer and the configuration are enough */
     ead_progress_fn *progress; /* may be NULL */
     void *progress_user;
+    ead_hub_check_fn *check; /* may be NULL; its failure ends the download */
+    const void *check_user;
 } ead_hub_options;
 
 /* Downloads whatever the cache lacks, and writes the path of the snapshot's folder (safetensors) or of
  * its first GGUF file. A model that is wholly cached needs no network. */
 ead_status ead_hub_fetch(const char *name, const ead_hub_options *options, char path[EAD_PATH_MAX],
                          ead_error *err);
+
+/* Writes the path of whatever a user named: a file or a folder as it is, or else a model that is fetched. */
+ead_status ead_hub_locate(const char *name, const ead_hub_options *options, char path[EAD_PATH_MAX],
+                          ead_error *err);
 
 #endif

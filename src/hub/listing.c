@@ -93,25 +93,33 @@ static ead_status choose_file(json_t *listing, const char *path, ead_hub_choice 
     if (!EAD_RESERVE(choice->files, choice->capacity, choice->count + 1))
         return ead_fail_nomem(err);
     bool masked = ead_str_starts(ead_json_str(json_object_get(entry, "lfs_sha256")), "*");
-    choice->files[choice->count++] = (ead_hub_file){path, checksum_of(entry), (uint64_t)size, masked};
+    choice->files[choice->count++] =
+        (ead_hub_file){.path = path, .id = checksum_of(entry), .size = (uint64_t)size, .masked = masked};
     return EAD_OK;
 }
 
+const char *const ead_hub_optional_files[] = {"config.json",
+                                              "generation_config.json",
+                                              "tokenizer_config.json",
+                                              "special_tokens_map.json",
+                                              "chat_template.jinja",
+                                              "chat_template.json",
+                                              NULL};
+
 static ead_status choose_folder(json_t *listing, bool weights, ead_hub_choice *choice, ead_error *err) {
-    static const char *const optional[] = {"config.json",           "generation_config.json",
-                                           "tokenizer_config.json", "special_tokens_map.json",
-                                           "chat_template.jinja",   "chat_template.json"};
-    for (size_t i = 0; i < EAD_COUNT(optional); i++)
-        if (json_object_get(listing, optional[i]))
-            EAD_TRY(choose_file(listing, optional[i], choice, err));
+    for (const char *const *name = ead_hub_optional_files; *name; name++)
+        if (json_object_get(listing, *name))
+            EAD_TRY(choose_file(listing, *name, choice, err));
     for (void *at = json_object_iter(listing); at; at = json_object_iter_next(listing, at))
         if (ead_str_starts(ead_str_of(json_object_iter_key(at)), "additional_chat_templates/"))
             EAD_TRY(choose_file(listing, json_object_iter_key(at), choice, err));
     EAD_TRY(choose_file(listing, "tokenizer.json", choice, err));
+    choice->n_leading = choice->count;
     if (!weights)
         return EAD_OK;
     EAD_TRY(choose_file(listing, "config.json", choice, err));
     choice->sharded = !json_object_get(listing, "model.safetensors");
+    choice->n_leading += choice->sharded; /* the index is small too */
     return choose_file(listing, choice->sharded ? EAD_HUB_INDEX : "model.safetensors", choice, err);
 }
 
@@ -294,6 +302,7 @@ static ead_status choose_gguf(json_t *listing, const char *label, bool weights, 
         return fail_with_choices(listing, count ? wanted : NULL, err);
     }
     choice->gguf = true;
+    choice->n_leading = 1;
     EAD_TRY(choose_file(listing, file.path, choice, err));
     for (unsigned part = 2; weights && part <= file.parts; part++) { /* the first holds the vocabulary */
         char path[EAD_PATH_MAX];

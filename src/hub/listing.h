@@ -25,9 +25,13 @@ typedef struct {
 typedef struct {
     ead_hub_file *files;
     size_t count, capacity;
-    bool gguf;    /* files[0] is the model; otherwise the folder is */
-    bool sharded; /* EAD_HUB_INDEX names more files */
+    size_t n_leading; /* the first files, by which a model is judged before the others are fetched */
+    bool gguf;        /* files[0] is the model; otherwise the folder is */
+    bool sharded;     /* EAD_HUB_INDEX names more files */
 } ead_hub_choice;
+
+/* The files that change what a folder's model does, and that a repository may lack. NULL ends the list. */
+extern const char *const ead_hub_optional_files[];
 
 bool ead_hub_is_hex(ead_str text, size_t digits);
 

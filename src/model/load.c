@@ -229,5 +229,5 @@ ead_status ead_weights_load(const ead_checkpoint *checkpoint, ead_binding_list *
         free(l.threads[i].scratch);
     free(l.threads);
     ead_pool_destroy(l.pool);
-    return status;
+    return status == EAD_OK ? ead_checkpoint_check_unchanged(checkpoint, err) : status;
 }

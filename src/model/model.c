@@ -1,10 +1,8 @@
 /* Loads a model from its name, and describes it. */
 #include "model/model.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "base/float_modes.h"
 #include "base/hash.h"
@@ -14,32 +12,6 @@
 
 ead_model_options ead_model_defaults(void) {
     return (ead_model_options){0};
-}
-
-/* A mistyped path is not sent to the hub, if it can be told from a name. */
-static bool looks_like_path(const char *name) {
-    ead_str text = ead_str_of(name);
-    return !ead_hub_is_name(name) || ead_str_ends(text, ".gguf") || ead_str_ends(text, ".safetensors");
-}
-
-static ead_status locate(const char *name, const ead_model_options *options, char path[EAD_PATH_MAX],
-                         ead_error *err) {
-    ead_path_kind kind = EAD_PATH_ABSENT;
-    if (looks_like_path(name) || access(".", X_OK) == 0 ||
-        errno != EACCES) /* a hub name works from anywhere */
-        EAD_TRY(ead_path_find(name, &kind, err));
-    if (kind != EAD_PATH_ABSENT) {
-        snprintf(path, EAD_PATH_MAX, "%s", name);
-        return EAD_OK;
-    }
-    if (looks_like_path(name)) {
-        ead_error_set(err,
-                      "no such file or folder; give a GGUF file, a Hugging Face folder or a name org/repo");
-        ead_error_prefix(err, "%s", name);
-        return EAD_ERR_NOT_FOUND;
-    }
-    const ead_hub_options hub = {!options->text_only, options->progress, options->progress_user};
-    return ead_hub_fetch(name, &hub, path, err);
 }
 
 static ead_status load_text(ead_model *m, const ead_checkpoint *checkpoint, const char *template,
@@ -201,9 +173,9 @@ static ead_status greet_ranks(const ead_model *m, const ead_binding_list *bindin
     return ead_ranks_greet(m->ranks, m->own, configuration, bindings->items, n_tensors, err);
 }
 
-/* Everything that can be refused is, before the slow part begins. */
-static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, const ead_model_options *options,
-                             ead_new_weights *fresh, ead_error *err) {
+/* Everything that can be refused without reading the weights is refused here. */
+static ead_status prepare(ead_model *m, const ead_checkpoint *checkpoint, const ead_model_options *options,
+                          ead_new_weights *fresh, ead_error *err) {
     if (options->text_only)
         return load_text(m, checkpoint, options->chat_template, err);
     EAD_TRY(ead_config_read(checkpoint, &m->config, err));
@@ -211,7 +183,8 @@ static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, con
     m->from_gguf = checkpoint->gguf != NULL;
     m->quant = options->quant;
     m->threads = options->threads;
-    EAD_TRY(ead_model_bind(m, checkpoint, fresh, err));
+    if (checkpoint->has_all_tensors)
+        EAD_TRY(ead_model_bind(m, checkpoint, fresh, err));
     EAD_TRY(load_text(m, checkpoint, options->chat_template, err));
     EAD_TRY(ead_recommended_rule(checkpoint, &m->info.recommended, err));
 
@@ -223,7 +196,39 @@ static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, con
                 "the tokenizer has %zu tokens but the weights have %zu; they are not of one model",
                 m->info.vocab, m->config.n_logits);
     m->info.vocab = ead_min(m->info.vocab, m->config.n_logits);
+    return EAD_OK;
+}
 
+/* The first part of a split GGUF model need not list the embedding, which its configuration is read from. */
+static ead_status check_first_part(ead_model *m, const ead_checkpoint *checkpoint,
+                                   const ead_model_options *options, ead_error *err) {
+    ead_str name = ead_str_of("");
+    EAD_TRY(ead_gguf_get_string(checkpoint->gguf, "general.architecture", &name, err));
+    EAD_TRY(ead_architecture_find(name, true, &m->config.arch, err));
+    return load_text(m, checkpoint, options->chat_template, err);
+}
+
+/* Prepares a model that is then thrown away, to spare the download of weights that could not be run. */
+static ead_status check_before_download(const void *user, const ead_checkpoint *checkpoint, ead_error *err) {
+    const ead_model_options *options = user;
+    ead_model *m = calloc(1, sizeof *m);
+    if (!m)
+        return ead_fail_nomem(err);
+    memcpy(m->path, checkpoint->path, sizeof m->path);
+    ead_new_weights fresh = {0};
+    const bool first_part = checkpoint->gguf && !checkpoint->has_all_tensors && !options->text_only;
+    const ead_status status = first_part ? check_first_part(m, checkpoint, options, err)
+                                         : prepare(m, checkpoint, options, &fresh, err);
+    ead_new_weights_free(&fresh);
+    ead_model_free(m);
+    return status;
+}
+
+static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, const ead_model_options *options,
+                             ead_new_weights *fresh, ead_error *err) {
+    EAD_TRY(prepare(m, checkpoint, options, fresh, err));
+    if (options->text_only)
+        return ead_checkpoint_check_unchanged(checkpoint, err);
     if (!(m->current = calloc(1, sizeof *m->current)))
         return ead_fail_nomem(err);
     pthread_mutex_init(&m->current->mutex, NULL);
@@ -240,7 +245,14 @@ static ead_status load(ead_model *m, const char *name, const ead_model_options *
         return ead_fail(err, EAD_ERR_ARG, "a model without its weights cannot be split");
     if (!name || !name[0] || strlen(name) >= EAD_PATH_MAX)
         return ead_fail(err, EAD_ERR_ARG, "the model's name is empty or too long");
-    EAD_TRY(locate(name, options, m->path, err));
+    const ead_hub_options hub = {
+        .weights = !options->text_only,
+        .progress = options->progress,
+        .progress_user = options->progress_user,
+        .check = check_before_download,
+        .check_user = options,
+    };
+    EAD_TRY(ead_hub_locate(name, &hub, m->path, err));
     ead_checkpoint checkpoint;
     ead_new_weights fresh = {0};
     ead_status status = ead_checkpoint_open(m->path, !options->text_only, &checkpoint, err);

@@ -17,6 +17,7 @@
 #include "hub/hub.h"
 #include "support/faults.h"
 #include "support/require.h"
+#include "support/short_waits.h"
 #include "support/state_dict.h"
 
 typedef struct {

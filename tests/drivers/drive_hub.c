@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include "hub/hub.h"
+#include "support/short_waits.h"
 
 typedef struct {
     uint64_t cancel_at;

@@ -78,6 +78,7 @@ class MockHub:
         self.requests = []
         self.faults = defaultdict(list)
         self.edit_entry = lambda entry: entry
+        self.expired_token = None
         self.release = threading.Event()
         self.servers = [ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2)]
         self.url, self.cdn_url = (f"http://127.0.0.1:{server.server_port}" for server in self.servers)
@@ -109,6 +110,8 @@ class MockHub:
         def reply(kind, name, body, usual):
             get = handler.headers.get
             self.requests.append(Request(at_cdn, kind, name, get("Range"), get("Authorization")))
+            if self.expired_token and get("Authorization") == f"Bearer {self.expired_token}":
+                return handler.send(401, headers={"X-Error-Message": 'User Access Token "old" is expired'})
             faulty = kind != "redirect" and self.faults[name]
             return self.faults[name].pop(0)(handler, body) if faulty else usual()
 

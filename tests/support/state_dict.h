@@ -22,7 +22,7 @@ static inline state_dict state_dict_open(const char *folder) {
     d.tensors = calloc(d.count + 1, sizeof *d.tensors);
     d.bytes = malloc(file->size + 1);
     REQUIRE(d.tensors && d.bytes);
-    memcpy(d.bytes + 1, file->bytes, file->size);
+    REQUIRE(ead_file_read(file, 0, d.bytes + 1, file->size, NULL) == EAD_OK);
     for (size_t i = 0; i < d.count; i++) {
         const ead_tensor *t = &d.checkpoint.tensors.items[i];
         d.tensors[i] = (ead_named_tensor){t->name, t->type, t->n_dims, .data = d.bytes + 1 + t->offset};
