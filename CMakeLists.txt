@@ -77,7 +77,7 @@ if(EADEM_GPU_CHECKS)
 endif()
 
 find_package(PkgConfig REQUIRED)
-set(engine_dependencies jansson libpcre2-8 libutf8proc libxxhash libcurl libcrypto)
+set(engine_dependencies jansson libxxhash libcurl libcrypto)
 pkg_check_modules(DEPS REQUIRED IMPORTED_TARGET ${engine_dependencies})
 if(DEPS_jansson_VERSION VERSION_LESS 2.14) # for keys with a length
   message(FATAL_ERROR "Eadem needs jansson 2.14 or later, but found ${DEPS_jansson_VERSION}")

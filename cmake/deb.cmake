@@ -42,6 +42,6 @@ set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_SECTION libdevel)
 # pkg-config gives no flags for eadem unless it finds all of Requires.private.
 string(JOIN ", " CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS
        "${CPACK_DEBIAN_LIBRARY_PACKAGE_NAME} (= ${PROJECT_VERSION})" "libc6-dev | libc-dev" libjansson-dev
-       libpcre2-dev libutf8proc-dev libxxhash-dev "libcurl4-openssl-dev | libcurl-dev" libssl-dev)
+       libxxhash-dev "libcurl4-openssl-dev | libcurl-dev" libssl-dev)
 
 include(CPack)

@@ -5,7 +5,7 @@
 set -eu
 exec >&2
 
-packages="libc6-dev libjansson-dev libpcre2-dev libutf8proc-dev libxxhash-dev libcurl4-openssl-dev libssl-dev \
+packages="libc6-dev libjansson-dev libxxhash-dev libcurl4-openssl-dev libssl-dev \
 libcmocka-dev"
 
 mkdir -p "$1"

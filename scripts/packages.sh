@@ -7,7 +7,7 @@ exec >&2
 packages_of() {
     case $1 in
     build)
-        echo make gcc libc6-dev cmake ninja-build pkg-config libjansson-dev libpcre2-dev libutf8proc-dev \
+        echo make gcc libc6-dev cmake ninja-build pkg-config libjansson-dev \
             libxxhash-dev libcurl4-openssl-dev libssl-dev libmicrohttpd-dev ca-certificates
         ;;
     deb) echo dpkg-dev file ;;
@@ -40,8 +40,6 @@ present() {
     dpkg-dev) command -v dpkg-shlibdeps ;;
     ninja-build) command -v ninja ;;
     libjansson-dev) pkg-config --exists jansson ;;
-    libpcre2-dev) pkg-config --exists libpcre2-8 ;;
-    libutf8proc-dev) pkg-config --exists libutf8proc ;;
     libxxhash-dev) pkg-config --exists libxxhash ;;
     libssl-dev) pkg-config --exists libcrypto ;;
     libmicrohttpd-dev) pkg-config --exists libmicrohttpd ;;

@@ -52,7 +52,7 @@ def test_the_program_replies_and_verifies(debs, smol):
 
 def test_the_program_depends_on_its_libraries_alone(debs):
     names = " ".join(depends(debs, "eadem"))
-    assert all(part in names for part in ("libc6 (>=", "libcurl", "libjansson", "libmicrohttpd", "libpcre2"))
+    assert all(part in names for part in ("libc6 (>=", "libcurl", "libjansson", "libmicrohttpd"))
     assert not re.search("mpi|-dev|eadem", names)
 
 

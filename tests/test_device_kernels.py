@@ -220,7 +220,7 @@ def test_the_benchmark_runs():
 @pytest.mark.full
 def test_the_gpu_checks_build_without_any_library(tmp_path):
     """Each header that the rest of the project needs is hidden behind one that fails."""
-    for name in ("jansson", "xxhash", "pcre2", "utf8proc", "microhttpd", "cmocka", "curl/curl", "CL/cl"):
+    for name in ("jansson", "xxhash", "microhttpd", "cmocka", "curl/curl", "CL/cl"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / f"{name}.h").write_text("#error this machine lacks it\n")
     env = os.environ | {"CFLAGS": f"-I{tmp_path}", "PKG_CONFIG_LIBDIR": str(tmp_path)}

@@ -4,11 +4,14 @@ import json
 import os
 import resource
 import struct
+from pathlib import Path
 
+import eadem
 import gguf
 import numpy as np
 import pytest
 from support import cli, tiny
+from support.paths import ROOT
 
 NAME = "qwen3"
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 1234\n"
@@ -129,6 +132,101 @@ def test_parts_of_a_split_gguf(tmp_path):
     second.unlink()
     assert_refused(first, second.name, "missing", "download")
     assert_refused(first.rename(tmp_path / "renamed.gguf"), "must end in -00001-of-00003.gguf")
+
+
+# ---- Files that change while they load ----
+
+
+def overwrite(file: Path) -> None:
+    with file.open("r+b") as opened:
+        opened.seek(-64, os.SEEK_END)
+        opened.write(bytes(64))
+
+
+def overwrite_and_keep_the_time(file: Path) -> None:
+    before = file.stat()
+    overwrite(file)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def replace(file: Path) -> None:
+    other = file.with_name("other")
+    other.write_bytes(file.read_bytes())
+    overwrite(other)
+    other.replace(file)
+
+
+def load_meanwhile(model, change, file):
+    """Loads the model, and changes the file once the first tensor is in."""
+    pending = [change]
+
+    def progress(*_):
+        if pending:
+            pending.pop()(file)
+
+    with eadem.Engine(model, threads=1, progress=progress) as engine:
+        assert not pending
+        return engine.info.fingerprint
+
+
+@pytest.mark.parametrize(
+    "change", [overwrite, overwrite_and_keep_the_time, lambda file: file.write_bytes(b"")]
+)
+@pytest.mark.parametrize("form", ["folder", "shards", "gguf"])
+def test_weights_that_are_overwritten_while_they_load(form, change, tmp_path):
+    if form == "gguf":
+        model = file = tiny.write_gguf(NAME, tmp_path / "m.gguf")
+    else:
+        model = tiny.write_folder(NAME, tmp_path, shards=3 if form == "shards" else 1)
+        file = max(model.glob("*.safetensors"))
+    with pytest.raises(eadem.Error, match=f"{file.name}: .* while it was being read"):
+        load_meanwhile(model, change, file)
+
+
+@pytest.mark.parametrize("change", [replace, Path.unlink])
+def test_a_file_that_loses_its_name_while_it_loads_is_still_whole(folder, change):
+    wanted = fingerprint(folder)
+    assert load_meanwhile(folder, change, folder / "model.safetensors") == wanted
+
+
+def test_a_shard_that_is_replaced_while_it_loads(tmp_path):
+    model = tiny.write_folder(NAME, tmp_path, shards=3)
+    with pytest.raises(eadem.Error, match="changed while it was being read"):
+        load_meanwhile(model, replace, max(model.glob("*.safetensors")))
+
+
+# ---- Mistyped markers ----
+
+MISTYPED_RECORDS = ROOT / "tests/data/release-1/mistyped-markers.jsonl"
+END_OF_TURN = tiny.TOKENS.index("<|im_start|>")
+
+
+def write_with_end_of_turn(path: Path, token_type: gguf.TokenType) -> Path:
+    def edit(writer: gguf.GGUFWriter) -> None:
+        writer.kv_data[0]["tokenizer.ggml.tokens"].value[END_OF_TURN] = "<end_of_turn>"
+        writer.kv_data[0]["tokenizer.ggml.token_type"].value[END_OF_TURN] = token_type
+
+    return tiny.write_gguf("gemma3", path, edit=edit)
+
+
+def test_a_mistyped_marker_ends_a_reply(tmp_path):
+    right = write_with_end_of_turn(tmp_path / "right.gguf", gguf.TokenType.CONTROL)
+    mistyped = write_with_end_of_turn(tmp_path / "mistyped.gguf", gguf.TokenType.NORMAL)
+    record = cli.record(mistyped, "-p", "a", "-n", 9, "--logit-bias", f"{END_OF_TURN}=100")
+    assert (record["ids"], record["finish_reason"], record["text"]) == ([END_OF_TURN], "stop", "")
+    assert record["model"] == fingerprint(right)
+
+
+def test_release_1_records_of_a_mistyped_file_verify(tmp_path):
+    """They go on past the marker, and have it in their text."""
+    mistyped = write_with_end_of_turn(tmp_path / "mistyped.gguf", gguf.TokenType.NORMAL)
+    old = [json.loads(line) for line in MISTYPED_RECORDS.read_text().splitlines()]
+    assert all(END_OF_TURN in record["ids"][:-1] and "<end_of_turn>" in record["text"] for record in old)
+    new = cli.record(mistyped, "-p", "a", "-n", 9)
+    cli.output("verify", mistyped, cli.write_lines(tmp_path / "mixed", [old[0], new, *old[1:]]))
+    old[0]["ids"][-1] += 1
+    done = cli.call("verify", mistyped, cli.write_lines(tmp_path / "edited", old[:1]))
+    assert done.returncode == 1 and b"differs" in done.stdout + done.stderr
 
 
 # ---- Models that we cannot run ----

@@ -43,10 +43,11 @@ def test_random_templates(seed, count):
 
 
 def test_case_and_classes_of_every_old_character():
-    """Unicode 3.2's characters of unchanged category, on which any Python and any utf8proc agree."""
+    """Unicode 3.2's characters of unchanged category, but for two that gained a capital in Unicode 16."""
     old = unicodedata.ucd_3_2_0
     known = [c for c in map(chr, range(0x3400)) if old.category(c) == unicodedata.category(c) != "Cn"]
     known = [c for c in [*known, *"ﬀﬃﬓＡａ𐐀𐐨"] if all(old.category(o) != "Cn" for o in c.upper() + c.lower())]
+    known = [c for c in known if c not in "ƛɤ"]
     source = (
         "{% for c in all %}{{ [c, c.upper(), c.lower(), c.isalpha(), c.isalnum(), c.islower(), c.isupper(),"
         " c.isspace(), c.splitlines(), ('a' + c + 'a').title(), ('aΣ' + c + 'a').lower()] }}\n{% endfor %}"

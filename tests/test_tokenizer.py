@@ -7,6 +7,7 @@ import unicodedata
 from pathlib import Path
 
 import pytest
+from gguf import TokenType
 from support import tokenizer_styles as styles
 from support.tokenizer_driver import assert_ids, encode, info, oracle_ids, refusal
 from support.tokenizer_styles import EXTRAS, STYLES, build, gguf_keys, write_both, write_folder, write_gguf
@@ -334,6 +335,38 @@ def test_end_tokens_of_a_gguf(tmp_path):
     assert vocab.pieces[6:] == [b"", b"<x>"]
 
 
+GEMMA_TEMPLATE = "{{ bos_token }}<start_of_turn>model\n<start_function_call><end_of_turn>"
+
+
+@pytest.mark.parametrize("wrong", [TokenType.NORMAL, TokenType.USER_DEFINED])
+@pytest.mark.parametrize("style", ["gemma3", "qwen2"])
+def test_markers_that_a_gguf_mistypes(style, wrong, tmp_path):
+    tokenizer = build(style)
+    markers = ["<start_of_turn>", "<end_of_turn>", "<start_of_image>", "<|eot_id|>", "<｜User｜>"]
+    tokenizer.add_special_tokens(markers)
+    tokenizer.add_tokens([AddedToken("<start_function_call>", normalized=False)])
+    keys = gguf_keys(tokenizer, style)
+    right = info(write_gguf(keys, tmp_path / "right.gguf"))
+    for marker in [*markers, "<s>", "</s>", "<|im_end|>", "<start_function_call>"]:
+        keys["token_type"][tokenizer.token_to_id(marker)] = int(wrong)
+    mistyped = write_gguf(keys, tmp_path / "mistyped.gguf", GEMMA_TEMPLATE)
+    assert info(mistyped) == right
+    assert tokenizer.token_to_id("<end_of_turn>") in right.ends
+    cases = texts(300, (*markers, "<start_function_call>"))
+    assert_ids(mistyped, cases, oracle_ids(tokenizer, cases))
+    assert tokenizer.token_to_id("<end_of_turn>") not in encode(mistyped, [["", "<end_of_turn>"]])[0]
+
+
+def test_pieces_that_only_look_like_markers(tmp_path):
+    """Qwen has `</s>` as a piece, and names a comma as its BOS."""
+    tokens = [*"<|>/s,b", "</s>", "<|>", "<||>", "<b>", "<|"]
+    keys = {"model": "gpt2", "pre": "qwen2", "tokens": tokens, "merges": ["< |"], "bos_token_id": 5}
+    path = write_gguf(keys, tmp_path / "model.gguf", "<|>")
+    vocab = info(path)
+    assert (vocab.special, vocab.ends) == (set(), [])
+    assert encode(path, ["<b>", "<|>"]) == [[0, 6, 2], [11, 2]]
+
+
 def test_the_hash_sees_bytes_order_and_flags(tmp_path):
     def digest(tokens, types):
         keys = {"model": "llama", "tokens": tokens, "token_type": types, "scores": [0.0] * len(tokens)}
@@ -370,7 +403,7 @@ def test_thousands_of_added_tokens(tmp_path):
     assert max(near_misses) < tokenizer.token_to_id("<extra0>")
 
 
-def test_a_pattern_that_outgrows_the_jit_stack(tmp_path):
+def test_a_pattern_that_repeats_a_group_very_often(tmp_path):
     tokenizer = build("qwen2")
     tokenizer.pre_tokenizer = pre.Sequence(
         [pre.Split(Regex("(?:th|t|e)+e"), "removed"), pre.ByteLevel(False)]

@@ -45,7 +45,6 @@ def test_the_files_that_the_others_spoil_are_good(tmp_path):
         ({"model": MODEL | {"vocab": {"a": 0, "b": 0}}}, "id 0 is given to both 'a' and 'b'"),
         ({"model": MODEL | {"vocab": {"a": -1}}}, "expected a colon and an id"),
         ({"model": MODEL | {"vocab": {"a": 1 << 40}}}, "the id of 'a' is above the limit"),
-        ({"model": MODEL | {"vocab": {"\ud800": 0}}}, "expected a valid escape"),
         ({"model": MODEL | {"unk_token": "?"}, "pre_tokenizer": None}, "the unk_token '?' is not in"),
         ({"added_tokens": {}}, "'added_tokens' should be a list"),
         ({"added_tokens": [{"content": "x"}]}, "needs a content and an id"),
@@ -72,6 +71,15 @@ def test_the_files_that_the_others_spoil_are_good(tmp_path):
         ({"pre_tokenizer": {"type": "Split"}}, "'Split' has no pattern"),
         (split("a", "Sideways"), "the unknown behavior 'Sideways'"),
         (split("(a"), "the pattern '(a': is invalid"),
+        (split("a)"), "a ) closes no group"),
+        (split("[a"), "a class has no ]"),
+        (split("[b-a]"), "a range runs backwards"),
+        (split("+a"), "nothing to repeat"),
+        (split("a{3,2}"), "a count is too large"),
+        (split(r"\x{110000}"), "a code is no character"),
+        (split("(?<=a+)b"), "a text of no fixed length"),
+        (split("(?:(?:ab){99}){99}"), "is too large"),
+        (split("(" * 99 + "a" + ")" * 99), "groups more than 32 deep"),
         (split("a*"), "can match an empty text"),
         ({"post_processor": {"type": "RobertaProcessing"}}, "'RobertaProcessing' is not supported"),
         ({"post_processor": template("b", "$A")}, "a token that its special_tokens do not list"),
@@ -101,6 +109,8 @@ def test_bad_tokenizer_json(change, message, tmp_path):
         (r"\p{N}{1,3}+", "{1,3}+"),
         (r"ab{2}?", "{2}?"),
         (r"ab{,2}", "{,2}"),
+        (r"a(?:b|)+", "+"),
+        (r"[\d-z]", "-z]"),
         (r"[a&&b]", "&&b]"),
         (r"[[:alpha:]]", "[:alpha:]]"),
         (r"a(?i)b|c", "(?i)b|c"),
@@ -132,6 +142,14 @@ def test_bad_configuration(name, content, message, tmp_path):
     line = refusal(write_folder(GOOD_JSON, tmp_path, **{name: content}))
     assert f"{name}.json: " in line
     assert message in line
+
+
+def test_half_a_surrogate_pair_and_a_long_number_are_read(tmp_path):
+    model = {"type": "BPE", "vocab": {"a": 0, "\ud800": 1}, "merges": []}
+    folder = write_folder(
+        {"model": model, "note": 10**400}, tmp_path, tokenizer_config={"model_max_length": 10**30}
+    )
+    assert encode(folder, ["a\ufffd"]) == [[0, 1]]
 
 
 def test_json_cut_short_anywhere(tmp_path):

@@ -15,6 +15,7 @@ typedef struct {
     ead_id_list prompt, ids;
     bool cancelled; /* the record is only the start of a reply */
     uint32_t unchecked;
+    ead_engine *own_engine; /* or NULL */
     ead_reply *reply;
     ead_progress_fn *progress;
     void *user;
@@ -281,8 +282,24 @@ static ead_status compare(const replay *p, ead_error *err) {
     return EAD_OK;
 }
 
+/* A record that names the model with its tokens as typed is replayed on an engine of that model. */
+static ead_status choose_engine(replay *p, ead_engine **engine, ead_error *err) {
+    const ead_model *typed = (*engine)->model->as_typed;
+    const ead_str named = ead_json_str(json_object_get(p->given, "model"));
+    if (!typed || !ead_str_is(named, typed->info.fingerprint) ||
+        ead_str_is(named, (*engine)->model->info.fingerprint))
+        return EAD_OK;
+    ead_engine_options options = ead_engine_defaults();
+    options.threads = (*engine)->backend.device ? 0 : (*engine)->info.threads;
+    options.screen = EAD_SCREEN_OFF; /* building it would take longer than the replay */
+    EAD_TRY(ead_engine_create(typed, &options, &p->own_engine, err));
+    *engine = p->own_engine;
+    return EAD_OK;
+}
+
 static ead_status verify(replay *p, ead_engine *engine, const char *json, size_t size, ead_error *err) {
     EAD_TRY(parse(json, size, &p->given, err));
+    EAD_TRY(choose_engine(p, &engine, err));
     ead_weight_set *weights = ead_weight_set_hold(engine->model);
     const ead_status status = check_origin(p->given, weights->fingerprint, err);
     ead_weight_set_release(weights);
@@ -310,6 +327,7 @@ ead_status ead_audit_record(ead_engine *engine, const char *json, size_t size, e
     ead_float_modes_leave(&modes);
     *unchecked = status == EAD_OK ? p.unchecked : 0;
     ead_reply_free(p.reply);
+    ead_engine_free(p.own_engine);
     free(p.settings);
     free(p.prompt.data);
     free(p.ids.data);

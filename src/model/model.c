@@ -224,17 +224,62 @@ static ead_status check_before_download(const void *user, const ead_checkpoint *
     return status;
 }
 
+/* It owns only its tokenizer and this memory. Its weights are a view of the model's, which stay as they are,
+ * since a model from GGUF is never updated. */
+typedef struct {
+    ead_model model;
+    ead_current_weights current;
+    ead_weight_set set;
+} model_view;
+
+static ead_status add_as_typed(ead_model *m, const ead_gguf *gguf, ead_error *err) {
+    ead_tokenizer *tokenizer;
+    EAD_TRY(ead_tokenizer_as_typed(m->tokenizer, gguf, &tokenizer, err));
+    if (!tokenizer)
+        return EAD_OK;
+    model_view *view = calloc(1, sizeof *view);
+    if (!view) {
+        ead_tokenizer_free(tokenizer);
+        return ead_fail_nomem(err);
+    }
+    ead_model *typed = &view->model;
+    *typed = *m;
+    typed->tokenizer = tokenizer;
+    typed->info.end_ids = ead_tokenizer_end_ids(tokenizer, &typed->info.n_end_ids);
+    typed->current = &view->current;
+    pthread_mutex_init(&view->current.mutex, NULL);
+    view->current.set = &view->set;
+    view->set.weights = m->current->set->weights;
+    view->set.forward = m->current->set->forward;
+    view->set.holders = 1;
+    make_fingerprint(typed, &view->set);
+    memcpy(typed->info.fingerprint, view->set.fingerprint, sizeof typed->info.fingerprint);
+    m->as_typed = typed;
+    return EAD_OK;
+}
+
+static void free_as_typed(ead_model *typed) {
+    if (!typed)
+        return;
+    pthread_mutex_destroy(&typed->current->mutex);
+    ead_tokenizer_free(typed->tokenizer);
+    free(typed);
+}
+
 static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, const ead_model_options *options,
                              ead_new_weights *fresh, ead_error *err) {
     EAD_TRY(prepare(m, checkpoint, options, fresh, err));
     if (options->text_only)
         return ead_checkpoint_check_unchanged(checkpoint, err);
+    assert(checkpoint->has_all_tensors && fresh->set);
     if (!(m->current = calloc(1, sizeof *m->current)))
         return ead_fail_nomem(err);
     pthread_mutex_init(&m->current->mutex, NULL);
     EAD_TRY(ead_model_install(m, checkpoint, options, fresh, err));
     describe(m);
-    return m->ranks ? greet_ranks(m, &fresh->bindings, err) : EAD_OK;
+    if (m->ranks)
+        return greet_ranks(m, &fresh->bindings, err);
+    return checkpoint->gguf ? add_as_typed(m, checkpoint->gguf, err) : EAD_OK;
 }
 
 static ead_status load(ead_model *m, const char *name, const ead_model_options *options, ead_error *err) {
@@ -282,6 +327,7 @@ ead_status ead_model_load(const char *name, const ead_model_options *options, ea
 void ead_model_free(ead_model *model) {
     if (!model)
         return;
+    free_as_typed(model->as_typed);
     if (model->current) {
         ead_weight_set_release(model->current->set);
         pthread_mutex_destroy(&model->current->mutex);

@@ -14,6 +14,10 @@ struct ead_model {
     ead_layer_range own;
     ead_ranks *ranks; /* NULL unless other processes hold the other layers */
 
+    /* The same weights with the tokens as their GGUF file mistypes them, or NULL. Release 1 read the file so,
+     * and its records name that fingerprint and end by those tokens. Only verifying uses it. */
+    struct ead_model *as_typed;
+
     /* How it was loaded, which an update repeats. */
     bool from_gguf;
     ead_quant quant;

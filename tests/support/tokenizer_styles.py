@@ -142,12 +142,14 @@ def gguf_keys(tokenizer, style, bos="<s>", eos="</s>", padding=5):
     return keys | {"model": "gpt2", "pre": style, "merges": merges}
 
 
-def write_gguf(keys, path):
+def write_gguf(keys, path, chat_template=None):
     """A key whose value is None is left out."""
     writer = gguf.GGUFWriter(path, "llama")
     for key, value in keys.items():
         if value is not None:
             writer.add_key_value(f"tokenizer.ggml.{key}", value, gguf.GGUFValueType.get_type(value))
+    if chat_template:
+        writer.add_chat_template(chat_template)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()

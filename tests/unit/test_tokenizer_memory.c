@@ -71,7 +71,8 @@ static void fail_each_allocation(ead_status (*load)(ead_tokenizer **)) {
         if (status == EAD_OK)
             status = ead_tokenizer_encode(tokenizer, ead_str_of(text), &options, &ids, NULL);
         untouched = !fault_disarm();
-        if (status == EAD_OK || untouched) { /* PCRE2 does without its JIT */
+        if (untouched) {
+            assert_int_equal(status, EAD_OK);
             assert_int_equal(ids.count, EAD_COUNT(wanted));
             assert_memory_equal(ids.data, wanted, sizeof wanted);
         } else {

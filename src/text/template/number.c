@@ -1,8 +1,8 @@
 /* Numbers from text and to fixed-point text. The locale's decimal point is kept out of both. */
 #include <inttypes.h>
 #include <math.h>
-#include <utf8proc.h>
 
+#include "text/characters.h"
 #include "text/template/print.h"
 
 static unsigned digit_value(char c) {
@@ -63,7 +63,7 @@ static void refuse_exotic(tpl_run *run, ead_str text, size_t at) {
         ead_tpl_float(run, INFINITY);
     while (at < text.size) {
         uint32_t code = ead_tpl_next_char(text, &at);
-        if (code > 0x7F && utf8proc_category((int32_t)code) == UTF8PROC_CATEGORY_ND)
+        if (code > 0x7F && ead_category_of(code) == EAD_ND)
             ead_tpl_lack(run, "reading the digit U+%04X", code);
     }
 }

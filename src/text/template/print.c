@@ -2,9 +2,9 @@
 #include "text/template/print.h"
 
 #include <inttypes.h>
-#include <utf8proc.h>
 
 #include "base/json_write.h"
+#include "text/characters.h"
 
 static void write_number(tpl_run *run, tpl_value number) {
     ead_tpl_charge(run, number.kind == TPL_FLOAT ? 1000 : 20);
@@ -18,8 +18,8 @@ static void write_number(tpl_run *run, tpl_value number) {
 }
 
 static bool is_printable(uint32_t code) {
-    utf8proc_category_t kind = utf8proc_category((int32_t)code);
-    return code == ' ' || (kind != UTF8PROC_CATEGORY_CN && kind < UTF8PROC_CATEGORY_ZS);
+    return code == ' ' ||
+           ead_category_of(code) < EAD_ZS; /* separators and the other C categories come last */
 }
 
 static void write_quoted(tpl_run *run, tpl_value string) {

@@ -106,11 +106,19 @@ static const added_token *longest_at(const ead_added_set *set, ead_passage passa
     return best;
 }
 
+/* Where the next byte that starts some token lies, or the end of the text. */
+static size_t next_first_byte(const ead_added_set *set, ead_str text, size_t at) {
+    const uint8_t *bytes = (const uint8_t *)text.data;
+    while (at < text.size && set->by_first_byte[bytes[at]] == set->by_first_byte[bytes[at] + 1])
+        at++;
+    return at;
+}
+
 /* As in `tokenizers`, the search resumes where a token's own text ends, whether the token was rejected
  * as part of a word or went on to swallow white space. */
 int32_t ead_added_next(ead_added_search *search, ead_passage *before) {
     ead_str text = search->passage.text;
-    while (search->set->tokens && search->at < text.size) {
+    while (search->set->tokens && (search->at = next_first_byte(search->set, text, search->at)) < text.size) {
         const added_token *token = longest_at(search->set, search->passage, search->at);
         if (!token) {
             search->at++;

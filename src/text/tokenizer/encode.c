@@ -9,7 +9,7 @@ typedef struct {
     const ead_tokenizer *tokenizer;
     ead_id_list *ids;
     ead_error *err;
-    ead_matcher *matcher;
+    ead_matcher matcher;
     ead_rewrite normalizer_rooms[EAD_MAX_STEPS], splitter_rooms[EAD_MAX_STEPS];
     ead_bpe_scratch scratch;
 } encoder;
@@ -54,7 +54,7 @@ static ead_status split(encoder *e, size_t step_index, ead_passage passage) {
     splitting s = {.step_index = step_index, .passage = passage};
     while (s.word.end < passage.text.size) {
         ead_span match;
-        EAD_TRY(ead_pattern_find(step->pattern, e->matcher, passage.text, s.word.end, &match, e->err));
+        EAD_TRY(ead_pattern_find(step->pattern, &e->matcher, passage.text, s.word.end, &match, e->err));
         EAD_TRY(add_stretch(e, &s, step->rule, match.begin, step->invert));
         EAD_TRY(add_stretch(e, &s, step->rule, match.end, !step->invert));
     }
@@ -140,17 +140,17 @@ ead_status ead_tokenizer_encode(const ead_tokenizer *tokenizer, ead_str text,
                         "the text is not UTF-8 at offset %zu (byte 0x%02X); convert it first", valid,
                         (uint8_t)text.data[valid]);
 
-    encoder e = {.tokenizer = tokenizer, .ids = ids, .err = err, .matcher = ead_matcher_create()};
+    encoder e = {.tokenizer = tokenizer, .ids = ids, .err = err};
     char *plain = NULL;
     size_t count = ids->count;
     ead_status status =
-        e.matcher && flag_plain_bytes(text.size, options, &plain)
+        flag_plain_bytes(text.size, options, &plain)
             ? encode_text(&e, (ead_passage){text, plain, true, options->continues}, options->add_bos)
             : ead_fail_nomem(err);
     if (status != EAD_OK)
         ids->count = count;
     free(plain);
-    ead_matcher_free(e.matcher);
+    ead_matcher_free(&e.matcher);
     ead_rewrites_free(e.normalizer_rooms);
     ead_rewrites_free(e.splitter_rooms);
     ead_bpe_scratch_free(&e.scratch);

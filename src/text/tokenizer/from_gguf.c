@@ -47,7 +47,7 @@ static const family families[] = {
 typedef struct {
     const ead_gguf *gguf;
     ead_tokenizer *tokenizer;
-    bool add_bos;
+    bool add_bos, as_typed;
     size_t n_listed; /* tokens in the file, padding included */
 
     /* One array of each kind at a time, so that few are in memory together. */
@@ -78,8 +78,8 @@ static ead_status read_byte_level_steps(loader *l, ead_error *err) {
     if (f->nfc)
         EAD_TRY(ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_NFC}, err));
     if (f->split_digits)
-        EAD_TRY(
-            ead_steps_add_split(&t->splitter, ead_str_of("\\p{N}"), false, EAD_SPLIT_ISOLATED, false, err));
+        EAD_TRY(ead_steps_add_split(&t->splitter, ead_str_of(EAD_DIGIT_PATTERN), false, EAD_SPLIT_ISOLATED,
+                                    false, err));
     return ead_steps_add_split(&t->splitter, ead_str_of(f->pattern), false, EAD_SPLIT_ISOLATED, false, err);
 }
 
@@ -277,16 +277,32 @@ static ead_status load(loader *l, ead_error *err) {
         EAD_TRY(read_scores(l, err));
         EAD_TRY(read_space_prefix(l, err));
     }
-    return read_ids(l, err);
+    EAD_TRY(read_ids(l, err));
+    ead_str chat_template = ead_str_of("");
+    ead_gguf_get_string(l->gguf, "tokenizer.chat_template", &chat_template,
+                        NULL); /* the chat's loader checks it */
+    if (!l->as_typed)
+        ead_tokenizer_retype_markers(l->tokenizer, chat_template);
+    return EAD_OK;
 }
 
-ead_status ead_tokenizer_from_gguf(const ead_gguf *gguf, ead_tokenizer **out, ead_error *err) {
+static ead_status create(const ead_gguf *gguf, bool as_typed, ead_tokenizer **out, ead_error *err) {
     if (!(*out = ead_tokenizer_create()))
         return ead_fail_nomem(err);
-    loader l = {.gguf = gguf, .tokenizer = *out};
+    loader l = {.gguf = gguf, .tokenizer = *out, .as_typed = as_typed};
     ead_status status = load(&l, err);
     free(l.strings);
     free(l.types);
     free(l.scores);
     return ead_tokenizer_finish(out, status, err);
+}
+
+ead_status ead_tokenizer_from_gguf(const ead_gguf *gguf, ead_tokenizer **out, ead_error *err) {
+    return create(gguf, false, out, err);
+}
+
+ead_status ead_tokenizer_as_typed(const ead_tokenizer *tokenizer, const ead_gguf *gguf, ead_tokenizer **out,
+                                  ead_error *err) {
+    *out = NULL;
+    return tokenizer->retyped ? create(gguf, true, out, err) : EAD_OK;
 }

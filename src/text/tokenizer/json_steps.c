@@ -125,7 +125,7 @@ static ead_status read_pre_tokenizer(ead_tokenizer *t, const json_t *step, ead_e
     if (is_type(step, "Digits")) {
         bool individual = false;
         EAD_TRY(ead_json_flag(step, "individual_digits", &individual, err));
-        return isolate(t, individual ? "\\p{N}" : "\\p{N}+", err);
+        return isolate(t, individual ? EAD_DIGIT_PATTERN : EAD_DIGIT_PATTERN "+", err);
     }
     return refuse_type(step, "ByteLevel, Digits, Metaspace, Split", err);
 }

@@ -17,6 +17,7 @@ struct ead_tokenizer {
     ead_id_list before, after; /* what add_bos puts around a text */
     ead_id_list ends;          /* in any order, with repeats, until it is finished */
     int32_t bos, eos;
+    bool retyped; /* some token is not of the type that its file gives */
 
     ead_added_set raw_tokens, normalized_tokens;
     bool adds_space;
@@ -28,6 +29,14 @@ ead_tokenizer *ead_tokenizer_create(void);
 
 /* Takes the loader's status. If that or anything here fails, frees the tokenizer and clears *tokenizer. */
 ead_status ead_tokenizer_finish(ead_tokenizer **tokenizer, ead_status status, ead_error *err);
+
+/* Makes special those added tokens that are so by their spelling or their role. Finishing does it. */
+void ead_tokenizer_flag_special(ead_tokenizer *tokenizer);
+
+/* A converter that reads tokenizer.model alone types markers as ordinary pieces, which then fall apart and
+ * end no reply. This makes the well-known ones special, and any other that the template spells an added
+ * token. */
+void ead_tokenizer_retype_markers(ead_tokenizer *tokenizer, ead_str chat_template);
 
 /* The files beside tokenizer.json, parsed; NULL for each that is absent. */
 enum { EAD_TOKENIZER_CONFIG, EAD_SPECIAL_TOKENS_MAP, EAD_MODEL_CONFIG, EAD_GENERATION_CONFIG, EAD_N_CONFIGS };

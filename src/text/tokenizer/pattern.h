@@ -1,5 +1,5 @@
-/* The regular expressions that cut a text into words. Tokenizers write them for Oniguruma and PCRE2
- * runs them here, so only the syntax that means the same in both is accepted. */
+/* The regular expressions that cut a text into words. Tokenizers write them for Oniguruma, and the part of
+ * its syntax that they use is run here, over the characters of text/characters.h. */
 #ifndef EAD_TEXT_TOKENIZER_PATTERN_H
 #define EAD_TEXT_TOKENIZER_PATTERN_H
 
@@ -11,10 +11,12 @@ typedef struct ead_pattern ead_pattern;
 ead_status ead_pattern_compile(ead_str source, bool literal, ead_pattern **out, ead_error *err);
 void ead_pattern_free(ead_pattern *pattern);
 
-/* One thread's memory for matching. Creating it gives NULL when memory runs out. */
-typedef struct ead_matcher ead_matcher;
+/* One thread's memory for matching. It starts zeroed. */
+typedef struct {
+    struct ead_retreat *retreats;
+    size_t capacity;
+} ead_matcher;
 
-ead_matcher *ead_matcher_create(void);
 void ead_matcher_free(ead_matcher *matcher);
 
 /* Finds the first match at or after `from` in valid UTF-8. With none, *match is empty, at the text's end. */

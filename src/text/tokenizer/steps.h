@@ -7,6 +7,9 @@
 
 #define EAD_GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
+/* The step Digits follows Rust's library and not Oniguruma, and so also has the numbers of Unicode 17. */
+#define EAD_DIGIT_PATTERN "[\\p{N}\\x{11DE0}-\\x{11DE9}\\x{16FF4}-\\x{16FF6}]"
+
 typedef enum { EAD_STEP_NFC, EAD_STEP_MARK_SPACES, EAD_STEP_PREFIX, EAD_STEP_SPLIT } ead_step_kind;
 
 /* What becomes of a pattern's matches. */

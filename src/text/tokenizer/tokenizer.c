@@ -26,25 +26,6 @@ void ead_tokenizer_free(ead_tokenizer *tokenizer) {
     free(tokenizer);
 }
 
-/* Some models leave their role and fill-in markers unflagged. Converters to GGUF make control tokens of
- * added tokens with these spellings, and the file keeps no trace of it, so folders get the same rule. */
-static bool looks_special(ead_str s) {
-    static const char *const frames[][2] = {{"<|", "|>"}, {"<\uFF5C", "\uFF5C>"}, {"<unused", ">"}};
-    for (size_t i = 0; i < EAD_COUNT(frames); i++)
-        if (ead_str_starts(s, frames[i][0]) && ead_str_ends(s, frames[i][1]))
-            return true;
-    return ead_str_is(s, "<pad>") || ead_str_is(s, "<mask>") || ead_str_is(s, "<2mass>") ||
-           ead_str_is(s, "[@BOS@]");
-}
-
-static void flag_special_tokens(ead_tokenizer *t) {
-    for (int32_t id = 0; (size_t)id < t->vocab.count; id++)
-        if (t->vocab.flags[id] & EAD_TOKEN_ADDED &&
-            (id == t->bos || id == t->eos ||
-             looks_special(ead_string_pool_at(&t->vocab.spellings, (size_t)id))))
-            t->vocab.flags[id] |= EAD_TOKEN_SPECIAL;
-}
-
 static int compare_ids(const void *a, const void *b) {
     return *(const int32_t *)a - *(const int32_t *)b;
 }
@@ -72,7 +53,7 @@ static ead_status settle_ends(ead_tokenizer *t, ead_error *err) {
 }
 
 static ead_status finish(ead_tokenizer *t, ead_error *err) {
-    flag_special_tokens(t);
+    ead_tokenizer_flag_special(t);
     EAD_TRY(ead_bpe_finish(&t->bpe, &t->vocab, err));
     EAD_TRY(ead_vocab_decode(&t->vocab, t->bpe.byte_level, err));
     EAD_TRY(ead_added_init(&t->raw_tokens, &t->vocab, NULL, err));

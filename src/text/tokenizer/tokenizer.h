@@ -12,6 +12,11 @@ ead_status ead_tokenizer_from_folder(const char *folder, ead_tokenizer **out, ea
 ead_status ead_tokenizer_from_gguf(const ead_gguf *gguf, ead_tokenizer **out, ead_error *err);
 void ead_tokenizer_free(ead_tokenizer *tokenizer);
 
+/* Converters mistype some markers, which loading from a GGUF file mends. If it did so for `tokenizer`, this
+ * loads the file's tokens as they are typed, which is how release 1 read them. Otherwise *out is NULL. */
+ead_status ead_tokenizer_as_typed(const ead_tokenizer *tokenizer, const ead_gguf *gguf, ead_tokenizer **out,
+                                  ead_error *err);
+
 typedef struct {
     bool add_bos;          /* add what the model's own tokenizer puts around a text, such as BOS */
     bool continues;        /* the text follows other tokens, so SentencePiece puts no space before it */

@@ -1,20 +1,19 @@
-/* NFC and character classes, from utf8proc's tables. */
+/* NFC and character classes. */
 #include "text/tokenizer/unicode.h"
 
-#include <utf8proc.h>
-
 #include "base/utf8.h"
+#include "text/characters.h"
 
 /* Reads the character at *at and moves past it. */
-static int32_t take_code(ead_str text, size_t *at) {
+static uint32_t take_code(ead_str text, size_t *at) {
     uint32_t code = 0;
     int length = ead_utf8_decode(text.data + *at, text.size - *at, &code);
     assert(length > 0);
     *at += (size_t)length;
-    return (int32_t)code;
+    return code;
 }
 
-static int32_t code_at(ead_str text, size_t at) {
+static uint32_t code_at(ead_str text, size_t at) {
     return take_code(text, &at);
 }
 
@@ -25,10 +24,12 @@ static size_t previous_start(ead_str text, size_t at) {
     return at;
 }
 
-/* True for characters that NFC leaves alone and that never join the one before: all below U+0300, the
- * common ideographs, and U+11A7, which utf8proc up to 2.11 would drop after a Hangul syllable. */
-static bool is_inert(int32_t code) {
-    return code < 0x300 || code == 0x11A7 || (code >= 0x3400 && code <= 0x9FFF);
+/* True for characters that NFC leaves alone and that never join the one before. */
+static bool is_inert(uint32_t code) {
+    if (code < 0x300 || (code >= 0x3400 && code <= 0x9FFF)) /* the commonest need no look-up */
+        return true;
+    const ead_character *character = ead_character_of(code);
+    return !character->combining_class && !(character->flags & (EAD_CHAR_NOT_IN_NFC | EAD_CHAR_COMPOSES));
 }
 
 bool ead_nfc_next_run(ead_str text, ead_span *run) {
@@ -54,13 +55,27 @@ static int compare_keys(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-static unsigned combining_class(int32_t code) {
-    return (unsigned)utf8proc_get_property(code)->combining_class;
+static unsigned combining_class(uint32_t code) {
+    return ead_character_of(code)->combining_class;
 }
 
-/* Sorts each run of marks by class, stably. utf8proc's own sort takes quadratic time. */
-static bool order_marks(ead_nfc_scratch *scratch, size_t count) {
-    int32_t *codes = scratch->codes;
+/* Hangul syllables stay whole, since they would only be composed again. */
+static bool add_decomposed(ead_nfc_scratch *scratch, uint32_t code) {
+    if (ead_character_has(code, EAD_CHAR_DECOMPOSES)) {
+        uint32_t parts[2];
+        ead_decompose(code, parts);
+        return add_decomposed(scratch, parts[0]) && (!parts[1] || add_decomposed(scratch, parts[1]));
+    }
+    if (!EAD_RESERVE(scratch->codes, scratch->codes_capacity, scratch->count + 1))
+        return false;
+    scratch->codes[scratch->count++] = code;
+    return true;
+}
+
+/* Sorts each run of marks by class, stably. */
+static bool order_marks(ead_nfc_scratch *scratch) {
+    uint32_t *codes = scratch->codes;
+    const size_t count = scratch->count;
     for (size_t begin = 0, end; begin < count; begin = end + 1) {
         for (end = begin; end < count && combining_class(codes[end]) != 0;)
             end++;
@@ -74,28 +89,46 @@ static bool order_marks(ead_nfc_scratch *scratch, size_t count) {
                                (uint64_t)codes[begin + i];
         qsort(scratch->keys, n, sizeof *scratch->keys, compare_keys);
         for (size_t i = 0; i < n; i++)
-            codes[begin + i] = (int32_t)(scratch->keys[i] & 0x1FFFFF);
+            codes[begin + i] = (uint32_t)(scratch->keys[i] & 0x1FFFFF);
     }
     return true;
 }
 
-bool ead_nfc(ead_str run, ead_nfc_scratch *scratch, ead_str *out) {
-    enum { LONGEST_DECOMPOSITION = 4 };
-    const utf8proc_option_t options = UTF8PROC_STABLE | UTF8PROC_COMPOSE;
-    size_t count = 0;
-    for (size_t at = 0; at < run.size;) {
-        /* One more, for the NUL that utf8proc_reencode writes. */
-        if (!EAD_RESERVE(scratch->codes, scratch->codes_capacity, count + LONGEST_DECOMPOSITION + 1))
-            return false;
-        utf8proc_ssize_t added = utf8proc_decompose_char(take_code(run, &at), scratch->codes + count,
-                                                         LONGEST_DECOMPOSITION, options, NULL);
-        assert(added > 0 && added <= LONGEST_DECOMPOSITION);
-        count += (size_t)added;
+/* A character joins the last starter, unless one of its own class or a higher one lies between them. */
+static void compose(ead_nfc_scratch *scratch) {
+    uint32_t *codes = scratch->codes;
+    size_t kept = 0, starter = SIZE_MAX;
+    for (size_t i = 0; i < scratch->count; i++) {
+        const unsigned class = combining_class(codes[i]);
+        const bool reaches =
+            starter != SIZE_MAX && (starter == kept - 1 || combining_class(codes[kept - 1]) < class);
+        const uint32_t composite = reaches ? ead_compose(codes[starter], codes[i]) : 0;
+        if (composite) {
+            codes[starter] = composite;
+            continue;
+        }
+        if (class == 0)
+            starter = kept;
+        codes[kept++] = codes[i];
     }
-    if (!order_marks(scratch, count))
+    scratch->count = kept;
+}
+
+bool ead_nfc(ead_str run, ead_nfc_scratch *scratch, ead_str *out) {
+    scratch->count = 0;
+    for (size_t at = 0; at < run.size;)
+        if (!add_decomposed(scratch, take_code(run, &at)))
+            return false;
+    if (!order_marks(scratch))
         return false;
-    utf8proc_ssize_t size = utf8proc_reencode(scratch->codes, (utf8proc_ssize_t)count, options);
-    *out = (ead_str){(const char *)scratch->codes, (size_t)size};
+    compose(scratch);
+
+    /* The text overwrites the codes, none of which takes more than its own four bytes. */
+    char *text = (char *)scratch->codes;
+    size_t size = 0;
+    for (size_t i = 0; i < scratch->count; i++)
+        size += ead_utf8_encode(scratch->codes[i], text + size);
+    *out = (ead_str){text, size};
     return true;
 }
 
@@ -104,10 +137,9 @@ void ead_nfc_scratch_free(ead_nfc_scratch *scratch) {
     free(scratch->keys);
 }
 
-static bool is_space(int32_t code) {
-    utf8proc_category_t category = utf8proc_category(code);
-    return (code >= '\t' && code <= '\r') || code == 0x85 ||
-           (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+static bool is_space(uint32_t code) {
+    const ead_category category = ead_category_of(code);
+    return (code >= '\t' && code <= '\r') || code == 0x85 || (category >= EAD_ZS && category <= EAD_ZP);
 }
 
 size_t ead_skip_space(ead_str text, size_t at) {
@@ -122,16 +154,15 @@ size_t ead_skip_space_back(ead_str text, size_t at, size_t floor) {
     return at;
 }
 
-static bool is_word(int32_t code) {
+static bool is_word(uint32_t code) {
     /* The joiners, and the circled and squared Latin letters. */
-    static const int32_t others[][2] = {
+    static const uint32_t others[][2] = {
         {0x200C, 0x200D}, {0x24B6, 0x24E9}, {0x1F130, 0x1F149}, {0x1F150, 0x1F169}, {0x1F170, 0x1F189}};
     for (size_t i = 0; i < EAD_COUNT(others); i++)
         if (code >= others[i][0] && code <= others[i][1])
             return true;
-    utf8proc_category_t category = utf8proc_category(code); /* letters, marks, Nd and Nl lie together */
-    return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
-           category == UTF8PROC_CATEGORY_PC;
+    const ead_category category = ead_category_of(code); /* letters, marks, Nd and Nl lie together */
+    return category <= EAD_NL || category == EAD_PC;
 }
 
 bool ead_touches_word(ead_str text, ead_span span) {

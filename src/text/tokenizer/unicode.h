@@ -11,9 +11,9 @@ bool ead_nfc_next_run(ead_str text, ead_span *run);
 
 /* It starts zeroed. */
 typedef struct {
-    int32_t *codes;
+    uint32_t *codes;
     uint64_t *keys;
-    size_t codes_capacity, keys_capacity;
+    size_t count, codes_capacity, keys_capacity;
 } ead_nfc_scratch;
 
 /* Composes a run in O(n log n). *out points into the scratch. Returns false when memory runs out. */
