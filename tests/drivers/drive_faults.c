@@ -14,9 +14,10 @@
 #include <stdarg.h>
 
 #include "eadem/eadem.h"
-#include "formats/hub.h"
+#include "hub/hub.h"
 #include "support/faults.h"
 #include "support/require.h"
+#include "support/short_waits.h"
 #include "support/state_dict.h"
 
 typedef struct {

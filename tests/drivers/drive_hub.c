@@ -9,7 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "formats/hub.h"
+#include "hub/hub.h"
+#include "support/short_waits.h"
 
 typedef struct {
     uint64_t cancel_at;
