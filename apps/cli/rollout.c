@@ -146,7 +146,8 @@ static int roll_out(rollout *run) {
 
 int rollout_command(const options *o) {
     hold_closed_streams();
-    rollout run = {.o = o, .seed = o->request.settings.rule.seed, .context = o->engine.context, .grammar = EAD_GRAMMAR};
+    rollout run = {
+        .o = o, .seed = o->request.settings.rule.seed, .context = o->engine.context, .grammar = EAD_GRAMMAR};
     int status = open_objects(o->input, &run.input);
     if (status == EXIT_SUCCESS)
         status = open_output(o, &run.input, &run.out);

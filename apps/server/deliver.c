@@ -51,7 +51,8 @@ static void write_in_stages(ead_buffer *out, job *j, size_t i, const ead_choice 
     ead_choice unfinished = *c;
     unfinished.finish = EAD_RUNNING;
     if (!j->progress[i].opened)
-        write_chunk(out, j, i, &(ead_choice){.ids = c->ids, .text = "", .parts = {{"", 0}, {"", 0}, {"", 0}}});
+        write_chunk(out, j, i,
+                    &(ead_choice){.ids = c->ids, .text = "", .parts = {{"", 0}, {"", 0}, {"", 0}}});
     write_chunk(out, j, i, &unfinished);
     write_chunk(out, j, i, c);
 }

@@ -49,7 +49,8 @@ typedef struct {
     unsigned status;
     const char *code; /* OpenAI's, or NULL */
     char param[64], message[768];
-    char ignored[1024], unenforced[1024]; /* for headers: the unknown fields, and the parts of schemas left free */
+    char ignored[1024],
+        unenforced[1024]; /* for headers: the unknown fields, and the parts of schemas left free */
 } exchange;
 
 /* `body` is an object, or NULL for a GET. False once it has refused. */

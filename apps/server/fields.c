@@ -281,7 +281,8 @@ static bool gather_format(gathering *g, json_t *format) {
         return invalid(g->x, name,
                        "'%s' must be an object whose type is \"text\", or \"json_object\" or \"json_schema\"",
                        name);
-    if (json_is_false(ead_json_member(wrapper ? wrapper : format, "strict")) && !gather(g, "lenient_schema", json_true(), name))
+    if (json_is_false(ead_json_member(wrapper ? wrapper : format, "strict")) &&
+        !gather(g, "lenient_schema", json_true(), name))
         return false;
     if (schema)
         return gather(g, "json_schema", schema, name);

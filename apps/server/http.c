@@ -152,7 +152,8 @@ static enum MHD_Result respond(transfer *t, struct MHD_Response *r, const char *
         add_header(r, x->status == 429 || x->status == 503, "Retry-After", "1") &&
         add_header(r, x->status == 500, "X-Should-Retry", "false") && /* it would fail in the same way */
         add_header(r, t->origin && t->origin[0], "Access-Control-Allow-Origin", t->origin) &&
-        add_header(r, t->origin, "Access-Control-Expose-Headers", "X-Eadem-Ignored, X-Eadem-Unenforced, Retry-After") &&
+        add_header(r, t->origin, "Access-Control-Expose-Headers",
+                   "X-Eadem-Ignored, X-Eadem-Unenforced, Retry-After") &&
         add_header(r, t->preflight, "Access-Control-Allow-Methods", "GET, POST") &&
         add_header(r, asked && asked[0], "Access-Control-Allow-Headers", asked);
     if (!ok)

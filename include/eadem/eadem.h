@@ -49,7 +49,8 @@ EAD_API void ead_model_free(ead_model *model);
 /* A model's convention: how it writes a call of a tool, and marks its reasoning. */
 typedef enum {
     EAD_TOOLS_UNSET,
-    EAD_TOOLS_HERMES,   /* <tool_call>{"name": ..., "arguments": ...}</tool_call>, as Qwen3 and SmolLM3 do too */
+    EAD_TOOLS_HERMES,   /* <tool_call>{"name": ..., "arguments": ...}</tool_call>, as Qwen3 and SmolLM3 do too
+                         */
     EAD_TOOLS_LLAMA3,   /* {"name": ..., "parameters": ...} as the whole answer */
     EAD_TOOLS_QWEN_XML, /* <function=...><parameter=...>, from Qwen3-Coder and Qwen3.5 on */
     EAD_TOOLS_GEMMA4,
@@ -265,8 +266,8 @@ typedef struct {
     ead_tool_format tool_format; /* unset: the model's */
     bool parallel_tool_calls;
 
-    /* What json_schema says that cannot be enforced is left free, and not refused. A tool is always so, unless it
-     * has "strict": true. */
+    /* What json_schema says that cannot be enforced is left free, and not refused. A tool is always so,
+     * unless it has "strict": true. */
     bool lenient;
 
     ead_reasoning reasoning;

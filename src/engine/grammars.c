@@ -56,7 +56,8 @@ static void look_up(ead_grammars *g, ead_str key, ead_shared_grammar **out) {
 static ead_status find_trie(ead_grammars *g, const ead_constraint *c, ead_token_trie **out, ead_error *err) {
     ead_token_trie **trie = &g->tries[c->grammar - 1];
     if (!*trie && ead_constraint_binds(c))
-        EAD_TRY(ead_token_trie_create(g->model->tokenizer, g->model->info.vocab, (uint32_t)c->grammar, trie, err));
+        EAD_TRY(ead_token_trie_create(g->model->tokenizer, g->model->info.vocab, (uint32_t)c->grammar, trie,
+                                      err));
     *out = *trie;
     return EAD_OK;
 }

@@ -1,5 +1,5 @@
-/* Text that one thread appends to while others read. When it has to move, the old copy stays until the end, so a
- * reader's pointer never dangles. A zeroed one is empty. */
+/* Text that one thread appends to while others read. When it has to move, the old copy stays until the end,
+ * so a reader's pointer never dangles. A zeroed one is empty. */
 #ifndef EAD_ENGINE_GROWING_TEXT_H
 #define EAD_ENGINE_GROWING_TEXT_H
 

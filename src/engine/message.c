@@ -15,8 +15,8 @@ static ead_str after(ead_str text, size_t skipped) {
 
 /* ---- Prompts ---- */
 
-/* Reads a prompt's bytes from its end, as far as a special token that is no text, such as the one that opened its
- * last turn. */
+/* Reads a prompt's bytes from its end, as far as a special token that is no text, such as the one that opened
+ * its last turn. */
 typedef struct {
     const ead_tokenizer *tokenizer;
     uint32_t grammar;
@@ -48,7 +48,8 @@ static ead_reasoning read_last_message(backwards *b, const ead_convention *conve
         if (is_at(b, convention->reasoning.open))
             return EAD_REASONING_OPEN;
         if (is_at(b, convention->headers.next))
-            return b->printing == strlen(convention->headers.next) ? EAD_REASONING_ALLOWED : EAD_REASONING_OFF;
+            return b->printing == strlen(convention->headers.next) ? EAD_REASONING_ALLOWED
+                                                                   : EAD_REASONING_OFF;
     }
     return EAD_REASONING_OFF;
 }
@@ -70,7 +71,8 @@ static ead_reasoning read_last_turn(backwards *b, const ead_reasoning_markers *m
 ead_reasoning ead_reasoning_after(const ead_model *model, const ead_constraint *c, const int32_t *prompt,
                                   size_t n_prompt) {
     const ead_convention *convention = ead_convention_of(c->tool_format, (uint32_t)c->grammar);
-    backwards b = {.tokenizer = model->tokenizer, .grammar = (uint32_t)c->grammar, .ids = prompt, .count = n_prompt};
+    backwards b = {
+        .tokenizer = model->tokenizer, .grammar = (uint32_t)c->grammar, .ids = prompt, .count = n_prompt};
     if (convention->headers.next)
         return read_last_message(&b, convention);
     const ead_reasoning found = read_last_turn(&b, &convention->reasoning);
@@ -113,7 +115,8 @@ static void copy_to(reading *r, ead_message_part *part, size_t end) {
         part->solid = part->text.size - spaces;
 }
 
-/* The text from `copied` up to `end` is content. Unless it `goes_on`, no stop string can begin in it any more. */
+/* The text from `copied` up to `end` is content. Unless it `goes_on`, no stop string can begin in it any
+ * more. */
 static void take_content(reading *r, size_t end, bool goes_on) {
     ead_transcript *t = &r->m->transcript;
     r->cut = ead_transcript_find_stop(t, r->stops, end);
@@ -187,8 +190,9 @@ void ead_message_show(const ead_message_state *m, ead_choice *choice) {
     choice->text = m->transcript.all.data;
     choice->text_size = m->transcript.released;
     choice->parts[0] = start_of(&m->reasoning.text, m->reasoning.solid);
-    choice->parts[1] = m->grammar ? start_of(&m->content.text, call_may_follow ? m->content.solid : m->content.text.size)
-                                  : start_of(&m->transcript.all, m->transcript.released);
+    choice->parts[1] =
+        m->grammar ? start_of(&m->content.text, call_may_follow ? m->content.solid : m->content.text.size)
+                   : start_of(&m->transcript.all, m->transcript.released);
     choice->parts[2] = start_of(&m->calls, m->calls.size);
 }
 
@@ -204,7 +208,8 @@ void ead_message_free(ead_message_state *m) {
 
 ead_message ead_choice_message(const ead_reply *reply, const ead_choice *choice) {
     (void)reply;
-    return (ead_message){.reasoning = choice->parts[0], .content = choice->parts[1], .calls = choice->parts[2]};
+    return (ead_message){
+        .reasoning = choice->parts[0], .content = choice->parts[1], .calls = choice->parts[2]};
 }
 
 /* The calls follow one another, each as {"name": "NAME", "arguments": {...}}. */

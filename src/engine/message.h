@@ -9,8 +9,8 @@
 
 /* Whether the reply to this prompt starts inside reasoning, may start it, or has none. The constraint's tool
  * format and grammar are resolved. */
-ead_reasoning ead_reasoning_after(const ead_model *model, const ead_constraint *constraint, const int32_t *prompt,
-                                  size_t n_prompt);
+ead_reasoning ead_reasoning_after(const ead_model *model, const ead_constraint *constraint,
+                                  const int32_t *prompt, size_t n_prompt);
 
 typedef struct {
     ead_growing_text text;
@@ -26,7 +26,8 @@ typedef struct {
     ead_transcript transcript;
 
     ead_cursor *cursor;
-    size_t read, reported, copied; /* bytes of the text: given to the cursor, sorted by it, and put in a part */
+    size_t read, reported,
+        copied; /* bytes of the text: given to the cursor, sorted by it, and put in a part */
     ead_message_part reasoning, content;
     ead_growing_text calls;
     bool closed;

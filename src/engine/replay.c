@@ -81,8 +81,8 @@ static ead_status check_origin(const json_t *record, const char *fingerprint, ea
                         EAD_RECORD_FORMAT, EAD_NUMERICS);
     const json_t *grammar = json_object_get(record, "grammar");
     if (grammar && !ead_json_whole(grammar, 1, EAD_GRAMMAR, &(int64_t){0}))
-        return ead_fail(err, EAD_ERR_UNSUPPORTED, "this version has grammars up to %d; the record needs another",
-                        EAD_GRAMMAR);
+        return ead_fail(err, EAD_ERR_UNSUPPORTED,
+                        "this version has grammars up to %d; the record needs another", EAD_GRAMMAR);
     const ead_str model = ead_json_str(json_object_get(record, "model"));
     if (!ead_str_is(model, fingerprint))
         return ead_blame(

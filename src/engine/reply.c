@@ -43,7 +43,8 @@ static size_t lay_out(ead_reply *reply, const ead_request *r) {
 }
 
 static bool is_text(const ead_reply *reply, int32_t id) {
-    return ead_tokenizer_is_text(reply->model->tokenizer, id, (uint32_t)reply->request.settings.constraint.grammar);
+    return ead_tokenizer_is_text(reply->model->tokenizer, id,
+                                 (uint32_t)reply->request.settings.constraint.grammar);
 }
 
 /* A special token is not part of the text, so a stop string that spells one is matched by its id. */
@@ -114,7 +115,8 @@ static bool depends_on_grammar(const ead_reply *reply) {
     const ead_constraint *c = &s->constraint;
     const bool stops_late = s->n_stop > 0 && c->reasoning != EAD_REASONING_OFF;
     return ead_constraint_binds(c) ||
-           (c->grammar > 1 && (stops_late || c->tool_format > EAD_TOOLS_LLAMA3 || ead_tokenizer_has_markers(reply->model->tokenizer)));
+           (c->grammar > 1 && (stops_late || c->tool_format > EAD_TOOLS_LLAMA3 ||
+                               ead_tokenizer_has_markers(reply->model->tokenizer)));
 }
 
 ead_status ead_reply_equip(ead_reply *reply, ead_grammars *grammars, ead_error *err) {
@@ -129,7 +131,8 @@ ead_status ead_reply_equip(ead_reply *reply, ead_grammars *grammars, ead_error *
     }
     bool reserved = !reply->unenforced.failed;
     for (ead_sequence *s = reply->sequences; reserved && s < reply->sequences + reply->request.n; s++) {
-        s->message = (ead_message_state){.grammar = has_parts ? reply->grammar->grammar : NULL, .settings = settings};
+        s->message =
+            (ead_message_state){.grammar = has_parts ? reply->grammar->grammar : NULL, .settings = settings};
         reserved = ead_message_reserve(&s->message, TEXT_BYTES_PER_TOKEN * settings->max_tokens + 1024);
         ead_message_show(&s->message, &s->state);
         s->shown = s->state;
@@ -178,7 +181,8 @@ void ead_sequence_append(ead_sequence *s, int32_t id, float logprob) {
     const size_t reasoned = s->message.reasoning.solid;
     ead_error error;
     if ((!ends || settings->include_stop) && is_text(s->reply, id) &&
-        ead_message_add(&s->message, ead_tokenizer_bytes(model->tokenizer, id, false), may_stop, &error) != EAD_OK) {
+        ead_message_add(&s->message, ead_tokenizer_bytes(model->tokenizer, id, false), may_stop, &error) !=
+            EAD_OK) {
         ead_sequence_fail(s, EAD_ERR_NOMEM, &error);
         return;
     }

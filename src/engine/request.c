@@ -63,7 +63,8 @@ static capability look_up(ead_capability which, const ead_request *r, const ead_
         [EAD_CAN_CHOICE] = {"choice", when(c->n_choices > 0, "choice", NULL), endless},
         [EAD_CAN_TOOLS] = {"tools", when(c->tools, "tools", NULL),
                            when(!c->tool_format && !model->tool_format && c->tool_choice != EAD_CALL_REQUIRED,
-                                "the chat template has no tools in a known convention, so tool_choice must be \"required\" or name one",
+                                "the chat template has no tools in a known convention, so tool_choice must "
+                                "be \"required\" or name one",
                                 endless)},
         [EAD_CAN_THINKING_BUDGET] = {"thinking_budget",
                                      when(c->thinking_budget != EAD_NO_BUDGET, "thinking_budget", NULL),
@@ -137,8 +138,8 @@ static ead_status resolve_length(ead_request *r, size_t context, ead_error *err)
     return EAD_OK;
 }
 
-/* Stored settings name their version and say all, so they do not depend on the template at hand. Others take the
- * model's convention, and keep it only if it makes a difference. */
+/* Stored settings name their version and say all, so they do not depend on the template at hand. Others take
+ * the model's convention, and keep it only if it makes a difference. */
 static void resolve_convention(ead_request *r, const ead_model *model) {
     ead_constraint *c = &r->settings.constraint;
     const bool is_stored = c->grammar && c->reasoning != EAD_REASONING_AUTO, named = c->tool_format;
@@ -173,7 +174,8 @@ static ead_status resolve_constraint(ead_request *r, const ead_model *model, ead
         return ead_refuse(err, "tool_choice", "tool_choice asks for a call, but there are no tools");
     resolve_convention(r, model);
     if (c->grammar == 1 && (c->tool_format > EAD_TOOLS_LLAMA3 || c->lenient))
-        return ead_fail(err, EAD_ERR_ARG, "grammar 1 has no lenient schemas, and only the Hermes and Llama 3 conventions");
+        return ead_fail(err, EAD_ERR_ARG,
+                        "grammar 1 has no lenient schemas, and only the Hermes and Llama 3 conventions");
     if (r->settings.ignore_eos && ead_constraint_binds(c))
         return ead_refuse(err, "ignore_eos",
                           "ignore_eos cannot go with a constraint, which ends by an end token");
@@ -227,8 +229,8 @@ ead_status ead_stop_check(const ead_tokenizer *tokenizer, const char *stop, ead_
         ead_tokenizer_encode(tokenizer, ead_str_of(stop), &(ead_encode_options){0}, &ids, err);
     for (size_t i = 0; status == EAD_OK && i < ids.count; i++) {
         const ead_str token = ead_tokenizer_bytes(tokenizer, ids.data[i], false);
-        if (!ead_tokenizer_is_text(tokenizer, ids.data[i], EAD_GRAMMAR) && token.size && !ead_str_is(token, stop) &&
-            memmem(stop, strlen(stop), token.data, token.size))
+        if (!ead_tokenizer_is_text(tokenizer, ids.data[i], EAD_GRAMMAR) && token.size &&
+            !ead_str_is(token, stop) && memmem(stop, strlen(stop), token.data, token.size))
             status = ead_refuse(err, "stop",
                                 "the stop string '%.96s' holds the special token %.*s; give that alone", stop,
                                 EAD_STR_ARG(token));

@@ -48,7 +48,8 @@ static const char *choice_word(unsigned value) {
 }
 
 static const char *format_word(unsigned value) {
-    return value <= EAD_LAST_TOOL_FORMAT ? ead_convention_of((ead_tool_format)value, EAD_GRAMMAR)->name : NULL;
+    return value <= EAD_LAST_TOOL_FORMAT ? ead_convention_of((ead_tool_format)value, EAD_GRAMMAR)->name
+                                         : NULL;
 }
 
 static const char *reasoning_word(unsigned value) {
@@ -78,12 +79,10 @@ static const field fields[] = {
     {"regex", TEXT, AT(constraint.regex), NULL},
     {"choice", CHOICE, AT(constraint.n_choices), NULL},
     {"tools", JSON, AT(constraint.tools), NULL},
-    {"tool_choice", TOOL_CHOICE, AT(constraint.tool_choice),
-     choice_word},
+    {"tool_choice", TOOL_CHOICE, AT(constraint.tool_choice), choice_word},
     {"parallel_tool_calls", FLAG, AT(constraint.parallel_tool_calls), NULL},
     {"tool_format", WORD, AT(constraint.tool_format), format_word},
-    {"reasoning_mode", WORD, AT(constraint.reasoning),
-     reasoning_word},
+    {"reasoning_mode", WORD, AT(constraint.reasoning), reasoning_word},
     {"thinking_budget", SIZE, AT(constraint.thinking_budget), NULL},
     {"lenient_schema", FLAG, AT(constraint.lenient), NULL},
 };
@@ -167,7 +166,7 @@ static void write_value(ead_buffer *out, const field *f, const ead_settings *s) 
 static bool is_default(const field *f, const ead_settings *s) {
     const ead_settings defaults = ead_request_defaults().settings;
     const size_t size = f->kind == FLAG                      ? sizeof(bool)
-                        : f->word                           ? sizeof(unsigned)
+                        : f->word                            ? sizeof(unsigned)
                         : f->kind == TEXT || f->kind == JSON ? sizeof(char *)
                                                              : sizeof(size_t);
     return memcmp((const char *)s + f->offset, (const char *)&defaults + f->offset, size) == 0;

@@ -18,8 +18,8 @@ typedef struct {
 bool ead_transcript_init(ead_transcript *t, size_t capacity);
 bool ead_transcript_add(ead_transcript *t, ead_str bytes);
 
-/* Looks at the held text before `end`. Cuts the text at a stop string there and returns true, or else releases what
- * can begin none. */
+/* Looks at the held text before `end`. Cuts the text at a stop string there and returns true, or else
+ * releases what can begin none. */
 bool ead_transcript_find_stop(ead_transcript *t, const ead_settings *settings, size_t end);
 
 /* Releases what was held back, and ends the text with a NUL. */

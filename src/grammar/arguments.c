@@ -4,12 +4,12 @@ enum { WIDEST_GAP = 1 + 32 }; /* a newline and its indent */
 
 typedef enum {
     IN_JSON,
-    IN_WORD,    /* True, False or None */
-    IN_STRING,  /* a raw one, before its closing tag or quote */
-    IN_KEY,     /* the same */
+    IN_WORD,     /* True, False or None */
+    IN_STRING,   /* a raw one, before its closing tag or quote */
+    IN_KEY,      /* the same */
     IN_BARE_KEY, /* Gemma's */
-    IN_QUOTE,   /* Gemma's opening one */
-    BEFORE_KEY, /* these are for tags */
+    IN_QUOTE,    /* Gemma's opening one */
+    BEFORE_KEY,  /* these are for tags */
     BEFORE_VALUE,
     UNTYPED, /* the value begins, and the caller is to fork */
     AFTER_JSON
@@ -100,7 +100,8 @@ static bool take_space(cursor c, uint8_t byte) {
         return byte != '\n' && t->gap++ < WIDEST_GAP;
     t->gap = byte == '\n' ? 1 : WIDEST_GAP;
     t->before_closer = t->value.phase == EAD_AFTER_VALUE || t->value.phase == EAD_IN_BARE;
-    return byte != '\t' && t->value.phase != EAD_AFTER_KEY && (!t->before_closer || could_feed_one_of(c, "}]"));
+    return byte != '\t' && t->value.phase != EAD_AFTER_KEY &&
+           (!t->before_closer || could_feed_one_of(c, "}]"));
 }
 
 static bool take_json(cursor c, uint8_t byte) {
@@ -116,8 +117,8 @@ static bool take_json(cursor c, uint8_t byte) {
 
 /* ---- Tags ---- */
 
-/* Matches one of two tags, of which `possible` has a bit for each that may come. Returns false to refuse the byte,
- * and otherwise sets *found to the bit of a tag that it completes. */
+/* Matches one of two tags, of which `possible` has a bit for each that may come. Returns false to refuse the
+ * byte, and otherwise sets *found to the bit of a tag that it completes. */
 static bool take_tag(cursor c, const ead_tag *first, const ead_tag *second, unsigned possible, uint8_t byte,
                      unsigned *found) {
     ead_track *t = c.t;
@@ -136,7 +137,7 @@ static bool take_tag(cursor c, const ead_tag *first, const ead_tag *second, unsi
         if (!(t->candidates >> i & 1))
             continue;
         if ((uint8_t)tags[i]->text[t->matched] != byte)
-            t->candidates &= (uint8_t)~(1u << i);
+            t->candidates &= (uint8_t) ~(1u << i);
         else if (!tags[i]->text[t->matched + 1])
             *found = 1u << i;
     }
@@ -164,8 +165,8 @@ static bool flush_tag(cursor c) {
     return taken && go(c, c.t->state);
 }
 
-/* A raw string ends at its closing tag if it can end there, and otherwise the tag is part of it. So whatever the
- * string has to hold, there is no dead end. */
+/* A raw string ends at its closing tag if it can end there, and otherwise the tag is part of it. So whatever
+ * the string has to hold, there is no dead end. */
 static bool take_raw(cursor c, uint8_t byte, bool *closed) {
     ead_track *t = c.t;
     const ead_tag tag = closing_tag(c.m, t);
@@ -203,7 +204,8 @@ static bool take_before_key(cursor c, const ead_tags *tags, uint8_t byte) {
 
 static bool take_before_value(cursor c, const ead_tags *tags, uint8_t byte) {
     const bool typed = tags->json_open.text != NULL;
-    const unsigned possible = typed && is_at_tag_start(c.t) ? could_feed(c, "\"") | could_be_no_string(c) << 1 : 1;
+    const unsigned possible =
+        typed && is_at_tag_start(c.t) ? could_feed(c, "\"") | could_be_no_string(c) << 1 : 1;
     unsigned found;
     if (!take_tag(c, &tags->value_open, &tags->json_open, possible, byte, &found))
         return false;
@@ -254,7 +256,8 @@ static bool take_quote(cursor c, uint8_t byte) {
     const ead_tag quote = closing_tag(c.m, c.t);
     const unsigned possible = is_at_tag_start(c.t) && could_feed(c, "\"");
     unsigned found;
-    return take_tag(c, &quote, NULL, possible, byte, &found) && (!found || (feed(c, "\"") && go(c, IN_STRING)));
+    return take_tag(c, &quote, NULL, possible, byte, &found) &&
+           (!found || (feed(c, "\"") && go(c, IN_STRING)));
 }
 
 static bool take_bare_key(cursor c, uint8_t byte) {

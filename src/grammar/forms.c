@@ -60,14 +60,15 @@ static ead_shape *no_arguments(ead_work *work) {
     return ead_shape_of_root(work, form);
 }
 
-static void read_name(ead_schemas *schemas, const json_t *function, ead_interner *names, ead_script_tool *out) {
+static void read_name(ead_schemas *schemas, const json_t *function, ead_interner *names,
+                      ead_script_tool *out) {
     static const char allowed[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.-";
     const ead_str name = ead_json_str(json_object_get(function, "name"));
     const size_t earlier = names->entries.count;
     ead_schemas_point(schemas, function, "name");
     if (name.size == 0 || name.size > EAD_LONGEST_TOOL_NAME || strspn(name.data, allowed) < name.size)
-        ead_work_fail(schemas->work, EAD_ERR_ARG, "must be 1 to %d of the characters A-Z, a-z, 0-9, _, . and -",
-                      EAD_LONGEST_TOOL_NAME);
+        ead_work_fail(schemas->work, EAD_ERR_ARG,
+                      "must be 1 to %d of the characters A-Z, a-z, 0-9, _, . and -", EAD_LONGEST_TOOL_NAME);
     if (ead_intern(schemas->work, names, name.data, name.size) < earlier)
         ead_work_fail(schemas->work, EAD_ERR_ARG, "two tools are named '%s'", name.data);
     memcpy(out->name, name.data, name.size + 1);
@@ -92,10 +93,12 @@ static bool read_tools(ead_schemas *schemas, const ead_constraint *c, ead_script
     bool callable = false;
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *entry = json_array_get(list, i), *function = json_object_get(entry, "function");
-        const json_t *type = json_object_get(entry, "type"), *schema = ead_json_member(function, "parameters");
+        const json_t *type = json_object_get(entry, "type"),
+                     *schema = ead_json_member(function, "parameters");
         if (!json_is_object(function) || (type && !ead_json_is_word(type, "function"))) {
             ead_schemas_point(schemas, NULL, NULL);
-            ead_work_fail(work, EAD_ERR_ARG, "#/%zu: must be {\"type\": \"function\", \"function\": {...}}", i);
+            ead_work_fail(work, EAD_ERR_ARG, "#/%zu: must be {\"type\": \"function\", \"function\": {...}}",
+                          i);
         }
         ead_script_tool tool = {0};
         read_name(schemas, function, &names, &tool);
@@ -112,7 +115,8 @@ static bool read_tools(ead_schemas *schemas, const ead_constraint *c, ead_script
     return callable;
 }
 
-void ead_forms_compile(ead_schemas *schemas, const ead_constraint *c, ead_script *script, const char **field) {
+void ead_forms_compile(ead_schemas *schemas, const ead_constraint *c, ead_script *script,
+                       const char **field) {
     *field = c->regex ? "regex" : c->n_choices ? "choice" : "json_schema";
     script->answer = compile_answer(schemas, c);
     if (!c->tools)
@@ -120,7 +124,8 @@ void ead_forms_compile(ead_schemas *schemas, const ead_constraint *c, ead_script
     *field = "tools";
     if (!read_tools(schemas, c, script) && c->tool_name) {
         *field = "tool_choice";
-        ead_work_fail(schemas->work, EAD_ERR_ARG, "no tool is named '%.*s'", EAD_STR_ARG(ead_str_of(c->tool_name)));
+        ead_work_fail(schemas->work, EAD_ERR_ARG, "no tool is named '%.*s'",
+                      EAD_STR_ARG(ead_str_of(c->tool_name)));
     }
     if (c->tool_choice == EAD_CALL_REQUIRED)
         script->answer = NULL;

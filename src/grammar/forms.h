@@ -5,6 +5,7 @@
 #include "grammar/script.h"
 
 /* Sets the script's answer and its tools, and keeps *field at the setting that a failure would be due to. */
-void ead_forms_compile(ead_schemas *schemas, const ead_constraint *constraint, ead_script *script, const char **field);
+void ead_forms_compile(ead_schemas *schemas, const ead_constraint *constraint, ead_script *script,
+                       const char **field);
 
 #endif

@@ -51,7 +51,8 @@ ead_status ead_grammar_compile(const ead_constraint *constraint, const ead_token
     g->matcher.script = &g->script;
     g->masker.trie = trie;
     compilation c = {.work = {.err = err}, .constraint = constraint, .script = &g->script};
-    c.schemas = (ead_schemas){.work = &c.work, .grammar = constraint->grammar ? (uint32_t)constraint->grammar : EAD_GRAMMAR};
+    c.schemas = (ead_schemas){.work = &c.work,
+                              .grammar = constraint->grammar ? (uint32_t)constraint->grammar : EAD_GRAMMAR};
     ead_status status = ead_work_run(&c.work, compile, &c);
     ead_schemas_close(&c.schemas);
     g->blocks = ead_work_finish(&c.work);
@@ -95,8 +96,9 @@ static bool copy_cells(ead_cell **to, size_t *capacity, const ead_cell *from, si
 static ead_status load(const ead_cursor *cursor, ead_error *err) {
     ead_matcher *m = &cursor->grammar->matcher;
     m->frames.failed = false;
-    return copy_cells(&m->frames.cells, &m->frames.capacity, cursor->cells, ead_place_used(&cursor->place)) ? EAD_OK
-                                                                                  : ead_fail_nomem(err);
+    return copy_cells(&m->frames.cells, &m->frames.capacity, cursor->cells, ead_place_used(&cursor->place))
+               ? EAD_OK
+               : ead_fail_nomem(err);
 }
 
 static bool is_reasoning(const ead_grammar *g, const ead_place *p) {
@@ -116,7 +118,8 @@ static ead_status store(ead_cursor *cursor, ead_place p, ead_error *err) {
     ead_grammar *g = cursor->grammar;
     if (!g->matcher.frames.failed)
         ead_match_compact(&g->matcher, &p);
-    if (g->matcher.frames.failed || !copy_cells(&cursor->cells, &cursor->capacity, g->matcher.frames.cells, ead_place_used(&p)))
+    if (g->matcher.frames.failed ||
+        !copy_cells(&cursor->cells, &cursor->capacity, g->matcher.frames.cells, ead_place_used(&p)))
         return ead_fail_nomem(err);
     cursor->place = p;
     return EAD_OK;
@@ -271,7 +274,8 @@ static bool report_held(const reading *r, ead_part part) {
     return size == 0 || r->report(r->user, part, size);
 }
 
-/* What held bytes are if they complete no marker. Half of a call's opening is nothing that a client could use. */
+/* What held bytes are if they complete no marker. Half of a call's opening is nothing that a client could
+ * use. */
 static ead_part part_without_marker(const ead_scene *scene, const ead_place *p) {
     if (scene->reasoning)
         return EAD_PART_REASONING;
@@ -295,8 +299,8 @@ static bool read_byte(const reading *r, ead_place *p, uint8_t byte) {
     return report_held(r, m->in_marker ? EAD_PART_MARKER : part_without_marker(after, p));
 }
 
-ead_status ead_cursor_read(ead_cursor *cursor, ead_str text, bool last, ead_part_fn *report, void *user, ead_str *calls,
-                           ead_error *err) {
+ead_status ead_cursor_read(ead_cursor *cursor, ead_str text, bool last, ead_part_fn *report, void *user,
+                           ead_str *calls, ead_error *err) {
     const reading r = {.cursor = cursor, .report = report, .user = user};
     ead_matcher *m = &cursor->grammar->matcher;
     ead_place p = cursor->place;

@@ -12,16 +12,18 @@
 /* A vocabulary, arranged for making masks. It never changes, so threads may share it. */
 typedef struct ead_token_trie ead_token_trie;
 
-/* Takes the ids below `vocab`. Borrows the tokenizer. Which special tokens are text depends on the version. */
-ead_status ead_token_trie_create(const ead_tokenizer *tokenizer, size_t vocab, uint32_t grammar, ead_token_trie **out,
-                                 ead_error *err);
+/* Takes the ids below `vocab`. Borrows the tokenizer. Which special tokens are text depends on the version.
+ */
+ead_status ead_token_trie_create(const ead_tokenizer *tokenizer, size_t vocab, uint32_t grammar,
+                                 ead_token_trie **out, ead_error *err);
 void ead_token_trie_free(ead_token_trie *trie);
 
 /* A compiled constraint, with a cache of bounded size. One thread at a time may use it and its cursors. */
 typedef struct ead_grammar ead_grammar;
 
 /* The constraint's reasoning and tool format are resolved. What cannot be enforced, allows nothing or is past
- * a limit is refused with its path, and err->field names the setting. Borrows the trie, which may be NULL for a grammar that only reads. */
+ * a limit is refused with its path, and err->field names the setting. Borrows the trie, which may be NULL for
+ * a grammar that only reads. */
 ead_status ead_grammar_compile(const ead_constraint *constraint, const ead_token_trie *trie,
                                ead_grammar **out, ead_error *err);
 
@@ -63,15 +65,15 @@ ead_status ead_cursor_usual(const ead_cursor *cursor, ead_forced *out, ead_error
 
 typedef enum { EAD_PART_MARKER, EAD_PART_REASONING, EAD_PART_CONTENT } ead_part;
 
-/* Hears that the next `size` bytes of the text belong to a part; those of calls count as markers. It returns false
- * to end the reading. */
+/* Hears that the next `size` bytes of the text belong to a part; those of calls count as markers. It returns
+ * false to end the reading. */
 typedef bool ead_part_fn(void *user, ead_part part, size_t size);
 
-/* Reads more of the reply's text, which is whole characters. Bytes that may begin a marker are reported only once
- * that is known, or at the `last` reading. Text that the grammar would have refused is content from there on.
- * *calls is set to what the reply's calls have gained, in the form that ead_next_tool_call reads, until the next
- * reading. */
-ead_status ead_cursor_read(ead_cursor *cursor, ead_str text, bool last, ead_part_fn *report, void *user, ead_str *calls,
-                           ead_error *err);
+/* Reads more of the reply's text, which is whole characters. Bytes that may begin a marker are reported only
+ * once that is known, or at the `last` reading. Text that the grammar would have refused is content from
+ * there on. *calls is set to what the reply's calls have gained, in the form that ead_next_tool_call reads,
+ * until the next reading. */
+ead_status ead_cursor_read(ead_cursor *cursor, ead_str text, bool last, ead_part_fn *report, void *user,
+                           ead_str *calls, ead_error *err);
 
 #endif

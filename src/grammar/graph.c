@@ -9,7 +9,8 @@ uint32_t ead_graph_scene(ead_graph g, ead_scene scene) {
 
 static void add_cue(ead_graph g, ead_tip from, char byte, uint32_t to) {
     ead_scene *scene = &g.script->scenes.data[from.scene];
-    EAD_PUSH(g.work, g.script->cues, (ead_cue){.next = scene->cues, .scene = to, .byte = (uint8_t)byte, .rare = from.rare});
+    EAD_PUSH(g.work, g.script->cues,
+             (ead_cue){.next = scene->cues, .scene = to, .byte = (uint8_t)byte, .rare = from.rare});
     scene->cues = (uint32_t)g.script->cues.count - 1;
 }
 
@@ -165,7 +166,8 @@ static bool is_near_effect(const ead_script *script, const ead_scene *s) {
     bool near = s->otherwise && (scenes[s->otherwise].near_effect || scenes[s->otherwise].after_arguments);
     for (uint32_t at = s->cues; at && !near; at = script->cues.data[at].next) {
         const ead_cue *cue = &script->cues.data[at];
-        near = cue->byte != '>' && cue->byte != '"' && (has_effect(&scenes[cue->scene]) || scenes[cue->scene].near_effect);
+        near = cue->byte != '>' && cue->byte != '"' &&
+               (has_effect(&scenes[cue->scene]) || scenes[cue->scene].near_effect);
     }
     return near;
 }

@@ -16,8 +16,8 @@ static bool has(const ead_slice *slice, ead_character_kind kind) {
 }
 
 /* Within JSON. `loose` says that white space may stand between its tokens. */
-static ead_verdict judge_json(const ead_token_trie *trie, ead_frames *frames, const ead_value *v, const ead_slice *slice,
-                              bool loose) {
+static ead_verdict judge_json(const ead_token_trie *trie, ead_frames *frames, const ead_value *v,
+                              const ead_slice *slice, bool loose) {
     if (v->missing)
         return EAD_NO_TOKENS;
     if (v->phase == EAD_IN_RAW)
@@ -25,28 +25,33 @@ static ead_verdict judge_json(const ead_token_trie *trie, ead_frames *frames, co
     /* No token here has both a control character and a }, with which it could leave the JSON first. */
     if (has(slice, EAD_CONTROL))
         return loose ? EAD_UNSURE : EAD_NO_TOKENS;
-    return v->phase == EAD_IN_STRING && !has(slice, EAD_QUOTE) ? ead_value_judge(trie, frames, v, slice) : EAD_UNSURE;
+    return v->phase == EAD_IN_STRING && !has(slice, EAD_QUOTE) ? ead_value_judge(trie, frames, v, slice)
+                                                               : EAD_UNSURE;
 }
 
-/* Every tag that ends a raw string ends with a >. A token may begin one even where the string has no room for it
- * as text, so only a verdict on the whole slice holds. */
-static ead_verdict judge_raw_string(const ead_token_trie *trie, ead_matcher *m, ead_track track, const ead_slice *slice) {
+/* Every tag that ends a raw string ends with a >. A token may begin one even where the string has no room for
+ * it as text, so only a verdict on the whole slice holds. */
+static ead_verdict judge_raw_string(const ead_token_trie *trie, ead_matcher *m, ead_track track,
+                                    const ead_slice *slice) {
     if (has(slice, EAD_ANGLE) || !ead_track_as_text(m, &track) || track.value.missing)
         return EAD_UNSURE;
     const ead_verdict v = ead_value_judge(trie, &m->frames, &track.value, slice);
     return v.characters == EAD_UNBOUNDED ? v : EAD_UNSURE;
 }
 
-static ead_verdict judge_call(const ead_token_trie *trie, ead_matcher *m, const ead_place *p, const ead_slice *slice) {
+static ead_verdict judge_call(const ead_token_trie *trie, ead_matcher *m, const ead_place *p,
+                              const ead_slice *slice) {
     const ead_track *track = &p->tracks[0];
     if (ead_track_in_raw_string(track))
         return judge_raw_string(trie, m, *track, slice);
     if (!ead_track_in_json(m, track) || !ead_value_in_string(&track->value))
         return EAD_UNSURE;
-    return judge_json(trie, &m->frames, &track->value, slice, m->script->convention->syntax != EAD_SYNTAX_EXACT_JSON);
+    return judge_json(trie, &m->frames, &track->value, slice,
+                      m->script->convention->syntax != EAD_SYNTAX_EXACT_JSON);
 }
 
-static ead_verdict judge(const ead_token_trie *trie, ead_matcher *m, const ead_place *p, const ead_slice *slice) {
+static ead_verdict judge(const ead_token_trie *trie, ead_matcher *m, const ead_place *p,
+                         const ead_slice *slice) {
     const ead_scene *scene = &m->script->scenes.data[p->scene];
     const ead_value *answer = &p->tracks[0].value;
     if (!slice->whole)
@@ -137,14 +142,16 @@ static bool compute(const ead_masker *k, ead_matcher *m, const ead_place *p) {
 
 static bool is_for(const ead_kept_mask *kept, const ead_matcher *m, const ead_place *p, uint64_t hash) {
     return kept->cells && kept->hash == hash && memcmp(&kept->place, p, sizeof *p) == 0 &&
-           ead_str_equal((ead_str){(const char *)kept->cells, ead_place_used(p) * sizeof *m->frames.cells},
-                         (ead_str){(const char *)m->frames.cells, ead_place_used(p) * sizeof *m->frames.cells});
+           ead_str_equal(
+               (ead_str){(const char *)kept->cells, ead_place_used(p) * sizeof *m->frames.cells},
+               (ead_str){(const char *)m->frames.cells, ead_place_used(p) * sizeof *m->frames.cells});
 }
 
 /* Without the memory for it, the mask is only made again. */
 static void keep(ead_masker *k, ead_kept_mask *kept, const ead_matcher *m, const ead_place *p,
                  uint64_t hash) {
-    const size_t key_size = ead_place_used(p) * sizeof *m->frames.cells, mask_size = k->trie->words * sizeof *k->shorter;
+    const size_t key_size = ead_place_used(p) * sizeof *m->frames.cells,
+                 mask_size = k->trie->words * sizeof *k->shorter;
     ead_cell *cells = realloc(kept->cells, key_size + mask_size);
     if (!cells)
         return;
@@ -156,7 +163,8 @@ static void keep(ead_masker *k, ead_kept_mask *kept, const ead_matcher *m, const
 
 static const uint32_t *shorter_tokens(ead_masker *k, ead_matcher *m, const ead_place *p) {
     ead_value_blur(&m->frames, &p->tracks[0].value);
-    const uint64_t hash = ead_place_used(p) ? XXH3_64bits(m->frames.cells, ead_place_used(p) * sizeof *m->frames.cells) : 0;
+    const uint64_t hash =
+        ead_place_used(p) ? XXH3_64bits(m->frames.cells, ead_place_used(p) * sizeof *m->frames.cells) : 0;
     ead_kept_mask *oldest = k->kept;
     for (ead_kept_mask *kept = k->kept; kept < k->kept + EAD_KEPT_MASKS; kept++) {
         if (is_for(kept, m, p, hash)) {

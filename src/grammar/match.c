@@ -29,7 +29,8 @@ static void begin_call(ead_matcher *m, ead_place *p, const ead_scene *scene) {
     if (m->calls)
         ead_buffer_printf(m->calls, "{\"name\": \"%s\", \"arguments\": ", tool->name);
     begin_value(m, p, tool->arguments);
-    p->in_call = p->tracks[0].value.phase != EAD_NO_VALUE && ead_arguments_begin(m, p->tracks, scene->after_colon);
+    p->in_call =
+        p->tracks[0].value.phase != EAD_NO_VALUE && ead_arguments_begin(m, p->tracks, scene->after_colon);
     if (!p->in_call) /* memory ran out */
         p->scene = 0;
 }

@@ -1,5 +1,5 @@
-/* Reads a reply byte by byte: its markers and free text by the script, and its answer or a call's arguments by
- * their shapes. To go back, keep the old place. */
+/* Reads a reply byte by byte: its markers and free text by the script, and its answer or a call's arguments
+ * by their shapes. To go back, keep the old place. */
 #ifndef EAD_GRAMMAR_MATCH_H
 #define EAD_GRAMMAR_MATCH_H
 

@@ -15,7 +15,8 @@
 typedef struct {
     ead_work *work;
     uint32_t grammar; /* the version whose rules apply */
-    ead_buffer unenforced; /* the paths of what lenient schemas left free, parted by ", "; the caller frees it */
+    ead_buffer
+        unenforced;   /* the paths of what lenient schemas left free, parted by ", "; the caller frees it */
     json_t *document; /* what was parsed last */
     bool rounded;     /* it has an integer past 64 bits, so all its numbers were read as doubles */
     json_t *root;     /* what $ref starts from */

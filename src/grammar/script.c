@@ -60,7 +60,8 @@ static void make_rare(ead_tips tips) {
 static void write_calls(writer *w, ead_tips from, const ead_call_spelling *s) {
     const uint32_t after = add_scene(w, (ead_scene){0});
     const uint32_t arguments =
-        add_scene(w, (ead_scene){.after_arguments = after, .after_colon = ead_str_ends(ead_str_of(s->after_name), ":")});
+        add_scene(w, (ead_scene){.after_arguments = after,
+                                 .after_colon = ead_str_ends(ead_str_of(s->after_name), ":")});
     const ead_tips called = ead_graph_extend(w->g, ead_tips_of(w->g, after), s->after_arguments);
     const ead_tips closed = ead_graph_extend(w->g, called, s->close);
     for (size_t i = 0; i < closed.count; i++)
@@ -91,8 +92,9 @@ static uint32_t add_trigger(writer *w, size_t which, uint32_t triggered[EAD_MOST
     return triggered[which];
 }
 
-/* What may stand only at the answer's start comes first. Otherwise it would join the scenes that a trigger has in
- * all free text. Where calls are banned, only free text can look like one, and only the usual spelling is banned. */
+/* What may stand only at the answer's start comes first. Otherwise it would join the scenes that a trigger
+ * has in all free text. Where calls are banned, only free text can look like one, and only the usual spelling
+ * is banned. */
 static void write_tools(writer *w) {
     const bool banned = w->constraint->tool_choice == EAD_CALL_NONE;
     const ead_call_spelling *spellings = w->convention->spellings;
@@ -123,7 +125,8 @@ static uint32_t add_opening(writer *w, ead_scene scene) {
 
 static void write_reasoning(writer *w, uint32_t after) {
     const ead_reasoning_markers *markers = &w->convention->reasoning;
-    w->reasoning = add_scene(w, (ead_scene){.free = true, .ends = w->text != 0, .reasoning = true, .ends_answer = true});
+    w->reasoning =
+        add_scene(w, (ead_scene){.free = true, .ends = w->text != 0, .reasoning = true, .ends_answer = true});
     add_marker(w, w->reasoning, markers->close, after);
     w->g.script->out_of_budget = add_scene(w, (ead_scene){0});
     add_marker(w, w->g.script->out_of_budget, markers->cut, after);
@@ -187,7 +190,8 @@ static uint32_t write_start(writer *w) {
         return w->reasoning;
     const uint32_t start = add_opening(w, (ead_scene){.begins_answer = true});
     remember(w, &w->starts, start);
-    const bool spaced_calls = w->text && w->constraint->tools && w->constraint->grammar != 1 && !w->convention->headers.next;
+    const bool spaced_calls =
+        w->text && w->constraint->tools && w->constraint->grammar != 1 && !w->convention->headers.next;
     if (mode == EAD_REASONING_OFF && !spaced_calls)
         return start;
     const uint32_t spaced = add_opening(w, (ead_scene){.needs_answer = !w->text, .partial = true});

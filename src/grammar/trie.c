@@ -241,8 +241,8 @@ static ead_status build(ead_token_trie *trie, uint32_t grammar, token *tokens, a
                : ead_fail_nomem(err);
 }
 
-ead_status ead_token_trie_create(const ead_tokenizer *tokenizer, size_t vocab, uint32_t grammar, ead_token_trie **out,
-                                 ead_error *err) {
+ead_status ead_token_trie_create(const ead_tokenizer *tokenizer, size_t vocab, uint32_t grammar,
+                                 ead_token_trie **out, ead_error *err) {
     ead_token_trie *trie = calloc(1, sizeof *trie);
     token *tokens = calloc(vocab + 1, sizeof *tokens);
     alphabet *a = calloc(1, sizeof *a);
@@ -251,8 +251,9 @@ ead_status ead_token_trie_create(const ead_tokenizer *tokenizer, size_t vocab, u
         trie->ends = calloc(trie->words, sizeof *trie->ends);
         trie->silent = calloc(trie->words, sizeof *trie->silent);
     }
-    const ead_status status =
-        trie && tokens && a && trie->ends && trie->silent ? build(trie, grammar, tokens, a, err) : ead_fail_nomem(err);
+    const ead_status status = trie && tokens && a && trie->ends && trie->silent
+                                  ? build(trie, grammar, tokens, a, err)
+                                  : ead_fail_nomem(err);
     free(tokens);
     free(a);
     if (status != EAD_OK)

@@ -343,7 +343,8 @@ ead_value ead_value_begin(ead_frames *m, ead_shape *root, uint32_t used) {
         return none;
     add_item(m, &p, root, 0, 0);
     const bool raw = root->members.data[0].value->shapes.data[0]->kind == EAD_RAW;
-    return close_frame(m, &p, EAD_BEFORE_VALUE) && (!raw || begin_value(m, &p, EAD_RAW, EAD_IN_RAW)) ? p : none;
+    return close_frame(m, &p, EAD_BEFORE_VALUE) && (!raw || begin_value(m, &p, EAD_RAW, EAD_IN_RAW)) ? p
+                                                                                                     : none;
 }
 
 bool ead_value_byte(ead_frames *m, ead_value *p, uint8_t byte) {

@@ -1,11 +1,13 @@
-/* Matches one JSON value, or one raw answer, byte by byte. JSON has one layout here: that of Python's json.dumps.
+/* Matches one JSON value, or one raw answer, byte by byte. JSON has one layout here: that of Python's
+ * json.dumps.
  *
  * JSON nests the same way whichever branch of a schema it follows. So there is one stack, with a frame for
  * each open value, and a frame lists the shapes that the value may still have. When a value ends, the shapes
  * of the frame below that were waiting for one of those go on. No shape is twice in a frame, so branches that
  * look alike never multiply.
  *
- * A step leaves the old frames as they are and writes new ones after them. To go back, keep the old ead_value. */
+ * A step leaves the old frames as they are and writes new ones after them. To go back, keep the old
+ * ead_value. */
 #ifndef EAD_GRAMMAR_VALUE_H
 #define EAD_GRAMMAR_VALUE_H
 
@@ -88,8 +90,9 @@ bool ead_value_is_listed(const ead_frames *m, const ead_value *p);
 /* Whether so many branches are open that a mask would take too long. */
 bool ead_value_is_too_broad(const ead_frames *m, const ead_value *p);
 
-/* Copies the frames that the place needs to the cells from `at` on, which are free, and returns how many cells
- * that took. They and p->top are numbered as if the copy began at `base`, to where the caller then moves it. */
+/* Copies the frames that the place needs to the cells from `at` on, which are free, and returns how many
+ * cells that took. They and p->top are numbered as if the copy began at `base`, to where the caller then
+ * moves it. */
 uint32_t ead_value_gather(ead_frames *m, ead_value *p, uint32_t at, uint32_t base);
 
 #endif

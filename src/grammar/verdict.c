@@ -13,7 +13,8 @@ static void note_kinds(const ead_token_trie *trie, ead_dfa *dfa, uint32_t state)
 }
 
 /* Follows all strings of the slice's kinds at once, for as long as they all can go on. */
-static ead_verdict judge_item(const ead_token_trie *trie, ead_frames *m, ead_cell item, const ead_slice *slice) {
+static ead_verdict judge_item(const ead_token_trie *trie, ead_frames *m, ead_cell item,
+                              const ead_slice *slice) {
     const ead_shape *shape = item.shape;
     if (shape->any_text)
         return (ead_verdict){shape->max - item.count, true};
@@ -51,7 +52,8 @@ static ead_verdict judge_item(const ead_token_trie *trie, ead_frames *m, ead_cel
     return EAD_ALL_TOKENS;
 }
 
-ead_verdict ead_value_judge(const ead_token_trie *trie, ead_frames *m, const ead_value *p, const ead_slice *slice) {
+ead_verdict ead_value_judge(const ead_token_trie *trie, ead_frames *m, const ead_value *p,
+                            const ead_slice *slice) {
     ead_verdict best = EAD_NO_TOKENS;
     for (uint32_t i = 1; i <= m->cells[p->top].size; i++) {
         const ead_verdict v = judge_item(trie, m, m->cells[p->top + i], slice);

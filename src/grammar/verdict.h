@@ -15,12 +15,13 @@ typedef struct {
 #define EAD_NO_TOKENS ((ead_verdict){0, true})
 #define EAD_UNSURE ((ead_verdict){0, false})
 
-/* For a place between two characters of a string or a raw answer, were each character of the slice to stand for
- * itself. */
-ead_verdict ead_value_judge(const ead_token_trie *trie, ead_frames *m, const ead_value *p, const ead_slice *slice);
+/* For a place between two characters of a string or a raw answer, were each character of the slice to stand
+ * for itself. */
+ead_verdict ead_value_judge(const ead_token_trie *trie, ead_frames *m, const ead_value *p,
+                            const ead_slice *slice);
 
-/* Far from its bounds, a text behaves the same at many places, as far as a short token can tell. This rewrites
- * the place's frames to those of one such place, so that they share a mask. */
+/* Far from its bounds, a text behaves the same at many places, as far as a short token can tell. This
+ * rewrites the place's frames to those of one such place, so that they share a mask. */
 void ead_value_blur(ead_frames *m, const ead_value *p);
 
 #endif

@@ -49,7 +49,8 @@ const char *ead_token_bytes(const ead_model *model, int32_t id, size_t *size) {
 }
 
 bool ead_token_is_text(const ead_model *model, int32_t id) {
-    return id >= 0 && (size_t)id < model->info.vocab && ead_tokenizer_is_text(model->tokenizer, id, EAD_GRAMMAR);
+    return id >= 0 && (size_t)id < model->info.vocab &&
+           ead_tokenizer_is_text(model->tokenizer, id, EAD_GRAMMAR);
 }
 
 ead_status ead_detokenize(const ead_model *model, const int32_t *ids, size_t count, char **text, size_t *size,

@@ -5,7 +5,8 @@
 #define RARELY(text) EITHER("", text)
 #define GAP(usual) EITHER(usual, EAD_OR " " EAD_OR "\n" EAD_INDENT)
 
-#define THINK {.open = EAD_THINK_OPEN, .close = EAD_THINK_CLOSE, .cut = "\n" EAD_THINK_CLOSE}
+#define THINK \
+    { .open = EAD_THINK_OPEN, .close = EAD_THINK_CLOSE, .cut = "\n" EAD_THINK_CLOSE }
 
 /* A call as a JSON object, around its name and its arguments. */
 #define KEY(name) "\"" name "\":" USUALLY(" ")
@@ -15,34 +16,35 @@
 #define JSON_ARGUMENTS JSON_KEY("arguments", "parameters")
 #define JSON_END GAP("") "}"
 
-#define JSON_LIST(marker, gap, id, end)                                                      \
-    {                                                                                        \
-        .trigger = (marker), .open = GAP(gap) "[" GAP(""), .before_name = JSON_NAME,           \
+#define JSON_LIST(marker, gap, id, end)                                                          \
+    {                                                                                            \
+        .trigger = (marker), .open = GAP(gap) "[" GAP(""), .before_name = JSON_NAME,             \
         .after_name = JSON_ARGUMENTS, .after_arguments = id JSON_END, .separator = "," GAP(" "), \
-        .close = GAP("") "]" end,                                                            \
+        .close = GAP("") "]" end,                                                                \
     }
 
 #define DSML "\uFF5CDSML\uFF5C"
-#define DEEPSEEK(row_name, space, calls)                                                                \
-    {                                                                                                   \
+#define DEEPSEEK(row_name, space, calls)                                                                   \
+    {                                                                                                      \
         .name = (row_name), .signs = {"<" DSML space "invoke name=\"" EAD_PROBE_NAME}, .reasoning = THINK, \
-        .spellings = {{                                                                                 \
-            .trigger = "<" DSML space calls ">",                                                        \
-            .before_name = USUALLY("\n") "<" DSML space "invoke name=\"",                               \
-            .after_name = "\">" USUALLY("\n"),                                                          \
-            .separator = "",                                                                            \
-            .close = USUALLY("\n") "</" DSML space calls ">",                                           \
-        }},                                                                                             \
-        .syntax = EAD_SYNTAX_TAGS,                                                                      \
-        .tags = {                                                                                       \
-            .key_open = {"<" DSML space "parameter name=\"", EAD_USUALLY_NEW_LINE},                     \
-            .key_close = {"\" string=\""},                                                              \
-            .value_open = {"true\">"},                                                                  \
-            .json_open = {"false\">"},                                                                  \
-            .value_close = {"</" DSML space "parameter>"},                                              \
-            .end = {"</" DSML space "invoke>", EAD_USUALLY_NEW_LINE},                                   \
-        },                                                                                              \
-        .markers = {DSML},                                                                              \
+        .spellings = {{                                                                                    \
+            .trigger = "<" DSML space calls ">",                                                           \
+            .before_name = USUALLY("\n") "<" DSML space "invoke name=\"",                                  \
+            .after_name = "\">" USUALLY("\n"),                                                             \
+            .separator = "",                                                                               \
+            .close = USUALLY("\n") "</" DSML space calls ">",                                              \
+        }},                                                                                                \
+        .syntax = EAD_SYNTAX_TAGS,                                                                         \
+        .tags =                                                                                            \
+            {                                                                                              \
+                .key_open = {"<" DSML space "parameter name=\"", EAD_USUALLY_NEW_LINE},                    \
+                .key_close = {"\" string=\""},                                                             \
+                .value_open = {"true\">"},                                                                 \
+                .json_open = {"false\">"},                                                                 \
+                .value_close = {"</" DSML space "parameter>"},                                             \
+                .end = {"</" DSML space "invoke>", EAD_USUALLY_NEW_LINE},                                  \
+            },                                                                                             \
+        .markers = {DSML},                                                                                 \
     }
 
 #define CHANNEL "<|channel|>" EITHER("commentary", "analysis")

@@ -1,14 +1,14 @@
 /* How each family of models marks its reasoning and writes its calls of tools. A convention is one row of one
- * table, from which come the masks, the reading of replies, the probe of a template, and which special tokens are
- * text or end a reply. */
+ * table, from which come the masks, the reading of replies, the probe of a template, and which special tokens
+ * are text or end a reply. */
 #ifndef EAD_TEXT_CONVENTIONS_H
 #define EAD_TEXT_CONVENTIONS_H
 
 #include "base/base.h"
 #include "eadem/eadem.h"
 
-/* A *pattern* is text in which these bytes have a meaning. Of a group's alternatives the first is the usual one,
- * which is drafted. */
+/* A *pattern* is text in which these bytes have a meaning. Of a group's alternatives the first is the usual
+ * one, which is drafted. */
 #define EAD_GROUP "\x01"
 #define EAD_OR "\x02"
 #define EAD_END_GROUP "\x03"
@@ -31,8 +31,8 @@ typedef struct {
     ead_line_break before;
 } ead_tag;
 
-/* key_open KEY key_close value_open VALUE value_close ... end. If there is a json_open, it stands for value_open
- * where the value is no string. Otherwise the schema decides which a value is. */
+/* key_open KEY key_close value_open VALUE value_close ... end. If there is a json_open, it stands for
+ * value_open where the value is no string. Otherwise the schema decides which a value is. */
 typedef struct {
     ead_tag key_open, key_close, value_open, json_open, value_close, end;
 } ead_tags;
@@ -43,15 +43,15 @@ typedef struct {
  *     CALL = before_name NAME after_name ARGUMENTS after_arguments
  *
  * A trigger may come anywhere in free text, and a call must follow it. Without one, the calls are the whole
- * answer, and it is text unless it gets as far as a known tool's arguments. A missing pattern is empty, but with
- * no separator there is only one call. */
+ * answer, and it is text unless it gets as far as a known tool's arguments. A missing pattern is empty, but
+ * with no separator there is only one call. */
 typedef struct {
     const char *trigger, *open, *before_name, *after_name, *after_arguments, *separator, *close;
 } ead_call_spelling;
 
 typedef struct {
     const char *open, *close;
-    const char *cut; /* what is forced when the budget is spent */
+    const char *cut;   /* what is forced when the budget is spent */
     bool call_ends_it; /* its models sometimes go straight from reasoning to a call */
 } ead_reasoning_markers;
 
@@ -66,7 +66,8 @@ enum { EAD_MOST_SPELLINGS = 4, EAD_MOST_MARKERS = 8 };
 
 typedef struct {
     const char *name;
-    const char *signs[2]; /* a template that has it shows one of these when it renders a call of EAD_PROBE_NAME */
+    const char
+        *signs[2]; /* a template that has it shows one of these when it renders a call of EAD_PROBE_NAME */
     ead_reasoning_markers reasoning;
     ead_headers headers;
     ead_call_spelling spellings[EAD_MOST_SPELLINGS]; /* the usual one first */
@@ -74,14 +75,16 @@ typedef struct {
     const char *quote;
     ead_tags tags;
 
-    /* In a vocabulary that has the first of the markers, these special tokens are text, and these end a reply. */
+    /* In a vocabulary that has the first of the markers, these special tokens are text, and these end a
+     * reply. */
     const char *markers[EAD_MOST_MARKERS], *ends[3];
 } ead_convention;
 
 #define EAD_PROBE_NAME "probe_name"
 #define EAD_MARKER_SPACE " \n\t\r"
 
-/* These four are text in every vocabulary and grammar. Calls that a template cannot show are written so too. */
+/* These four are text in every vocabulary and grammar. Calls that a template cannot show are written so too.
+ */
 #define EAD_THINK_OPEN "<think>"
 #define EAD_THINK_CLOSE "</think>"
 #define EAD_CALL_OPEN "<tool_call>"

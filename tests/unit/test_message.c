@@ -18,7 +18,8 @@ static void assert_begins(const char *whole, ead_text part, bool finished) {
 }
 
 /* `calls` is each call's name and arguments, with a semicolon after those that are complete. */
-static void check_with_stop(ead_constraint c, const char *stop, const char *text, const char *reasoning, const char *content, const char *calls) {
+static void check_with_stop(ead_constraint c, const char *stop, const char *text, const char *reasoning,
+                            const char *content, const char *calls) {
     const ead_settings settings = {.constraint = c, .stop = &stop, .n_stop = stop != NULL};
     ead_message_state state = {.settings = &settings};
     assert_int_equal(ead_grammar_compile(&c, NULL, &state.grammar, NULL), EAD_OK);
@@ -26,7 +27,9 @@ static void check_with_stop(ead_constraint c, const char *stop, const char *text
     size_t shown[3] = {0};
     for (bool finished = false; !finished; text++) {
         finished = !*text || state.transcript.stopped;
-        assert_int_equal(finished ? ead_message_close(&state, NULL) : ead_message_add(&state, (ead_str){text, 1}, true, NULL), EAD_OK);
+        assert_int_equal(finished ? ead_message_close(&state, NULL)
+                                  : ead_message_add(&state, (ead_str){text, 1}, true, NULL),
+                         EAD_OK);
         ead_choice choice;
         ead_message_show(&state, &choice);
         ead_message m = ead_choice_message(NULL, &choice);
@@ -45,7 +48,8 @@ static void check_with_stop(ead_constraint c, const char *stop, const char *text
     ead_grammar_free(state.grammar);
 }
 
-static void check(ead_constraint c, const char *text, const char *reasoning, const char *content, const char *calls) {
+static void check(ead_constraint c, const char *text, const char *reasoning, const char *content,
+                  const char *calls) {
     check_with_stop(c, NULL, text, reasoning, content, calls);
 }
 
@@ -66,7 +70,10 @@ static void reasoning_is_split_off_only_where_it_may_be(void **state) {
 
 static void hermes_calls_follow_any_text(void **state) {
     (void)state;
-    ead_constraint c = {.tools = TOOLS, .tool_format = EAD_TOOLS_HERMES, .reasoning = EAD_REASONING_ALLOWED, .parallel_tool_calls = true};
+    ead_constraint c = {.tools = TOOLS,
+                        .tool_format = EAD_TOOLS_HERMES,
+                        .reasoning = EAD_REASONING_ALLOWED,
+                        .parallel_tool_calls = true};
     check(c, "a <tool> b\n" HERMES("add", "{\"a\": {}}") "\n" HERMES("add_all", "{}"), "", "a <tool> b",
           "add{\"a\": {}};add_all{};");
     check(c, HERMES("add", "{\"s\": \"}\\\"\\\\\", \"t\": {\"name\": \"x\"}}"), "", "",
@@ -104,12 +111,20 @@ static void a_stop_string_cuts_only_the_answer(void **state) {
 static void harmony_has_a_header_for_each_part(void **state) {
     (void)state;
 #define NEXT "<|end|><|start|>assistant"
-    ead_constraint c = {.tool_format = EAD_TOOLS_HARMONY, .reasoning = EAD_REASONING_ALLOWED, .thinking_budget = EAD_NO_BUDGET};
-    check(c, "<|channel|>analysis<|message|>a" NEXT "<|channel|>analysis<|message|>b" NEXT "<|channel|>final<|message|>c", "a\nb", "c", "");
+    ead_constraint c = {.tool_format = EAD_TOOLS_HARMONY,
+                        .reasoning = EAD_REASONING_ALLOWED,
+                        .thinking_budget = EAD_NO_BUDGET};
+    check(c,
+          "<|channel|>analysis<|message|>a" NEXT "<|channel|>analysis<|message|>b" NEXT
+          "<|channel|>final<|message|>c",
+          "a\nb", "c", "");
     check(c, "<|channel|>analysis<|message|>a" NEXT "<|chan", "a", "", "");
     check(c, "<|channel|>other<|message|>a", "", "<|channel|>other<|message|>a", "");
     c.tools = TOOLS;
-    check(c, "<|channel|>commentary<|message|>Wait." NEXT "<|channel|>commentary to=functions.add <|constrain|>json<|message|>{\"a\":1}", "", "Wait.", "add{\"a\": 1};");
+    check(c,
+          "<|channel|>commentary<|message|>Wait." NEXT
+          "<|channel|>commentary to=functions.add <|constrain|>json<|message|>{\"a\":1}",
+          "", "Wait.", "add{\"a\": 1};");
 }
 
 int main(void) {

@@ -48,7 +48,8 @@ size_t ead_leading_reasoning(const json_t *message) {
     const ead_str text = ead_json_str(ead_content_of(message));
     const char *start = text.data + ead_tpl_skip_space(text, 0);
     for (int format = 0; ead_has_role(message, "assistant") && format <= EAD_LAST_TOOL_FORMAT; format++) {
-        const ead_reasoning_markers *markers = &ead_convention_of((ead_tool_format)format, EAD_GRAMMAR)->reasoning;
+        const ead_reasoning_markers *markers =
+            &ead_convention_of((ead_tool_format)format, EAD_GRAMMAR)->reasoning;
         const char *open = memmem(text.data, text.size, markers->open, strlen(markers->open));
         const char *close = memmem(text.data, text.size, markers->close, strlen(markers->close));
         const bool opened_by_prompt = close && (!open || close < open) && !ead_reasoning_of(message);

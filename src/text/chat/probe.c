@@ -10,8 +10,9 @@
 #define MESSAGE(role, content) "{\"role\": \"" role "\", \"content\": \"" content "\"}"
 #define QUESTION MESSAGE("user", "Why?")
 #define ANSWER(content) MESSAGE("assistant", content)
-#define CALL(arguments)                                                                                     \
-    "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"\", \"reasoning_content\": \"Hm.\", \"tool_calls\": [{\"id\": \"call00000\", " \
+#define CALL(arguments)                                                                            \
+    "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"\", \"reasoning_content\": \"Hm.\", " \
+                 "\"tool_calls\": [{\"id\": \"call00000\", "                                       \
     "\"type\": \"function\", \"function\": {\"name\": \"" NAME "\", \"arguments\": " arguments "}}]}]"
 
 /* The prompt, which the caller frees; NULL if the template throws. */
@@ -152,7 +153,8 @@ static ead_tool_format classify(const char *prompt) {
 
 static json_t *probe_tools(ead_prober *p) {
     static const char text[] =
-        "[{\"type\": \"function\", \"function\": {\"name\": \"" NAME "\", \"description\": \"" DESCRIPTION "\", "
+        "[{\"type\": \"function\", \"function\": {\"name\": \"" NAME "\", \"description\": \"" DESCRIPTION
+        "\", "
         "\"parameters\": {\"type\": \"object\", \"properties\": {\"x\": {\"type\": \"integer\", "
         "\"description\": \"x\"}}, \"required\": [\"x\"]}}}]";
     json_t *tools = ead_json_parse(ead_str_of(text), (ead_json_options){0}, NULL);
@@ -165,7 +167,8 @@ const char *ead_tools_variable(ead_prober *p) {
     ead_prober with = {.chat = p->chat, .tools = probe_tools(p), .variables = p->variables};
     const char *found = holds(render(&with, "[" QUESTION "]", p->variables), DESCRIPTION) ? "tools" : NULL;
     for (size_t i = 0; !found && i < EAD_COUNT(names); i++)
-        if (holds(render_with(&with, "[" QUESTION "]", names[i], json_incref((json_t *)with.tools)), DESCRIPTION))
+        if (holds(render_with(&with, "[" QUESTION "]", names[i], json_incref((json_t *)with.tools)),
+                  DESCRIPTION))
             found = names[i];
     json_decref((json_t *)with.tools);
     p->failed |= with.failed;
@@ -179,8 +182,9 @@ static void describe_tools(ead_prober *p, ead_model_info *info) {
         return;
     json_t *tools = probe_tools(p);
     p->tools = tools;
-    char *prompt = strcmp(variable, "tools") == 0 ? render(p, CALL("{\"x\": 1}"), NULL)
-                                                  : render_with(p, CALL("{\"x\": 1}"), variable, json_incref(tools));
+    char *prompt = strcmp(variable, "tools") == 0
+                       ? render(p, CALL("{\"x\": 1}"), NULL)
+                       : render_with(p, CALL("{\"x\": 1}"), variable, json_incref(tools));
     p->tools = NULL;
     info->tool_format = classify(prompt);
     free(prompt);

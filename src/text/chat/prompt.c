@@ -165,9 +165,10 @@ static ead_status read_conversation(rendering *r, const ead_conversation *c, ead
     return EAD_OK;
 }
 
-/* Clients extract data by forcing a call, so that works with any template. A request that names a convention has
- * described the tools itself. */
-static ead_status offer_tools(rendering *r, const ead_model_info *info, const ead_settings *settings, ead_error *err) {
+/* Clients extract data by forcing a call, so that works with any template. A request that names a convention
+ * has described the tools itself. */
+static ead_status offer_tools(rendering *r, const ead_model_info *info, const ead_settings *settings,
+                              ead_error *err) {
     const ead_constraint *c = settings ? &settings->constraint : NULL;
     bool offered = true;
     if (r->input.tools && info->tool_format) {

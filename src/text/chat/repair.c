@@ -102,8 +102,10 @@ enum { HIDDEN = 0x7F };
 /* Whether the text is a marker of reasoning but for its first byte, a <. */
 static bool continues_marker(ead_str rest) {
     for (int format = 0; format <= EAD_LAST_TOOL_FORMAT; format++) {
-        const ead_reasoning_markers *markers = &ead_convention_of((ead_tool_format)format, EAD_GRAMMAR)->reasoning;
-        if (markers->open[0] == '<' && (ead_str_starts(rest, markers->open + 1) || ead_str_starts(rest, markers->close + 1)))
+        const ead_reasoning_markers *markers =
+            &ead_convention_of((ead_tool_format)format, EAD_GRAMMAR)->reasoning;
+        if (markers->open[0] == '<' &&
+            (ead_str_starts(rest, markers->open + 1) || ead_str_starts(rest, markers->close + 1)))
             return true;
     }
     return false;

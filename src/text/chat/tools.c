@@ -3,7 +3,8 @@
 #include "text/conventions.h"
 
 static void add_description(ead_buffer *out, const json_t *tools, const char *name) {
-    ead_buffer_add_text(out, "Answer by calling a function. Each is described in JSON, with the schema of its arguments:\n");
+    ead_buffer_add_text(
+        out, "Answer by calling a function. Each is described in JSON, with the schema of its arguments:\n");
     for (size_t i = 0; i < json_array_size(tools); i++) {
         const json_t *function = json_object_get(json_array_get(tools, i), "function");
         if (!function || (name && !ead_json_is_word(json_object_get(function, "name"), name)))
@@ -11,8 +12,9 @@ static void add_description(ead_buffer *out, const json_t *tools, const char *na
         ead_json_write_spaced(out, function);
         ead_buffer_add_byte(out, '\n');
     }
-    ead_buffer_add_text(out, "\nWrite a call like this:\n" EAD_CALL_OPEN "\n{\"name\": \"the function's name\", "
-                             "\"arguments\": {...}}\n" EAD_CALL_CLOSE);
+    ead_buffer_add_text(out,
+                        "\nWrite a call like this:\n" EAD_CALL_OPEN "\n{\"name\": \"the function's name\", "
+                        "\"arguments\": {...}}\n" EAD_CALL_CLOSE);
 }
 
 bool ead_describe_tools(ead_message_list *messages, const json_t *tools, const char *name) {

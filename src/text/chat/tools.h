@@ -4,8 +4,8 @@
 
 #include "text/chat/messages.h"
 
-/* Adds to the system message that the answer must call a tool in Hermes' convention: the one named, or with NULL any
- * of them. False when memory runs out. */
+/* Adds to the system message that the answer must call a tool in Hermes' convention: the one named, or with
+ * NULL any of them. False when memory runs out. */
 bool ead_describe_tools(ead_message_list *messages, const json_t *tools, const char *name);
 
 #endif

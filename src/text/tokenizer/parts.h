@@ -15,7 +15,7 @@ struct ead_tokenizer {
     ead_steps normalizer, splitter;
     ead_bpe bpe;
     ead_id_list before, after; /* what add_bos puts around a text */
-    ead_id_list markers; /* the special tokens that its conventions take for text */
+    ead_id_list markers;       /* the special tokens that its conventions take for text */
     ead_id_list ends;          /* in any order, with repeats, until it is finished */
     int32_t bos, eos;
     bool retyped; /* some token is not of the type that its file gives */

@@ -38,7 +38,8 @@ static bool is_marker(const ead_tokenizer *t, int32_t id) {
     return false;
 }
 
-static bool push_special(const ead_tokenizer *t, const char *const *spellings, size_t most, ead_id_list *ids) {
+static bool push_special(const ead_tokenizer *t, const char *const *spellings, size_t most,
+                         ead_id_list *ids) {
     for (size_t i = 0; i < most && spellings[i]; i++) {
         const int32_t id = ead_tokenizer_special_id(t, ead_str_of(spellings[i]));
         if (id >= 0 && !ead_id_list_push(ids, id))
@@ -75,7 +76,8 @@ static ead_status settle_ends(ead_tokenizer *t, ead_error *err) {
     qsort(ends->data, ends->count, sizeof *ends->data, compare_ids);
     size_t kept = 0;
     for (size_t i = 0; i < ends->count; i++)
-        if (ends->data[i] >= 0 && !is_marker(t, ends->data[i]) && (kept == 0 || ends->data[i] != ends->data[kept - 1]))
+        if (ends->data[i] >= 0 && !is_marker(t, ends->data[i]) &&
+            (kept == 0 || ends->data[i] != ends->data[kept - 1]))
             ends->data[kept++] = ends->data[i];
     ends->count = kept;
     return EAD_OK;
