@@ -302,7 +302,7 @@ def test_flags_that_could_have_no_effect_are_refused(model):
     assert "needs --cache-dir" in cli.refusal("run", model, *RAW, "--cache-dir-mb", 5)
     assert "--no-bos" in cli.refusal("run", model, "--prompt-ids", "[1]", "--no-bos")
     assert "can only be off" in cli.refusal("bench", model, "--draft", "lookup")
-    batch = ("--prefill", 0, "--decode", 1, "--streams", 32, "--cache-mb", 1)
+    batch = ("--prefill", 0, "--decode", 1, "--streams", 32, "--cache-mb", 1, "--context", 64)
     assert "raise --cache-mb" in cli.refusal("bench", model, *batch)
 
 

@@ -2,12 +2,15 @@
 
 import codecs
 import itertools
+import json
 import random
 import subprocess
 
+import numpy as np
 import pytest
 from support import cli, tiny
 from support.paths import driver
+from tokenizers import Tokenizer
 
 REPEATING = str([40, 41, 42, 43, 44] * 12)
 
@@ -96,6 +99,59 @@ def test_drafts_change_no_logprob(model, temperature):
 
 def test_a_draft_model_needs_the_same_vocabulary(model, smol):
     assert "another vocabulary" in cli.refusal("run", model, "-p", "Hi", "--draft", smol)
+
+
+def with_added_tokens(folder, tokens):
+    """A model with no row for a token past its vocabulary, which is the usual one and then `tokens`."""
+    tiny.write_folder("mistral-window", folder)
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.add_special_tokens(tokens)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    tiny.edit_json(folder / "config.json", vocab_size=len(tiny.TOKENS) + len(tokens))
+    with tiny.edited_weights(folder) as tensors:
+        for name in ("model.embed_tokens.weight", "lm_head.weight"):
+            rows = tensors[name][: len(tiny.TOKENS)]
+            tensors[name] = np.concatenate([rows, 3 * rows[: len(tokens)]])
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("own", "drafts"),
+    [(["<image>"], []), ([], ["<a>", "<b>"]), (["<a>"], ["<b>"])],
+    ids=["lacks", "adds", "renames"],
+)
+def test_a_draft_model_may_differ_in_a_few_added_tokens(own, drafts, tmp_path):
+    target, draft = with_added_tokens(tmp_path / "a", own), with_added_tokens(tmp_path / "b", drafts)
+    last = len(tiny.TOKENS) + len(own) - 1
+    args = ("--temp", 1, "--logit-bias", f"{last}=1", "--repetition-penalty", 1.1, "--logprobs", "-n", 300)
+    prompt = str([40, last, 41, last])
+    drafted, stats = reply(target, *args, "--draft", draft, prompt=prompt)
+    assert drafted == reply(target, *args, "--draft", "off", prompt=prompt)[0]
+    assert stats["accepted"] > 0
+
+
+# ---- The cache's size ----
+
+
+def test_a_context_that_the_cache_cuts_is_logged_or_refused(tmp_path):
+    model = tiny.write_folder("mistral-window", tmp_path)
+    tiny.edit_json(model / "config.json", max_position_embeddings=10_000)
+    info = cli.info(model)
+    fits = (1 << 20) // info["cache_bytes_per_token"]
+    assert fits < info["model_context"]
+    request = ("run", model, "-p", "Hi", "-n", 1, "--json", "--cache-mb", 1)
+    (line,) = cli.call(*request).stderr.decode().splitlines()
+    assert f"the context is {fits} tokens" in line and f"the model's {info['model_context']}" in line
+    assert not cli.call(*request, "--context", fits).stderr
+    assert f"a context of {fits + 1} needs" in cli.refusal(*request, "--context", fits + 1)
+
+
+def test_a_cache_may_have_more_than_65536_pages(model):
+    megabytes = 65536 * 64 * cli.info(model)["cache_bytes_per_token"] // 2**20 + 1
+    done = cli.call("info", model, "--json", "--cache-mb", megabytes)
+    if b"is available" in done.stderr:
+        pytest.skip(f"less than {megabytes} MiB is free")
+    assert json.loads(done.stdout)["cache_bytes"] == megabytes * 2**20
 
 
 # ---- Requests ----

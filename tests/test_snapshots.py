@@ -1,15 +1,18 @@
 """Snapshots under --cache-dir. Whatever happens to them, a reply stays what it is without them."""
 
 import fcntl
+import hashlib
 import json
 import os
 import resource
 import signal
 import stat
 import struct
+import subprocess
 
 import pytest
 from support import cli, tiny
+from support.paths import driver
 
 PAGE = 64
 PAGE_BYTES = PAGE * 2 * 2 * 32 * 2  # layers, keys and values, the head's width, F16
@@ -79,6 +82,23 @@ def test_models_share_a_folder_and_no_snapshot(model, folder):
     run(model, folder)
     assert run(model, folder, "--quant", "q8_0") == (0, [])
     assert run(model, folder) == (3 * PAGE, [])
+
+
+def restored_under(salt, model, folder):
+    words = [driver("drive_salted"), model, folder, salt]
+    return int(subprocess.run(words, capture_output=True, check=True).stdout)
+
+
+def test_only_equal_salts_share_them(model, folder):
+    salts = ["secret-key-1", "secret-key-2", ""]
+    assert [restored_under(salt, model, folder) for salt in salts] == [0, 0, 0]
+    assert [restored_under(salt, model, folder) for salt in salts] == [3 * PAGE] * 3
+    stored = [path.read_bytes() for path in snapshots(folder)]
+    fingerprints = {HEADER.unpack_from(data)[3] for data in stored}
+    assert len(stored) == 9 and len(fingerprints) == 3
+    assert cli.info(model)["fingerprint"].encode() in fingerprints
+    digest = hashlib.sha256(salts[0].encode()).digest()
+    assert not any(b"secret" in data or digest[:8] in data for data in stored)
 
 
 def flip(at):

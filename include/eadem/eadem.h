@@ -185,7 +185,7 @@ typedef struct {
     size_t reuse_bytes; /* past this much from finished sequences, their memory is used before any more is
                            touched; 0: they stay until the cache is full */
     ead_draft draft;
-    const ead_model *draft_model; /* for EAD_DRAFT_MODEL; of the same vocabulary, with a cache of its own */
+    const ead_model *draft_model; /* for EAD_DRAFT_MODEL; of the same family, with a cache of its own */
     const char *cache_dir;        /* keeps snapshots of the cache across restarts; NULL: none */
     uint64_t cache_dir_bytes;
     uint32_t denied; /* capabilities to withhold */

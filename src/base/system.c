@@ -52,9 +52,20 @@ static void apply_cpu_limit(ead_limits *limits, size_t quota, size_t period) {
         limits->cpus = ead_min(limits->cpus, ead_div_up(quota, period));
 }
 
-static void apply_memory_limit(ead_limits *limits, size_t limit, size_t used) {
-    if (limit < (size_t)1 << 60) /* version 1 spells "none" as a huge number */
-        limits->memory = ead_min(limits->memory, limit - ead_min(limit, used));
+/* The lines of memory.stat that count what a group cannot give back without swap, in version 2 and in
+ * version 1. Files in tmpfs count as shmem. */
+static const char *const unreclaimable[] = {
+    "anon ", "\nshmem ", "\nslab_unreclaimable ", "\npagetables ", "\nkernel_stack ", "\nsock ", NULL};
+static const char *const unreclaimable_v1[] = {"total_rss ", "total_shmem ", NULL};
+
+static void apply_memory_limit(ead_limits *limits, const char *folder, const char *name,
+                               const char *const *labels) {
+    size_t room = read_number(folder, name, "", SIZE_MAX);
+    if (room >= (size_t)1 << 60) /* version 1 spells "none" as a huge number */
+        return;
+    for (; *labels; labels++)
+        room -= ead_min(room, read_number(folder, "memory.stat", *labels, 0));
+    limits->memory = ead_min(limits->memory, room);
 }
 
 /* Applies the folder's limits and those of its ancestors, up to the first `root` bytes of its path. */
@@ -64,10 +75,8 @@ static void apply_limits(ead_limits *limits, char *folder, size_t root) {
                         read_number(folder, "cpu.max", " ", 0));
         apply_cpu_limit(limits, read_number(folder, "cpu.cfs_quota_us", "", 0),
                         read_number(folder, "cpu.cfs_period_us", "", 0));
-        apply_memory_limit(limits, read_number(folder, "memory.max", "", SIZE_MAX),
-                           read_number(folder, "memory.stat", "anon ", 0));
-        apply_memory_limit(limits, read_number(folder, "memory.limit_in_bytes", "", SIZE_MAX),
-                           read_number(folder, "memory.stat", "total_rss ", 0));
+        apply_memory_limit(limits, folder, "memory.max", unreclaimable);
+        apply_memory_limit(limits, folder, "memory.limit_in_bytes", unreclaimable_v1);
         char *slash = strrchr(folder + root, '/');
         if (!slash)
             return;

@@ -1,153 +1,281 @@
-/* Which sequences run: the queue, admission, preemption and leaving. */
-#include "engine/guide.h"
+/* Which sequences run: how the batch's places and the cache's pages are shared among requests.
+ *
+ * Requests are served in order of arrival, so that the choices of a prompt run together and read its pages
+ * once. There are three exceptions.
+ *
+ *   - A request with fewer choices is owed as many places as a wider one has. It is first in line for a free
+ *     place, and if places or pages are lacking, the wider one's extra choices are preempted.
+ *   - Later requests pass one that waits for pages. It does not starve, since it preempts them as soon as
+ *     that makes room for it.
+ *   - What is only set aside, as the places of those who wait for a shared prefix and the pages for the rest
+ *     of a long prompt are, is lent to a much shorter prompt. */
 #include "engine/scheduler.h"
 
-enum { WORTH_WAITING = 32 }; /* positions that another request is about to compute */
+enum {
+    WORTH_WAITING = 32, /* positions that another request is about to compute */
+    MUCH_SHORTER = 8,   /* times */
+    SEQUENCES_PER_SPARE_PAGE = 3,
+    LOOKAHEAD = 256 /* the requests that a step considers, beyond one for each place */
+};
 
-void ead_scheduler_add(ead_scheduler *s, ead_reply *reply) {
-    for (ead_sequence *q = reply->sequences; q < reply->sequences + reply->request.n; q++) {
-        *(s->waiting ? &s->last_waiting->next : &s->waiting) = q;
-        s->last_waiting = q;
-    }
+#define NO_VICTIM SIZE_MAX
+
+/* The state of one step's admissions. */
+typedef struct {
+    const ead_reply *end;     /* the first request in the queue that is not considered, or NULL */
+    size_t widest;            /* the most choices of a request that has several running */
+    size_t n_reserved;        /* places kept for sequences that wait for a shared prefix */
+    size_t awaited;           /* the most rows that one of those waits for */
+    const ead_reply *blocked; /* the oldest request that waits for pages, or NULL */
+} admission;
+
+/* ---- Preemption ---- */
+
+/* True if `reply`, with this many places, has a better claim to one more than `other` has with its own. */
+static bool is_owed(const ead_reply *reply, size_t places, const ead_reply *other, size_t other_places) {
+    return reply->request.n < other->request.n && places < other_places;
 }
 
-/* Takes out the sequence after `before`, or the first. */
-static ead_sequence *leave_queue(ead_scheduler *s, ead_sequence *before) {
-    ead_sequence **link = before ? &before->next : &s->waiting, *q = *link;
-    *link = q->next;
-    if (s->last_waiting == q)
-        s->last_waiting = before;
-    q->next = NULL;
-    s->counters.waiting--;
-    return q;
-}
-
-static void release_pages(ead_scheduler *s, ead_sequence *q) {
-    if (s->drafter)
-        s->drafter->release(s->drafter, q);
-    if (s->snapshots && !q->lease.owner)
-        ead_snapshots_queue(s->snapshots, &q->lease);
-    ead_cache_release(&s->cache, &q->lease);
-}
-
-/* For a finished sequence that is in neither list. */
-static void hand_over(ead_scheduler *s, ead_sequence *q) {
-    if (q->started)
-        release_pages(s, q);
-    ead_guide_free(q);
-    if (q->reply->unfinished == 1) {
-        ead_grammar_release(q->reply->grammar);
-        ead_weight_set_release(q->reply->weights);
-        q->reply->weights = NULL;
-    }
-    if (q->lease.owner && q->reply->unfinished == 1) {
-        ead_cache_forget(&s->cache, q->lease.owner);
-        if (s->drafter && s->drafter->forget)
-            s->drafter->forget(s->drafter, q->lease.owner);
-    }
-    ead_sequence_publish(q);
-}
-
-void ead_scheduler_retire(ead_scheduler *s) {
-    size_t kept = 0;
+/* The last running sequence of the request that has the most, among those that owe `reply` one while it has
+ * this many. */
+static size_t find_extra_choice(const ead_scheduler *s, const ead_reply *reply, size_t places) {
+    size_t victim = NO_VICTIM, most = 0;
     for (size_t i = 0; i < s->n_running; i++) {
-        if (s->running[i]->state.finish == EAD_RUNNING) {
-            s->running[kept++] = s->running[i];
-        } else {
-            s->counters.running--;
-            hand_over(s, s->running[i]);
+        const ead_reply *other = s->running[i]->reply;
+        if (other->queue.n_running >= most && is_owed(reply, places, other, other->queue.n_running - 1)) {
+            most = other->queue.n_running;
+            victim = i;
         }
     }
-    s->n_running = kept;
+    return victim;
 }
 
-/* For a waiting sequence that is to stay: the last one that is sure to stay with it. Choices that have never
- * started lie together in the queue, so a step need not visit each of them. */
-static ead_sequence *last_alike(ead_sequence *q) {
-    ead_sequence *last = &q->reply->sequences[q->reply->request.n - 1];
-    return !q->started && !last->started && ead_sequence_goal(last) > 0 ? last : q;
+/* The sequence to preempt for the sake of `reply`: an extra choice of a wider request, or else the youngest.
+ */
+static size_t choose_victim(const ead_scheduler *s, const ead_reply *reply, size_t places) {
+    const size_t extra = find_extra_choice(s, reply, places);
+    return extra != NO_VICTIM ? extra : s->n_running - 1;
 }
 
-/* Ends the cancelled sequences, or all, and those with nothing to compute. */
-static void sweep(ead_scheduler *s, bool all) {
-    for (size_t i = 0; i < s->n_running; i++)
-        if (all || s->running[i]->reply->cancelled)
-            s->running[i]->state.finish = EAD_CANCELLED;
-    ead_scheduler_retire(s);
-    for (ead_sequence *before = NULL, *q; (q = before ? before->next : s->waiting);) {
-        if (!all && !q->reply->cancelled && ead_sequence_goal(q) > 0) {
-            before = last_alike(q);
-            continue;
-        }
-        q->state.finish = ead_sequence_goal(q) > 0 ? EAD_CANCELLED : EAD_LENGTH;
-        hand_over(s, leave_queue(s, before));
-    }
+/* Leaves the request's waiting sequences where they are until the next step. */
+static void block(admission *a, ead_reply *reply) {
+    reply->queue.candidate = NULL;
+    if (!a->blocked || reply->queue.arrival < a->blocked->queue.arrival)
+        a->blocked = reply;
 }
 
-void ead_scheduler_cancel_all(ead_scheduler *s) {
-    sweep(s, true);
+static void preempt(ead_scheduler *s, admission *a, size_t index) {
+    block(a, s->running[index]->reply);
+    ead_scheduler_preempt(s, index);
 }
 
-/* Its pages stay cached for as long as they are not needed, so it often resumes at little cost. */
-static void preempt_youngest(ead_scheduler *s) {
-    ead_sequence *q = s->running[--s->n_running];
-    release_pages(s, q);
-    if (!s->waiting)
-        s->last_waiting = q;
-    q->next = s->waiting;
-    s->waiting = q;
-    s->counters.running--;
-    s->counters.waiting++;
-    s->counters.preempted++;
+/* ---- Pages ---- */
+
+static bool grow_for_step(ead_scheduler *s, ead_sequence *q) {
+    return ead_cache_grow(&s->cache, &q->table, ead_min(ead_sequence_goal(q), q->table.length + s->chunk));
 }
 
 /* Returns false if that took a preemption. */
-static bool find_pages(ead_scheduler *s) {
+static bool grow_running(ead_scheduler *s) {
     const size_t before = s->n_running;
-    for (size_t i = 0; i < s->n_running; i++)
-        while (i < s->n_running &&
-               !ead_cache_grow(&s->cache, &s->running[i]->lease, ead_sequence_goal(s->running[i])))
-            preempt_youngest(s);
+    for (size_t i = 0; i < s->n_running;) {
+        if (grow_for_step(s, s->running[i])) {
+            i++;
+            continue;
+        }
+        const ead_reply *youngest = s->running[s->n_running - 1]->reply;
+        const size_t victim = choose_victim(s, youngest, youngest->queue.n_running - 1);
+        ead_scheduler_preempt(s, victim);
+        if (victim < i)
+            i--;
+    }
     return s->n_running == before;
 }
 
-/* True if a running sequence is about to compute more of this one's prompt than the cache has now. This is
- * how the choices of a request, and requests with a common prefix, come to share one prefill. */
-static bool should_wait(const ead_scheduler *s, const ead_sequence *q, size_t cached) {
+static ead_match match_of(const ead_scheduler *s, const ead_sequence *q) {
+    return ead_cache_match(&s->cache, &q->table.partition, q->tokens, ead_sequence_first_wanted(q));
+}
+
+/* The spare pages that a waiting sequence would take. */
+static size_t pages_wanted(const ead_scheduler *s, const ead_sequence *q) {
+    return ead_div_up(ead_sequence_goal(q), EAD_PAGE) - match_of(s, q).held_pages;
+}
+
+/* The pages that a running sequence is yet to take for the rest of its prompt. */
+static size_t pages_promised(const ead_sequence *q) {
+    const size_t all = ead_div_up(ead_sequence_goal(q), EAD_PAGE);
+    return all - ead_min(all, q->table.n_pages);
+}
+
+/* What the sequences that go on running will soon need. */
+typedef struct {
+    size_t n_sequences;
+    size_t promised; /* pages */
+} demand;
+
+static void add_demand(demand *d, const ead_sequence *q) {
+    d->n_sequences++;
+    d->promised += pages_promised(q);
+}
+
+/* Some pages stay spare for the others to grow into, or the sequence would be preempted as soon as it began.
+ */
+static bool fits_beside(const ead_scheduler *s, const ead_sequence *q, demand others) {
+    const size_t wanted = pages_wanted(s, q);
+    const size_t headroom = others.n_sequences / SEQUENCES_PER_SPARE_PAGE;
+    const bool borrows = wanted * MUCH_SHORTER <= others.promised;
+    return wanted + headroom + (borrows ? 0 : others.promised) <= s->cache.spare;
+}
+
+static bool fits(const ead_scheduler *s, const ead_sequence *q) {
+    demand others = {0};
+    for (size_t i = 0; i < s->n_running; i++)
+        add_demand(&others, s->running[i]);
+    return fits_beside(s, q, others);
+}
+
+/* True if running[i] may be preempted to find pages for `reply`. A request's running sequences lie together,
+ * so one that has more than k of them before it has one at i - k - 1. */
+static bool gives_way(const ead_scheduler *s, size_t i, const ead_reply *reply) {
+    const ead_reply *other = s->running[i]->reply;
+    const size_t places = reply->queue.n_running;
+    if (places == 0 && other->queue.arrival > reply->queue.arrival)
+        return true;
+    return i > places && s->running[i - places - 1]->reply == other &&
+           is_owed(reply, places, other, places + 1);
+}
+
+/* True if the sequence would fit once all that give way to it were preempted. */
+static bool could_fit(ead_scheduler *s, const ead_sequence *q) {
+    demand others = {0};
+    for (size_t i = 0; i < s->n_running; i++) {
+        if (gives_way(s, i, q->reply))
+            ead_cache_suspend_hold(&s->cache, &s->running[i]->table);
+        else
+            add_demand(&others, s->running[i]);
+    }
+    const bool room = fits_beside(s, q, others);
+    for (size_t i = 0; i < s->n_running; i++)
+        if (gives_way(s, i, q->reply))
+            ead_cache_restore_hold(&s->cache, &s->running[i]->table);
+    return room;
+}
+
+/* ---- Shared prefixes ---- */
+
+/* The running sequence that is about to compute more of this one's prompt than the cache has now, or NULL.
+ * This is how the choices of a request, and requests with a common prefix, come to share one prefill. */
+static const ead_sequence *find_leader(const ead_scheduler *s, const ead_sequence *q, size_t cached) {
     for (size_t i = 0; i < s->n_running; i++) {
         const ead_sequence *other = s->running[i];
         const size_t n_prompt = other->reply->request.n_prompt;
-        if (other->lease.owner != q->lease.owner || other->lease.length >= n_prompt)
-            continue;
-        const size_t common =
-            ead_common_prefix(other->tokens, q->tokens, ead_min(n_prompt, ead_sequence_first_wanted(q)));
-        if (common >= cached + (other->reply == q->reply ? 1 : WORTH_WAITING))
-            return true;
+        const size_t worthwhile = cached + (other->reply == q->reply ? 1 : WORTH_WAITING);
+        if (other->table.length < n_prompt && worthwhile <= ead_min(n_prompt, ead_sequence_first_wanted(q)) &&
+            ead_partition_equal(&other->table.partition, &q->table.partition) &&
+            ead_common_prefix(other->tokens, q->tokens, worthwhile) == worthwhile)
+            return other;
     }
-    return false;
+    return NULL;
 }
 
-static void start(ead_scheduler *s, ead_sequence *q) {
-    const size_t limit = ead_sequence_first_wanted(q);
-    if (s->snapshots && !q->lease.owner) {
-        ead_cache_share(&s->cache, &q->lease, q->tokens, limit);
-        ead_snapshots_restore(s->snapshots, &q->lease, q->tokens, limit);
+/* ---- Places ---- */
+
+static size_t places_of(const ead_reply *reply) {
+    return reply->queue.n_running + reply->queue.n_reserved;
+}
+
+static bool has_free_place(const ead_scheduler *s, const admission *a) {
+    return s->n_running + a->n_reserved < s->parallel;
+}
+
+static bool can_borrow_place(const ead_scheduler *s, const admission *a, const ead_sequence *q) {
+    return s->n_running < s->parallel && ead_sequence_goal(q) * MUCH_SHORTER <= a->awaited;
+}
+
+static bool can_have_place(const ead_scheduler *s, const admission *a, const ead_reply *reply) {
+    if (has_free_place(s, a) || can_borrow_place(s, a, reply->queue.candidate))
+        return true;
+    return reply->request.n < a->widest && find_extra_choice(s, reply, reply->queue.n_running) != NO_VICTIM;
+}
+
+/* In a rollout that is short of pages, a request like the blocked one would only evict its pages and be
+ * preempted in turn. So one that is neither narrower nor much shorter passes only if all sequences can have
+ * places, and if it was not in the queue already when the blocked one was preempted. */
+static bool may_pass_blocked(const ead_scheduler *s, const admission *a, const ead_reply *reply) {
+    if (!a->blocked || reply->queue.arrival < a->blocked->queue.arrival)
+        return true;
+    const ead_request *own = &reply->request, *blocked = &a->blocked->request;
+    if (own->n < blocked->n || own->n_prompt * MUCH_SHORTER <= blocked->n_prompt)
+        return true;
+    const bool backlog = s->n_running + s->counters.waiting > s->parallel;
+    return !backlog && reply->queue.arrival >= a->blocked->queue.preempted_at;
+}
+
+/* The request whose turn it is: the oldest that wants a place and can have one, unless a later one is owed
+ * it. An oldest that has no place yet owes none, so it cannot starve. */
+static ead_reply *next_request(const ead_scheduler *s, const admission *a) {
+    ead_reply *best = NULL;
+    for (ead_reply *reply = s->oldest; reply != a->end; reply = reply->queue.newer) {
+        if (best && places_of(best) == 0)
+            break;
+        if (!reply->queue.candidate || (best && !is_owed(reply, places_of(reply), best, places_of(best))))
+            continue;
+        if (may_pass_blocked(s, a, reply) && can_have_place(s, a, reply))
+            best = reply;
     }
-    ead_cache_reuse(&s->cache, &q->lease, q->tokens, limit);
-    const bool room = ead_cache_grow(&s->cache, &q->lease, ead_sequence_goal(q));
+    return best;
+}
+
+/* The sequence keeps its place, so that later arrivals cannot starve it. The leader inherits its turn for
+ * rows, so that a short prompt does not wait behind a long one by waiting for a prefix. */
+static void wait_for_leader(ead_scheduler *s, admission *a, const ead_sequence *q, const ead_sequence *leader,
+                            size_t cached) {
+    ead_queue_entry *queue = &q->reply->queue, *leading = &leader->reply->queue;
+    leading->prefill = ead_min(leading->prefill, ead_sequence_goal(q) - cached);
+    if (!has_free_place(s, a)) {
+        queue->candidate = NULL;
+        return;
+    }
+    queue->candidate = q->next;
+    queue->n_reserved++;
+    a->n_reserved++;
+    a->awaited = ead_max(a->awaited, ead_sequence_rows_left(leader));
+}
+
+static void start(ead_scheduler *s, admission *a, ead_reply *reply) {
+    const ead_sequence *next = reply->queue.waiting;
+    if (!has_free_place(s, a) && !can_borrow_place(s, a, next))
+        preempt(s, a, find_extra_choice(s, reply, reply->queue.n_running));
+    while (!fits(s, next))
+        preempt(s, a, choose_victim(s, reply, reply->queue.n_running));
+    ead_sequence *q = ead_scheduler_start(s, reply);
+    const bool room = grow_for_step(s, q);
     assert(room);
     (void)room;
-    if (!q->started)
-        s->counters.cached += q->state.cached = q->lease.length;
-    q->started = true;
-    s->running[s->n_running++] = q;
-    s->counters.running++;
+    reply->queue.candidate = reply->queue.waiting;
 }
 
-/* Turns to the reply's weights. False if sequences with others are still running. */
-static bool take_up_weights(ead_scheduler *s, const ead_reply *reply) {
-    if (s->n_running)
-        return reply->weights == s->running[0]->reply->weights;
+/* Starts the request's next sequence, keeps a place for it, or leaves it waiting. */
+static void consider(ead_scheduler *s, admission *a, ead_reply *reply) {
+    const ead_sequence *q = reply->queue.candidate;
+    const size_t cached = match_of(s, q).length;
+    const ead_sequence *leader = find_leader(s, q, cached);
+    if (leader) {
+        wait_for_leader(s, a, q, leader, cached);
+    } else if (q != reply->queue.waiting) { /* choices start in order */
+        reply->queue.candidate = NULL;
+    } else if (could_fit(s, q)) {
+        start(s, a, reply);
+    } else {
+        block(a, reply);
+    }
+}
+
+/* ---- A step ---- */
+
+/* Turns to the weights of the oldest request. Nothing may be running. */
+static void take_up_weights(ead_scheduler *s) {
+    const ead_reply *reply = s->oldest;
     s->executor->use_weights(s->executor, reply->weights);
     if (s->drafter && s->drafter->resume)
         s->drafter->resume(s->drafter);
@@ -157,27 +285,42 @@ static bool take_up_weights(ead_scheduler *s, const ead_reply *reply) {
         if (s->snapshots)
             ead_snapshots_set_model(s->snapshots, s->fingerprint);
     }
-    return true;
+}
+
+/* Considers the requests from the oldest on that have its weights. They include all that are running. */
+static admission begin_admission(ead_scheduler *s) {
+    admission a = {0};
+    ead_reply *reply = s->oldest;
+    for (size_t i = 0; i < s->parallel + LOOKAHEAD && reply && reply->weights == s->oldest->weights; i++) {
+        reply->queue.candidate = reply->queue.waiting;
+        reply->queue.n_reserved = 0;
+        reply->queue.prefill = SIZE_MAX;
+        if (reply->queue.n_running > 1)
+            a.widest = ead_max(a.widest, reply->request.n);
+        reply = reply->queue.newer;
+    }
+    a.end = reply;
+    return a;
+}
+
+/* A request's turn among the prompts goes by the rows of all its choices, unless it has inherited a better.
+ */
+static void measure_prefills(ead_scheduler *s) {
+    for (size_t i = 0; i < s->n_running;) {
+        ead_queue_entry *queue = &s->running[i]->reply->queue;
+        size_t rows = 0;
+        for (const size_t end = i + queue->n_running; i < end; i++)
+            rows += ead_sequence_rows_left(s->running[i]);
+        queue->prefill = ead_min(queue->prefill, rows);
+    }
 }
 
 void ead_scheduler_admit(ead_scheduler *s) {
-    sweep(s, false);
-    if (!find_pages(s))
-        return;
-    size_t held_back = 0; /* they keep their places, so that later arrivals cannot starve them */
-    for (ead_sequence *before = NULL, *q;
-         s->n_running + held_back < s->parallel && (q = before ? before->next : s->waiting);) {
-        if (!take_up_weights(s, q->reply))
-            return;
-        const ead_match match =
-            ead_cache_match(&s->cache, q->lease.owner, q->tokens, ead_sequence_first_wanted(q));
-        if (should_wait(s, q, match.length)) {
-            held_back++;
-            before = q;
-        } else if (ead_div_up(ead_sequence_goal(q), EAD_PAGE) - match.held_pages <= s->cache.spare) {
-            start(s, leave_queue(s, before));
-        } else {
-            return;
-        }
-    }
+    if (s->oldest && s->n_running == 0)
+        take_up_weights(s);
+    admission a = begin_admission(s);
+    if (grow_running(s))
+        for (ead_reply *reply = next_request(s, &a); reply; reply = next_request(s, &a))
+            consider(s, &a, reply);
+    measure_prefills(s);
 }

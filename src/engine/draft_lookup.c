@@ -19,11 +19,17 @@ static const struct {
 } bands[] = {{1, 0.1},  {2, 0.2},  {3, 0.3},   {4, 0.4},        {6, 0.5},
              {9, 0.65}, {15, 0.8}, {31, 0.88}, {SIZE_MAX, 0.94}};
 
+/* What the requests of one salt have left behind. */
+typedef struct {
+    double chances[2][EAD_COUNT(bands)]; /* for greedy requests and for the others */
+    size_t n_recent;
+    int32_t recent[RECENT]; /* finished replies, with a BOUNDARY after each */
+} history;
+
 typedef struct {
     ead_drafter base;
-    double chances[2][EAD_COUNT(bands)]; /* for greedy requests and for the others */
-    int32_t recent[RECENT];              /* finished replies, with a BOUNDARY after each */
-    size_t n_recent;
+    ead_salt_slots slots;
+    history histories[EAD_SALT_SLOTS];
 } lookup;
 
 typedef struct {
@@ -31,11 +37,24 @@ typedef struct {
     const int32_t *next, *end;
 } match;
 
-static double *chance_of(lookup *self, const ead_sequence *s, size_t length) {
+static history *history_of(lookup *self, const ead_sequence *s) {
+    const ead_salt_slot slot = ead_salt_slot_of(&self->slots, &s->reply->partition.salt);
+    history *past = &self->histories[slot.index];
+    if (slot.is_new) {
+        past->n_recent = 0;
+        for (size_t band = 0; band < EAD_COUNT(bands); band++) {
+            past->chances[0][band] = bands[band].prior;
+            past->chances[1][band] = bands[band].prior;
+        }
+    }
+    return past;
+}
+
+static double *chance_of(history *past, const ead_sequence *s, size_t length) {
     size_t band = 0;
     while (length > bands[band].longest)
         band++;
-    return &self->chances[s->reply->request.settings.rule.temperature >= EAD_GREEDY_BELOW][band];
+    return &past->chances[s->reply->request.settings.rule.temperature >= EAD_GREEDY_BELOW][band];
 }
 
 /* Tries each place from `from` in `text` that has a token after it. A later one wins a tie. */
@@ -56,11 +75,11 @@ static void search(match *best, const ead_sequence *s, const int32_t *text, size
 }
 
 /* Searching every sibling would make a request's time grow with the square of its choices. */
-static match find_match(const lookup *self, const ead_sequence *s) {
+static match find_match(const history *past, const ead_sequence *s) {
     const ead_request *r = &s->reply->request;
     match best = {0};
     if (r->cache_prompt)
-        search(&best, s, self->recent, 0, self->n_recent);
+        search(&best, s, past->recent, 0, past->n_recent);
     const size_t own = (size_t)(s - s->reply->sequences), end = ead_min(r->n, own + NEAR_SIBLINGS + 1);
     for (size_t i = own - ead_min(own, NEAR_SIBLINGS); i < end; i++) {
         const ead_sequence *other = &s->reply->sequences[i];
@@ -71,17 +90,17 @@ static match find_match(const lookup *self, const ead_sequence *s) {
     return best;
 }
 
-static void learn(lookup *self, ead_sequence *s) {
+static void learn(history *past, ead_sequence *s) {
     const ead_verdict verdict = ead_judge_guess(s);
     for (size_t i = 0; i < verdict.hits + verdict.missed; i++) {
-        double *chance = chance_of(self, s, s->draft.match + i);
+        double *chance = chance_of(past, s, s->draft.match + i);
         *chance += LEARNING_RATE * ((i < verdict.hits) - *chance);
     }
 }
 
-static void guess(lookup *self, ead_sequence *s) {
+static void guess(history *past, ead_sequence *s) {
     ead_draft_state *d = &s->draft;
-    const match found = find_match(self, s);
+    const match found = find_match(past, s);
     d->guessed_at = s->n_tokens;
     d->match = found.length;
     const size_t known = found.length ? (size_t)(found.end - found.next) : 0;
@@ -94,11 +113,12 @@ static void propose(ead_drafter *base, ead_sequence *const *sequences, size_t co
     lookup *self = (lookup *)base;
     for (size_t i = 0; i < count; i++) {
         ead_sequence *s = sequences[i];
-        learn(self, s);
-        guess(self, s);
+        history *past = history_of(self, s);
+        learn(past, s);
+        guess(past, s);
         double chance = 1;
         for (s->n_draft = 0; s->n_draft < s->draft.n_guess; s->n_draft++) {
-            chance *= *chance_of(self, s, s->draft.match + s->n_draft);
+            chance *= *chance_of(past, s, s->draft.match + s->n_draft);
             if (!ead_pace_admits(pace, chance, 0))
                 break;
             s->tokens[s->n_tokens + s->n_draft] = s->draft.guess[s->n_draft];
@@ -107,18 +127,18 @@ static void propose(ead_drafter *base, ead_sequence *const *sequences, size_t co
 }
 
 static void release(ead_drafter *base, ead_sequence *s) {
-    lookup *self = (lookup *)base;
-    learn(self, s);
+    history *past = history_of((lookup *)base, s);
+    learn(past, s);
     if (s->state.finish == EAD_RUNNING || !s->reply->request.cache_prompt)
         return;
     const size_t count = ead_min(ead_min(ead_sequence_generated(s) + LEAD_IN, s->n_tokens), RECENT / 2 - 1);
-    if (self->n_recent + count + 1 > RECENT) {
-        memmove(self->recent, self->recent + self->n_recent - RECENT / 2, RECENT / 2 * sizeof *self->recent);
-        self->n_recent = RECENT / 2;
+    if (past->n_recent + count + 1 > RECENT) {
+        memmove(past->recent, past->recent + past->n_recent - RECENT / 2, RECENT / 2 * sizeof *past->recent);
+        past->n_recent = RECENT / 2;
     }
-    memcpy(self->recent + self->n_recent, s->tokens + s->n_tokens - count, count * sizeof *self->recent);
-    self->n_recent += count;
-    self->recent[self->n_recent++] = BOUNDARY;
+    memcpy(past->recent + past->n_recent, s->tokens + s->n_tokens - count, count * sizeof *past->recent);
+    past->n_recent += count;
+    past->recent[past->n_recent++] = BOUNDARY;
 }
 
 static void destroy(ead_drafter *base) {
@@ -130,8 +150,6 @@ ead_status ead_lookup_drafter_create(ead_drafter **out, ead_error *err) {
     if (!self)
         return ead_fail_nomem(err);
     self->base = (ead_drafter){.propose = propose, .release = release, .destroy = destroy};
-    for (size_t band = 0; band < EAD_COUNT(bands); band++)
-        self->chances[0][band] = self->chances[1][band] = bands[band].prior;
     *out = &self->base;
     return EAD_OK;
 }

@@ -1,16 +1,21 @@
 /* Drafts with a smaller model, which has a cache of its own. It draws under each sequence's own rule, and
  * so with the target's noise: where the two models nearly agree, they pick the same token at any
- * temperature. */
+ * temperature.
+ *
+ * Either model may have a few tokens that the other lacks. The draft model reads a stand-in for one that it
+ * lacks, and a draft ends before one that the target lacks. */
 #include <math.h>
 
 #include "base/system.h"
 #include "engine/drafter.h"
 #include "engine/plan.h"
 
-enum {
-    TRIAL_STEPS = 4,
-    TRIAL_LENGTH = 2
-};                       /* the second token's step has no catching up, and shows the cost */
+/* A trial drafts two tokens, since the second one's step has no catching up, and so shows the cost. */
+enum { TRIAL_STEPS = 4, TRIAL_LENGTH = 2 };
+
+enum { STAND_IN = 0, TOKENS_PER_DIFFERENCE = 32 };
+
+#define PRIOR_CHANCE 0.7
 #define TRIAL_SHARE 0.02 /* of the time spent decoding */
 #define LEARNING_RATE 0.05
 
@@ -22,20 +27,41 @@ typedef struct {
     ead_cache cache;
     ead_plan plan;
     ead_sequence **members; /* of the plan */
+    int32_t *tokens;        /* of the plan's rows */
+    ead_rule *rules;        /* of the plan's wants */
     size_t context;
-    double chance;  /* that a draft is accepted, given that those before it were */
-    double seconds; /* to draft one token for one sequence */
-    double savings; /* seconds that a trial may take */
+    ead_salt_slots slots;
+    double chances[EAD_SALT_SLOTS]; /* that a draft is accepted, given that those before it were */
+    double seconds;                 /* to draft one token for one sequence */
+    double savings;                 /* seconds that a trial may take */
 } drafter;
+
+bool ead_model_can_draft_for(const ead_model *draft, const ead_model *target) {
+    const size_t smaller = ead_min(draft->info.vocab, target->info.vocab);
+    const size_t larger = ead_max(draft->info.vocab, target->info.vocab);
+    size_t differences = larger - smaller;
+    for (int32_t id = 0; (size_t)id < smaller; id++)
+        differences += !ead_str_equal(ead_tokenizer_bytes(draft->tokenizer, id, false),
+                                      ead_tokenizer_bytes(target->tokenizer, id, false));
+    return differences <= larger / TOKENS_PER_DIFFERENCE;
+}
+
+static double *chance_of(drafter *self, const ead_sequence *s) {
+    const ead_salt_slot slot = ead_salt_slot_of(&self->slots, &s->reply->partition.salt);
+    if (slot.is_new)
+        self->chances[slot.index] = PRIOR_CHANCE;
+    return &self->chances[slot.index];
+}
 
 /* The guesses but the last were fed to the model, so those that came true are in its cache already. */
 static void learn(drafter *self, ead_sequence *s) {
     const size_t fed = s->draft.n_guess ? s->draft.n_guess - 1 : 0;
     const ead_verdict verdict = ead_judge_guess(s);
+    double *chance = chance_of(self, s);
     for (size_t i = 0; i < verdict.hits + verdict.missed; i++)
-        self->chance += LEARNING_RATE * ((i < verdict.hits) - self->chance);
+        *chance += LEARNING_RATE * ((i < verdict.hits) - *chance);
     if (fed && verdict.hits)
-        ead_cache_commit(&self->cache, &s->draft.lease, s->tokens,
+        ead_cache_commit(&self->cache, &s->draft.table, s->tokens,
                          ead_min(s->draft.guessed_at + ead_min(fed, verdict.hits), s->n_tokens - 1));
 }
 
@@ -45,13 +71,14 @@ static size_t choose_length(drafter *self, ead_sequence *s, ead_pace *pace) {
     ead_draft_state *d = &s->draft;
     const size_t most = ead_min(s->n_draft, self->context - ead_min(self->context, s->n_tokens - 1));
     size_t length = 0;
-    double chance = self->chance;
+    const double each = *chance_of(self, s);
+    double chance = each;
     for (; length < most && ead_pace_admits(pace, chance, self->seconds); length++)
-        chance *= self->chance;
+        chance *= each;
     if (length || !most)
         return length;
 
-    const double behind = (double)(s->n_tokens - d->lease.length);
+    const double behind = (double)(s->n_tokens - d->table.length);
     const double price = (EAD_USUAL_ROW_SHARE * behind + TRIAL_STEPS * TRIAL_LENGTH) * self->seconds;
     if (d->trial_steps == 0 && self->savings >= price) {
         d->trial_steps = TRIAL_STEPS;
@@ -64,13 +91,34 @@ static size_t choose_length(drafter *self, ead_sequence *s, ead_pace *pace) {
 }
 
 static bool reserve(drafter *self, ead_sequence *s) {
-    ead_lease *lease = &s->draft.lease;
-    if (lease->n_pages == 0)
-        ead_cache_reuse(&self->cache, lease, s->tokens, s->n_tokens - 1);
-    if (ead_cache_grow(&self->cache, lease, s->n_tokens + s->n_draft - 1))
+    ead_page_table *table = &s->draft.table;
+    if (table->n_pages == 0)
+        ead_cache_reuse(&self->cache, table, s->tokens, s->n_tokens - 1);
+    if (ead_cache_grow(&self->cache, table, s->n_tokens + s->n_draft - 1))
         return true;
-    ead_cache_release(&self->cache, lease);
+    ead_cache_release(&self->cache, table);
     return false;
+}
+
+static void add_run(drafter *self, ead_sequence *s, size_t from, size_t rows) {
+    int32_t *tokens = self->tokens + self->plan.n_rows;
+    for (size_t i = 0; i < rows; i++) {
+        const int32_t id = s->tokens[from + i];
+        tokens[i] = (size_t)id < self->model->info.vocab ? id : STAND_IN;
+    }
+    self->members[self->plan.n_runs] = s;
+    ead_plan_add_run(&self->plan, tokens, &s->draft.table, from, rows);
+}
+
+/* The bias is sorted, so the entries for tokens that the draft model lacks are its last. */
+static void add_want(drafter *self, const ead_sequence *s) {
+    ead_head_row row = ead_sequence_row(s, s->draft.n_guess);
+    ead_rule *rule = &self->rules[self->plan.n_wants];
+    *rule = *row.rule;
+    while (rule->n_bias && (size_t)rule->bias[rule->n_bias - 1].id >= self->model->info.vocab)
+        rule->n_bias--;
+    row.rule = rule;
+    ead_plan_add_want(&self->plan, row);
 }
 
 /* Plans the rows that lead to each sequence's next guess. One that is further behind than the step has
@@ -83,12 +131,11 @@ static void plan_round(drafter *self, ead_sequence *const *sequences, size_t cou
         const size_t made = s->draft.n_guess, end = s->n_tokens + made;
         if (made == s->n_draft)
             continue;
-        const size_t from = made ? end - 1 : s->draft.lease.length;
+        const size_t from = made ? end - 1 : s->draft.table.length;
         const size_t rows = ead_min(end - from, self->executor->max_rows - plan->n_rows - (count - 1 - i));
-        self->members[plan->n_runs] = s;
-        ead_plan_add_run(plan, s->tokens, &s->draft.lease, from, rows);
+        add_run(self, s, from, rows);
         if (from + rows == end)
-            ead_plan_add_want(plan, ead_sequence_row(s, made));
+            add_want(self, s);
     }
 }
 
@@ -99,8 +146,8 @@ static void take_round(drafter *self, bool ran) {
         ead_sequence *s = self->members[i];
         ead_draft_state *d = &s->draft;
         if (ran && d->n_guess == 0)
-            ead_cache_commit(&self->cache, &d->lease, s->tokens, run->position + run->n_rows);
-        if (ran && ead_accepted_count(id, run->n_wanted)) {
+            ead_cache_commit(&self->cache, &d->table, s->tokens, run->position + run->n_rows);
+        if (ran && ead_accepted_count(id, run->n_wanted) && (size_t)*id < s->reply->model->info.vocab) {
             s->tokens[s->n_tokens + d->n_guess] = *id;
             d->guess[d->n_guess++] = *id;
         } else {
@@ -125,7 +172,8 @@ static void propose(ead_drafter *base, ead_sequence *const *sequences, size_t co
         ead_sequence *s = sequences[i];
         learn(self, s);
         s->draft.guessed_at = s->n_tokens;
-        if ((s->n_draft = choose_length(self, s, pace)) && !reserve(self, s))
+        s->n_draft = choose_length(self, s, pace);
+        if (s->n_draft && !reserve(self, s))
             s->n_draft = 0;
     }
     for (plan_round(self, sequences, count); self->plan.n_runs; plan_round(self, sequences, count)) {
@@ -141,11 +189,11 @@ static void propose(ead_drafter *base, ead_sequence *const *sequences, size_t co
 static void release(ead_drafter *base, ead_sequence *s) {
     drafter *self = (drafter *)base;
     learn(self, s);
-    ead_cache_release(&self->cache, &s->draft.lease);
+    ead_cache_release(&self->cache, &s->draft.table);
 }
 
-static void forget(ead_drafter *base, uint64_t owner) {
-    ead_cache_forget(&((drafter *)base)->cache, owner);
+static void forget(ead_drafter *base, const ead_reply *reply) {
+    ead_cache_forget(&((drafter *)base)->cache, &reply->partition, reply->request.prompt[0]);
 }
 
 /* Takes up an update of the model. Until then the older weights draft, which can cost only speed. */
@@ -167,6 +215,8 @@ static void destroy(ead_drafter *base) {
     ead_cache_free(&self->cache);
     ead_plan_free(&self->plan);
     free(self->members);
+    free(self->tokens);
+    free(self->rules);
     free(self);
 }
 
@@ -178,9 +228,16 @@ ead_status ead_model_drafter_create(const ead_model *model, ead_executor *execut
         return ead_fail_nomem(err);
     }
     *self = (drafter){
-        {propose, release, forget, resume, destroy}, executor, model, .context = context, .chance = 0.7};
-    self->members = calloc(parallel, sizeof *self->members);
-    if (!self->members || !ead_plan_init(&self->plan, parallel, parallel) ||
+        .base =
+            {.propose = propose, .release = release, .forget = forget, .resume = resume, .destroy = destroy},
+        .executor = executor,
+        .model = model,
+        .members = calloc(parallel, sizeof *self->members),
+        .tokens = calloc(executor->max_rows, sizeof *self->tokens),
+        .rules = calloc(parallel, sizeof *self->rules),
+        .context = context,
+    };
+    if (!self->members || !self->tokens || !self->rules || !ead_plan_init(&self->plan, parallel, parallel) ||
         ead_cache_init(&self->cache, executor, err) != EAD_OK) {
         destroy(&self->base);
         return ead_fail_nomem(err);

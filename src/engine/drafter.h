@@ -1,5 +1,6 @@
 /* Drafters guess the next tokens. The head draws every position as it would have anyway and keeps the
- * draws through the first wrong guess, so a drafter can change the speed and nothing else. */
+ * draws through the first wrong guess, so a drafter can change the speed and nothing else. What a drafter
+ * learns from a request serves only requests with the same salt. */
 #ifndef EAD_ENGINE_DRAFTER_H
 #define EAD_ENGINE_DRAFTER_H
 
@@ -16,8 +17,8 @@ struct ead_drafter {
     /* The sequence has finished, or lost its pages for now. */
     void (*release)(ead_drafter *self, ead_sequence *sequence);
 
-    /* No sequence of this owner of cache pages is left. May be NULL. */
-    void (*forget)(ead_drafter *self, uint64_t owner);
+    /* The last sequence of a request that shares no pages has finished. May be NULL. */
+    void (*forget)(ead_drafter *self, const ead_reply *reply);
 
     /* No sequence is running, and one is about to start. May be NULL. */
     void (*resume)(ead_drafter *self);
@@ -26,7 +27,10 @@ struct ead_drafter {
 
 ead_status ead_lookup_drafter_create(ead_drafter **out, ead_error *err);
 
-/* Takes the executor, also on failure. It runs `model`, of the same vocabulary, with this context. */
+/* True if the two models give the same ids to all but a few tokens, as those of one family do. */
+bool ead_model_can_draft_for(const ead_model *draft, const ead_model *target);
+
+/* Takes the executor, also on failure. It runs `model` with this context. */
 ead_status ead_model_drafter_create(const ead_model *model, ead_executor *executor, size_t context,
                                     size_t parallel, ead_drafter **out, ead_error *err);
 

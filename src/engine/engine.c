@@ -68,8 +68,7 @@ static ead_status check_options(const ead_model *model, const ead_engine_options
         return ead_fail(err, EAD_ERR_ARG, "the draft model was loaded without its weights");
     if (draft && draft->ranks)
         return ead_fail(err, EAD_ERR_ARG, "the draft model cannot be split; load all of it on rank 0");
-    if (draft && (draft->info.vocab != model->info.vocab ||
-                  ead_tokenizer_hash(draft->tokenizer) != ead_tokenizer_hash(model->tokenizer)))
+    if (draft && !ead_model_can_draft_for(draft, model))
         return ead_fail(err, EAD_ERR_ARG,
                         "the draft model has another vocabulary; use one of the same family");
     return EAD_OK;
@@ -86,6 +85,7 @@ static size_t memory_for_cache(const ead_model *model, size_t here) {
 /* Settles the context and the cache's size, and returns its pages. */
 static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t *n_pages, ead_error *err) {
     const size_t page_bytes = EAD_PAGE * e->model->info.cache_bytes_per_token;
+    assert(page_bytes > 0);
     const size_t context = o->context ? o->context : e->model->info.context;
     const size_t context_bytes = ead_div_up(context, EAD_PAGE) * page_bytes;
     size_t here;
@@ -93,25 +93,41 @@ static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t 
     if (e->backend.device && o->draft_model) /* whose weights are yet to go there */
         here -= ead_min(here, ead_model_get_info(o->draft_model).weight_bytes);
     const size_t available = memory_for_cache(e->model, here);
+    const size_t most = EAD_MOST_PAGES * page_bytes;
     size_t budget = o->cache_bytes;
     if (!budget) {
-        budget = ead_min(ead_max(context_bytes, USUAL_CACHE_BYTES), available / 2);
+        budget = ead_min(ead_max(context_bytes, USUAL_CACHE_BYTES), ead_min(available / 2, most));
         budget = o->context && context_bytes <= available ? ead_max(budget, context_bytes) : budget;
     }
     if (budget > available)
         return ead_fail(
             err, EAD_ERR_NOMEM, "the cache is to have %.0f MiB, but %.0f MiB of %smemory is available",
             0x1p-20 * (double)budget, 0x1p-20 * (double)available, e->backend.device ? "device " : "");
+    if (budget > most)
+        return ead_fail(err, EAD_ERR_ARG, "the cache is to have %.0f MiB, but this model's limit is %.0f MiB",
+                        0x1p-20 * (double)budget, 0x1p-20 * (double)most);
     const size_t least = o->context ? context_bytes : page_bytes;
     if (budget < least)
         return ead_fail(err, o->cache_bytes ? EAD_ERR_ARG : EAD_ERR_NOMEM,
                         "a context of %zu needs %.1f MiB of cache, but there is %.1f MiB",
                         o->context ? context : (size_t)EAD_PAGE, 0x1p-20 * (double)least,
                         0x1p-20 * (double)budget);
-    *n_pages = ead_min(budget / page_bytes, EAD_MOST_PAGES);
+    *n_pages = budget / page_bytes;
     e->info.context = ead_min(context, *n_pages * EAD_PAGE);
     e->info.cache_bytes = *n_pages * page_bytes;
     return EAD_OK;
+}
+
+static void log_cut_context(const ead_engine *e, const ead_engine_options *o) {
+    const ead_model_info *model = &e->model->info;
+    if (!o->log || o->context || e->info.context == model->context)
+        return;
+    const size_t needed = ead_round_up(model->context, EAD_PAGE) * model->cache_bytes_per_token;
+    ead_error line;
+    ead_error_set(&line, "the context is %zu tokens, since %s %.1f MiB; the model's %zu would take %.1f MiB",
+                  e->info.context, o->cache_bytes ? "the cache has" : "the free memory allows a cache of",
+                  0x1p-20 * (double)e->info.cache_bytes, model->context, 0x1p-20 * (double)needed);
+    o->log(o->log_user, line.message);
 }
 
 static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_error *err) {
@@ -156,6 +172,7 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
     e->info.capabilities = ead_capabilities_of(e->model, e->denied = o->denied);
     EAD_TRY(ead_thread_start(&e->thread, serve, e, err));
     e->started = true;
+    log_cut_context(e, o);
     return EAD_OK;
 }
 

@@ -12,9 +12,11 @@ static inline void ead_plan_clear(ead_plan *plan) {
     plan->n_runs = plan->n_rows = plan->n_wants = 0;
 }
 
-static inline void ead_plan_add_run(ead_plan *plan, const int32_t *tokens, const ead_lease *lease,
+/* `tokens` are those of the run's own rows. */
+static inline void ead_plan_add_run(ead_plan *plan, const int32_t *tokens, const ead_page_table *table,
                                     size_t position, size_t n_rows) {
-    plan->runs[plan->n_runs++] = (ead_run){tokens + position, lease->pages, position, n_rows, 0};
+    plan->runs[plan->n_runs++] =
+        (ead_run){.tokens = tokens, .pages = table->pages, .position = position, .n_rows = n_rows};
     plan->n_rows += n_rows;
 }
 

@@ -15,13 +15,14 @@ static void lay_out_sequence(ead_carver *c, ead_reply *reply, const ead_request 
     ead_sequence s = {.reply = reply, .index = r->first_index + i, .n_tokens = r->n_prompt};
     s.unscored = i == 0 && r->prompt_logprobs ? r->n_prompt - 1 : 0;
     EAD_CARVE(c, s.tokens, length);
-    EAD_CARVE(c, s.lease.pages, ead_div_up(length, EAD_PAGE));
-    EAD_CARVE(c, s.draft.lease.pages, ead_div_up(length, EAD_PAGE));
+    EAD_CARVE(c, s.table.pages, ead_div_up(length, EAD_PAGE));
+    EAD_CARVE(c, s.draft.table.pages, ead_div_up(length, EAD_PAGE));
     if (r->logprobs) {
         EAD_CARVE(c, s.logprobs, most);
         EAD_CARVE(c, s.top, most * r->n_top);
     }
-    s.lease.owner = s.draft.lease.owner = r->cache_prompt ? 0 : (uintptr_t)reply;
+    s.table.partition = reply->partition;
+    s.draft.table.partition = reply->partition;
     if (c->base) {
         memcpy(s.tokens, r->prompt, r->n_prompt * sizeof *s.tokens);
         reply->sequences[i] = s;
@@ -91,6 +92,9 @@ ead_status ead_reply_create(const ead_model *model, const ead_request *request, 
         return ead_fail_nomem(err);
     *reply = (ead_reply){
         .request = *request, .model = model, .submitted = ead_seconds(), .unfinished = request->n};
+    reply->request.cache_salt = NULL;
+    reply->partition.salt = ead_salt_of(request->cache_salt);
+    reply->partition.owner = request->cache_prompt ? 0 : (uintptr_t)reply;
     if ((reply->weights = ead_weight_set_hold(model)))
         memcpy(reply->fingerprint, reply->weights->fingerprint, sizeof reply->fingerprint);
     pthread_condattr_t monotonic;
@@ -121,6 +125,14 @@ void ead_reply_destroy(ead_reply *reply) {
 }
 
 /* ---- The engine's side ---- */
+
+void ead_reply_on_cancel(ead_reply *reply, atomic_bool *flag) {
+    pthread_mutex_lock(&reply->mutex);
+    reply->on_cancel = flag;
+    if (reply->cancelled)
+        *flag = true;
+    pthread_mutex_unlock(&reply->mutex);
+}
 
 ead_head_row ead_sequence_row(const ead_sequence *s, size_t drafted) {
     const ead_request *r = &s->reply->request;
@@ -244,7 +256,11 @@ const ead_settings *ead_reply_settings(const ead_reply *reply) {
 }
 
 void ead_reply_cancel(ead_reply *reply) {
+    pthread_mutex_lock(&reply->mutex);
     reply->cancelled = true;
+    if (reply->on_cancel && reply->unfinished)
+        *reply->on_cancel = true;
+    pthread_mutex_unlock(&reply->mutex);
 }
 
 void ead_reply_free(ead_reply *reply) {

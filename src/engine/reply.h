@@ -19,7 +19,7 @@ typedef struct {
     int32_t guess[EAD_MAX_DRAFT]; /* its last guess, whether or not that was run */
     size_t n_guess, guessed_at;   /* the position of guess[0] */
     size_t match;                 /* lookup: the length of the match behind the guess */
-    ead_lease lease;              /* a draft model: its cache */
+    ead_page_table table;         /* a draft model: its cache */
     size_t trial_steps; /* a draft model: steps in which it still drafts, whether or not that pays */
 } ead_draft_state;
 
@@ -35,7 +35,7 @@ typedef struct ead_sequence ead_sequence;
 
 struct ead_sequence {
     ead_reply *reply;
-    ead_sequence *next; /* in the queue of those that wait */
+    ead_sequence *next; /* among its request's waiting sequences */
     uint32_t index;     /* the choice's number */
 
     int32_t *tokens; /* the prompt, the reply so far, and then this step's draft */
@@ -46,7 +46,7 @@ struct ead_sequence {
     size_t unscored; /* the prompt's last positions, whose logprobs this sequence has yet to find */
     bool started;    /* it has been admitted before */
 
-    ead_lease lease;
+    ead_page_table table;
     ead_draft_state draft;
     ead_guide guide;
 
@@ -56,8 +56,23 @@ struct ead_sequence {
     ead_error error;
 };
 
+/* What the scheduler keeps for one request. */
+typedef struct {
+    ead_reply *older, *newer;
+    uint64_t arrival;      /* counts up from request to request */
+    uint64_t preempted_at; /* the number of arrivals before its last preemption, or 0 */
+    ead_sequence *waiting; /* in the order of their indexes, which are above those of the running ones */
+    size_t n_running;
+
+    /* These hold for one step. */
+    ead_sequence *candidate; /* the next waiting sequence to consider, or NULL */
+    size_t n_reserved;       /* places kept for sequences that wait for a shared prefix */
+    size_t prefill;          /* the rows that decide its turn among the prompts */
+} ead_queue_entry;
+
 struct ead_reply {
-    ead_request request; /* resolved, and pointing into `memory` */
+    ead_request request; /* resolved, and pointing into `memory`; its cache_salt is NULL */
+    ead_partition partition;
     const ead_model *model;
     ead_weight_set *weights; /* the model's at submission; held until the last choice finishes */
     char fingerprint[EAD_FINGERPRINT_SIZE]; /* a record may be asked for after the model is freed */
@@ -70,11 +85,13 @@ struct ead_reply {
     ead_buffer call_openings;
     void *memory;
     ead_reply *next; /* in the engine's inbox */
+    ead_queue_entry queue;
     atomic_bool cancelled;
 
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     size_t unfinished;
+    atomic_bool *on_cancel;       /* the scheduler's, so it may be used only while a choice is unfinished */
     bool news, scored, abandoned; /* abandoned: freed by its user, so the last sequence frees it */
 };
 
@@ -84,6 +101,9 @@ ead_status ead_reply_create(const ead_model *model, const ead_request *request, 
 
 /* Frees a reply that no engine has. */
 void ead_reply_destroy(ead_reply *reply);
+
+/* Has the flag raised once the reply is cancelled, which it may be already. */
+void ead_reply_on_cancel(ead_reply *reply, atomic_bool *flag);
 
 bool ead_reply_ends_at(const ead_reply *reply, int32_t id);
 

@@ -29,10 +29,6 @@ void ead_scheduler_free(ead_scheduler *s) {
 
 /* ---- Schedule ---- */
 
-static size_t rows_left(const ead_sequence *q) {
-    return ead_sequence_goal(q) - q->lease.length;
-}
-
 /* The rest of the request's prediction, if it has held so far. */
 static size_t predicted(const ead_sequence *q) {
     const ead_request *r = &q->reply->request;
@@ -42,33 +38,60 @@ static size_t predicted(const ead_sequence *q) {
     return r->n_prediction - done;
 }
 
-/* A sequence with one row left always gets it. Of the chunk, half may go to prompts that it finishes, so
- * that a short prompt does not wait for a long one; the rest goes by age. Returns what is left of it. */
-static size_t share_rows(ead_scheduler *s) {
-    size_t budget = s->chunk;
+/* The prompt positions that this step may compute. */
+static size_t prefill_budget(const ead_scheduler *s) {
     for (size_t i = 0; i < s->n_running; i++) {
-        s->rows[i] = rows_left(s->running[i]) == 1;
-        if (s->rows[i] && ead_sequence_generated(s->running[i]) > 0 && !predicted(s->running[i]))
-            budget = ead_min(budget, CHUNK_BESIDE_STREAMS);
+        const ead_sequence *q = s->running[i];
+        if (ead_sequence_rows_left(q) == 1 && ead_sequence_generated(q) > 0 && !predicted(q))
+            return ead_min(s->chunk, CHUNK_BESIDE_STREAMS);
     }
-    const size_t reserved = ead_div_up(budget, 2);
+    return s->chunk;
+}
+
+/* Gives running[i] as many more rows as it can use, up to `most`, and returns how many. */
+static size_t grant_rows(ead_scheduler *s, size_t i, size_t most) {
+    const size_t rows = ead_min(most, ead_sequence_rows_left(s->running[i]) - s->rows[i]);
+    s->rows[i] += rows;
+    return rows;
+}
+
+/* Of the sequences that can use more rows, the one whose request has the shortest prefill. Returns
+ * n_running if there is none. */
+static size_t shortest_prefill(const ead_scheduler *s) {
+    size_t best = s->n_running, shortest = SIZE_MAX;
+    for (size_t i = 0; i < s->n_running; i++) {
+        const ead_sequence *q = s->running[i];
+        if (s->rows[i] < ead_sequence_rows_left(q) && q->reply->queue.prefill < shortest) {
+            shortest = q->reply->queue.prefill;
+            best = i;
+        }
+    }
+    return best;
+}
+
+/* A decoding sequence always gets its row. Half of the budget goes to the shortest prompts, so that they
+ * overtake long ones, and the rest to the oldest, so that none starves. Returns what is left of it. */
+static size_t divide_rows(ead_scheduler *s) {
     for (size_t i = 0; i < s->n_running; i++)
-        if (!s->rows[i] && rows_left(s->running[i]) + reserved <= budget)
-            budget -= s->rows[i] = rows_left(s->running[i]);
+        s->rows[i] = ead_sequence_rows_left(s->running[i]) == 1 ? 1 : 0;
+    const size_t budget = prefill_budget(s);
+    const size_t half = (budget + s->counters.steps % 2) / 2; /* the two halves take turns at an odd row */
+    size_t used = 0;
+    for (size_t i = shortest_prefill(s); i < s->n_running && used < half; i = shortest_prefill(s))
+        used += grant_rows(s, i, half - used);
     for (size_t i = 0; i < s->n_running; i++)
-        if (!s->rows[i])
-            budget -= s->rows[i] = ead_min(budget, rows_left(s->running[i]));
-    return budget;
+        used += grant_rows(s, i, budget - used);
+    return budget - used;
 }
 
 static bool draws(const ead_sequence *q, size_t rows) {
-    return q->lease.length + rows == q->n_tokens;
+    return q->table.length + rows == q->n_tokens;
 }
 
 /* The longest draft that has a place in the reply and, preempting nobody, in the cache. */
 static size_t draft_room(const ead_scheduler *s, const ead_sequence *q, size_t most) {
     const size_t tokens = q->reply->request.settings.max_tokens - ead_sequence_generated(q) - 1;
-    return ead_min(ead_min(most, tokens), (q->lease.n_pages + s->cache.spare) * EAD_PAGE - q->n_tokens);
+    return ead_min(ead_min(most, tokens), (q->table.n_pages + s->cache.spare) * EAD_PAGE - q->n_tokens);
 }
 
 static void add_drafts(ead_scheduler *s, size_t budget) {
@@ -86,7 +109,8 @@ static void add_drafts(ead_scheduler *s, size_t budget) {
                    q->n_draft * sizeof *q->tokens);
         } else if (s->drafter && q->reply->request.draft) {
             const size_t room = draft_room(s, q, EAD_MAX_DRAFT);
-            rows += q->n_draft = ead_guide_draft(q, room);
+            q->n_draft = ead_guide_draft(q, room);
+            rows += q->n_draft;
             if (q->n_draft == 0 && s->rows[i] == 1) {
                 q->n_draft = room;
                 s->members[count++] = q;
@@ -101,7 +125,7 @@ static void add_drafts(ead_scheduler *s, size_t budget) {
 
 static void add_wants(ead_plan *plan, const ead_sequence *q, size_t rows) {
     const ead_reply *reply = q->reply;
-    const size_t n_top = reply->request.n_top, end = ead_min(q->lease.length + rows, q->n_tokens - 1);
+    const size_t n_top = reply->request.n_top, end = ead_min(q->table.length + rows, q->n_tokens - 1);
     for (size_t at = ead_sequence_first_wanted(q) + 1; at <= end; at++)
         ead_plan_add_want(plan, (ead_head_row){.want = EAD_WANT_SCORE,
                                                .target = q->tokens[at],
@@ -126,7 +150,7 @@ static void add_wants(ead_plan *plan, const ead_sequence *q, size_t rows) {
 
 /* Returns true if every run only decodes. */
 static bool schedule(ead_scheduler *s) {
-    add_drafts(s, share_rows(s));
+    add_drafts(s, divide_rows(s));
     ead_plan_clear(&s->plan);
     bool decoding = true;
     for (size_t i = 0; i < s->n_running; i++) {
@@ -138,10 +162,11 @@ static bool schedule(ead_scheduler *s) {
         if (!s->rows[i] || q->state.finish != EAD_RUNNING)
             continue;
         if (q->n_draft)
-            ead_cache_grow(&s->cache, &q->lease, q->n_tokens + q->n_draft);
+            ead_cache_grow(&s->cache, &q->table, q->n_tokens + q->n_draft);
         decoding &= s->rows[i] == 1 && q->n_draft <= EAD_MAX_DRAFT;
         s->members[s->plan.n_runs] = q;
-        ead_plan_add_run(&s->plan, q->tokens, &q->lease, q->lease.length, s->rows[i] + q->n_draft);
+        ead_plan_add_run(&s->plan, q->tokens + q->table.length, &q->table, q->table.length,
+                         s->rows[i] + q->n_draft);
         add_wants(&s->plan, q, s->rows[i]);
     }
     return decoding;
@@ -198,11 +223,11 @@ static void commit_run(ead_scheduler *s, ead_sequence *q, const ead_run *run, si
     if (n_scores)
         take_scores(q, ids, logprobs, n_scores);
     const size_t kept = n_draws ? take_draws(s, q, ids + n_scores, logprobs + n_scores) : 0;
-    ead_cache_commit(&s->cache, &q->lease, q->tokens, run->position + rows + kept);
+    ead_cache_commit(&s->cache, &q->table, q->tokens, run->position + rows + kept);
     if (n_draws)
-        ead_cache_trim(&s->cache, &q->lease);
-    if (first && s->snapshots && !q->lease.owner)
-        ead_snapshots_queue(s->snapshots, &q->lease);
+        ead_cache_trim(&s->cache, &q->table);
+    if (first && s->snapshots && !q->table.partition.owner)
+        ead_snapshots_queue(s->snapshots, &q->table);
     if (n_draws && q->state.finish == EAD_RUNNING)
         ead_sequence_publish(q);
 }
@@ -227,6 +252,7 @@ static void run_and_commit(ead_scheduler *s, bool decoding) {
 }
 
 void ead_scheduler_step(ead_scheduler *s) {
+    ead_scheduler_sweep(s);
     ead_scheduler_admit(s);
     const bool decoding = schedule(s);
     if (s->plan.n_runs)

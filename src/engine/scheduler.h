@@ -1,10 +1,11 @@
 /* A step is schedule, run, commit. The scheduler does the first and the last, on one thread.
  *
- *     waiting --admitted, with pages for all its tokens--> running --> finished
- *        ^--------preempted, the youngest first, when pages run out--'
+ *     waiting --admitted to a place, with room for all its tokens--> running --> finished
+ *        ^-------preempted, when pages run out or another request is owed its share--'
  *
- * The cache holds at least one whole context, so the oldest sequence always advances. All running
- * sequences have one set of weights; a sequence with another waits until they have finished. */
+ * admission.c shares out the places and the pages, and scheduler.c the rows of a step. The cache holds at
+ * least one whole context, so the oldest request always advances. All running sequences have one set of
+ * weights; a request with another waits until those before it have finished. */
 #ifndef EAD_ENGINE_SCHEDULER_H
 #define EAD_ENGINE_SCHEDULER_H
 
@@ -28,8 +29,10 @@ typedef struct {
     ead_pace pace;
     ead_counters counters;
 
-    ead_sequence *waiting, *last_waiting;
-    ead_sequence **running; /* oldest first */
+    ead_reply *oldest, *newest; /* the queue, which holds every unfinished request */
+    uint64_t arrivals;
+    atomic_bool sweep_due;  /* some sequence is to end without running further */
+    ead_sequence **running; /* in the order of the queue, and then of their indexes */
     size_t n_running;
 
     ead_plan plan;
@@ -51,7 +54,7 @@ void ead_scheduler_free(ead_scheduler *s);
 void ead_scheduler_add(ead_scheduler *s, ead_reply *reply);
 
 static inline bool ead_scheduler_is_idle(const ead_scheduler *s) {
-    return !s->waiting && s->n_running == 0;
+    return !s->oldest;
 }
 
 void ead_scheduler_step(ead_scheduler *s);
@@ -71,10 +74,24 @@ static inline size_t ead_sequence_first_wanted(const ead_sequence *q) {
     return q->n_tokens - 1 - q->unscored;
 }
 
-/* admission.c: ends what was cancelled, finds pages for the running sequences, and starts waiting ones. */
-void ead_scheduler_admit(ead_scheduler *s);
+static inline size_t ead_sequence_rows_left(const ead_sequence *q) {
+    return ead_sequence_goal(q) - q->table.length;
+}
 
-/* admission.c: takes the finished sequences out of `running`, and hands them to their readers. */
+/* queue.c: starts the request's first waiting sequence, on whatever the cache and the snapshots hold of it.
+ * There must be a place for it. Returns it. */
+ead_sequence *ead_scheduler_start(ead_scheduler *s, ead_reply *reply);
+
+/* queue.c: makes running[index] wait again. It must be the last of its request's. */
+void ead_scheduler_preempt(ead_scheduler *s, size_t index);
+
+/* queue.c: takes the finished sequences out of `running`, and hands them to their readers. */
 void ead_scheduler_retire(ead_scheduler *s);
+
+/* queue.c: ends the cancelled sequences, and those with nothing to compute. */
+void ead_scheduler_sweep(ead_scheduler *s);
+
+/* admission.c: finds the running sequences pages for the next step, and starts waiting ones. */
+void ead_scheduler_admit(ead_scheduler *s);
 
 #endif

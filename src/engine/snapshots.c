@@ -4,6 +4,8 @@
  *     ids      i32 [n_ids]; compared on reading, so that a collision of names is harmless
  *     page     for each layer and key head: F16 keys [head_dim][64], then F16 values [64][head_dim]
  *
+ * Under a salt, a hash of the salt and the model's fingerprint takes the fingerprint's place.
+ *
  * A file is written under another name and then renamed. It is not synced: after a crash, its checksum
  * fails. Its modification time is its last use, less a millisecond for each page before it, so that
  * removing the oldest files takes a sequence from its end. */
@@ -39,7 +41,7 @@ _Static_assert(sizeof(header) == 72, "the header has no padding");
 
 struct ead_snapshots {
     ead_cache *cache;
-    header model; /* what the headers of the cache's pages share */
+    header model; /* what the headers of unsalted pages share */
     char *path;
     int folder;
     uint64_t budget, used;
@@ -72,14 +74,28 @@ static int64_t now_ms(void) {
     return milliseconds(now);
 }
 
-static void name_of(const ead_snapshots *s, const int32_t *ids, size_t n_ids, char name[NAME_SIZE]) {
-    const uint64_t seed = XXH3_64bits(s->model.fingerprint, sizeof s->model.fingerprint);
+/* The header that all pages of this salt share. */
+static header salted_header(const ead_snapshots *s, const ead_salt *salt) {
+    header h = s->model;
+    if (ead_salt_equal(salt, &(ead_salt){0}))
+        return h;
+    char both[sizeof h.fingerprint + sizeof *salt], digits[HASH_DIGITS + 1];
+    memcpy(both, h.fingerprint, sizeof h.fingerprint);
+    memcpy(both + sizeof h.fingerprint, salt, sizeof *salt);
+    const XXH128_hash_t hash = XXH3_128bits(both, sizeof both);
+    snprintf(digits, sizeof digits, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+    memcpy(h.fingerprint, digits, sizeof h.fingerprint);
+    return h;
+}
+
+static void name_of(const header *shared, const int32_t *ids, size_t n_ids, char name[NAME_SIZE]) {
+    const uint64_t seed = XXH3_64bits(shared->fingerprint, sizeof shared->fingerprint);
     const XXH128_hash_t hash = XXH3_128bits_withSeed(ids, n_ids * sizeof *ids, seed);
     snprintf(name, NAME_SIZE, "%016" PRIx64 "%016" PRIx64 SUFFIX, hash.high64, hash.low64);
 }
 
-static header header_of(const ead_snapshots *s, const int32_t *ids, size_t n_ids, const void *page) {
-    header h = s->model;
+static header header_of(const header *shared, const int32_t *ids, size_t n_ids, const void *page) {
+    header h = *shared;
     h.n_ids = n_ids;
     h.checksum = XXH3_64bits_withSeed(page, h.page_bytes, XXH3_64bits(ids, n_ids * sizeof *ids));
     return h;
@@ -258,8 +274,8 @@ static const char *read_part(const ead_file *file, uint64_t offset, void *out, s
 }
 
 /* Returns what is wrong with the file, or NULL once `page` holds it. */
-static const char *read_page(ead_snapshots *s, const ead_file *file, const int32_t *ids, size_t n_ids,
-                             void *page) {
+static const char *read_page(ead_snapshots *s, const header *shared, const ead_file *file, const int32_t *ids,
+                             size_t n_ids, void *page) {
     struct stat info;
     header found;
     if (fstat(file->fd, &info) != 0)
@@ -273,7 +289,7 @@ static const char *read_page(ead_snapshots *s, const ead_file *file, const int32
         return "is damaged";
     if (found.format != FORMAT || found.numerics != EAD_NUMERICS)
         return "has another format or numerics version";
-    if (memcmp(found.fingerprint, s->model.fingerprint, sizeof found.fingerprint) != 0)
+    if (memcmp(found.fingerprint, shared->fingerprint, sizeof found.fingerprint) != 0)
         return "is of another model";
     const size_t id_bytes = n_ids * sizeof *ids;
     if ((uint64_t)info.st_size != file_size(s, n_ids))
@@ -283,59 +299,61 @@ static const char *read_page(ead_snapshots *s, const ead_file *file, const int32
         return problem;
     if (memcmp(s->ids, ids, id_bytes) != 0)
         return "is damaged";
-    const header expected = header_of(s, ids, n_ids, page);
+    const header expected = header_of(shared, ids, n_ids, page);
     return memcmp(&found, &expected, sizeof found) == 0 ? NULL : "is damaged";
 }
 
-static bool restore_page(ead_snapshots *s, ead_lease *lease, const int32_t *tokens) {
-    const size_t n_ids = lease->length + EAD_PAGE, index = lease->n_pages;
+static bool restore_page(ead_snapshots *s, ead_page_table *table, const int32_t *tokens) {
+    const size_t n_ids = table->length + EAD_PAGE, index = table->n_pages;
     char name[NAME_SIZE];
-    name_of(s, tokens, n_ids, name);
+    const header shared = salted_header(s, &table->partition.salt);
+    name_of(&shared, tokens, n_ids, name);
     const ead_file file = {name, openat(s->folder, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK),
                            NULL, 0};
     if (file.fd < 0 && errno == ENOENT)
         return false;
     const char *problem = file.fd < 0 ? strerror(errno) : NULL;
-    const bool room = ead_cache_grow(s->cache, lease, n_ids);
+    const bool room = ead_cache_grow(s->cache, table, n_ids);
     if (room && !problem)
-        problem = read_page(s, &file, tokens, n_ids, s->page);
+        problem = read_page(s, &shared, &file, tokens, n_ids, s->page);
     if (file.fd >= 0)
         close(file.fd);
     if (problem)
         log_fault(s, name, problem, "computing it afresh");
     if (problem || !room)
         return false;
-    s->cache->executor->write_page(s->cache->executor, lease->pages[index], s->page);
-    ead_cache_commit(s->cache, lease, tokens, n_ids);
-    s->cache->pages[lease->pages[index]].on_disk = true;
+    s->cache->executor->write_page(s->cache->executor, table->pages[index], s->page);
+    ead_cache_commit(s->cache, table, tokens, n_ids);
+    s->cache->pages[table->pages[index]].on_disk = true;
     return true;
 }
 
-void ead_snapshots_restore(ead_snapshots *s, ead_lease *lease, const int32_t *tokens, size_t limit) {
-    while (lease->length + EAD_PAGE <= limit && restore_page(s, lease, tokens))
+void ead_snapshots_restore(ead_snapshots *s, ead_page_table *table, const int32_t *tokens, size_t limit) {
+    while (table->length + EAD_PAGE <= limit && restore_page(s, table, tokens))
         ;
-    ead_cache_trim(s->cache, lease);
+    ead_cache_trim(s->cache, table);
 }
 
 /* ---- Storing ---- */
 
-void ead_snapshots_queue(ead_snapshots *s, const ead_lease *lease) {
+void ead_snapshots_queue(ead_snapshots *s, const ead_page_table *table) {
     const int64_t now = now_ms();
-    for (size_t i = 0; i < lease->length / EAD_PAGE; i++) {
-        if (!s->used_at[lease->pages[i]])
-            s->queue[(s->front + s->queued++) % s->cache->executor->n_pages] = lease->pages[i];
-        s->used_at[lease->pages[i]] = now;
+    for (size_t i = 0; i < table->length / EAD_PAGE; i++) {
+        if (!s->used_at[table->pages[i]])
+            s->queue[(s->front + s->queued++) % s->cache->executor->n_pages] = table->pages[i];
+        s->used_at[table->pages[i]] = now;
     }
 }
 
 /* Returns 0 or errno's value. */
-static int write_page(ead_snapshots *s, const char *name, size_t n_ids, const void *page) {
+static int write_page(ead_snapshots *s, const header *shared, const char *name, size_t n_ids,
+                      const void *page) {
     char partial[2 * NAME_SIZE];
     snprintf(partial, sizeof partial, "%s.%016" PRIx64, name, ead_entropy());
     const int fd = openat(s->folder, partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return errno;
-    const header h = header_of(s, s->ids, n_ids, page);
+    const header h = header_of(shared, s->ids, n_ids, page);
     const bool written = ead_write_all(fd, &h, sizeof h) &&
                          ead_write_all(fd, s->ids, n_ids * sizeof *s->ids) &&
                          ead_write_all(fd, page, h.page_bytes);
@@ -380,12 +398,13 @@ static bool fits(const ead_snapshots *s, uint64_t size, uint64_t replaced) {
 /* Returns false if that took no writing. */
 static bool store_page(ead_snapshots *s, uint32_t id, int64_t used_at) {
     ead_page *page = &s->cache->pages[id];
-    if (page->n_tokens < EAD_PAGE || page->owner) /* it was evicted meanwhile */
+    if (page->n_tokens < EAD_PAGE || page->partition.owner) /* it was evicted meanwhile */
         return false;
     const size_t n_ids = gather_ids(s, id);
     const uint64_t size = file_size(s, n_ids);
     char name[NAME_SIZE];
-    name_of(s, s->ids, n_ids, name);
+    const header shared = salted_header(s, &page->partition.salt);
+    name_of(&shared, s->ids, n_ids, name);
     used_at -= (int64_t)(n_ids / EAD_PAGE);
     if ((page->on_disk && set_used_at(s, name, used_at)) || size > s->budget ||
         !s->cache->executor->read_page(s->cache->executor, id, s->page))
@@ -400,7 +419,7 @@ static bool store_page(ead_snapshots *s, uint32_t id, int64_t used_at) {
     if (!code && !fits(s, size, replaced))
         return false;
 
-    code = code ? code : write_page(s, name, n_ids, s->page);
+    code = code ? code : write_page(s, &shared, name, n_ids, s->page);
     if (code && !s->failing)
         log_fault(s, name, strerror(code), "it was not stored");
     s->failing = code != 0;

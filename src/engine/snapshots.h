@@ -15,11 +15,12 @@ void ead_snapshots_close(ead_snapshots *snapshots);
 /* Names the weights behind the cache's pages: before the first is made, and whenever the cache is cleared. */
 void ead_snapshots_set_model(ead_snapshots *snapshots, const char *fingerprint);
 
-/* Lengthens a lease of whole pages, up to `limit`, by the stored pages that continue it. */
-void ead_snapshots_restore(ead_snapshots *snapshots, ead_lease *lease, const int32_t *tokens, size_t limit);
+/* Lengthens a table of whole pages, up to `limit`, by the stored pages that continue it. */
+void ead_snapshots_restore(ead_snapshots *snapshots, ead_page_table *table, const int32_t *tokens,
+                           size_t limit);
 
-/* Queues the lease's full pages to be stored, or marked as used if they are stored already. */
-void ead_snapshots_queue(ead_snapshots *snapshots, const ead_lease *lease);
+/* Queues the table's full pages to be stored, or marked as used if they are stored already. */
+void ead_snapshots_queue(ead_snapshots *snapshots, const ead_page_table *table);
 
 /* Stores at most one queued page. Returns true if more are queued. */
 bool ead_snapshots_store_next(ead_snapshots *snapshots);

@@ -10,7 +10,7 @@
 /* A page holds the keys and values of this many positions, for every layer. */
 enum { EAD_PAGE = 64 };
 
-enum { EAD_MOST_PAGES = 1 << 16, EAD_MOST_ROWS = 1 << 18 }; /* of an executor */
+enum { EAD_MOST_PAGES = 1 << 24, EAD_MOST_ROWS = 1 << 18 }; /* of an executor */
 
 /* Consecutive positions of one sequence. No other run of the plan reads the slots that it writes. */
 typedef struct {

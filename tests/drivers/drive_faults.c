@@ -156,7 +156,8 @@ static ead_engine_options small_engine(job *j) {
     options.threads = 1;
     options.parallel = 2;
     options.chunk = 64;
-    options.cache_bytes = 512 * ead_model_get_info(j->model).cache_bytes_per_token;
+    options.context = 512;
+    options.cache_bytes = options.context * ead_model_get_info(j->model).cache_bytes_per_token;
     options.log = keep_log;
     options.log_user = &j->log;
     return options;

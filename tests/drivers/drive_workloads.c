@@ -46,7 +46,8 @@ typedef struct {
 
 static void log_is_a_failure(void *user, const char *line) {
     (void)user;
-    if (!ead_str_starts(ead_str_of(line), "layers ")) /* a rank says which it has */
+    /* A rank says which layers it has, and a small cache shortens the context. */
+    if (!ead_str_starts(ead_str_of(line), "layers ") && !ead_str_starts(ead_str_of(line), "the context is "))
         require_failed(__FILE__, __LINE__, line);
 }
 
@@ -149,7 +150,7 @@ static void close_stage(stage *st) {
         ;
     REQUIRE(s->cache.spare == s->executor->n_pages && s->counters.running == 0 && s->counters.waiting == 0);
     for (size_t id = 0; id < s->executor->n_pages; id++)
-        REQUIRE(s->cache.pages[id].owner == 0); /* private pages are gone */
+        REQUIRE(s->cache.pages[id].partition.owner == 0); /* private pages are gone */
     st->load->world->cached += s->counters.cached;
     st->load->world->preempted += s->counters.preempted;
     ead_snapshots_close(s->snapshots);
@@ -194,7 +195,7 @@ static void step(stage *st) {
     uint32_t holders[MOST_CHECKED_PAGES] = {0};
     REQUIRE(s->n_running <= w->parallel && s->n_running == s->counters.running);
     for (size_t i = 0; i < s->n_running; i++)
-        check_lease(&s->cache, &s->running[i]->lease, s->running[i]->tokens, holders);
+        check_table(&s->cache, &s->running[i]->table, s->running[i]->tokens, holders);
     check_cache(&s->cache, holders);
 }
 
@@ -364,8 +365,10 @@ static void run_workload(world *wd, uint64_t seed, bool stepped) {
     w.n_pages = ead_div_up(wd->source.longest, EAD_PAGE) + random_below(&w.dice, seed % 2 ? 2 : 12);
     w.cache_dir = seed % 4 == 0 ? wd->folder : NULL;
     w.n_jobs = 2 + random_below(&w.dice, MOST_JOBS - 1);
-    for (size_t i = 0; i < w.n_jobs; i++)
+    for (size_t i = 0; i < w.n_jobs; i++) {
         make_job(&wd->source, &w.dice, w.jobs, i);
+        w.jobs[i].request.cache_salt = (seed + i) % 7 < 2 ? "salt" : NULL;
+    }
     (stepped ? run_stepped : run_threads)(&w);
     for (size_t i = 0; i < w.n_jobs; i++)
         free_job(&w.jobs[i]);

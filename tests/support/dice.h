@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+#include "base/base.h"
 #include "base/mix.h"
 
 static inline size_t random_below(uint64_t *state, size_t limit) {

@@ -7,7 +7,7 @@
 #include "executor/executor.h"
 #include "support/require.h"
 
-enum { FAKE_PAGES = 64, FAKE_VOCAB = 256 };
+enum { FAKE_PAGES = 1024, FAKE_VOCAB = 256 };
 
 typedef struct {
     ead_executor base;

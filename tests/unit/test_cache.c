@@ -7,7 +7,7 @@
 enum { USERS = 4, LONGEST = 5 * EAD_PAGE };
 
 typedef struct {
-    ead_lease lease;
+    ead_page_table table;
     uint32_t pages[LONGEST / EAD_PAGE];
     int32_t tokens[LONGEST];
 } user;
@@ -21,7 +21,7 @@ static void begin(size_t n_pages) {
     fake_init(&fake, n_pages, 0);
     assert_int_equal(ead_cache_init(&cache, &fake.base, NULL), EAD_OK);
     for (user *u = users; u < users + USERS; u++)
-        *u = (user){.lease.pages = u->pages};
+        *u = (user){.table.pages = u->pages};
 }
 
 static int end(void **state) {
@@ -31,36 +31,36 @@ static int end(void **state) {
 }
 
 static void check(void) {
-    uint32_t holders[FAKE_PAGES] = {0};
+    uint32_t holders[MOST_CHECKED_PAGES] = {0};
     for (const user *u = users; u < users + USERS; u++) {
-        check_lease(&cache, &u->lease, u->tokens, holders);
-        fake_compute(&fake, u->pages, u->tokens, u->lease.length, u->lease.length);
+        check_table(&cache, &u->table, u->tokens, holders);
+        fake_compute(&fake, u->pages, u->tokens, u->table.length, u->table.length);
     }
     check_cache(&cache, holders);
 }
 
 static bool compute(user *u, size_t length) {
-    if (!ead_cache_grow(&cache, &u->lease, length))
+    if (!ead_cache_grow(&cache, &u->table, length))
         return false;
-    fake_compute(&fake, u->pages, u->tokens, u->lease.length, length);
-    ead_cache_commit(&cache, &u->lease, u->tokens, length);
+    fake_compute(&fake, u->pages, u->tokens, u->table.length, length);
+    ead_cache_commit(&cache, &u->table, u->tokens, length);
     check();
     return true;
 }
 
 static size_t reuse(user *u, size_t limit) {
-    ead_cache_reuse(&cache, &u->lease, u->tokens, limit);
+    ead_cache_reuse(&cache, &u->table, u->tokens, limit);
     check();
-    return u->lease.length;
+    return u->table.length;
 }
 
 static void release(user *u) {
-    ead_cache_release(&cache, &u->lease);
+    ead_cache_release(&cache, &u->table);
     check();
 }
 
 static size_t cached(const user *u) {
-    return ead_cache_match(&cache, u->lease.owner, u->tokens, LONGEST).length;
+    return ead_cache_match(&cache, &u->table.partition, u->tokens, LONGEST).length;
 }
 
 static void past_a_limit_cached_pages_are_taken_before_free_ones(void **state) {
@@ -81,7 +81,7 @@ static void full_pages_are_shared_and_a_part_is_copied(void **state) {
     begin(8);
     assert_true(compute(a, 150));
     b->tokens[140] = 1;
-    assert_int_equal(ead_cache_match(&cache, 0, b->tokens, 200).held_pages, 2);
+    assert_int_equal(ead_cache_match(&cache, &b->table.partition, b->tokens, 200).held_pages, 2);
     assert_int_equal(reuse(b, 200), 140);
     assert_memory_equal(a->pages, b->pages, 2 * sizeof *a->pages);
     assert_int_not_equal(a->pages[2], b->pages[2]);
@@ -138,24 +138,45 @@ static void growing_is_all_or_nothing(void **state) {
     assert_true(compute(a, 128));
     release(a);
     assert_false(compute(b, 193));
-    assert_int_equal(b->lease.n_pages, 0);
+    assert_int_equal(b->table.n_pages, 0);
     assert_int_equal(cached(a), 128);
 }
 
 static void owners_share_nothing(void **state) {
     (void)state;
     begin(8);
-    a->lease.owner = 7;
+    a->table.partition.owner = 7;
     assert_true(compute(a, 128));
     assert_int_equal(reuse(b, 128), 0);
     assert_true(compute(b, 100));
     release(a);
     release(b);
     assert_int_equal(cached(a), 128);
-    ead_cache_forget(&cache, 7);
+    ead_cache_forget(&cache, &a->table.partition, 0);
     check();
     assert_int_equal(cached(a), 0);
     assert_int_equal(cached(b), 100);
+}
+
+/* Tries every page, where the cache asks its index. */
+static size_t longest_match(const user *u, size_t limit) {
+    size_t length = 0;
+    for (uint32_t parent = cache.root, best = parent;; parent = best) {
+        size_t most = 0;
+        for (uint32_t id = 0; id < cache.root; id++) {
+            const ead_page *page = &cache.pages[id];
+            const size_t common =
+                ead_common_prefix(page->tokens, u->tokens + length, ead_min(page->n_tokens, limit - length));
+            if (page->parent == parent && ead_partition_equal(&page->partition, &u->table.partition) &&
+                common > most) {
+                most = common;
+                best = id;
+            }
+        }
+        length += most;
+        if (most < EAD_PAGE)
+            return length;
+    }
 }
 
 static void random_use_keeps_the_invariants(void **state) {
@@ -167,18 +188,20 @@ static void random_use_keeps_the_invariants(void **state) {
         user *u = &users[random_below(&dice, USERS)];
         if (one_in(&dice, 3)) {
             release(u);
-            u->lease.owner = one_in(&dice, 8);
+            u->table.partition.owner = one_in(&dice, 8);
+            u->table.partition.salt.words[3] = one_in(&dice, 8); /* which the index does not hash */
             memset(u->tokens, 0, sizeof u->tokens);
             u->tokens[random_below(&dice, LONGEST / 20) * 20] = 1;
             const size_t limit = random_below(&dice, LONGEST + 1);
-            const size_t found = ead_cache_match(&cache, u->lease.owner, u->tokens, limit).length;
+            const size_t found = ead_cache_match(&cache, &u->table.partition, u->tokens, limit).length;
+            assert_int_equal(found, longest_match(u, limit));
             reused += reuse(u, limit);
-            assert_true(u->lease.length == found || cache.spare == 0);
+            assert_true(u->table.length == found || cache.spare == 0);
         } else {
-            const size_t length = ead_min(LONGEST, u->lease.length + random_below(&dice, 90));
-            ead_cache_grow(&cache, &u->lease, ead_min(LONGEST, length + 15));
+            const size_t length = ead_min(LONGEST, u->table.length + random_below(&dice, 90));
+            ead_cache_grow(&cache, &u->table, ead_min(LONGEST, length + 15));
             refused += !compute(u, length);
-            ead_cache_trim(&cache, &u->lease);
+            ead_cache_trim(&cache, &u->table);
         }
     }
     assert_true(reused > 0 && refused > 0 && fake.copies > 0);

@@ -1,108 +1,8 @@
-/* The scheduler's policy and the checks of a request, with no model. Token n is the byte n. */
-#include "engine/request.h"
-#include "engine/scheduler.h"
-#include "support/cache_invariants.h"
-#include "support/fake_executor.h"
-#include "support/unit.h"
+/* The scheduler's policy and the checks of a request, with no model. */
+#include "support/scheduler_rig.h"
 
-enum { CONTEXT = 2048, MOST_REPLIES = 8 };
-
-/* These stand in for the tokenizer, which is therefore not linked. */
-ead_str ead_tokenizer_bytes(const ead_tokenizer *tokenizer, int32_t id, bool first) {
-    (void)tokenizer, (void)first;
-    static char byte;
-    byte = (char)id;
-    return (ead_str){&byte, 1};
-}
-
-bool ead_tokenizer_is_text(const ead_tokenizer *tokenizer, int32_t id) {
-    (void)tokenizer, (void)id;
-    return true;
-}
-
-int32_t ead_tokenizer_special_id(const ead_tokenizer *tokenizer, ead_str spelling) {
-    (void)tokenizer, (void)spelling;
-    return -1;
-}
-
-size_t ead_tokenizer_size(const ead_tokenizer *tokenizer) {
-    (void)tokenizer;
-    return FAKE_VOCAB;
-}
-
-const int32_t *ead_tokenizer_end_ids(const ead_tokenizer *tokenizer, size_t *count) {
-    (void)tokenizer;
-    *count = 0;
-    return NULL;
-}
-
-static const ead_model model = {.info.vocab = FAKE_VOCAB};
 static const ead_model able_model = {
     .info = {.vocab = FAKE_VOCAB, .n_end_ids = 1, .thinks = true, .tool_format = EAD_TOOLS_HERMES}};
-static fake_executor fake;
-static ead_scheduler scheduler;
-static ead_reply *replies[MOST_REPLIES];
-static size_t n_replies;
-
-static void begin(size_t n_pages, size_t chunk, size_t parallel) {
-    fake_init(&fake, n_pages, ead_scheduler_max_rows(chunk, parallel));
-    assert_int_equal(ead_scheduler_init(&scheduler, &fake.base, chunk, parallel, NULL), EAD_OK);
-}
-
-static int end(void **state) {
-    (void)state;
-    ead_scheduler_cancel_all(&scheduler);
-    if (scheduler.drafter)
-        scheduler.drafter->destroy(scheduler.drafter);
-    ead_scheduler_free(&scheduler);
-    while (n_replies)
-        ead_reply_free(replies[--n_replies]);
-    return 0;
-}
-
-/* The prompt counts up from `first`, and so will the reply. It lasts until the next call. */
-static ead_request counting(int32_t first, size_t n_prompt, size_t max_tokens) {
-    static int32_t prompt[CONTEXT + 1];
-    for (size_t i = 0; i < n_prompt; i++)
-        prompt[i] = (first + (int32_t)i) % FAKE_VOCAB;
-    ead_request request = ead_request_defaults();
-    request.prompt = prompt;
-    request.n_prompt = n_prompt;
-    request.settings.max_tokens = max_tokens;
-    return request;
-}
-
-static ead_reply *submit(ead_request request) {
-    assert_int_equal(ead_request_resolve(&request, &model, CONTEXT, 0, NULL), EAD_OK);
-    assert_int_equal(ead_reply_create(&model, &request, &replies[n_replies], NULL), EAD_OK);
-    scheduler.counters.waiting += request.n;
-    ead_scheduler_add(&scheduler, replies[n_replies]);
-    return replies[n_replies++];
-}
-
-static void step(void) {
-    scheduler.pace = (ead_pace){0};
-    ead_pace_observe(&scheduler.pace, 1, 1);
-    ead_scheduler_step(&scheduler);
-    uint32_t holders[FAKE_PAGES] = {0};
-    for (size_t i = 0; i < scheduler.n_running; i++)
-        check_lease(&scheduler.cache, &scheduler.running[i]->lease, scheduler.running[i]->tokens, holders);
-    check_cache(&scheduler.cache, holders);
-}
-
-static void drain(void) {
-    for (int steps = 0; !ead_scheduler_is_idle(&scheduler); step())
-        assert_true(steps++ < 5000);
-}
-
-static ead_choice choice(ead_reply *reply, size_t i) {
-    ead_choice c;
-    assert_int_equal(ead_reply_read(reply, i, &c, NULL), EAD_OK);
-    for (size_t at = 0; at < c.n_ids; at++)
-        assert_int_equal(c.ids[at],
-                         (reply->request.prompt[reply->request.n_prompt - 1] + 1 + at) % FAKE_VOCAB);
-    return c;
-}
 
 /* ---- Batching ---- */
 
@@ -332,6 +232,75 @@ static void lookup_drafts_from_the_prompt_siblings_and_recent_replies(void **sta
     assert_in_range(drafts_accepted(request, 1), 80, 99);
 }
 
+/* ---- Salts ---- */
+
+static ead_request salted(const char *salt, size_t n_prompt, size_t max_tokens) {
+    ead_request request = counting(0, n_prompt, max_tokens);
+    request.cache_salt = salt;
+    return request;
+}
+
+static ead_choice run_alone(ead_request request) {
+    ead_reply *reply = submit(request);
+    drain();
+    return choice(reply, 0);
+}
+
+static void only_equal_salts_share_the_cache(void **state) {
+    (void)state;
+    begin(64, 256, 4);
+    static char long_salt[100000];
+    memset(long_salt, 'k', sizeof long_salt - 1);
+    for (size_t round = 0; round < 2; round++) {
+        const size_t expected = round ? 149 : 0; /* two pages, and a part of one */
+        assert_int_equal(run_alone(salted(round ? "" : NULL, 150, 1)).cached, expected);
+        assert_int_equal(run_alone(salted("a", 150, 1)).cached, expected);
+        for (int last = '1'; last <= '2'; last++) {
+            long_salt[sizeof long_salt - 2] = (char)last;
+            assert_int_equal(run_alone(salted(long_salt, 150, 1)).cached, expected);
+        }
+    }
+    assert_null(replies[n_replies - 1]->request.cache_salt);
+}
+
+static void a_prefill_under_another_salt_is_not_waited_for(void **state) {
+    (void)state;
+    begin(64, 256, 4);
+    submit(salted("a", 600, 5));
+    ead_reply *other = submit(salted("b", 600, 5)), *same = submit(salted("a", 600, 5));
+    step();
+    assert_int_equal(scheduler.n_running, 2);
+    drain();
+    assert_int_equal(choice(other, 0).cached, 0);
+    assert_int_equal(choice(same, 0).cached, 599);
+}
+
+static void lookup_learns_nothing_from_another_salt(void **state) {
+    (void)state;
+    begin(64, 512, 1);
+    assert_int_equal(ead_lookup_drafter_create(&scheduler.drafter, NULL), EAD_OK);
+    const ead_choice first = run_alone(salted("a", 10, 400));
+    assert_in_range(run_alone(salted("a", 10, 400)).accepted, first.accepted + 200, 400);
+    for (int i = 0; i < EAD_SALT_SLOTS + 2; i++) { /* the last ones take the slots of earlier salts */
+        char salt[16];
+        snprintf(salt, sizeof salt, "b%d", i);
+        const ead_choice other = run_alone(salted(salt, 10, 400));
+        assert_int_equal(other.drafted, first.drafted);
+        assert_int_equal(other.accepted, first.accepted);
+        assert_int_equal(other.head_rows, first.head_rows);
+    }
+}
+
+/* The digest is the first example of FIPS 180. */
+static void a_salt_is_kept_as_its_sha256(void **state) {
+    (void)state;
+    const ead_salt salt = ead_salt_of("abc");
+    assert_memory_equal(&salt,
+                        "\xba\x78\x16\xbf\x8f\x01\xcf\xea\x41\x41\x40\xde\x5d\xae\x22\x23"
+                        "\xb0\x03\x61\xa3\x96\x17\x7a\x9c\xb4\x10\xff\x61\xf2\x00\x15\xad",
+                        sizeof salt);
+}
+
 /* ---- Requests ---- */
 
 static void refused(ead_request request, uint32_t denied, ead_status status, const char *words) {
@@ -375,8 +344,10 @@ static void each_capability_is_refused_by_name(void **state) {
 static void requests_past_a_limit_are_refused(void **state) {
     (void)state;
     refused(counting(0, 0, 1), 0, EAD_ERR_ARG, "empty");
-    refused(counting(0, CONTEXT + 1, 0), 0, EAD_ERR_TOO_LONG, "2049 tokens, but the context holds 2048");
-    refused(counting(0, CONTEXT, 2), 0, EAD_ERR_TOO_LONG, "room for 1");
+    refused(counting(0, CONTEXT + 1, 0), 0, EAD_ERR_TOO_LONG, "32769 tokens, but the context holds 32768");
+    ead_request overflowing = counting(0, CONTEXT, 2);
+    overflowing.settings.min_tokens = 2;
+    refused(overflowing, 0, EAD_ERR_TOO_LONG, "room for 1");
     refused(counting(-1, 1, 1), 0, EAD_ERR_ARG, "the id -1 at position 0");
     ead_request request = counting(0, 1, 1);
     request.n = 0;
@@ -415,6 +386,10 @@ int main(void) {
         cmocka_unit_test_teardown(a_nan_fails_its_own_request_alone, end),
         cmocka_unit_test_teardown(a_failed_step_caches_nothing, end),
         cmocka_unit_test_teardown(lookup_drafts_from_the_prompt_siblings_and_recent_replies, end),
+        cmocka_unit_test_teardown(only_equal_salts_share_the_cache, end),
+        cmocka_unit_test_teardown(a_prefill_under_another_salt_is_not_waited_for, end),
+        cmocka_unit_test_teardown(lookup_learns_nothing_from_another_salt, end),
+        cmocka_unit_test(a_salt_is_kept_as_its_sha256),
         cmocka_unit_test(each_capability_is_refused_by_name),
         cmocka_unit_test(requests_past_a_limit_are_refused),
         cmocka_unit_test_teardown(a_reply_can_fill_the_context_and_the_cache, end),

@@ -133,12 +133,32 @@ static void cgroup_limits_are_the_tightest_on_the_way_up(void **state) {
     assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
 }
 
+static void files_in_tmpfs_count_against_a_cgroup(void **state) {
+    (void)state;
+    char root[] = "/tmp/eadem-cgroup-XXXXXX";
+    assert_non_null(mkdtemp(root));
+    write_file(root, "memory.max", "400000000\n");
+    write_file(root, "memory.stat",
+               "anon 10000000\nfile 330000000\nkernel_stack 1\npagetables 20\nsec_pagetables 0\nsock 300\n"
+               "shmem 260000000\nshmem_thp 0\ninactive_anon 270000000\nslab_reclaimable 7\n"
+               "slab_unreclaimable 4000\n");
+    assert_limits(root, "0::/\n", SIZE_MAX, 130000000 - 4321);
+
+    write_file(root, "memory/memory.limit_in_bytes", "400000000\n");
+    write_file(root, "memory/memory.stat",
+               "cache 5\nrss 5\nshmem 5\ntotal_cache 330000000\ntotal_rss 10000000\ntotal_rss_huge 0\n"
+               "total_shmem 260000000\n");
+    assert_limits(root, "4:memory:/\n", SIZE_MAX, 130000000);
+    assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_task_runs_once),
         cmocka_unit_test(sleeping_workers_wake),
         cmocka_unit_test(the_default_size_follows_affinity),
         cmocka_unit_test(cgroup_limits_are_the_tightest_on_the_way_up),
+        cmocka_unit_test(files_in_tmpfs_count_against_a_cgroup),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

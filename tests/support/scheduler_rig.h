@@ -1,0 +1,112 @@
+/* A scheduler on the fake executor, stepped by hand. Token n is the byte n. */
+#ifndef EAD_TESTS_SCHEDULER_RIG_H
+#define EAD_TESTS_SCHEDULER_RIG_H
+
+#include "engine/request.h"
+#include "engine/scheduler.h"
+#include "support/cache_invariants.h"
+#include "support/fake_executor.h"
+#include "support/unit.h"
+
+enum { CONTEXT = 32768, MOST_REPLIES = 512 };
+
+/* These stand in for the tokenizer, which is therefore not linked. */
+ead_str ead_tokenizer_bytes(const ead_tokenizer *tokenizer, int32_t id, bool first) {
+    (void)tokenizer, (void)first;
+    static char byte;
+    byte = (char)id;
+    return (ead_str){&byte, 1};
+}
+
+bool ead_tokenizer_is_text(const ead_tokenizer *tokenizer, int32_t id) {
+    (void)tokenizer, (void)id;
+    return true;
+}
+
+int32_t ead_tokenizer_special_id(const ead_tokenizer *tokenizer, ead_str spelling) {
+    (void)tokenizer, (void)spelling;
+    return -1;
+}
+
+size_t ead_tokenizer_size(const ead_tokenizer *tokenizer) {
+    (void)tokenizer;
+    return FAKE_VOCAB;
+}
+
+const int32_t *ead_tokenizer_end_ids(const ead_tokenizer *tokenizer, size_t *count) {
+    (void)tokenizer;
+    *count = 0;
+    return NULL;
+}
+
+static const ead_model model = {.info.vocab = FAKE_VOCAB};
+static fake_executor fake;
+static ead_scheduler scheduler;
+static ead_reply *replies[MOST_REPLIES];
+static size_t n_replies;
+
+static inline void begin(size_t n_pages, size_t chunk, size_t parallel) {
+    fake_init(&fake, n_pages, ead_scheduler_max_rows(chunk, parallel));
+    assert_int_equal(ead_scheduler_init(&scheduler, &fake.base, chunk, parallel, NULL), EAD_OK);
+}
+
+static inline int end(void **state) {
+    (void)state;
+    ead_scheduler_cancel_all(&scheduler);
+    if (scheduler.drafter)
+        scheduler.drafter->destroy(scheduler.drafter);
+    ead_scheduler_free(&scheduler);
+    while (n_replies)
+        ead_reply_free(replies[--n_replies]);
+    return 0;
+}
+
+/* The prompt counts up from `first`, and so will the reply. It lasts until the next call. */
+static inline ead_request counting(int32_t first, size_t n_prompt, size_t max_tokens) {
+    static int32_t prompt[CONTEXT + 1];
+    for (size_t i = 0; i < n_prompt; i++)
+        prompt[i] = (first + (int32_t)i) % FAKE_VOCAB;
+    ead_request request = ead_request_defaults();
+    request.prompt = prompt;
+    request.n_prompt = n_prompt;
+    request.settings.max_tokens = max_tokens;
+    return request;
+}
+
+static inline ead_reply *submit(ead_request request) {
+    assert_int_equal(
+        ead_request_resolve(&request, &model, ead_min(CONTEXT, fake.base.n_pages * EAD_PAGE), 0, NULL),
+        EAD_OK);
+    assert_int_equal(ead_reply_create(&model, &request, &replies[n_replies], NULL), EAD_OK);
+    scheduler.counters.waiting += request.n;
+    ead_scheduler_add(&scheduler, replies[n_replies]);
+    return replies[n_replies++];
+}
+
+static inline void step(void) {
+    scheduler.pace = (ead_pace){0};
+    ead_pace_observe(&scheduler.pace, 1, 1);
+    ead_scheduler_step(&scheduler);
+    if (fake.base.n_pages > MOST_CHECKED_PAGES)
+        return;
+    uint32_t holders[MOST_CHECKED_PAGES] = {0};
+    for (size_t i = 0; i < scheduler.n_running; i++)
+        check_table(&scheduler.cache, &scheduler.running[i]->table, scheduler.running[i]->tokens, holders);
+    check_cache(&scheduler.cache, holders);
+}
+
+static inline void drain(void) {
+    for (int steps = 0; !ead_scheduler_is_idle(&scheduler); step())
+        assert_true(steps++ < 50000);
+}
+
+static inline ead_choice choice(ead_reply *reply, size_t i) {
+    ead_choice c;
+    assert_int_equal(ead_reply_read(reply, i, &c, NULL), EAD_OK);
+    for (size_t at = 0; at < c.n_ids; at++)
+        assert_int_equal(c.ids[at],
+                         (reply->request.prompt[reply->request.n_prompt - 1] + 1 + at) % FAKE_VOCAB);
+    return c;
+}
+
+#endif
