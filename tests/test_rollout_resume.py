@@ -15,7 +15,7 @@ from support import cli, tiny
 from support.paths import EADEM, FUZZ_BUILD
 
 PATIENCE = 60  # seconds; only a failing test waits this long
-FLAGS = ("--samples", 3, "-n", 5, "--cache-mb", 8)
+FLAGS = ("--samples", 3, "-n", 5, "--cache-mb", 8, "--context", 4096)
 PROMPTS = [
     {"prompt": "the café", "id": 10**25, "text": "x"},
     {"messages": [{"role": "user", "content": "hi"}], "temperature": 0.5},
