@@ -85,12 +85,13 @@ static ead_status acquire(ead_grammars *g, const ead_constraint *constraint, ead
     return EAD_OK;
 }
 
-ead_status ead_grammars_acquire(ead_grammars *g, const ead_constraint *constraint, ead_shared_grammar **out,
-                                ead_error *err) {
+ead_status ead_grammars_acquire(ead_grammars *g, const ead_constraint *constraint, const ead_salt *salt,
+                                ead_shared_grammar **out, ead_error *err) {
     *out = NULL;
     ead_shared_grammar *fresh = calloc(1, sizeof *fresh);
     if (!fresh)
         return ead_fail_nomem(err);
+    ead_buffer_add(&fresh->key, salt, sizeof *salt);
     const ead_status status = acquire(g, constraint, fresh, out, err);
     if (*out != fresh)
         destroy(fresh);

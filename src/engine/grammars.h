@@ -1,4 +1,5 @@
-/* An engine's compiled constraints. Requests with the same one share it, and the masks that it remembers.
+/* An engine's compiled constraints. Requests with the same one and the same salt share it, and the masks that
+ * it remembers.
  *
  * Whoever submits a request compiles, so that a slow schema stalls no reply. From then on, only the engine's
  * thread uses the grammar. */
@@ -8,6 +9,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "engine/salt.h"
 #include "grammar/grammar.h"
 #include "model/model.h"
 
@@ -32,7 +34,7 @@ void ead_grammars_free(ead_grammars *grammars);
 
 /* Any thread may call these two. The constraint is resolved. */
 ead_status ead_grammars_acquire(ead_grammars *grammars, const ead_constraint *constraint,
-                                ead_shared_grammar **out, ead_error *err);
+                                const ead_salt *salt, ead_shared_grammar **out, ead_error *err);
 
 static inline void ead_grammar_release(ead_shared_grammar *shared) {
     if (shared)

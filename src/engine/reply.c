@@ -15,13 +15,14 @@ static void lay_out_sequence(ead_carver *c, ead_reply *reply, const ead_request 
     ead_sequence s = {.reply = reply, .index = r->first_index + i, .n_tokens = r->n_prompt};
     s.unscored = i == 0 && r->prompt_logprobs ? r->n_prompt - 1 : 0;
     EAD_CARVE(c, s.tokens, length);
-    EAD_CARVE(c, s.lease.pages, ead_div_up(length, EAD_PAGE));
-    EAD_CARVE(c, s.draft.lease.pages, ead_div_up(length, EAD_PAGE));
+    EAD_CARVE(c, s.table.pages, ead_div_up(length, EAD_PAGE));
+    EAD_CARVE(c, s.draft.table.pages, ead_div_up(length, EAD_PAGE));
     if (r->logprobs) {
         EAD_CARVE(c, s.logprobs, most);
         EAD_CARVE(c, s.top, most * r->n_top);
     }
-    s.lease.owner = s.draft.lease.owner = r->cache_prompt ? 0 : (uintptr_t)reply;
+    s.table.partition = reply->partition;
+    s.draft.table.partition = reply->partition;
     if (c->base) {
         memcpy(s.tokens, r->prompt, r->n_prompt * sizeof *s.tokens);
         reply->sequences[i] = s;
@@ -84,31 +85,6 @@ static ead_status set_up(ead_reply *reply, const ead_request *r, ead_error *err)
     return ead_request_check_rule(&reply->request.settings.rule, reply->model->info.vocab, err);
 }
 
-ead_status ead_reply_create(const ead_model *model, const ead_request *request, ead_reply **out,
-                            ead_error *err) {
-    *out = NULL;
-    ead_reply *reply = malloc(sizeof *reply);
-    if (!reply)
-        return ead_fail_nomem(err);
-    *reply = (ead_reply){
-        .request = *request, .model = model, .submitted = ead_seconds(), .unfinished = request->n};
-    if ((reply->weights = ead_weight_set_hold(model)))
-        memcpy(reply->fingerprint, reply->weights->fingerprint, sizeof reply->fingerprint);
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&reply->changed, &monotonic);
-    pthread_condattr_destroy(&monotonic);
-    pthread_mutex_init(&reply->mutex, NULL);
-
-    ead_status status = set_up(reply, request, err);
-    if (status == EAD_OK)
-        *out = reply;
-    else
-        ead_reply_destroy(reply);
-    return status;
-}
-
 /* Grammar 1 was named only where it gave masks. */
 static bool depends_on_grammar(const ead_reply *reply) {
     const ead_settings *s = &reply->request.settings;
@@ -119,13 +95,14 @@ static bool depends_on_grammar(const ead_reply *reply) {
                                ead_tokenizer_has_markers(reply->model->tokenizer)));
 }
 
-ead_status ead_reply_equip(ead_reply *reply, ead_grammars *grammars, ead_error *err) {
+/* Gives it the grammar that it needs, if any, and room for its text. */
+static ead_status equip(ead_reply *reply, ead_grammars *grammars, ead_error *err) {
     const ead_settings *settings = &reply->request.settings;
     const ead_constraint *c = &settings->constraint;
     const bool has_parts = c->tools || c->reasoning != EAD_REASONING_OFF;
     reply->names_grammar = depends_on_grammar(reply);
     if (has_parts || ead_constraint_binds(c)) {
-        EAD_TRY(ead_grammars_acquire(grammars, c, &reply->grammar, err));
+        EAD_TRY(ead_grammars_acquire(grammars, c, &reply->partition.salt, &reply->grammar, err));
         reply->masks = ead_constraint_binds(c) ? reply->grammar->grammar : NULL;
         ead_buffer_add_text(&reply->unenforced, ead_grammar_unenforced(reply->grammar->grammar));
     }
@@ -138,6 +115,38 @@ ead_status ead_reply_equip(ead_reply *reply, ead_grammars *grammars, ead_error *
         s->shown = s->state;
     }
     return reserved ? EAD_OK : ead_fail_nomem(err);
+}
+
+ead_status ead_reply_create(const ead_model *model, ead_grammars *grammars, const ead_request *request,
+                            ead_reply **out, ead_error *err) {
+    *out = NULL;
+    ead_reply *reply = malloc(sizeof *reply);
+    if (!reply)
+        return ead_fail_nomem(err);
+    *reply = (ead_reply){
+        .request = *request, .model = model, .submitted = ead_seconds(), .unfinished = request->n};
+    reply->request.cache_salt = NULL;
+    reply->partition.salt = ead_salt_of(request->cache_salt);
+    reply->partition.owner = request->cache_prompt ? 0 : (uintptr_t)reply;
+    if ((reply->weights = ead_weight_set_hold(model)))
+        memcpy(reply->fingerprint, reply->weights->fingerprint, sizeof reply->fingerprint);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&reply->changed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
+    pthread_mutex_init(&reply->mutex, NULL);
+
+    ead_status status = set_up(reply, request, err);
+    if (status == EAD_OK)
+        status = equip(reply, grammars, err);
+    if (status == EAD_OK) {
+        *out = reply;
+        return EAD_OK;
+    }
+    ead_grammar_release(reply->grammar);
+    ead_reply_destroy(reply);
+    return status;
 }
 
 void ead_reply_destroy(ead_reply *reply) {
@@ -153,6 +162,14 @@ void ead_reply_destroy(ead_reply *reply) {
 }
 
 /* ---- The engine's side ---- */
+
+void ead_reply_on_cancel(ead_reply *reply, atomic_bool *flag) {
+    pthread_mutex_lock(&reply->mutex);
+    reply->on_cancel = flag;
+    if (reply->cancelled)
+        *flag = true;
+    pthread_mutex_unlock(&reply->mutex);
+}
 
 ead_head_row ead_sequence_row(const ead_sequence *s, size_t drafted) {
     const ead_request *r = &s->reply->request;
@@ -281,7 +298,11 @@ const ead_settings *ead_reply_settings(const ead_reply *reply) {
 }
 
 void ead_reply_cancel(ead_reply *reply) {
+    pthread_mutex_lock(&reply->mutex);
     reply->cancelled = true;
+    if (reply->on_cancel && reply->unfinished)
+        *reply->on_cancel = true;
+    pthread_mutex_unlock(&reply->mutex);
 }
 
 void ead_reply_free(ead_reply *reply) {

@@ -133,6 +133,12 @@ void ead_check_exclusive(ead_schemas *c, const ead_terms *terms, size_t at);
 /* Frees the terms. The form is built later. */
 ead_form *ead_form_of(ead_schemas *c, ead_terms *terms);
 
+void ead_form_add(ead_schemas *c, ead_form *form, ead_shape *shape);
+
+/* Add the shapes of the values that an enum or a const lists, and of all values of these types. */
+void ead_add_listed(ead_schemas *c, ead_form *form, const ead_terms *terms, ead_term list, unsigned types);
+void ead_add_types(ead_schemas *c, ead_form *form, const ead_terms *terms, unsigned types);
+
 /* `value` is the one value that is allowed, or NULL. */
 ead_shape *ead_array_shape(ead_schemas *c, const ead_terms *terms, json_t *value);
 ead_shape *ead_object_shape(ead_schemas *c, const ead_terms *terms, json_t *value);

@@ -18,7 +18,7 @@ static char *make_record(const ead_model *model, ead_scheduler *s, size_t steps,
     request.settings.rule.seed = steps;
     ead_reply *reply;
     REQUIRE(ead_request_resolve(&request, model, CONTEXT, 0, NULL) == EAD_OK);
-    REQUIRE(ead_reply_create(model, &request, &reply, NULL) == EAD_OK);
+    REQUIRE(ead_reply_create(model, NULL, &request, &reply, NULL) == EAD_OK);
     s->counters.waiting++;
     ead_scheduler_add(s, reply);
     while (steps--)

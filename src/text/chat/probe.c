@@ -12,7 +12,7 @@
 #define ANSWER(content) MESSAGE("assistant", content)
 #define CALL(arguments)                                                                            \
     "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"\", \"reasoning_content\": \"Hm.\", " \
-                 "\"tool_calls\": [{\"id\": \"call00000\", "                                       \
+    "\"tool_calls\": [{\"id\": \"call00000\", "                                                    \
     "\"type\": \"function\", \"function\": {\"name\": \"" NAME "\", \"arguments\": " arguments "}}]}]"
 
 /* The prompt, which the caller frees; NULL if the template throws. */
