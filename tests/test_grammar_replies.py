@@ -123,7 +123,10 @@ def grammars(tmp_path_factory):
     ],
 )
 def test_outline(grammars, constraint, good, bad):
-    assert grammars.accepted(good + bad, **constraint) == good
+    """Grammar 2 differs only in allowing more spellings of a call."""
+    assert grammars.accepted(good + bad, **constraint, grammar=1) == good
+    spelt_otherwise = [GET + "\n", GET + NOW] if "parallel_tool_calls" in constraint else [GET + "\n"]
+    assert grammars.accepted(good + bad, **constraint) == good + [t for t in bad if t in spelt_otherwise]
 
 
 def test_thinking_budget(grammars):
@@ -137,8 +140,10 @@ def test_thinking_budget(grammars):
     assert grammars.forced("", reasoning=OPEN, thinking_budget=0) == ("\n</think>", False)
 
 
-def test_a_named_call_is_forced(grammars):
-    assert grammars.forced("", tools=TOOLS, tool_choice=REQUIRED, tool_name="now") == (NOW, True)
+def test_a_named_call_is_drafted_whole(grammars):
+    named = {"tools": TOOLS, "tool_choice": REQUIRED, "tool_name": "now"}
+    assert grammars.forced("", **named, grammar=1) == (NOW, True)
+    assert grammars.usual("", **named) == NOW
 
 
 def calls_in(answer, tool_format):
@@ -152,12 +157,17 @@ def calls_in(answer, tool_format):
 
 @pytest.mark.parametrize("tool_format", [HERMES, LLAMA3])
 @pytest.mark.parametrize("tool_choice", [AUTO, NONE, REQUIRED])
-def test_random_replies(grammars, tool_format, tool_choice):
+def test_random_replies_of_grammar_1(grammars, tool_format, tool_choice):
     forms = [{}, {"json_schema": record(name=text(3))}, {"regex": r"[\s\S]{0,9}"}]
     called = 0
     for form, reasoning in itertools.product(forms, [0, ALLOWED, OPEN]):
         constraint = {"tools": TOOLS, "tool_format": tool_format, "tool_choice": tool_choice, **form}
-        constraint |= {"reasoning": reasoning, "thinking_budget": 5, "parallel_tool_calls": True}
+        constraint |= {
+            "reasoning": reasoning,
+            "thinking_budget": 5,
+            "parallel_tool_calls": True,
+            "grammar": 1,
+        }
         before = ["", "<think></think>", "</think>"][max(reasoning - 1, 0)]
         starts = ["", before + "<tool_call", before + '{"name": "get", "parameters"']
         for start in grammars.accepted(starts, complete=False, **constraint | {"thinking_budget": 99}):
@@ -192,9 +202,9 @@ def tool(**function):
         ([tool()], "#/0/function/name: must be 1 to 64 of"),
         ([tool(name="a"), tool(name="a")], "#/1/function/name: two tools are named 'a'"),
         ([tool(name="a", parameters=[])], "#/0/function/parameters: must be an object"),
-        ([tool(name="a", parameters=BOOLEAN)], "#/0/function/parameters: allows no value"),
+        ([tool(name="a", parameters=BOOLEAN, strict=True)], "#/0/function/parameters: allows no value"),
         (
-            [tool(name="a", parameters=record(x={"contains": {}}))],
+            [tool(name="a", parameters=record(x={"contains": {}}), strict=True)],
             "#/0/function/parameters/properties/x/contains",
         ),
     ],

@@ -132,6 +132,8 @@ static bool take_tag(cursor c, const ead_tag *first, const ead_tag *second, unsi
         if (breaks)
             return possible != 0;
     }
+    if (t->matched == 0 && byte == '\n') /* one blank line, as DeepSeek's call without arguments has */
+        return t->on_new_line && !t->gap++ && !c.m->only_usual;
     const ead_tag *tags[] = {first, second};
     for (unsigned i = 0; i < 2; i++) {
         if (!(t->candidates >> i & 1))

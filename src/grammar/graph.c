@@ -84,7 +84,7 @@ static ead_tips take_one_of(ead_graph g, ead_tips from, ead_str bytes) {
                 add_cue(g, *tip, *byte, fresh);
             }
             if (!cue || cue->scene)
-                add_tip(g, &to, (ead_tip){.scene = cue ? cue->scene : fresh});
+                add_tip(g, &to, (ead_tip){.scene = cue ? cue->scene : fresh, .rare = tip->rare});
         }
     }
     ead_work_free(g.work, from.data);

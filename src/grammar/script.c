@@ -84,7 +84,7 @@ static uint32_t add_trigger(writer *w, size_t which, uint32_t triggered[EAD_MOST
     triggered[which] = banned ? 0 : add_scene(w, (ead_scene){.ends_answer = true});
     ead_tips from = ead_graph_extend(w->g, w->starts, NULL);
     ead_tips_add(w->g, &from, w->texts);
-    if (which > 0 && !w->text)
+    if (which > 0)
         make_rare(from);
     ead_graph_link(w->g, from, spellings[which].trigger, triggered[which]);
     if (which == 0 && !banned && w->reasoning && w->convention->reasoning.call_ends_it)

@@ -30,7 +30,7 @@
         .spellings = {{                                                                                    \
             .trigger = "<" DSML space calls ">",                                                           \
             .before_name = USUALLY("\n") "<" DSML space "invoke name=\"",                                  \
-            .after_name = "\">" USUALLY("\n"),                                                             \
+            .after_name = "\">",                                                                           \
             .separator = "",                                                                               \
             .close = USUALLY("\n") "</" DSML space calls ">",                                              \
         }},                                                                                                \

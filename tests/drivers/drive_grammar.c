@@ -1,13 +1,17 @@
 /* Runs constraints for the Python tests: `drive_grammar TOKENIZER_FOLDER`, with a JSON object on each line of
  * stdin, and one for each on stdout.
  *
- *   in    ead_constraint's fields, with numbers for its enums; "texts": lists of ids, each tried from the
- * start; "walks", "most", "thorough": random replies, which go on from the first of the texts out   "error",
- * "field", "unsupported"; or "texts": {"taken", "forced", "ends"} and "walks": {"text", "ended"}, with the
- * bytes in hex
+ *   in    ead_constraint's fields, with numbers for its enums
+ *         "texts": lists of ids, each tried from the start
+ *         "walks", "most", "thorough": random replies, which go on from the first of the texts
+ *         "reads": lists of pieces of text, each read as one reply
+ *   out   "error", "field", "unsupported"; or
+ *         "unenforced"; "texts": {"taken", "forced", "usual", "ends"}; "walks": {"text", "ended"}; with bytes
+ * in hex "reads": for each, its [reasoning, content, calls] after each piece and at its end
  */
 #include <jansson.h>
 
+#include "engine/message.h"
 #include "support/grammar_walk.h"
 
 static json_t *hex(ead_str bytes) {
@@ -44,10 +48,12 @@ static json_t *run(const walker *w, const json_t *request) {
     size_t taken;
     for (size_t i = 0; i < json_array_size(given); i++) {
         ead_cursor *cursor = cursor_after(w, json_array_get(given, i), &taken);
-        ead_forced forced;
+        ead_forced forced, usual;
+        REQUIRE(ead_cursor_usual(cursor, &usual, NULL) == EAD_OK);
         REQUIRE(ead_cursor_forced(cursor, &forced, NULL) == EAD_OK);
         json_array_append_new(texts,
-                              json_pack("{sIsosb}", "taken", (json_int_t)taken, "forced",
+                              json_pack("{sIsososb}", "taken", (json_int_t)taken, "usual",
+                                        hex((ead_str){usual.bytes, usual.size}), "forced",
                                         hex((ead_str){forced.bytes, forced.size}), "ends", forced.ends));
         ead_cursor_free(cursor);
     }
@@ -63,6 +69,28 @@ static json_t *run(const walker *w, const json_t *request) {
         ead_cursor_free(cursor);
     }
     return json_pack("{soso}", "texts", texts, "walks", walks);
+}
+
+static json_t *read_reply(ead_grammar *grammar, const ead_constraint *constraint, const json_t *pieces) {
+    const ead_settings settings = {.constraint = *constraint};
+    ead_message_state state = {.grammar = grammar, .settings = &settings};
+    REQUIRE(ead_message_reserve(&state, 0));
+    json_t *steps = json_array();
+    for (size_t i = 0; i <= json_array_size(pieces); i++) {
+        const json_t *piece = json_array_get(pieces, i);
+        const ead_str text = {json_string_value(piece), json_string_length(piece)};
+        REQUIRE((piece ? ead_message_add(&state, text, false, NULL) : ead_message_close(&state, NULL)) ==
+                EAD_OK);
+        ead_choice choice;
+        ead_message_show(&state, &choice);
+        json_t *parts = json_array();
+        for (size_t k = 0; k < EAD_COUNT(choice.parts); k++)
+            REQUIRE(json_array_append_new(parts, json_stringn(choice.parts[k].data, choice.parts[k].size)) ==
+                    0);
+        json_array_append_new(steps, parts);
+    }
+    ead_message_free(&state);
+    return steps;
 }
 
 static json_t *answer(walker *w, const ead_token_trie *trie, const json_t *request) {
@@ -95,6 +123,11 @@ static json_t *answer(walker *w, const ead_token_trie *trie, const json_t *reque
     w->thorough = json_is_true(json_object_get(request, "thorough"));
     json_t *result = run(w, request);
     json_object_set_new(result, "unenforced", json_string(ead_grammar_unenforced(w->grammar)));
+    const json_t *given = json_object_get(request, "reads");
+    json_t *reads = json_array();
+    for (size_t i = 0; i < json_array_size(given); i++)
+        json_array_append_new(reads, read_reply(w->grammar, &constraint, json_array_get(given, i)));
+    json_object_set_new(result, "reads", reads);
     ead_grammar_free(w->grammar);
     return result;
 }
@@ -107,7 +140,7 @@ int main(int argc, char **argv) {
     REQUIRE(ead_token_trie_create(tokenizer, w.vocab, EAD_GRAMMAR, &trie, NULL) == EAD_OK);
     char *line = NULL;
     for (size_t capacity = 0; getline(&line, &capacity, stdin) > 0;) {
-        json_t *request = json_loads(line, 0, NULL);
+        json_t *request = json_loads(line, JSON_ALLOW_NUL, NULL);
         REQUIRE(request);
         json_t *result = answer(&w, trie, request);
         REQUIRE(json_dumpf(result, stdout, 0) == 0 && putchar('\n') != EOF && fflush(stdout) == 0);

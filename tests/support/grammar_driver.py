@@ -1,5 +1,6 @@
 """Talks to drive_grammar, with a small vocabulary whose tokens cross every kind of boundary."""
 
+import itertools
 import json
 import subprocess
 
@@ -9,6 +10,19 @@ from support.paths import driver
 from support.tokenizer_driver import info
 
 AUTO, NONE, REQUIRED = range(3)
+CONVENTIONS = [
+    "auto",
+    "hermes",
+    "llama3",
+    "qwen-xml",
+    "gemma4",
+    "harmony",
+    "deepseek-v4",
+    "deepseek-v4.1",
+    "glm",
+    "mistral",
+    "granite",
+]
 HERMES, LLAMA3 = 1, 2
 ALLOWED, OPEN = 2, 3
 
@@ -103,6 +117,24 @@ class Grammars:
         (answer,) = self.ask(texts=[ids], **constraint)["texts"]
         assert answer["taken"] == len(ids)
         return bytes.fromhex(answer["forced"]).decode(), answer["ends"]
+
+    def usual(self, text, **constraint):
+        (answer,) = self.ask(texts=[self.spell(text)], **constraint)["texts"]
+        return bytes.fromhex(answer["usual"]).decode()
+
+    def read(self, text, **constraint):
+        """A reply's reasoning, content and calls. It must read the same whole as a character at a time."""
+        whole, steps = self.ask(reads=[[text], list(text)], **constraint)["reads"]
+        assert whole[-1] == steps[-1]
+        for earlier, later in itertools.pairwise(steps):
+            assert all(map(str.startswith, later, earlier)), (earlier, later)
+        reasoning, content, rest = whole[-1]
+        calls = []
+        while rest:
+            call, end = json.JSONDecoder().raw_decode(rest)
+            calls.append((call["name"], call["arguments"]))
+            rest = rest[end:]
+        return reasoning, content, calls
 
     def replies(self, count, start="", thorough=False, most=200, **constraint):
         """Of `count` random replies that begin with `start`, those that end."""
