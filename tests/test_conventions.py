@@ -1,4 +1,4 @@
-"""Each convention of calls and reasoning: against its real template, its models' variants, and random replies."""
+"""Each convention of calls and reasoning: its real template, its models' variants, and random replies."""
 
 import itertools
 import json
@@ -238,63 +238,66 @@ def test_a_record_verifies_without_its_template(tmp_path):
 
 # ---- What real models write besides ----
 
-ZIP = [("run", {"code": "a"})]
+CALL = '{"name": "run", "arguments": {"code": "a"}}'
+RUN = [("run", {"code": "a"})]
 DSML = "｜DSML｜"
 
 
 @pytest.mark.parametrize(
     ("convention", "reply", "made"),
     [
-        ("hermes", '<tool_call>{"name":"run","arguments":{"code":"a"}}</tool_call>', ZIP),
+        ("hermes", '<tool_call>{"name":"run","arguments":{"code":"a"}}</tool_call>', RUN),
         (
             "hermes",
             '<tool_call>\n{\n  "name": "run",\n  "parameters": {\n    "code": "a"\n  }\n}\n</tool_call>\n',
-            ZIP,
+            RUN,
         ),
         (
             "hermes",
-            '<tool_call>[{"name": "run", "arguments": {"code": "a"}}, {"name": "run", "arguments": {"code": "a"}}]</tool_call>',
-            ZIP * 2,
+            f"<tool_call>[{CALL}, {CALL}]</tool_call>",
+            RUN * 2,
         ),
-        ("hermes", '\n{"name": "run", "arguments": {"code": "a"}}', ZIP),
-        ("hermes", '```json\n{\n  "name": "run",\n  "arguments": {"code": "a"}\n}\n```', ZIP),
+        ("hermes", '\n{"name": "run", "arguments": {"code": "a"}}', RUN),
+        ("hermes", '```json\n{\n  "name": "run",\n  "arguments": {"code": "a"}\n}\n```', RUN),
         (
             "hermes",
             '<tool_call>\n{"name": "run", "arguments": {"code": "a", "flag": True}}\n</tool_call>',
             [("run", {"code": "a", "flag": True})],
         ),
-        ("llama3", '{"type": "function", "name": "run", "parameters": {"code": "a"}}', ZIP),
+        ("llama3", '{"type": "function", "name": "run", "parameters": {"code": "a"}}', RUN),
         (
             "llama3",
-            '{\n    "type": "function",\n    "name": "run",\n    "parameters": {\n        "code": "a"\n    }\n}',
-            ZIP,
+            '{\n    "type": "function",\n    "name": "run",\n'
+            '    "parameters": {\n        "code": "a"\n    }\n}',
+            RUN,
         ),
-        ("llama3", '{"type": "function", "function": {"name": "run", "arguments": {"code": "a"}}}', ZIP),
-        ("llama3", '{"type": "function", "function": "run", "parameters": {"code": "a"}}', ZIP),
+        ("llama3", '{"type": "function", "function": {"name": "run", "arguments": {"code": "a"}}}', RUN),
+        ("llama3", '{"type": "function", "function": "run", "parameters": {"code": "a"}}', RUN),
         (
             "llama3",
             '{"name": "run", "parameters": {"code": "a"}}; {"name": "run", "parameters": {"code": "a"}}',
-            ZIP * 2,
+            RUN * 2,
         ),
-        ("llama3", '<function=run>{"code": "a"}</function>', ZIP),
-        ("qwen-xml", "<tool_call><function=run><parameter=code>\na</parameter></function></tool_call>", ZIP),
-        ("qwen-xml", "<function=run>\n<parameter=code>\na\n</parameter>\n</function>\n</tool_call>", ZIP),
-        ("gemma4", '<|tool_call>call:run{<|"|>code<|"|>:<|"|>a<|"|>}<tool_call|>', ZIP),
-        ("harmony", '<|channel|>commentary to=functions.run <|constrain|>json<|message|>{"code":"a"}', ZIP),
-        ("harmony", '<|channel|>analysis to=functions.run<|message|>{\n  "code": "a"\n}', ZIP),
+        ("llama3", '<function=run>{"code": "a"}</function>', RUN),
+        ("qwen-xml", "<tool_call><function=run><parameter=code>\na</parameter></function></tool_call>", RUN),
+        ("qwen-xml", "<function=run>\n<parameter=code>\na\n</parameter>\n</function>\n</tool_call>", RUN),
+        ("gemma4", '<|tool_call>call:run{<|"|>code<|"|>:<|"|>a<|"|>}<tool_call|>', RUN),
+        ("harmony", '<|channel|>commentary to=functions.run <|constrain|>json<|message|>{"code":"a"}', RUN),
+        ("harmony", '<|channel|>analysis to=functions.run<|message|>{\n  "code": "a"\n}', RUN),
         (
             "deepseek-v4",
-            f'<{DSML}tool_calls>\n<{DSML}invoke name="run">\n<{DSML}parameter name="code" string="true">a</{DSML}parameter>\n'
+            f'<{DSML}tool_calls>\n<{DSML}invoke name="run">\n'
+            f'<{DSML}parameter name="code" string="true">a</{DSML}parameter>\n'
             f'</{DSML}invoke>\n<{DSML}invoke name="run_all">\n</{DSML}invoke>\n</{DSML}tool_calls>',
-            [*ZIP, ("run_all", {})],
+            [*RUN, ("run_all", {})],
         ),
-        ("mistral", '[TOOL_CALLS]run[CALL_ID]a1B2c3D4e[ARGS]{"code": "a"}', ZIP),
+        ("mistral", '[TOOL_CALLS]run[CALL_ID]a1B2c3D4e[ARGS]{"code": "a"}', RUN),
         (
             "mistral",
-            '[TOOL_CALLS] [{"name": "run", "arguments": {"code": "a"}, "id": "call00001"}, {"name": "run", "arguments": {"code": "a"}}]',
-            ZIP * 2,
+            f'[TOOL_CALLS] [{CALL[:-1]}, "id": "call00001"}}, {CALL}]',
+            RUN * 2,
         ),
-        ("granite", '<|tool_call|>[{"name": "run", "arguments": {"code": "a"}}]', ZIP),
+        ("granite", '<|tool_call|>[{"name": "run", "arguments": {"code": "a"}}]', RUN),
     ],
 )
 def test_a_variant_is_a_call(grammars, convention, reply, made):
