@@ -7,7 +7,7 @@ set(generated ${PROJECT_BINARY_DIR}/install)
 # ---- Programs ----
 
 install(TARGETS eadem COMPONENT program)
-install(FILES README.md TYPE DOC COMPONENT program)
+install(FILES README.md CHANGELOG.md TYPE DOC COMPONENT program)
 install(DIRECTORY docs examples TYPE DOC COMPONENT program PATTERN __pycache__ EXCLUDE)
 if(TARGET eadem-mpi)
   install(TARGETS eadem-mpi COMPONENT mpi)

@@ -153,6 +153,38 @@ REPAIRS = {
         [says("human", "a"), says("AI", "b"), says("User", "c")],
         [*map(says, ("user", "assistant", "user"), "abc")],
     ),
+    "human printed": ("smollm2", [says("human", "Hi")], HI),
+    "ipython known": (
+        "llama3_1",
+        [*HI, ASKED, says("ipython", "Cold")],
+        [*HI, ASKED, says("ipython", "Cold")],
+    ),
+    "function printed": (
+        "llama3_1",
+        [*HI, ASKED, says("function", None, name="weather")],
+        [*HI, ASKED, returns(0, "weather", "")],
+    ),
+    "one part": ("llama3_1", [says("user", parts("Hi")[0])], HI),
+    "args": (
+        "qwen3",
+        [*HI, says("assistant", "", tool_calls=[{"name": "weather", "args": {"zone": "Oslo"}}]), RESULTS[0]],
+        [*HI, ASKED, RESULTS[0]],
+    ),
+    "data without text": (
+        "{% for m in messages %}{{ m.content if m.content is string }}{% endfor %}",
+        [*HI, returns(0, "weather", {"ok": False}), returns(0, "weather", [True])],
+        [*HI, returns(0, "weather", '{"ok": false}'), returns(0, "weather", "[true]")],
+    ),
+    "data kept": (
+        "llama3_1",
+        [*HI, ASKED, returns(0, "weather", {"ok": False})],
+        [*HI, ASKED, returns(0, "weather", {"ok": False})],
+    ),
+    "reasoning opened by the prompt": (
+        "deepseek_r1_distill",
+        [*HI, says("assistant", "a\n</think>b"), *HI],
+        [*HI, says("assistant", "b"), *HI],
+    ),
     "any role": ("smollm2", [says("critic", "a")], [says("critic", "a")]),
     "function": (
         "qwen3",
@@ -231,9 +263,16 @@ def test_a_repair(prompt, name):
     assert prompt(template, given) == from_transformers(template, meant)
 
 
-@pytest.mark.parametrize("template", ["qwen3", "deepseek_r1_distill"])
-def test_an_answer_may_quote_the_markers_of_reasoning(prompt, template):
-    answer = "Put it between <think> and </think>, like that."
+@pytest.mark.parametrize(
+    ("template", "answer"),
+    [
+        ("qwen3", "Put it between <think> and </think>, like that."),
+        ("deepseek_r1_distill", "Put it between <think> and </think>, like that."),
+        ("qwen3_5_think", "It ends with </think>."),
+        ("qwen3", "It ends with:\n</think>\nNo more."),
+    ],
+)
+def test_an_answer_may_quote_the_markers_of_reasoning(prompt, template, answer):
     assert answer in prompt(template, [*HI, says("assistant", answer), *HI])
 
 
@@ -249,6 +288,7 @@ def test_an_answer_may_quote_the_markers_of_reasoning(prompt, template):
             [*HI, says("assistant", "Hi " * 5)],
             "messages[1]",
         ),
+        ("qwen3", [says("user", {"type": "image_url", "image_url": {"url": "a.png"}})], "messages[0]"),
         ("{{ 'Hi' }}", HI, "messages[0]"),
     ],
 )
@@ -312,6 +352,18 @@ def test_an_effort_applies(ask, template, effort, variables, budget):
 @pytest.mark.parametrize(("effort", "word"), [("none", "low"), ("medium", "medium"), ("max", "high")])
 def test_a_template_that_prints_any_effort_gets_one_of_three(prompt, effort, word):
     assert f"Reasoning: {word}\n" in prompt("gptoss", HI, reasoning_effort=effort)
+
+
+def test_an_effort_above_high_is_not_taken_for_the_default(prompt):
+    template = (
+        "{{ reasoning_effort if reasoning_effort in ('high', 'max') else 'low' }}{{ messages[0].content }}"
+    )
+    assert prompt(template, HI, reasoning_effort="xhigh") == "maxHi"
+
+
+def test_a_refusal_gives_the_cause_that_no_repair_removes(prompt):
+    with pytest.raises(eadem.ArgumentError, match="role"):
+        prompt("qwen3_5_think", [says("system", "a"), says("system", "b"), *HI, says("critic", "c")])
 
 
 def test_what_is_stated_outweighs_an_effort(ask):

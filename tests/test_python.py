@@ -330,6 +330,7 @@ def test_verify_names_what_differs(engine):
 def test_verify_passes_over_a_carried_integer_of_any_size(engine):
     reply = engine.generate(f'"{1 << 64}', seed=(1 << 63) - 1, max_tokens=3, stop=[f'\\" {1 << 64}'])
     engine.verify(reply.record | {"id": 1 << 64, "other": [-(1 << 70)]})
+    assert engine.verify([reply.record | {"prompt": ["other"]}, reply]) == {"logprobs": 2, "template": 1}
     with pytest.raises(eadem.MismatchError):
         engine.verify(reply.record | {"id": 1 << 64, "text": "other"})
 

@@ -193,6 +193,7 @@ def test_keys_stay_out_of_the_process_list(model, tmp_path, flag):
         assert [bool(usage(own, f"secret-{i}")) for i in range(5)] == [False, True, True, True, False]
 
 
-def test_a_file_without_keys_does_not_open_the_server(model, tmp_path):
-    (path := tmp_path / "keys").write_text("# none yet\n\n")
-    assert "holds no API key" in cli.refusal("serve", model, "--port", 0, "--api-key-file", path)
+@pytest.mark.parametrize(("text", "cause"), [("# none yet\n\n", "holds no API key"), ("long,x\n", "comma")])
+def test_a_bad_file_of_keys_does_not_open_the_server(model, tmp_path, text, cause):
+    (path := tmp_path / "keys").write_text(text)
+    assert cause in cli.refusal("serve", model, "--port", 0, "--api-key-file", path)

@@ -60,16 +60,22 @@ static int add_keys_of_file(const char *path, ead_buffer *keys) {
         return status;
     const size_t before = keys->size;
     const bool is_text = strlen(lines.data) == lines.size;
+    bool has_comma = false;
     char *rest;
     for (char *line = strtok_r(lines.data, "\r\n", &rest); line; line = strtok_r(NULL, "\r\n", &rest)) {
         line += strspn(line, " \t");
         size_t size = strlen(line);
         while (size && strchr(" \t", line[size - 1]))
             size--;
-        if (size && line[0] != '#')
-            ead_buffer_printf(keys, "%s%.*s", keys->size ? "," : "", (int)size, line);
+        if (size == 0 || line[0] == '#')
+            continue;
+        has_comma |= memchr(line, ',', size) != NULL;
+        ead_buffer_printf(keys, "%s%.*s", keys->size ? "," : "", (int)size, line);
     }
     free(lines.data);
+    if (has_comma)
+        return refuse("%s has a line with a comma, which no API key may hold; give one key on each line",
+                      path);
     return keys->failed || (is_text && keys->size > before) ? EXIT_SUCCESS
                                                             : refuse("%s holds no API key", path);
 }

@@ -323,18 +323,41 @@ static const json_t *tool_name(const json_t *tool) {
     return ead_json_member(function ? function : tool, "name");
 }
 
-static bool has_tool(const json_t *tools, const json_t *name) {
+/* An object whose keys are the tools' names, or NULL if memory runs out. */
+static json_t *names_of(const json_t *tools) {
+    json_t *names = json_object();
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        const char *name = ead_json_c_string(tool_name(json_array_get(tools, i)));
+        if (name)
+            ead_json_put(&names, name, json_true());
+    }
+    return names;
+}
+
+static bool is_among(const json_t *tool, const json_t *names) {
+    return json_object_get(names, ead_json_c_string(tool_name(tool))) != NULL;
+}
+
+static bool keep_allowed(gathering *g, const json_t *tools, const json_t *allowed) {
+    json_t *offered = names_of(tools), *wanted = names_of(allowed);
+    bool ok = (offered && wanted) || no_memory(g->x);
+    for (size_t i = 0; ok && i < json_array_size(allowed); i++)
+        if (!is_among(json_array_get(allowed, i), offered))
+            ok = invalid(g->x, "tool_choice", "entry %zu of allowed_tools names none of the tools", i);
+    json_t *narrowed = json_array_size(allowed) ? json_array() : json_null();
     for (size_t i = 0; i < json_array_size(tools); i++)
-        if (json_equal(tool_name(json_array_get(tools, i)), name))
-            return true;
-    return false;
+        if (is_among(json_array_get(tools, i), wanted))
+            ead_json_append(&narrowed, json_incref(json_array_get(tools, i)));
+    ead_json_put(&g->settings, "tools", narrowed);
+    json_decref(offered);
+    json_decref(wanted);
+    return ok;
 }
 
 /* With allowed_tools, the prompt still shows every tool, which keeps it cached, and the reply may call only
  * some. */
 static bool narrow_tools(gathering *g) {
     static const char name[] = "tool_choice";
-    enum { MOST_ALLOWED = 1024 };
     const json_t *choice = ead_json_member(g->settings, name), *tools = ead_json_member(g->settings, "tools");
     if (!ead_json_is_word(ead_json_member(choice, "type"), "allowed_tools"))
         return true;
@@ -342,29 +365,25 @@ static bool narrow_tools(gathering *g) {
         choice = ead_json_member(choice, "allowed_tools");
     const json_t *allowed = ead_json_member(choice, "tools"), *mode = ead_json_member(choice, "mode");
     const bool required = ead_json_is_word(mode, "required");
-    if (!json_is_array(allowed) || json_array_size(allowed) > MOST_ALLOWED ||
-        (mode && !required && !ead_json_is_word(mode, "auto")))
-        return invalid(
-            g->x, name,
-            "allowed_tools needs a list of at most %d tools, and the mode \"auto\" or \"required\"",
-            MOST_ALLOWED);
-    for (size_t i = 0; i < json_array_size(allowed); i++)
-        if (!has_tool(tools, tool_name(json_array_get(allowed, i))))
-            return invalid(g->x, name, "entry %zu of allowed_tools names none of the tools", i);
-    json_t *narrowed = json_array_size(allowed) ? json_array() : json_null();
-    for (size_t i = 0; i < json_array_size(tools); i++)
-        if (has_tool(allowed, tool_name(json_array_get(tools, i))))
-            ead_json_append(&narrowed, json_incref(json_array_get(tools, i)));
-    ead_json_put(&g->settings, "tools", narrowed);
+    if (!json_is_array(allowed) || (mode && !required && !ead_json_is_word(mode, "auto")))
+        return invalid(g->x, name,
+                       "allowed_tools needs a list of tools, and the mode \"auto\" or \"required\"");
+    if (!keep_allowed(g, tools, allowed))
+        return false;
     ead_json_put(&g->settings, name, json_string(required ? "required" : "auto"));
     return true;
 }
 
 /* Forms send an empty string for a field that was left blank. */
-static void drop_empty_stops(json_t *stops) {
-    for (size_t i = json_array_size(stops); i-- > 0;)
-        if (ead_json_is_word(json_array_get(stops, i), ""))
-            json_array_remove(stops, i);
+static void drop_empty_stops(json_t **settings) {
+    const json_t *stops = ead_json_member(*settings, "stop");
+    if (!json_is_array(stops))
+        return;
+    json_t *kept = json_array();
+    for (size_t i = 0; i < json_array_size(stops); i++)
+        if (!ead_json_is_word(json_array_get(stops, i), ""))
+            ead_json_append(&kept, json_incref(json_array_get(stops, i)));
+    ead_json_put(settings, "stop", kept);
 }
 
 /* Where the conventions of HTTP clients are not the library's. */
@@ -384,7 +403,7 @@ static bool adapt(gathering *g) {
         ead_json_put(&g->settings, "top_k", json_integer(0));
     if (ead_json_whole(ead_json_member(g->settings, "seed"), INT64_MIN, -1, &whole))
         ead_json_put(&g->settings, "seed", json_integer(whole & INT64_MAX));
-    drop_empty_stops(ead_json_member(g->settings, "stop"));
+    drop_empty_stops(&g->settings);
     return narrow_tools(g) && (g->settings || no_memory(g->x));
 }
 

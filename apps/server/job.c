@@ -46,15 +46,16 @@ static bool join_queue(job *j) {
 }
 
 static bool equip(job *j) {
-    uint64_t name[2];
+    uint64_t entropy[3];
     j->prompts = calloc(j->n_prompts, sizeof *j->prompts);
     j->progress = calloc(j->n_choices, sizeof *j->progress);
     if (!j->prompts || !j->progress)
         return no_memory(j->x);
-    if ((j->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 || getentropy(name, sizeof name) != 0)
+    if ((j->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 || getentropy(entropy, sizeof entropy) != 0)
         return fail(j->x, 503, NULL, "the server cannot take a request: %s", strerror(errno));
     snprintf(j->id, sizeof j->id, "%s-%016" PRIx64 "%016" PRIx64,
-             j->order.dialect == CHAT ? "chatcmpl" : "cmpl", name[0], name[1]);
+             j->order.dialect == CHAT ? "chatcmpl" : "cmpl", entropy[0], entropy[1]);
+    j->fresh_seed = entropy[2] >> 11; /* below 2^53, which every JSON reader holds */
     j->created = time(NULL);
     j->order.request.notify = on_news;
     j->order.request.notify_user = j;
@@ -91,8 +92,8 @@ static ead_request request_for(const job *j, const prompt *p) {
     ead_request r = j->order.request;
     r.prompt = p->tokens.ids;
     r.n_prompt = p->tokens.count;
-    if (j->prompts->reply && !p->repeats)
-        r.settings.rule.seed = ead_reply_settings(j->prompts->reply)->rule.seed;
+    if (r.settings.rule.seed == EAD_FRESH_SEED && !is_repeated(j, p))
+        r.settings.rule.seed = j->fresh_seed;
     const size_t usual = r.settings.min_tokens > USUAL_LENGTH ? r.settings.min_tokens : USUAL_LENGTH;
     if (j->order.usual_length && r.n_prompt + usual <= ead_engine_get_info(j->x->server->engine).context)
         r.settings.max_tokens = usual;
@@ -107,23 +108,30 @@ static bool blame_prompt(const job *j, size_t i) {
     return false;
 }
 
-/* A batch is checked first, so that nothing of a refused one runs. */
-static bool submit(job *j) {
+/* Each prompt of a batch is checked alone first, so that a refusal can name it. */
+static bool submit_all(job *j, ead_request *requests, ead_reply **replies) {
     ead_engine *engine = j->x->server->engine;
     ead_error err;
-    for (size_t i = 0; j->n_prompts > 1 && i < j->n_prompts; i++) {
-        const ead_request r = request_for(j, &j->prompts[i]);
-        if (!order_succeeded(j->x, &j->order, ead_request_check(engine, &r, &err), &err))
+    for (size_t i = 0; i < j->n_prompts; i++) {
+        requests[i] = request_for(j, &j->prompts[i]);
+        if (j->n_prompts > 1 &&
+            !order_succeeded(j->x, &j->order, ead_request_check(engine, &requests[i], &err), &err))
             return blame_prompt(j, i);
     }
     j->submitted = clock_seconds();
-    for (prompt *p = j->prompts; p < j->prompts + j->n_prompts; p++) {
-        p->repeats = is_repeated(j, p);
-        const ead_request r = request_for(j, p);
-        if (!order_succeeded(j->x, &j->order, ead_submit(engine, &r, &p->reply, &err), &err))
-            return false;
-    }
-    return true;
+    const ead_status status = ead_submit_batch(engine, requests, j->n_prompts, replies, &err);
+    for (size_t i = 0; i < j->n_prompts; i++)
+        j->prompts[i].reply = replies[i];
+    return order_succeeded(j->x, &j->order, status, &err);
+}
+
+static bool submit(job *j) {
+    ead_request *requests = calloc(j->n_prompts, sizeof *requests);
+    ead_reply **replies = calloc(j->n_prompts, sizeof *replies);
+    const bool submitted = requests && replies ? submit_all(j, requests, replies) : no_memory(j->x);
+    free(requests);
+    free(replies);
+    return submitted;
 }
 
 /* What is returned of a prompt takes no time to make, so the response could be of any size. */

@@ -8,7 +8,6 @@
 typedef struct {
     ead_tokens tokens;
     json_t *echo; /* its text, if that is to be returned */
-    bool repeats; /* an earlier prompt of its batch has the same ids */
     ead_reply *reply;
 } prompt;
 
@@ -35,6 +34,7 @@ typedef struct job {
     order order;
     char id[48];
     int64_t created;
+    uint64_t fresh_seed; /* for a request that gives none */
     double submitted;
     prompt *prompts;
     progress *progress;

@@ -351,6 +351,11 @@ typedef struct ead_reply ead_reply;
 EAD_API ead_status ead_submit(ead_engine *engine, const ead_request *request, ead_reply **out,
                               ead_error *err);
 
+/* Submits all of the requests, or none, and fills out[count]. Together they get one request's share of the
+ * engine, so that a long list keeps nobody else waiting. Each reply is what it would be alone. */
+EAD_API ead_status ead_submit_batch(ead_engine *engine, const ead_request *requests, size_t count,
+                                    ead_reply **out, ead_error *err);
+
 /* Refuses what ead_submit would, and runs nothing. */
 EAD_API ead_status ead_request_check(ead_engine *engine, const ead_request *request, ead_error *err);
 

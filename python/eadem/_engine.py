@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -40,6 +41,7 @@ _Result = TypeVar("_Result")
 
 _POLL_SECONDS = 0.05  # the longest that Ctrl-C waits
 _QUEUE_STEPS = 3  # so many times `parallel` sequences are submitted at once, which bounds their memory
+_UNCHECKED = ("logprobs", "end", "template", "message")  # the bits of ead_unchecked
 _SAMPLED_PER_POSITION = 16  # characters: several times what a token usually holds
 
 
@@ -377,17 +379,20 @@ class Engine:
 
     def verify(
         self, records: Reply | Mapping[str, Any] | str | Iterable[Reply | Mapping[str, Any] | str]
-    ) -> None:
+    ) -> dict[str, int]:
         """Replays one record or many, and raises MismatchError at the first position that differs.
 
-        A record is a reply, a dict or a line of JSON.
+        A record is a reply, a dict or a line of JSON. Returns how many left each thing unchecked.
         """
+        unchecked: Counter[str] = Counter()
         many = not isinstance(records, Reply | Mapping | str)
         for i, record in enumerate(rows_of("records", records) if many else [records]):
             with _blaming("record" if many else None, i):
                 value = record.record if isinstance(record, Reply) else record
                 text = value if isinstance(value, str) else to_json("the record", value)
-                _native.verify(self._engine, utf8("the record", text), lambda *counts: self._open())
+                bits = _native.verify(self._engine, utf8("the record", text), lambda *counts: self._open())
+            unchecked.update(name for bit, name in enumerate(_UNCHECKED) if bits >> bit & 1)
+        return dict(unchecked)
 
     def update_weights(self, weights: Mapping[str, Any] | Path) -> str:
         """Replaces all of the weights or none, and returns the new fingerprint.

@@ -85,8 +85,10 @@ static PyObject *verify(PyObject *module, PyObject *args) {
         return NULL;
     ead_error err;
     ead_status status;
-    WITHOUT_GIL(status = ead_verify_record(engine, json, (size_t)size, report_progress, progress, &err));
-    return status == EAD_OK ? Py_NewRef(Py_None) : raise_status(status, &err);
+    uint32_t unchecked;
+    WITHOUT_GIL(
+        status = ead_audit_record(engine, json, (size_t)size, report_progress, progress, &unchecked, &err));
+    return status == EAD_OK ? PyLong_FromUnsignedLong(unchecked) : raise_status(status, &err);
 }
 
 /* ---- Requests ---- */

@@ -8,21 +8,23 @@
  *   - Later requests pass one that waits for pages. It does not starve, since it preempts them as soon as
  *     that makes room for it.
  *   - What is only set aside, as the places of those who wait for a shared prefix and the pages for the rest
- *     of a long prompt are, is lent to a much shorter prompt. */
+ *     of a long prompt are, is lent to a much shorter prompt.
+ *
+ * The requests of one batch count as one, with the choices and the places of them all. */
 #include "engine/scheduler.h"
 
 enum {
     WORTH_WAITING = 32, /* positions that another request is about to compute */
     MUCH_SHORTER = 8,   /* times */
     SEQUENCES_PER_SPARE_PAGE = 3,
-    LOOKAHEAD = 256 /* the requests that a step considers, beyond one for each place */
+    LOOKAHEAD =
+        256 /* the batches that a step considers, and the requests of each, beyond one for each place */
 };
 
 #define NO_VICTIM SIZE_MAX
 
 /* The state of one step's admissions. */
 typedef struct {
-    const ead_reply *end;     /* the first request in the queue that is not considered, or NULL */
     size_t widest;            /* the most choices of a request that has several running */
     size_t n_reserved;        /* places kept for sequences that wait for a shared prefix */
     size_t awaited;           /* the most rows that one of those waits for */
@@ -33,7 +35,7 @@ typedef struct {
 
 /* True if `reply`, with this many places, has a better claim to one more than `other` has with its own. */
 static bool is_owed(const ead_reply *reply, size_t places, const ead_reply *other, size_t other_places) {
-    return reply->request.n < other->request.n && places < other_places;
+    return reply->batch->n_choices < other->batch->n_choices && places < other_places;
 }
 
 /* The last running sequence of the request that has the most, among those that owe `reply` one while it has
@@ -42,8 +44,8 @@ static size_t find_extra_choice(const ead_scheduler *s, const ead_reply *reply, 
     size_t victim = NO_VICTIM, most = 0;
     for (size_t i = 0; i < s->n_running; i++) {
         const ead_reply *other = s->running[i]->reply;
-        if (other->queue.n_running >= most && is_owed(reply, places, other, other->queue.n_running - 1)) {
-            most = other->queue.n_running;
+        if (other->batch->n_running >= most && is_owed(reply, places, other, other->batch->n_running - 1)) {
+            most = other->batch->n_running;
             victim = i;
         }
     }
@@ -84,7 +86,7 @@ static bool grow_running(ead_scheduler *s) {
             continue;
         }
         const ead_reply *youngest = s->running[s->n_running - 1]->reply;
-        const size_t victim = choose_victim(s, youngest, youngest->queue.n_running - 1);
+        const size_t victim = choose_victim(s, youngest, youngest->batch->n_running - 1);
         ead_scheduler_preempt(s, victim);
         if (victim < i)
             i--;
@@ -138,10 +140,10 @@ static bool fits(const ead_scheduler *s, const ead_sequence *q) {
  * so one that has more than k of them before it has one at i - k - 1. */
 static bool gives_way(const ead_scheduler *s, size_t i, const ead_reply *reply) {
     const ead_reply *other = s->running[i]->reply;
-    const size_t places = reply->queue.n_running;
+    const size_t places = reply->batch->n_running;
     if (places == 0 && other->queue.arrival > reply->queue.arrival)
         return true;
-    return i > places && s->running[i - places - 1]->reply == other &&
+    return i > places && s->running[i - places - 1]->reply->batch == other->batch &&
            is_owed(reply, places, other, places + 1);
 }
 
@@ -181,7 +183,7 @@ static const ead_sequence *find_leader(const ead_scheduler *s, const ead_sequenc
 /* ---- Places ---- */
 
 static size_t places_of(const ead_reply *reply) {
-    return reply->queue.n_running + reply->queue.n_reserved;
+    return reply->batch->n_running + reply->batch->n_reserved;
 }
 
 static bool has_free_place(const ead_scheduler *s, const admission *a) {
@@ -195,7 +197,8 @@ static bool can_borrow_place(const ead_scheduler *s, const admission *a, const e
 static bool can_have_place(const ead_scheduler *s, const admission *a, const ead_reply *reply) {
     if (has_free_place(s, a) || can_borrow_place(s, a, reply->queue.candidate))
         return true;
-    return reply->request.n < a->widest && find_extra_choice(s, reply, reply->queue.n_running) != NO_VICTIM;
+    return reply->batch->n_choices < a->widest &&
+           find_extra_choice(s, reply, reply->batch->n_running) != NO_VICTIM;
 }
 
 /* In a rollout that is short of pages, a request like the blocked one would only evict its pages and be
@@ -204,8 +207,8 @@ static bool can_have_place(const ead_scheduler *s, const admission *a, const ead
 static bool may_pass_blocked(const ead_scheduler *s, const admission *a, const ead_reply *reply) {
     if (!a->blocked || reply->queue.arrival < a->blocked->queue.arrival)
         return true;
-    const ead_request *own = &reply->request, *blocked = &a->blocked->request;
-    if (own->n < blocked->n || own->n_prompt * MUCH_SHORTER <= blocked->n_prompt)
+    if (reply->batch->n_choices < a->blocked->batch->n_choices ||
+        reply->request.n_prompt * MUCH_SHORTER <= a->blocked->request.n_prompt)
         return true;
     const bool backlog = s->n_running + s->counters.waiting > s->parallel;
     return !backlog && reply->queue.arrival >= a->blocked->queue.preempted_at;
@@ -215,7 +218,7 @@ static bool may_pass_blocked(const ead_scheduler *s, const admission *a, const e
  * it. An oldest that has no place yet owes none, so it cannot starve. */
 static ead_reply *next_request(const ead_scheduler *s, const admission *a) {
     ead_reply *best = NULL;
-    for (ead_reply *reply = s->oldest; reply != a->end; reply = reply->queue.newer) {
+    for (ead_reply *reply = s->oldest; reply; reply = reply->queue.next_considered) {
         if (best && places_of(best) == 0)
             break;
         if (!reply->queue.candidate || (best && !is_owed(reply, places_of(reply), best, places_of(best))))
@@ -237,7 +240,7 @@ static void wait_for_leader(ead_scheduler *s, admission *a, const ead_sequence *
         return;
     }
     queue->candidate = q->next;
-    queue->n_reserved++;
+    q->reply->batch->n_reserved++;
     a->n_reserved++;
     a->awaited = ead_max(a->awaited, ead_sequence_rows_left(leader));
 }
@@ -245,9 +248,9 @@ static void wait_for_leader(ead_scheduler *s, admission *a, const ead_sequence *
 static void start(ead_scheduler *s, admission *a, ead_reply *reply) {
     const ead_sequence *next = reply->queue.waiting;
     if (!has_free_place(s, a) && !can_borrow_place(s, a, next))
-        preempt(s, a, find_extra_choice(s, reply, reply->queue.n_running));
+        preempt(s, a, find_extra_choice(s, reply, reply->batch->n_running));
     while (!fits(s, next))
-        preempt(s, a, choose_victim(s, reply, reply->queue.n_running));
+        preempt(s, a, choose_victim(s, reply, reply->batch->n_running));
     ead_sequence *q = ead_scheduler_start(s, reply);
     const bool room = grow_for_step(s, q);
     assert(room);
@@ -287,31 +290,42 @@ static void take_up_weights(ead_scheduler *s) {
     }
 }
 
-/* Considers the requests from the oldest on that have its weights. They include all that are running. */
+/* Links the requests that this step considers: from the oldest on, those that have its weights. They include
+ * all that are running. A long batch is cut short, so that it hides none behind it. */
 static admission begin_admission(ead_scheduler *s) {
     admission a = {0};
-    ead_reply *reply = s->oldest;
-    for (size_t i = 0; i < s->parallel + LOOKAHEAD && reply && reply->weights == s->oldest->weights; i++) {
+    const size_t most = s->parallel + LOOKAHEAD;
+    size_t n_batches = 0, n_of_batch = 0;
+    for (ead_reply *reply = s->oldest; reply; reply = reply->queue.next_considered) {
+        ead_batch *batch = reply->batch;
         reply->queue.candidate = reply->queue.waiting;
-        reply->queue.n_reserved = 0;
         reply->queue.prefill = SIZE_MAX;
-        if (reply->queue.n_running > 1)
-            a.widest = ead_max(a.widest, reply->request.n);
-        reply = reply->queue.newer;
+        batch->n_reserved = 0;
+        if (batch->n_running > 1)
+            a.widest = ead_max(a.widest, batch->n_choices);
+        ead_reply *next = reply->queue.newer;
+        if (++n_of_batch == most || reply == batch->newest) {
+            n_of_batch = 0;
+            const bool same_weights = batch->newest->weights == reply->weights;
+            next = ++n_batches < most && same_weights ? batch->newest->queue.newer : NULL;
+        }
+        reply->queue.next_considered = next && next->weights == s->oldest->weights ? next : NULL;
     }
-    a.end = reply;
     return a;
 }
 
 /* A request's turn among the prompts goes by the rows of all its choices, unless it has inherited a better.
  */
 static void measure_prefills(ead_scheduler *s) {
-    for (size_t i = 0; i < s->n_running;) {
-        ead_queue_entry *queue = &s->running[i]->reply->queue;
+    for (size_t first = 0, end; first < s->n_running; first = end) {
+        end = first + s->running[first]->reply->batch->n_running;
         size_t rows = 0;
-        for (const size_t end = i + queue->n_running; i < end; i++)
+        for (size_t i = first; i < end; i++)
             rows += ead_sequence_rows_left(s->running[i]);
-        queue->prefill = ead_min(queue->prefill, rows);
+        for (size_t i = first; i < end; i++) {
+            ead_queue_entry *queue = &s->running[i]->reply->queue;
+            queue->prefill = ead_min(queue->prefill, rows);
+        }
     }
 }
 

@@ -272,13 +272,34 @@ ead_status ead_request_check(ead_engine *e, const ead_request *request, ead_erro
     return status;
 }
 
-ead_status ead_submit(ead_engine *e, const ead_request *request, ead_reply **out, ead_error *err) {
-    EAD_TRY(make_reply(e, request, out, err));
-    e->scheduler.counters.waiting += request->n;
+ead_status ead_submit_batch(ead_engine *e, const ead_request *requests, size_t count, ead_reply **out,
+                            ead_error *err) {
+    ead_status status = EAD_OK;
+    for (size_t i = 0; i < count; i++) {
+        out[i] = NULL;
+        if (status == EAD_OK)
+            status = make_reply(e, &requests[i], &out[i], err);
+    }
+    if (status == EAD_OK)
+        status = ead_replies_join(out, count, err);
+    if (status != EAD_OK) {
+        for (size_t i = 0; i < count; i++) {
+            discard(out[i]);
+            out[i] = NULL;
+        }
+        return status;
+    }
     pthread_mutex_lock(&e->mutex);
-    *(e->inbox ? &e->last_in->next : &e->inbox) = *out;
-    e->last_in = *out;
+    for (size_t i = 0; i < count; i++) {
+        e->scheduler.counters.waiting += requests[i].n;
+        *(e->inbox ? &e->last_in->next : &e->inbox) = out[i];
+        e->last_in = out[i];
+    }
     pthread_cond_signal(&e->wake);
     pthread_mutex_unlock(&e->mutex);
     return EAD_OK;
+}
+
+ead_status ead_submit(ead_engine *e, const ead_request *request, ead_reply **out, ead_error *err) {
+    return ead_submit_batch(e, request, 1, out, err);
 }

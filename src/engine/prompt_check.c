@@ -159,7 +159,8 @@ static ead_status find_text(const checker *c, ead_str text, ead_str *rest, bool 
 /* ---- Chats ---- */
 
 static bool are_the_ids(const checker *c, ead_tokens ids) {
-    return ids.count == c->ids.count && memcmp(ids.ids, c->ids.ids, ids.count * sizeof *ids.ids) == 0;
+    return ids.count == c->ids.count && ids.count > 0 &&
+           memcmp(ids.ids, c->ids.ids, ids.count * sizeof *ids.ids) == 0;
 }
 
 /* What the model's own template makes of the messages. It can only excuse a record. */
@@ -265,11 +266,23 @@ static bool is_readable(const json_t *value) {
     return ead_json_is_text(value) || json_is_object(json_array_get(value, 0));
 }
 
+static bool lists_the_ids(const checker *c, const json_t *list) {
+    bool same = json_array_size(list) == c->ids.count;
+    for (size_t i = 0; same && i < c->ids.count; i++)
+        same = json_is_integer(json_array_get(list, i)) &&
+               json_integer_value(json_array_get(list, i)) == c->ids.ids[i];
+    return same;
+}
+
 static ead_status check_source(checker *c, const json_t *record, const char *name) {
     const json_t *value = json_object_get(record, name), *stats = json_object_get(record, "stats");
     const json_t *digest = ead_json_member(stats, "prompt_digest");
-    if (!value || (!digest && !is_readable(value)))
+    if (!value)
         return EAD_OK;
+    if (!digest && !is_readable(value)) {
+        c->unchecked |= json_is_null(value) || lists_the_ids(c, value) ? 0 : EAD_UNCHECKED_TEMPLATE;
+        return EAD_OK;
+    }
     char wanted[17];
     ead_prompt_digest(record, c->ids, c->tools, wanted);
     c->sealed = ead_json_is_word(digest, wanted);

@@ -14,6 +14,8 @@ void ead_scheduler_add(ead_scheduler *s, ead_reply *reply) {
     else
         s->oldest = reply;
     s->newest = reply;
+    reply->batch->newest = reply;
+    reply->batch->n_requests++;
     if (ead_sequence_goal(last) == 0)
         s->sweep_due = true;
     ead_reply_on_cancel(reply, &s->sweep_due);
@@ -29,6 +31,11 @@ static void leave_queue(ead_scheduler *s, const ead_reply *reply) {
         newer->queue.older = older;
     else
         s->newest = older;
+    ead_batch *batch = reply->batch;
+    if (batch->newest == reply)
+        batch->newest = older;
+    if (--batch->n_requests == 0 && batch != &reply->own_batch)
+        free(batch);
 }
 
 /* ---- Starting and preempting ---- */
@@ -58,6 +65,7 @@ ead_sequence *ead_scheduler_start(ead_scheduler *s, ead_reply *reply) {
     s->running[at] = q;
     reply->queue.waiting = q->next;
     reply->queue.n_running++;
+    reply->batch->n_running++;
     s->counters.waiting--;
     s->counters.running++;
     return q;
@@ -82,6 +90,7 @@ void ead_scheduler_preempt(ead_scheduler *s, size_t index) {
     q->next = queue->waiting;
     queue->waiting = q;
     queue->n_running--;
+    q->reply->batch->n_running--;
     queue->preempted_at = s->arrivals;
     s->counters.running--;
     s->counters.waiting++;
@@ -121,6 +130,7 @@ void ead_scheduler_retire(ead_scheduler *s) {
             s->running[kept++] = q;
         } else {
             q->reply->queue.n_running--;
+            q->reply->batch->n_running--;
             s->counters.running--;
             hand_over(s, q);
         }

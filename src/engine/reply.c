@@ -125,6 +125,8 @@ ead_status ead_reply_create(const ead_model *model, ead_grammars *grammars, cons
         return ead_fail_nomem(err);
     *reply = (ead_reply){
         .request = *request, .model = model, .submitted = ead_seconds(), .unfinished = request->n};
+    reply->own_batch.n_choices = request->n;
+    reply->batch = &reply->own_batch;
     reply->request.cache_salt = NULL;
     reply->partition.salt = ead_salt_of(request->cache_salt);
     reply->partition.owner = request->cache_prompt ? 0 : (uintptr_t)reply;
@@ -147,6 +149,19 @@ ead_status ead_reply_create(const ead_model *model, ead_grammars *grammars, cons
     ead_grammar_release(reply->grammar);
     ead_reply_destroy(reply);
     return status;
+}
+
+ead_status ead_replies_join(ead_reply *const *replies, size_t count, ead_error *err) {
+    if (count < 2)
+        return EAD_OK;
+    ead_batch *batch = calloc(1, sizeof *batch);
+    if (!batch)
+        return ead_fail_nomem(err);
+    for (size_t i = 0; i < count; i++) {
+        batch->n_choices += replies[i]->request.n;
+        replies[i]->batch = batch;
+    }
+    return EAD_OK;
 }
 
 void ead_reply_destroy(ead_reply *reply) {

@@ -56,6 +56,16 @@ struct ead_sequence {
     ead_error error;
 };
 
+/* Requests that were submitted together. They lie together in the queue, and count as one where places, pages
+ * and rows are shared out. A request that came alone is a batch of its own. */
+typedef struct {
+    size_t n_choices;
+    size_t n_requests; /* those in the queue */
+    ead_reply *newest; /* of those */
+    size_t n_running;
+    size_t n_reserved; /* in this step, the places kept for sequences that wait for a shared prefix */
+} ead_batch;
+
 /* What the scheduler keeps for one request. */
 typedef struct {
     ead_reply *older, *newer;
@@ -65,8 +75,8 @@ typedef struct {
     size_t n_running;
 
     /* These hold for one step. */
+    ead_reply *next_considered;
     ead_sequence *candidate; /* the next waiting sequence to consider, or NULL */
-    size_t n_reserved;       /* places kept for sequences that wait for a shared prefix */
     size_t prefill;          /* the rows that decide its turn among the prompts */
 } ead_queue_entry;
 
@@ -88,6 +98,8 @@ struct ead_reply {
     void *memory;
     ead_reply *next; /* in the engine's inbox */
     ead_queue_entry queue;
+    ead_batch *batch; /* `own_batch`, or an allocated one, which the last of its requests frees */
+    ead_batch own_batch;
     atomic_bool cancelled;
 
     pthread_mutex_t mutex;
@@ -100,6 +112,9 @@ struct ead_reply {
 /* Copies a resolved request. `grammars` may be NULL if it has no constraint and no reasoning. */
 ead_status ead_reply_create(const ead_model *model, ead_grammars *grammars, const ead_request *request,
                             ead_reply **out, ead_error *err);
+
+/* Makes one batch of replies that no scheduler has yet. They must be added to one in this order. */
+ead_status ead_replies_join(ead_reply *const *replies, size_t count, ead_error *err);
 
 /* Frees a reply that no engine has. */
 void ead_reply_destroy(ead_reply *reply);

@@ -78,14 +78,26 @@ static inline ead_request counting(int32_t first, size_t n_prompt, size_t max_to
     return request;
 }
 
-static inline ead_reply *submit(ead_request request) {
+static inline ead_reply *create(ead_request request) {
     assert_int_equal(
         ead_request_resolve(&request, &model, ead_min(CONTEXT, fake.base.n_pages * EAD_PAGE), 0, NULL),
         EAD_OK);
     assert_int_equal(ead_reply_create(&model, NULL, &request, &replies[n_replies], NULL), EAD_OK);
     scheduler.counters.waiting += request.n;
-    ead_scheduler_add(&scheduler, replies[n_replies]);
     return replies[n_replies++];
+}
+
+/* Of the last `count` replies that were created. */
+static inline void submit_batch(size_t count) {
+    assert_int_equal(ead_replies_join(replies + n_replies - count, count, NULL), EAD_OK);
+    for (size_t i = n_replies - count; i < n_replies; i++)
+        ead_scheduler_add(&scheduler, replies[i]);
+}
+
+static inline ead_reply *submit(ead_request request) {
+    ead_reply *reply = create(request);
+    submit_batch(1);
+    return reply;
 }
 
 static inline void step(void) {

@@ -106,6 +106,22 @@ static void behind_several_requests_of_many_choices(void **state) {
     assert_in_range(rows_until_done(submit(counting(100, 200, 1))), 1, MOST_WAIT);
 }
 
+/* The batch is longer than what a step considers of the queue. */
+static void behind_a_batch_of_prompts(void **state) {
+    enum { PROMPTS = 400 };
+    for (size_t max_tokens = 1; max_tokens <= 1000; max_tokens *= 10) {
+        begin(1024, CHUNK, PLACES);
+        for (int32_t i = 0; i < PROMPTS; i++)
+            create(counting(i % 199, 100 + (size_t)i / 199, max_tokens));
+        submit_batch(PROMPTS);
+        take_steps(20);
+        assert_in_range(wait_of_a_short_request(), 1, 3 * CHUNK);
+        drain();
+        assert_int_equal(choice(replies[PROMPTS - 1], 0).n_ids, max_tokens);
+        end(state);
+    }
+}
+
 static void a_narrower_request_gets_half_of_the_places(void **state) {
     (void)state;
     begin(1024, CHUNK, PLACES);
@@ -222,17 +238,22 @@ static void a_rollout_runs_group_by_group_in_full_steps(void **state) {
 
 /* The rig checks the cache after each step, and the executor every position that a row attends to. */
 static void any_mixture_finishes(void **state) {
-    for (uint64_t seed = 0; seed < 150; seed++) {
+    for (uint64_t seed = 0; seed < 300; seed++) {
         uint64_t dice = random_start(seed);
         begin(10 + random_below(&dice, 20), 1 + random_below(&dice, 100), 1 + random_below(&dice, 12));
-        for (int i = 0; i < 12; i++) {
+        for (size_t i = 0, in_batch = 0; i < 12; i++) {
             const size_t n_prompt = 1 + random_below(&dice, one_in(&dice, 2) ? 40 : 550);
             ead_request request =
                 counting((int32_t)random_below(&dice, 5), n_prompt, random_below(&dice, 90));
             request.n = one_in(&dice, 2) ? 1 : 1 + (uint32_t)random_below(&dice, 9);
             request.cache_prompt = !one_in(&dice, 5);
             request.prompt_logprobs = one_in(&dice, 5);
-            submit(request);
+            create(request);
+            in_batch++;
+            if (seed % 2 && i < 11 && !one_in(&dice, 3))
+                continue;
+            submit_batch(in_batch);
+            in_batch = 0;
             take_steps(random_below(&dice, 12));
         }
         drain();
@@ -253,6 +274,7 @@ int main(void) {
         cmocka_unit_test_teardown(short_prompts_do_not_starve_a_long_one, end),
         cmocka_unit_test_teardown(behind_many_choices, end),
         cmocka_unit_test_teardown(behind_several_requests_of_many_choices, end),
+        cmocka_unit_test(behind_a_batch_of_prompts),
         cmocka_unit_test_teardown(a_narrower_request_gets_half_of_the_places, end),
         cmocka_unit_test_teardown(behind_requests_that_wait_for_one_long_prefix, end),
         cmocka_unit_test_teardown(narrow_requests_do_not_starve_a_wide_one, end),

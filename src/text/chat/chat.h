@@ -38,7 +38,8 @@ typedef struct {
     int64_t now;             /* seconds since 1970, which strftime_now reads as UTC */
     const ead_label *labels; /* in any order */
     size_t n_labels;
-    size_t *replaced; /* as in ead_template_input */
+    size_t *replaced; /* these two as in ead_template_input */
+    uint64_t *steps;
 } ead_chat_input;
 
 /* Renders as transformers' apply_chat_template does. It fills an empty `out`, marking all text that came from

@@ -27,10 +27,10 @@ static json_t *name_of(ead_effort effort) {
     return json_string(ead_effort_name(effort));
 }
 
-/* A template may take a word that it does not know for its default, which is seldom the least. */
+/* A template may take a word that it does not know for its default, which is seldom the least or the most. */
 static bool takes(ead_prober *p, ead_effort effort) {
     return ead_accepts_variable(p, EAD_EFFORT_VARIABLE, name_of(effort)) &&
-           (effort >= EAD_EFFORT_LOW ||
+           ((effort >= EAD_EFFORT_LOW && effort <= EAD_EFFORT_HIGH) ||
             ead_tells_apart(p, EAD_EFFORT_VARIABLE, name_of(effort), json_string("unknown")));
 }
 

@@ -43,8 +43,14 @@ json_t *ead_reasoning_of(const json_t *message) {
     return reasoning;
 }
 
-/* A reply has no opening marker where the prompt wrote that, and no closing one where it was cut. */
-size_t ead_leading_reasoning(const json_t *message) {
+static bool borders_a_line(ead_str text, const char *marker, size_t size) {
+    const char *after = marker + size;
+    return (marker > text.data && marker[-1] == '\n') || (after < text.data + text.size && *after == '\n');
+}
+
+/* A reply has no opening marker where the prompt wrote that, and no closing one where it was cut. A closing
+ * marker alone in the middle of a line is taken for a quotation. */
+size_t ead_leading_reasoning(const json_t *message, bool prompt_opens) {
     const ead_str text = ead_json_str(ead_content_of(message));
     const char *start = text.data + ead_tpl_skip_space(text, 0);
     for (int format = 0; ead_has_role(message, "assistant") && format <= EAD_LAST_TOOL_FORMAT; format++) {
@@ -52,7 +58,9 @@ size_t ead_leading_reasoning(const json_t *message) {
             &ead_convention_of((ead_tool_format)format, EAD_GRAMMAR)->reasoning;
         const char *open = memmem(text.data, text.size, markers->open, strlen(markers->open));
         const char *close = memmem(text.data, text.size, markers->close, strlen(markers->close));
-        const bool opened_by_prompt = close && (!open || close < open) && !ead_reasoning_of(message);
+        const bool opened_by_prompt = prompt_opens && close && (!open || close < open) &&
+                                      borders_a_line(text, close, strlen(markers->close)) &&
+                                      !ead_reasoning_of(message);
         if (open == start || opened_by_prompt)
             return close ? (size_t)(close - text.data) + strlen(markers->close) : text.size;
     }
@@ -105,15 +113,21 @@ static bool is_medium(const json_t *part) {
     return false;
 }
 
+static bool is_result(const json_t *message) {
+    return ead_has_role(message, "tool") || ead_has_role(message, "function") ||
+           ead_has_role(message, "ipython");
+}
+
+static bool is_part(const json_t *item) {
+    return is_medium(item) || (ead_json_member(item, "type") && text_of(item));
+}
+
 /* A tool may answer with a list that is data, such as [{"type": "file", "name": "a.txt"}]. */
 static bool is_data(const json_t *message, const json_t *list) {
     size_t n_parts = 0;
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        const json_t *item = json_array_get(list, i);
-        n_parts += is_medium(item) || (ead_json_member(item, "type") && text_of(item));
-    }
-    return json_array_size(list) > 0 && n_parts == 0 &&
-           (ead_has_role(message, "tool") || ead_has_role(message, "ipython"));
+    for (size_t i = 0; i < json_array_size(list); i++)
+        n_parts += is_part(json_array_get(list, i));
+    return json_array_size(list) > 0 && n_parts == 0 && is_result(message);
 }
 
 static ead_status read_parts(json_t **message, size_t index, bool keep_parts, ead_error *err) {
@@ -140,13 +154,15 @@ static ead_status read_parts(json_t **message, size_t index, bool keep_parts, ea
 }
 
 static ead_status read_content(json_t **message, size_t index, bool keep_parts, ead_error *err) {
+    if (is_part(ead_content_of(*message)) && !is_result(*message))
+        ead_json_put(message, "content", json_pack("[O]", ead_content_of(*message)));
     const json_t *content = ead_content_of(*message);
     json_t *refusal = ead_json_member(*message, "refusal");
     if (json_is_array(content) && !is_data(*message, content))
         return read_parts(message, index, keep_parts, err);
     if (ead_json_is_text(refusal) && (!content || ead_json_is_word(content, "")))
         ead_json_put(message, "content", json_incref(refusal));
-    else if (!content && (ead_has_role(*message, "assistant") || ead_has_role(*message, "tool")))
+    else if (!content && (ead_has_role(*message, "assistant") || is_result(*message)))
         ead_json_put(message, "content", json_string(""));
     return EAD_OK;
 }
@@ -176,15 +192,27 @@ static const json_t *function_of(const json_t *call) {
     return function ? function : call;
 }
 
+/* The other spellings are LangChain's, Llama's and Anthropic's. */
+static const char *arguments_key(const json_t *function) {
+    static const char *const keys[] = {"arguments", "args", "parameters", "input"};
+    for (size_t i = 0; i < EAD_COUNT(keys); i++)
+        if (ead_json_member(function, keys[i]))
+            return keys[i];
+    return keys[0];
+}
+
 static json_t *read_call(const json_t *call) {
     const json_t *function = function_of(call);
-    json_t *arguments = read_arguments(ead_json_member(function, "arguments"));
-    json_t *plain = ead_json_with(call, "function", ead_json_with(function, "arguments", arguments));
+    const char *key = arguments_key(function);
+    json_t *read = ead_json_with(function, "arguments", read_arguments(ead_json_member(function, key)));
+    if (strcmp(key, "arguments") != 0)
+        json_object_del(read, key);
+    json_t *plain = ead_json_with(call, "function", read);
     if (!ead_json_member(call, "type"))
         ead_json_put(&plain, "type", json_string("function"));
     if (function == call) {
         json_object_del(plain, "name");
-        json_object_del(plain, "arguments");
+        json_object_del(plain, key);
     }
     return plain;
 }

@@ -20,6 +20,7 @@ typedef struct {
     ead_chat_message *items;
     size_t count, capacity;
     bool failed;
+    bool prompt_opens_reasoning; /* so an earlier reply may begin within it */
 } ead_message_list;
 
 /* Takes over `json`, where NULL stands for a failed allocation. */
@@ -54,6 +55,6 @@ static inline json_t *ead_call_member(const json_t *call, const char *key) {
 json_t *ead_reasoning_of(const json_t *message);
 
 /* How many bytes at the start of a message's content are reasoning, markers included. */
-size_t ead_leading_reasoning(const json_t *message);
+size_t ead_leading_reasoning(const json_t *message, bool prompt_opens);
 
 #endif

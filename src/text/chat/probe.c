@@ -1,7 +1,10 @@
 #include "text/chat/probe.h"
 
+#include <stdio.h>
+
 #include "base/chat_fields.h"
 #include "text/conventions.h"
+#include "text/template/text.h"
 
 #define WORD "probe_word"
 #define NAME EAD_PROBE_NAME
@@ -10,10 +13,13 @@
 #define MESSAGE(role, content) "{\"role\": \"" role "\", \"content\": \"" content "\"}"
 #define QUESTION MESSAGE("user", "Why?")
 #define ANSWER(content) MESSAGE("assistant", content)
-#define CALL(arguments)                                                                            \
-    "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"\", \"reasoning_content\": \"Hm.\", " \
-    "\"tool_calls\": [{\"id\": \"call00000\", "                                                    \
-    "\"type\": \"function\", \"function\": {\"name\": \"" NAME "\", \"arguments\": " arguments "}}]}]"
+#define CALLING(arguments)                                                                              \
+    QUESTION ", {\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"call00000\", " \
+             "\"type\": \"function\", \"function\": {\"name\": \"" NAME "\", \"arguments\": " arguments \
+             "}}]}"
+#define CALL(arguments) "[" CALLING(arguments) "]"
+#define RESULT(content) \
+    "[" CALLING("{}") ", {\"role\": \"tool\", \"tool_call_id\": \"call00000\", \"content\": " content "}]"
 
 /* The prompt, which the caller frees; NULL if the template throws. */
 static char *render(ead_prober *p, const char *messages, const json_t *variables) {
@@ -84,13 +90,36 @@ bool ead_takes_argument_text(ead_prober *p) {
     return holds(render(p, CALL("\"{\\\"x\\\": \\\"" WORD "\\\"}\""), p->variables), WORD);
 }
 
+bool ead_takes_data(ead_prober *p, bool list) {
+    static const char object_result[] = RESULT("{\"x\": \"" WORD "\"}"),
+                      list_result[] = RESULT("[\"" WORD "\"]");
+    return holds(render(p, list ? list_result : object_result, p->variables), WORD);
+}
+
+static char *render_role(ead_prober *p, int size, const char *role) {
+    char messages[256];
+    snprintf(messages, sizeof messages, "[" MESSAGE("%.*s", WORD) ", " QUESTION "]", size, role);
+    return render(p, messages, p->variables);
+}
+
 /* A template that prints any role gives prompts of one length for two roles of one length. */
-bool ead_knows_developer(ead_prober *p) {
-    char *known = render(p, "[" MESSAGE("developer", WORD) ", " QUESTION "]", p->variables);
-    char *unknown = render(p, "[" MESSAGE("proberole", WORD) ", " QUESTION "]", p->variables);
+bool ead_knows_role(ead_prober *p, const char *role) {
+    char *known = render_role(p, (int)strlen(role), role);
+    char *unknown = render_role(p, (int)strlen(role), "probe_unheard_of_role");
     const bool alike = known && unknown && strlen(known) == strlen(unknown);
     free(unknown);
     return holds(known, WORD) && !alike;
+}
+
+bool ead_opens_reasoning(ead_prober *p) {
+    char *prompt = render(p, "[" QUESTION "]", p->variables);
+    ead_str text = ead_str_of(prompt ? prompt : "");
+    text.size = ead_tpl_skip_space_back(text, text.size);
+    bool opens = false;
+    for (int format = 0; format <= EAD_LAST_TOOL_FORMAT; format++)
+        opens |= ead_str_ends(text, ead_convention_of((ead_tool_format)format, EAD_GRAMMAR)->reasoning.open);
+    free(prompt);
+    return opens;
 }
 
 bool ead_accepts_variable(ead_prober *p, const char *name, json_t *value) {

@@ -20,8 +20,14 @@ bool ead_takes_argument_text(ead_prober *p);
 /* The variable from which it takes the tools that it shows, usually "tools"; or NULL. */
 const char *ead_tools_variable(ead_prober *p);
 
-/* Whether `developer` means more to it than any role that it has never heard of. */
-bool ead_knows_developer(ead_prober *p);
+/* Whether it shows a tool's result that is a list, or else an object. */
+bool ead_takes_data(ead_prober *p, bool list);
+
+/* Whether the role, a short word, means more to it than one that it has never heard of. */
+bool ead_knows_role(ead_prober *p, const char *role);
+
+/* Whether its prompt ends within reasoning. */
+bool ead_opens_reasoning(ead_prober *p);
 
 /* Each takes over its values. The first says whether the prompt renders with that value, and the second
  * whether the two values give different results. */

@@ -17,7 +17,7 @@ typedef struct {
 
     ead_repairs repairs;  /* those that made the prompt */
     ead_marked_text *out; /* empty until a rendering succeeds */
-    bool lost;            /* the latest rendering left text out */
+    uint64_t steps;       /* of all attempts, which share the limit of one */
 } rendering;
 
 static ead_repairs bit(ead_repair repair) {
@@ -39,7 +39,7 @@ static ead_status attempt(rendering *r, ead_repairs repairs, ead_repairs require
     if (repaired.failed)
         status = ead_fail_nomem(err);
     else if ((repairs & required) == required)
-        status = ead_render_whole(r->chat, &repaired, input, &prompt, &r->lost, err);
+        status = ead_render_whole(r->chat, &repaired, input, &prompt, err);
     ead_marked_text_free(status == EAD_OK ? r->out : &prompt);
     if (status == EAD_OK) {
         *r->out = prompt;
@@ -82,8 +82,8 @@ static bool may_help(rendering *r, ead_repair repair) {
     }
 }
 
-/* Adds one repair after another until the template takes the conversation. If it never does, `err` keeps the
- * template's first complaint, unless the plainest form shows which text it cannot hold. */
+/* Adds one repair after another until the template takes the conversation. If it never does, `err` says what
+ * it has against the plainest form. */
 static ead_status add_repairs(rendering *r, ead_repairs repairs, ead_error *err) {
     ead_error latest = {0};
     ead_status status = EAD_ERR_ARG;
@@ -93,7 +93,7 @@ static ead_status add_repairs(rendering *r, ead_repairs repairs, ead_error *err)
         repairs |= bit(next);
         status = attempt(r, repairs, bit(next), &latest);
     }
-    if (err && status != EAD_OK && latest.message[0] && (r->lost || status != EAD_ERR_ARG))
+    if (err && status != EAD_OK && latest.message[0])
         *err = latest;
     return status;
 }
@@ -106,12 +106,48 @@ static ead_status remove_repairs(rendering *r, ead_repairs kept, ead_error *err)
     return EAD_OK;
 }
 
-static ead_status render(rendering *r, ead_error *err) {
-    ead_repairs always = 0;
-    if (has_role(r, "developer") && !ead_knows_developer(&r->prober))
-        always |= bit(EAD_REPAIR_DEVELOPER);
+static bool uses_own_roles(rendering *r) {
+    static const char *const roles[] = {"ipython", "observation", "function", "human", "model"};
+    for (size_t i = 0; i < EAD_COUNT(roles); i++)
+        if (has_role(r, roles[i]) && ead_knows_role(&r->prober, roles[i]))
+            return true;
+    return false;
+}
+
+static bool has_unprovable_data(const rendering *r, bool list) {
+    for (size_t i = 0; i < r->messages.count; i++) {
+        const json_t *content = ead_content_of(r->messages.items[i].json);
+        if (json_is_array(content) == list && ead_escapes_proof(content))
+            return true;
+    }
+    return false;
+}
+
+static bool may_begin_in_reasoning(const rendering *r) {
+    for (size_t i = 0; i < r->messages.count; i++) {
+        const json_t *message = r->messages.items[i].json;
+        if (ead_leading_reasoning(message, true) != ead_leading_reasoning(message, false))
+            return true;
+    }
+    return false;
+}
+
+/* The repairs whose absence a rendering would not show. */
+static ead_repairs silent_repairs(rendering *r) {
+    ead_repairs repairs = uses_own_roles(r) ? 0 : bit(EAD_REPAIR_ROLES);
+    if (has_role(r, "developer") && !ead_knows_role(&r->prober, "developer"))
+        repairs |= bit(EAD_REPAIR_DEVELOPER);
     if (has_argument_text(r) && !ead_takes_argument_text(&r->prober) && ead_takes_argument_object(&r->prober))
-        always |= bit(EAD_REPAIR_WRAP_ARGUMENTS);
+        repairs |= bit(EAD_REPAIR_WRAP_ARGUMENTS);
+    for (int list = 0; list < 2; list++)
+        if (has_unprovable_data(r, list) && !ead_takes_data(&r->prober, list))
+            repairs |= bit(EAD_REPAIR_DATA_TEXT);
+    return repairs;
+}
+
+static ead_status render(rendering *r, ead_error *err) {
+    r->messages.prompt_opens_reasoning = may_begin_in_reasoning(r) && ead_opens_reasoning(&r->prober);
+    const ead_repairs always = silent_repairs(r);
     const ead_status status = attempt(r, always, 0, err);
     if (status != EAD_ERR_ARG)
         return status;
@@ -155,6 +191,7 @@ static ead_status read_conversation(rendering *r, const ead_conversation *c, ead
         .add_generation_prompt = !c->no_generation_prompt && !c->continue_final_message,
         .continue_final_message = c->continue_final_message,
         .now = time_of(c),
+        .steps = &r->steps,
     };
     EAD_TRY(ead_chat_check_options(&r->input, err));
     r->prober = (ead_prober){.chat = r->chat, .tools = r->input.tools, .variables = r->variables};

@@ -17,6 +17,7 @@ typedef struct {
     claim *claims;
     size_t count, labels_capacity, claims_capacity;
     bool failed;
+    bool prompt_opens_reasoning;
 } claim_list;
 
 static size_t count_printing(ead_str text) {
@@ -52,10 +53,15 @@ static size_t count_values(const json_t *value) {
     return count + (json_is_number(value) || json_is_string(value));
 }
 
-static size_t count_content(const json_t *message) {
+bool ead_escapes_proof(const json_t *content) {
+    return (json_is_object(content) || json_is_array(content)) && count_values(content) == 0;
+}
+
+static size_t count_content(const claim_list *list, const json_t *message) {
     const json_t *content = ead_content_of(message);
     const ead_str text = ead_json_str(content);
-    const size_t reasoning = count_printing((ead_str){text.data, ead_leading_reasoning(message)});
+    const size_t reasoning =
+        count_printing((ead_str){text.data, ead_leading_reasoning(message, list->prompt_opens_reasoning)});
     return count_values(content) - reasoning;
 }
 
@@ -80,8 +86,9 @@ static void claim_all(claim_list *list, const ead_chat_message *message, const j
 static void claim_message(claim_list *list, const ead_chat_message *message, bool continued) {
     const json_t *calls = ead_calls_of(message->json);
     if (!continued)
-        add_claim(list, ead_content_of(message->json),
-                  (claim){.message = message, .name = "content", .characters = count_content(message->json)});
+        add_claim(
+            list, ead_content_of(message->json),
+            (claim){.message = message, .name = "content", .characters = count_content(list, message->json)});
     for (size_t i = 0; i < json_array_size(calls); i++) {
         claim_all(list, message, ead_call_member(json_array_get(calls, i), "name"), "tool_calls");
         claim_all(list, message, ead_call_member(json_array_get(calls, i), "arguments"), "tool_calls");
@@ -106,9 +113,9 @@ static const claim *find_loss(claim_list *list, const ead_marked_text *prompt, s
 }
 
 ead_status ead_render_whole(const ead_chat *chat, const ead_message_list *messages, ead_chat_input input,
-                            ead_marked_text *out, bool *lost, ead_error *err) {
+                            ead_marked_text *out, ead_error *err) {
     json_t *array = json_array();
-    claim_list list = {0};
+    claim_list list = {.prompt_opens_reasoning = messages->prompt_opens_reasoning};
     for (size_t i = 0; i < messages->count; i++) {
         ead_json_append(&array, json_incref(messages->items[i].json));
         claim_message(&list, &messages->items[i], input.continue_final_message && i + 1 == messages->count);
@@ -120,7 +127,6 @@ ead_status ead_render_whole(const ead_chat *chat, const ead_message_list *messag
     ead_status status =
         array && found && !list.failed ? ead_chat_render(chat, &input, out, err) : ead_fail_nomem(err);
     const claim *loss = status == EAD_OK ? find_loss(&list, out, found) : NULL;
-    *lost = loss != NULL;
     if (loss)
         status = ead_refuse_message(
             err, loss->message->origin,

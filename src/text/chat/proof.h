@@ -9,9 +9,12 @@
 #include "text/chat/chat.h"
 #include "text/chat/messages.h"
 
-/* Renders the messages, with the rest of `input`. If the template leaves text out, it sets *lost and refuses
+/* Renders the messages, with the rest of `input`. If the template leaves text out, it refuses
  * with the text's name. The caller frees `out`, also on failure. */
 ead_status ead_render_whole(const ead_chat *chat, const ead_message_list *messages, ead_chat_input input,
-                            ead_marked_text *out, bool *lost, ead_error *err);
+                            ead_marked_text *out, ead_error *err);
+
+/* Whether it is data without a string or a number, such as {"ok": false}. Nothing in that carries a mark. */
+bool ead_escapes_proof(const json_t *content);
 
 #endif

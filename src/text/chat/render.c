@@ -185,6 +185,7 @@ static ead_status render(const ead_chat *chat, const ead_chat_input *input, chat
                                 .labels = variables->labels,
                                 .n_labels = EAD_COUNT(standard_roles) + input->n_labels,
                                 .replaced = input->replaced,
+                                .steps = input->steps,
                                 .now = input->now,
                                 .limits = EAD_TEMPLATE_LIMITS};
     ead_status status = ead_template_render(chosen->compiled, &bound, out, err);

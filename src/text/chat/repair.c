@@ -60,9 +60,9 @@ static bool repair_developer(pass *p, const json_t *message) {
 
 static bool repair_roles(pass *p, const json_t *message) {
     static const char *const spellings[][2] = {
-        {"system", "system"},       {"developer", "system"}, {"user", "user"},     {"human", "user"},
-        {"assistant", "assistant"}, {"ai", "assistant"},     {"gpt", "assistant"}, {"model", "assistant"},
-        {"tool", "tool"},           {"function", "tool"},    {"ipython", "tool"},  {"observation", "tool"},
+        {"system", "system"},       {"developer", "developer"}, {"user", "user"},     {"human", "user"},
+        {"assistant", "assistant"}, {"ai", "assistant"},        {"gpt", "assistant"}, {"model", "assistant"},
+        {"tool", "tool"},           {"function", "tool"},       {"ipython", "tool"},  {"observation", "tool"},
     };
     const char *role = ead_json_c_string(json_object_get(message, "role"));
     for (size_t i = 0; role && i < EAD_COUNT(spellings); i++)
@@ -126,7 +126,7 @@ static size_t swap_first_bytes(char *text, size_t size, char from, char to) {
 static bool repair_hide_markers(pass *p, const json_t *message) {
     if (!ead_has_role(message, "assistant") || !ead_json_is_text(ead_content_of(message)))
         return false;
-    const size_t start = ead_leading_reasoning(message);
+    const size_t start = ead_leading_reasoning(message, p->in->prompt_opens_reasoning);
     ead_buffer text = {0};
     add_content(&text, ead_content_of(message));
     if (text.failed || (text.size && swap_first_bytes(text.data + start, text.size - start, '<', HIDDEN)))
@@ -361,20 +361,29 @@ static const struct {
     ead_repair which;
     repair_fn *apply;
 } steps[] = {
-    {EAD_REPAIR_DEVELOPER, repair_developer},           {EAD_REPAIR_ROLES, repair_roles},
-    {EAD_REPAIR_DATA_TEXT, repair_data_text},           {EAD_REPAIR_CALL_TEXT, repair_call_text},
-    {EAD_REPAIR_RESULT_TEXT, repair_result_text},       {EAD_REPAIR_CALL_IDS, repair_call_ids},
-    {EAD_REPAIR_WRAP_ARGUMENTS, repair_wrap_arguments}, {EAD_REPAIR_ARGUMENT_TEXT, repair_argument_text},
-    {EAD_REPAIR_LATE_SYSTEM, repair_late_system},       {EAD_REPAIR_ALL_SYSTEM, repair_all_system},
-    {EAD_REPAIR_DROP_EMPTY, repair_drop_empty},         {EAD_REPAIR_JOIN, repair_join},
-    {EAD_REPAIR_SPLIT_CONTENT, repair_split_content},   {EAD_REPAIR_SPLIT_CALLS, repair_split_calls},
-    {EAD_REPAIR_USER_FIRST, repair_user_first},         {EAD_REPAIR_ANSWER_RESULTS, repair_answer_results},
-    {EAD_REPAIR_HIDE_MARKERS, repair_hide_markers},     {EAD_REPAIR_PARTS, repair_parts},
+    {EAD_REPAIR_ROLES, repair_roles},
+    {EAD_REPAIR_DEVELOPER, repair_developer},
+    {EAD_REPAIR_DATA_TEXT, repair_data_text},
+    {EAD_REPAIR_CALL_TEXT, repair_call_text},
+    {EAD_REPAIR_RESULT_TEXT, repair_result_text},
+    {EAD_REPAIR_CALL_IDS, repair_call_ids},
+    {EAD_REPAIR_WRAP_ARGUMENTS, repair_wrap_arguments},
+    {EAD_REPAIR_ARGUMENT_TEXT, repair_argument_text},
+    {EAD_REPAIR_LATE_SYSTEM, repair_late_system},
+    {EAD_REPAIR_ALL_SYSTEM, repair_all_system},
+    {EAD_REPAIR_DROP_EMPTY, repair_drop_empty},
+    {EAD_REPAIR_JOIN, repair_join},
+    {EAD_REPAIR_SPLIT_CONTENT, repair_split_content},
+    {EAD_REPAIR_SPLIT_CALLS, repair_split_calls},
+    {EAD_REPAIR_USER_FIRST, repair_user_first},
+    {EAD_REPAIR_ANSWER_RESULTS, repair_answer_results},
+    {EAD_REPAIR_HIDE_MARKERS, repair_hide_markers},
+    {EAD_REPAIR_PARTS, repair_parts},
 };
 
 /* Returns whether it changed anything. */
 static bool run_pass(repair_fn *apply, bool continued, ead_message_list *messages) {
-    ead_message_list out = {0};
+    ead_message_list out = {.prompt_opens_reasoning = messages->prompt_opens_reasoning};
     pass p = {.in = messages, .out = &out, .continued = continued};
     bool changed = false;
     for (; p.at < messages->count; p.at++) {
@@ -392,6 +401,7 @@ static bool run_pass(repair_fn *apply, bool continued, ead_message_list *message
 
 ead_repairs ead_messages_repair(const ead_message_list *in, ead_repairs repairs, bool continued,
                                 ead_message_list *out) {
+    out->prompt_opens_reasoning = in->prompt_opens_reasoning;
     for (size_t i = 0; i < in->count; i++)
         ead_messages_add(out, json_incref(in->items[i].json), in->items[i].origin);
     ead_repairs applied = repairs & 1u << EAD_REPAIR_TOOL_TEMPLATE;

@@ -90,7 +90,10 @@ ead_status ead_template_render(const ead_template *compiled, const ead_template_
                                ead_marked_text *out, ead_error *err) {
     assert(!out->text.data && !out->n_spans);
     tpl_run run = {.limits = input->limits, .now = input->now, .replaced = input->replaced, .err = err};
+    run.steps = input->steps ? *input->steps : 0;
     ead_status status = ead_tpl_protect(&run, render, &(rendering){compiled, input, out});
+    if (input->steps)
+        *input->steps = run.steps;
     ead_tpl_arena_free(run.arena);
     return status;
 }

@@ -39,6 +39,8 @@ typedef struct {
                          aside */
     int64_t now;      /* seconds since 1970, which strftime_now reads as UTC */
     ead_template_limits limits;
+    uint64_t
+        *steps; /* NULL, or those taken by renderings that share the limit, to which this one adds its own */
 } ead_template_input;
 
 /* Fills an empty `out`, which the caller frees, also on failure. raise_exception and whatever would raise
