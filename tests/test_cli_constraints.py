@@ -41,7 +41,7 @@ def test_json_schema(model, tmp_path, encoding):
     )
     record = cli.record(model, "-p", "hi", "-s", 1, "--json-schema", tmp_path / "schema")
     jsonschema.validate(json.loads(record["text"]), SCHEMA)
-    assert (record["finish_reason"], record["grammar"]) == ("stop", 1)
+    assert (record["finish_reason"], record["grammar"]) == ("stop", 2)
     assert cli.output("verify", model, "-", stdin=json.dumps(record).encode()) == "1 record holds\n"
 
 
@@ -124,7 +124,7 @@ def test_a_rollout_with_a_constraint_for_each_line_resumes_and_verifies(model, t
     whole = out.read_bytes()
     shaped, call, matching = cli.replies(whole)
     jsonschema.validate(json.loads(shaped["text"]), SCHEMA)
-    arguments = json.loads(re.fullmatch(r"(?s)\s*<tool_call>(.*)</tool_call>", call["text"])[1])["arguments"]
+    arguments, _ = json.JSONDecoder().raw_decode(re.split(r'"(?:arguments|parameters)":\s*', call["text"])[1])
     jsonschema.validate(arguments, SCHEMA)
     assert "measure" in "".join(tiny.TOKENS[token] for token in call["prompt_ids"])
     assert re.fullmatch("x{2,4}", matching["text"])

@@ -7,6 +7,7 @@ import jsonschema
 import openai
 import pydantic
 import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from support import tiny
 from support.paths import SMOL
 from support.schemas import SCHEMAS, record
@@ -245,7 +246,7 @@ THINKING = {
 def streamed(server, **fields):
     """The choice as the openai package puts it together from a stream."""
     tools = {"tools": fields.pop("tools")} if "tools" in fields else {}
-    state = openai.lib.streaming.chat.ChatCompletionStreamState()
+    state = ChatCompletionStreamState()
     for chunk in server.client.chat.completions.create(
         model="", messages=HELLO, seed=1, max_tokens=200, stream=True, extra_body=fields, **tools
     ):
@@ -327,7 +328,7 @@ def test_a_required_call_fits_its_tool(caller):
     server, fields = caller
     names = []
     for _, content, calls, finish in every_way(
-        server, tool_choice="required", parallel_tool_calls=False, n=24, **fields
+        server, tool_choice="required", parallel_tool_calls=False, n=64, **fields
     ):
         assert (content, len(calls), finish) == ("", 1, "tool_calls")
         names += check_calls(calls)

@@ -69,7 +69,7 @@ def test_these_files_are_installed(prefix, lib):
     programs = ["eadem", "eadem-mpi"] if (BUILD / "eadem-mpi").exists() else ["eadem"]
     libraries = ["libeadem.a", "libeadem-head.a", "libeadem.so", "libeadem.so.1", f"libeadem.so.{VERSION}"]
     libraries += ["pkgconfig/eadem.pc", "pkgconfig/eadem-head.pc"]
-    manual = [ROOT / "README.md", *ROOT.glob("docs/*"), *ROOT.glob("examples/*.*")]
+    manual = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*"), *ROOT.glob("examples/*.*")]
     assert {name for name in binaries.files(prefix) if "/cmake/eadem/" not in name} == {
         *(f"bin/{name}" for name in programs),
         *(f"share/man/man1/{name}.1" for name in programs),

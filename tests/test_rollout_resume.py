@@ -222,6 +222,7 @@ OTHER_SETTINGS = {
     "tool_format": "hermes",
     "reasoning_mode": "open",
     "thinking_budget": 1,
+    "lenient_schema": True,
 }
 
 

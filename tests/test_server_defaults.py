@@ -143,7 +143,7 @@ def test_hints_pass_and_are_named(server, tmp_path):
 @pytest.mark.parametrize("tool", TOOLS, ids=lambda tool: tool["function"]["name"])
 def test_allowed_tools_narrow_the_calls_and_keep_the_prompt(server, tool):
     name = tool["function"]["name"]
-    body = CHAT | {"tools": TOOLS, "max_tokens": 48, "enable_thinking": False, "n": 4, "seed": 1}
+    body = CHAT | {"tools": TOOLS, "max_tokens": 160, "enable_thinking": False, "n": 4, "seed": 1}
     allowed = {"mode": "required", "tools": [{"type": "function", "function": {"name": name}}]}
     for choice in server.choices(body | {"tool_choice": {"type": "allowed_tools", "allowed_tools": allowed}}):
         assert choice["message"]["tool_calls"][0]["function"]["name"] == name

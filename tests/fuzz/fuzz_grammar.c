@@ -1,8 +1,10 @@
 /* The input is a letter and a text: 's' and a schema, 'r' and a regex, or else tools, with their settings in
- * the letter's bits. What compiles is walked, which checks its masks and that it has no dead end. */
+ * the letter's bits and their convention from the input's size. What compiles is walked, which checks its
+ * masks and that it has no dead end. */
 #include "base/utf8.h"
 #include "support/grammar_vocabulary.h"
 #include "support/grammar_walk.h"
+#include "text/conventions.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -12,7 +14,7 @@ static ead_constraint constraint_of(uint8_t letter, const char *text) {
                                 .regex = letter == 'r' ? text : NULL};
     return (ead_constraint){
         .tools = text,
-        .tool_format = letter & 1 ? EAD_TOOLS_HERMES : EAD_TOOLS_LLAMA3,
+        .tool_format = (ead_tool_format)(1 + (strlen(text) + letter) % EAD_LAST_TOOL_FORMAT),
         .tool_choice = (ead_tool_choice)((letter >> 1 & 3) % 3),
         .parallel_tool_calls = true,
         .reasoning = letter & 8 ? EAD_REASONING_OPEN : EAD_REASONING_ALLOWED,

@@ -14,7 +14,8 @@
 #define QUESTION MESSAGE("user", "Why?")
 #define ANSWER(content) MESSAGE("assistant", content)
 #define CALLING(arguments)                                                                              \
-    QUESTION ", {\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [{\"id\": \"call00000\", " \
+    QUESTION ", {\"role\": \"assistant\", \"content\": \"\", \"reasoning_content\": \"Hm.\", "          \
+             "\"tool_calls\": [{\"id\": \"call00000\", "                                                \
              "\"type\": \"function\", \"function\": {\"name\": \"" NAME "\", \"arguments\": " arguments \
              "}}]}"
 #define CALL(arguments) "[" CALLING(arguments) "]"
