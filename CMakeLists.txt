@@ -38,8 +38,9 @@ endif()
 
 find_package(Threads REQUIRED)
 
-# The head needs only base/, kernels/ and device/, and no other library, so it is also built alone.
-file(GLOB_RECURSE head_sources CONFIGURE_DEPENDS src/base/*.c src/kernels/*.c src/head/*.c src/device/*.c)
+# The head needs only base/, kernels/ and the devices, and no other library, so it is also built alone.
+file(GLOB_RECURSE head_sources CONFIGURE_DEPENDS src/base/*.c src/kernels/*.c src/head/*.c src/executor/device/*.c)
+list(FILTER head_sources EXCLUDE REGEX "/device/(executor|step)\\.c$") # they need a model
 list(FILTER head_sources EXCLUDE REGEX "/base/(json|chat_fields|prompt_digest)\\.c$") # they need jansson
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/*.c)
 list(REMOVE_ITEM engine_sources ${head_sources})
@@ -72,7 +73,7 @@ add_eadem_library(eadem_head STATIC eadem-head)
 set_target_properties(eadem_head PROPERTIES EXPORT_NAME head)
 add_library(eadem::head ALIAS eadem_head)
 if(EADEM_GPU_CHECKS)
-  add_subdirectory(tests/device)
+  add_subdirectory(tests/executor/device)
   return()
 endif()
 
@@ -137,7 +138,7 @@ endif()
 if(EADEM_TESTS AND NOT EADEM_SANITIZE)
   add_subdirectory(bench)
   add_subdirectory(examples)
-  add_subdirectory(tests/device)
+  add_subdirectory(tests/executor/device)
 endif()
 if(EADEM_TESTS OR EADEM_FUZZ)
   enable_testing()

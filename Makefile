@@ -73,7 +73,7 @@ format: venv ## Reformat the C and Python sources
 fuzz: venv ## Fuzz each parser for EADEM_FUZZ_SECONDS (600)
 	@CC=clang scripts/build.sh build/fuzz-optimised all $(FUZZERS)
 	EADEM_FUZZ_BUILD=build/fuzz-optimised EADEM_FUZZ_SECONDS=$${EADEM_FUZZ_SECONDS:-600} \
-	    $(PYTEST) -n $(JOBS) -v tests/test_fuzz.py
+	    $(PYTEST) -n $(JOBS) -v tests/engine/test_fuzz.py
 
 clean: ## Remove build/; downloaded models stay
 	rm -rf build

@@ -7,7 +7,7 @@
 
 #include "base/float_modes.h"
 #include "base/system.h"
-#include "executor/cpu.h"
+#include "executor/cpu/cpu.h"
 #include "head/state.h"
 
 enum { WINDOW = EAD_PAGE * 4 };

@@ -2,13 +2,13 @@
 set(device_script ${PROJECT_SOURCE_DIR}/scripts/device_code.sh)
 set(device_folder ${PROJECT_BINARY_DIR}/device)
 file(MAKE_DIRECTORY ${device_folder})
-file(GLOB device_files CONFIGURE_DEPENDS src/device/kernels/*.cl)
+file(GLOB device_files CONFIGURE_DEPENDS src/executor/device/kernels/*.cl)
 add_custom_command(
   OUTPUT ${device_folder}/kernels.cl ${device_folder}/source.c
   COMMAND ${device_script} source ${device_folder}/kernels.cl
   COMMAND ${PROJECT_SOURCE_DIR}/scripts/embed.sh ${device_folder}/source.c ${device_folder}/kernels.cl
           ead_device_source
-  DEPENDS ${device_script} ${device_files} src/device/arguments.h src/head/formulas.h src/kernels/shapes.h
+  DEPENDS ${device_script} ${device_files} src/executor/device/arguments.h src/head/formulas.h src/kernels/shapes.h
           src/kernels/constants.h src/kernels/scalar/elementary.h
   COMMENT "Gathering the devices' kernels" VERBATIM)
 list(APPEND head_sources ${device_folder}/source.c)
@@ -35,7 +35,7 @@ if(EADEM_CUDA AND NVCC)
       DEPENDS ${device_folder}/kernels.cl
       COMMENT "Compiling the devices' kernels for CUDA" VERBATIM)
     list(APPEND head_sources ${device_folder}/binary.c)
-    set_source_files_properties(src/device/cuda.c PROPERTIES
+    set_source_files_properties(src/executor/device/cuda.c PROPERTIES
       COMPILE_OPTIONS "-DEAD_CUDA;-idirafter;${CUDA_INCLUDE}")
   endif()
 endif()

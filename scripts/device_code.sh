@@ -7,10 +7,10 @@ out=$2
 
 case $1 in
 source)
-    for file in device/kernels/dialect.cl kernels/shapes.h kernels/constants.h kernels/scalar/elementary.h \
-        head/formulas.h device/arguments.h device/kernels/common.cl device/kernels/weights.cl \
-        device/kernels/product.cl device/kernels/rows.cl device/kernels/attention.cl \
-        device/kernels/head_tiles.cl device/kernels/head_rows.cl; do
+    for file in executor/device/kernels/dialect.cl kernels/shapes.h kernels/constants.h kernels/scalar/elementary.h \
+        head/formulas.h executor/device/arguments.h executor/device/kernels/common.cl executor/device/kernels/weights.cl \
+        executor/device/kernels/product.cl executor/device/kernels/rows.cl executor/device/kernels/attention.cl \
+        executor/device/kernels/head_tiles.cl executor/device/kernels/head_rows.cl; do
         echo "#line 1 \"src/$file\""
         sed 's/^#include ".*//' "$(dirname "$0")/../src/$file"
     done >"$out"

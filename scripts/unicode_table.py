@@ -2,7 +2,7 @@
 
     python3.14 scripts/unicode_table.py > src/text/characters.inc
 
-The table decides which ids a text gets. tests/test_tokenizer_unicode.py compares it with `tokenizers`.
+The table decides which ids a text gets. tests/text/test_tokenizer_unicode.py compares it with `tokenizers`.
 """
 
 import sys

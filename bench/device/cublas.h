@@ -2,7 +2,7 @@
 #ifndef EAD_BENCH_CUBLAS_H
 #define EAD_BENCH_CUBLAS_H
 
-#include "device/device.h"
+#include "executor/device/device.h"
 
 /* False if this build has no cuBLAS, or it does not start. */
 bool cublas_open(size_t index, void *stream);

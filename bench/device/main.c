@@ -6,9 +6,9 @@
  * figure is the median of up to 50 runs after a warm-up, from the call until the ids are on the host. */
 #include "base/system.h"
 #include "cublas.h"
-#include "device/each_device.h"
-#include "device/generated.h"
-#include "executor/device.h"
+#include "executor/device/each_device.h"
+#include "executor/device/executor.h"
+#include "executor/device/generated.h"
 #include "support/require.h"
 
 enum { MOST_RUNS = 50, STREAMS = 16, PROMPT = 512, DEPTH = 4096, PAGES = DEPTH / EAD_PAGE + STREAMS + 1 };

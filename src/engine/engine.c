@@ -5,7 +5,7 @@
 #include "engine/message.h"
 #include "engine/request.h"
 #include "engine/settings.h"
-#include "split/split.h"
+#include "executor/split/split.h"
 
 enum { MOST_CHUNK = 1 << 16, MOST_PARALLEL = 4096 };
 _Static_assert(MOST_CHUNK + MOST_PARALLEL * (1 + EAD_MAX_DRAFT) <= EAD_MOST_ROWS, "a step fits an executor");

@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "engine/salt.h"
+#include "cache/salt.h"
 #include "grammar/grammar.h"
 #include "model/model.h"
 

@@ -56,9 +56,9 @@ static ead_status make_mask(const ead_sequence *s, const ead_cursor *cursor, siz
 /* Whatever goes wrong ahead of the next draw only shortens the draft: the reply may never get there. */
 static size_t legal_draft(ead_sequence *s) {
     ead_guide *g = &s->guide;
-    if (s->n_draft == 0 || (g->cursor && ead_cursor_copy(g->ahead, g->cursor, NULL) != EAD_OK))
+    if (s->draft->length == 0 || (g->cursor && ead_cursor_copy(g->ahead, g->cursor, NULL) != EAD_OK))
         return 0;
-    for (size_t i = 0; i < s->n_draft; i++) {
+    for (size_t i = 0; i < s->draft->length; i++) {
         const int32_t id = s->tokens[s->n_tokens + i];
         bool moved = true;
         if (id < 0 || (size_t)id >= s->reply->model->info.vocab ||
@@ -67,17 +67,17 @@ static size_t legal_draft(ead_sequence *s) {
             make_mask(s, g->ahead, i + 1, NULL) != EAD_OK)
             return i;
     }
-    return s->n_draft;
+    return s->draft->length;
 }
 
 static ead_status prepare(ead_sequence *s, ead_error *err) {
     ead_guide *g = &s->guide;
     if (s->reply->masks)
         EAD_TRY(make_cursors(s, err));
-    if (!EAD_RESERVE(g->masks, g->capacity, (s->n_draft + 1) * mask_words(s)))
+    if (!EAD_RESERVE(g->masks, g->capacity, (s->draft->length + 1) * mask_words(s)))
         return ead_fail_nomem(err);
     EAD_TRY(make_mask(s, g->cursor, 0, err));
-    s->n_draft = legal_draft(s);
+    s->draft->length = legal_draft(s);
     return EAD_OK;
 }
 

@@ -73,7 +73,7 @@ ead_sequence *ead_scheduler_start(ead_scheduler *s, ead_reply *reply) {
 
 static void release_pages(ead_scheduler *s, ead_sequence *q) {
     if (s->drafter)
-        s->drafter->release(s->drafter, q);
+        s->drafter->release(s->drafter, q->draft, q->state.finish != EAD_RUNNING);
     if (uses_snapshots(s, q))
         ead_snapshots_queue(s->snapshots, &q->table);
     ead_cache_release(&s->cache, &q->table);
@@ -108,7 +108,7 @@ static void close_request(ead_scheduler *s, ead_reply *reply) {
         return;
     ead_cache_forget(&s->cache, &reply->partition, reply->request.prompt[0]);
     if (s->drafter && s->drafter->forget)
-        s->drafter->forget(s->drafter, reply);
+        s->drafter->forget(s->drafter, reply->drafts);
 }
 
 /* The sequence has finished, and is in no list. If it is its request's last, this may free the request. */

@@ -16,15 +16,24 @@ static void lay_out_sequence(ead_carver *c, ead_reply *reply, const ead_request 
     s.unscored = i == 0 && r->prompt_logprobs ? r->n_prompt - 1 : 0;
     EAD_CARVE(c, s.tokens, length);
     EAD_CARVE(c, s.table.pages, ead_div_up(length, EAD_PAGE));
-    EAD_CARVE(c, s.draft.table.pages, ead_div_up(length, EAD_PAGE));
+    ead_sequence_draft draft = {
+        .request = &reply->request,
+        .vocab = reply->model->info.vocab,
+        .index = s.index,
+        .tokens = s.tokens,
+        .n_tokens = s.n_tokens,
+        .table.partition = reply->partition,
+    };
+    EAD_CARVE(c, draft.table.pages, ead_div_up(length, EAD_PAGE));
     if (r->logprobs) {
         EAD_CARVE(c, s.logprobs, most);
         EAD_CARVE(c, s.top, most * r->n_top);
     }
     s.table.partition = reply->partition;
-    s.draft.table.partition = reply->partition;
     if (c->base) {
         memcpy(s.tokens, r->prompt, r->n_prompt * sizeof *s.tokens);
+        s.draft = &reply->drafts[i];
+        *s.draft = draft;
         reply->sequences[i] = s;
     }
 }
@@ -38,6 +47,7 @@ static size_t lay_out(ead_reply *reply, const ead_request *r) {
         EAD_CARVE(&c, reply->prompt_top, r->n_prompt * r->n_top);
     }
     EAD_CARVE(&c, reply->sequences, r->n);
+    EAD_CARVE(&c, reply->drafts, r->n);
     for (uint32_t i = 0; i < r->n; i++)
         lay_out_sequence(&c, reply, r, i);
     return c.used;
@@ -186,18 +196,6 @@ void ead_reply_on_cancel(ead_reply *reply, atomic_bool *flag) {
     pthread_mutex_unlock(&reply->mutex);
 }
 
-ead_head_row ead_sequence_row(const ead_sequence *s, size_t drafted) {
-    const ead_request *r = &s->reply->request;
-    return (ead_head_row){
-        .want = EAD_WANT_TOKEN,
-        .rule = &r->settings.rule,
-        .choice = s->index,
-        .ids = s->tokens,
-        .n_ids = s->n_tokens + drafted,
-        .n_prompt = r->n_prompt,
-    };
-}
-
 bool ead_reply_ends_at(const ead_reply *reply, int32_t id) {
     for (size_t i = 0; i < reply->ends.count; i++)
         if (reply->ends.data[i] == id)
@@ -223,6 +221,7 @@ void ead_sequence_append(ead_sequence *s, int32_t id, float logprob) {
     if (s->logprobs)
         s->logprobs[ead_sequence_generated(s)] = logprob;
     s->tokens[s->n_tokens++] = id;
+    s->draft->n_tokens = s->n_tokens;
     if (ends || s->message.transcript.stopped)
         s->state.finish = EAD_STOPPED;
     else if (ead_sequence_generated(s) == settings->max_tokens)

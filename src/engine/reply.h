@@ -7,21 +7,10 @@
 
 #include <stdatomic.h>
 
-#include "engine/cache.h"
+#include "draft/drafter.h"
 #include "engine/grammars.h"
 #include "engine/message.h"
 #include "model/model.h"
-
-enum { EAD_MAX_DRAFT = 15 };
-
-/* What a drafter keeps for one sequence. */
-typedef struct {
-    int32_t guess[EAD_MAX_DRAFT]; /* its last guess, whether or not that was run */
-    size_t n_guess, guessed_at;   /* the position of guess[0] */
-    size_t match;                 /* lookup: the length of the match behind the guess */
-    ead_page_table table;         /* a draft model: its cache */
-    size_t trial_steps; /* a draft model: steps in which it still drafts, whether or not that pays */
-} ead_draft_state;
 
 /* See guide.h. It holds memory only from the sequence's first mask until it finishes. */
 typedef struct {
@@ -39,7 +28,7 @@ struct ead_sequence {
     uint32_t index;     /* the choice's number */
 
     int32_t *tokens; /* the prompt, the reply so far, and then this step's draft */
-    size_t n_tokens, n_draft;
+    size_t n_tokens;
     float *logprobs;
     ead_top *top;
     ead_message_state message;
@@ -47,7 +36,7 @@ struct ead_sequence {
     bool started;    /* it has been admitted before */
 
     ead_page_table table;
-    ead_draft_state draft;
+    ead_sequence_draft *draft;
     ead_guide guide;
 
     ead_choice state; /* the counts and times are kept up to date; the rest is filled in to publish it */
@@ -90,6 +79,7 @@ struct ead_reply {
     float *prompt_logprobs;
     ead_top *prompt_top;
     ead_sequence *sequences;
+    ead_sequence_draft *drafts;
     ead_id_list ends;            /* the ids that end a choice */
     ead_shared_grammar *grammar; /* or NULL; held until the last choice finishes */
     ead_grammar *masks;          /* its grammar, if that rules out any token */
@@ -127,9 +117,6 @@ bool ead_reply_ends_at(const ead_reply *reply, int32_t id);
 static inline size_t ead_sequence_generated(const ead_sequence *s) {
     return s->n_tokens - s->reply->request.n_prompt;
 }
-
-/* The head's row for the token that follows `drafted` tokens of the draft. It wants only the token. */
-ead_head_row ead_sequence_row(const ead_sequence *s, size_t drafted);
 
 /* Adds a drawn token, and sets state.finish if that ends the reply. */
 void ead_sequence_append(ead_sequence *s, int32_t id, float logprob);

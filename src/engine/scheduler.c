@@ -13,8 +13,10 @@ ead_status ead_scheduler_init(ead_scheduler *s, ead_executor *executor, size_t c
     *s = (ead_scheduler){.executor = executor, .chunk = chunk, .parallel = parallel};
     s->running = calloc(parallel, sizeof *s->running);
     s->members = calloc(parallel, sizeof *s->members);
+    s->drafts = calloc(parallel, sizeof *s->drafts);
     s->rows = calloc(parallel, sizeof *s->rows);
-    if (!s->running || !s->members || !s->rows || !ead_plan_init(&s->plan, parallel, executor->max_rows))
+    if (!s->running || !s->members || !s->drafts || !s->rows ||
+        !ead_plan_init(&s->plan, parallel, executor->max_rows))
         return ead_fail_nomem(err);
     return ead_cache_init(&s->cache, executor, err);
 }
@@ -24,6 +26,7 @@ void ead_scheduler_free(ead_scheduler *s) {
     ead_plan_free(&s->plan);
     free(s->running);
     free(s->members);
+    free(s->drafts);
     free(s->rows);
 }
 
@@ -99,27 +102,27 @@ static void add_drafts(ead_scheduler *s, size_t budget) {
     for (size_t i = 0; i < s->n_running; i++) {
         ead_sequence *q = s->running[i];
         rows += s->rows[i];
-        q->n_draft = 0;
+        q->draft->length = 0;
         if (!draws(q, s->rows[i]))
             continue;
         if (predicted(q)) {
-            q->n_draft = draft_room(s, q, ead_min(predicted(q), EAD_MAX_DRAFT + budget));
-            budget -= q->n_draft - ead_min(q->n_draft, EAD_MAX_DRAFT);
+            q->draft->length = draft_room(s, q, ead_min(predicted(q), EAD_MAX_DRAFT + budget));
+            budget -= q->draft->length - ead_min(q->draft->length, EAD_MAX_DRAFT);
             memcpy(q->tokens + q->n_tokens, q->reply->request.prediction + ead_sequence_generated(q),
-                   q->n_draft * sizeof *q->tokens);
+                   q->draft->length * sizeof *q->tokens);
         } else if (s->drafter && q->reply->request.draft) {
             const size_t room = draft_room(s, q, EAD_MAX_DRAFT);
-            q->n_draft = ead_guide_draft(q, room);
-            rows += q->n_draft;
-            if (q->n_draft == 0 && s->rows[i] == 1) {
-                q->n_draft = room;
-                s->members[count++] = q;
+            q->draft->length = ead_guide_draft(q, room);
+            rows += q->draft->length;
+            if (q->draft->length == 0 && s->rows[i] == 1) {
+                q->draft->length = room;
+                s->drafts[count++] = q->draft;
             }
         }
     }
     if (count) {
         ead_pace_begin(&s->pace, rows);
-        s->drafter->propose(s->drafter, s->members, count, &s->pace);
+        s->drafter->propose(s->drafter, s->drafts, count, &s->pace);
     }
 }
 
@@ -131,8 +134,8 @@ static void add_wants(ead_plan *plan, const ead_sequence *q, size_t rows) {
                                                .target = q->tokens[at],
                                                .n_top = n_top,
                                                .top = reply->prompt_top + at * n_top});
-    for (size_t i = 0; draws(q, rows) && i <= q->n_draft; i++) {
-        ead_head_row row = ead_sequence_row(q, i);
+    for (size_t i = 0; draws(q, rows) && i <= q->draft->length; i++) {
+        ead_head_row row = ead_draft_row(q->draft, i);
         row.drafted = i > 0;
         row.allowed = ead_guide_mask(q, i);
         if (reply->request.logprobs) {
@@ -155,18 +158,18 @@ static bool schedule(ead_scheduler *s) {
     bool decoding = true;
     for (size_t i = 0; i < s->n_running; i++) {
         ead_sequence *q = s->running[i];
-        if (q->n_draft) /* an earlier draft may have taken the last spare page */
-            q->n_draft = draft_room(s, q, q->n_draft);
+        if (q->draft->length) /* an earlier draft may have taken the last spare page */
+            q->draft->length = draft_room(s, q, q->draft->length);
         if (s->rows[i] && draws(q, s->rows[i]))
             ead_guide_prepare(q);
         if (!s->rows[i] || q->state.finish != EAD_RUNNING)
             continue;
-        if (q->n_draft)
-            ead_cache_grow(&s->cache, &q->table, q->n_tokens + q->n_draft);
-        decoding &= s->rows[i] == 1 && q->n_draft <= EAD_MAX_DRAFT;
+        if (q->draft->length)
+            ead_cache_grow(&s->cache, &q->table, q->n_tokens + q->draft->length);
+        decoding &= s->rows[i] == 1 && q->draft->length <= EAD_MAX_DRAFT;
         s->members[s->plan.n_runs] = q;
-        ead_plan_add_run(&s->plan, q->tokens + q->table.length, &q->table, q->table.length,
-                         s->rows[i] + q->n_draft);
+        ead_plan_add_run(&s->plan, q->tokens + q->table.length, q->table.pages, q->table.length,
+                         s->rows[i] + q->draft->length);
         add_wants(&s->plan, q, s->rows[i]);
     }
     return decoding;
@@ -193,18 +196,18 @@ static void take_scores(ead_sequence *q, const int32_t *ids, const float *logpro
 
 /* Returns how many of the draft's rows hold tokens of the reply. */
 static size_t take_draws(ead_scheduler *s, ead_sequence *q, const int32_t *ids, const float *logprobs) {
-    const size_t drawn = ead_accepted_count(ids, q->n_draft + 1), before = q->n_tokens;
+    const size_t drawn = ead_accepted_count(ids, q->draft->length + 1), before = q->n_tokens;
     size_t accepted = 0;
     for (size_t i = 0; i < drawn && q->state.finish == EAD_RUNNING; i++) {
-        accepted += i < q->n_draft && q->tokens[before + i] == ids[i];
+        accepted += i < q->draft->length && q->tokens[before + i] == ids[i];
         ead_sequence_append(q, ids[i], logprobs[i]);
         ead_guide_advance(q);
     }
-    if (drawn <= q->n_draft)
+    if (drawn <= q->draft->length)
         fail_at(q, ids[drawn]);
-    q->state.drafted += q->n_draft;
+    q->state.drafted += q->draft->length;
     q->state.accepted += accepted;
-    s->counters.drafted += q->n_draft;
+    s->counters.drafted += q->draft->length;
     s->counters.accepted += accepted;
     s->counters.generated += q->n_tokens - before;
     return ead_min(accepted, q->n_tokens - before);
@@ -214,7 +217,7 @@ static size_t take_draws(ead_scheduler *s, ead_sequence *q, const int32_t *ids, 
 static void commit_run(ead_scheduler *s, ead_sequence *q, const ead_run *run, size_t at) {
     const int32_t *ids = s->plan.ids + at;
     const float *logprobs = s->plan.logprobs + at;
-    const size_t rows = run->n_rows - q->n_draft, n_draws = draws(q, rows) ? q->n_draft + 1 : 0;
+    const size_t rows = run->n_rows - q->draft->length, n_draws = draws(q, rows) ? q->draft->length + 1 : 0;
     const size_t n_scores = run->n_wanted - n_draws;
     const bool first = n_draws && ead_sequence_generated(q) == 0;
     q->state.head_rows += run->n_wanted;

@@ -9,9 +9,10 @@
 #ifndef EAD_ENGINE_SCHEDULER_H
 #define EAD_ENGINE_SCHEDULER_H
 
-#include "engine/drafter.h"
-#include "engine/plan.h"
-#include "engine/snapshots.h"
+#include "cache/snapshots.h"
+#include "draft/drafter.h"
+#include "engine/reply.h"
+#include "executor/plan.h"
 
 /* Any thread may read these. They are updated before the replies that they count. */
 typedef struct {
@@ -36,8 +37,9 @@ typedef struct {
     size_t n_running;
 
     ead_plan plan;
-    ead_sequence **members; /* of the plan's runs */
-    size_t *rows;           /* for each running sequence, in this step, without its draft */
+    ead_sequence **members;      /* of the plan's runs */
+    ead_sequence_draft **drafts; /* those that the drafter is asked for */
+    size_t *rows;                /* for each running sequence, in this step, without its draft */
 } ead_scheduler;
 
 /* The rows that an executor must take in one step. */

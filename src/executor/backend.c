@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "base/system.h"
-#include "executor/device.h"
+#include "executor/device/executor.h"
 
 static bool is_cpu(const ead_engine_options *o) {
     return !o->device || strcmp(o->device, "cpu") == 0;

@@ -1,4 +1,4 @@
-/* Runs ead_hub_fetch for tests/test_hub.py.
+/* Runs ead_hub_fetch for tests/hub/test_hub.py.
  *
  *     drive_hub NAME [--no-weights] [--cancel-at BYTES]
  *     drive_hub --is-name TEXT...

@@ -2,9 +2,9 @@
  *
  *     drive_reserved model MODEL
  *     drive_reserved device DEVICE */
-#include "device/device.h"
 #include "eadem/split.h"
 #include "eadem/weights.h"
+#include "executor/device/device.h"
 #include "support/require.h"
 
 /* `call` may write to `err`. It must fail for the word alone, so it then returns `otherwise` without it. */

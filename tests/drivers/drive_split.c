@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "eadem/weights.h"
-#include "split/wire.h"
+#include "executor/split/wire.h"
 #include "support/thread_ring.h"
 
 enum { PROMPT = 70, REPLY = 2, DAMAGED_WORDS = 9 };

@@ -7,7 +7,7 @@
 
 #include "eadem/weights.h"
 #include "engine/engine.h"
-#include "executor/cpu.h"
+#include "executor/cpu/cpu.h"
 #include "head/state.h"
 #include "support/require.h"
 #include "support/state_dict.h"

@@ -11,8 +11,8 @@
 #include "base/float_modes.h"
 #include "engine/request.h"
 #include "engine/scheduler.h"
-#include "executor/cpu.h"
-#include "split/split.h"
+#include "executor/cpu/cpu.h"
+#include "executor/split/split.h"
 #include "support/cache_invariants.h"
 #include "support/jobs.h"
 #include "support/thread_ring.h"
@@ -82,27 +82,27 @@ typedef struct {
     const ead_reply *submitted[MOST_JOBS];
 } stage;
 
-static void propose(ead_drafter *self, ead_sequence *const *sequences, size_t count, ead_pace *pace) {
+static void propose(ead_drafter *self, ead_sequence_draft *const *drafts, size_t count, ead_pace *pace) {
     (void)pace;
     const stage *st = (stage *)self;
     workload *w = st->load;
     for (size_t i = 0; i < count; i++) {
-        ead_sequence *q = sequences[i];
+        ead_sequence_draft *d = drafts[i];
         size_t at = 0;
-        while (st->submitted[at] != q->reply)
+        while (!st->submitted[at] || &st->submitted[at]->request != d->request)
             at++;
-        const ead_choice *reply = &w->jobs[at].expected[q - q->reply->sequences];
-        const size_t done = ead_sequence_generated(q);
+        const ead_choice *reply = &w->jobs[at].expected[d->index - d->request->first_index];
+        const size_t done = d->n_tokens - d->request->n_prompt;
         REQUIRE(done < reply->n_ids);
-        q->n_draft = ead_min(ead_min(q->n_draft, reply->n_ids - done), 1 + random_below(&w->dice, 20));
-        for (size_t k = 0; k < q->n_draft; k++)
-            q->tokens[q->n_tokens + k] =
+        d->length = ead_min(ead_min(d->length, reply->n_ids - done), 1 + random_below(&w->dice, 20));
+        for (size_t k = 0; k < d->length; k++)
+            d->tokens[d->n_tokens + k] =
                 (reply->ids[done + k] + (w->kind == WRONG)) % (int32_t)w->world->source.vocab;
     }
 }
 
-static void release(ead_drafter *self, ead_sequence *sequence) {
-    (void)self, (void)sequence;
+static void release(ead_drafter *self, ead_sequence_draft *draft, bool finished) {
+    (void)self, (void)draft, (void)finished;
 }
 
 static void destroy(ead_drafter *self) {

@@ -2,7 +2,7 @@
 #ifndef EAD_TESTS_CACHE_INVARIANTS_H
 #define EAD_TESTS_CACHE_INVARIANTS_H
 
-#include "engine/cache.h"
+#include "cache/cache.h"
 #include "support/require.h"
 
 enum { MOST_CHECKED_PAGES = 256 };

@@ -22,12 +22,12 @@ def nvcc():
 
 
 class FakeCuda:
-    """`settings` are those of tests/device/fake_cuda/driver.cpp, without their prefix."""
+    """`settings` are those of tests/executor/device/fake_cuda/driver.cpp, without their prefix."""
 
     def __init__(self, folder, **settings):
         need_cuda_build()
         self.file = folder / "cuda-report.json"
-        self.env = os.environ | {"LD_LIBRARY_PATH": str(BUILD / "tests" / "device" / "fake_cuda")}
+        self.env = os.environ | {"LD_LIBRARY_PATH": str(BUILD / "tests" / "executor" / "device" / "fake_cuda")}
         self.env |= {f"FAKE_CUDA_{k}": str(v) for k, v in (settings | {"REPORT": self.file}).items()}
 
     def report(self):

@@ -1,0 +1,28 @@
+/* Full pages of the cache, kept in a folder so that they outlive a restart. A fault in here costs a fresh
+ * prefill and a line in the log, and never a reply. */
+#ifndef EAD_CACHE_SNAPSHOTS_H
+#define EAD_CACHE_SNAPSHOTS_H
+
+#include "cache/cache.h"
+
+typedef struct ead_snapshots ead_snapshots;
+
+/* Takes the folder, the budget and the log from `options`. Borrows the cache. */
+ead_status ead_snapshots_open(const ead_engine_options *options, ead_cache *cache, ead_snapshots **out,
+                              ead_error *err);
+void ead_snapshots_close(ead_snapshots *snapshots);
+
+/* Names the weights behind the cache's pages: before the first is made, and whenever the cache is cleared. */
+void ead_snapshots_set_model(ead_snapshots *snapshots, const char *fingerprint);
+
+/* Lengthens a table of whole pages, up to `limit`, by the stored pages that continue it. */
+void ead_snapshots_restore(ead_snapshots *snapshots, ead_page_table *table, const int32_t *tokens,
+                           size_t limit);
+
+/* Queues the table's full pages to be stored, or marked as used if they are stored already. */
+void ead_snapshots_queue(ead_snapshots *snapshots, const ead_page_table *table);
+
+/* Stores at most one queued page. Returns true if more are queued. */
+bool ead_snapshots_store_next(ead_snapshots *snapshots);
+
+#endif

@@ -1,0 +1,81 @@
+/* Drafters guess the next tokens. The head draws every position as it would have anyway and keeps the
+ * draws through the first wrong guess, so a drafter can change the speed and nothing else. What a drafter
+ * learns from a request serves only requests with the same salt. */
+#ifndef EAD_DRAFT_DRAFTER_H
+#define EAD_DRAFT_DRAFTER_H
+
+#include "cache/cache.h"
+#include "draft/pace.h"
+
+enum { EAD_MAX_DRAFT = 15 };
+
+/* A sequence as a drafter sees it. Those of one request lie in one array, in the order of their indexes. */
+typedef struct {
+    const ead_request *request;
+    size_t vocab;    /* of the model that checks the draft */
+    uint32_t index;  /* the choice's number */
+    int32_t *tokens; /* the prompt, the reply so far, and then this step's draft */
+    size_t n_tokens; /* without that draft */
+    size_t length;   /* of that draft */
+
+    /* The drafter's own. */
+    int32_t guess[EAD_MAX_DRAFT]; /* its last guess, whether or not that was run */
+    size_t n_guess, guessed_at;   /* the position of guess[0] */
+    size_t match;                 /* lookup: the length of the match behind the guess */
+    ead_page_table table; /* a draft model's cache; for any drafter, it names the request's partition */
+    size_t trial_steps;   /* a draft model: steps in which it still drafts, whether or not that pays */
+} ead_sequence_draft;
+
+/* The head's row for the token that follows `drafted` tokens of the draft. It wants only the token. */
+static inline ead_head_row ead_draft_row(const ead_sequence_draft *d, size_t drafted) {
+    return (ead_head_row){
+        .want = EAD_WANT_TOKEN,
+        .rule = &d->request->settings.rule,
+        .choice = d->index,
+        .ids = d->tokens,
+        .n_ids = d->n_tokens + drafted,
+        .n_prompt = d->request->n_prompt,
+    };
+}
+
+typedef struct ead_drafter ead_drafter;
+
+struct ead_drafter {
+    /* Each draft comes with the most length that it can take. Writes its tokens, and lowers its length. */
+    void (*propose)(ead_drafter *self, ead_sequence_draft *const *drafts, size_t count, ead_pace *pace);
+
+    /* The sequence has finished, or else lost its pages for now. */
+    void (*release)(ead_drafter *self, ead_sequence_draft *draft, bool finished);
+
+    /* This was the last sequence of a request that shares no pages. May be NULL. */
+    void (*forget)(ead_drafter *self, const ead_sequence_draft *draft);
+
+    /* No sequence is running, and one is about to start. May be NULL. */
+    void (*resume)(ead_drafter *self);
+    void (*destroy)(ead_drafter *self);
+};
+
+ead_status ead_lookup_drafter_create(ead_drafter **out, ead_error *err);
+
+/* True if the two models give the same ids to all but a few tokens, as those of one family do. */
+bool ead_model_can_draft_for(const ead_model *draft, const ead_model *target);
+
+/* Takes the executor, also on failure. It runs `model` with this context. */
+ead_status ead_model_drafter_create(const ead_model *model, ead_executor *executor, size_t context,
+                                    size_t parallel, ead_drafter **out, ead_error *err);
+
+/* How the last guess fared against the tokens drawn since. */
+typedef struct {
+    size_t hits;
+    bool missed; /* the token after the hits was drawn, and differed */
+} ead_guess_verdict;
+
+/* Judges the guess once, and forgets it. */
+static inline ead_guess_verdict ead_judge_guess(ead_sequence_draft *d) {
+    const size_t known = ead_min(d->n_guess, d->n_tokens - d->guessed_at);
+    const size_t hits = ead_common_prefix(d->guess, d->tokens + d->guessed_at, known);
+    d->n_guess = 0;
+    return (ead_guess_verdict){hits, hits < known};
+}
+
+#endif

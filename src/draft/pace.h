@@ -1,0 +1,27 @@
+/* Decides whether one more draft token is worth its row. Timing enters the engine only here, where it can
+ * change how much is drafted and so nothing but the speed. */
+#ifndef EAD_DRAFT_PACE_H
+#define EAD_DRAFT_PACE_H
+
+#include "base/base.h"
+
+/* The share of a one-row step that each further row adds, until it is measured. */
+#define EAD_USUAL_ROW_SHARE 0.2
+
+/* A zeroed one has measured nothing. */
+typedef struct {
+    double weight, rows, seconds, variance, covariance; /* of recent decoding steps */
+    double per_row;                                     /* the fitted cost of one more row */
+    double tokens, duration;                            /* expected of the step being planned */
+} ead_pace;
+
+void ead_pace_observe(ead_pace *pace, size_t rows, double seconds);
+
+/* Starts planning a step that has these rows without drafts. */
+void ead_pace_begin(ead_pace *pace, size_t rows);
+
+/* True, and counted, if a row that yields a token with this chance raises the step's tokens a second.
+ * `seconds` is what drafting it costs beside the row. */
+bool ead_pace_admits(ead_pace *pace, double chance, double seconds);
+
+#endif

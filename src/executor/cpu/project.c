@@ -1,0 +1,137 @@
+/* A projection on the CPU, in two parallel phases: normalise and prepare the rows, then multiply. A task
+ * takes a slab of rows through a few panels, and adds the bias, the activation and the residual while the
+ * cells are still in its cache. */
+#include "executor/cpu/cpu.h"
+
+enum { STREAM_PANELS = 16 }; /* in a task of few rows that reads one stream, since each new task stalls it */
+_Static_assert(EAD_FEW_ROWS *STREAM_PANELS <= EAD_SLAB_ROWS * EAD_TASK_PANELS, "a task's cells must fit");
+
+typedef struct {
+    ead_cpu *cpu;
+    const ead_op *op;
+    size_t cols;
+    uint8_t *inputs[EAD_MOST_PARTS]; /* parts of one weight type share theirs */
+    size_t slab_rows;
+    size_t panels; /* in a task */
+    bool spread;   /* they lie far apart, and the next task's follow them, so that each makes a long stream */
+    size_t n_outputs;                      /* parts that lie side by side in the result */
+    size_t first_task[EAD_MOST_PARTS + 1]; /* of each, within a slab */
+} projection;
+
+static bool shares_input(const projection *p, size_t part) {
+    for (size_t earlier = 0; earlier < part; earlier++)
+        if (p->inputs[earlier] == p->inputs[part])
+            return true;
+    return false;
+}
+
+static void prepare_row(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
+    const projection *p = context;
+    const float *x = ead_cpu_row(cpu, p->op->in, row);
+    if (p->op->norm) {
+        ead_cpu_normalise(cpu, cpu->scratch[thread].row, x, p->op->norm);
+        x = cpu->scratch[thread].row;
+    }
+    const size_t first = row / p->slab_rows * p->slab_rows, rows = ead_min(p->slab_rows, cpu->n_rows - first);
+    for (size_t part = 0; part < p->op->project.n_parts; part++)
+        if (!shares_input(p, part))
+            cpu->kernels.prepare(p->inputs[part] + ead_input_size(first, p->cols),
+                                 p->op->project.parts[part].matrix.type, rows, row - first, x, p->cols);
+}
+
+/* A task's share of one part's outputs: `pieces` runs of `width` columns, `apart` from each other. */
+typedef struct {
+    size_t row, rows;
+    size_t column, width, pieces, apart;
+} cells;
+
+static cells find_cells(const projection *p, size_t slab, size_t part, size_t task) {
+    const size_t n_panels = ead_div_up(p->op->project.parts[part].matrix.rows, EAD_PANEL);
+    const size_t n_tasks = p->first_task[part + 1] - p->first_task[part], row = slab * p->slab_rows;
+    const size_t rows = ead_min(p->slab_rows, p->cpu->n_rows - row), first = task * p->panels;
+    if (p->spread)
+        return (cells){row,
+                       rows,
+                       task * EAD_PANEL,
+                       EAD_PANEL,
+                       ead_div_up(n_panels - task, n_tasks),
+                       n_tasks * EAD_PANEL};
+    return (cells){row, rows,     first * EAD_PANEL, ead_min(p->panels, n_panels - first) * EAD_PANEL,
+                   1,   EAD_PANEL};
+}
+
+/* Writes [rows][pieces][width]. */
+static void multiply(const projection *p, size_t part, cells c, float *out) {
+    const ead_linear *linear = &p->op->project.parts[part];
+    const ead_kernels *k = &p->cpu->kernels;
+    k->product(&(ead_product){
+        .type = linear->matrix.type,
+        .panels = ead_matrix_panel(&linear->matrix, c.column),
+        .n_panels = c.pieces * c.width / EAD_PANEL,
+        .cols = p->cols,
+        .input = p->inputs[part] + ead_input_size(c.row, p->cols),
+        .rows = c.rows,
+        .out = out,
+        .stride = c.pieces * c.width,
+        .skip = c.apart / EAD_PANEL - 1,
+        .reading = k->reading,
+    });
+    for (size_t i = 0; linear->bias && i < c.rows * c.pieces; i++, out += c.width)
+        k->add(out, out, linear->bias + c.column + i % c.pieces * c.apart, c.width);
+}
+
+static void multiply_task(void *context, size_t task, size_t thread) {
+    const projection *p = context;
+    const ead_cpu *cpu = p->cpu;
+    const ead_op *op = p->op;
+    const size_t slab = task / p->first_task[p->n_outputs], within = task % p->first_task[p->n_outputs];
+    size_t part = 0, offset = 0;
+    for (; within >= p->first_task[part + 1]; part++)
+        offset += op->project.parts[part].matrix.rows;
+    const cells c = find_cells(p, slab, part, within - p->first_task[part]);
+
+    const size_t count = c.rows * c.pieces * c.width;
+    float *result = cpu->scratch[thread].cells, *up = NULL;
+    multiply(p, part, c, result);
+    if (op->project.activation != EAD_LINEAR) {
+        if (op->project.n_parts == 2)
+            multiply(p, 1, c, up = result + count);
+        cpu->kernels.activate(result, up, count, op->project.activation);
+    }
+    for (size_t r = 0; r < c.rows; r++) {
+        float *out = ead_cpu_row(cpu, op->out, c.row + r) + offset + c.column;
+        for (size_t i = 0; i < c.pieces; i++, out += c.apart, result += c.width) {
+            if (op->add)
+                cpu->kernels.add(out, out, result, c.width);
+            else
+                memcpy(out, result, c.width * sizeof *out);
+        }
+    }
+}
+
+void ead_cpu_project(ead_cpu *cpu, const ead_op *op) {
+    const ead_linear *parts = op->project.parts;
+    projection p = {.cpu = cpu, .op = op, .cols = parts[0].matrix.cols};
+    for (size_t part = 0; part < op->project.n_parts; part++) {
+        size_t owner = 0;
+        while (parts[owner].matrix.type != parts[part].matrix.type)
+            owner++;
+        p.inputs[part] = cpu->input + owner * ead_input_size(cpu->n_rows, p.cols);
+    }
+    const size_t n_slabs = ead_div_up(cpu->n_rows, EAD_SLAB_ROWS);
+    p.slab_rows = ead_round_up(ead_div_up(cpu->n_rows, n_slabs), 4);
+    const size_t streams = cpu->kernels.reading.streams;
+    const bool few = cpu->n_rows <= EAD_FEW_ROWS;
+    p.spread = few && streams > 1;
+    const size_t fair_share =
+        parts[0].matrix.rows / EAD_PANEL / (EAD_TASKS_PER_THREAD * ead_pool_size(cpu->pool));
+    p.panels = ead_max(1, ead_min(fair_share, p.spread ? streams : few ? STREAM_PANELS : EAD_TASK_PANELS));
+    p.n_outputs = op->project.activation == EAD_LINEAR ? op->project.n_parts : 1;
+    for (size_t part = 0; part < p.n_outputs; part++)
+        p.first_task[part + 1] =
+            p.first_task[part] + ead_div_up(parts[part].matrix.rows, p.panels * EAD_PANEL);
+
+    ead_cpu_for_rows(cpu, cpu->n_rows, prepare_row, &p);
+    ead_pool_run(cpu->pool, ead_div_up(cpu->n_rows, p.slab_rows) * p.first_task[p.n_outputs], multiply_task,
+                 &p);
+}

@@ -1,0 +1,197 @@
+#include "executor/device/head.h"
+
+#include <stdlib.h>
+
+enum { MOST_GROUP = 64, USUAL_TABLE_BYTES = 32 << 20, TILES_IN_GROUP = EAD_GROUP / EAD_SUM_LANES };
+
+static size_t mask_bytes(const ead_device_head *head) {
+    return ead_div_up(head->args.vocab, 32) * sizeof(uint32_t);
+}
+
+static void lay_out(ead_device_memory *m, void *context) {
+    ead_device_head *head = context;
+    const size_t blocks = head->group * ead_div_up(head->hidden, EAD_BLOCK),
+                 tiles = head->group * head->args.n_tiles;
+    head->table = ead_device_carve(m, head->table_bytes);
+    head->floats = ead_device_carve(m, blocks * EAD_BLOCK * sizeof(float));
+    head->blocks = ead_device_carve(m, blocks * sizeof(ead_input_block));
+    head->summaries = ead_device_carve(m, tiles * sizeof(ead_tile_summary));
+    head->kept = ead_device_carve(m, 2 * tiles * EAD_VOCAB_TILE * sizeof(float));
+    head->cuts = ead_device_carve(m, head->group * sizeof(uint64_t));
+}
+
+ead_status ead_device_head_attach(ead_device_head *head, const ead_head_options *o, ead_device *device,
+                                  size_t most_rows, ead_error *err) {
+    EAD_TRY(ead_head_options_check(o, err));
+    const size_t vocab = o->vocab ? o->vocab : o->n_logits;
+    head->device = device;
+    head->args = (ead_head_args){.n_logits = (uint32_t)o->n_logits,
+                                 .vocab = (uint32_t)vocab,
+                                 .n_tiles = (uint32_t)ead_div_up(o->n_logits, EAD_VOCAB_TILE),
+                                 .scale = o->scale,
+                                 .cap = o->cap};
+    head->hidden = o->hidden;
+    head->most_jobs = most_rows;
+    head->group = ead_min(most_rows, MOST_GROUP);
+    const size_t worst = vocab * sizeof(ead_edit) + mask_bytes(head);
+    head->table_bytes =
+        most_rows * sizeof(ead_device_job) + ead_max(worst, ead_min(most_rows * worst, USUAL_TABLE_BYTES));
+    head->tally = (ead_tally){calloc(vocab, sizeof(uint32_t)), calloc(1, mask_bytes(head))};
+    if (!head->tally.counts || !head->tally.seen)
+        return ead_fail_nomem(err);
+    const ead_device_need need = {"the head's scratch", "leave it more room", lay_out, head,
+                                  head->table_bytes};
+    return ead_device_reserve(device, need, &head->memory, err);
+}
+
+void ead_device_head_detach(ead_device_head *head) {
+    ead_device_release(&head->memory);
+    free(head->tally.counts);
+    free(head->tally.seen);
+}
+
+/* ---- The table: jobs, and then what they point to ---- */
+
+typedef struct {
+    ead_device_head *head;
+    const ead_device_call *call;
+    ead_history history;
+    size_t n_logprobs, n_top; /* results of the rows so far */
+    size_t used;              /* bytes of the table */
+} writer;
+
+static uint32_t flags_of(const ead_device_call *call, const ead_head_row *row, ead_row_needs needs) {
+    if (call->kind == EAD_ADJUST)
+        return EAD_JOB_ADJUSTED;
+    if (row->drafted && row->ids[row->n_ids - 1] < 0) /* no row before it can yield that */
+        return 0;
+    return needs.picks * EAD_JOB_PICKS | needs.greedy * EAD_JOB_GREEDY | needs.raw_stats * EAD_JOB_RAW_STATS |
+           needs.processed_stats * EAD_JOB_PROCESSED_STATS | needs.filtered * EAD_JOB_FILTERED;
+}
+
+static void add_rule(writer *w, const ead_head_row *row, ead_device_job *job) {
+    const ead_device_head *head = w->head;
+    char *table = head->memory.staging;
+    job->edits = (uint32_t)(w->used / sizeof(uint32_t));
+    job->n_edits =
+        (uint32_t)ead_edits_list(head->tally, head->args.vocab, row, (ead_edit *)(table + w->used));
+    w->used += job->n_edits * sizeof(ead_edit);
+    if (!row->allowed)
+        return;
+    job->mask = (uint32_t)(w->used / sizeof(uint32_t));
+    memcpy(table + w->used, row->allowed, mask_bytes(head));
+    w->used += mask_bytes(head);
+}
+
+/* False if the table has no room for it. */
+static bool add_job(writer *w, const ead_head_row *row, ead_device_job *job) {
+    const ead_device_head *head = w->head;
+    const bool wanted = row->want != EAD_WANT_NOTHING;
+    if (wanted && w->used + ead_edits_bound(head->args.vocab, row) * sizeof(ead_edit) +
+                          (row->allowed ? mask_bytes(head) : 0) >
+                      head->table_bytes)
+        return false;
+    const bool has_logprob = w->call->results.logprobs.buffer && (!w->call->packed || ead_wants_logprob(row));
+    *job = (ead_device_job){
+        .mask = EAD_NOWHERE, .draft = -1, .logprob = has_logprob ? (uint32_t)w->n_logprobs++ : EAD_NOWHERE};
+    if (!wanted)
+        return true;
+    const ead_rule *rule = ead_rule_of(row);
+    const ead_row_needs needs = ead_row_needs_of(row, head->args.vocab);
+    job->flags = flags_of(w->call, row, needs);
+    job->key = job->flags & EAD_JOB_PICKS && !needs.greedy ? ead_noise_key(&w->history, row) : 0;
+    job->temperature = rule->temperature;
+    job->repetition_penalty = rule->repetition_penalty;
+    job->top_k = needs.top_k ? rule->top_k : 0;
+    job->top_p = rule->top_p;
+    job->min_p = rule->min_p;
+    job->target = row->target;
+    job->draft = row->drafted ? row->ids[row->n_ids - 1] : -1;
+    job->top = (uint32_t)w->n_top;
+    w->n_top += job->n_top = (uint32_t)row->n_top;
+    if (job->flags & (EAD_JOB_RULED | EAD_JOB_ADJUSTED))
+        add_rule(w, row, job);
+    return true;
+}
+
+/* ---- Launches ---- */
+
+static void queue_projection(const ead_device_head *head, const ead_device_call *call, ead_device_ptr input,
+                             ead_device_ptr jobs, ead_head_args args) {
+    const ead_device_ptr none = EAD_ABSENT_BUFFER;
+    const ead_prepare_args copy = {(uint32_t)head->hidden, call->type, .in_stride = (uint32_t)call->stride};
+    EAD_LAUNCH(head->device, prepare, args.n_jobs, copy, input, none, none, none, head->floats,
+               ead_type_is_float(head->weight_type) ? none : head->blocks);
+    args.type = head->weight_type;
+    args.width = (uint32_t)ead_div_up(head->hidden, EAD_BLOCK);
+    const ead_device_ptr buffers[] = {head->table,     jobs,      head->floats, head->blocks, head->weights,
+                                      head->summaries, head->kept};
+    ead_device_queue(head->device, args.n_jobs == 1 ? EAD_KERNEL_head_one : EAD_KERNEL_head_many,
+                     ead_div_up(args.n_jobs, EAD_ROW_TILE) * args.n_tiles, &args, sizeof args, buffers,
+                     EAD_COUNT(buffers));
+}
+
+/* `count` jobs from `first` of the table, which is the call's row `row`. */
+static void queue_group(const ead_device_head *head, const ead_device_call *call, size_t row, size_t first,
+                        size_t count) {
+    ead_device *device = head->device;
+    const ead_device_ptr input = ead_device_at(call->input, ead_type_bytes(call->type, row * call->stride));
+    const ead_device_ptr jobs = ead_device_at(head->table, first * sizeof(ead_device_job));
+    ead_head_args args = head->args;
+    args.n_jobs = (uint32_t)count;
+    args.type = call->type;
+    args.width = (uint32_t)call->stride;
+    const size_t tiles = count * args.n_tiles, tile_groups = ead_div_up(tiles, TILES_IN_GROUP);
+    if (call->kind == EAD_ADJUST) {
+        EAD_LAUNCH(device, head_adjust, tiles, args, head->table, jobs, input);
+        return;
+    }
+    if (call->kind == EAD_FROM_HIDDEN)
+        queue_projection(head, call, input, jobs, args);
+    else
+        EAD_LAUNCH(device, head_given, tile_groups, args, head->table, jobs, input, head->summaries,
+                   head->kept);
+
+    uint32_t flags = 0;
+    for (size_t j = first; j < first + count; j++)
+        flags |= ((const ead_device_job *)head->memory.staging)[j].flags;
+    if (flags & EAD_JOB_FILTERED) {
+        EAD_LAUNCH(device, head_cut, count, args, jobs, head->cuts, head->summaries, head->kept);
+        EAD_LAUNCH(device, head_again, tile_groups, args, jobs, head->cuts, head->summaries, head->kept);
+    }
+    EAD_LAUNCH(device, head_finish, count, args, jobs, head->summaries, head->kept,
+               ead_device_at(call->results.ids, row * sizeof(int32_t)), call->results.logprobs,
+               call->results.top);
+}
+
+/* Takes as many rows from `row` on as one table holds, and returns how many. */
+static size_t queue_table(writer *w, size_t row) {
+    const ead_device_head *head = w->head;
+    const ead_device_call *call = w->call;
+    ead_device_job *jobs = head->memory.staging;
+    const size_t most = ead_min(head->most_jobs, call->n_rows - row);
+    size_t count = 0;
+    bool drafts = false;
+    for (w->used = most * sizeof *jobs; count < most && add_job(w, &call->rows[row + count], &jobs[count]);)
+        drafts |= jobs[count++].draft >= 0;
+    assert(count > 0);
+    ead_device_write(head->device, head->table, jobs, w->used);
+    for (size_t first = 0; first < count; first += head->group)
+        queue_group(head, call, row + first, first, ead_min(head->group, count - first));
+    const ead_head_args args = {.n_jobs = (uint32_t)count};
+    if (drafts && call->kind != EAD_ADJUST)
+        EAD_LAUNCH(head->device, head_verify, ead_div_up(count, EAD_TILE), args, head->table,
+                   ead_device_at(call->results.ids, row * sizeof(int32_t)), call->results.logprobs,
+                   call->results.top);
+    return count;
+}
+
+void ead_device_head_queue(ead_device_head *head, const ead_device_call *call) {
+    writer w = {.head = head, .call = call};
+    for (size_t row = 0; row < call->n_rows; row += queue_table(&w, row)) {
+        if (row == 0)
+            continue;
+        ead_device_submit(head->device);
+        ead_device_await_writes(head->device);
+    }
+}

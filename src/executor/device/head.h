@@ -1,0 +1,45 @@
+/* The head on a device. The host turns rows into a table of jobs, edits and masks; kernels do the rest. */
+#ifndef EAD_EXECUTOR_DEVICE_HEAD_H
+#define EAD_EXECUTOR_DEVICE_HEAD_H
+
+#include "executor/device/device.h"
+#include "head/rows.h"
+
+struct ead_device_head {
+    ead_device *device;
+    ead_head_args args;
+    size_t hidden; /* 0 without weights */
+    ead_type weight_type;
+    ead_device_ptr weights;
+    ead_tally tally;
+
+    size_t most_jobs, table_bytes; /* in one table */
+    size_t group;                  /* jobs that the scratch holds */
+    ead_device_memory memory;      /* its staging is the table's */
+    ead_device_ptr table, floats, blocks, summaries, kept, cuts;
+
+    ead_device_memory own_weights; /* and the device is its own too, for a head that a caller made */
+};
+
+/* Borrows the device. The owner sets the weights, if `options->hidden` is not 0. Detach a zeroed head, or one
+ * that failed, too. */
+ead_status ead_device_head_attach(ead_device_head *head, const ead_head_options *options, ead_device *device,
+                                  size_t most_rows, ead_error *err);
+void ead_device_head_detach(ead_device_head *head);
+
+typedef struct {
+    enum { EAD_FROM_HIDDEN, EAD_FROM_LOGITS, EAD_ADJUST } kind;
+    ead_device_ptr input;
+    ead_type type;
+    size_t stride;
+    const ead_head_row *rows;
+    size_t n_rows;
+    ead_device_results results;
+    bool packed; /* only the rows that want a logprob have a place for one */
+} ead_device_call;
+
+/* Queues checked rows. Earlier writes must have been awaited. It waits only if the rows overflow the table.
+ */
+void ead_device_head_queue(ead_device_head *head, const ead_device_call *call);
+
+#endif

@@ -1,0 +1,342 @@
+/* A step on a device: write its table, queue its launches, and read back what was asked for.
+ *
+ * Tokens, positions and pages are in the table and not in any launch, so steps of one shape have the same
+ * launches, and CUDA runs them as one graph. */
+#include "executor/device/executor.h"
+
+enum {
+    BUSY_THREADS = 1 << 17, /* about what keeps a large GPU's memory busy */
+    BUSY_GROUPS = BUSY_THREADS / EAD_TILE,
+    MOST_WAYS = EAD_GROUP / EAD_PANEL
+};
+
+/* The queries of some rows. */
+typedef struct {
+    ead_device_ptr tiles;
+    size_t n_tiles, n_rows;
+} query_list;
+
+typedef struct {
+    ead_device_executor *x;
+    const ead_plan *plan;
+    size_t n_rows; /* still in play: all at first, and only the wanted ones after the last attention */
+    ead_device_ptr rows[EAD_ACTIVATIONS];
+    bool handed; /* the last operation left its result ready for a product */
+    query_list all, wanted;
+    ead_device_ptr wanted_rows;
+    size_t longest; /* the most pages that a row sees */
+} step;
+
+static const ead_device_ptr none = {0};
+
+/* ---- The table: rows; query tiles of all of them, and of the wanted ones; which those are; pages ---- */
+
+static size_t query_group(const ead_config *c) {
+    return c->n_heads / c->n_kv_heads;
+}
+
+size_t ead_device_table_bytes(const ead_device_executor *x) {
+    const ead_config *c = &x->model->config;
+    const size_t tiles = ead_div_up(query_group(c), EAD_QUERY_TILE);
+    const size_t pages = ead_most_pages(x->model, x->base.n_pages);
+    return x->base.max_rows *
+               (sizeof(ead_device_row) + 2 * tiles * sizeof(ead_query_tile) + sizeof(uint32_t)) +
+           x->max_runs * pages * sizeof(uint32_t);
+}
+
+static ead_query_tile *add_tiles(ead_query_tile *next, ead_query_tile run, size_t n_queries) {
+    for (; run.first < n_queries; run.first += EAD_QUERY_TILE) {
+        run.count = (uint32_t)ead_min(EAD_QUERY_TILE, n_queries - run.first);
+        *next++ = run;
+    }
+    return next;
+}
+
+static ead_device_ptr in_table(const step *s, const void *staged) {
+    return ead_device_at(s->x->table, (size_t)((const char *)staged - (char *)s->x->scratch.staging));
+}
+
+static void write_table(step *s) {
+    const ead_plan *plan = s->plan;
+    const size_t group = query_group(&s->x->model->config);
+    for (const ead_run *run = plan->runs; run < plan->runs + plan->n_runs; run++) {
+        s->all.n_tiles += ead_div_up(run->n_rows * group, EAD_QUERY_TILE);
+        s->wanted.n_tiles += ead_div_up(run->n_wanted * group, EAD_QUERY_TILE);
+    }
+    ead_device_row *rows = s->x->scratch.staging;
+    ead_query_tile *all = (ead_query_tile *)(rows + plan->n_rows), *wanted = all + s->all.n_tiles;
+    uint32_t *wanted_rows = (uint32_t *)(wanted + s->wanted.n_tiles), *pages = wanted_rows + plan->n_wants;
+    s->all.tiles = in_table(s, all);
+    s->wanted.tiles = in_table(s, wanted);
+    s->wanted_rows = in_table(s, wanted_rows);
+
+    for (const ead_run *run = plan->runs; run < plan->runs + plan->n_runs; run++) {
+        const uint32_t at = (uint32_t)(pages - (uint32_t *)rows), position = (uint32_t)run->position;
+        const uint32_t first = (uint32_t)s->all.n_rows, skipped = (uint32_t)(run->n_rows - run->n_wanted);
+        all = add_tiles(all, (ead_query_tile){first, first, position, .pages = at}, run->n_rows * group);
+        wanted = add_tiles(
+            wanted,
+            (ead_query_tile){first + skipped, (uint32_t)s->wanted.n_rows, position + skipped, .pages = at},
+            run->n_wanted * group);
+        for (uint32_t i = 0; i < run->n_rows; i++) {
+            rows[s->all.n_rows++] = (ead_device_row){run->tokens ? run->tokens[i] : 0, position + i, at};
+            if (i >= skipped)
+                wanted_rows[s->wanted.n_rows++] = first + i;
+        }
+        const size_t n_pages = ead_div_up(run->position + run->n_rows, EAD_PAGE);
+        memcpy(pages, run->pages, n_pages * sizeof *pages);
+        pages += n_pages;
+        s->longest = ead_max(s->longest, n_pages);
+    }
+    const size_t size = (size_t)((char *)pages - (char *)rows);
+    assert(size <= s->x->table_bytes);
+    ead_device_write(s->x->device, s->x->table, rows, size);
+}
+
+static void *staged_results(const step *s) {
+    return (char *)s->x->scratch.staging + s->x->table_bytes;
+}
+
+/* ---- Operations ---- */
+
+static void embed(const step *s, const ead_op *op, const ead_device_op *own) {
+    const ead_device_executor *x = s->x;
+    const ead_embed_op *e = &op->embed;
+    const size_t hidden = x->model->config.hidden, stride = x->strides[op->out];
+    if (e->tokens) {
+        const ead_embed_args args = {(uint32_t)hidden, e->tokens->type, e->positions ? e->positions->type : 0,
+                                     e->scale};
+        EAD_LAUNCH(x->device, embed, s->n_rows, args, x->table, own->matrices[0], own->matrices[1],
+                   s->rows[op->out]);
+        return;
+    }
+    float *staged = staged_results(s);
+    for (size_t row = 0; row < s->n_rows; row++)
+        memcpy(staged + row * stride, s->plan->stream + row * hidden, hidden * sizeof *staged);
+    ead_device_write(x->device, s->rows[op->out], staged, s->n_rows * stride * sizeof *staged);
+}
+
+static void prepare(const step *s, const ead_op *op, const ead_device_op *own, ead_device_ptr out,
+                    ead_device_ptr blocks) {
+    const ead_device_executor *x = s->x;
+    const ead_config *c = &x->model->config;
+    const ead_prepare_args args = {
+        .width = (uint32_t)x->set->forward.widths[op->in],
+        .in_type = EAD_F32,
+        .in_stride = (uint32_t)x->strides[op->in],
+        .center = op->norm && c->arch->layer_norm,
+        .add = op->kind == EAD_NORMALISE && op->add,
+        .epsilon = c->epsilon,
+    };
+    EAD_LAUNCH(x->device, prepare, s->n_rows, args, s->rows[op->in], none, own->norm, own->norm_bias, out,
+               blocks);
+}
+
+static bool takes_blocks(const ead_op *op) {
+    bool quantised = false;
+    for (size_t i = 0; i < op->project.n_parts; i++)
+        quantised |= !ead_type_is_float(op->project.parts[i].matrix.type);
+    return quantised;
+}
+
+/* If an operation makes whole blocks, `unit` values at a time, the product after it needs no launch to
+ * prepare them. Returns where it is to quantise them. */
+static ead_device_ptr hand_on(step *s, const ead_op *op, size_t unit) {
+    const ead_forward *f = &s->x->set->forward;
+    const ead_op *next = op + 1;
+    s->handed = next < f->ops + f->n_ops && next->kind == EAD_PROJECT && next->in == op->out && !next->norm &&
+                unit % EAD_BLOCK == 0;
+    return s->handed && takes_blocks(next) ? s->x->handed : none;
+}
+
+/* Threads share a cell's segments until there are enough of them. */
+static uint32_t choose_ways(size_t cells, size_t cols, bool quantises) {
+    const size_t most = ead_min(quantises ? EAD_GROUP / EAD_BLOCK : MOST_WAYS, ead_div_up(cols, EAD_SEGMENT));
+    uint32_t ways = 1;
+    while (ways < most && cells * ways < BUSY_THREADS)
+        ways *= 2;
+    return ways;
+}
+
+static void project(step *s, const ead_op *op, const ead_device_op *own) {
+    const ead_device_executor *x = s->x;
+    const ead_project_op *p = &op->project;
+    const size_t cols = p->parts[0].matrix.cols, width = x->set->forward.widths[op->out];
+    const size_t row_tiles = ead_div_up(s->n_rows, EAD_ROW_TILE);
+    const bool ready = s->handed;
+    if (!ready)
+        prepare(s, op, own, x->floats, takes_blocks(op) ? x->blocks : none);
+    const ead_device_ptr out_blocks = hand_on(s, op, width);
+    assert(!(ready && out_blocks.buffer));
+
+    ead_project_args args = {
+        .n_rows = (uint32_t)s->n_rows,
+        .n_blocks = (uint32_t)ead_div_up(cols, EAD_BLOCK),
+        .out_stride = (uint32_t)x->strides[op->out],
+        .ways = choose_ways(row_tiles * width, cols, out_blocks.buffer != NULL),
+        .activation = p->activation,
+        .gated = p->activation != EAD_LINEAR && p->n_parts == 2,
+        .add = op->add,
+        .parts = {[1].first_group = EAD_NOWHERE, [2].first_group = EAD_NOWHERE},
+    };
+    uint32_t groups = 0, column = 0;
+    for (size_t i = 0; i < p->n_parts; i++) {
+        const ead_matrix *matrix = &p->parts[i].matrix;
+        const bool beside = i == 0 || !args.gated;
+        args.parts[i] =
+            (ead_part_args){matrix->type, (uint32_t)matrix->rows, beside ? groups : EAD_NOWHERE, column};
+        groups += beside ? (uint32_t)ead_div_up(matrix->rows, EAD_GROUP / args.ways) : 0;
+        column += (uint32_t)matrix->rows;
+    }
+    const ead_device_ptr buffers[] = {ready ? s->rows[op->in] : x->floats,
+                                      ready ? x->handed : x->blocks,
+                                      own->matrices[0],
+                                      own->vectors[0],
+                                      own->matrices[1],
+                                      own->vectors[1],
+                                      own->matrices[2],
+                                      own->vectors[2],
+                                      s->rows[op->out],
+                                      out_blocks};
+    ead_device_queue(x->device, s->n_rows == 1 ? EAD_KERNEL_project_one : EAD_KERNEL_project_many,
+                     row_tiles * groups, &args, sizeof args, buffers, EAD_COUNT(buffers));
+}
+
+/* A power of two, so that it seldom changes from step to step. */
+static uint32_t span_of(size_t tiles) {
+    uint32_t span = 1;
+    while (span < tiles)
+        span *= 2;
+    return span;
+}
+
+size_t ead_device_partial_floats(const ead_config *c, size_t tiles) {
+    return c->n_kv_heads * EAD_QUERY_TILE * span_of(tiles) * (c->head_dim + 2);
+}
+
+/* Not 0 if the queries are too few to keep the device busy, so that each tile is to have a work-group. */
+static uint32_t choose_span(const step *s, const query_list *queries, size_t window) {
+    const ead_config *c = &s->x->model->config;
+    const size_t tiles = window ? ead_min(s->longest, ead_div_up(window - 1, EAD_TILE) + 1) : s->longest;
+    return tiles > 2 && queries->n_tiles * c->n_kv_heads < BUSY_GROUPS ? span_of(tiles) : 0;
+}
+
+static void keep_wanted_rows(step *s) {
+    const ead_device_executor *x = s->x;
+    const ead_prepare_args args = {(uint32_t)x->model->config.hidden, EAD_F32,
+                                   .in_stride = (uint32_t)x->strides[EAD_STREAM]};
+    s->n_rows = s->wanted.n_rows;
+    EAD_LAUNCH(x->device, prepare, s->n_rows, args, s->rows[EAD_STREAM], s->wanted_rows, none, none,
+               x->wanted_stream, none);
+    s->rows[EAD_STREAM] = x->wanted_stream;
+}
+
+static void attend(step *s, const ead_op *op, const ead_device_op *own) {
+    const ead_device_executor *x = s->x;
+    const ead_config *c = &x->model->config;
+    const query_list *queries = op->attend.last ? &s->wanted : &s->all;
+    const ead_attend_args args = {
+        .width = (uint32_t)c->head_dim,
+        .n_heads = (uint32_t)c->n_heads,
+        .n_kv_heads = (uint32_t)c->n_kv_heads,
+        .in_stride = (uint32_t)x->strides[op->in],
+        .out_stride = (uint32_t)x->strides[op->out],
+        .window = (uint32_t)op->attend.window,
+        .span = choose_span(s, queries, op->attend.window),
+        .scale = c->attention_scale,
+        .epsilon = c->epsilon,
+    };
+    const ead_device_ptr in = s->rows[op->in], out = s->rows[op->out], cache = x->layers[op->attend.layer];
+    const ead_device_ptr blocks = hand_on(s, op, c->head_dim);
+    EAD_LAUNCH(x->device, store, s->n_rows * (c->n_heads + 2 * c->n_kv_heads), args, x->table, in,
+               own->vectors[0], own->vectors[1], own->vectors[2], cache);
+    const size_t most =
+        args.span ? x->partial_floats / ead_device_partial_floats(c, args.span) : queries->n_tiles;
+    for (size_t first = 0; first < queries->n_tiles; first += most) {
+        const ead_device_ptr tiles = ead_device_at(queries->tiles, first * sizeof(ead_query_tile));
+        const size_t groups = ead_min(most, queries->n_tiles - first) * c->n_kv_heads;
+        EAD_LAUNCH(x->device, attend, groups * ead_max(args.span, 1), args, x->table, tiles, in, cache,
+                   x->partials, out, blocks);
+        if (args.span)
+            EAD_LAUNCH(x->device, fold, groups * EAD_QUERY_TILE, args, tiles, x->partials, out, blocks);
+    }
+    if (queries->n_rows < s->n_rows)
+        keep_wanted_rows(s);
+}
+
+/* ---- Results ---- */
+
+static void read_stream(const step *s) {
+    const size_t hidden = s->x->model->config.hidden, stride = s->x->strides[EAD_STREAM];
+    float *staged = staged_results(s);
+    ead_device_read(s->x->device, staged, s->rows[EAD_STREAM], s->n_rows * stride * sizeof *staged);
+    for (size_t row = 0; row < s->n_rows; row++)
+        memcpy(s->plan->stream + row * hidden, staged + row * stride, hidden * sizeof *staged);
+}
+
+/* They come back in one piece: every id, the logprobs that were asked for, and the top lists. */
+static void run_head(const step *s) {
+    ead_device_executor *x = s->x;
+    const ead_plan *plan = s->plan;
+    size_t words = plan->n_wants, size = 0;
+    for (size_t i = 0; i < plan->n_wants; i++) {
+        assert(plan->wants[i].want != EAD_WANT_NOTHING);
+        words += ead_wants_logprob(&plan->wants[i]);
+        size += ead_result_bytes(&plan->wants[i]);
+    }
+    const ead_device_results results = {.ids = x->results,
+                                        .logprobs =
+                                            ead_device_at(x->results, plan->n_wants * sizeof(int32_t)),
+                                        .top = ead_device_at(x->results, words * sizeof(int32_t))};
+    ead_device_head_queue(&x->head, &(ead_device_call){EAD_FROM_HIDDEN, s->rows[EAD_BRANCH], EAD_F32,
+                                                       x->strides[EAD_BRANCH], plan->wants, plan->n_wants,
+                                                       results, true});
+    int32_t *ids = staged_results(s);
+    ead_device_read(x->device, ids, x->results, size);
+    if (x->device->status != EAD_OK)
+        return;
+    const float *logprobs = (const float *)(ids + plan->n_wants);
+    const ead_top *top = (const ead_top *)(ids + words);
+    for (size_t i = 0; i < plan->n_wants; top += plan->wants[i++].n_top) {
+        plan->ids[i] = ids[i];
+        plan->logprobs[i] = ead_wants_logprob(&plan->wants[i]) ? *logprobs++ : 0;
+        if (plan->wants[i].n_top)
+            memcpy(plan->wants[i].top, top, plan->wants[i].n_top * sizeof *top);
+    }
+}
+
+ead_status ead_device_step(ead_device_executor *x, const ead_plan *plan, ead_error *err) {
+    assert(plan->n_rows <= x->base.max_rows && plan->n_runs <= x->max_runs);
+    const bool has_head = ead_model_has_head(x->model);
+    if (has_head)
+        EAD_TRY(ead_rows_check(x->head.args.vocab, true, plan->wants, plan->n_wants, err));
+    step s = {x, plan, .n_rows = plan->n_rows};
+    memcpy(s.rows, x->activations, sizeof s.rows);
+    ead_device_await_writes(x->device); /* a step that wanted nothing may still be reading the staging */
+    write_table(&s);
+
+    const ead_forward *f = &x->set->forward;
+    for (size_t i = 0; i < f->n_ops && s.n_rows; i++) {
+        const ead_op *op = &f->ops[i];
+        switch (op->kind) {
+        case EAD_EMBED:
+            embed(&s, op, &x->ops[i]);
+            break;
+        case EAD_PROJECT:
+            project(&s, op, &x->ops[i]);
+            break;
+        case EAD_ATTEND:
+            attend(&s, op, &x->ops[i]);
+            break;
+        case EAD_NORMALISE:
+            prepare(&s, op, &x->ops[i], s.rows[op->out], none);
+            break;
+        }
+    }
+    if (!has_head)
+        read_stream(&s);
+    else if (plan->n_wants)
+        run_head(&s);
+    ead_device_submit(x->device);
+    return ead_device_outcome(x->device, err);
+}

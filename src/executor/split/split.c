@@ -1,0 +1,242 @@
+/* A plan is cut into slices that follow each other round the ring, so that the ranks work at once. A call
+ * returns as soon as it has the results that it wants. What is still on its way then, such as the end of a
+ * prompt's chunk, overlaps the next call.
+ *
+ * At most one message is out for each other rank. So one of them is always free, and the ring cannot jam
+ * even if every send waits for its receiver. */
+#include "executor/split/split.h"
+
+#include <stdlib.h>
+
+#include "executor/split/stage.h"
+
+enum { LEAST_SLICE_ROWS = 8 }; /* with fewer, reading the weights once more costs what overlapping gains */
+
+typedef struct {
+    ead_executor base;
+    ead_ranks *ranks;
+    ead_stage stage;
+    ead_wire_header *outgoing;
+    uint32_t *before; /* as the other ranks will know it */
+    size_t in_flight;
+    bool opened;
+    ead_status status;
+    ead_error error;
+} split;
+
+/* ---- The ring ---- */
+
+static void note(split *s, ead_status status) {
+    const ead_split *ring = &s->ranks->ring;
+    if ((s->status = status) != EAD_OK && ring->failed)
+        ring->failed(ring->user, &s->error);
+}
+
+static void take_back(split *s) {
+    note(s, ead_stage_receive(&s->stage, &s->error));
+    s->in_flight--;
+    s->base.bytes_received += s->status == EAD_OK ? s->stage.size : 0;
+}
+
+static void act(split *s) {
+    if (s->status == EAD_OK)
+        note(s, ead_stage_act(&s->stage, &s->error));
+}
+
+/* Sends the outgoing message. If that needs room, the oldest is taken back first and acted on afterwards. */
+static void pass(split *s, size_t size) {
+    const ead_split *ring = &s->ranks->ring;
+    const bool full = s->in_flight == ring->n_ranks - 1;
+    if (s->status == EAD_OK && full)
+        take_back(s);
+    if (s->status != EAD_OK)
+        return;
+    note(s, ring->send(ring->user, s->outgoing, size, &s->error));
+    s->in_flight++;
+    s->base.bytes_sent += size;
+    if (full)
+        act(s);
+}
+
+static void pass_header(split *s, ead_wire_header header) {
+    *s->outgoing = header;
+    pass(s, sizeof header);
+}
+
+/* False if there was none, or on failure. */
+static bool finish_oldest(split *s) {
+    if (s->status != EAD_OK || s->in_flight == 0)
+        return false;
+    take_back(s);
+    act(s);
+    return s->status == EAD_OK;
+}
+
+static void finish_all(split *s) {
+    while (finish_oldest(s))
+        ;
+}
+
+static ead_status outcome(const split *s, ead_error *err) {
+    if (s->status != EAD_OK && err)
+        *err = s->error;
+    return s->status;
+}
+
+/* ---- Steps ---- */
+
+/* A place in a plan. */
+typedef struct {
+    const ead_run *run;
+    size_t row;                /* within that run */
+    const ead_head_row *wants; /* of that run */
+    size_t left;               /* rows of the plan */
+} cursor;
+
+/* Takes `rows` from the cursor's run, and more where the cut would part a draft from the row before it. */
+static ead_run cut_run(cursor *at, size_t rows) {
+    const ead_run *run = at->run;
+    const size_t first = at->row, first_wanted = run->n_rows - run->n_wanted;
+    size_t end = ead_min(run->n_rows, first + rows);
+    while (end < run->n_rows && end >= first_wanted && at->wants[end - first_wanted].drafted)
+        end++;
+    at->left -= end - first;
+    at->row = end % run->n_rows;
+    if (end == run->n_rows) {
+        at->wants += run->n_wanted;
+        at->run++;
+    }
+    return (ead_run){run->tokens + first, run->pages, run->position + first, end - first,
+                     end - ead_min(end, ead_max(first, first_wanted))};
+}
+
+static size_t write_step(split *s, const ead_run *runs, size_t n_runs) {
+    ead_wire_run *wired = (ead_wire_run *)(s->outgoing + 1);
+    ead_wire_link *links = (ead_wire_link *)(wired + n_runs);
+    size_t n_links = 0, n_rows = 0;
+    for (const ead_run *run = runs; run < runs + n_runs; run++) {
+        const size_t last = (run->position + run->n_rows - 1) / EAD_PAGE;
+        *wired++ = (ead_wire_run){(uint32_t)run->position, (uint32_t)run->n_rows, (uint32_t)run->n_wanted,
+                                  run->pages[last]};
+        for (const uint32_t *page = run->pages + last; page > run->pages; page--) {
+            if (s->before[*page] == page[-1])
+                continue;
+            assert(n_links < s->base.n_pages); /* sequences that share a page share all before it */
+            links[n_links++] = (ead_wire_link){*page, s->before[*page] = page[-1]};
+        }
+    }
+    int32_t *tokens = (int32_t *)(links + n_links);
+    for (const ead_run *run = runs; run < runs + n_runs; n_rows += run++->n_rows)
+        memcpy(tokens + n_rows, run->tokens, run->n_rows * sizeof *tokens);
+    *s->outgoing = (ead_wire_header){EAD_WIRE_STEP, .n_runs = (uint32_t)n_runs, .n_links = (uint32_t)n_links};
+    return ead_wire_step_size(n_runs, n_links, n_rows, 1);
+}
+
+static ead_status run(ead_executor *self, const ead_plan *plan, ead_error *err) {
+    split *s = (split *)self;
+    s->stage.wanted = *plan;
+    const size_t slices = ead_max(ead_div_up(plan->n_rows, EAD_SLICE_ROWS),
+                                  ead_min(2 * s->ranks->ring.n_ranks, plan->n_rows / LEAST_SLICE_ROWS));
+    for (cursor at = {plan->runs, 0, plan->wants, plan->n_rows}; at.left > 0;) {
+        ead_run runs[EAD_SLICE_ROWS];
+        size_t n_runs = 0;
+        const size_t rest = at.left - ead_min(at.left, ead_div_up(plan->n_rows, slices));
+        while (at.left > rest)
+            runs[n_runs++] = cut_run(&at, at.left - rest);
+        pass(s, write_step(s, runs, n_runs));
+    }
+    while (s->stage.wanted.n_wants && finish_oldest(s))
+        ;
+    if (s->status == EAD_OK && s->stage.wanted.n_wants)
+        note(s, ead_stage_refuse(s->stage.model, s->stage.size, "leaves out rows", &s->error));
+    return outcome(s, err);
+}
+
+/* ---- Pages ---- */
+
+static void copy_page(ead_executor *self, uint32_t to, uint32_t from) {
+    pass_header((split *)self, (ead_wire_header){EAD_WIRE_COPY, .page = to, .from = from});
+}
+
+static bool read_page(ead_executor *self, uint32_t page, void *bytes) {
+    split *s = (split *)self;
+    s->stage.page = bytes;
+    pass_header(s, (ead_wire_header){EAD_WIRE_READ, .page = page});
+    finish_all(s);
+    const bool arrived = s->status == EAD_OK && !s->stage.page;
+    s->stage.page = NULL;
+    return arrived;
+}
+
+static void write_page(ead_executor *self, uint32_t page, const void *bytes) {
+    split *s = (split *)self;
+    *s->outgoing = (ead_wire_header){EAD_WIRE_WRITE, .page = page};
+    memcpy(s->outgoing + 1, bytes, self->page_bytes);
+    pass(s, sizeof *s->outgoing + self->page_bytes);
+}
+
+/* ---- Starting and stopping ---- */
+
+static void use_weights(ead_executor *self, const ead_weight_set *set) {
+    (void)self, (void)set;
+    assert(set->serial == 0); /* a split model refuses updates */
+}
+
+static void destroy(ead_executor *self) {
+    split *s = (split *)self;
+    if (s->opened) {
+        pass_header(s, (ead_wire_header){.kind = EAD_WIRE_CLOSE});
+        finish_all(s);
+    }
+    ead_stage_close(&s->stage);
+    s->ranks->in_use = s->status != EAD_OK; /* a ring that has failed serves no other engine */
+    free(s->outgoing);
+    free(s->before);
+    free(s);
+}
+
+static ead_status set_up(split *s, const ead_model *model, const ead_backend *backend,
+                         const ead_engine_options *options, ead_error *err) {
+    ead_executor *base = &s->base;
+    s->outgoing = malloc(ead_wire_capacity(base->max_rows, base->n_pages, base->page_bytes, 1));
+    s->before = calloc(base->n_pages, sizeof *s->before);
+    if (!s->outgoing || !s->before)
+        return ead_fail_nomem(err);
+    EAD_TRY(ead_stage_open(&s->stage, model, backend, options, base->max_rows, base->n_pages, err));
+    base->name = s->stage.local->name;
+    base->head_on_device = s->stage.local->head_on_device;
+    s->opened = true;
+    pass_header(s, (ead_wire_header){EAD_WIRE_OPEN, .max_rows = (uint32_t)base->max_rows,
+                                     .n_pages = (uint32_t)base->n_pages});
+    finish_all(s);
+    return outcome(s, err);
+}
+
+ead_status ead_split_executor_create(const ead_model *model, const ead_backend *backend,
+                                     const ead_engine_options *options, size_t max_rows, size_t n_pages,
+                                     ead_executor **out, ead_error *err) {
+    *out = NULL;
+    split *s = calloc(1, sizeof *s);
+    if (!s)
+        return ead_fail_nomem(err);
+    if (atomic_exchange(&model->ranks->in_use, true)) {
+        free(s);
+        return ead_fail(err, EAD_ERR_ARG, "a split model has one engine at a time, and none after a failure");
+    }
+    s->ranks = model->ranks;
+    s->base = (ead_executor){run,
+                             copy_page,
+                             read_page,
+                             write_page,
+                             use_weights,
+                             destroy,
+                             .n_pages = n_pages,
+                             .page_bytes = EAD_PAGE * model->info.cache_bytes_per_token,
+                             .max_rows = max_rows};
+    const ead_status status = set_up(s, model, backend, options, err);
+    if (status == EAD_OK)
+        *out = &s->base;
+    else
+        destroy(&s->base);
+    return status;
+}

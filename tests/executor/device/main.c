@@ -1,0 +1,143 @@
+/* Checks devices against the scalar kernels, bit for bit.
+ *
+ *     check_device [DEVICE [operations|steps|head|all [ROUNDS [OLD NEW]]]]
+ *
+ * Without a device it takes each that there is. OLD and NEW change the text of the OpenCL kernels first, to
+ * show that the checks can fail. */
+#include "executor/device/checks.h"
+#include "executor/device/opencl_api.h"
+
+const ead_type all_types[12] = {EAD_Q8_0, EAD_F32,  EAD_Q4_K, EAD_Q4_0, EAD_F16,  EAD_Q5_K,
+                                EAD_Q4_1, EAD_BF16, EAD_Q6_K, EAD_Q5_0, EAD_Q5_1, EAD_IQ4_NL};
+
+void same_floats(checker *c, const char *what, const float *want, const float *got, size_t n) {
+    for (size_t i = 0; i < n; i++) {
+        c->compared++;
+        c->not_finite += !isfinite(want[i]);
+        if (ead_float_bits(want[i]) == ead_float_bits(got[i]) || (isnan(want[i]) && isnan(got[i])))
+            continue;
+        fprintf(stderr, "%s: %s differs at %zu: want %a, got %a\n", c->subject, what, i, want[i], got[i]);
+        exit(EXIT_FAILURE);
+    }
+}
+
+void same_ids(checker *c, const int32_t *want, const int32_t *got, size_t n) {
+    for (size_t i = 0; i < n; i++) {
+        c->compared++;
+        if (want[i] == got[i])
+            continue;
+        fprintf(stderr, "%s: the id differs at %zu: want %d, got %d\n", c->subject, i, want[i], got[i]);
+        exit(EXIT_FAILURE);
+    }
+}
+
+void same_top(checker *c, const ead_top *want, const ead_top *got, size_t n) {
+    for (size_t i = 0; i < n; i++) {
+        same_ids(c, &want[i].id, &got[i].id, 1);
+        same_floats(c, "the top list", &want[i].logprob, &got[i].logprob, 1);
+    }
+}
+
+void write_both(pair p, uint32_t page, const uint16_t *cells) {
+    p.cpu->write_page(p.cpu, page, cells);
+    p.device->write_page(p.device, page, cells);
+}
+
+pair open_pair(checker *c, const ead_model *model, ead_executor_size size) {
+    pair p;
+    ead_error err;
+    succeed(ead_executor_create(model, &c->scalar, size, &p.cpu, &err), &err);
+    succeed(ead_device_executor_create(model, c->device, size, &p.device, &err), &err);
+    uint16_t *nans = malloc(p.cpu->page_bytes);
+    REQUIRE(nans && p.device->page_bytes == p.cpu->page_bytes);
+    memset(nans, 0xFF, p.cpu->page_bytes);
+    for (uint32_t page = 0; page < size.n_pages; page++)
+        write_both(p, page, nans);
+    free(nans);
+    return p;
+}
+
+void close_pair(pair p) {
+    p.cpu->destroy(p.cpu);
+    p.device->destroy(p.device);
+}
+
+void same_pages(checker *c, pair p) {
+    const size_t n = p.cpu->page_bytes / sizeof(uint16_t);
+    uint16_t *cells = malloc(2 * p.cpu->page_bytes);
+    float *values = malloc(2 * n * sizeof *values);
+    REQUIRE(cells && values);
+    const checker counts = *c; /* most of a page is as it was put there */
+    for (uint32_t page = 0; page < p.cpu->n_pages; page++) {
+        REQUIRE(p.cpu->read_page(p.cpu, page, cells) && p.device->read_page(p.device, page, cells + n));
+        ead_widen(values, EAD_F16, cells, 2 * n);
+        same_floats(c, "the cache", values, values + n, n);
+    }
+    *c = counts;
+    free(cells);
+    free(values);
+}
+
+static char *changed_source(const char *old, const char *replacement) {
+    const char *source = (const char *)ead_device_source, *at = strstr(source, old);
+    char *changed;
+    REQUIRE(at &&
+            asprintf(&changed, "%.*s%s%s", (int)(at - source), source, replacement, at + strlen(old)) > 0);
+    return changed;
+}
+
+static __typeof__(ead_cl.GetDeviceInfo) drivers_info;
+
+static int32_t bolder_info(void *device, uint32_t which, size_t size, void *value, size_t *used) {
+    const int32_t code = drivers_info(device, which, size, value, used);
+    if (which == CL_DEVICE_SINGLE_FP_CONFIG)
+        *(uint64_t *)value |= CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
+    return code;
+}
+
+/* That simulator divides as the host does, but does not say so. */
+static void vouch_for_oclgrind(void) {
+    ead_device_info first;
+    if (ead_devices_list(&first, 1) != 1 || strcmp(first.description, "Oclgrind Simulator") != 0)
+        return;
+    drivers_info = ead_cl.GetDeviceInfo;
+    ead_cl.GetDeviceInfo = bolder_info;
+}
+
+static void check_device(ead_device *device, const ead_device_choice *choice, void *context) {
+    static const struct {
+        const char *name;
+        void (*run)(checker *c);
+    } checks[] = {{"operations", check_operations}, {"steps", check_steps}, {"head", check_head}};
+    checker c = *(checker *)context;
+    ead_error err;
+    c.device = device;
+    c.driver = choice->driver;
+    c.device->packed_bytes = 0;
+    const ead_engine_options scalar = {.isa = EAD_ISA_SCALAR, .screen = EAD_SCREEN_OFF};
+    succeed(ead_backend_open(&c.scalar, &scalar, &err), &err);
+    size_t ran = 0;
+    for (size_t i = 0; i < EAD_COUNT(checks); i++) {
+        if (strcmp(c.which, "all") != 0 && strcmp(c.which, checks[i].name) != 0)
+            continue;
+        fflush(stdout);
+        c.compared = c.not_finite = 0;
+        checks[i].run(&c);
+        REQUIRE(c.not_finite < c.compared / 2); /* NaNs would agree whatever was done to them */
+        printf("  %-10s %9llu values equal scalar's, %llu of them not finite\n", checks[i].name,
+               (unsigned long long)c.compared, (unsigned long long)c.not_finite);
+        ran++;
+    }
+    REQUIRE(ran > 0);
+    ead_backend_close(&c.scalar);
+}
+
+int main(int argc, char **argv) {
+    checker c = {.which = argc > 2 ? argv[2] : "all",
+                 .rounds = argc > 3 ? strtoul(argv[3], NULL, 10) : USUAL_ROUNDS};
+    REQUIRE(c.rounds > 0 && argc != 5 && argc <= 6);
+    if (argc == 6)
+        ead_device_source = (unsigned char *)changed_source(argv[4], argv[5]);
+    vouch_for_oclgrind();
+    return on_each_device(argv[1], check_device, &c);
+}
