@@ -13,7 +13,7 @@ from specification.model import load
 from specification.reply import replay
 from support.conformance import FUNCTIONS
 
-EXAMPLES = Path(__file__).parent.parent / "conformance"
+EXAMPLES = Path(__file__).parents[2] / "conformance"
 REAL = sorted(path.name for path in EXAMPLES.glob("smollm2-*.jsonl"))
 SMALL = sorted({path.name for path in EXAMPLES.glob("*.jsonl")} - {*REAL, "llama3-grammar.jsonl"})
 ROLLOUT = "rollout/output.jsonl"
