@@ -35,7 +35,7 @@ static double resident_bytes(void) {
 
 /* `logits` is NULL for the last row alone. Returns the first token. */
 static int32_t prefill(const bench *b, ead_executor *executor, size_t prompt, float *logits) {
-    const size_t n_logits = b->w.model->config.n_logits;
+    const size_t n_logits = b->w.model->outline.n_logits;
     ead_rule greedy = ead_rule_defaults();
     greedy.temperature = 0;
     ead_run run = {.pages = b->w.pages + prompt * b->w.pages_each};
@@ -59,7 +59,7 @@ static int32_t prefill(const bench *b, ead_executor *executor, size_t prompt, fl
 }
 
 static void take_turn(const bench *b, int way, outcome *out) {
-    const size_t logit_bytes = b->chunk * b->w.model->config.n_logits * sizeof(float);
+    const size_t logit_bytes = b->chunk * b->w.model->outline.n_logits * sizeof(float);
     const double before = resident_bytes();
     ead_executor *executor;
     check(ead_executor_create(b->w.model, &(ead_backend){.pool = b->w.pool},

@@ -34,7 +34,7 @@ static ead_status run_step(const job *j, const int32_t *ids, size_t first, size_
     float logprobs[STEP];
     for (size_t i = 0; i < count; i++)
         wants[i] =
-            (ead_head_row){.want = EAD_WANT_LOGITS, .logits = j->logits + i * j->model->config.n_logits};
+            (ead_head_row){.want = EAD_WANT_LOGITS, .logits = j->logits + i * j->model->outline.n_logits};
     ead_run run = {
         .tokens = ids + first, .pages = j->pages, .position = first, .n_rows = count, .n_wanted = count};
     const ead_plan plan = {&run, 1, count, wants, count, picks, logprobs, NULL};
@@ -46,7 +46,7 @@ static ead_status write_logits(job *j, const char *model, const char *in, const 
     EAD_TRY(ead_model_load(model, NULL, &j->model, err));
     const int32_t *ids = (const int32_t *)j->ids.bytes;
     const size_t count = j->ids.size / sizeof *ids, n_pages = ead_div_up(count, EAD_PAGE);
-    const size_t row_bytes = j->model->config.n_logits * sizeof *j->logits;
+    const size_t row_bytes = j->model->outline.n_logits * sizeof *j->logits;
     EAD_TRY(check_ids(j, ids, count, err));
     EAD_TRY(ead_pool_create(0, &j->pool, err));
     EAD_TRY(ead_executor_create(j->model, &(ead_backend){.pool = j->pool},

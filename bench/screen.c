@@ -73,7 +73,7 @@ static void run_window(bench *b, const int32_t *ids, size_t count) {
     check(b->cpu->base.run(&b->cpu->base, &(ead_plan){&run, 1, count, nothing, count, picks, NULL, NULL},
                            &err));
     for (size_t i = 0; i < count; i++)
-        draw(b, ead_cpu_row(b->cpu, EAD_BRANCH, i), ids, i + 1);
+        draw(b, ead_cpu_row(b->cpu, b->cpu->program->head_input, i), ids, i + 1);
 }
 
 static void run_file(bench *b, const char *path) {

@@ -76,10 +76,10 @@ static ead_status check_options(const ead_model *model, const ead_engine_options
 
 /* Of all layers, wherever they are. A draft model may have been loaded since the ranks told of theirs. */
 static size_t memory_for_cache(const ead_model *model, size_t here) {
-    const size_t n_layers = model->config.n_layers;
+    const ead_byte_share page = model->outline.page;
     if (!model->ranks)
         return here;
-    return n_layers * ead_min(model->ranks->cache_room / n_layers, here / model->own.count);
+    return page.all * ead_min(model->ranks->cache_room / page.all, here / ead_max(page.own, 1));
 }
 
 /* Settles the context and the cache's size, and returns its pages. */
@@ -139,7 +139,7 @@ static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_e
     size_t spare;
     EAD_TRY(ead_backend_room(&e->backend, o->draft_model, &spare, err));
     if (!e->backend.device) /* the host's memory counts only once it is touched */
-        spare -= ead_min(spare, e->executor->n_pages * ead_own_page_bytes(e->model));
+        spare -= ead_min(spare, e->executor->n_pages * e->model->outline.page.own);
     const size_t affordable = spare / 2 / (EAD_PAGE * o->draft_model->info.cache_bytes_per_token);
     ead_executor *executor;
     const ead_executor_size size = {o->chunk + 2 * o->parallel, o->parallel,

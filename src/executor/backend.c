@@ -61,18 +61,15 @@ ead_status ead_executor_create(const ead_model *model, const ead_backend *b, ead
     return ead_cpu_executor_create(model, b, size, out, err);
 }
 
-size_t ead_own_page_bytes(const ead_model *model) {
-    return model->info.cache_bytes_per_token / model->config.n_layers * model->own.count * EAD_PAGE;
-}
-
 size_t ead_most_pages(const ead_model *model, size_t n_pages) {
-    return ead_min(n_pages, ead_div_up(model->config.context, EAD_PAGE));
+    return ead_min(n_pages, ead_div_up(model->outline.context, EAD_PAGE));
 }
 
 ead_head_options ead_head_options_of(const ead_model *model) {
     ead_head_options head = ead_head_defaults();
-    head.n_logits = model->config.n_logits;
+    head.n_logits = model->outline.n_logits;
     head.vocab = model->info.vocab;
-    head.cap = model->config.logit_cap;
+    head.scale = model->outline.logit_scale;
+    head.cap = model->outline.logit_cap;
     return head;
 }

@@ -6,6 +6,7 @@
 #include "base/pool.h"
 #include "eadem/eadem.h"
 #include "head/rows.h"
+#include "model/weight_set.h"
 
 /* A page holds the keys and values of this many positions, for every layer. */
 enum { EAD_PAGE = 64 };
@@ -29,8 +30,9 @@ typedef struct {
     int32_t *ids; /* [n_wants]: the results */
     float *logprobs;
 
-    /* For some of a model's layers: [n_rows][hidden], as it enters them and then as it leaves. The model's
-     * first layer reads the tokens instead, and after its last the head answers the wants. */
+    /* For some of a model's layers: each row's live activations side by side, as they enter those layers and
+     * then as they leave. The model's first layer reads the tokens instead, and after its last the head
+     * answers the wants. */
     float *stream;
 } ead_plan;
 
@@ -40,7 +42,6 @@ static inline size_t ead_result_bytes(const ead_head_row *row) {
 }
 
 typedef struct ead_executor ead_executor;
-typedef struct ead_weight_set ead_weight_set;
 
 /* Calls take effect in the order in which they are made. */
 struct ead_executor {
@@ -77,9 +78,6 @@ void ead_backend_close(ead_backend *backend);
 
 /* The memory that would be left for the model's cache. */
 ead_status ead_backend_room(const ead_backend *backend, const ead_model *model, size_t *room, ead_error *err);
-
-/* Of a page's layers that the model holds. */
-size_t ead_own_page_bytes(const ead_model *model);
 
 /* The most pages of one sequence, in a cache of `n_pages`. */
 size_t ead_most_pages(const ead_model *model, size_t n_pages);

@@ -329,7 +329,7 @@ ead_status ead_hub_choose(json_t *listing, const char *label, bool weights, ead_
     if (label)
         return ead_fail(
             err, EAD_ERR_NOT_FOUND,
-            "the repository has no GGUF files; drop ':%s' and use --quant q8_0 or --quant q4_0 to "
+            "the repository has no GGUF files; drop ':%s' and set the option 'quant' to q8_0 or q4_0, to "
             "quantise at load",
             label);
     return choose_folder(listing, weights, choice, err);

@@ -1,174 +1,317 @@
-/* The table of architectures, and what holds for a configuration from either format. */
 #include "model/config.h"
 
 #include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
 
-static const ead_architecture architectures[] = {
-    {
-        .name = "llama",
-        .gguf_name = "llama",
-        .defaults = "{\"max_position_embeddings\": 2048}",
-        .naming = EAD_NAMES_LLAMA,
-        .activation = EAD_SILU,
-        .paired_rope = true,
-    },
-    {
-        .name = "mistral", /* its GGUF files say "llama" */
-        .defaults = "{\"max_position_embeddings\": 131072, \"num_key_value_heads\": 8,"
-                    " \"sliding_window\": 4096, \"use_sliding_window\": true}",
-        .naming = EAD_NAMES_LLAMA,
-        .activation = EAD_SILU,
-    },
-    {
-        .name = "qwen2",
-        .gguf_name = "qwen2",
-        .defaults = "{\"max_position_embeddings\": 32768, \"num_key_value_heads\": 32,"
-                    " \"sliding_window\": 4096, \"max_window_layers\": 28}",
-        .naming = EAD_NAMES_LLAMA,
-        .activation = EAD_SILU,
-        .qkv_bias = true,
-    },
-    {
-        .name = "qwen3",
-        .gguf_name = "qwen3",
-        .defaults = "{\"max_position_embeddings\": 32768, \"num_key_value_heads\": 32, \"head_dim\": 128,"
-                    " \"sliding_window\": 4096, \"max_window_layers\": 28}",
-        .naming = EAD_NAMES_LLAMA,
-        .activation = EAD_SILU,
-        .qk_norm = true,
-    },
-    {
-        .name = "gemma3_text",
-        .gguf_name = "gemma3",
-        .defaults =
-            "{\"vocab_size\": 262208, \"hidden_size\": 2304, \"intermediate_size\": 9216,"
-            " \"num_hidden_layers\": 26, \"num_attention_heads\": 8, \"num_key_value_heads\": 4,"
-            " \"head_dim\": 256, \"max_position_embeddings\": 131072, \"rope_theta\": 1e6,"
-            " \"rope_local_base_freq\": 1e4, \"query_pre_attn_scalar\": 256, \"sliding_window\": 4096,"
-            " \"use_sliding_window\": true, \"tie_word_embeddings\": true}",
-        .naming = EAD_NAMES_GEMMA,
-        .activation = EAD_GELU,
-        .qk_norm = true,
-        .branch_norms = true,
-        .norm_plus_one = true,
-        .scaled_inputs = true,
-        .window_period = 6,
-    },
-    {
-        .name = "gpt2",
-        .gguf_name = "gpt2",
-        .defaults = "{\"n_positions\": 1024, \"layer_norm_epsilon\": 1e-5, \"tie_word_embeddings\": true,"
-                    " \"attention_bias\": true, \"mlp_bias\": true}",
-        .naming = EAD_NAMES_GPT2,
-        .activation = EAD_GELU,
-        .qkv_bias = true,
-        .layer_norm = true,
-        .position_table = true,
-        .fused_qkv = true,
-        .ungated = true,
-        .transposed = true,
-    },
-};
+#include "formats/text_file.h"
+#include "model/arch/arch.h"
 
-ead_status ead_architecture_find(ead_str name, bool gguf, const ead_architecture **out, ead_error *err) {
-    for (size_t i = 0; i < EAD_COUNT(architectures); i++) {
-        const char *known = gguf ? architectures[i].gguf_name : architectures[i].name;
-        if (known && ead_str_is(name, known)) {
-            *out = &architectures[i];
-            return EAD_OK;
-        }
-    }
-    return ead_fail(
-        err, EAD_ERR_UNSUPPORTED,
-        "the architecture '%.*s' is not supported; use a Llama, Mistral, Qwen2, Qwen3, Gemma 3 or "
-        "GPT-2 model",
-        EAD_STR_ARG(name));
+/* ---- Faults ---- */
+
+void ead_config_fail(ead_config *c, ead_status status, const char *fmt, ...) {
+    if (c->status != EAD_OK)
+        return;
+    c->status = status;
+    va_list args;
+    va_start(args, fmt);
+    char message[sizeof c->error.message];
+    vsnprintf(message, sizeof message, fmt, args);
+    va_end(args);
+    ead_error_set(&c->error, "%s", message);
+    ead_error_prefix(&c->error, "%s", c->path);
 }
 
-ead_status ead_fail_rope_kind(ead_str kind, ead_error *err) {
-    return ead_fail(
-        err, EAD_ERR_UNSUPPORTED,
-        "RoPE scaling of the kind '%.*s' is not supported; use a model with none, linear or llama3",
-        EAD_STR_ARG(kind));
+static void pass_on(ead_config *c, ead_status status, const ead_error *error) {
+    if (status != EAD_OK)
+        ead_config_fail(c, status, "%s", error->message);
 }
 
-void ead_config_set_window_period(ead_config *config, size_t period) {
-    for (size_t i = 0; i < config->n_layers; i++)
-        config->sliding[i] = config->window && (period == 0 || (i + 1) % period != 0);
+/* ---- Keys ---- */
+
+ead_str ead_config_side(const ead_config *c, const char *both) {
+    const char *bar = strchr(both, '|');
+    if (!bar)
+        return ead_str_of(both);
+    return ead_is_gguf(c) ? ead_str_of(bar + 1) : (ead_str){both, (size_t)(bar - both)};
 }
 
-static bool rope_is_valid(const ead_rope *rope) {
-    if (!(rope->base >= 1 && rope->base < 1e30 && rope->linear >= 1 && rope->linear < 1e30))
+typedef struct {
+    char name[96]; /* the spelling that is present, or else the first */
+    bool present;
+    const json_t *value; /* in a folder */
+} config_key;
+
+static bool ask_gguf(ead_config *c, const char *name) {
+    const ead_gguf *gguf = c->checkpoint->gguf;
+    if (!ead_gguf_has(gguf, name))
         return false;
-    return rope->slow == 0 ||
-           (rope->slow >= 1 && rope->low > 0 && rope->high >= rope->low && rope->trained_on > 0);
-}
-
-static ead_status check(ead_config *c, ead_error *err) {
-    if (c->head_dim == 0 || c->head_dim % EAD_HEAD_UNIT || c->head_dim > EAD_MAX_HEAD_DIM)
-        return ead_fail(
-            err, EAD_ERR_UNSUPPORTED,
-            "attention heads of width %zu are not supported; it must be a multiple of %d up to %d",
-            c->head_dim, EAD_HEAD_UNIT, EAD_MAX_HEAD_DIM);
-    if (c->n_heads % c->n_kv_heads || c->n_heads * c->head_dim > EAD_MAX_WIDTH)
-        return ead_fail(err, EAD_ERR_FORMAT, "%zu query heads cannot share %zu key heads", c->n_heads,
-                        c->n_kv_heads);
-    if (!(c->epsilon >= 0 && c->epsilon < 1))
-        return ead_fail(err, EAD_ERR_FORMAT, "the norm's epsilon is %g, not between 0 and 1", c->epsilon);
-    if (!(isfinite(c->attention_scale) && c->attention_scale > 0 && isfinite(c->logit_cap) &&
-          c->logit_cap >= 0))
-        return ead_fail(err, EAD_ERR_FORMAT, "the attention scale or the logit cap is not a positive number");
-    if (!rope_is_valid(&c->rope[0]) || !rope_is_valid(&c->rope[1]))
-        return ead_fail(err, EAD_ERR_FORMAT, "the RoPE base or its scaling factors are out of range");
-    if (!c->arch->position_table)
-        c->context = ead_min(c->context, EAD_MAX_CONTEXT); /* the reach of ead_sin_cos */
-    return EAD_OK;
-}
-
-ead_status ead_config_read(const ead_checkpoint *checkpoint, ead_config *config, ead_error *err) {
-    *config = (ead_config){0};
-    ead_status status = checkpoint->gguf ? ead_config_from_gguf(checkpoint, config, err)
-                                         : ead_config_from_folder(checkpoint->path, config, err);
-    if (status == EAD_OK)
-        status = check(config, err);
-    if (status != EAD_OK && err && !strstr(err->message, "/config.json: "))
-        ead_error_prefix(err, "%s%s", checkpoint->path, checkpoint->gguf ? "" : "/config.json");
-    return status;
-}
-
-static bool same_rope(const ead_rope *a, const ead_rope *b) {
-    return a->base == b->base && a->linear == b->linear && a->slow == b->slow && a->low == b->low &&
-           a->high == b->high && a->trained_on == b->trained_on;
-}
-
-static bool same_windows(const ead_config *a, const ead_config *b) {
-    for (size_t i = 0; i < a->n_layers; i++)
-        if (a->sliding[i] != b->sliding[i] || (a->sliding[i] && a->window != b->window))
-            return false;
+    for (size_t i = 0; i < ead_gguf_key_count(gguf); i++)
+        c->asked[i] |= ead_str_is(ead_gguf_key(gguf, i), name);
     return true;
 }
 
-/* Which biases and which head there are is left to the tensors, and the context changes no result. */
-const char *ead_config_difference(const ead_config *a, const ead_config *b) {
-    const struct {
-        bool same;
-        const char *name;
-    } facts[] = {
-        {a->arch == b->arch, "the architecture"},
-        {a->n_layers == b->n_layers, "the number of layers"},
-        {a->hidden == b->hidden, "the hidden size"},
-        {a->inner == b->inner, "the feed-forward size"},
-        {a->n_heads == b->n_heads && a->n_kv_heads == b->n_kv_heads && a->head_dim == b->head_dim,
-         "the attention heads"},
-        {a->n_logits == b->n_logits, "the vocabulary's size"},
-        {a->epsilon == b->epsilon, "the norm's epsilon"},
-        {a->attention_scale == b->attention_scale, "the attention scale"},
-        {a->logit_cap == b->logit_cap, "the logit cap"},
-        {same_rope(&a->rope[0], &b->rope[0]) && same_rope(&a->rope[1], &b->rope[1]), "RoPE"},
-        {same_windows(a, b), "the sliding window"},
+static config_key look_up(ead_config *c, ead_str spelling) {
+    config_key key = {0};
+    if (ead_is_gguf(c)) {
+        snprintf(key.name, sizeof key.name, "%s.%.*s", c->arch->gguf_name, EAD_STR_ARG(spelling));
+        key.present = ask_gguf(c, key.name);
+    } else {
+        snprintf(key.name, sizeof key.name, "%.*s", EAD_STR_ARG(spelling));
+        key.value = ead_json_member(c->object, key.name);
+        key.present = key.value != NULL;
+    }
+    return key;
+}
+
+static config_key find_key(ead_config *c, const char *both) {
+    config_key found = {0};
+    for (ead_str rest = ead_config_side(c, both); rest.size;) {
+        const char *comma = memchr(rest.data, ',', rest.size);
+        const size_t size = comma ? (size_t)(comma - rest.data) : rest.size, taken = size + (comma != NULL);
+        const config_key key = look_up(c, (ead_str){rest.data, size});
+        if (!found.name[0] || (key.present && !found.present))
+            found = key;
+        rest = (ead_str){rest.data + taken, rest.size - taken};
+    }
+    return found;
+}
+
+static void complain(ead_config *c, const config_key *key, const char *problem) {
+    ead_config_fail(c, EAD_ERR_FORMAT, "%s'%s' %s", ead_is_gguf(c) ? "key " : "", key->name, problem);
+}
+
+void ead_config_refuse(ead_config *c, const char *both) {
+    const config_key key = find_key(c, both);
+    ead_config_fail(c, EAD_ERR_UNSUPPORTED, "this value of '%s' is not supported; use another model",
+                    key.name);
+}
+
+json_t *ead_config_enter(ead_config *c, json_t *object) {
+    json_t *outer = c->object;
+    c->object = object;
+    return outer;
+}
+
+/* ---- Values ---- */
+
+bool ead_config_has(ead_config *c, const char *both) {
+    return find_key(c, both).present;
+}
+
+size_t ead_read_size(ead_config *c, const char *both, int64_t fallback, int64_t most) {
+    const config_key key = find_key(c, both);
+    const int least = fallback != 0;
+    int64_t size = fallback;
+    ead_error error;
+    if (!key.present && fallback == EAD_NEEDED)
+        complain(c, &key, "is missing");
+    else if (key.present && ead_is_gguf(c))
+        pass_on(c, ead_gguf_get_int(c->checkpoint->gguf, key.name, &size, &error), &error);
+    else if (key.present && !ead_json_whole(key.value, least, most, &size))
+        size = -1;
+    if (size < least || size > most) {
+        char range[64];
+        snprintf(range, sizeof range, "is not a whole number from %d to %lld", least, (long long)most);
+        complain(c, &key, range);
+    }
+    return c->status == EAD_OK ? (size_t)size : 1;
+}
+
+double ead_read_number(ead_config *c, const char *both, double fallback) {
+    const config_key key = find_key(c, both);
+    double number = fallback;
+    ead_error error;
+    if (!key.present && isnan(fallback))
+        complain(c, &key, "is missing");
+    else if (key.present && ead_is_gguf(c))
+        pass_on(c, ead_gguf_get_float(c->checkpoint->gguf, key.name, &number, &error), &error);
+    else if (json_is_number(key.value))
+        number = json_number_value(key.value);
+    else if (key.present)
+        complain(c, &key, "is not a number");
+    return c->status == EAD_OK ? number : 1;
+}
+
+bool ead_read_flag(ead_config *c, const char *both, bool fallback) {
+    const config_key key = find_key(c, both);
+    ead_error error;
+    if (key.present && ead_is_gguf(c))
+        pass_on(c, ead_gguf_get_bool(c->checkpoint->gguf, key.name, &fallback, &error), &error);
+    else if (key.present && !json_is_boolean(key.value))
+        complain(c, &key, "is not true or false");
+    return key.value ? json_is_true(key.value) : fallback;
+}
+
+ead_str ead_read_word(ead_config *c, const char *both, const char *fallback) {
+    const config_key key = find_key(c, both);
+    ead_str word = ead_str_of(fallback);
+    ead_error error;
+    if (key.present && ead_is_gguf(c))
+        pass_on(c, ead_gguf_get_string(c->checkpoint->gguf, key.name, &word, &error), &error);
+    else if (key.present && !ead_json_is_text(key.value))
+        complain(c, &key, "is not a string");
+    return key.value ? ead_json_str(key.value) : word;
+}
+
+static void complain_of_list(ead_config *c, const config_key *key, size_t count) {
+    char problem[64];
+    snprintf(problem, sizeof problem, "is not a list of %zu numbers", count);
+    complain(c, key, problem);
+}
+
+static bool read_gguf_list(ead_config *c, const config_key *key, size_t count, double *out) {
+    const ead_gguf *gguf = c->checkpoint->gguf;
+    if (ead_gguf_get_float(gguf, key->name, &(double){0}, NULL) == EAD_OK)
+        return false;
+    int64_t *items = NULL;
+    size_t found = 0;
+    ead_error error;
+    pass_on(c, ead_gguf_get_ints(gguf, key->name, &items, &found, &error), &error);
+    if (found != count)
+        complain_of_list(c, key, count);
+    for (size_t i = 0; i < ead_min(found, count); i++)
+        out[i] = (double)items[i];
+    free(items);
+    return c->status == EAD_OK;
+}
+
+bool ead_read_list(ead_config *c, const char *both, size_t count, double *out) {
+    const config_key key = find_key(c, both);
+    if (key.present && ead_is_gguf(c))
+        return read_gguf_list(c, &key, count, out);
+    if (!json_is_array(key.value))
+        return false;
+    bool fits = json_array_size(key.value) == count;
+    for (size_t i = 0; fits && i < count; i++) {
+        const json_t *item = json_array_get(key.value, i);
+        fits = json_is_number(item) || json_is_boolean(item);
+        out[i] = json_is_true(item) ? 1 : json_number_value(item);
+    }
+    if (!fits)
+        complain_of_list(c, &key, count);
+    return fits;
+}
+
+void ead_expect(ead_config *c, const char *both, double value) {
+    const config_key key = find_key(c, both);
+    const double found = ead_read_number(c, both, value);
+    if (found != value)
+        ead_config_fail(c, EAD_ERR_UNSUPPORTED, "'%s' is %g; only %g is supported", key.name, found, value);
+}
+
+/* ---- Opening and closing ---- */
+
+static void find_architecture(ead_config *c, ead_str name, bool gguf) {
+    ead_error error;
+    pass_on(c, ead_architecture_find(name, gguf, &c->arch, &error), &error);
+}
+
+static void open_gguf(ead_config *c, const ead_checkpoint *checkpoint) {
+    c->checkpoint = checkpoint;
+    if (checkpoint->tensors.count == 0 && checkpoint->has_all_tensors)
+        ead_config_fail(c, EAD_ERR_FORMAT, "holds a vocabulary but no weights; it serves only to tokenize");
+    ead_str name = {0};
+    ead_error error;
+    pass_on(c, ead_gguf_get_string(checkpoint->gguf, "general.architecture", &name, &error), &error);
+    if (!name.data)
+        ead_config_fail(c, EAD_ERR_FORMAT, "key 'general.architecture' is missing");
+    else
+        find_architecture(c, name, true);
+    if (!(c->asked = calloc(ead_gguf_key_count(checkpoint->gguf) + 1, sizeof *c->asked)))
+        pass_on(c, ead_fail_nomem(&error), &error);
+}
+
+/* A model that also sees images keeps its text model's settings apart, and the rest is not used. */
+static void open_json(ead_config *c, json_t *file) {
+    json_t *text = ead_json_member(file, "text_config");
+    json_t *object = json_is_object(text) ? text : file;
+    const json_t *type = ead_json_member(file, "model_type");
+    const json_t *quantised = ead_json_member(file, "quantization_config");
+    if (ead_json_str(type).size == 0)
+        ead_config_fail(c, EAD_ERR_FORMAT, "'model_type' is missing");
+    find_architecture(c, ead_json_str(type), false);
+    if (quantised)
+        ead_config_fail(
+            c, EAD_ERR_UNSUPPORTED,
+            "weights with a quantization_config (%.*s) are not supported; use a GGUF file, or have "
+            "the unquantised model quantised as it loads",
+            EAD_STR_ARG(ead_json_str(ead_json_member(quantised, "quant_method"))));
+    if (c->status != EAD_OK)
+        return;
+    c->root = ead_json_parse(ead_str_of(c->arch->defaults), (ead_json_options){0}, NULL);
+    c->object = c->root;
+    ead_error error;
+    if (!c->root || json_object_update(c->root, ead_json_is_word(type, c->arch->name) ? file : object) != 0)
+        pass_on(c, ead_fail_nomem(&error), &error);
+}
+
+static ead_status first_fault(const ead_config *c, ead_error *err) {
+    if (c->status != EAD_OK && err)
+        *err = c->error;
+    return c->status;
+}
+
+ead_status ead_config_open(const ead_checkpoint *checkpoint, ead_config **out, ead_error *err) {
+    ead_config *c = calloc(1, sizeof *c);
+    *out = c;
+    if (!c)
+        return ead_fail_nomem(err);
+    if (checkpoint->gguf) {
+        memcpy(c->path, checkpoint->path, sizeof c->path);
+        open_gguf(c, checkpoint);
+        return first_fault(c, err);
+    }
+    json_t *file;
+    EAD_TRY(ead_path_join(c->path, checkpoint->path, "config.json", err));
+    EAD_TRY(ead_json_load(checkpoint->path, "config.json", false, &file, err));
+    open_json(c, file);
+    json_decref(file);
+    return first_fault(c, err);
+}
+
+void ead_config_free(ead_config *c) {
+    if (!c)
+        return;
+    json_decref(c->root);
+    free(c->asked);
+    free(c);
+}
+
+static bool is_harmless(ead_str name) {
+    static const char *const starts[] = {
+        "vocab_size",
+        "expert_used_count",
+        "tensor_data_layout",
+        "attention.layer_norm_epsilon", /* copied from config.json even where the norms do not use it */
+        "rope.scaling.original_context_length",
+        "rope.scaling.finetuned",
+        "vision.",
+        "mm.",
     };
-    for (size_t i = 0; i < EAD_COUNT(facts); i++)
-        if (!facts[i].same)
-            return facts[i].name;
-    return NULL;
+    for (size_t i = 0; i < EAD_COUNT(starts); i++)
+        if (ead_str_starts(name, starts[i]))
+            return true;
+    return false;
+}
+
+static void refuse_unasked_keys(ead_config *c) {
+    const ead_gguf *gguf = c->checkpoint->gguf;
+    const char *prefix = c->arch->gguf_name;
+    const size_t skipped = strlen(prefix) + 1;
+    for (size_t i = 0; i < ead_gguf_key_count(gguf); i++) {
+        const ead_str key = ead_gguf_key(gguf, i);
+        const bool is_own = key.size > skipped && ead_str_starts(key, prefix) && key.data[skipped - 1] == '.';
+        if (is_own && !c->asked[i] && !is_harmless((ead_str){key.data + skipped, key.size - skipped}))
+            ead_config_fail(c, EAD_ERR_UNSUPPORTED,
+                            "key '%.*s' asks for something that is not supported; use a plain %s model",
+                            EAD_STR_ARG(key), prefix);
+    }
+}
+
+ead_status ead_config_outcome(ead_config *c, ead_error *err) {
+    if (ead_is_gguf(c))
+        refuse_unasked_keys(c);
+    return first_fault(c, err);
 }

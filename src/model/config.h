@@ -1,70 +1,74 @@
-/* A model's architecture and dimensions, read from config.json or from a GGUF header. */
+/* A model's configuration, from config.json or from a GGUF header, as its architecture reads it.
+ *
+ * A key is written "IN A FOLDER|IN A GGUF", where the second lacks the architecture's prefix. A side is empty
+ * if its format has no such key, and may list several spellings with commas between them, of which the first
+ * that is present counts. After the first fault, reads give harmless values, so that a run of them is checked
+ * once. */
 #ifndef EAD_MODEL_CONFIG_H
 #define EAD_MODEL_CONFIG_H
 
+#include "base/json.h"
 #include "formats/checkpoint.h"
-#include "kernels/kernels.h"
+#include "model/program.h"
 
-enum { EAD_MAX_LAYERS = 512, EAD_MAX_CONTEXT = 1 << 21, EAD_MAX_WIDTH = 1 << 22 };
+typedef struct ead_architecture ead_architecture;
 
-typedef enum { EAD_NAMES_GGUF, EAD_NAMES_LLAMA, EAD_NAMES_GEMMA, EAD_NAMES_GPT2, EAD_NAMINGS } ead_naming;
-
-/* How an architecture differs from Llama's. */
-typedef struct {
-    const char *name;      /* config.json's model_type */
-    const char *gguf_name; /* general.architecture */
-    const char *defaults;  /* what transformers assumes where config.json is silent, as JSON */
-    ead_naming naming;     /* of its tensors in safetensors */
-    ead_activation activation;
-    bool paired_rope;    /* in GGUF, the rows of a query or key head are ordered to rotate in pairs */
-    bool qkv_bias;       /* always has one */
-    bool qk_norm;        /* each query and key head is normalised before it is rotated */
-    bool branch_norms;   /* attention's and the feed-forward's outputs are normalised too */
-    bool norm_plus_one;  /* in safetensors, a norm's weights are stored less one */
-    bool scaled_inputs;  /* embeddings are multiplied by sqrt(hidden) */
-    bool layer_norm;     /* norms subtract the mean and have a bias */
-    bool position_table; /* positions are embedded, and nothing is rotated */
-    bool fused_qkv;
-    bool ungated;
-    bool transposed;      /* in safetensors, the layers' matrices are stored [inputs][outputs] */
-    size_t window_period; /* all but every n-th layer have the sliding window; 0: all have it */
-} ead_architecture;
-
-typedef enum { EAD_ABSENT, EAD_OPTIONAL, EAD_REQUIRED } ead_presence;
-
-typedef struct {
-    double base;
-    double linear;                      /* divides every frequency; 1 for none */
-    double slow, low, high, trained_on; /* Llama 3's bands; slow is 0 for none */
-} ead_rope;
-
-typedef struct {
+typedef struct ead_config {
     const ead_architecture *arch;
-    size_t n_layers, hidden, inner, n_heads, n_kv_heads, head_dim;
-    size_t n_logits; /* rows of the embedding and of the head */
-    size_t context;
-    float epsilon, attention_scale;
-    float logit_cap;  /* 0 for none */
-    ead_rope rope[2]; /* for layers without and with the window */
-    size_t window;    /* positions seen, the current one included */
-    bool sliding[EAD_MAX_LAYERS];
-    ead_presence attention_bias, feed_forward_bias;
-    ead_presence head; /* a head of its own; without one it is the embedding */
+    char path[EAD_PATH_MAX]; /* of the file, for messages */
+
+    json_t *root;                     /* a folder's, over the architecture's defaults; or NULL */
+    json_t *object;                   /* in which keys are looked for: that, or one within it */
+    const ead_checkpoint *checkpoint; /* a GGUF's, which must stay open; or NULL */
+    bool *asked;                      /* for each key of the GGUF */
+
+    ead_status status;
+    ead_error error;
 } ead_config;
 
-ead_status ead_config_read(const ead_checkpoint *checkpoint, ead_config *config, ead_error *err);
+/* Finds the architecture. Free *out after a failure too. */
+ead_status ead_config_open(const ead_checkpoint *checkpoint, ead_config **out, ead_error *err);
+void ead_config_free(ead_config *config);
 
-/* Names something that the two compute differently, or returns NULL. */
-const char *ead_config_difference(const ead_config *a, const ead_config *b);
+/* Returns the first fault. A key of a GGUF that was never asked for is one, since it may change the result.
+ */
+ead_status ead_config_outcome(ead_config *config, ead_error *err);
 
-/* For the two readers. */
-ead_status ead_config_from_folder(const char *folder, ead_config *config, ead_error *err);
-ead_status ead_config_from_gguf(const ead_checkpoint *checkpoint, ead_config *config, ead_error *err);
-ead_status ead_architecture_find(ead_str name, bool gguf, const ead_architecture **out, ead_error *err);
-void ead_config_set_window_period(ead_config *config, size_t period);
-ead_status ead_fail_rope_kind(ead_str kind, ead_error *err);
+static inline bool ead_is_gguf(const ead_config *c) {
+    return c->root == NULL;
+}
 
-/* Writes head_dim / 2 radians per position. `divisors` is GGUF's table for Llama 3, or NULL. */
-void ead_rope_frequencies(float *out, const ead_rope *rope, size_t head_dim, const float *divisors);
+/* The side of a key, or of a tensor's name, that is for this format. Without a bar, both have the same. */
+ead_str ead_config_side(const ead_config *c, const char *both);
+
+/* Notes a fault, unless there is one already. */
+void ead_config_fail(ead_config *c, ead_status status, const char *fmt, ...) EAD_PRINTF(3, 4);
+
+/* Notes that the key's value asks for something that we do not implement. */
+void ead_config_refuse(ead_config *c, const char *key);
+
+/* ---- Values. In JSON, null counts as absent. ---- */
+
+#define EAD_NEEDED (-1) /* as a fallback */
+
+bool ead_config_has(ead_config *c, const char *key);
+
+/* A whole number up to `most`, and from 1 up unless the fallback is 0. It is 1 after a fault. */
+size_t ead_read_size(ead_config *c, const char *key, int64_t fallback, int64_t most);
+
+/* A fallback of NaN means that the key is needed. */
+double ead_read_number(ead_config *c, const char *key, double fallback);
+bool ead_read_flag(ead_config *c, const char *key, bool fallback);
+ead_str ead_read_word(ead_config *c, const char *key, const char *fallback);
+
+/* Whether the key holds a list; if so, it must have `count` numbers or flags, which go to `out`. */
+bool ead_read_list(ead_config *c, const char *key, size_t count, double *out);
+
+/* The key may be absent, or hold the one value that we implement. */
+void ead_expect(ead_config *c, const char *key, double value);
+
+/* Makes the reads that follow look into this object of a folder's configuration, which may be NULL. Returns
+ * the one that they looked into, to be given back afterwards. For a GGUF it does nothing. */
+json_t *ead_config_enter(ead_config *c, json_t *object);
 
 #endif

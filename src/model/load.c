@@ -42,8 +42,9 @@ static ead_status read_rows(const loader *l, size_t first, size_t count, uint8_t
     const ead_tensor *tensor = l->binding->tensor;
     const ead_matrix *matrix = l->binding->matrix;
     const size_t row_bytes = ead_type_bytes(tensor->type, matrix->cols);
+    const uint64_t offset = (l->binding->first_row + first) * row_bytes;
     if (!l->binding->transposed)
-        return ead_checkpoint_read(l->checkpoint, tensor, first * row_bytes, out, count * row_bytes, err);
+        return ead_checkpoint_read(l->checkpoint, tensor, offset, out, count * row_bytes, err);
     const size_t size = ead_type_bytes(tensor->type, 1);
     for (size_t col = 0; col < matrix->cols; col++)
         for (size_t row = 0; row < count; row++)
@@ -144,10 +145,10 @@ static size_t binding_bytes(const ead_binding *binding) {
 
 static void count(const ead_binding_list *bindings, ead_weights *w) {
     for (const ead_binding *b = bindings->items; b < bindings->items + bindings->count; b++) {
-        const uint64_t parameters = b->tensor->shape[0] * b->tensor->shape[1];
+        const uint64_t parameters = b->matrix ? b->matrix->rows * b->matrix->cols : b->tensor->shape[0];
         w->bytes += binding_bytes(b);
         w->region_size += b->elsewhere ? 0 : binding_bytes(b);
-        w->parameters += b->vector == &w->rope_divisors ? 0 : parameters;
+        w->parameters += b->of_rotation ? 0 : parameters;
         if (b->matrix)
             w->bytes_of_type[b->matrix->type] += binding_bytes(b);
         if (b->matrix && !b->looked_up) {
@@ -163,13 +164,13 @@ static ead_status reserve(ead_weights *w, ead_error *err) {
         return ead_fail(
             err, EAD_ERR_NOMEM,
             "the weights need %.2f GB of memory, but %.2f GB is available; use a smaller model or "
-            "fewer bits (--quant)",
+            "fewer bits (the option 'quant')",
             1e-9 * (double)w->region_size, 1e-9 * (double)available);
     if (!(w->region = ead_region_map(w->region_size)))
         return ead_fail(
             err, EAD_ERR_NOMEM,
             "the weights need %.2f GB of memory, which the system refused; raise the limit, or use a "
-            "smaller model or fewer bits (--quant)",
+            "smaller model or fewer bits (the option 'quant')",
             1e-9 * (double)w->region_size);
     return EAD_OK;
 }
@@ -201,18 +202,14 @@ static ead_status load_all(loader *l, ead_binding_list *bindings, const ead_mode
             *b->vector = place;
             EAD_TRY(load_vector(l, b, &b->hash, err));
         }
-        if (b->vector == &w->rope_divisors) /* the frequencies are hashed, whichever format gave them */
+        if (b->of_rotation)
             EAD_TRY(check_divisors(l, b, err));
-        else
-            w->hash = ead_roll(w->hash, b->hash);
         used += b->elsewhere ? 0 : binding_bytes(b);
         done += binding_bytes(b);
         if (options->progress && !options->progress(options->progress_user, "loading", done,
                                                     reads_all ? w->bytes : w->region_size))
             return ead_fail(err, EAD_ERR_CANCELLED, "loading was cancelled");
     }
-    if (!w->head.rows)
-        w->head = w->embedding;
     return EAD_OK;
 }
 

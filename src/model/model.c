@@ -5,9 +5,10 @@
 #include <stdio.h>
 
 #include "base/float_modes.h"
-#include "base/hash.h"
 #include "base/system.h"
 #include "hub/hub.h"
+#include "model/arch/arch.h"
+#include "model/fingerprint.h"
 #include "text/chat/chat.h"
 
 ead_model_options ead_model_defaults(void) {
@@ -40,40 +41,9 @@ static ead_status load_text(ead_model *m, const ead_checkpoint *checkpoint, cons
     return ead_chat_describe(m->chat, &m->info, err);
 }
 
-/* Covers what the forward pass computes, not how a format spells it, so that a folder and a GGUF file
- * that give the same replies can have the same fingerprint. */
-static XXH128_hash_t hash_model(const ead_model *m, const ead_forward *forward, uint64_t tensors) {
-    const ead_config *c = &m->config;
-    const uint64_t facts[] = {
-        tensors,
-        ead_tokenizer_hash(m->tokenizer),
-        c->n_heads,
-        c->n_kv_heads,
-        c->arch->activation,
-        c->arch->layer_norm,
-        c->arch->scaled_inputs,
-        ead_float_bits(c->epsilon),
-        ead_float_bits(c->attention_scale),
-        ead_float_bits(c->logit_cap),
-    };
-    XXH3_state_t state;
-    XXH3_INITSTATE(&state);
-    XXH3_128bits_reset(&state);
-    XXH3_128bits_update(&state, facts, sizeof facts);
-    for (size_t layer = 0; layer < c->n_layers; layer++) {
-        const uint64_t window = c->sliding[layer] ? c->window : 0;
-        XXH3_128bits_update(&state, &window, sizeof window);
-        if (!c->arch->position_table)
-            XXH3_128bits_update(&state, forward->frequencies[c->sliding[layer]],
-                                c->head_dim / 2 * sizeof(float));
-    }
-    XXH3_128bits_update(&state, m->info.end_ids, m->info.n_end_ids * sizeof *m->info.end_ids);
-    return XXH3_128bits_digest(&state);
-}
-
 /* A rank without the head has not read all the weights, and so has none. */
 static void make_fingerprint(const ead_model *m, ead_weight_set *set) {
-    const XXH128_hash_t hash = hash_model(m, &set->forward, set->weights.hash);
+    const XXH128_hash_t hash = ead_hash_model(m, &set->program, set->weights.hash);
     if (ead_model_has_head(m))
         snprintf(set->fingerprint, sizeof set->fingerprint, "%016" PRIx64 "%016" PRIx64, hash.high64,
                  hash.low64);
@@ -106,20 +76,38 @@ static void describe_weights(ead_model *m, const ead_weight_set *set) {
     m->info.step_bytes = set->weights.step_bytes;
 }
 
+/* Where layers differ, the first of each kind stands for them. */
+static void describe_shape(ead_model_info *info, const ead_program *program) {
+    for (size_t i = program->n_written; i-- > 0;) {
+        const ead_op *op = &program->written[i];
+        if (op->kind == EAD_OP_PROJECT && op->project.activation != EAD_LINEAR)
+            info->inner = op->project.parts[0].matrix.rows;
+        if (op->kind == EAD_OP_ATTEND) {
+            info->n_heads = op->attend.heads.n_query;
+            info->n_kv_heads = op->attend.heads.n_key;
+            info->head_dim = op->attend.heads.width;
+        }
+    }
+}
+
 static void describe(ead_model *m) {
-    const ead_config *c = &m->config;
+    const ead_weight_set *set = m->current->set;
+    const ead_outline *outline = &m->outline;
     ead_model_info *info = &m->info;
-    info->architecture = c->arch->name;
-    info->n_layers = c->n_layers;
-    info->hidden = c->hidden;
-    info->inner = c->inner;
-    info->n_heads = c->n_heads;
-    info->n_kv_heads = c->n_kv_heads;
-    info->head_dim = c->head_dim;
-    info->context = c->context;
-    info->head_parameters = c->n_logits * c->hidden;
-    info->layer_parameters = m->current->set->weights.step_parameters - info->head_parameters;
-    info->cache_bytes_per_token = c->n_layers * c->n_kv_heads * c->head_dim * 2 * sizeof(uint16_t);
+    describe_shape(info, &set->program);
+    info->architecture = m->arch->name;
+    info->n_layers = outline->n_layers;
+    info->hidden = outline->head_width;
+    info->context = outline->context;
+    info->head_parameters = outline->n_logits * outline->head_width;
+    info->layer_parameters = set->weights.step_parameters - info->head_parameters;
+    info->cache_bytes_per_token = outline->page.all / EAD_TILE;
+}
+
+/* A configuration keeps its first fault, so each build works on a copy. */
+ead_status ead_program_sketch(ead_config *config, ead_program *program, ead_error *err) {
+    ead_config copy = *config;
+    return ead_build(&(ead_builder){.config = &copy, .program = program}, err);
 }
 
 ead_status ead_model_bind(const ead_model *m, const ead_checkpoint *checkpoint, ead_new_weights *fresh,
@@ -128,15 +116,25 @@ ead_status ead_model_bind(const ead_model *m, const ead_checkpoint *checkpoint, 
     if (!fresh->set)
         return ead_fail_nomem(err);
     fresh->set->holders = 1;
-    return ead_weights_bind(checkpoint, &m->config, m->quant, m->own, &fresh->set->weights, &fresh->bindings,
-                            err);
+    ead_config copy = *m->config;
+    ead_builder builder = {
+        .config = &copy,
+        .program = &fresh->set->program,
+        .checkpoint = checkpoint,
+        .quant = m->quant,
+        .own = m->own,
+        .bindings = &fresh->bindings,
+    };
+    EAD_TRY(ead_build(&builder, err));
+    return ead_program_derive(builder.program, m->own, err);
 }
 
 ead_status ead_model_install(ead_model *m, const ead_checkpoint *checkpoint, const ead_model_options *options,
                              ead_new_weights *fresh, ead_error *err) {
     ead_weight_set *set = fresh->set;
     EAD_TRY(ead_weights_load(checkpoint, &fresh->bindings, options, &set->weights, err));
-    EAD_TRY(ead_forward_build(&m->config, &set->weights, m->own, &set->forward, err));
+    ead_program_finish(&set->program);
+    set->weights.hash = ead_hash_tensors(m, &set->program, &fresh->bindings);
     make_fingerprint(m, set);
 
     pthread_mutex_lock(&m->current->mutex);
@@ -153,10 +151,10 @@ void ead_new_weights_free(ead_new_weights *fresh) {
     free(fresh->bindings.items);
 }
 
-static ead_status choose_layers(ead_model *m, const ead_split *split, ead_error *err) {
-    m->own = (ead_layer_range){0, m->config.n_layers};
+static ead_status choose_layers(ead_model *m, size_t n_layers, const ead_split *split, ead_error *err) {
+    m->own = (ead_layer_range){0, n_layers};
     if (split)
-        EAD_TRY(ead_ranks_divide(split, m->config.n_layers, &m->own, err));
+        EAD_TRY(ead_ranks_divide(split, n_layers, &m->own, err));
     if (!split || split->n_ranks == 1)
         return EAD_OK;
     if (!(m->ranks = calloc(1, sizeof *m->ranks)))
@@ -167,10 +165,27 @@ static ead_status choose_layers(ead_model *m, const ead_split *split, ead_error 
 }
 
 static ead_status greet_ranks(const ead_model *m, const ead_binding_list *bindings, ead_error *err) {
-    const ead_weight_set *set = m->current->set;
-    const uint64_t configuration = hash_model(m, &set->forward, m->config.context).low64;
-    const size_t n_tensors = bindings->count - (set->weights.rope_divisors != NULL); /* only GGUF has those */
-    return ead_ranks_greet(m->ranks, m->own, configuration, bindings->items, n_tensors, err);
+    const ead_rank_share share = {
+        .layers = m->own,
+        .page = m->outline.page,
+        .configuration = ead_hash_model(m, &m->current->set->program, m->outline.context).low64,
+        .bindings = bindings,
+    };
+    return ead_ranks_greet(m->ranks, &share, err);
+}
+
+/* A first build without tensors finds the configuration's faults, which explain more than a tensor's would.
+ */
+static ead_status read_outline(ead_model *m, const ead_split *split, ead_error *err) {
+    ead_program sketch = {0};
+    ead_status status = ead_program_sketch(m->config, &sketch, err);
+    if (status == EAD_OK)
+        status = choose_layers(m, sketch.outline.n_layers, split, err);
+    if (status == EAD_OK)
+        status = ead_program_derive(&sketch, m->own, err);
+    m->outline = sketch.outline;
+    ead_program_free(&sketch);
+    return status;
 }
 
 /* Everything that can be refused without reading the weights is refused here. */
@@ -178,9 +193,9 @@ static ead_status prepare(ead_model *m, const ead_checkpoint *checkpoint, const 
                           ead_new_weights *fresh, ead_error *err) {
     if (options->text_only)
         return load_text(m, checkpoint, options->chat_template, err);
-    EAD_TRY(ead_config_read(checkpoint, &m->config, err));
-    EAD_TRY(choose_layers(m, options->split, err));
-    m->from_gguf = checkpoint->gguf != NULL;
+    EAD_TRY(ead_config_open(checkpoint, &m->config, err));
+    m->arch = m->config->arch;
+    EAD_TRY(read_outline(m, options->split, err));
     m->quant = options->quant;
     m->threads = options->threads;
     if (checkpoint->has_all_tensors)
@@ -189,22 +204,20 @@ static ead_status prepare(ead_model *m, const ead_checkpoint *checkpoint, const 
     EAD_TRY(ead_recommended_rule(checkpoint, &m->info.recommended, err));
 
     /* Some tokenizers add tokens past the embedding, for images. They are not part of the model. */
-    for (size_t id = m->config.n_logits; id < m->info.vocab; id++)
+    for (size_t id = m->outline.n_logits; id < m->info.vocab; id++)
         if (!ead_tokenizer_is_special(m->tokenizer, (int32_t)id))
             return ead_fail(
                 err, EAD_ERR_FORMAT,
                 "the tokenizer has %zu tokens but the weights have %zu; they are not of one model",
-                m->info.vocab, m->config.n_logits);
-    m->info.vocab = ead_min(m->info.vocab, m->config.n_logits);
+                m->info.vocab, m->outline.n_logits);
+    m->info.vocab = ead_min(m->info.vocab, m->outline.n_logits);
     return EAD_OK;
 }
 
 /* The first part of a split GGUF model need not list the embedding, which its configuration is read from. */
 static ead_status check_first_part(ead_model *m, const ead_checkpoint *checkpoint,
                                    const ead_model_options *options, ead_error *err) {
-    ead_str name = ead_str_of("");
-    EAD_TRY(ead_gguf_get_string(checkpoint->gguf, "general.architecture", &name, err));
-    EAD_TRY(ead_architecture_find(name, true, &m->config.arch, err));
+    EAD_TRY(ead_config_open(checkpoint, &m->config, err));
     return load_text(m, checkpoint, options->chat_template, err);
 }
 
@@ -250,7 +263,7 @@ static ead_status add_as_typed(ead_model *m, const ead_gguf *gguf, ead_error *er
     pthread_mutex_init(&view->current.mutex, NULL);
     view->current.set = &view->set;
     view->set.weights = m->current->set->weights;
-    view->set.forward = m->current->set->forward;
+    view->set.program = m->current->set->program;
     view->set.holders = 1;
     make_fingerprint(typed, &view->set);
     memcpy(typed->info.fingerprint, view->set.fingerprint, sizeof typed->info.fingerprint);
@@ -277,6 +290,10 @@ static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, con
     pthread_mutex_init(&m->current->mutex, NULL);
     EAD_TRY(ead_model_install(m, checkpoint, options, fresh, err));
     describe(m);
+    if (checkpoint->gguf) { /* whose header is about to go */
+        ead_config_free(m->config);
+        m->config = NULL;
+    }
     if (m->ranks)
         return greet_ranks(m, &fresh->bindings, err);
     return checkpoint->gguf ? add_as_typed(m, checkpoint->gguf, err) : EAD_OK;
@@ -333,6 +350,7 @@ void ead_model_free(ead_model *model) {
         pthread_mutex_destroy(&model->current->mutex);
         free(model->current);
     }
+    ead_config_free(model->config);
     free(model->ranks);
     ead_chat_free(model->chat);
     ead_tokenizer_free(model->tokenizer);

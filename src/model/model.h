@@ -1,4 +1,4 @@
-/* A loaded model: its text side, and unless it is text-only, its weights and forward pass. */
+/* A loaded model: its text side, and unless it is text-only, its weights and program. */
 #ifndef EAD_MODEL_MODEL_H
 #define EAD_MODEL_MODEL_H
 
@@ -9,7 +9,9 @@
 struct ead_model {
     ead_tokenizer *tokenizer;
     struct ead_chat *chat; /* or NULL */
-    ead_config config;
+    const struct ead_architecture *arch;
+    struct ead_config *config; /* a folder's, from which an update builds the program again; or NULL */
+    ead_outline outline;
     ead_current_weights *current; /* or NULL */
     ead_layer_range own;
     ead_ranks *ranks; /* NULL unless other processes hold the other layers */
@@ -19,7 +21,6 @@ struct ead_model {
     struct ead_model *as_typed;
 
     /* How it was loaded, which an update repeats. */
-    bool from_gguf;
     ead_quant quant;
     size_t threads;
 
@@ -29,7 +30,7 @@ struct ead_model {
 };
 
 static inline bool ead_model_has_head(const ead_model *model) {
-    return model->own.first + model->own.count == model->config.n_layers;
+    return model->own.first + model->own.count == model->outline.n_layers;
 }
 
 /* Weights on their way into a model: bound, which checks them, and then installed. */
@@ -37,6 +38,9 @@ typedef struct {
     ead_weight_set *set;
     ead_binding_list bindings;
 } ead_new_weights;
+
+/* Writes a program that has only its numbers. Free it after a failure too. */
+ead_status ead_program_sketch(struct ead_config *config, ead_program *program, ead_error *err);
 
 /* Needs only the model's configuration. Free `fresh` after a failure too. */
 ead_status ead_model_bind(const ead_model *model, const ead_checkpoint *checkpoint, ead_new_weights *fresh,

@@ -42,7 +42,7 @@ enum { MOST_TENSORS = 32 * EAD_MAX_LAYERS };
 static const char magic[8] = "EADRING";
 
 typedef struct {
-    uint64_t machine, available, layers;
+    uint64_t machine, available, page_bytes;
 } rank_note;
 
 /* The first three members keep their places in every protocol. */
@@ -59,11 +59,11 @@ static size_t greeting_size(size_t n_tensors) {
     return offsetof(greeting, hashes) + n_tensors * sizeof(uint64_t);
 }
 
-static void sign(greeting *g, size_t rank, ead_layer_range own) {
+static void sign(greeting *g, size_t rank, const ead_rank_share *own) {
     char host[256] = "";
     gethostname(host, sizeof host - 1);
-    g->notes[rank] = (rank_note){XXH3_64bits(host, strlen(host)), ead_available_memory(), own.count};
-    g->next_layer = own.first + own.count;
+    g->notes[rank] = (rank_note){XXH3_64bits(host, strlen(host)), ead_available_memory(), own->page.own};
+    g->next_layer = own->layers.first + own->layers.count;
 }
 
 static ead_status check_versions(const greeting *g, size_t size, ead_error *err) {
@@ -84,70 +84,84 @@ static ead_status check_versions(const greeting *g, size_t size, ead_error *err)
     return EAD_OK;
 }
 
-static ead_status compare(const greeting *g, ead_layer_range own, uint64_t configuration,
-                          const ead_binding *tensors, size_t n_tensors, ead_error *err) {
-    static const char advice[] = "give every rank the same model and --quant";
+/* Formats differ in whether a rotation's table is a tensor, so the ranks do not compare those. */
+static size_t count_tensors(const ead_binding_list *bindings) {
+    size_t count = 0;
+    for (size_t i = 0; i < bindings->count; i++)
+        count += !bindings->items[i].of_rotation;
+    return count;
+}
+
+static ead_status compare(const greeting *g, const ead_rank_share *own, ead_error *err) {
+    static const char advice[] = "give every rank the same model and 'quant'";
+    const size_t n_tensors = count_tensors(own->bindings);
     if (g->n_tensors != n_tensors)
         return ead_fail(err, EAD_ERR_FORMAT, "the weights have %zu tensors, and rank 0's %zu; %s", n_tensors,
                         (size_t)g->n_tensors, advice);
-    for (size_t i = 0; i < n_tensors; i++)
-        if (!tensors[i].elsewhere && tensors[i].hash != g->hashes[i])
+    const uint64_t *hash = g->hashes;
+    for (const ead_binding *b = own->bindings->items; b < own->bindings->items + own->bindings->count; b++) {
+        if (b->of_rotation)
+            continue;
+        if (!b->elsewhere && b->hash != *hash)
             return ead_fail(err, EAD_ERR_FORMAT, "the weights differ from rank 0's in tensor '%s'; %s",
-                            tensors[i].tensor->name, advice);
-    if (g->configuration != configuration)
+                            b->tensor->name, advice);
+        hash++;
+    }
+    if (g->configuration != own->configuration)
         return ead_fail(err, EAD_ERR_FORMAT, "the configuration or the vocabulary differs from rank 0's; %s",
                         advice);
-    if (g->next_layer != own.first)
+    if (g->next_layer != own->layers.first)
         return ead_fail(err, EAD_ERR_ARG,
                         "this rank starts at layer %zu, but those before it hold %zu; give every rank the "
-                        "same --layers",
-                        own.first, (size_t)g->next_layer);
+                        "same 'layers'",
+                        own->layers.first, (size_t)g->next_layer);
     return EAD_OK;
 }
 
 /* Ranks on one machine share its memory, and the last of them to load saw the least of it. */
-static size_t cache_room(const rank_note *notes, size_t n_ranks, size_t n_layers) {
+static size_t cache_room(const rank_note *notes, size_t n_ranks, size_t page_bytes) {
     double room = (double)(SIZE_MAX / 2);
     for (size_t i = 0; i < n_ranks; i++) {
-        double layers = 0;
+        double held = 0;
         for (size_t k = 0; k < n_ranks; k++)
-            layers += notes[k].machine == notes[i].machine ? (double)notes[k].layers : 0;
-        const double fits = (double)notes[i].available * (double)n_layers / layers;
+            held += notes[k].machine == notes[i].machine ? (double)notes[k].page_bytes : 0;
+        const double fits = (double)notes[i].available * (double)page_bytes / held;
         room = fits < room ? fits : room;
     }
     return (size_t)room;
 }
 
-static ead_status exchange(greeting *g, ead_ranks *ranks, ead_layer_range own, uint64_t configuration,
-                           const ead_binding *tensors, size_t n_tensors, ead_error *err) {
+static void begin_greeting(greeting *g, const ead_rank_share *own) {
+    memcpy(g->magic, magic, sizeof magic);
+    g->protocol = EAD_SPLIT_PROTOCOL;
+    g->numerics = EAD_NUMERICS;
+    g->configuration = own->configuration;
+    for (size_t i = 0; i < own->bindings->count; i++)
+        if (!own->bindings->items[i].of_rotation)
+            g->hashes[g->n_tensors++] = own->bindings->items[i].hash;
+}
+
+static ead_status greet(greeting *g, ead_ranks *ranks, const ead_rank_share *own, ead_error *err) {
     const ead_split *ring = &ranks->ring;
     if (ring->rank == 0) {
-        memcpy(g->magic, magic, sizeof magic);
-        g->protocol = EAD_SPLIT_PROTOCOL;
-        g->numerics = EAD_NUMERICS;
-        g->configuration = configuration;
-        g->n_tensors = n_tensors;
-        for (size_t i = 0; i < n_tensors; i++)
-            g->hashes[i] = tensors[i].hash;
-        EAD_TRY(ring->send(ring->user, g, greeting_size(n_tensors), err));
+        begin_greeting(g, own);
+        EAD_TRY(ring->send(ring->user, g, greeting_size(g->n_tensors), err));
     }
     size_t size;
     EAD_TRY(ring->receive(ring->user, g, sizeof *g, &size, err));
     EAD_TRY(check_versions(g, size, err));
-    EAD_TRY(compare(g, own, configuration, tensors, n_tensors, err));
+    EAD_TRY(compare(g, own, err));
     sign(g, ring->rank, own);
     if (ring->rank > 0)
         return ring->send(ring->user, g, size, err);
-    ranks->cache_room = cache_room(g->notes, ring->n_ranks, own.first + own.count);
+    ranks->cache_room = cache_room(g->notes, ring->n_ranks, own->page.all);
     return EAD_OK;
 }
 
-ead_status ead_ranks_greet(ead_ranks *ranks, ead_layer_range own, uint64_t configuration,
-                           const ead_binding *tensors, size_t n_tensors, ead_error *err) {
-    assert(n_tensors <= MOST_TENSORS);
+ead_status ead_ranks_greet(ead_ranks *ranks, const ead_rank_share *own, ead_error *err) {
+    assert(own->bindings->count <= MOST_TENSORS);
     greeting *g = calloc(1, sizeof *g);
-    const ead_status status =
-        g ? exchange(g, ranks, own, configuration, tensors, n_tensors, err) : ead_fail_nomem(err);
+    const ead_status status = g ? greet(g, ranks, own, err) : ead_fail_nomem(err);
     free(g);
     return status;
 }

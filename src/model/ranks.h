@@ -7,8 +7,8 @@
 #include "eadem/split.h"
 #include "model/weights.h"
 
-/* Names the layouts of the greeting and of the messages in split/wire.h. */
-enum { EAD_SPLIT_PROTOCOL = 1 };
+/* Names the layouts of the greeting and of the messages in executor/split/wire.h. */
+enum { EAD_SPLIT_PROTOCOL = 2 };
 
 typedef struct {
     ead_split ring;    /* without its `layers` */
@@ -18,9 +18,15 @@ typedef struct {
 
 ead_status ead_ranks_divide(const ead_split *split, size_t n_layers, ead_layer_range *own, ead_error *err);
 
-/* Sends rank 0's versions and hashes round the ring, for each rank to compare with what it has loaded.
- * `configuration` is a hash of all that decides a reply but the tensors. */
-ead_status ead_ranks_greet(ead_ranks *ranks, ead_layer_range own, uint64_t configuration,
-                           const ead_binding *tensors, size_t n_tensors, ead_error *err);
+/* What a rank has loaded. */
+typedef struct {
+    ead_layer_range layers;
+    ead_byte_share page;
+    uint64_t configuration; /* a hash of all that decides a reply but the tensors */
+    const ead_binding_list *bindings;
+} ead_rank_share;
+
+/* Sends rank 0's versions and hashes round the ring, for each rank to compare with its share. */
+ead_status ead_ranks_greet(ead_ranks *ranks, const ead_rank_share *own, ead_error *err);
 
 #endif

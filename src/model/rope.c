@@ -1,6 +1,8 @@
-/* How fast each pair of a head turns with the position. */
+#include "model/rope.h"
+
+#include <math.h>
+
 #include "kernels/math.h"
-#include "model/config.h"
 
 /* Llama 3 slows the long waves by `slow`, keeps the short ones, and blends those between. */
 static float band_divisor(const ead_rope *rope, double frequency) {
@@ -12,9 +14,11 @@ static float band_divisor(const ead_rope *rope, double frequency) {
 }
 
 /* The roundings are those of transformers in float32. */
-void ead_rope_frequencies(float *out, const ead_rope *rope, size_t head_dim, const float *divisors) {
-    for (size_t i = 0; i < head_dim / 2; i++) {
-        float frequency = 1 / (float)ead_power((float)rope->base, (float)(2 * i) / (float)head_dim);
-        out[i] = frequency / (divisors ? divisors[i] : band_divisor(rope, frequency)) / (float)rope->linear;
+void ead_rotation_compute(ead_rotation *rotation) {
+    const ead_rope *rope = &rotation->rope;
+    for (size_t i = 0; i < rope->width / 2; i++) {
+        const float plain = 1 / (float)ead_power((float)rope->base, (float)(2 * i) / (float)rope->width);
+        const float divisor = rotation->divisors ? rotation->divisors[i] : band_divisor(rope, plain);
+        rotation->frequencies[i] = plain / divisor / (float)rope->linear;
     }
 }

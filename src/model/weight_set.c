@@ -17,8 +17,7 @@ ead_weight_set *ead_weight_set_hold(const ead_model *model) {
 void ead_weight_set_release(ead_weight_set *set) {
     if (!set || --set->holders > 0)
         return;
-    free(set->forward.ops);
+    ead_program_free(&set->program);
     ead_region_unmap(set->weights.region, set->weights.region_size);
-    free(set->weights.layers);
     free(set);
 }

@@ -1,17 +1,17 @@
-/* One set of a model's weights, with its forward pass and its name. A set never changes: an update builds
+/* One set of a model's weights, with its program and its name. A set never changes: an update builds
  * another, and the old one lasts for as long as anything holds it. */
 #ifndef EAD_MODEL_WEIGHT_SET_H
 #define EAD_MODEL_WEIGHT_SET_H
 
 #include <stdatomic.h>
 
-#include "model/forward.h"
+#include "model/weights.h"
 
 enum { EAD_FINGERPRINT_SIZE = 33 };
 
 typedef struct ead_weight_set {
     ead_weights weights;
-    ead_forward forward;
+    ead_program program;
     char fingerprint[EAD_FINGERPRINT_SIZE];
     uint64_t serial; /* counts the model's updates; a later set may reuse an address, but not this */
     atomic_size_t holders;

@@ -88,7 +88,7 @@ static ead_status check_origin(const json_t *record, const char *fingerprint, ea
         return ead_blame(
             err, "model",
             ead_fail(err, EAD_ERR_MISMATCH,
-                     "it was made with the weights %.*s, but these are %s; check the model and --quant",
+                     "it was made with the weights %.*s, but these are %s; check the model and 'quant'",
                      EAD_STR_ARG(model), fingerprint));
     return EAD_OK;
 }

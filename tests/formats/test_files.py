@@ -235,7 +235,7 @@ def test_release_1_records_of_a_mistyped_file_verify(tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"model_type": "qwen3_moe"}, ["'qwen3_moe' is not supported", "use a Llama"]),
+        ({"model_type": "qwen3_moe"}, ["'qwen3_moe' is not supported", "use one of", "llama"]),
         ({"model_type": None}, ["'model_type' is missing"]),
         ({"rope_scaling": {"rope_type": "yarn", "factor": 4.0}}, ["'yarn'", "linear or llama3"]),
         ({"rope_scaling": {"type": "dynamic", "factor": 4.0}}, ["'dynamic'"]),
@@ -267,7 +267,7 @@ def test_refused_configuration(folder, change, words):
 @pytest.mark.parametrize(
     ("keys", "words"),
     [
-        ({"general.architecture": "mamba"}, ["'mamba' is not supported", "use a Llama"]),
+        ({"general.architecture": "mamba"}, ["'mamba' is not supported", "use one of", "llama"]),
         ({"qwen3.rope.scaling.type": "yarn", "qwen3.rope.scaling.factor": 4.0}, ["'yarn'"]),
         ({"qwen3.expert_count": 8}, ["mixture-of-experts"]),
         ({"qwen3.pooling_type": 3}, ["qwen3.pooling_type", "not supported"]),
@@ -313,7 +313,7 @@ def test_tokenizer_of_another_model(folder):
 
 def test_quantising_twice(tmp_path):
     file = tiny.write_gguf(NAME, tmp_path / "m", "Q8_0")
-    assert "leave out --quant" in cli.refusal("info", file, "--quant", "q4_0")
+    assert "leave out the option 'quant'" in cli.refusal("info", file, "--quant", "q4_0")
 
 
 def test_too_little_memory(smol):

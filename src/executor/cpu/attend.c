@@ -9,46 +9,52 @@
 typedef struct {
     ead_cpu *cpu;
     const ead_op *op;
-    size_t width;  /* of a head */
-    size_t group;  /* query heads for each key head */
-    size_t shares; /* tasks among which they are divided */
-    size_t n_blocks, n_stored;
+    ead_heads heads;
+    size_t group;       /* query heads for each key head */
+    size_t shares;      /* tasks among which they are divided */
+    size_t most_rows;   /* in a block */
+    size_t most_joined; /* in a block of several runs */
+    size_t n_query_rows, n_blocks, n_stored;
 } attention;
 
+/* ---- Keys and values ---- */
+
 static uint16_t *keys_of(const attention *a, uint32_t page, size_t key_head) {
-    const ead_config *c = &a->cpu->model->config;
-    const size_t tile = (page * a->cpu->model->own.count + a->op->attend.layer) * c->n_kv_heads + key_head;
-    return a->cpu->cache + tile * 2 * EAD_TILE * a->width;
+    uint16_t *part = (uint16_t *)(a->cpu->cache + page * a->cpu->base.page_bytes + a->op->state_offset);
+    return part + key_head * 2 * EAD_TILE * a->heads.width;
 }
 
 /* Reads a query or key head, counted along the row, and normalises and rotates it. */
 static void fetch_head(const attention *a, float *out, size_t row, size_t head, const ead_norm *norm) {
     const ead_cpu *cpu = a->cpu;
-    const float *x = ead_cpu_row(cpu, a->op->in, row) + head * a->width;
+    const ead_rotation *rotation = a->heads.rotation;
+    const size_t rotated = rotation ? rotation->rope.width : 0;
+    const float *x = ead_cpu_row(cpu, a->op->in, row) + head * a->heads.width;
     if (norm) {
-        cpu->kernels.rms_norm(out, x, norm->weight, a->width, cpu->model->config.epsilon);
+        ead_cpu_normalise(cpu, out, x, norm);
         x = out;
     }
-    if (a->op->attend.rope >= 0)
-        cpu->kernels.rotate(out, x, cpu->turns[a->op->attend.rope] + row * a->width, a->width / 2);
-    else if (x != out)
-        memcpy(out, x, a->width * sizeof *out);
+    if (rotation)
+        cpu->kernels.rotate(out, x, cpu->cos_sin[rotation->index] + row * rotated, rotated / 2);
+    if (x != out && rotated < a->heads.width)
+        memcpy(out + rotated, x + rotated, (a->heads.width - rotated) * sizeof *out);
 }
 
 static void store(const attention *a, size_t row, size_t key_head) {
     const ead_cpu *cpu = a->cpu;
-    const ead_config *c = &cpu->model->config;
+    const ead_heads *heads = &a->heads;
     const ead_row_place *place = &cpu->places[row];
-    const size_t slot = place->position % EAD_TILE, width = a->width;
+    const size_t slot = place->position % EAD_TILE, width = heads->width;
     uint16_t *keys = keys_of(a, place->pages[place->position / EAD_TILE], key_head);
 
     float key[EAD_MAX_HEAD_DIM];
     uint16_t halves[EAD_MAX_HEAD_DIM];
-    fetch_head(a, key, row, c->n_heads + key_head, a->op->attend.key_norm);
+    fetch_head(a, key, row, heads->n_query + key_head, a->op->attend.key_norm);
     cpu->kernels.narrow(halves, key, width);
     for (size_t d = 0; d < width; d++)
         keys[d * EAD_TILE + slot] = halves[d];
-    const float *value = ead_cpu_row(cpu, a->op->in, row) + (c->n_heads + c->n_kv_heads + key_head) * width;
+    const float *value =
+        ead_cpu_row(cpu, a->op->in, row) + (heads->n_query + heads->n_key + key_head) * width;
     cpu->kernels.narrow(keys + (EAD_TILE + slot) * width, value, width);
 }
 
@@ -60,8 +66,10 @@ static void store_task(void *context, size_t task, size_t thread) {
         store(a, a->cpu->stored_rows[i], task / per_head);
 }
 
+/* ---- A block's walk over its pages ---- */
+
 static size_t first_seen(const attention *a, size_t position) {
-    const size_t window = a->op->attend.window;
+    const size_t window = a->heads.window;
     return window && position >= window ? position + 1 - window : 0;
 }
 
@@ -69,47 +77,59 @@ static const ead_row_place *place_of(const attention *a, const ead_query_row *ro
     return &a->cpu->places[row->in];
 }
 
-static bool sees(const attention *a, const ead_query_row *row, size_t index) {
+static bool sees(const attention *a, const ead_query_row *row, size_t tile) {
     const size_t position = place_of(a, row)->position;
-    return index >= first_seen(a, position) / EAD_TILE && index <= position / EAD_TILE;
+    return tile >= first_seen(a, position) / EAD_TILE && tile <= position / EAD_TILE;
 }
 
-/* Neighbouring rows of a block that see one page, the `index`th of each. */
+static uint32_t page_of(const attention *a, const ead_query_row *row, size_t tile) {
+    return place_of(a, row)->pages[tile];
+}
+
+/* Neighbouring rows of a block, from `first` to `end`, that see one tile and have it in the same page. */
 typedef struct {
-    size_t index, first, end;
+    size_t tile, first, end;
     uint32_t page;
 } visit;
 
-/* The visits go by index, so each row meets its pages in order. The one after the last has no rows. */
-static visit next_visit(const attention *a, const ead_query_block *b, visit v) {
-    for (bool later = true; later; v.index++, v.end = 0) {
-        later = v.end > 0;
-        for (v.first = v.end; v.first < b->n_rows && !sees(a, &b->rows[v.first], v.index); v.first++)
-            later |= place_of(a, &b->rows[v.first])->position / EAD_TILE > v.index;
-        if (v.first == b->n_rows)
-            continue;
-        v.page = place_of(a, &b->rows[v.first])->pages[v.index];
-        for (v.end = v.first + 1; v.end < b->n_rows && sees(a, &b->rows[v.end], v.index) &&
-                                  place_of(a, &b->rows[v.end])->pages[v.index] == v.page;)
-            v.end++;
-        return v;
-    }
-    return (visit){0};
+static bool has_rows(visit v) {
+    return v.first < v.end;
+}
+
+/* The first visit of this tile among the rows from `first` on. It has no rows if none of them sees the tile.
+ */
+static visit visit_tile(const attention *a, const ead_query_block *b, size_t tile, size_t first) {
+    while (first < b->n_rows && !sees(a, &b->rows[first], tile))
+        first++;
+    if (first == b->n_rows)
+        return (visit){0};
+    const uint32_t page = page_of(a, &b->rows[first], tile);
+    size_t end = first + 1;
+    while (end < b->n_rows && sees(a, &b->rows[end], tile) && page_of(a, &b->rows[end], tile) == page)
+        end++;
+    return (visit){.tile = tile, .first = first, .end = end, .page = page};
 }
 
 static visit first_visit(const attention *a, const ead_query_block *b) {
-    size_t earliest = SIZE_MAX;
-    for (size_t r = 0; r < b->n_rows; r++)
-        earliest = ead_min(earliest, first_seen(a, place_of(a, &b->rows[r])->position));
-    return next_visit(a, b, (visit){.index = earliest / EAD_TILE});
+    return visit_tile(a, b, b->first_tile, 0);
 }
+
+/* Visits go tile by tile, so each row meets its tiles in order. The one after the last has no rows. */
+static visit next_visit(const attention *a, const ead_query_block *b, visit last) {
+    visit next = visit_tile(a, b, last.tile, last.end);
+    for (size_t tile = last.tile + 1; !has_rows(next) && tile <= b->last_tile; tile++)
+        next = visit_tile(a, b, tile, 0);
+    return next;
+}
+
+/* ---- Tasks ---- */
 
 /* Attends with `heads` query heads from `first_head`, for each row of the block. `after` is the tile that the
  * thread is likely to need next, or NULL. */
 static void attend_block(const attention *a, const ead_query_block *b, size_t first_head, size_t heads,
                          const void *after, const ead_cpu_scratch *scratch) {
     const ead_cpu *cpu = a->cpu;
-    const size_t width = a->width, n = b->n_rows * heads, key_head = first_head / a->group;
+    const size_t width = a->heads.width, n = b->n_rows * heads, key_head = first_head / a->group;
     float max[EAD_TASK_QUERIES], sum[EAD_TASK_QUERIES];
     for (size_t i = 0; i < n; i++) {
         fetch_head(a, scratch->queries + i * width, b->rows[i / heads].in, first_head + i % heads,
@@ -119,14 +139,14 @@ static void attend_block(const attention *a, const ead_query_block *b, size_t fi
     }
     memset(scratch->sums, 0, n * width * sizeof *scratch->sums);
 
-    for (visit v = first_visit(a, b), next; v.first < v.end; v = next) {
+    for (visit v = first_visit(a, b), next; has_rows(v); v = next) {
         next = next_visit(a, b, v);
-        const size_t start = v.index * EAD_TILE, skipped = v.first * heads;
+        const size_t start = v.tile * EAD_TILE, skipped = v.first * heads;
         uint8_t first[EAD_TASK_QUERIES], end[EAD_TASK_QUERIES];
         size_t count = 0;
         for (const ead_query_row *row = b->rows + v.first; row < b->rows + v.end; row++) {
             const size_t position = place_of(a, row)->position;
-            if (row->stores && position / EAD_TILE == v.index && first_head % a->group == 0)
+            if (row->stores && position / EAD_TILE == v.tile && first_head % a->group == 0)
                 store(a, row->in, key_head); /* not earlier, since only now has its page been fetched */
             for (size_t h = 0; h < heads; h++, count++) {
                 first[count] = (uint8_t)(ead_max(first_seen(a, position), start) - start);
@@ -137,10 +157,10 @@ static void attend_block(const attention *a, const ead_query_block *b, size_t fi
         cpu->kernels.attend(&(ead_attention){
             .keys = keys,
             .values = keys + EAD_TILE * width,
-            .next = next.first < next.end ? keys_of(a, next.page, key_head) : after,
+            .next = has_rows(next) ? keys_of(a, next.page, key_head) : after,
             .width = width,
             .n_queries = count,
-            .scale = cpu->model->config.attention_scale,
+            .scale = a->heads.scale,
             .queries = scratch->queries + skipped * width,
             .first = first,
             .end = end,
@@ -158,7 +178,7 @@ static void attend_block(const attention *a, const ead_query_block *b, size_t fi
 /* NULL past the last task. */
 static const void *first_tile(const attention *a, size_t task) {
     const size_t key_head = task / a->n_blocks / a->shares;
-    if (key_head == a->cpu->model->config.n_kv_heads)
+    if (key_head == a->heads.n_key)
         return NULL;
     return keys_of(a, first_visit(a, &a->cpu->blocks[task % a->n_blocks]).page, key_head);
 }
@@ -172,55 +192,79 @@ static void attend_task(void *context, size_t task, size_t thread) {
                      &a->cpu->scratch[thread]);
 }
 
-/* Cuts the rows that attend into blocks, and returns their number. Runs join up only as far as leaves the
- * threads enough tasks. */
-static size_t divide_rows(attention *a) {
-    ead_cpu *cpu = a->cpu;
-    const size_t threads = ead_pool_size(cpu->pool), most = ead_max(1, EAD_TASK_QUERIES / a->group);
-    const size_t fair_share = cpu->n_rows * cpu->model->config.n_kv_heads / (EAD_TASKS_PER_THREAD * threads);
-    const size_t most_joined = threads == 1 ? most : ead_min(most, fair_share);
-    const size_t blocks = ead_max(cpu->plan->n_runs, ead_div_up(cpu->n_rows, most));
-    a->shares = ead_max(1, ead_min(a->group, threads / (blocks * cpu->model->config.n_kv_heads)));
-    ead_query_row *rows = cpu->query_rows;
-    ead_query_block *open = NULL; /* the last block, if it is of whole runs */
-    for (const ead_placed_run *p = cpu->runs; p < cpu->runs + cpu->plan->n_runs; p++) {
-        const ead_run *run = p->run;
-        const size_t skipped = a->op->attend.last ? run->n_rows - run->n_wanted : 0;
-        const size_t first_out = a->op->attend.last ? p->first_wanted : p->first_row;
-        const bool whole = skipped == 0 && run->n_rows <= most && a->shares == 1;
-        for (size_t i = 0; !whole && i < run->n_rows; i++)
-            cpu->stored_rows[a->n_stored++] = p->first_row + i;
-        if (!whole || !open || open->n_rows + run->n_rows > most_joined ||
-            p[-1].run->pages[0] != run->pages[0])
-            open = NULL;
-        for (size_t i = skipped; i < run->n_rows; i++, open->n_rows++) {
-            if (!open || open->n_rows == most)
-                *(open = &cpu->blocks[a->n_blocks++]) = (ead_query_block){rows, 0};
-            *rows++ = (ead_query_row){p->first_row + i, first_out + i - skipped, whole};
-        }
-        open = whole ? open : NULL;
-    }
-    return (size_t)(rows - cpu->query_rows);
+/* ---- Dividing the rows into blocks ---- */
+
+/* Runs join up only as far as leaves the threads enough tasks. */
+static void choose_sizes(attention *a) {
+    const ead_cpu *cpu = a->cpu;
+    const size_t threads = ead_pool_size(cpu->pool);
+    a->group = a->heads.n_query / a->heads.n_key;
+    a->most_rows = ead_max(1, EAD_TASK_QUERIES / a->group);
+    const size_t fair_share = cpu->n_rows * a->heads.n_key / (EAD_TASKS_PER_THREAD * threads);
+    a->most_joined = threads == 1 ? a->most_rows : ead_min(a->most_rows, fair_share);
+    const size_t blocks = ead_max(cpu->plan->n_runs, ead_div_up(cpu->n_rows, a->most_rows));
+    a->shares = ead_max(1, ead_min(a->group, threads / (blocks * a->heads.n_key)));
 }
 
-/* Leaves only the wanted rows in the stream, as they are in attention's result. */
-static void close_up_stream(const ead_cpu *cpu) {
-    size_t end = 0, kept = 0;
-    for (const ead_run *run = cpu->plan->runs; run < cpu->plan->runs + cpu->plan->n_runs; run++) {
-        end += run->n_rows;
-        if (kept + run->n_wanted < end)
-            memmove(ead_cpu_row(cpu, EAD_STREAM, kept), ead_cpu_row(cpu, EAD_STREAM, end - run->n_wanted),
-                    run->n_wanted * cpu->strides[EAD_STREAM] * sizeof(float));
-        kept += run->n_wanted;
+static void open_block(attention *a) {
+    a->cpu->blocks[a->n_blocks++] =
+        (ead_query_block){.rows = a->cpu->query_rows + a->n_query_rows, .first_tile = SIZE_MAX};
+}
+
+static ead_query_block *last_block(const attention *a) {
+    return &a->cpu->blocks[a->n_blocks - 1];
+}
+
+static void add_to_block(attention *a, ead_query_row row) {
+    const size_t position = place_of(a, &row)->position;
+    ead_query_block *block = last_block(a);
+    a->cpu->query_rows[a->n_query_rows++] = row;
+    block->n_rows++;
+    block->first_tile = ead_min(block->first_tile, first_seen(a, position) / EAD_TILE);
+    block->last_tile = ead_max(block->last_tile, position / EAD_TILE);
+}
+
+/* If the operation narrows, the rows that the head does not want only store their keys and values. */
+static size_t rows_that_only_store(const attention *a, const ead_run *run) {
+    return a->op->narrows ? run->n_rows - run->n_wanted : 0;
+}
+
+/* Then one task has all of the run's queries of a key head, so that task can store its keys and values too.
+ */
+static bool fits_one_task(const attention *a, const ead_run *run) {
+    return rows_that_only_store(a, run) == 0 && run->n_rows <= a->most_rows && a->shares == 1;
+}
+
+/* Whether the run shares pages with the one before it, in whose block there is room. */
+static bool joins_last_block(const attention *a, const ead_placed_run *placed) {
+    if (placed == a->cpu->runs)
+        return false;
+    const ead_run *run = placed->run, *before = placed[-1].run;
+    return fits_one_task(a, run) && fits_one_task(a, before) && run->pages[0] == before->pages[0] &&
+           last_block(a)->n_rows + run->n_rows <= a->most_joined;
+}
+
+static void add_run(attention *a, const ead_placed_run *placed) {
+    const ead_run *run = placed->run;
+    const bool stores = fits_one_task(a, run), joins = joins_last_block(a, placed);
+    for (size_t i = 0; !stores && i < run->n_rows; i++)
+        a->cpu->stored_rows[a->n_stored++] = placed->first_row + i;
+
+    const size_t skipped = rows_that_only_store(a, run);
+    const size_t first_in = placed->first_row + skipped;
+    const size_t first_out = a->op->narrows ? placed->first_wanted : placed->first_row;
+    for (size_t i = 0; i < run->n_rows - skipped; i++) {
+        if (!joins && i % a->most_rows == 0)
+            open_block(a);
+        add_to_block(a, (ead_query_row){.in = first_in + i, .out = first_out + i, .stores = stores});
     }
 }
 
 void ead_cpu_attend(ead_cpu *cpu, const ead_op *op) {
-    const ead_config *c = &cpu->model->config;
-    attention a = {.cpu = cpu, .op = op, .width = c->head_dim, .group = c->n_heads / c->n_kv_heads};
-    cpu->n_rows = divide_rows(&a);
-    ead_pool_run(cpu->pool, c->n_kv_heads * ead_div_up(a.n_stored, EAD_TILE), store_task, &a);
-    ead_pool_run(cpu->pool, c->n_kv_heads * a.shares * a.n_blocks, attend_task, &a);
-    if (op->attend.last)
-        close_up_stream(cpu);
+    attention a = {.cpu = cpu, .op = op, .heads = op->attend.heads};
+    choose_sizes(&a);
+    for (size_t i = 0; i < cpu->plan->n_runs; i++)
+        add_run(&a, &cpu->runs[i]);
+    ead_pool_run(cpu->pool, a.heads.n_key * ead_div_up(a.n_stored, EAD_TILE), store_task, &a);
+    ead_pool_run(cpu->pool, a.heads.n_key * a.shares * a.n_blocks, attend_task, &a);
 }

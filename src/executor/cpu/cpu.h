@@ -32,6 +32,7 @@ typedef struct {
 typedef struct {
     const ead_query_row *rows;
     size_t n_rows;
+    size_t first_tile, last_tile; /* that any of them sees */
 } ead_query_block;
 
 typedef struct {
@@ -41,27 +42,27 @@ typedef struct {
 } ead_row_place;
 
 typedef struct {
-    float *row;            /* [hidden] */
+    float *row;            /* as wide as any activation */
     float *cells;          /* [2][EAD_SLAB_ROWS][EAD_TASK_PANELS][EAD_PANEL] */
-    float *queries, *sums; /* [EAD_TASK_QUERIES][head_dim] */
+    float *queries, *sums; /* [EAD_TASK_QUERIES][the widest head] */
 } ead_cpu_scratch;
 
 typedef struct {
     ead_executor base;
     const ead_model *model;
-    const ead_forward *forward; /* of the weights in use */
+    const ead_program *program; /* of the weights in use */
     uint64_t serial;            /* theirs */
     ead_kernels kernels;
     ead_pool *pool;
-    ead_head *head;  /* or NULL */
-    uint16_t *cache; /* [page][layer][key head]{keys, values}, as ead_attention wants them */
+    ead_head *head; /* or NULL */
+    uint8_t *cache; /* [page][each operation's part] */
 
     void *region; /* owns all that follows */
     size_t region_size;
-    float *activations[EAD_ACTIVATIONS];
-    size_t strides[EAD_ACTIVATIONS];
-    uint8_t *input;  /* a product's rows, prepared */
-    float *turns[2]; /* [row][head_dim]: cosines, then sines, for each table of frequencies */
+    float *activations[EAD_MOST_ACTIVATIONS];
+    size_t strides[EAD_MOST_ACTIVATIONS];
+    uint8_t *input;                     /* a product's rows, prepared */
+    float *cos_sin[EAD_MOST_ROTATIONS]; /* [row][width]: the cosines, and then the sines */
     ead_row_place *places;
     ead_placed_run *runs; /* sorted by their pages, so that those that share some are neighbours */
     ead_query_row *query_rows;
@@ -70,10 +71,10 @@ typedef struct {
     ead_cpu_scratch *scratch; /* for each thread */
 
     const ead_plan *plan;
-    size_t n_rows; /* still in play: all at first, and only the wanted ones after the last attention */
+    size_t n_rows; /* still in play: all at first, and only the wanted ones once an operation narrows */
 } ead_cpu;
 
-static inline float *ead_cpu_row(const ead_cpu *cpu, ead_activations which, size_t row) {
+static inline float *ead_cpu_row(const ead_cpu *cpu, size_t which, size_t row) {
     return cpu->activations[which] + row * cpu->strides[which];
 }
 
@@ -82,7 +83,13 @@ typedef void ead_item_fn(ead_cpu *cpu, const void *context, size_t item, size_t 
 void ead_cpu_for_rows(ead_cpu *cpu, size_t count, ead_item_fn *fn, const void *context);
 
 void ead_cpu_normalise(const ead_cpu *cpu, float *out, const float *x, const ead_norm *norm);
-void ead_cpu_project(ead_cpu *cpu, const ead_op *op);
-void ead_cpu_attend(ead_cpu *cpu, const ead_op *op);
+
+/* The last steps of an operation, for `count` values: out = result * scale, or out = out + that. It may
+ * change the result. */
+void ead_cpu_deliver(const ead_cpu *cpu, const ead_op *op, float *out, float *result, size_t count);
+
+/* One for each kind of operation. */
+typedef void ead_cpu_op_fn(ead_cpu *cpu, const ead_op *op);
+ead_cpu_op_fn ead_cpu_embed, ead_cpu_copy, ead_cpu_project, ead_cpu_attend;
 
 #endif

@@ -100,12 +100,8 @@ static void multiply_task(void *context, size_t task, size_t thread) {
     }
     for (size_t r = 0; r < c.rows; r++) {
         float *out = ead_cpu_row(cpu, op->out, c.row + r) + offset + c.column;
-        for (size_t i = 0; i < c.pieces; i++, out += c.apart, result += c.width) {
-            if (op->add)
-                cpu->kernels.add(out, out, result, c.width);
-            else
-                memcpy(out, result, c.width * sizeof *out);
-        }
+        for (size_t i = 0; i < c.pieces; i++, out += c.apart, result += c.width)
+            ead_cpu_deliver(cpu, op, out, result, c.width);
     }
 }
 

@@ -87,7 +87,7 @@ typedef struct {
 typedef struct {
     uint32_t width, in_type, in_stride;
     uint32_t center, add;
-    float epsilon;
+    float epsilon, scale;
 } ead_prepare_args;
 
 typedef struct {
@@ -99,13 +99,15 @@ typedef struct {
     uint32_t n_rows, n_blocks, out_stride;
     uint32_t ways; /* threads that share a cell's segments */
     uint32_t activation, gated, add;
+    float scale;
     ead_part_args parts[3];
 } ead_project_args;
 
 typedef struct {
     uint32_t width, n_heads, n_kv_heads, in_stride, out_stride;
     uint32_t window;
-    uint32_t span; /* the most tiles that a query sees, if each has a work-group; or 0 */
+    uint32_t rotated; /* the first values of a query or key head */
+    uint32_t span;    /* the most tiles that a query sees, if each has a work-group; or 0 */
     float scale, epsilon;
 } ead_attend_args;
 

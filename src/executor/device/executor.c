@@ -18,47 +18,49 @@ static ead_device_ptr upload_matrix(ead_device_memory *m, const ead_matrix *matr
     return matrix ? upload(m, matrix->panels, ead_matrix_bytes(matrix)) : EAD_ABSENT_BUFFER;
 }
 
-static ead_device_ptr upload_norm(ead_device_memory *m, const ead_norm *norm, size_t width) {
-    return upload(m, norm ? norm->weight : NULL, width * sizeof(float));
+static ead_device_ptr upload_norm(ead_device_memory *m, const ead_norm *norm) {
+    return norm ? upload(m, norm->weight, norm->width * sizeof(float)) : EAD_ABSENT_BUFFER;
 }
 
-static ead_device_op upload_op(ead_device_memory *m, const ead_config *c, const ead_forward *f,
-                               const ead_op *op) {
-    ead_device_op own = {.norm = upload_norm(m, op->norm, c->hidden)};
-    own.norm_bias = upload(m, op->norm ? op->norm->bias : NULL, c->hidden * sizeof(float));
-    if (op->kind == EAD_EMBED && op->embed.tokens) {
+static ead_device_op upload_op(ead_device_memory *m, const ead_op *op) {
+    ead_device_op own = {.norm = upload_norm(m, op->norm)};
+    if (op->norm)
+        own.norm_bias = upload(m, op->norm->bias, op->norm->width * sizeof(float));
+    if (op->kind == EAD_OP_EMBED) {
         own.matrices[0] = upload_matrix(m, op->embed.tokens);
         own.matrices[1] = upload_matrix(m, op->embed.positions);
     }
-    for (size_t i = 0; op->kind == EAD_PROJECT && i < op->project.n_parts; i++) {
+    for (size_t i = 0; op->kind == EAD_OP_PROJECT && i < op->project.n_parts; i++) {
         const ead_linear *part = &op->project.parts[i];
         own.matrices[i] = upload_matrix(m, &part->matrix);
         own.vectors[i] = upload(m, part->bias, part->matrix.rows * sizeof(float));
     }
-    if (op->kind == EAD_ATTEND) {
-        own.vectors[0] = upload_norm(m, op->attend.query_norm, c->head_dim);
-        own.vectors[1] = upload_norm(m, op->attend.key_norm, c->head_dim);
-        own.vectors[2] = upload(m, op->attend.rope < 0 ? NULL : f->frequencies[op->attend.rope],
-                                c->head_dim / 2 * sizeof(float));
+    if (op->kind == EAD_OP_ATTEND) {
+        const ead_rotation *rotation = op->attend.heads.rotation;
+        own.vectors[0] = upload_norm(m, op->attend.query_norm);
+        own.vectors[1] = upload_norm(m, op->attend.key_norm);
+        if (rotation)
+            own.vectors[2] = upload(m, rotation->frequencies, rotation->rope.width / 2 * sizeof(float));
     }
     return own;
 }
 
 static void lay_out_weights(ead_device_memory *m, void *context) {
     ead_device_executor *x = context;
-    const ead_forward *f = &x->set->forward;
-    for (size_t i = 0; i < f->n_ops; i++)
-        x->ops[i] = upload_op(m, &x->model->config, f, &f->ops[i]);
+    const ead_program *program = &x->set->program;
+    for (size_t i = 0; i < program->n_ops; i++)
+        x->ops[i] = upload_op(m, &program->ops[i]);
     if (!ead_model_has_head(x->model))
         return;
-    const ead_matrix *head = &x->set->weights.head, *tokens = f->ops[0].embed.tokens;
-    x->head.weights =
-        tokens && tokens->panels == head->panels ? x->ops[0].matrices[0] : upload_matrix(m, head);
+    const ead_matrix *head = program->head.matrix;
+    const bool tied = program->ops[0].kind == EAD_OP_EMBED && program->ops[0].embed.tokens == head;
+    x->head.weights = tied ? x->ops[0].matrices[0] : upload_matrix(m, head);
     x->head.weight_type = head->type;
 }
 
 const ead_device_need ead_weights_need = {
-    "the weights", "use a smaller model, fewer bits (--quant) or a layer split", .lay_out = lay_out_weights};
+    "the weights", "use a smaller model, fewer bits (the option 'quant') or a layer split",
+    .lay_out = lay_out_weights};
 
 /* An update overwrites the old ones. If its sizes differ they go first, so that it needs no room for both. */
 static void load_weights(ead_device_executor *x, const ead_weight_set *set) {
@@ -67,7 +69,7 @@ static void load_weights(ead_device_executor *x, const ead_weight_set *set) {
     x->set = set;
     x->serial = set->serial;
     free(x->ops);
-    if (!(x->ops = calloc(set->forward.n_ops, sizeof *x->ops))) {
+    if (!(x->ops = calloc(set->program.n_ops, sizeof *x->ops))) {
         x->status = ead_fail_nomem(&x->error);
     } else if (x->status != EAD_OK || !ead_device_place_again(&x->weights, need)) {
         ead_device_release(&x->weights);
@@ -94,43 +96,49 @@ static ead_status run(ead_executor *self, const ead_plan *plan, ead_error *err) 
     return ead_device_step(x, plan, err);
 }
 
-/* ---- Pages. Each layer's part of the cache is an array, so that none need be large. ---- */
+/* ---- Pages ---- */
 
-static size_t layer_bytes(const ead_device_executor *x) {
-    return x->base.page_bytes / x->model->own.count;
-}
-
-static ead_device_ptr page_of(const ead_device_executor *x, size_t layer, uint32_t page) {
+static ead_device_ptr page_of(const ead_device_executor *x, const ead_cache_part *part, uint32_t page) {
     assert(page < x->base.n_pages);
-    return ead_device_at(x->layers[layer], page * layer_bytes(x));
+    return ead_device_at(part->pages, page * part->bytes);
 }
 
 static void copy_page(ead_executor *self, uint32_t to, uint32_t from) {
     const ead_device_executor *x = (ead_device_executor *)self;
-    for (size_t layer = 0; layer < x->model->own.count; layer++)
-        ead_device_copy(x->device, page_of(x, layer, to), page_of(x, layer, from), layer_bytes(x));
+    for (const ead_cache_part *part = x->parts; part < x->parts + x->n_parts; part++)
+        ead_device_copy(x->device, page_of(x, part, to), page_of(x, part, from), part->bytes);
 }
 
 static bool read_page(ead_executor *self, uint32_t page, void *bytes) {
     const ead_device_executor *x = (ead_device_executor *)self;
-    for (size_t layer = 0; layer < x->model->own.count; layer++)
-        ead_device_read(x->device, (char *)bytes + layer * layer_bytes(x), page_of(x, layer, page),
-                        layer_bytes(x));
+    for (const ead_cache_part *part = x->parts; part < x->parts + x->n_parts; part++)
+        ead_device_read(x->device, (char *)bytes + part->offset, page_of(x, part, page), part->bytes);
     return x->device->status == EAD_OK;
 }
 
 static void write_page(ead_executor *self, uint32_t page, const void *bytes) {
     const ead_device_executor *x = (ead_device_executor *)self;
-    for (size_t layer = 0; layer < x->model->own.count; layer++)
-        ead_device_write(x->device, page_of(x, layer, page), (const char *)bytes + layer * layer_bytes(x),
-                         layer_bytes(x));
+    for (const ead_cache_part *part = x->parts; part < x->parts + x->n_parts; part++)
+        ead_device_write(x->device, page_of(x, part, page), (const char *)bytes + part->offset, part->bytes);
     ead_device_await_writes(x->device);
 }
 
 static void lay_out_cache(ead_device_memory *m, void *context) {
     ead_device_executor *x = context;
-    for (size_t layer = 0; layer < x->model->own.count; layer++)
-        x->layers[layer] = ead_device_carve(m, x->base.n_pages * layer_bytes(x));
+    for (ead_cache_part *part = x->parts; part < x->parts + x->n_parts; part++)
+        part->pages = ead_device_carve(m, x->base.n_pages * part->bytes);
+}
+
+static ead_status list_parts(ead_device_executor *x, const ead_program *program, ead_error *err) {
+    if (!(x->parts = calloc(program->n_ops, sizeof *x->parts)))
+        return ead_fail_nomem(err);
+    for (const ead_op *op = program->ops; op < program->ops + program->n_ops; op++) {
+        if (op->state_bytes)
+            x->parts[x->n_parts++] = (ead_cache_part){.offset = op->state_offset, .bytes = op->state_bytes};
+        if (op->kind == EAD_OP_ATTEND)
+            x->heads = op->attend.heads;
+    }
+    return EAD_OK;
 }
 
 /* ---- Starting and stopping ---- */
@@ -142,13 +150,12 @@ static size_t most_result_bytes(const ead_device_executor *x) {
 
 static void lay_out_scratch(ead_device_memory *m, void *context) {
     ead_device_executor *x = context;
-    const size_t rows = x->base.max_rows;
-    size_t widest = 0;
-    for (size_t i = 0; i < EAD_ACTIVATIONS; i++) {
+    const ead_program *program = &x->set->program;
+    const size_t rows = x->base.max_rows, widest = x->widest;
+    for (size_t i = 0; i < program->n_activations; i++)
         x->activations[i] = ead_device_carve(m, rows * x->strides[i] * sizeof(float));
-        widest = ead_max(widest, x->strides[i]);
-    }
-    x->wanted_stream = ead_device_carve(m, rows * x->strides[EAD_STREAM] * sizeof(float));
+    x->wanted_stream =
+        ead_device_carve(m, rows * ead_round_up(program->narrowed.width, EAD_BLOCK) * sizeof(float));
     x->floats = ead_device_carve(m, rows * widest * sizeof(float));
     x->blocks = ead_device_carve(m, rows * widest / EAD_BLOCK * sizeof(ead_input_block));
     x->handed = ead_device_carve(m, rows * widest / EAD_BLOCK * sizeof(ead_input_block));
@@ -158,33 +165,36 @@ static void lay_out_scratch(ead_device_memory *m, void *context) {
 }
 
 static ead_status reserve_scratch(ead_device_executor *x, ead_error *err) {
-    const ead_config *c = &x->model->config;
-    for (size_t i = 0; i < EAD_ACTIVATIONS; i++)
-        x->strides[i] = ead_round_up(x->set->forward.widths[i], EAD_BLOCK);
-    const size_t one = ead_device_partial_floats(c, ead_most_pages(x->model, x->base.n_pages));
+    const ead_program *program = &x->set->program;
+    for (size_t i = 0; i < program->n_activations; i++) {
+        x->strides[i] = ead_round_up(program->widths[i], EAD_BLOCK);
+        x->widest = ead_max(x->widest, x->strides[i]);
+    }
+    const size_t one = ead_device_partial_floats(&x->heads, ead_most_pages(x->model, x->base.n_pages));
     x->partial_floats = ead_max(one, ead_min(one * x->max_runs, USUAL_PARTIAL_FLOATS));
     x->table_bytes = ead_device_table_bytes(x);
-    const size_t stream_bytes = x->base.max_rows * x->strides[EAD_STREAM] * sizeof(float);
-    const size_t staging =
-        x->table_bytes + most_result_bytes(x) + (x->model->own.count < c->n_layers) * stream_bytes;
-    const ead_device_need need = {"a step's rows", "ask for fewer (--chunk, --parallel)", lay_out_scratch, x,
-                                  staging};
+    const size_t stream_bytes =
+        x->base.max_rows *
+        ead_round_up(ead_max(program->outline.entry.width, program->outline.exit.width), EAD_BLOCK) *
+        sizeof(float);
+    const size_t staging = x->table_bytes + most_result_bytes(x) + stream_bytes;
+    const ead_device_need need = {"a step's rows", "ask for fewer (the options 'chunk' and 'parallel')",
+                                  lay_out_scratch, x, staging};
     return ead_device_reserve(x->device, need, &x->scratch, err);
 }
 
 static ead_status set_up(ead_device_executor *x, const ead_weight_set *set, ead_error *err) {
     const ead_model *model = x->model;
+    EAD_TRY(ead_device_check_program(&set->program, err));
+    EAD_TRY(list_parts(x, &set->program, err));
     load_weights(x, set);
     EAD_TRY(outcome(x, err));
     EAD_TRY(reserve_scratch(x, err));
     ead_head_options head = ead_head_options_of(model);
-    head.hidden = model->config.hidden;
+    head.hidden = model->outline.head_width;
     if (ead_model_has_head(model))
         EAD_TRY(ead_device_head_attach(&x->head, &head, x->device, x->base.max_rows, err));
-    if (!(x->layers = calloc(model->own.count, sizeof *x->layers)))
-        return ead_fail_nomem(err);
-    const ead_device_need need = {"the cache", "ask for a smaller one (--cache-mb)", lay_out_cache,
-                                  .context = x};
+    const ead_device_need need = {"the cache", "ask for a smaller one", lay_out_cache, .context = x};
     return ead_device_reserve(x->device, need, &x->cache, err);
 }
 
@@ -194,7 +204,7 @@ static void destroy(ead_executor *self) {
     ead_device_release(&x->scratch);
     ead_device_release(&x->cache);
     ead_device_release(&x->weights);
-    free(x->layers);
+    free(x->parts);
     free(x->ops);
     free(x);
 }
@@ -205,17 +215,19 @@ ead_status ead_device_executor_create(const ead_model *model, ead_device *device
     ead_device_executor *x = calloc(1, sizeof *x);
     if (!x)
         return ead_fail_nomem(err);
-    x->base = (ead_executor){run,
-                             copy_page,
-                             read_page,
-                             write_page,
-                             use_weights,
-                             destroy,
-                             .n_pages = size.n_pages,
-                             .page_bytes = ead_own_page_bytes(model),
-                             .max_rows = size.max_rows,
-                             .name = device->info.name,
-                             .head_on_device = ead_model_has_head(model)};
+    x->base = (ead_executor){
+        .run = run,
+        .copy_page = copy_page,
+        .read_page = read_page,
+        .write_page = write_page,
+        .use_weights = use_weights,
+        .destroy = destroy,
+        .n_pages = size.n_pages,
+        .page_bytes = model->outline.page.own,
+        .max_rows = size.max_rows,
+        .name = device->info.name,
+        .head_on_device = ead_model_has_head(model),
+    };
     x->model = model;
     x->device = device;
     x->max_runs = size.max_runs;

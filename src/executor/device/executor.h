@@ -14,6 +14,12 @@ typedef struct {
         vectors[EAD_MOST_PARTS]; /* their biases; or the query norm, the key norm and the frequencies */
 } ead_device_op;
 
+/* One operation's part of every page. Each is an array of its own, so that none need be large. */
+typedef struct {
+    ead_device_ptr pages;
+    size_t offset, bytes; /* within a page */
+} ead_cache_part;
+
 typedef struct {
     ead_executor base;
     const ead_model *model;
@@ -28,9 +34,12 @@ typedef struct {
     ead_error error;
     ead_device_memory weights, cache, scratch;
 
-    ead_device_ptr *layers; /* of the cache */
-    ead_device_ptr activations[EAD_ACTIVATIONS];
-    size_t strides[EAD_ACTIVATIONS];
+    ead_cache_part *parts; /* of the cache: one for each operation that has state */
+    size_t n_parts;
+    ead_heads heads; /* the number and the width of those of every layer */
+    ead_device_ptr activations[EAD_MOST_ACTIVATIONS];
+    size_t strides[EAD_MOST_ACTIVATIONS];
+    size_t widest;                 /* of those strides */
     ead_device_ptr wanted_stream;  /* once only the wanted rows go on */
     ead_device_ptr floats, blocks; /* a product's input, prepared */
     ead_device_ptr handed;         /* the blocks that one operation quantises for the next */
@@ -44,11 +53,14 @@ typedef struct {
 
 extern const ead_device_need ead_weights_need;
 
+/* Refuses, by name, a program that the device cannot run. */
+ead_status ead_device_check_program(const ead_program *program, ead_error *err);
+
 /* The bytes that a step's table can take. */
 size_t ead_device_table_bytes(const ead_device_executor *x);
 
 /* What one ead_query_tile leaves for `fold`, if it sees so many tiles of the cache. */
-size_t ead_device_partial_floats(const ead_config *config, size_t tiles);
+size_t ead_device_partial_floats(const ead_heads *heads, size_t tiles);
 
 ead_status ead_device_step(ead_device_executor *x, const ead_plan *plan, ead_error *err);
 

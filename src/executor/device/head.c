@@ -119,7 +119,8 @@ static bool add_job(writer *w, const ead_head_row *row, ead_device_job *job) {
 static void queue_projection(const ead_device_head *head, const ead_device_call *call, ead_device_ptr input,
                              ead_device_ptr jobs, ead_head_args args) {
     const ead_device_ptr none = EAD_ABSENT_BUFFER;
-    const ead_prepare_args copy = {(uint32_t)head->hidden, call->type, .in_stride = (uint32_t)call->stride};
+    const ead_prepare_args copy = {(uint32_t)head->hidden, call->type, .in_stride = (uint32_t)call->stride,
+                                   .scale = 1};
     EAD_LAUNCH(head->device, prepare, args.n_jobs, copy, input, none, none, none, head->floats,
                ead_type_is_float(head->weight_type) ? none : head->blocks);
     args.type = head->weight_type;

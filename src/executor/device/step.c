@@ -19,8 +19,8 @@ typedef struct {
 typedef struct {
     ead_device_executor *x;
     const ead_plan *plan;
-    size_t n_rows; /* still in play: all at first, and only the wanted ones after the last attention */
-    ead_device_ptr rows[EAD_ACTIVATIONS];
+    size_t n_rows; /* still in play: all at first, and only the wanted ones once an operation narrows */
+    ead_device_ptr rows[EAD_MOST_ACTIVATIONS];
     bool handed; /* the last operation left its result ready for a product */
     query_list all, wanted;
     ead_device_ptr wanted_rows;
@@ -31,13 +31,12 @@ static const ead_device_ptr none = {0};
 
 /* ---- The table: rows; query tiles of all of them, and of the wanted ones; which those are; pages ---- */
 
-static size_t query_group(const ead_config *c) {
-    return c->n_heads / c->n_kv_heads;
+static size_t query_group(const ead_device_executor *x) {
+    return x->heads.n_query / x->heads.n_key;
 }
 
 size_t ead_device_table_bytes(const ead_device_executor *x) {
-    const ead_config *c = &x->model->config;
-    const size_t tiles = ead_div_up(query_group(c), EAD_QUERY_TILE);
+    const size_t tiles = ead_div_up(query_group(x), EAD_QUERY_TILE);
     const size_t pages = ead_most_pages(x->model, x->base.n_pages);
     return x->base.max_rows *
                (sizeof(ead_device_row) + 2 * tiles * sizeof(ead_query_tile) + sizeof(uint32_t)) +
@@ -58,7 +57,7 @@ static ead_device_ptr in_table(const step *s, const void *staged) {
 
 static void write_table(step *s) {
     const ead_plan *plan = s->plan;
-    const size_t group = query_group(&s->x->model->config);
+    const size_t group = query_group(s->x);
     for (const ead_run *run = plan->runs; run < plan->runs + plan->n_runs; run++) {
         s->all.n_tiles += ead_div_up(run->n_rows * group, EAD_QUERY_TILE);
         s->wanted.n_tiles += ead_div_up(run->n_wanted * group, EAD_QUERY_TILE);
@@ -99,37 +98,48 @@ static void *staged_results(const step *s) {
 
 /* ---- Operations ---- */
 
-static void embed(const step *s, const ead_op *op, const ead_device_op *own) {
-    const ead_device_executor *x = s->x;
+static void embed(step *s, const ead_op *op, const ead_device_op *own) {
     const ead_embed_op *e = &op->embed;
-    const size_t hidden = x->model->config.hidden, stride = x->strides[op->out];
-    if (e->tokens) {
-        const ead_embed_args args = {(uint32_t)hidden, e->tokens->type, e->positions ? e->positions->type : 0,
-                                     e->scale};
-        EAD_LAUNCH(x->device, embed, s->n_rows, args, x->table, own->matrices[0], own->matrices[1],
-                   s->rows[op->out]);
-        return;
-    }
-    float *staged = staged_results(s);
-    for (size_t row = 0; row < s->n_rows; row++)
-        memcpy(staged + row * stride, s->plan->stream + row * hidden, hidden * sizeof *staged);
-    ead_device_write(x->device, s->rows[op->out], staged, s->n_rows * stride * sizeof *staged);
+    const ead_embed_args args = {
+        .width = (uint32_t)e->tokens->cols,
+        .token_type = e->tokens->type,
+        .position_type = e->positions ? e->positions->type : 0,
+        .scale = op->scale,
+    };
+    EAD_LAUNCH(s->x->device, embed, s->n_rows, args, s->x->table, own->matrices[0], own->matrices[1],
+               s->rows[op->out]);
 }
 
-static void prepare(const step *s, const ead_op *op, const ead_device_op *own, ead_device_ptr out,
-                    ead_device_ptr blocks) {
-    const ead_device_executor *x = s->x;
-    const ead_config *c = &x->model->config;
-    const ead_prepare_args args = {
-        .width = (uint32_t)x->set->forward.widths[op->in],
+/* The arguments of `prepare` that only copy an activation. */
+static ead_prepare_args copying(const step *s, size_t activation) {
+    return (ead_prepare_args){
+        .width = (uint32_t)s->x->set->program.widths[activation],
         .in_type = EAD_F32,
-        .in_stride = (uint32_t)x->strides[op->in],
-        .center = op->norm && c->arch->layer_norm,
-        .add = op->kind == EAD_NORMALISE && op->add,
-        .epsilon = c->epsilon,
+        .in_stride = (uint32_t)s->x->strides[activation],
+        .scale = 1,
     };
-    EAD_LAUNCH(x->device, prepare, s->n_rows, args, s->rows[op->in], none, own->norm, own->norm_bias, out,
-               blocks);
+}
+
+/* Those that apply an operation's norm to its input. */
+static ead_prepare_args normalising(const step *s, const ead_op *op) {
+    ead_prepare_args args = copying(s, op->in);
+    args.center = op->norm && op->norm->center;
+    args.epsilon = op->norm ? op->norm->epsilon : 0;
+    return args;
+}
+
+static void copy(step *s, const ead_op *op, const ead_device_op *own) {
+    ead_prepare_args args = normalising(s, op);
+    args.add = op->add;
+    args.scale = op->scale;
+    EAD_LAUNCH(s->x->device, prepare, s->n_rows, args, s->rows[op->in], none, own->norm, own->norm_bias,
+               s->rows[op->out], none);
+}
+
+static void prepare(const step *s, const ead_op *op, const ead_device_op *own, ead_device_ptr blocks) {
+    const ead_prepare_args args = normalising(s, op);
+    EAD_LAUNCH(s->x->device, prepare, s->n_rows, args, s->rows[op->in], none, own->norm, own->norm_bias,
+               s->x->floats, blocks);
 }
 
 static bool takes_blocks(const ead_op *op) {
@@ -142,10 +152,10 @@ static bool takes_blocks(const ead_op *op) {
 /* If an operation makes whole blocks, `unit` values at a time, the product after it needs no launch to
  * prepare them. Returns where it is to quantise them. */
 static ead_device_ptr hand_on(step *s, const ead_op *op, size_t unit) {
-    const ead_forward *f = &s->x->set->forward;
+    const ead_program *program = &s->x->set->program;
     const ead_op *next = op + 1;
-    s->handed = next < f->ops + f->n_ops && next->kind == EAD_PROJECT && next->in == op->out && !next->norm &&
-                unit % EAD_BLOCK == 0;
+    s->handed = next < program->ops + program->n_ops && next->kind == EAD_OP_PROJECT && next->in == op->out &&
+                !next->norm && unit % EAD_BLOCK == 0;
     return s->handed && takes_blocks(next) ? s->x->handed : none;
 }
 
@@ -161,11 +171,11 @@ static uint32_t choose_ways(size_t cells, size_t cols, bool quantises) {
 static void project(step *s, const ead_op *op, const ead_device_op *own) {
     const ead_device_executor *x = s->x;
     const ead_project_op *p = &op->project;
-    const size_t cols = p->parts[0].matrix.cols, width = x->set->forward.widths[op->out];
+    const size_t cols = p->parts[0].matrix.cols, width = x->set->program.widths[op->out];
     const size_t row_tiles = ead_div_up(s->n_rows, EAD_ROW_TILE);
     const bool ready = s->handed;
     if (!ready)
-        prepare(s, op, own, x->floats, takes_blocks(op) ? x->blocks : none);
+        prepare(s, op, own, takes_blocks(op) ? x->blocks : none);
     const ead_device_ptr out_blocks = hand_on(s, op, width);
     assert(!(ready && out_blocks.buffer));
 
@@ -177,6 +187,7 @@ static void project(step *s, const ead_op *op, const ead_device_op *own) {
         .activation = p->activation,
         .gated = p->activation != EAD_LINEAR && p->n_parts == 2,
         .add = op->add,
+        .scale = op->scale,
         .parts = {[1].first_group = EAD_NOWHERE, [2].first_group = EAD_NOWHERE},
     };
     uint32_t groups = 0, column = 0;
@@ -210,51 +221,63 @@ static uint32_t span_of(size_t tiles) {
     return span;
 }
 
-size_t ead_device_partial_floats(const ead_config *c, size_t tiles) {
-    return c->n_kv_heads * EAD_QUERY_TILE * span_of(tiles) * (c->head_dim + 2);
+size_t ead_device_partial_floats(const ead_heads *heads, size_t tiles) {
+    return heads->n_key * EAD_QUERY_TILE * span_of(tiles) * (heads->width + 2);
 }
 
 /* Not 0 if the queries are too few to keep the device busy, so that each tile is to have a work-group. */
 static uint32_t choose_span(const step *s, const query_list *queries, size_t window) {
-    const ead_config *c = &s->x->model->config;
     const size_t tiles = window ? ead_min(s->longest, ead_div_up(window - 1, EAD_TILE) + 1) : s->longest;
-    return tiles > 2 && queries->n_tiles * c->n_kv_heads < BUSY_GROUPS ? span_of(tiles) : 0;
+    return tiles > 2 && queries->n_tiles * s->x->heads.n_key < BUSY_GROUPS ? span_of(tiles) : 0;
+}
+
+/* The device takes only programs in which such a set has one member. */
+static size_t only_member(ead_live_set set) {
+    return (size_t)__builtin_ctz(set.activations);
 }
 
 static void keep_wanted_rows(step *s) {
     const ead_device_executor *x = s->x;
-    const ead_prepare_args args = {(uint32_t)x->model->config.hidden, EAD_F32,
-                                   .in_stride = (uint32_t)x->strides[EAD_STREAM]};
+    const size_t stream = only_member(x->set->program.narrowed);
+    const ead_prepare_args args = copying(s, stream);
     s->n_rows = s->wanted.n_rows;
-    EAD_LAUNCH(x->device, prepare, s->n_rows, args, s->rows[EAD_STREAM], s->wanted_rows, none, none,
+    EAD_LAUNCH(x->device, prepare, s->n_rows, args, s->rows[stream], s->wanted_rows, none, none,
                x->wanted_stream, none);
-    s->rows[EAD_STREAM] = x->wanted_stream;
+    s->rows[stream] = x->wanted_stream;
+}
+
+static ead_device_ptr cache_of(const ead_device_executor *x, const ead_op *op) {
+    const ead_cache_part *part = x->parts;
+    while (part->offset != op->state_offset)
+        part++;
+    return part->pages;
 }
 
 static void attend(step *s, const ead_op *op, const ead_device_op *own) {
     const ead_device_executor *x = s->x;
-    const ead_config *c = &x->model->config;
-    const query_list *queries = op->attend.last ? &s->wanted : &s->all;
+    const ead_heads *heads = &op->attend.heads;
+    const query_list *queries = op->narrows ? &s->wanted : &s->all;
     const ead_attend_args args = {
-        .width = (uint32_t)c->head_dim,
-        .n_heads = (uint32_t)c->n_heads,
-        .n_kv_heads = (uint32_t)c->n_kv_heads,
+        .width = (uint32_t)heads->width,
+        .n_heads = (uint32_t)heads->n_query,
+        .n_kv_heads = (uint32_t)heads->n_key,
         .in_stride = (uint32_t)x->strides[op->in],
         .out_stride = (uint32_t)x->strides[op->out],
-        .window = (uint32_t)op->attend.window,
-        .span = choose_span(s, queries, op->attend.window),
-        .scale = c->attention_scale,
-        .epsilon = c->epsilon,
+        .window = (uint32_t)heads->window,
+        .rotated = heads->rotation ? (uint32_t)heads->rotation->rope.width : 0,
+        .span = choose_span(s, queries, heads->window),
+        .scale = heads->scale,
+        .epsilon = op->attend.query_norm ? op->attend.query_norm->epsilon : 0,
     };
-    const ead_device_ptr in = s->rows[op->in], out = s->rows[op->out], cache = x->layers[op->attend.layer];
-    const ead_device_ptr blocks = hand_on(s, op, c->head_dim);
-    EAD_LAUNCH(x->device, store, s->n_rows * (c->n_heads + 2 * c->n_kv_heads), args, x->table, in,
+    const ead_device_ptr in = s->rows[op->in], out = s->rows[op->out], cache = cache_of(x, op);
+    const ead_device_ptr blocks = hand_on(s, op, heads->width);
+    EAD_LAUNCH(x->device, store, s->n_rows * (heads->n_query + 2 * heads->n_key), args, x->table, in,
                own->vectors[0], own->vectors[1], own->vectors[2], cache);
     const size_t most =
-        args.span ? x->partial_floats / ead_device_partial_floats(c, args.span) : queries->n_tiles;
+        args.span ? x->partial_floats / ead_device_partial_floats(heads, args.span) : queries->n_tiles;
     for (size_t first = 0; first < queries->n_tiles; first += most) {
         const ead_device_ptr tiles = ead_device_at(queries->tiles, first * sizeof(ead_query_tile));
-        const size_t groups = ead_min(most, queries->n_tiles - first) * c->n_kv_heads;
+        const size_t groups = ead_min(most, queries->n_tiles - first) * heads->n_key;
         EAD_LAUNCH(x->device, attend, groups * ead_max(args.span, 1), args, x->table, tiles, in, cache,
                    x->partials, out, blocks);
         if (args.span)
@@ -264,20 +287,66 @@ static void attend(step *s, const ead_op *op, const ead_device_op *own) {
         keep_wanted_rows(s);
 }
 
-/* ---- Results ---- */
+typedef void device_op_fn(step *s, const ead_op *op, const ead_device_op *own);
 
-static void read_stream(const step *s) {
-    const size_t hidden = s->x->model->config.hidden, stride = s->x->strides[EAD_STREAM];
+static device_op_fn *const operations[EAD_OP_KINDS] = {
+    [EAD_OP_EMBED] = embed,
+    [EAD_OP_COPY] = copy,
+    [EAD_OP_PROJECT] = project,
+    [EAD_OP_ATTEND] = attend,
+};
+
+static bool has_several(ead_live_set set) {
+    return __builtin_popcount(set.activations) > 1;
+}
+
+/* What the program needs that the device lacks, or NULL. */
+static const char *find_lack(const ead_program *program) {
+    const ead_heads *first = NULL;
+    for (const ead_op *op = program->ops; op < program->ops + program->n_ops; op++) {
+        if (!operations[op->kind])
+            return ead_op_name(op->kind);
+        if (op->kind != EAD_OP_ATTEND)
+            continue;
+        const ead_heads *heads = &op->attend.heads;
+        first = first ? first : heads;
+        if (heads->n_query != first->n_query || heads->n_key != first->n_key || heads->width != first->width)
+            return "layers whose heads differ";
+    }
+    const bool several = has_several(program->narrowed) || has_several(program->outline.entry) ||
+                         has_several(program->outline.exit);
+    return several ? "several residual streams" : first ? NULL : "layers without attention";
+}
+
+ead_status ead_device_check_program(const ead_program *program, ead_error *err) {
+    const char *lack = find_lack(program);
+    return lack ? ead_fail(err, EAD_ERR_UNSUPPORTED, "devices cannot run %s; run this model on the CPU", lack)
+                : EAD_OK;
+}
+
+/* ---- What comes in and goes out ---- */
+
+static void write_stream(const step *s, ead_live_set entry) {
+    const size_t stream = only_member(entry), stride = s->x->strides[stream];
     float *staged = staged_results(s);
-    ead_device_read(s->x->device, staged, s->rows[EAD_STREAM], s->n_rows * stride * sizeof *staged);
     for (size_t row = 0; row < s->n_rows; row++)
-        memcpy(s->plan->stream + row * hidden, staged + row * stride, hidden * sizeof *staged);
+        memcpy(staged + row * stride, s->plan->stream + row * entry.width, entry.width * sizeof *staged);
+    ead_device_write(s->x->device, s->rows[stream], staged, s->n_rows * stride * sizeof *staged);
+}
+
+static void read_stream(const step *s, ead_live_set exit) {
+    const size_t stream = only_member(exit), stride = s->x->strides[stream];
+    float *staged = staged_results(s);
+    ead_device_read(s->x->device, staged, s->rows[stream], s->n_rows * stride * sizeof *staged);
+    for (size_t row = 0; row < s->n_rows; row++)
+        memcpy(s->plan->stream + row * exit.width, staged + row * stride, exit.width * sizeof *staged);
 }
 
 /* They come back in one piece: every id, the logprobs that were asked for, and the top lists. */
 static void run_head(const step *s) {
     ead_device_executor *x = s->x;
     const ead_plan *plan = s->plan;
+    const size_t input = x->set->program.head_input;
     size_t words = plan->n_wants, size = 0;
     for (size_t i = 0; i < plan->n_wants; i++) {
         assert(plan->wants[i].want != EAD_WANT_NOTHING);
@@ -288,9 +357,9 @@ static void run_head(const step *s) {
                                         .logprobs =
                                             ead_device_at(x->results, plan->n_wants * sizeof(int32_t)),
                                         .top = ead_device_at(x->results, words * sizeof(int32_t))};
-    ead_device_head_queue(&x->head, &(ead_device_call){EAD_FROM_HIDDEN, s->rows[EAD_BRANCH], EAD_F32,
-                                                       x->strides[EAD_BRANCH], plan->wants, plan->n_wants,
-                                                       results, true});
+    ead_device_head_queue(&x->head,
+                          &(ead_device_call){EAD_FROM_HIDDEN, s->rows[input], EAD_F32, x->strides[input],
+                                             plan->wants, plan->n_wants, results, true});
     int32_t *ids = staged_results(s);
     ead_device_read(x->device, ids, x->results, size);
     if (x->device->status != EAD_OK)
@@ -315,26 +384,13 @@ ead_status ead_device_step(ead_device_executor *x, const ead_plan *plan, ead_err
     ead_device_await_writes(x->device); /* a step that wanted nothing may still be reading the staging */
     write_table(&s);
 
-    const ead_forward *f = &x->set->forward;
-    for (size_t i = 0; i < f->n_ops && s.n_rows; i++) {
-        const ead_op *op = &f->ops[i];
-        switch (op->kind) {
-        case EAD_EMBED:
-            embed(&s, op, &x->ops[i]);
-            break;
-        case EAD_PROJECT:
-            project(&s, op, &x->ops[i]);
-            break;
-        case EAD_ATTEND:
-            attend(&s, op, &x->ops[i]);
-            break;
-        case EAD_NORMALISE:
-            prepare(&s, op, &x->ops[i], s.rows[op->out], none);
-            break;
-        }
-    }
+    const ead_program *program = &x->set->program;
+    if (program->outline.entry.width)
+        write_stream(&s, program->outline.entry);
+    for (size_t i = 0; i < program->n_ops && s.n_rows; i++)
+        operations[program->ops[i].kind](&s, &program->ops[i], &x->ops[i]);
     if (!has_head)
-        read_stream(&s);
+        read_stream(&s, program->outline.exit);
     else if (plan->n_wants)
         run_head(&s);
     ead_device_submit(x->device);

@@ -231,7 +231,7 @@ ead_status ead_split_executor_create(const ead_model *model, const ead_backend *
                              use_weights,
                              destroy,
                              .n_pages = n_pages,
-                             .page_bytes = EAD_PAGE * model->info.cache_bytes_per_token,
+                             .page_bytes = model->outline.page.all,
                              .max_rows = max_rows};
     const ead_status status = set_up(s, model, backend, options, err);
     if (status == EAD_OK)

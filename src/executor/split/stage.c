@@ -10,7 +10,7 @@ static void announce(const ead_stage *stage, const ead_pool *pool, const ead_eng
         snprintf(threads, sizeof threads, " on %zu thread%s", ead_pool_size(pool),
                  ead_pool_size(pool) == 1 ? "" : "s");
     snprintf(line, sizeof line, "layers %zu to %zu of %zu%s, with %s%s", m->own.first + 1,
-             m->own.first + m->own.count, m->config.n_layers, ead_model_has_head(m) ? " and the head" : "",
+             m->own.first + m->own.count, m->outline.n_layers, ead_model_has_head(m) ? " and the head" : "",
              stage->local->name, threads);
     if (options->log)
         options->log(options->log_user, line);
@@ -21,8 +21,7 @@ ead_status ead_stage_open(ead_stage *stage, const ead_model *model, const ead_ba
                           ead_error *err) {
     *stage = (ead_stage){
         .model = model,
-        .capacity = ead_wire_capacity(max_rows, n_pages, EAD_PAGE * model->info.cache_bytes_per_token,
-                                      model->config.hidden),
+        .capacity = ead_wire_capacity(max_rows, n_pages, model->outline.page.all, model->outline.widest_cut),
         .most_pages = ead_most_pages(model, n_pages),
     };
     stage->message = malloc(stage->capacity);
@@ -76,7 +75,7 @@ static const char *take_run(ead_stage *stage, const ead_wire_run *run, ead_plan 
     if (run->n_rows == 0 || run->n_wanted > run->n_rows ||
         plan->n_rows + run->n_rows > stage->local->max_rows)
         return "has a wrong number of rows";
-    if (end > stage->model->config.context || n_pages > stage->most_pages)
+    if (end > stage->model->outline.context || n_pages > stage->most_pages)
         return "goes past the context";
     if (run->last_page >= stage->local->n_pages)
         return no_page;
@@ -92,7 +91,7 @@ static const char *take_run(ead_stage *stage, const ead_wire_run *run, ead_plan 
 
 static const char *take_tokens(const ead_stage *stage, const int32_t *tokens, ead_plan *plan) {
     for (size_t i = 0; i < plan->n_rows; i++)
-        if ((uint32_t)tokens[i] >= stage->model->config.n_logits)
+        if ((uint32_t)tokens[i] >= stage->model->outline.n_logits)
             return "holds a token that does not exist";
     for (size_t i = 0; i < plan->n_runs; tokens += plan->runs[i++].n_rows)
         plan->runs[i].tokens = tokens;
@@ -111,8 +110,8 @@ static const char *take_step(ead_stage *stage, ead_plan *plan) {
         fault = take_run(stage, &runs[i], plan);
     if (fault)
         return fault;
-    const size_t hidden = model->config.hidden, width = model->own.first ? hidden : 1;
-    const size_t grown = ead_wire_step_size(n_runs, n_links, plan->n_rows, hidden);
+    const size_t width = model->own.first ? model->outline.entry.width : 1;
+    const size_t grown = ead_wire_step_size(n_runs, n_links, plan->n_rows, model->outline.exit.width);
     if (stage->size != ead_wire_step_size(n_runs, n_links, plan->n_rows, width) || grown > stage->capacity)
         return wrong_size;
     if (ead_model_has_head(model) && plan->n_wants > stage->wanted.n_wants)
@@ -120,7 +119,8 @@ static const char *take_step(ead_stage *stage, ead_plan *plan) {
     void *rows = links + n_links;
     plan->stream = rows;
     fault = model->own.first ? NULL : take_tokens(stage, rows, plan);
-    stage->size = fault ? stage->size : grown;
+    if (!fault && !ead_model_has_head(model))
+        stage->size = grown;
     return fault;
 }
 
@@ -145,9 +145,7 @@ static const char *move_page(ead_stage *stage) {
     ead_executor *local = stage->local;
     const ead_wire_header *header = stage->message;
     char *bytes = (char *)(header + 1);
-    const size_t size = stage->size - sizeof *header,
-                 layer_bytes = local->page_bytes / stage->model->own.count;
-    const size_t earlier = stage->model->own.first * layer_bytes;
+    const size_t size = stage->size - sizeof *header, earlier = stage->model->outline.page.before;
     if (header->page >= local->n_pages || header->from >= local->n_pages)
         return no_page;
 
@@ -156,7 +154,7 @@ static const char *move_page(ead_stage *stage) {
             return wrong_size;
         local->copy_page(local, header->page, header->from);
     } else if (header->kind == EAD_WIRE_WRITE) {
-        if (size != stage->model->config.n_layers * layer_bytes - earlier)
+        if (size != stage->model->outline.page.all - earlier)
             return wrong_size;
         local->write_page(local, header->page, bytes);
         memmove(bytes, bytes + local->page_bytes, size - local->page_bytes);

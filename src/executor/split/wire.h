@@ -1,7 +1,7 @@
 /* The messages of a split. Rank 0 starts each, every rank acts on it and passes it on, and rank 0 acts last.
  * All fields are 32-bit words. A message is a header and then:
  *
- *     step    n_runs runs, n_links links, and for each row its token (to rank 1) or its `hidden` floats
+ *     step    n_runs runs, n_links links, and for each row its token (to rank 1) or its live activations
  *     read    the page's bytes for the layers before the receiver's
  *     write   the page's bytes for the receiver's layers and those after them
  *

@@ -1,6 +1,6 @@
 # The devices' conformance checks and benchmark. They need no library but the head's, and no model file.
 file(GLOB executor_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/executor/*.c ${PROJECT_SOURCE_DIR}/src/executor/cpu/*.c)
-foreach(name executor/device/executor executor/device/step model/forward model/rope model/weight_set)
+foreach(name executor/device/executor executor/device/step model/program model/derive model/rope model/weight_set)
   list(APPEND executor_sources ${PROJECT_SOURCE_DIR}/src/${name}.c)
 endforeach()
 add_library(generated_model STATIC generated.c)

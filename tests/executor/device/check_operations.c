@@ -72,11 +72,11 @@ static void fill_cache(inputs *in, pair p, const workload *w, size_t width) {
     free(cells);
 }
 
-static void fill_activations(checker *c, inputs *in, pair p, const ead_forward *f, size_t n_rows,
+static void fill_activations(checker *c, inputs *in, pair p, const ead_program *f, size_t n_rows,
                              float *stream) {
     const ead_cpu *cpu = (ead_cpu *)p.cpu;
     const ead_device_executor *x = (ead_device_executor *)p.device;
-    for (ead_activations which = 0; which < EAD_ACTIVATIONS; which++) {
+    for (size_t which = 0; which < f->n_activations; which++) {
         for (size_t row = 0; row < n_rows; row++) {
             const size_t width = f->widths[which];
             float *values = ead_cpu_row(cpu, which, row);
@@ -86,7 +86,7 @@ static void fill_activations(checker *c, inputs *in, pair p, const ead_forward *
             }
             for (size_t i = 0; row % 3 != 1 && i < width; i++)
                 values[i] = next_input(in) * (row == 2 && in->flavour == EXTREME ? 0x1p-103f : 1);
-            if (which == EAD_STREAM)
+            if (ead_is_live(f->outline.exit, which))
                 memcpy(stream + row * width, values, width * sizeof *values);
             ead_device_write(c->device,
                              ead_device_at(x->activations[which], row * x->strides[which] * sizeof(float)),
@@ -96,7 +96,7 @@ static void fill_activations(checker *c, inputs *in, pair p, const ead_forward *
     ead_device_await_writes(c->device);
 }
 
-static void compare_result(checker *c, pair p, const ead_forward *f, ead_activations which, size_t n_rows) {
+static void compare_result(checker *c, pair p, const ead_program *f, size_t which, size_t n_rows) {
     const ead_device_executor *x = (ead_device_executor *)p.device;
     float *got = malloc(n_rows * x->strides[which] * sizeof *got);
     REQUIRE(got);
@@ -113,20 +113,18 @@ static void compare_result(checker *c, pair p, const ead_forward *f, ead_activat
 static void check_part(checker *c, inputs *in, pair p, const ead_weight_set *whole, workload *w, size_t first,
                        size_t count) {
     static ead_weight_set part;
-    static ead_op ops[3];
-    ops[0] = whole->forward.ops[0];
-    ops[0].embed.tokens = NULL;
-    memcpy(ops + (first > 0), whole->forward.ops + first, count * sizeof *ops);
     part.weights = whole->weights;
-    part.forward = whole->forward;
-    part.forward.ops = ops;
-    part.forward.n_ops = count + (first > 0);
+    part.program = whole->program;
+    part.program.ops += first;
+    part.program.n_ops = count;
+    if (first > 0)
+        part.program.outline.entry = part.program.outline.exit;
     part.serial++;
 
-    const size_t n = w->plan.n_rows * part.forward.widths[EAD_STREAM];
+    const size_t n = w->plan.n_rows * part.program.outline.exit.width;
     float *streams = malloc(2 * n * sizeof *streams);
     REQUIRE(streams);
-    fill_activations(c, in, p, &part.forward, w->plan.n_rows, streams);
+    fill_activations(c, in, p, &part.program, w->plan.n_rows, streams);
     memcpy(streams + n, streams, n * sizeof *streams);
     ead_executor *const executors[] = {p.cpu, p.device};
     for (size_t i = 0; i < 2; i++) {
@@ -135,12 +133,12 @@ static void check_part(checker *c, inputs *in, pair p, const ead_weight_set *who
         executors[i]->use_weights(executors[i], &part);
         succeed(executors[i]->run(executors[i], &w->plan, &err), &err);
     }
-    const ead_op *last = &ops[part.forward.n_ops - 1];
-    if (last->out == EAD_STREAM)
+    const ead_op *last = &part.program.ops[count - 1];
+    if (ead_is_live(part.program.outline.exit, last->out))
         same_floats(c, "the stream", streams, streams + n, n);
     else
-        compare_result(c, p, &part.forward, last->out, w->plan.n_rows);
-    if (last->kind == EAD_ATTEND)
+        compare_result(c, p, &part.program, last->out, w->plan.n_rows);
+    if (last->kind == EAD_OP_ATTEND)
         same_pages(c, p);
     free(streams);
 }
@@ -156,14 +154,16 @@ void check_operations(checker *c) {
         const pair p = open_pair(c, model, (ead_executor_size){MOST_ROWS, MOST_RUNS, N_PAGES});
         if (round % 4 == 2) /* so that attention goes in slices */
             ((ead_device_executor *)p.device)->partial_floats =
-                2 * ead_device_partial_floats(&model->config, RUN_PAGES);
+                2 * ead_device_partial_floats(&((ead_device_executor *)p.device)->heads, RUN_PAGES);
         workload w;
         choose_runs(&in, &w, round);
         fill_cache(&in, p, &w, s.head_dim);
         const ead_weight_set *set = model->current->set;
-        for (size_t i = 0; i < set->forward.n_ops; i++) {
-            const ead_activations out = set->forward.ops[i].out;
-            for (size_t count = 1; count <= 1u + (out == EAD_MIXED || out == EAD_INNER); count++) {
+        for (size_t i = 0; i < set->program.n_ops; i++) {
+            const ead_op *op = &set->program.ops[i];
+            const bool hands_on = op->kind == EAD_OP_ATTEND ||
+                                  (op->kind == EAD_OP_PROJECT && op->project.activation != EAD_LINEAR);
+            for (size_t count = 1; count <= 1u + hands_on; count++) {
                 SUBJECT(c, "round %zu, %zu operations from %zu", round, count, i);
                 check_part(c, &in, p, set, &w, i, count);
             }

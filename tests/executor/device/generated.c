@@ -6,20 +6,11 @@
 
 enum { DISTINCT_PANELS = 37 }; /* later ones repeat these, which is quick and makes ties */
 
-static const ead_architecture architectures[FAMILIES] = {
-    [LLAMA] = {.activation = EAD_SILU},
-    [QWEN] = {.activation = EAD_SILU, .qkv_bias = true, .qk_norm = true},
-    [GEMMA] = {.activation = EAD_GELU, .qk_norm = true, .branch_norms = true, .scaled_inputs = true},
-    [GPT2] = {.activation = EAD_GELU,
-              .layer_norm = true,
-              .position_table = true,
-              .fused_qkv = true,
-              .ungated = true},
-};
-
 typedef struct {
     inputs *in;
     const shape *shape;
+    ead_program *program;
+    size_t layer;
     ead_carver carver;
     size_t turn;
 } maker;
@@ -56,71 +47,111 @@ static ead_matrix make_matrix(maker *m, size_t rows, size_t cols) {
     return matrix;
 }
 
-static ead_linear make_linear(maker *m, size_t rows, size_t cols, bool biased) {
-    const ead_matrix matrix = make_matrix(m, rows, cols);
-    return (ead_linear){matrix, make_vector(m, biased || m->shape->family == GPT2, rows)};
+static void *allocate(const maker *m, size_t size) {
+    void *memory = ead_program_allocate(m->program, size);
+    REQUIRE(memory);
+    return memory;
 }
 
-static ead_norm make_norm(maker *m, bool present, size_t n) {
-    float *weight = make_vector(m, present, n);
-    return (ead_norm){weight, make_vector(m, present && m->shape->family == GPT2, n)};
+static const ead_matrix *make_table(maker *m, size_t rows) {
+    ead_matrix *table = allocate(m, sizeof *table);
+    *table = make_matrix(m, rows, m->shape->hidden);
+    return table;
 }
 
-static void make_layer(maker *m, const ead_config *c, ead_layer *layer) {
-    const ead_architecture *arch = c->arch;
-    const size_t queries = c->n_heads * c->head_dim, keys = c->n_kv_heads * c->head_dim;
-    layer->attention_norm = make_norm(m, true, c->hidden);
-    for (size_t i = 0; i < (arch->fused_qkv ? 1 : 3); i++)
-        layer->qkv[i] = make_linear(m,
-                                    arch->fused_qkv ? queries + 2 * keys
-                                    : i             ? keys
-                                                    : queries,
-                                    c->hidden, arch->qkv_bias);
-    layer->query_norm = make_norm(m, arch->qk_norm, c->head_dim);
-    layer->key_norm = make_norm(m, arch->qk_norm, c->head_dim);
-    layer->attention_out = make_linear(m, c->hidden, queries, false);
-    layer->attention_out_norm = make_norm(m, arch->branch_norms, c->hidden);
-    layer->feed_forward_norm = make_norm(m, true, c->hidden);
-    for (size_t i = 0; i < (arch->ungated ? 1 : 2); i++)
-        layer->up[i] = make_linear(m, c->inner, c->hidden, false);
-    layer->down = make_linear(m, c->hidden, c->inner, false);
-    layer->feed_forward_out_norm = make_norm(m, arch->branch_norms, c->hidden);
+static const ead_norm *make_norm(maker *m, size_t width) {
+    ead_norm *norm = allocate(m, sizeof *norm);
+    *norm = (ead_norm){.width = width, .epsilon = 1e-5f, .center = m->shape->family == GPT2};
+    norm->weight = make_vector(m, true, width);
+    norm->bias = make_vector(m, norm->center, width);
+    return norm;
 }
 
-static size_t lay_out(inputs *in, const shape *s, const ead_model *model, ead_weights *w) {
-    const ead_config *c = &model->config;
-    maker m = {in, s, {w->region, 0}, 0};
-    w->head = w->embedding = make_matrix(&m, c->n_logits, c->hidden);
-    if (c->arch->position_table)
-        w->positions = make_matrix(&m, c->context, c->hidden);
-    for (size_t i = 0; i < model->own.count; i++)
-        make_layer(&m, c, &w->layers[model->own.first + i]);
-    w->final_norm = make_norm(&m, true, c->hidden);
-    if (s->family == QWEN)
-        w->head = make_matrix(&m, c->n_logits, c->hidden);
-    return m.carver.used;
+/* ---- Operations. Each returns its result. ---- */
+
+static size_t write_op(const maker *m, ead_op op, size_t width) {
+    op.layer = m->layer;
+    op.scale = op.scale == 0 ? 1 : op.scale;
+    const ead_op *written = ead_program_write(m->program, op, width);
+    REQUIRE(written);
+    return written->out;
 }
 
-static ead_config config_of(const shape *s) {
-    ead_config c = {
-        .arch = &architectures[s->family],
-        .n_layers = s->n_layers,
-        .hidden = s->hidden,
-        .inner = s->inner,
-        .n_heads = s->n_heads,
-        .n_kv_heads = s->n_kv_heads,
-        .head_dim = s->head_dim,
-        .n_logits = s->n_logits,
-        .context = s->context,
-        .epsilon = 1e-5f,
-        .attention_scale = 0.7f / sqrtf((float)s->head_dim),
-        .logit_cap = s->family == GEMMA ? 30 : 0,
-        .rope = {{.base = 1e5, .linear = 1}, {.base = 500, .linear = 2}},
-        .window = s->family == GEMMA ? 150 : 0,
-    };
-    for (size_t i = 0; c.window && i < c.n_layers; i += 2)
-        c.sliding[i] = true;
-    return c;
+static size_t normalise(maker *m, size_t x) {
+    const size_t width = m->shape->hidden;
+    return write_op(m, (ead_op){.kind = EAD_OP_COPY, .in = x, .norm = make_norm(m, width)}, width);
+}
+
+static size_t scale(const maker *m, size_t x, float factor) {
+    return write_op(m, (ead_op){.kind = EAD_OP_COPY, .in = x, .scale = factor}, m->shape->hidden);
+}
+
+/* `rows` has an entry for each part, and then 0. */
+static size_t project(maker *m, size_t x, const size_t *rows, bool biased, ead_activation activation) {
+    ead_linear *parts = allocate(m, EAD_MOST_PARTS * sizeof *parts);
+    size_t count = 0, width = 0;
+    for (; rows[count]; count++) {
+        parts[count].matrix = make_matrix(m, rows[count], m->program->result_widths[x]);
+        parts[count].bias = make_vector(m, biased || m->shape->family == GPT2, rows[count]);
+        width = activation == EAD_LINEAR ? width + rows[count] : rows[count];
+    }
+    return write_op(m, (ead_op){.kind = EAD_OP_PROJECT, .in = x, .project = {parts, count, activation}},
+                    width);
+}
+
+/* Gemma normalises a block's result, and Qwen stands here for the models that scale it. */
+static void add_to_stream(maker *m, size_t stream, size_t x) {
+    x = project(m, x, (size_t[]){m->shape->hidden, 0}, false, EAD_LINEAR);
+    x = m->shape->family == GEMMA ? normalise(m, x) : x;
+    x = m->shape->family == QWEN || (m->shape->family == GEMMA && m->layer == 0) ? scale(m, x, 0.22f) : x;
+    write_op(m, (ead_op){.kind = EAD_OP_COPY, .in = x, .out = stream, .add = true}, 0);
+}
+
+static void write_layer(maker *m, size_t stream, ead_heads heads) {
+    const shape *s = m->shape;
+    const size_t queries = s->n_heads * s->head_dim, keys = s->n_kv_heads * s->head_dim;
+    const size_t apart[] = {queries, keys, keys, 0}, fused[] = {queries + 2 * keys, 0};
+    ead_op attend = {.kind = EAD_OP_ATTEND, .attend.heads = heads};
+    attend.in =
+        project(m, normalise(m, stream), s->family == GPT2 ? fused : apart, s->family == QWEN, EAD_LINEAR);
+    if (s->family == QWEN || s->family == GEMMA) {
+        attend.attend.query_norm = make_norm(m, s->head_dim);
+        attend.attend.key_norm = make_norm(m, s->head_dim);
+    }
+    add_to_stream(m, stream, write_op(m, attend, queries));
+
+    const size_t inner[] = {s->inner, s->family == GPT2 ? 0 : s->inner, 0};
+    const ead_activation activation = s->family == LLAMA || s->family == QWEN ? EAD_SILU : EAD_GELU;
+    add_to_stream(m, stream, project(m, normalise(m, stream), inner, false, activation));
+}
+
+static ead_rotation *make_rotation(const maker *m, size_t width, double base, double linear) {
+    ead_rotation *rotation = allocate(m, sizeof *rotation);
+    rotation->rope = (ead_rope){.width = width, .base = base, .linear = linear};
+    return rotation;
+}
+
+/* Qwen stands for the models that rotate only a part of each head. Returns the bytes of the weights. */
+static size_t write_program(maker *m) {
+    const shape *s = m->shape;
+    ead_heads full = {s->n_heads, s->n_kv_heads, s->head_dim, .scale = 0.7f / sqrtf((float)s->head_dim)};
+    if (s->family != GPT2)
+        full.rotation = make_rotation(m, s->family == QWEN ? s->head_dim * 3 / 4 : s->head_dim, 1e5, 1);
+    ead_heads sliding = full;
+    sliding.window = 150;
+    sliding.rotation = make_rotation(m, s->head_dim, 500, 2);
+
+    ead_op embed = {.kind = EAD_OP_EMBED, .embed.tokens = make_table(m, s->n_logits)};
+    embed.embed.positions = s->family == GPT2 ? make_table(m, s->context) : NULL;
+    size_t stream = write_op(m, embed, s->hidden);
+    stream = s->family == GEMMA ? scale(m, stream, sqrtf((float)s->hidden)) : stream;
+    for (; m->layer < s->n_layers; m->layer++)
+        write_layer(m, stream, s->family == GEMMA && m->layer % 2 == 0 ? sliding : full);
+    m->program->head =
+        (ead_head_op){.in = normalise(m, stream), .scale = 1, .cap = s->family == GEMMA ? 30 : 0};
+    m->program->head.matrix = s->family == QWEN ? make_table(m, s->n_logits) : embed.embed.tokens;
+    m->program->outline = (ead_outline){.n_layers = s->n_layers, .context = s->context};
+    return m->carver.used;
 }
 
 ead_model *generate_model(inputs *in, shape s, ead_layer_range own) {
@@ -128,20 +159,22 @@ ead_model *generate_model(inputs *in, shape s, ead_layer_range own) {
     ead_current_weights *current = calloc(1, sizeof *current);
     ead_weight_set *set = calloc(1, sizeof *set);
     REQUIRE(model && current && set && pthread_mutex_init(&current->mutex, NULL) == 0);
-    model->config = config_of(&s);
     model->own = own.count ? own : (ead_layer_range){0, s.n_layers};
     model->info.vocab = s.n_logits - (s.family == QWEN ? 7 : 0);
-    model->info.cache_bytes_per_token = s.n_layers * s.n_kv_heads * s.head_dim * 2 * sizeof(uint16_t);
     model->current = current;
     current->set = set;
     set->holders = 1;
 
     ead_weights *w = &set->weights;
-    REQUIRE((w->layers = calloc(s.n_layers, sizeof *w->layers)));
-    w->region_size = w->step_bytes = lay_out(in, &s, model, w);
+    w->region_size = write_program(&(maker){in, &s, .program = &set->program});
+    w->step_bytes = w->region_size;
+    ead_program_free(&set->program);
     REQUIRE((w->region = ead_region_map(w->region_size)));
-    lay_out(in, &s, model, w);
-    REQUIRE(ead_forward_build(&model->config, w, model->own, &set->forward, NULL) == EAD_OK);
+    write_program(&(maker){in, &s, &set->program, .carver.base = w->region});
+    REQUIRE(ead_program_derive(&set->program, model->own, NULL) == EAD_OK);
+    ead_program_finish(&set->program);
+    model->outline = set->program.outline;
+    model->info.cache_bytes_per_token = model->outline.page.all / EAD_TILE;
     return model;
 }
 

@@ -26,13 +26,16 @@ store(BUFFER(table), BUFFER(in), BUFFER(query_norm), BUFFER(key_norm), BUFFER(fr
     GLOBAL const float *weight = is_query ? AT(float, query_norm) : AT(float, key_norm);
     GLOBAL float *x = AT(float, in) + first;
     const uint32_t page = AT(uint32_t, table)[row.pages + row.position / EAD_TILE];
-    const uint32_t slot = row.position % EAD_TILE, pairs = a.width / 2, apart = is_value ? 1 : EAD_TILE;
+    const uint32_t slot = row.position % EAD_TILE, turned_pairs = a.rotated / 2,
+                   apart = is_value ? 1 : EAD_TILE;
     GLOBAL uint16_t *cells = AT(uint16_t, cache) + (is_value ? (EAD_TILE + slot) * a.width : slot) +
                              tile_start(a, page, is_query ? 0 : (head - a.n_heads) % a.n_kv_heads);
-    for (uint32_t i = THREAD; i < pairs; i += EAD_TILE) {
+    for (uint32_t pair = THREAD; pair < a.width / 2; pair += EAD_TILE) {
+        const bool turns = pair < turned_pairs; /* the other values go two by two */
+        const uint32_t i = turns ? pair : 2 * pair, j = turns ? turned_pairs + pair : 2 * pair + 1;
         float low = normed ? x[i] * factor * weight[i] : x[i];
-        float high = normed ? x[pairs + i] * factor * weight[pairs + i] : x[pairs + i];
-        if (HAS(frequencies) && !is_value) {
+        float high = normed ? x[j] * factor * weight[j] : x[j];
+        if (turns && !is_value) {
             float sine, cosine;
             ead_sin_cos((float)row.position * AT(float, frequencies)[i], &sine, &cosine);
             const float turned = fmaf(low, cosine, -(high * sine));
@@ -41,10 +44,10 @@ store(BUFFER(table), BUFFER(in), BUFFER(query_norm), BUFFER(key_norm), BUFFER(fr
         }
         if (is_query) {
             x[i] = low;
-            x[pairs + i] = high;
+            x[j] = high;
         } else {
             store_saturated(cells + i * apart, low);
-            store_saturated(cells + (pairs + i) * apart, high);
+            store_saturated(cells + j * apart, high);
         }
     }
 }

@@ -209,7 +209,7 @@ EAD_INLINE void project(const uint32_t tile, LOCAL float *shared, PROJECT_PARAME
     for (uint32_t r = 0; r < tile; r++) {
         GLOBAL float *cell = AT(float, out) + start + r * a.out_stride + THREAD;
         if (writes && r < in.n_rows)
-            *cell = a.add ? *cell + results[r] : results[r];
+            *cell = a.add ? *cell + results[r] * a.scale : results[r] * a.scale;
     }
     BARRIER();
     const uint32_t r = THREAD % tile, column = THREAD / tile * EAD_BLOCK;

@@ -50,7 +50,7 @@ prepare(BUFFER(in), BUFFER(sources), BUFFER(weight), BUFFER(bias), BUFFER(out), 
             x = load_cell(in, a.in_type, first + i);
             x = HAS(weight) ? (x - mean) * factor * AT(float, weight)[i] : x;
             x = HAS(bias) ? x + AT(float, bias)[i] : x;
-            x = a.add ? out[i] + x : x;
+            x = a.add ? out[i] + x * a.scale : x * a.scale;
         }
         out[i] = x;
     }

@@ -1,0 +1,74 @@
+/* The operations that take each row alone. */
+#include "executor/cpu/cpu.h"
+
+enum { ROWS_IN_TASK = 4 };
+
+typedef struct {
+    ead_cpu *cpu;
+    size_t count;
+    ead_item_fn *fn;
+    const void *context;
+} row_job;
+
+static void row_task(void *context, size_t task, size_t thread) {
+    const row_job *job = context;
+    for (size_t i = task * ROWS_IN_TASK; i < ead_min(job->count, (task + 1) * ROWS_IN_TASK); i++)
+        job->fn(job->cpu, job->context, i, thread);
+}
+
+void ead_cpu_for_rows(ead_cpu *cpu, size_t count, ead_item_fn *fn, const void *context) {
+    ead_pool_run(cpu->pool, ead_div_up(count, ROWS_IN_TASK), row_task, &(row_job){cpu, count, fn, context});
+}
+
+void ead_cpu_normalise(const ead_cpu *cpu, float *out, const float *x, const ead_norm *norm) {
+    if (norm->center) {
+        cpu->kernels.center(out, x, norm->width);
+        x = out;
+    }
+    cpu->kernels.rms_norm(out, x, norm->weight, norm->width, norm->epsilon);
+    if (norm->bias)
+        cpu->kernels.add(out, out, norm->bias, norm->width);
+}
+
+void ead_cpu_deliver(const ead_cpu *cpu, const ead_op *op, float *out, float *result, size_t count) {
+    if (op->scale != 1)
+        cpu->kernels.soft_cap(result, count, op->scale, 0);
+    if (op->add)
+        cpu->kernels.add(out, out, result, count);
+    else if (out != result)
+        memcpy(out, result, count * sizeof *out);
+}
+
+static void copy_row(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
+    const ead_op *op = context;
+    const size_t width = cpu->program->widths[op->in];
+    const float *x = ead_cpu_row(cpu, op->in, row);
+    float *out = ead_cpu_row(cpu, op->out, row);
+    float *result = op->add ? cpu->scratch[thread].row : out;
+    if (op->norm)
+        ead_cpu_normalise(cpu, result, x, op->norm);
+    else
+        memcpy(result, x, width * sizeof *x);
+    ead_cpu_deliver(cpu, op, out, result, width);
+}
+
+void ead_cpu_copy(ead_cpu *cpu, const ead_op *op) {
+    ead_cpu_for_rows(cpu, cpu->n_rows, copy_row, op);
+}
+
+static void embed_row(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
+    const ead_op *op = context;
+    const ead_row_place *place = &cpu->places[row];
+    const size_t width = op->embed.tokens->cols;
+    float *out = ead_cpu_row(cpu, op->out, row), *spare = cpu->scratch[thread].row;
+    ead_matrix_row(out, op->embed.tokens, (size_t)place->token);
+    ead_cpu_deliver(cpu, op, out, out, width);
+    if (op->embed.positions) {
+        ead_matrix_row(spare, op->embed.positions, place->position);
+        cpu->kernels.add(out, out, spare, width);
+    }
+}
+
+void ead_cpu_embed(ead_cpu *cpu, const ead_op *op) {
+    ead_cpu_for_rows(cpu, cpu->n_rows, embed_row, op);
+}

@@ -1,0 +1,22 @@
+/* An architecture is one file in this folder, and one line in list.c. */
+#ifndef EAD_MODEL_ARCH_H
+#define EAD_MODEL_ARCH_H
+
+#include "model/builder.h"
+
+struct ead_architecture {
+    const char *name; /* config.json's model_type */
+    const char
+        *wrapper_name; /* that of a model which also sees images, and has this as its text_config; or NULL */
+    const char *gguf_name; /* general.architecture, or NULL */
+    const char *defaults;  /* what transformers assumes where config.json is silent, as JSON */
+    const char *layers;    /* what a folder calls the list of layers, unless "layers" */
+    bool of_release_1;     /* so its models keep the fingerprints that they had */
+
+    /* Reads the configuration, and writes the forward pass. */
+    void (*build)(ead_builder *b);
+};
+
+ead_status ead_architecture_find(ead_str name, bool gguf, const ead_architecture **out, ead_error *err);
+
+#endif

@@ -1,0 +1,150 @@
+/* The keys that most decoders share, in the spellings of transformers 4 and 5, of GPT-2 and of GGUF. */
+#include <math.h>
+
+#include "model/arch/decoder.h"
+
+/* ---- What we do not implement ---- */
+
+static void check_activation(ead_config *c, ead_activation activation) {
+    static const char key[] = "hidden_activation,hidden_act,activation_function|";
+    const ead_str name = ead_read_word(c, key, activation == EAD_SILU ? "silu" : "gelu_new");
+    const bool silu = ead_str_is(name, "silu") || ead_str_is(name, "swish");
+    const bool gelu = ead_str_is(name, "gelu_new") || ead_str_is(name, "gelu_pytorch_tanh");
+    if (!(activation == EAD_SILU ? silu : gelu))
+        ead_config_refuse(c, key);
+}
+
+static void refuse_variants(ead_config *c) {
+    static const char *const must_be_off[] = {"scale_attn_by_inverse_layer_idx|",
+                                              "use_bidirectional_attention|", "add_cross_attention|"};
+    for (size_t i = 0; i < EAD_COUNT(must_be_off); i++)
+        if (ead_read_flag(c, must_be_off[i], false))
+            ead_config_refuse(c, must_be_off[i]);
+    if (!ead_read_flag(c, "scale_attn_weights|", true))
+        ead_config_refuse(c, "scale_attn_weights|");
+    if (ead_config_has(c, "attn_logit_softcapping|"))
+        ead_config_refuse(c, "attn_logit_softcapping|");
+    if (ead_read_size(c, "|expert_count", 0, INT32_MAX) > 1)
+        ead_config_fail(c, EAD_ERR_UNSUPPORTED,
+                        "mixture-of-experts models are not supported; use a dense one");
+}
+
+/* Elsewhere null means a default. For these, transformers has no meaning for it. */
+static void refuse_nulls(ead_config *c) {
+    static const char *const keys[] = {"rms_norm_eps", "layer_norm_epsilon", "query_pre_attn_scalar",
+                                       "rope_theta"};
+    const size_t count = EAD_COUNT(keys) - ead_config_has(c, "rope_parameters|");
+    for (size_t i = 0; i < count; i++)
+        if (json_is_null(json_object_get(c->root, keys[i])))
+            ead_config_fail(c, EAD_ERR_FORMAT, "'%s' is not a number", keys[i]);
+}
+
+/* ---- The shape ---- */
+
+/* A GGUF need not state it. */
+static size_t count_tokens(ead_config *c) {
+    if (!ead_is_gguf(c))
+        return ead_read_size(c, "vocab_size", EAD_NEEDED, EAD_MAX_WIDTH);
+    const ead_tensor *embedding = ead_tensor_find(&c->checkpoint->tensors, "token_embd.weight");
+    if (embedding && embedding->shape[1] > 0 && embedding->shape[1] <= EAD_MAX_WIDTH)
+        return embedding->shape[1];
+    ead_config_fail(c, EAD_ERR_FORMAT, "tensor 'token_embd.weight' is missing or has an impossible shape");
+    return 1;
+}
+
+/* A GGUF has a bias where it has the tensor. */
+static ead_presence read_bias(ead_config *c, const char *key) {
+    if (ead_is_gguf(c))
+        return EAD_OPTIONAL;
+    return ead_read_flag(c, key, false) ? EAD_REQUIRED : EAD_ABSENT;
+}
+
+static ead_heads read_heads(ead_config *c, size_t hidden) {
+    ead_heads heads = {0};
+    heads.n_query =
+        ead_read_size(c, "num_attention_heads,n_head|attention.head_count", EAD_NEEDED, EAD_MAX_WIDTH);
+    heads.n_key = ead_read_size(c, "num_key_value_heads|attention.head_count_kv", (int64_t)heads.n_query,
+                                EAD_MAX_WIDTH);
+    const size_t share = ead_max(1, hidden / heads.n_query);
+    heads.width = ead_read_size(c, "head_dim|attention.key_length", (int64_t)share, EAD_MAX_WIDTH);
+    ead_expect(c, "|attention.value_length", (double)heads.width);
+    const double scalar = ead_read_number(c, "query_pre_attn_scalar|", (double)heads.width);
+    heads.scale = (float)ead_read_number(c, "|attention.scale", 1 / sqrt(fmax(scalar, 0)));
+    return heads;
+}
+
+ead_decoder ead_read_shape(ead_builder *b, ead_activation activation) {
+    ead_config *c = b->config;
+    refuse_variants(c);
+    refuse_nulls(c);
+    check_activation(c, activation);
+
+    ead_decoder d = {.activation = activation};
+    d.n_layers = ead_read_size(c, "num_hidden_layers,n_layer|block_count", EAD_NEEDED, EAD_MAX_LAYERS);
+    d.n_tokens = count_tokens(c);
+    d.context = ead_read_size(c, "max_position_embeddings,n_positions|context_length", EAD_NEEDED, INT32_MAX);
+    d.hidden = ead_read_size(c, "hidden_size,n_embd|embedding_length", EAD_NEEDED, EAD_MAX_WIDTH);
+    d.full = read_heads(c, d.hidden);
+    d.qkv_bias = read_bias(c, "attention_bias");
+    d.output_bias = d.qkv_bias;
+    d.feed_forward_bias = read_bias(c, "mlp_bias");
+    d.head = (ead_head_style){
+        .own_matrix = ead_read_flag(c, "tie_word_embeddings|", ead_is_gguf(c)) ? EAD_OPTIONAL : EAD_REQUIRED,
+        .scale = 1,
+        .cap = (float)ead_read_number(c, "final_logit_softcapping", 0),
+    };
+    return d;
+}
+
+/* ---- Windows ---- */
+
+static void read_layer_types(ead_config *c, const json_t *types, ead_decoder *d) {
+    if (json_array_size(types) != d->n_layers)
+        ead_config_fail(c, EAD_ERR_FORMAT, "'layer_types' does not have one entry for each layer");
+    for (size_t i = 0; i < d->n_layers; i++) {
+        d->slides[i] = ead_json_is_word(json_array_get(types, i), "sliding_attention");
+        if (d->slides[i] && !d->sliding.window)
+            ead_config_fail(c, EAD_ERR_FORMAT,
+                            "'layer_types' has sliding layers, but there is no sliding_window");
+        if (!d->slides[i] && !ead_json_is_word(json_array_get(types, i), "full_attention"))
+            ead_config_refuse(c, "layer_types");
+    }
+}
+
+/* A GGUF's pattern is a period, or a flag for each layer. */
+static void read_pattern(ead_config *c, size_t period, ead_decoder *d) {
+    double flags[EAD_MAX_LAYERS];
+    const bool listed = ead_read_list(c, "|attention.sliding_window_pattern", d->n_layers, flags);
+    static const char key[] =
+        "sliding_window_pattern,_sliding_window_pattern|attention.sliding_window_pattern";
+    if (!listed && (period || ead_is_gguf(c)) && ead_config_has(c, key))
+        period = ead_read_size(c, key, ead_is_gguf(c) ? 0 : EAD_NEEDED, INT32_MAX);
+    const double first = ead_read_number(c, "max_window_layers|", 0);
+    for (size_t i = 0; d->sliding.window && i < d->n_layers; i++)
+        d->slides[i] = listed ? flags[i] != 0 : (double)i >= first && (period == 0 || (i + 1) % period != 0);
+}
+
+static void read_windows(ead_config *c, size_t period, ead_decoder *d) {
+    d->sliding = d->full;
+    if (ead_read_flag(c, "use_sliding_window|", ead_is_gguf(c)))
+        d->sliding.window = ead_read_size(c, "sliding_window|attention.sliding_window", 0, INT32_MAX);
+    const json_t *types = ead_json_member(c->root, "layer_types");
+    if (types)
+        read_layer_types(c, types, d);
+    else
+        read_pattern(c, period, d);
+}
+
+ead_decoder ead_read_decoder(ead_builder *b, ead_activation activation, size_t period) {
+    ead_config *c = b->config;
+    ead_decoder d = ead_read_shape(b, activation);
+    d.inner = ead_read_size(c, "intermediate_size|feed_forward_length", EAD_NEEDED, EAD_MAX_WIDTH);
+    const double usual_epsilon = ead_is_gguf(c) ? NAN : 1e-6;
+    d.norm.epsilon = (float)ead_read_number(
+        c, "rms_norm_eps,layer_norm_epsilon|attention.layer_norm_rms_epsilon", usual_epsilon);
+    d.full.rotation = ead_rotate(b, ead_read_rope(c, d.full.width));
+    read_windows(c, period, &d);
+    if (period || ead_has_sliding_rope(c))
+        d.sliding.rotation = ead_rotate(b, ead_read_sliding_rope(c, d.full.width));
+    return d;
+}

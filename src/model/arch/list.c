@@ -1,0 +1,41 @@
+/* The list of architectures. */
+#include <stdio.h>
+
+#include "model/arch/arch.h"
+
+#define ARCHITECTURES(X) \
+    X(gemma3)            \
+    X(gpt2)              \
+    X(llama)             \
+    X(mistral)           \
+    X(qwen2)             \
+    X(qwen3)             \
+    /* end */
+
+#define DECLARE(name) extern const ead_architecture ead_arch_##name;
+#define LIST(name) &ead_arch_##name,
+
+ARCHITECTURES(DECLARE)
+
+static const ead_architecture *const architectures[] = {ARCHITECTURES(LIST)};
+
+static bool is_called(ead_str name, const char *known) {
+    return known && ead_str_is(name, known);
+}
+
+ead_status ead_architecture_find(ead_str name, bool gguf, const ead_architecture **out, ead_error *err) {
+    char known[256] = "";
+    for (size_t i = 0; i < EAD_COUNT(architectures); i++) {
+        const ead_architecture *arch = architectures[i];
+        const char *own = gguf ? arch->gguf_name : arch->name;
+        if (is_called(name, own) || (!gguf && is_called(name, arch->wrapper_name))) {
+            *out = arch;
+            return EAD_OK;
+        }
+        const size_t used = strlen(known);
+        if (own)
+            snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", own);
+    }
+    return ead_fail(err, EAD_ERR_UNSUPPORTED, "the architecture '%.*s' is not supported; use one of %s",
+                    EAD_STR_ARG(name), known);
+}

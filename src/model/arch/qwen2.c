@@ -1,0 +1,29 @@
+/* Qwen2 and Qwen2.5: Llama, with biases on queries, keys and values. */
+#include "model/arch/decoder.h"
+
+static void build(ead_builder *b) {
+    ead_decoder d = ead_read_decoder(b, EAD_SILU, 0);
+    d.qkv_bias = EAD_REQUIRED;
+    if (!ead_is_gguf(b->config))
+        d.output_bias = EAD_ABSENT; /* whatever attention_bias says */
+
+    const ead_rows x = ead_embed(b, "embed_tokens|token_embd", d.n_tokens, d.hidden);
+    for (size_t i = 0; i < d.n_layers; i++) {
+        ead_enter_layer(b, i);
+        ead_rows normed = ead_normalise(b, x, "input_layernorm|attn_norm", d.norm);
+        ead_add(b, x, ead_self_attention(b, &d, normed, ead_heads_of(&d, i), EAD_NO_HEAD_NORMS));
+        normed = ead_normalise(b, x, "post_attention_layernorm|ffn_norm", d.norm);
+        ead_add(b, x, ead_feed_forward(b, &d, normed));
+    }
+    ead_leave_layers(b);
+    ead_predict(b, ead_normalise(b, x, "norm|output_norm", d.norm), d.head, d.context);
+}
+
+const ead_architecture ead_arch_qwen2 = {
+    .name = "qwen2",
+    .gguf_name = "qwen2",
+    .defaults = "{\"max_position_embeddings\": 32768, \"num_key_value_heads\": 32,"
+                " \"sliding_window\": 4096, \"max_window_layers\": 28}",
+    .of_release_1 = true,
+    .build = build,
+};

@@ -1,0 +1,25 @@
+/* Finds a checkpoint's tensors for the builder, and checks their types and shapes. */
+#ifndef EAD_MODEL_BIND_H
+#define EAD_MODEL_BIND_H
+
+#include "model/builder.h"
+
+/* Where a matrix stands decides which rank holds it, and what `quant` makes of it. */
+typedef enum { EAD_IN_LAYER, EAD_TOKEN_TABLE, EAD_POSITION_TABLE, EAD_HEAD_MATRIX } ead_matrix_role;
+
+/* Finds what the tensors' names start with, from the embedding's. */
+void ead_bind_root(ead_builder *b, const char *embedding);
+
+/* These return the binding, which holds until the next call; or NULL if there is none. The first sets the
+ * matrix's shape even then. */
+ead_binding *ead_bind_matrix(ead_builder *b, ead_matrix_role role, ead_weight weight, size_t cols,
+                             ead_matrix *matrix);
+ead_binding *ead_bind_vector(ead_builder *b, const char *name, const char *suffix, ead_presence presence,
+                             size_t length, float **vector);
+
+/* Whether the head has a matrix of its own, which is then bound. If not, the embedding is to serve. */
+bool ead_bind_head(ead_builder *b, ead_presence presence, ead_matrix *matrix);
+
+void ead_refuse_unbound(ead_builder *b);
+
+#endif

@@ -1,0 +1,216 @@
+#include "model/builder.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "model/arch/arch.h"
+#include "model/bind.h"
+
+enum { MOST_ROTATED_POSITIONS = 1 << 21 }; /* the reach of ead_sin_cos */
+
+static const ead_rows no_rows = {.width = 1};
+
+static bool is_sound(const ead_builder *b) {
+    return b->config->status == EAD_OK;
+}
+
+/* NULL after a fault. */
+static void *allocate(ead_builder *b, size_t size) {
+    void *memory = is_sound(b) ? ead_program_allocate(b->program, size) : NULL;
+    if (!memory && is_sound(b))
+        b->config->status = ead_fail_nomem(&b->config->error);
+    return memory;
+}
+
+static ead_rows write_op(ead_builder *b, ead_op op, size_t width) {
+    if (!is_sound(b))
+        return no_rows;
+    op.layer = b->layer;
+    const ead_op *written = ead_program_write(b->program, op, width);
+    if (written)
+        return (ead_rows){.result = written->out, .width = width};
+    b->config->status = ead_fail_nomem(&b->config->error);
+    return no_rows;
+}
+
+static void check_positive(ead_builder *b, const char *what, float value) {
+    if (!(isfinite(value) && value > 0))
+        ead_config_fail(b->config, EAD_ERR_FORMAT, "%s is %g, not a positive number", what, value);
+}
+
+/* ---- Layers ---- */
+
+void ead_enter_layer(ead_builder *b, size_t layer) {
+    b->layer = layer;
+    b->in_layer = true;
+}
+
+void ead_leave_layers(ead_builder *b) {
+    b->layer++;
+    b->in_layer = false;
+    b->program->outline.n_layers = b->layer;
+}
+
+/* ---- Tables ---- */
+
+ead_rows ead_embed(ead_builder *b, const char *name, size_t n_tokens, size_t width) {
+    if (!(b->embedding = allocate(b, sizeof *b->embedding)))
+        return no_rows;
+    ead_bind_root(b, name);
+    ead_bind_matrix(b, EAD_TOKEN_TABLE, (ead_weight){.name = name, .rows = n_tokens}, width, b->embedding);
+    return write_op(b, (ead_op){.kind = EAD_OP_EMBED, .scale = 1, .embed.tokens = b->embedding}, width);
+}
+
+void ead_embed_positions(ead_builder *b, const char *name, size_t n_positions) {
+    ead_matrix *table = allocate(b, sizeof *table);
+    if (!table)
+        return;
+    ead_op *embed = &b->program->written[b->program->n_written - 1];
+    assert(embed->kind == EAD_OP_EMBED);
+    ead_bind_matrix(b, EAD_POSITION_TABLE, (ead_weight){.name = name, .rows = n_positions},
+                    b->embedding->cols, table);
+    embed->embed.positions = table;
+}
+
+/* ---- Rows ---- */
+
+static const ead_norm *bind_norm(ead_builder *b, const char *name, size_t width, ead_norm_style style) {
+    if (!(style.epsilon >= 0 && style.epsilon < 1))
+        ead_config_fail(b->config, EAD_ERR_FORMAT, "the norm's epsilon is %g, not between 0 and 1",
+                        style.epsilon);
+    ead_norm *norm = allocate(b, sizeof *norm);
+    if (!norm)
+        return NULL;
+    *norm = (ead_norm){.width = width, .epsilon = style.epsilon, .center = style.center};
+    ead_binding *weight = ead_bind_vector(b, name, ".weight", EAD_REQUIRED, width, &norm->weight);
+    if (weight)
+        weight->plus_one = style.less_one && !ead_is_gguf(b->config);
+    ead_bind_vector(b, name, ".bias", style.center ? EAD_REQUIRED : EAD_ABSENT, width, &norm->bias);
+    return norm;
+}
+
+ead_rows ead_normalise(ead_builder *b, ead_rows x, const char *name, ead_norm_style style) {
+    const ead_norm *norm = bind_norm(b, name, x.width, style);
+    return write_op(b, (ead_op){.kind = EAD_OP_COPY, .in = x.result, .norm = norm, .scale = 1}, x.width);
+}
+
+ead_rows ead_scale(ead_builder *b, ead_rows x, float factor) {
+    check_positive(b, "a multiplier", factor);
+    return write_op(b, (ead_op){.kind = EAD_OP_COPY, .in = x.result, .scale = factor}, x.width);
+}
+
+void ead_add(ead_builder *b, ead_rows x, ead_rows y) {
+    assert(!is_sound(b) || x.width == y.width);
+    write_op(b, (ead_op){.kind = EAD_OP_COPY, .in = y.result, .out = x.result, .scale = 1, .add = true},
+             x.width);
+}
+
+/* ---- Projections ---- */
+
+static void bind_linear(ead_builder *b, ead_weight weight, size_t cols, ead_linear *linear) {
+    const size_t paired = ead_is_gguf(b->config) ? weight.paired : 0;
+    ead_binding *matrix = ead_bind_matrix(b, EAD_IN_LAYER, weight, cols, &linear->matrix);
+    if (matrix)
+        matrix->paired = paired;
+    ead_binding *bias = ead_bind_vector(b, weight.name, ".bias", weight.bias, weight.rows, &linear->bias);
+    if (bias)
+        bias->paired = paired;
+}
+
+static ead_rows project(ead_builder *b, ead_rows x, const ead_weight *weights, size_t count,
+                        ead_activation activation) {
+    assert(count <= EAD_MOST_PARTS);
+    ead_linear *parts = allocate(b, count * sizeof *parts);
+    size_t width = 0;
+    for (size_t i = 0; parts && i < count; i++) {
+        bind_linear(b, weights[i], x.width, &parts[i]);
+        width = activation == EAD_LINEAR ? width + weights[i].rows : weights[i].rows;
+    }
+    const ead_project_op projection = {.parts = parts, .n_parts = count, .activation = activation};
+    return write_op(b, (ead_op){.kind = EAD_OP_PROJECT, .in = x.result, .scale = 1, .project = projection},
+                    width);
+}
+
+ead_rows ead_project(ead_builder *b, ead_rows x, ead_weight weight) {
+    return project(b, x, &weight, 1, EAD_LINEAR);
+}
+
+ead_rows ead_project_each(ead_builder *b, ead_rows x, const ead_weight *weights, size_t count) {
+    return project(b, x, weights, count, EAD_LINEAR);
+}
+
+ead_rows ead_activate(ead_builder *b, ead_rows x, ead_activation activation, ead_weight weight) {
+    return project(b, x, &weight, 1, activation);
+}
+
+ead_rows ead_gate(ead_builder *b, ead_rows x, ead_activation activation, ead_weight gate, ead_weight up) {
+    assert(gate.rows == up.rows);
+    return project(b, x, (const ead_weight[]){gate, up}, 2, activation);
+}
+
+/* ---- Attention ---- */
+
+ead_rotation *ead_rotate(ead_builder *b, ead_rope rope) {
+    ead_rotation *rotation = allocate(b, sizeof *rotation);
+    if (!rotation)
+        return NULL;
+    rotation->rope = rope;
+    ead_binding *table =
+        ead_bind_vector(b, "|rope_freqs", ".weight", EAD_OPTIONAL, rope.width / 2, &rotation->divisors);
+    if (table)
+        table->of_rotation = true;
+    return rotation;
+}
+
+static void check_heads(ead_builder *b, ead_heads heads) {
+    if (heads.width == 0 || heads.width % EAD_HEAD_UNIT || heads.width > EAD_MAX_HEAD_DIM)
+        ead_config_fail(
+            b->config, EAD_ERR_UNSUPPORTED,
+            "attention heads of width %zu are not supported; it must be a multiple of %d up to %d",
+            heads.width, EAD_HEAD_UNIT, EAD_MAX_HEAD_DIM);
+    if (heads.n_query % heads.n_key || heads.n_query * heads.width > EAD_MAX_WIDTH)
+        ead_config_fail(b->config, EAD_ERR_FORMAT, "%zu query heads cannot share %zu key heads",
+                        heads.n_query, heads.n_key);
+    check_positive(b, "the attention scale", heads.scale);
+}
+
+ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_norms norms) {
+    check_heads(b, heads);
+    assert(!is_sound(b) || qkv.width == (heads.n_query + 2 * heads.n_key) * heads.width);
+    ead_op op = {.kind = EAD_OP_ATTEND, .in = qkv.result, .scale = 1, .attend.heads = heads};
+    if (norms.query) {
+        op.attend.query_norm = bind_norm(b, norms.query, heads.width, norms.style);
+        op.attend.key_norm = bind_norm(b, norms.key, heads.width, norms.style);
+    }
+    return write_op(b, op, heads.n_query * heads.width);
+}
+
+/* ---- The head ---- */
+
+void ead_predict(ead_builder *b, ead_rows x, ead_head_style style, size_t context) {
+    check_positive(b, "the logits' scale", style.scale);
+    if (style.cap != 0)
+        check_positive(b, "the logit cap", style.cap);
+    ead_matrix *own = allocate(b, sizeof *own);
+    if (!own)
+        return;
+    b->program->head = (ead_head_op){
+        .in = x.result,
+        .matrix = ead_bind_head(b, style.own_matrix, own) ? own : b->embedding,
+        .scale = style.scale,
+        .cap = style.cap,
+    };
+    const bool has_table = b->program->written[0].embed.positions != NULL;
+    b->program->outline.context = has_table ? context : ead_min(context, MOST_ROTATED_POSITIONS);
+}
+
+ead_status ead_build(ead_builder *b, ead_error *err) {
+    b->root = "";
+    b->used = b->checkpoint ? calloc(b->checkpoint->tensors.count + 1, sizeof *b->used) : NULL;
+    if (b->checkpoint && !b->used)
+        return ead_fail_nomem(err);
+    b->config->arch->build(b);
+    ead_refuse_unbound(b);
+    free(b->used);
+    return ead_config_outcome(b->config, err);
+}

@@ -1,0 +1,104 @@
+/* What an architecture writes its forward pass with. Each call binds and checks the tensors that it names,
+ * and appends an operation to the program.
+ *
+ * A tensor's name is "IN A FOLDER|IN A GGUF", without the layer's prefix and without ".weight". After the
+ * first fault, calls do nothing, so an architecture checks none of them. */
+#ifndef EAD_MODEL_BUILDER_H
+#define EAD_MODEL_BUILDER_H
+
+#include "model/config.h"
+#include "model/weights.h"
+
+typedef struct ead_builder {
+    ead_config *config; /* also keeps the first fault */
+    ead_program *program;
+    size_t layer;
+    bool in_layer;
+    ead_matrix *embedding;
+
+    /* Without a checkpoint nothing is bound, and the program has only its numbers. */
+    const ead_checkpoint *checkpoint;
+    ead_quant quant;
+    ead_layer_range own;
+    ead_binding_list *bindings;
+    const char *root; /* what the names of all tensors but the head start with */
+    bool *used;       /* for each tensor of the checkpoint */
+} ead_builder;
+
+/* Runs the architecture. Of the builder, the caller sets the config and the program, and perhaps what binds.
+ * A checkpoint with tensors left over is refused. The program is yet to be derived. */
+ead_status ead_build(ead_builder *b, ead_error *err);
+
+/* ---- For architectures ---- */
+
+/* A result: one row of floats for each row of a step. */
+typedef struct {
+    size_t result, width;
+} ead_rows;
+
+typedef enum { EAD_ABSENT, EAD_OPTIONAL, EAD_REQUIRED } ead_presence;
+
+/* A matrix with a row for each output, and its bias. */
+typedef struct {
+    const char *name;
+    size_t rows;
+    ead_presence bias;
+    size_t first_row, stored_rows; /* if it is only a part of the tensor, which then has no bias */
+    size_t paired;                 /* the width of heads whose rows a GGUF orders in rotation pairs, or 0 */
+    bool transposed;               /* a folder stores it as [inputs][outputs] */
+} ead_weight;
+
+typedef struct {
+    float epsilon;
+    bool center;   /* a layer norm, which has a bias too */
+    bool less_one; /* a folder stores its weights less one */
+} ead_norm_style;
+
+/* Names are looked for under the layer's prefix from here on, until the layers are left. */
+void ead_enter_layer(ead_builder *b, size_t layer);
+void ead_leave_layers(ead_builder *b);
+
+/* The first call of a pass. */
+ead_rows ead_embed(ead_builder *b, const char *name, size_t n_tokens, size_t width);
+
+/* Adds each position's row of a table to the embedding, which must be the last call. */
+void ead_embed_positions(ead_builder *b, const char *name, size_t n_positions);
+
+ead_rows ead_normalise(ead_builder *b, ead_rows x, const char *name, ead_norm_style style);
+ead_rows ead_scale(ead_builder *b, ead_rows x, float factor);
+
+/* x = x + y. */
+void ead_add(ead_builder *b, ead_rows x, ead_rows y);
+
+ead_rows ead_project(ead_builder *b, ead_rows x, ead_weight weight);
+
+/* Their results lie side by side. All but the last have whole panels of rows. */
+ead_rows ead_project_each(ead_builder *b, ead_rows x, const ead_weight *weights, size_t count);
+
+/* activation(weight x). */
+ead_rows ead_activate(ead_builder *b, ead_rows x, ead_activation activation, ead_weight weight);
+
+/* activation(gate x) * (up x). */
+ead_rows ead_gate(ead_builder *b, ead_rows x, ead_activation activation, ead_weight gate, ead_weight up);
+
+/* A table of frequencies, for the heads of any number of layers. */
+ead_rotation *ead_rotate(ead_builder *b, ead_rope rope);
+
+/* Norms of each query head and each key head, before their rotation. A zeroed one is none. */
+typedef struct {
+    const char *query, *key;
+    ead_norm_style style;
+} ead_head_norms;
+
+/* From [n_query + 2 n_key][width] to [n_query][width]. */
+ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_norms norms);
+
+typedef struct {
+    ead_presence own_matrix; /* without one, the embedding serves */
+    float scale, cap;
+} ead_head_style;
+
+/* The last call of a pass. `context` is the most positions that the model takes. */
+void ead_predict(ead_builder *b, ead_rows x, ead_head_style style, size_t context);
+
+#endif

@@ -1,0 +1,241 @@
+/* From the operations as they were written to those that an executor runs. Every rank derives the whole
+ * program, so that all agree on it, and then keeps its own layers. Nothing here changes a bit of any result.
+ */
+#include <stdlib.h>
+
+#include "model/program.h"
+
+_Static_assert(EAD_MOST_ACTIVATIONS <= 32, "a live set has a bit for each");
+
+/* What is known of one result. */
+typedef struct {
+    size_t n_uses;
+    size_t last_use; /* the index of an operation, or their number for the head */
+    size_t activation;
+} result_use;
+
+typedef struct {
+    ead_program *program;
+    ead_layer_range own;
+    ead_op *ops;
+    size_t n_ops;
+    result_use *results;
+} derivation;
+
+static bool reads_rows(const ead_op *op) {
+    return op->kind != EAD_OP_EMBED;
+}
+
+static void use(derivation *d, size_t result, size_t user) {
+    d->results[result].n_uses++;
+    d->results[result].last_use = user;
+}
+
+static void find_uses(derivation *d, const ead_op *ops, size_t count) {
+    memset(d->results, 0, d->program->n_results * sizeof *d->results);
+    for (size_t i = 0; i < count; i++) {
+        if (reads_rows(&ops[i]))
+            use(d, ops[i].in, i);
+        if (ops[i].add)
+            use(d, ops[i].out, i);
+    }
+    use(d, d->program->head.in, count);
+}
+
+/* ---- Fusion ---- */
+
+static bool only_normalises(const ead_op *op) {
+    return op->kind == EAD_OP_COPY && op->norm && op->scale == 1;
+}
+
+/* Whether the copy's scale and addition can be the last steps of the operation before it. */
+static bool can_finish_with(const ead_op *op, const ead_op *copy) {
+    if (copy->kind != EAD_OP_COPY || copy->norm || (op->scale != 1 && copy->scale != 1))
+        return false;
+    if (op->kind == EAD_OP_EMBED)
+        return !copy->add && !op->embed.positions;
+    return op->kind == EAD_OP_COPY || op->kind == EAD_OP_PROJECT;
+}
+
+/* Makes `op` do the work of `next` too, if it can. */
+static bool absorb(const derivation *d, ead_op *op, const ead_op *next) {
+    const bool feeds_only_next =
+        !op->add && reads_rows(next) && next->in == op->out && d->results[op->out].n_uses == 1;
+    if (!feeds_only_next || op->layer != next->layer)
+        return false;
+    if (only_normalises(op) && next->kind == EAD_OP_PROJECT && !next->norm) {
+        ead_op fused = *next;
+        fused.in = op->in;
+        fused.norm = op->norm;
+        *op = fused;
+        return true;
+    }
+    if (!can_finish_with(op, next))
+        return false;
+    op->scale *= next->scale;
+    op->add = next->add;
+    op->out = next->out;
+    return true;
+}
+
+static void fuse(derivation *d) {
+    const ead_program *p = d->program;
+    find_uses(d, p->written, p->n_written);
+    for (const ead_op *op = p->written; op < p->written + p->n_written; op++)
+        if (d->n_ops == 0 || !absorb(d, &d->ops[d->n_ops - 1], op))
+            d->ops[d->n_ops++] = *op;
+}
+
+/* ---- State ---- */
+
+static bool has_head(const derivation *d) {
+    return d->own.first + d->own.count == d->program->outline.n_layers;
+}
+
+static bool is_own(const derivation *d, const ead_op *op) {
+    return op->layer >= d->own.first && (op->layer < d->own.first + d->own.count || has_head(d));
+}
+
+static size_t state_bytes(const ead_op *op) {
+    if (op->kind != EAD_OP_ATTEND)
+        return 0;
+    const ead_heads *heads = &op->attend.heads;
+    return heads->n_key * 2 * EAD_TILE * heads->width * sizeof(uint16_t);
+}
+
+/* A page holds each operation's part in turn. After the last that has one, no row affects another. */
+static void lay_out_page(derivation *d) {
+    ead_byte_share *page = &d->program->outline.page;
+    ead_op *last = NULL;
+    for (ead_op *op = d->ops; op < d->ops + d->n_ops; op++) {
+        op->state_bytes = state_bytes(op);
+        op->state_offset = page->own;
+        page->before += op->layer < d->own.first ? op->state_bytes : 0;
+        page->own += is_own(d, op) ? op->state_bytes : 0;
+        page->all += op->state_bytes;
+        last = op->state_bytes ? op : last;
+    }
+    if (last && has_head(d))
+        last->narrows = true;
+}
+
+static ead_status list_rotations(derivation *d, ead_error *err) {
+    ead_program *p = d->program;
+    for (const ead_op *op = d->ops; op < d->ops + d->n_ops; op++) {
+        ead_rotation *rotation = op->kind == EAD_OP_ATTEND ? op->attend.heads.rotation : NULL;
+        if (!rotation || p->rotations[rotation->index] == rotation)
+            continue;
+        if (p->n_rotations == EAD_MOST_ROTATIONS)
+            return ead_fail(err, EAD_ERR_UNSUPPORTED, "the layers rotate in more than %d ways",
+                            EAD_MOST_ROTATIONS);
+        rotation->index = p->n_rotations++;
+        p->rotations[rotation->index] = rotation;
+    }
+    return EAD_OK;
+}
+
+/* ---- Activations ---- */
+
+/* Gives the result an activation that is not live. Only results of one width share one, so its padding stays.
+ */
+static ead_status take_activation(derivation *d, ead_live_set *live, size_t result, ead_error *err) {
+    ead_program *p = d->program;
+    const size_t width = p->result_widths[result];
+    size_t found = 0;
+    while (found < p->n_activations && (ead_is_live(*live, found) || p->widths[found] != width))
+        found++;
+    if (found == EAD_MOST_ACTIVATIONS)
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "the layers have rows of too many different widths");
+    p->n_activations = ead_max(p->n_activations, found + 1);
+    p->widths[found] = width;
+    d->results[result].activation = found;
+    live->activations |= 1u << found;
+    live->width += width;
+    return EAD_OK;
+}
+
+static void release_if_last(const derivation *d, ead_live_set *live, size_t result, size_t user) {
+    const result_use *r = &d->results[result];
+    if (r->last_use > user || !ead_is_live(*live, r->activation))
+        return;
+    live->activations &= ~(1u << r->activation);
+    live->width -= d->program->widths[r->activation];
+}
+
+/* `live` is what the layer starts with. */
+static void note_cut(derivation *d, size_t layer, ead_live_set live) {
+    ead_outline *outline = &d->program->outline;
+    if (layer == outline->n_layers)
+        return;
+    outline->widest_cut = ead_max(outline->widest_cut, live.width);
+    if (layer == d->own.first)
+        outline->entry = live;
+    if (layer == d->own.first + d->own.count)
+        outline->exit = live;
+}
+
+static ead_status place_results(derivation *d, ead_error *err) {
+    ead_program *p = d->program;
+    find_uses(d, d->ops, d->n_ops);
+    ead_live_set live = {0};
+    for (size_t i = 0; i < d->n_ops; i++) {
+        ead_op *op = &d->ops[i];
+        if (i > 0 && op->layer != op[-1].layer)
+            note_cut(d, op->layer, live);
+        if (!op->add)
+            EAD_TRY(take_activation(d, &live, op->out, err));
+        if (reads_rows(op)) {
+            release_if_last(d, &live, op->in, i);
+            op->in = d->results[op->in].activation;
+        }
+        release_if_last(d, &live, op->out, i);
+        op->out = d->results[op->out].activation;
+        if (op->narrows)
+            p->narrowed = (ead_live_set){
+                .activations = live.activations & ~(1u << op->out),
+                .width = live.width - p->widths[op->out],
+            };
+    }
+    p->head_input = d->results[p->head.in].activation;
+    return EAD_OK;
+}
+
+/* ---- The whole ---- */
+
+static void keep_own(const derivation *d) {
+    ead_program *p = d->program;
+    p->ops = d->ops;
+    for (size_t i = 0; i < d->n_ops; i++)
+        if (is_own(d, &d->ops[i]))
+            p->ops[p->n_ops++] = d->ops[i];
+}
+
+static ead_status derive(derivation *d, ead_error *err) {
+    fuse(d);
+    lay_out_page(d);
+    EAD_TRY(list_rotations(d, err));
+    EAD_TRY(place_results(d, err));
+    keep_own(d);
+    return EAD_OK;
+}
+
+ead_status ead_program_derive(ead_program *p, ead_layer_range own, ead_error *err) {
+    p->outline.n_logits = p->head.matrix->rows;
+    p->outline.head_width = p->head.matrix->cols;
+    p->outline.logit_scale = p->head.scale;
+    p->outline.logit_cap = p->head.cap;
+    derivation d = {
+        .program = p,
+        .own = own,
+        .ops = ead_program_allocate(p, p->n_written * sizeof *d.ops),
+        .results = calloc(p->n_results, sizeof *d.results),
+    };
+    const ead_status status = d.ops && d.results ? derive(&d, err) : ead_fail_nomem(err);
+    free(d.results);
+    return status;
+}
+
+void ead_program_finish(ead_program *p) {
+    for (size_t i = 0; i < p->n_rotations; i++)
+        ead_rotation_compute(p->rotations[i]);
+}

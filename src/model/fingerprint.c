@@ -1,0 +1,207 @@
+#include "model/fingerprint.h"
+
+#include "base/mix.h"
+#include "model/arch/arch.h"
+
+/* ---- Facts: the numbers of a program ---- */
+
+/* A fact's number is part of fingerprints, so new ones go at the end. */
+typedef enum {
+    LAYERS,
+    CENTER,
+    EPSILON,
+    SCALE,
+    ACTIVATION,
+    QUERY_HEADS,
+    KEY_HEADS,
+    HEAD_WIDTH,
+    WINDOW,
+    ATTENTION_SCALE,
+    FREQUENCIES,
+    LOGIT_CAP,
+    FACTS_OF_RELEASE_1,
+    LOGIT_SCALE = FACTS_OF_RELEASE_1,
+    FACTS
+} fact;
+
+static const char *const fact_names[FACTS] = {
+    [LAYERS] = "the number of layers",
+    [CENTER] = "the kind of norm",
+    [EPSILON] = "the norm's epsilon",
+    [SCALE] = "a multiplier",
+    [ACTIVATION] = "the activation",
+    [QUERY_HEADS] = "the attention heads",
+    [KEY_HEADS] = "the attention heads",
+    [HEAD_WIDTH] = "the attention heads",
+    [WINDOW] = "the sliding window",
+    [ATTENTION_SCALE] = "the attention scale",
+    [FREQUENCIES] = "RoPE",
+    [LOGIT_CAP] = "the logit cap",
+    [LOGIT_SCALE] = "the logits' scale",
+};
+
+/* Those of one operation. A fact that does not apply is 0, so a new one leaves older fingerprints as they
+ * are. */
+typedef struct {
+    uint64_t values[FACTS];
+} fact_set;
+
+/* Whoever adds a number to one of these adds its fact too. */
+_Static_assert(sizeof(void *) != 8 ||
+                   (sizeof(ead_norm) == 32 && sizeof(ead_project_op) == 24 && sizeof(ead_heads) == 48 &&
+                    sizeof(ead_attend_op) == 64 && sizeof(ead_head_op) == 24 && sizeof(ead_op) == 136),
+               "each number of an operation is a fact");
+
+static uint64_t multiplier(float factor) {
+    return factor == 1 ? 0 : ead_float_bits(factor);
+}
+
+static void note_norm(fact_set *f, const ead_norm *norm) {
+    if (!norm)
+        return;
+    f->values[CENTER] = norm->center;
+    f->values[EPSILON] = ead_float_bits(norm->epsilon);
+}
+
+static size_t frequency_bytes(const ead_rotation *rotation) {
+    return rotation->rope.width / 2 * sizeof *rotation->frequencies;
+}
+
+static void note_attention(fact_set *f, const ead_attend_op *op) {
+    const ead_heads *heads = &op->heads;
+    note_norm(f, op->query_norm);
+    f->values[QUERY_HEADS] = heads->n_query;
+    f->values[KEY_HEADS] = heads->n_key;
+    f->values[HEAD_WIDTH] = heads->width;
+    f->values[WINDOW] = heads->window;
+    f->values[ATTENTION_SCALE] = ead_float_bits(heads->scale);
+    if (heads->rotation)
+        f->values[FREQUENCIES] = XXH3_64bits(heads->rotation->frequencies, frequency_bytes(heads->rotation));
+}
+
+static fact_set facts_of_op(const ead_op *op) {
+    fact_set f = {.values[SCALE] = multiplier(op->scale)};
+    note_norm(&f, op->norm);
+    switch (op->kind) {
+    case EAD_OP_PROJECT:
+        f.values[ACTIVATION] = op->project.activation;
+        break;
+    case EAD_OP_ATTEND:
+        note_attention(&f, &op->attend);
+        break;
+    case EAD_OP_EMBED:
+    case EAD_OP_COPY:
+    case EAD_OP_KINDS:
+        break;
+    }
+    return f;
+}
+
+/* Index 0 has those of the whole model, and index i + 1 those of operation i. */
+static fact_set facts_at(const ead_program *p, size_t index) {
+    if (index > 0)
+        return facts_of_op(&p->written[index - 1]);
+    fact_set f = {0};
+    f.values[LAYERS] = p->outline.n_layers;
+    f.values[LOGIT_CAP] = ead_float_bits(p->head.cap);
+    f.values[LOGIT_SCALE] = multiplier(p->head.scale);
+    return f;
+}
+
+const char *ead_program_difference(const ead_program *a, const ead_program *b) {
+    for (size_t i = 0; i <= ead_min(a->n_written, b->n_written); i++) {
+        const fact_set ours = facts_at(a, i), theirs = facts_at(b, i);
+        for (fact k = 0; k < FACTS; k++)
+            if (ours.values[k] != theirs.values[k])
+                return fact_names[k];
+    }
+    return a->n_written == b->n_written ? NULL : "the layers' operations";
+}
+
+static void hash_facts(XXH3_state_t *state, const ead_program *p) {
+    for (size_t i = 0; i <= p->n_written; i++) {
+        const fact_set f = facts_at(p, i);
+        for (fact k = 0; k < FACTS; k++) {
+            const uint64_t pair[] = {k, f.values[k]};
+            if (f.values[k])
+                XXH3_128bits_update(state, pair, sizeof pair);
+        }
+    }
+}
+
+/* ---- The recipe of release 1, which stored records name its models by ---- */
+
+static bool is_of_release_1(const ead_model *model, const ead_program *p) {
+    for (size_t i = 0; i <= p->n_written; i++) {
+        const fact_set f = facts_at(p, i);
+        for (fact k = FACTS_OF_RELEASE_1; k < FACTS; k++)
+            if (f.values[k])
+                return false;
+    }
+    return model->arch->of_release_1;
+}
+
+static uint64_t first_value(const ead_program *p, fact k) {
+    uint64_t value = 0;
+    for (size_t i = 0; i <= p->n_written && !value; i++)
+        value = facts_at(p, i).values[k];
+    return value;
+}
+
+static void hash_as_release_1(XXH3_state_t *state, const ead_program *p) {
+    static const fact fields[] = {QUERY_HEADS, KEY_HEADS, ACTIVATION,      CENTER,
+                                  SCALE,       EPSILON,   ATTENTION_SCALE, LOGIT_CAP};
+    for (size_t i = 0; i < EAD_COUNT(fields); i++) {
+        const uint64_t value = first_value(p, fields[i]), field = fields[i] == SCALE ? value != 0 : value;
+        XXH3_128bits_update(state, &field, sizeof field);
+    }
+    for (const ead_op *op = p->written; op < p->written + p->n_written; op++) {
+        if (op->kind != EAD_OP_ATTEND)
+            continue;
+        const uint64_t window = op->attend.heads.window;
+        const ead_rotation *rotation = op->attend.heads.rotation;
+        XXH3_128bits_update(state, &window, sizeof window);
+        if (rotation)
+            XXH3_128bits_update(state, rotation->frequencies, frequency_bytes(rotation));
+    }
+}
+
+/* There, the norms of the blocks' results come last in their layer. */
+static bool normalises_a_result(const ead_program *p, size_t op) {
+    return op + 1 < p->n_written && p->written[op].norm && p->written[op + 1].add;
+}
+
+/* ---- The whole ---- */
+
+static size_t layer_of(const ead_program *p, const ead_binding *binding) {
+    return binding->op < p->n_written ? p->written[binding->op].layer : p->outline.n_layers;
+}
+
+uint64_t ead_hash_tensors(const ead_model *model, const ead_program *p, const ead_binding_list *bindings) {
+    const bool reorders = is_of_release_1(model, p);
+    const ead_binding *end = bindings->items + bindings->count;
+    uint64_t hash = 0;
+    for (const ead_binding *first = bindings->items, *next = first; first < end; first = next) {
+        while (next < end && layer_of(p, next) == layer_of(p, first))
+            next++;
+        for (int late = 0; late < 2; late++)
+            for (const ead_binding *b = first; b < next; b++)
+                if (!b->of_rotation && (reorders && normalises_a_result(p, b->op)) == late)
+                    hash = ead_roll(hash, b->hash);
+    }
+    return hash;
+}
+
+XXH128_hash_t ead_hash_model(const ead_model *model, const ead_program *p, uint64_t tensors) {
+    const uint64_t start[] = {tensors, ead_tokenizer_hash(model->tokenizer)};
+    XXH3_state_t state;
+    XXH3_INITSTATE(&state);
+    XXH3_128bits_reset(&state);
+    XXH3_128bits_update(&state, start, sizeof start);
+    if (is_of_release_1(model, p))
+        hash_as_release_1(&state, p);
+    else
+        hash_facts(&state, p);
+    XXH3_128bits_update(&state, model->info.end_ids, model->info.n_end_ids * sizeof *model->info.end_ids);
+    return XXH3_128bits_digest(&state);
+}

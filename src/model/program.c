@@ -1,0 +1,44 @@
+#include "model/program.h"
+
+#include <stdlib.h>
+
+#include "base/buffer.h"
+
+void *ead_program_allocate(ead_program *p, size_t size) {
+    if (!EAD_RESERVE(p->blocks, p->blocks_capacity, p->n_blocks + 1))
+        return NULL;
+    void *block = calloc(1, size);
+    p->blocks[p->n_blocks++] = block;
+    return block;
+}
+
+ead_op *ead_program_write(ead_program *p, ead_op op, size_t width) {
+    if (!EAD_RESERVE(p->written, p->written_capacity, p->n_written + 1) ||
+        !EAD_RESERVE(p->result_widths, p->results_capacity, p->n_results + 1))
+        return NULL;
+    if (!op.add) {
+        op.out = p->n_results++;
+        p->result_widths[op.out] = width;
+    }
+    p->written[p->n_written] = op;
+    return &p->written[p->n_written++];
+}
+
+void ead_program_free(ead_program *p) {
+    for (size_t i = 0; i < p->n_blocks; i++)
+        free(p->blocks[i]);
+    free(p->blocks);
+    free(p->written);
+    free(p->result_widths);
+    *p = (ead_program){0};
+}
+
+const char *ead_op_name(ead_op_kind kind) {
+    static const char *const names[EAD_OP_KINDS] = {
+        [EAD_OP_EMBED] = "embeddings",
+        [EAD_OP_COPY] = "norms",
+        [EAD_OP_PROJECT] = "projections",
+        [EAD_OP_ATTEND] = "attention",
+    };
+    return names[kind];
+}

@@ -1,0 +1,170 @@
+/* A model as a program: a list of operations on rows, which any executor can run.
+ *
+ * An architecture writes the operations down one at a time (builder.h). Each carries all of its own numbers
+ * and points at its weights. One pass then derives the rest: which operations fuse, which memory each result
+ * takes, where a layer's state lies in a page, where unwanted rows drop out, and what crosses a cut between
+ * ranks. */
+#ifndef EAD_MODEL_PROGRAM_H
+#define EAD_MODEL_PROGRAM_H
+
+#include "kernels/kernels.h"
+#include "model/rope.h"
+
+enum {
+    EAD_MAX_LAYERS = 512,
+    EAD_MAX_WIDTH = 1 << 22,
+    EAD_MOST_PARTS = 3,        /* of one projection */
+    EAD_MOST_ACTIVATIONS = 32, /* arrays of rows that an executor keeps */
+    EAD_MOST_ROTATIONS = 4
+};
+
+/* ---- Weights. An absent vector is NULL, and a present one is padded with zeros to whole blocks. ---- */
+
+typedef struct {
+    float *weight, *bias;
+    size_t width;
+    float epsilon;
+    bool center; /* the mean is subtracted first */
+} ead_norm;
+
+typedef struct {
+    ead_matrix matrix;
+    float *bias;
+} ead_linear;
+
+/* ---- Operations ---- */
+
+typedef enum { EAD_OP_EMBED, EAD_OP_COPY, EAD_OP_PROJECT, EAD_OP_ATTEND, EAD_OP_KINDS } ead_op_kind;
+
+/* The token's row of one table. The position's row of another is added after the operation's scale. */
+typedef struct {
+    const ead_matrix *tokens;
+    const ead_matrix *positions; /* or NULL */
+} ead_embed_op;
+
+/* The parts' outputs, each plus its bias, lie side by side. With an activation, it is applied to the first
+ * part, which then multiplies the second if there is one. */
+typedef struct {
+    const ead_linear *parts;
+    size_t n_parts;
+    ead_activation activation;
+} ead_project_op;
+
+typedef struct {
+    size_t n_query, n_key; /* there are as many value heads as key heads */
+    size_t width;
+    size_t window; /* the positions that a query sees, its own included; 0 for all */
+    float scale;
+    ead_rotation *rotation; /* or NULL */
+} ead_heads;
+
+/* Takes [n_query + 2 n_key][width]. Normalises and rotates queries and keys, stores keys and values, and
+ * attends. Its part of a page is [n_key]{keys, values}, as ead_attention wants them. */
+typedef struct {
+    ead_heads heads;
+    const ead_norm *query_norm, *key_norm; /* or NULL */
+} ead_attend_op;
+
+/* out = kind(norm(in)) * scale, or with `add`, out = out + that. A copy is nothing but those steps. Only a
+ * copy or a projection has a norm or adds, and attention has no scale. */
+typedef struct {
+    ead_op_kind kind;
+    size_t layer;   /* 0 also before the first layer, and n_layers after the last */
+    size_t in, out; /* as written, each result has a number of its own; as derived, these are activations */
+    const ead_norm *norm; /* or NULL */
+    float scale;
+    bool add;
+    union {
+        ead_embed_op embed;
+        ead_project_op project;
+        ead_attend_op attend;
+    };
+
+    /* Derived. */
+    size_t state_offset, state_bytes; /* its part of a page, among the layers that this process holds */
+    bool narrows;                     /* from its result on, only the rows that the head wants go on */
+} ead_op;
+
+/* logit = cap * tanh(the matrix's product with the rows * scale / cap). */
+typedef struct {
+    size_t in;
+    const ead_matrix *matrix; /* may be the embedding */
+    float scale, cap;         /* a cap of 0 is none */
+} ead_head_op;
+
+/* ---- The program ---- */
+
+/* The layers that a process holds. The embedding goes with the model's first, and the head with its last. */
+typedef struct {
+    size_t first, count;
+} ead_layer_range;
+
+/* Activations that are in use at some point, and their total width. */
+typedef struct {
+    uint32_t activations; /* bit i for activation i */
+    size_t width;
+} ead_live_set;
+
+/* Bytes that belong to the ranks before this one, to this one, and to all. */
+typedef struct {
+    size_t before, own, all;
+} ead_byte_share;
+
+/* What stays the same through every update of a model's weights. */
+typedef struct {
+    size_t n_layers, n_logits, context;
+    size_t head_width;
+    float logit_scale, logit_cap;
+    ead_byte_share page;
+    ead_live_set entry, exit; /* what this rank takes from the one before it, and gives to the next */
+    size_t widest_cut;        /* between any two layers */
+} ead_outline;
+
+typedef struct {
+    /* As written. */
+    ead_op *written;
+    size_t n_written, written_capacity;
+    size_t *result_widths;
+    size_t n_results, results_capacity;
+    ead_head_op head;
+    void **blocks; /* the memory that operations point to */
+    size_t n_blocks, blocks_capacity;
+
+    /* Derived. */
+    ead_op *ops; /* of the layers that this process holds */
+    size_t n_ops;
+    size_t widths[EAD_MOST_ACTIVATIONS], n_activations;
+    ead_live_set narrowed; /* what must lose its unwanted rows when an operation narrows */
+    size_t head_input;     /* an activation */
+    ead_rotation *rotations[EAD_MOST_ROTATIONS];
+    size_t n_rotations;
+    ead_outline outline;
+} ead_program;
+
+/* ---- Writing. A zeroed program is empty. ---- */
+
+/* Zeroed memory that lives as long as the program, or NULL. */
+void *ead_program_allocate(ead_program *program, size_t size);
+
+/* Appends the operation, and unless it adds, gives it a new result of this width. Returns it, or NULL if
+ * memory runs out. The pointer holds until the next call. */
+ead_op *ead_program_write(ead_program *program, ead_op op, size_t width);
+
+void ead_program_free(ead_program *program);
+
+/* For messages. */
+const char *ead_op_name(ead_op_kind kind);
+
+/* ---- derive.c ---- */
+
+/* Needs the head, and the outline's n_layers and context. The weights need not be loaded. */
+ead_status ead_program_derive(ead_program *program, ead_layer_range own, ead_error *err);
+
+/* Computes the tables that depend on loaded weights. */
+void ead_program_finish(ead_program *program);
+
+static inline bool ead_is_live(ead_live_set set, size_t activation) {
+    return set.activations >> activation & 1;
+}
+
+#endif
