@@ -10,6 +10,7 @@
     X(mistral)           \
     X(qwen2)             \
     X(qwen3)             \
+    X(smollm3)           \
     /* end */
 
 #define DECLARE(name) extern const ead_architecture ead_arch_##name;
