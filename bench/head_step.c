@@ -8,7 +8,8 @@
 enum { GREEDY, DRAW, CONTROL, WAYS, BIASES = 300 };
 
 static double time_step(ead_executor *executor, const workload *w, size_t position, const ead_rule *rule) {
-    ead_run run = {w->tokens + position, w->pages, position, 1, 1};
+    ead_run run = {
+        .tokens = w->tokens + position, .pages = w->pages, .position = position, .n_rows = 1, .n_wanted = 1};
     ead_head_row want = {.want = EAD_WANT_TOKEN, .rule = rule, .ids = w->tokens, .n_ids = position + 1};
     int32_t id;
     const double start = now(w);

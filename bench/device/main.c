@@ -104,7 +104,8 @@ static double time_step(bench *b, ead_executor *executor, size_t streams, size_t
     for (size_t s = 0; s < streams; s++) {
         for (size_t i = 0; i < PAGES; i++)
             pages[s][i] = (uint32_t)(i + (i == position / EAD_PAGE ? s : 0));
-        runs[s] = (ead_run){tokens + s, pages[s], position, rows, 1};
+        runs[s] = (ead_run){
+            .tokens = tokens + s, .pages = pages[s], .position = position, .n_rows = rows, .n_wanted = 1};
     }
     return median_seconds(
         run_step,

@@ -19,7 +19,8 @@ typedef struct {
     const uint32_t *pages; /* the sequence's pages, from position 0 through the last row */
     size_t position;       /* of the first row */
     size_t n_rows;
-    size_t n_wanted; /* the last rows, which go on to the head */
+    size_t n_wanted;   /* the last rows, which go on to the head */
+    bool long_context; /* the sequence has more positions than the outline's long_from */
 } ead_run;
 
 typedef struct {

@@ -113,6 +113,7 @@ typedef struct {
 /* What stays the same through every update of a model's weights. */
 typedef struct {
     size_t n_layers, n_logits, context;
+    size_t long_from; /* a sequence with more positions than this rotates all of them another way; or 0 */
     size_t head_width;
     float logit_scale, logit_cap;
     ead_byte_share page;

@@ -100,14 +100,18 @@ static ead_run cut_run(cursor *at, size_t rows) {
     size_t end = ead_min(run->n_rows, first + rows);
     while (end < run->n_rows && end >= first_wanted && at->wants[end - first_wanted].drafted)
         end++;
+    ead_run part = *run;
+    part.tokens += first;
+    part.position += first;
+    part.n_rows = end - first;
+    part.n_wanted = end - ead_min(end, ead_max(first, first_wanted));
     at->left -= end - first;
     at->row = end % run->n_rows;
     if (end == run->n_rows) {
         at->wants += run->n_wanted;
         at->run++;
     }
-    return (ead_run){run->tokens + first, run->pages, run->position + first, end - first,
-                     end - ead_min(end, ead_max(first, first_wanted))};
+    return part;
 }
 
 static size_t write_step(split *s, const ead_run *runs, size_t n_runs) {
@@ -117,7 +121,7 @@ static size_t write_step(split *s, const ead_run *runs, size_t n_runs) {
     for (const ead_run *run = runs; run < runs + n_runs; run++) {
         const size_t last = (run->position + run->n_rows - 1) / EAD_PAGE;
         *wired++ = (ead_wire_run){(uint32_t)run->position, (uint32_t)run->n_rows, (uint32_t)run->n_wanted,
-                                  run->pages[last]};
+                                  run->long_context, run->pages[last]};
         for (const uint32_t *page = run->pages + last; page > run->pages; page--) {
             if (s->before[*page] == page[-1])
                 continue;

@@ -83,7 +83,13 @@ static const char *take_run(ead_stage *stage, const ead_wire_run *run, ead_plan 
     pages[n_pages - 1] = run->last_page;
     for (size_t i = n_pages - 1; i > 0; i--)
         pages[i - 1] = stage->before[pages[i]];
-    plan->runs[plan->n_runs++] = (ead_run){NULL, pages, run->position, run->n_rows, run->n_wanted};
+    plan->runs[plan->n_runs++] = (ead_run){
+        .pages = pages,
+        .position = run->position,
+        .n_rows = run->n_rows,
+        .n_wanted = run->n_wanted,
+        .long_context = run->long_context,
+    };
     plan->n_rows += run->n_rows;
     plan->n_wants += run->n_wanted;
     return NULL;

@@ -34,7 +34,7 @@ typedef struct {
 } ead_wire_header;
 
 typedef struct {
-    uint32_t position, n_rows, n_wanted, last_page;
+    uint32_t position, n_rows, n_wanted, long_context, last_page;
 } ead_wire_run;
 
 typedef struct {

@@ -46,7 +46,10 @@ static void choose_runs(inputs *in, workload *w, size_t round) {
         const size_t rows = round % 5 == 0 ? 1 : i ? ONE_OF(in, 1, 2, 7) : ONE_OF(in, 1, 8, 9);
         const size_t position =
             round % 2 ? ONE_OF(in, 0, 60, 63, 64, 118) : ONE_OF(in, 0, 127, 146, 209, 316);
-        w->runs[i] = (ead_run){w->tokens + w->plan.n_rows, w->pages + i * RUN_PAGES, position, rows, 0};
+        w->runs[i] = (ead_run){.tokens = w->tokens + w->plan.n_rows,
+                               .pages = w->pages + i * RUN_PAGES,
+                               .position = position,
+                               .n_rows = rows};
         w->plan.n_rows += rows;
     }
 }

@@ -44,8 +44,11 @@ static void check_step(scene *s, const size_t rows[SEQUENCES], const size_t want
     size_t bytes = 0;
     for (size_t i = 0; i < SEQUENCES; i++) {
         if (rows[i])
-            runs[plan.n_runs++] =
-                (ead_run){s->tokens[i] + s->lengths[i], s->pages[i], s->lengths[i], rows[i], wanted[i]};
+            runs[plan.n_runs++] = (ead_run){.tokens = s->tokens[i] + s->lengths[i],
+                                            .pages = s->pages[i],
+                                            .position = s->lengths[i],
+                                            .n_rows = rows[i],
+                                            .n_wanted = wanted[i]};
         plan.n_rows += rows[i];
         s->lengths[i] += rows[i];
         for (size_t k = 0; k < wanted[i]; k++) {
