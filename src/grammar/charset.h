@@ -10,9 +10,9 @@ typedef struct {
 
 typedef EAD_LIST(ead_range) ead_charset;
 
-/* JSON Schema's patterns are ECMAScript's, but Python's and Rust's validators read \d, \w, \s and the dot by
- * Unicode's rules. The second dialect also stands for later versions of Unicode: its categories have every
- * unassigned code, so neither a category nor its opposite is sure of one. */
+/* JSON Schema's patterns are ECMAScript's. The second dialect stands for later versions of Unicode: its
+ * properties have every unassigned code, so neither a property nor its opposite is sure of one. Its \d, \w,
+ * \s and dot are those of Python and Rust, which grammar 1 heeds. */
 typedef enum { EAD_ECMASCRIPT, EAD_UNICODE, EAD_DIALECTS } ead_dialect;
 
 void ead_charset_add(ead_work *work, ead_charset *set, const ead_charset *more);
@@ -34,7 +34,14 @@ typedef struct {
 
 bool ead_next_category_run(ead_category_run *run);
 
-/* Adds a general category, such as "L" or "Nd". Returns false if there is none of that name. */
-bool ead_charset_add_category(ead_work *work, ead_charset *set, ead_str name, ead_dialect dialect);
+/* Adds what \p{name} stands for: a general category, a script or a binary property. Returns false if there is
+ * none of that name. */
+bool ead_charset_add_property(ead_work *work, ead_charset *set, ead_str name, ead_dialect dialect);
+
+/* The same for the ASCII classes that POSIX names, such as "alpha". */
+bool ead_charset_add_posix(ead_work *work, ead_charset *set, ead_str name);
+
+/* Adds every character that simple case folding takes for the same as one of the set. */
+void ead_charset_add_cases(ead_work *work, ead_charset *set);
 
 #endif

@@ -243,3 +243,8 @@ ead_dfa *ead_dfa_intersect(ead_work *work, const ead_dfa *a, const ead_dfa *b) {
 ead_dfa *ead_dfa_subtract(ead_work *work, const ead_dfa *a, const ead_dfa *b) {
     return product(work, a, b, false);
 }
+
+ead_dfa *ead_dfa_unite(ead_work *work, const ead_dfa *a, const ead_dfa *b) {
+    const ead_dfa *all = ead_dfa_everything(work);
+    return ead_dfa_subtract(work, all, ead_dfa_subtract(work, ead_dfa_subtract(work, all, a), b));
+}

@@ -53,6 +53,7 @@ ead_dfa *ead_dfa_of_strings(ead_work *work, ead_str *strings, size_t count);
 
 ead_dfa *ead_dfa_intersect(ead_work *work, const ead_dfa *a, const ead_dfa *b);
 ead_dfa *ead_dfa_subtract(ead_work *work, const ead_dfa *a, const ead_dfa *b);
+ead_dfa *ead_dfa_unite(ead_work *work, const ead_dfa *a, const ead_dfa *b);
 
 /* Until this is called, each state is alike only to itself. The states of [a-z]{1,200} mostly share a mask.
  */

@@ -1,20 +1,20 @@
-/* The values of JSON Schema's "format" for strings. Each pattern is a part of its standard that validators
- * agree on. */
+/* The values of JSON Schema's "format" for strings. */
 #ifndef EAD_GRAMMAR_FORMATS_H
 #define EAD_GRAMMAR_FORMATS_H
 
-#include "base/base.h"
+#include "grammar/dfa.h"
 
 typedef struct {
     const char *name;
-    const char *pattern; /* of the whole string; NULL if the format only describes */
+    const char *pattern; /* of the whole string; NULL if no automaton can hold the format */
     uint32_t longest;    /* 0 if the pattern says all */
+    enum { EAD_NO_CLOCK, EAD_CLOCK_FIRST, EAD_CLOCK_AFTER_DATE } clock; /* which may have a leap second */
 } ead_string_format;
 
-/* NULL if it is not known. */
-const ead_string_format *ead_string_format_named(ead_str name);
+/* NULL for a name that is only an annotation. */
+const ead_string_format *ead_string_format_named(ead_str name, uint32_t grammar);
 
-/* Whether validators check a format of this name that is not known here, whatever pattern is beside it. */
-bool ead_string_format_is_checked(ead_str name);
+/* The format's strings, of any length. Refuses a format that has no pattern. */
+ead_dfa *ead_string_format_compile(ead_work *work, const ead_string_format *format);
 
 #endif

@@ -7,11 +7,12 @@ enum { MOST_CHOICE_BYTES = 1 << 20 };
 
 /* ---- Answers ---- */
 
-static ead_shape *raw_answer(ead_work *work, ead_dfa *dfa) {
-    if (dfa->n_states == 0)
+static ead_shape *raw_answer(ead_work *work, ead_dfa *dfa, ead_lengths lengths) {
+    ead_shape *text = ead_shape_of_text(work, EAD_RAW, dfa, lengths.min, lengths.max);
+    if (!text->possible)
         ead_work_fail(work, EAD_ERR_ARG, "the pattern matches no text");
     ead_form *form = ead_form_create(work);
-    EAD_PUSH(work, form->shapes, ead_shape_of_text(work, EAD_RAW, dfa, 0, EAD_UNBOUNDED));
+    EAD_PUSH(work, form->shapes, text);
     ead_form_prune(form);
     return ead_shape_of_root(work, form);
 }
@@ -33,13 +34,15 @@ static ead_dfa *choices_of(ead_work *work, const ead_constraint *c) {
 
 static ead_shape *compile_answer(ead_schemas *schemas, const ead_constraint *c) {
     ead_work *work = schemas->work;
+    ead_lengths lengths = {.max = EAD_UNBOUNDED};
     if (c->regex) {
-        ead_dfa *dfa = ead_regex_compile(work, ead_str_of(c->regex), EAD_MATCHES_WHOLE);
+        ead_dfa *dfa =
+            ead_regex_compile(work, ead_str_of(c->regex), EAD_MATCHES_WHOLE, schemas->grammar, &lengths);
         ead_dfa_find_alike(work, dfa);
-        return raw_answer(work, dfa);
+        return raw_answer(work, dfa, lengths);
     }
     if (c->n_choices)
-        return raw_answer(work, choices_of(work, c));
+        return raw_answer(work, choices_of(work, c), lengths);
     if (!c->json_schema)
         return NULL;
     json_t *schema = ead_schemas_parse(schemas, c->json_schema);

@@ -1,30 +1,68 @@
 /* From a pattern's tree to a nondeterministic program, and from that to an automaton by subsets.
  *
- * A state is a set of threads. A thread is a place in the program and its debts: one for each lookahead that
- * it has passed and that is not yet decided. A debt is itself a state, of the lookahead's own program, which
- * the rest of the text must, or must not, take to a match. */
+ * A state is a set of threads. A thread is a place in the program and its debts: one for each lookaround that
+ * it has passed and that is not yet decided. A debt is itself a state, which the rest of the text must, or
+ * must not, take to a match.
+ *
+ * Which debt a lookaround incurs depends on the context, that is, on the text so far. A lookahead's is the
+ * start of its own program. A lookbehind's program runs beside the pattern's from the start of the text, and
+ * its debt is what its threads that match here still owe: mostly nothing, or there are none. */
 #include "grammar/pattern.h"
 
 #include <stdlib.h>
 
+enum { MOST_REPEATS = 100000 };
+
 typedef enum { READ, FORK, AT_START, OWE, MATCH_HERE, MATCH_ANY_REST } opcode;
 
+/* A count makes copies of its body. Of two threads at the same point in different copies, the one with the
+ * higher rank can match all that the other can, so the other is dropped. That keeps a.{0,40}$ from exploding.
+ * It is done for the innermost two counts. */
+enum { RANKED_COUNTS = 2 };
+
 typedef struct {
-    opcode op;
-    uint32_t next;
-    uint32_t operand; /* READ: a set. FORK: the other place. OWE: the lookahead's program */
+    uint32_t family; /* what is the same in all copies, or 0 */
+    uint32_t rank;
+} ranking;
+
+typedef struct {
+    uint8_t op;
     bool negated;
-    uint32_t debt[2]; /* OWE: by whether this is the start of the text */
+    uint32_t next;
+    uint32_t operand;                /* READ: a set. FORK: the other place. OWE: a lookaround */
+    ranking rankings[RANKED_COUNTS]; /* READ: its family is its place in the first copy */
 } instruction;
+
+typedef struct {
+    uint32_t start;
+    bool behind;
+} lookaround;
+
+/* A context has one of these for each lookaround. */
+typedef struct {
+    uint32_t debt;    /* a state */
+    uint32_t tracker; /* the state of a lookbehind's program */
+} outlook;
 
 typedef struct {
     uint32_t place, debts;
 } thread;
 
+typedef struct {
+    uint32_t visited;                 /* the last closure that came to it */
+    uint32_t families[RANKED_COUNTS]; /* of the threads that differ from it only in rank, or 0 */
+} thread_note;
+
+typedef struct {
+    uint32_t pass, rank; /* the highest rank in the last pass that met it */
+} family_note;
+
 /* What is made first, and so has a known number. A debt is twice its state, plus 1 if it is negated. */
 enum { HERE, ANY_REST };
 enum { EVERY_CHARACTER, NEWLINE };
 enum { NEVER, ALWAYS };
+enum { AT_END };
+enum { FIRST_CONTEXT };
 enum { NO_DEBTS, BROKEN = INT32_MAX };
 
 typedef struct {
@@ -34,36 +72,66 @@ typedef struct {
 typedef struct {
     ead_work *work;
     EAD_LIST(instruction) program;
-    ead_interner sets, threads, debts, states;
+    EAD_LIST(lookaround) looks; /* each comes after those inside it */
+    bool looks_behind;
+    ead_interner sets, threads, families, debts, states, contexts;
+
+    const outlook *context; /* where closures are now taken */
+    bool at_start;
+    ead_numbers successors; /* [context][group], as far as they are known; otherwise FIRST_CONTEXT */
 
     EAD_LIST(interval) intervals; /* they divide the codes, and the last is past them */
     ead_interner groups;          /* of characters that no set tells apart: a bit for each set */
 
-    ead_numbers stack;   /* lists that are being made, the innermost last */
-    ead_numbers visited; /* for each thread, the last closure that came to it */
-    uint32_t closures;
+    ead_numbers stack; /* lists that are being made, the innermost last */
+    EAD_LIST(thread_note) thread_notes;
+    EAD_LIST(family_note) family_notes;
+    uint32_t passes;
 } compiler;
 
 /* ---- The program, from its end backwards ---- */
 
 static uint32_t emit(compiler *c, opcode op, uint32_t next, uint32_t operand) {
-    EAD_PUSH(c->work, c->program, (instruction){.op = op, .next = next, .operand = operand});
+    EAD_PUSH(c->work, c->program, (instruction){.op = (uint8_t)op, .next = next, .operand = operand});
     return (uint32_t)c->program.count - 1;
 }
 
 static uint32_t emit_tree(compiler *c, const ead_regex *node, uint32_t next);
 
+/* Emits a copy of a repeat's body. The first that is ranked begins at `first`, and rank 0 is none. */
+static uint32_t emit_copy(compiler *c, const ead_regex *body, uint32_t next, size_t first, uint32_t rank) {
+    const size_t begin = c->program.count;
+    const uint32_t start = emit_tree(c, body, next);
+    for (size_t at = begin; rank && at < c->program.count; at++) {
+        instruction *in = &c->program.data[at];
+        ranking *slot = in->rankings;
+        while (slot < in->rankings + RANKED_COUNTS && slot->family)
+            slot++;
+        if (in->op == READ && slot < in->rankings + RANKED_COUNTS)
+            *slot = (ranking){.family = (uint32_t)(first + at - begin), .rank = rank};
+    }
+    return start;
+}
+
+/* A copy ranks higher if more copies may follow it, or where there is no maximum, if fewer must. */
 static uint32_t emit_repeat(compiler *c, const ead_regex *node, uint32_t next) {
-    uint32_t start = next;
-    if (node->max == EAD_UNBOUNDED) {
-        start = emit(c, FORK, next, 0);
-        const uint32_t body = emit_tree(c, node->last, start);
+    const bool endless = node->max == EAD_UNBOUNDED;
+    if ((endless ? node->min : node->max) > MOST_REPEATS)
+        ead_work_fail(c->work, EAD_ERR_UNSUPPORTED, "a count in the pattern is above %d", MOST_REPEATS);
+    const uint32_t optional = endless ? 0 : node->max - node->min;
+    const bool ranked = endless ? node->min > 1 : optional > 1;
+    uint32_t start = endless ? emit(c, FORK, next, 0) : next;
+    const size_t first = c->program.count;
+    if (endless) {
+        const uint32_t body = emit_copy(c, node->last, start, first, ranked ? node->min + 1 : 0);
         c->program.data[start].operand = body;
     }
-    for (uint32_t i = node->min; node->max != EAD_UNBOUNDED && i < node->max; i++)
-        start = emit(c, FORK, next, emit_tree(c, node->last, start));
-    for (uint32_t i = 0; i < node->min; i++)
-        start = emit_tree(c, node->last, start);
+    for (uint32_t i = 0; i < optional; i++)
+        start = emit(c, FORK, next, emit_copy(c, node->last, start, first, ranked ? i + 1 : 0));
+    for (uint32_t i = 0; i < node->min; i++) {
+        const uint32_t rank = endless ? node->min - i : i == 0 ? optional + 1 : 0;
+        start = emit_copy(c, node->last, start, first, ranked ? rank : 0);
+    }
     return start;
 }
 
@@ -84,19 +152,41 @@ static uint32_t emit_tree(compiler *c, const ead_regex *node, uint32_t next) {
         break;
     case EAD_RE_REPEAT:
         return emit_repeat(c, node, next);
-    case EAD_RE_AHEAD:
-    case EAD_RE_NOT_AHEAD:
-        start = emit(c, OWE, next, emit_tree(c, node->last, ANY_REST));
-        c->program.data[start].negated = node->kind == EAD_RE_NOT_AHEAD;
-        break;
     case EAD_RE_START:
         return emit(c, AT_START, next, 0);
+    case EAD_RE_AHEAD:
+    case EAD_RE_BEHIND:
     case EAD_RE_END:
-        return emit(c, OWE, next, HERE);
     case EAD_RE_LINE_END:
-        return emit(c, OWE, next, emit(c, FORK, HERE, emit(c, READ, HERE, NEWLINE)));
+        start = emit(c, OWE, next, node->look);
+        c->program.data[start].negated = node->negated;
+        break;
     }
     return start;
+}
+
+static uint32_t emit_any_prefix(compiler *c, uint32_t next) {
+    const uint32_t skip = emit(c, READ, (uint32_t)c->program.count + 1, EVERY_CHARACTER);
+    return emit(c, FORK, next, skip);
+}
+
+/* A lookaround has one program, however many copies a count makes of it. */
+static void emit_lookarounds(compiler *c, ead_regex *node) {
+    for (ead_regex *part = node->last; part; part = part->previous)
+        emit_lookarounds(c, part);
+    lookaround look = {.behind = node->kind == EAD_RE_BEHIND};
+    node->look = AT_END;
+    if (node->kind == EAD_RE_AHEAD)
+        look.start = emit_tree(c, node->last, ANY_REST);
+    else if (node->kind == EAD_RE_BEHIND)
+        look.start = emit_any_prefix(c, emit_tree(c, node->last, HERE));
+    else if (node->kind == EAD_RE_LINE_END)
+        look.start = emit(c, FORK, HERE, emit(c, READ, HERE, NEWLINE));
+    else
+        return;
+    node->look = (uint32_t)c->looks.count;
+    c->looks_behind |= look.behind;
+    EAD_PUSH(c->work, c->looks, look);
 }
 
 /* ---- Lists ---- */
@@ -136,12 +226,25 @@ static thread thread_of(const compiler *c, uint32_t number) {
     return *(const thread *)c->threads.entries.data[number].key;
 }
 
+/* Families are numbered from 1. */
+static uint32_t family_of(compiler *c, thread first) {
+    const uint32_t number = 1 + ead_intern(c->work, &c->families, &first, sizeof first);
+    while (number >= c->family_notes.count)
+        EAD_PUSH(c->work, c->family_notes, (family_note){0});
+    return number;
+}
+
 static void push_thread(compiler *c, uint32_t place, uint32_t debts) {
     if (debts == BROKEN)
         return;
     const uint32_t number = ead_intern(c->work, &c->threads, &(thread){place, debts}, sizeof(thread));
-    if (number == c->visited.count)
-        EAD_PUSH(c->work, c->visited, 0);
+    if (number == c->thread_notes.count) {
+        const ranking *rankings = c->program.data[place].rankings;
+        thread_note note = {0};
+        for (size_t i = 0; i < RANKED_COUNTS && rankings[i].family; i++)
+            note.families[i] = family_of(c, (thread){rankings[i].family, debts});
+        EAD_PUSH(c->work, c->thread_notes, note);
+    }
     EAD_PUSH(c->work, c->stack, number);
 }
 
@@ -165,15 +268,39 @@ static uint32_t add_debt(compiler *c, uint32_t debts, uint32_t debt) {
     return pop_set(c, &c->debts, base);
 }
 
-/* Pops threads down to `base`, and returns the state of all that they reach without reading. */
-static uint32_t close_over(compiler *c, size_t base, bool at_start) {
+static uint32_t rank_of(const compiler *c, uint32_t number, size_t level) {
+    return c->program.data[thread_of(c, number).place].rankings[level].rank;
+}
+
+/* Of the threads from `base` on, keeps only the highest of each family. */
+static void drop_outranked(compiler *c, size_t base, size_t level) {
+    c->passes++;
+    for (size_t i = base; i < c->stack.count; i++) {
+        const uint32_t number = c->stack.data[i], family = c->thread_notes.data[number].families[level];
+        if (!family)
+            continue;
+        family_note *best = &c->family_notes.data[family];
+        if (best->pass != c->passes || best->rank < rank_of(c, number, level))
+            *best = (family_note){.pass = c->passes, .rank = rank_of(c, number, level)};
+    }
     size_t kept = base;
-    c->closures++;
+    for (size_t i = base; i < c->stack.count; i++) {
+        const uint32_t number = c->stack.data[i], family = c->thread_notes.data[number].families[level];
+        if (!family || c->family_notes.data[family].rank == rank_of(c, number, level))
+            c->stack.data[kept++] = number;
+    }
+    c->stack.count = kept;
+}
+
+/* Pops threads down to `base`, and returns the state of all that they reach without reading. */
+static uint32_t close_over(compiler *c, size_t base) {
+    size_t kept = base;
+    c->passes++;
     for (size_t i = base; i < c->stack.count; i++) {
         const uint32_t number = c->stack.data[i];
-        if (c->visited.data[number] == c->closures)
+        if (c->thread_notes.data[number].visited == c->passes)
             continue;
-        c->visited.data[number] = c->closures;
+        c->thread_notes.data[number].visited = c->passes;
         const thread t = thread_of(c, number);
         const instruction in = c->program.data[t.place];
         if (in.op == MATCH_ANY_REST && t.debts == NO_DEBTS) {
@@ -182,20 +309,22 @@ static uint32_t close_over(compiler *c, size_t base, bool at_start) {
         }
         if (in.op == FORK)
             push_thread(c, in.operand, t.debts);
-        if (in.op == FORK || (in.op == AT_START && at_start))
+        if (in.op == FORK || (in.op == AT_START && c->at_start))
             push_thread(c, in.next, t.debts);
         else if (in.op == OWE)
-            push_thread(c, in.next, add_debt(c, t.debts, in.debt[at_start]));
+            push_thread(c, in.next, add_debt(c, t.debts, 2 * c->context[in.operand].debt + in.negated));
         else if (in.op != AT_START)
             c->stack.data[kept++] = number;
     }
     c->stack.count = kept;
+    for (size_t level = 0; level < RANKED_COUNTS && c->family_notes.count; level++)
+        drop_outranked(c, base, level);
     return pop_set(c, &c->states, base);
 }
 
-static uint32_t state_at(compiler *c, uint32_t place, bool at_start) {
+static uint32_t state_at(compiler *c, uint32_t place) {
     push_thread(c, place, NO_DEBTS);
-    return close_over(c, 0, at_start);
+    return close_over(c, 0);
 }
 
 static uint32_t step(compiler *c, uint32_t state, const uint8_t *group);
@@ -222,7 +351,7 @@ static uint32_t step(compiler *c, uint32_t state, const uint8_t *group) {
         if (in.op == MATCH_ANY_REST || (in.op == READ && group[in.operand / 8] >> in.operand % 8 & 1))
             push_thread(c, in.next, step_debts(c, t.debts, group));
     }
-    return c->stack.count == base ? NEVER : close_over(c, base, false);
+    return c->stack.count == base ? NEVER : close_over(c, base);
 }
 
 static bool accepts(compiler *c, uint32_t state) {
@@ -238,6 +367,50 @@ static bool accepts(compiler *c, uint32_t state) {
             return true;
     }
     return false;
+}
+
+/* ---- Contexts ---- */
+
+static uint32_t debt_behind(compiler *c, uint32_t tracker) {
+    const set threads = set_of(&c->states, tracker);
+    for (size_t i = 0; i < threads.count; i++) {
+        const thread t = thread_of(c, threads.items[i]);
+        if (t.place == HERE)
+            push_thread(c, ANY_REST, t.debts);
+    }
+    return close_over(c, 0);
+}
+
+/* The context after a character of the group, or with NULL the first. Each outlook needs only earlier ones.
+ */
+static uint32_t make_context(compiler *c, const outlook *before, const uint8_t *group) {
+    const size_t count = c->looks.count;
+    outlook *context;
+    EAD_NEW(c->work, context, count + 1); /* one more sets the first context apart from any other */
+    c->context = context;
+    c->at_start = !before;
+    for (size_t i = 0; i < count; i++) {
+        const lookaround look = c->looks.data[i];
+        if (look.behind)
+            context[i].tracker = before ? step(c, before[i].tracker, group) : state_at(c, look.start);
+        context[i].debt = look.behind ? debt_behind(c, context[i].tracker) : state_at(c, look.start);
+    }
+    const uint32_t number = ead_intern(c->work, &c->contexts, context, (count + !before) * sizeof *context);
+    c->context = c->contexts.entries.data[number].key;
+    ead_work_free(c->work, context);
+    return number;
+}
+
+/* Enters the context that follows. Without a lookbehind, that is always the same. */
+static uint32_t step_context(compiler *c, uint32_t from, size_t group) {
+    const size_t at = c->looks_behind ? from * c->groups.entries.count + group : 0;
+    while (at >= c->successors.count)
+        EAD_PUSH(c->work, c->successors, FIRST_CONTEXT);
+    if (c->successors.data[at] == FIRST_CONTEXT)
+        c->successors.data[at] =
+            make_context(c, c->contexts.entries.data[from].key, c->groups.entries.data[group].key);
+    c->context = c->contexts.entries.data[c->successors.data[at]].key;
+    return c->successors.data[at];
 }
 
 /* ---- The automaton ---- */
@@ -272,20 +445,35 @@ static void group_characters(compiler *c) {
     c->groups = groups;
 }
 
+typedef struct {
+    uint32_t state, context;
+} position;
+
+/* The number of the position after a character of the group, or EAD_UNBOUNDED. */
+static uint32_t target_of(compiler *c, ead_interner *reached, position from, size_t group) {
+    const uint8_t *bits = c->groups.entries.data[group].key;
+    if (!(bits[0] >> EVERY_CHARACTER & 1))
+        return EAD_UNBOUNDED;
+    position next = {.context = step_context(c, from.context, group)};
+    next.state = step(c, from.state, bits);
+    if (next.state == ALWAYS || !c->looks_behind)
+        next.context = FIRST_CONTEXT; /* it makes no difference */
+    return next.state == NEVER ? EAD_UNBOUNDED : ead_intern(c->work, reached, &next, sizeof next);
+}
+
 static ead_dfa *determinise(compiler *c, uint32_t start) {
     ead_interner reached = {0};
     ead_dfa_draft draft = {0};
     uint32_t *targets;
     EAD_NEW(c->work, targets, c->groups.entries.count);
-    ead_intern(c->work, &reached, &start, sizeof start);
+    position first = {.context = make_context(c, NULL, NULL)};
+    first.state = state_at(c, start);
+    ead_intern(c->work, &reached, &first, sizeof first);
     for (size_t i = 0; i < reached.entries.count; i++) {
-        const uint32_t state = *(const uint32_t *)reached.entries.data[i].key;
-        ead_dfa_begin_state(c->work, &draft, accepts(c, state));
-        for (size_t g = 0; g < c->groups.entries.count; g++) {
-            const uint8_t *group = c->groups.entries.data[g].key;
-            const uint32_t next = group[0] >> EVERY_CHARACTER & 1 ? step(c, state, group) : NEVER;
-            targets[g] = next == NEVER ? EAD_UNBOUNDED : ead_intern(c->work, &reached, &next, sizeof next);
-        }
+        const position from = *(const position *)reached.entries.data[i].key;
+        ead_dfa_begin_state(c->work, &draft, accepts(c, from.state));
+        for (size_t g = 0; g < c->groups.entries.count; g++)
+            targets[g] = target_of(c, &reached, from, g);
         ead_work_spend(c->work, c->intervals.count);
         for (const interval *at = c->intervals.data; at + 1 < c->intervals.data + c->intervals.count; at++)
             if (targets[at->group] != EAD_UNBOUNDED)
@@ -302,30 +490,31 @@ static void prepare(compiler *c) {
     ead_intern(c->work, &c->sets, &(ead_range){'\n', '\n'}, sizeof(ead_range));
     emit(c, MATCH_HERE, HERE, 0);
     emit(c, MATCH_ANY_REST, ANY_REST, 0);
+    EAD_PUSH(c->work, c->looks, (lookaround){.start = HERE});
     pop_set(c, &c->debts, 0);
     pop_set(c, &c->states, 0);
     push_thread(c, ANY_REST, NO_DEBTS);
     pop_set(c, &c->states, 0);
 }
 
-ead_dfa *ead_regex_compile(ead_work *work, ead_str pattern, ead_pattern_use use) {
+ead_dfa *ead_regex_compile(ead_work *work, ead_str pattern, ead_pattern_use use, uint32_t grammar,
+                           ead_lengths *lengths) {
     compiler c = {.work = work};
     prepare(&c);
-    const ead_regex *tree = ead_regex_parse(work, pattern, use == EAD_MIGHT_MATCH_WITHIN, &c.sets);
-    uint32_t start = emit_tree(&c, tree, use == EAD_MATCHES_WHOLE ? HERE : ANY_REST);
-    if (use != EAD_MATCHES_WHOLE) {
-        const uint32_t skip = emit(&c, READ, (uint32_t)c.program.count + 1, EVERY_CHARACTER);
-        start = emit(&c, FORK, start, skip);
-    }
-    /* A lookahead's program comes before it, and so do the lookaheads inside that. */
-    for (instruction *in = c.program.data; in < c.program.data + c.program.count; in++)
-        for (size_t at_start = 0; in->op == OWE && at_start < 2; at_start++)
-            in->debt[at_start] = 2 * state_at(&c, in->operand, at_start) + in->negated;
+    const bool whole = use == EAD_MATCHES_WHOLE;
+    ead_regex *tree = ead_regex_parse(work, pattern, use == EAD_MIGHT_MATCH_WITHIN, grammar, &c.sets);
+    if (lengths)
+        *lengths = ead_regex_lift_counts(tree, whole);
+    emit_lookarounds(&c, tree);
+    const uint32_t start =
+        whole ? emit_tree(&c, tree, HERE) : emit_any_prefix(&c, emit_tree(&c, tree, ANY_REST));
     group_characters(&c);
-    ead_dfa *dfa = determinise(&c, state_at(&c, start, true));
+    ead_dfa *dfa = determinise(&c, start);
 
-    ead_interner *interners[] = {&c.sets, &c.threads, &c.debts, &c.states, &c.groups};
-    void *lists[] = {c.program.data, c.intervals.data, c.stack.data, c.visited.data};
+    ead_interner *interners[] = {&c.sets,   &c.threads,  &c.families, &c.debts,
+                                 &c.states, &c.contexts, &c.groups};
+    void *lists[] = {c.program.data, c.looks.data,        c.successors.data,  c.intervals.data,
+                     c.stack.data,   c.thread_notes.data, c.family_notes.data};
     for (size_t i = 0; i < EAD_COUNT(interners); i++)
         ead_interner_free(work, interners[i]);
     for (size_t i = 0; i < EAD_COUNT(lists); i++)

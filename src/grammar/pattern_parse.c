@@ -1,19 +1,26 @@
-/* Reads the syntax that ECMAScript and Python share, and what either adds without a conflict. */
+/* Reads ECMAScript's syntax, as with its flag u. What that makes an error has the meaning that it has in
+ * Python, Rust and PCRE, or in ECMAScript without the flag. */
 #include <stdlib.h>
 
 #include "base/utf8.h"
 #include "grammar/pattern.h"
 
-enum { MOST_BYTES = 1 << 16, MOST_DEPTH = 64, MOST_REPEATS = 100000 };
+enum { MOST_BYTES = 1 << 16, MOST_DEPTH = 64 };
+
+/* In the order of their letters in take_flags. */
+enum { IGNORE_CASE = 1, MULTILINE = 2, DOT_ALL = 4, VERBOSE = 8 };
 
 typedef struct {
     ead_work *work;
     ead_interner *sets;
     ead_str text;
     size_t at, depth;
-    bool generous; /* it flips inside a negative lookahead */
+    unsigned flags;
+    bool generous;     /* it flips inside a negative lookaround */
+    bool heeds_python; /* as grammar 1 does */
 
     ead_charset class[EAD_DIALECTS]; /* the one being read */
+    ead_charset literals;            /* its characters and ranges, which are the same in both */
     bool needs_unicode;              /* false where the result can only be ECMAScript's */
     bool has_opposite; /* \D or \W, which a class may join with \d or \w to mean any character */
 } parser;
@@ -52,10 +59,42 @@ static uint32_t take_character(parser *p) {
     return code;
 }
 
-static ead_regex *make(parser *p, ead_regex_kind kind, const ead_regex *last) {
+/* ---- Nodes ---- */
+
+static ead_regex *make(parser *p, ead_regex_kind kind, ead_regex *last) {
     ead_regex *node;
     EAD_NEW(p->work, node, 1);
     *node = (ead_regex){.kind = kind, .last = last};
+    return node;
+}
+
+static void append(ead_regex *whole, ead_regex *part) {
+    part->previous = whole->last;
+    whole->last = part;
+}
+
+static ead_regex *make_pair(parser *p, ead_regex_kind kind, ead_regex *first, ead_regex *second) {
+    ead_regex *node = make(p, kind, first);
+    append(node, second);
+    return node;
+}
+
+static ead_regex *make_set(parser *p, const ead_range *ranges, size_t count) {
+    ead_regex *node = make(p, EAD_RE_SET, NULL);
+    node->set = ead_intern(p->work, p->sets, ranges, count * sizeof *ranges);
+    return node;
+}
+
+static ead_regex *make_look(parser *p, ead_regex_kind kind, bool negated, ead_regex *inside) {
+    ead_regex *node = make(p, kind, inside);
+    node->negated = negated;
+    return node;
+}
+
+static ead_regex *make_repeat(parser *p, ead_regex *inside, uint32_t min, uint32_t max) {
+    ead_regex *node = make(p, EAD_RE_REPEAT, inside);
+    node->min = min;
+    node->max = max;
     return node;
 }
 
@@ -75,13 +114,14 @@ static uint32_t take_hex(parser *p, size_t fewest, size_t most) {
     return (uint32_t)code;
 }
 
+static uint32_t take_braced_hex(parser *p) {
+    const uint32_t code = take_hex(p, 1, 6);
+    if (!takes(p, "}"))
+        malformed(p, "an escape's { has no }");
+    return code;
+}
+
 static uint32_t take_unicode_escape(parser *p) {
-    if (takes(p, "{")) {
-        const uint32_t code = take_hex(p, 1, 6);
-        if (!takes(p, "}"))
-            malformed(p, "\\u{ has no }");
-        return code;
-    }
     const uint32_t high = take_hex(p, 4, 4);
     const size_t after = p->at;
     const uint32_t low = high >> 10 == 0xD800 >> 10 && takes(p, "\\u") ? take_hex(p, 4, 4) : 0;
@@ -92,34 +132,40 @@ static uint32_t take_unicode_escape(parser *p) {
 }
 
 static uint32_t take_escape(parser *p) {
-    static const char names[] = "bfnrtv", codes[] = "\b\f\n\r\t\v";
+    static const char names[] = "abefnrtv", codes[] = "\a\b\x1B\f\n\r\t\v";
     if (sees_one_of(p, names))
         return (uint32_t)codes[strchr(names, p->text.data[p->at++]) - names];
+    if (takes(p, "x{") || takes(p, "u{"))
+        return take_braced_hex(p);
     if (takes(p, "x"))
         return take_hex(p, 2, 2);
     if (takes(p, "u"))
         return take_unicode_escape(p);
     if (takes(p, "U"))
         return take_hex(p, 8, 8);
-    const bool zero = takes(p, "0");
-    if (sees_one_of(p, DIGITS) || (!zero && sees(p, "k")))
-        unsupported(p, "a backreference or an octal escape");
-    if (!zero && sees_one_of(p, LETTERS))
+    if (takes(p, "c")) {
+        if (!sees_one_of(p, LETTERS))
+            malformed(p, "\\c has no letter");
+        return take_character(p) % 32;
+    }
+    if (takes(p, "0")) {
+        uint32_t code = 0;
+        for (size_t i = 0; i < 2 && sees_one_of(p, "01234567"); i++)
+            code = code * 8 + take_character(p) - '0';
+        return code;
+    }
+    if (sees_one_of(p, DIGITS "k"))
+        unsupported(p, "a backreference");
+    if (sees_one_of(p, LETTERS))
         malformed(p, "an unknown escape");
-    return zero ? 0 : take_character(p);
+    return take_character(p);
 }
 
 static uint32_t take_literal(parser *p) {
     return takes(p, "\\") ? take_escape(p) : take_character(p);
 }
 
-static void add_range(parser *p, uint32_t low, uint32_t high) {
-    for (size_t d = 0; d < EAD_DIALECTS; d++)
-        EAD_PUSH(
-            p->work, p->class [d], (ead_range) { low, high });
-}
-
-static ead_str take_category(parser *p) {
+static ead_str take_property(parser *p) {
     const bool braced = takes(p, "{");
     const size_t start = p->at;
     take_character(p);
@@ -130,64 +176,126 @@ static ead_str take_category(parser *p) {
     return name;
 }
 
-/* Takes \d, \w, \s, \p{...} or one of their opposites, if that is next. */
-static bool take_named_class(parser *p) {
+/* Frees the set. */
+static void add_named(parser *p, ead_dialect dialect, ead_charset set, bool opposite) {
+    if (p->flags & IGNORE_CASE)
+        ead_charset_add_cases(p->work, &set);
+    if (opposite)
+        ead_charset_invert(p->work, &set);
+    ead_charset_add(p->work, &p->class[dialect], &set);
+    ead_work_free(p->work, set.data);
+}
+
+static bool sees_named_class(parser *p) {
     if (!takes(p, "\\"))
         return false;
-    if (!sees_one_of(p, "dDwWsSpP")) {
-        p->at--;
+    const bool seen = sees_one_of(p, "dDwWsSpP");
+    p->at--;
+    return seen;
+}
+
+/* Takes \d, \w, \s, \p{...} or one of their opposites, if that is next. */
+static bool take_named_class(parser *p) {
+    if (!sees_named_class(p))
         return false;
-    }
+    p->at++;
     const bool opposite = sees_one_of(p, "DWSP");
     const char name = (char)(p->text.data[p->at++] | ('a' ^ 'A'));
-    const ead_str category = name == 'p' ? take_category(p) : (ead_str){"", 0};
+    const ead_str property = name == 'p' ? take_property(p) : (ead_str){"", 0};
+    const bool differs = p->heeds_python && (p->needs_unicode || name == 's');
     for (ead_dialect d = 0; d < EAD_DIALECTS; d++) {
         ead_charset set = {0};
         if (name != 'p')
-            ead_charset_add_class(p->work, &set, name, p->needs_unicode || name == 's' ? d : EAD_ECMASCRIPT);
-        else if (!ead_charset_add_category(p->work, &set, category, d))
-            unsupported(p, "a property other than a general category, such as \\p{Lu},");
-        if (opposite)
-            ead_charset_invert(p->work, &set);
-        ead_charset_add(p->work, &p->class[d], &set);
-        ead_work_free(p->work, set.data);
+            ead_charset_add_class(p->work, &set, name, differs ? d : EAD_ECMASCRIPT);
+        else if (!ead_charset_add_property(p->work, &set, property, d))
+            unsupported(p, "this property");
+        add_named(p, d, set, opposite);
     }
     return true;
 }
 
+/* Takes [:alpha:], [:^alpha:] or the like, if that is next. */
+static bool take_posix_class(parser *p) {
+    const size_t start = p->at;
+    if (!takes(p, "[:"))
+        return false;
+    const bool opposite = takes(p, "^");
+    ead_str name = {p->text.data + p->at, 0};
+    for (; sees_one_of(p, LETTERS); p->at++)
+        name.size++;
+    if (name.size == 0 || !takes(p, ":]")) {
+        p->at = start;
+        return false;
+    }
+    for (ead_dialect d = 0; d < EAD_DIALECTS; d++) {
+        ead_charset set = {0};
+        if (!ead_charset_add_posix(p->work, &set, name))
+            malformed(p, "an unknown POSIX class");
+        add_named(p, d, set, opposite);
+    }
+    return true;
+}
+
+/* In ECMAScript [] and [^] are whole classes. Elsewhere the ] is a member, and so it is here if the other
+ * reading would leave a stray ]. */
+static bool sees_leading_bracket(const parser *p) {
+    for (size_t at = p->at + 1; sees(p, "]") && at < p->text.size; at += 1 + (p->text.data[at] == '\\'))
+        if (p->text.data[at] == '[' || p->text.data[at] == ']')
+            return p->text.data[at] == ']';
+    return false;
+}
+
+static void refuse_operation(const parser *p, bool after_class) {
+    static const char *const operations[] = {"&&[", "~~[", "--[", "&&\\p", "&&\\P", "--\\p", "--\\P"};
+    bool seen = after_class && sees(p, "--") && !sees(p, "--]");
+    for (size_t i = 0; i < EAD_COUNT(operations); i++)
+        seen |= sees(p, operations[i]);
+    if (seen)
+        unsupported(p, "an operation on sets, which dialects read differently,");
+}
+
 static void take_members(parser *p) {
-    if (sees(p, "]"))
-        unsupported(p, "a class that begins with ], which dialects read differently,");
-    while (!takes(p, "]")) {
-        if (sees(p, "[:"))
-            unsupported(p, "a POSIX class");
-        if (sees(p, "&&") || sees(p, "~~") || (sees(p, "--") && !sees(p, "--]")))
-            unsupported(p, "&&, ~~ or -- in a class, which dialects read differently,");
-        if (take_named_class(p))
+    bool after_class = false;
+    for (bool leading = sees_leading_bracket(p); leading || !takes(p, "]"); leading = false) {
+        refuse_operation(p, after_class);
+        after_class = take_named_class(p) || take_posix_class(p);
+        if (after_class)
             continue;
         const uint32_t low = take_literal(p);
-        const bool operation = sees(p, "--") && !sees(p, "--]");
-        const uint32_t high = !operation && !sees(p, "-]") && takes(p, "-") ? take_literal(p) : low;
+        uint32_t high = low;
+        refuse_operation(p, false);
+        if (!sees(p, "-]") && takes(p, "-")) {
+            if (sees_named_class(p))
+                EAD_PUSH(p->work, p->literals, (ead_range){'-', '-'});
+            else
+                high = take_literal(p);
+        }
         if (high < low)
             malformed(p, "a range runs backwards");
-        add_range(p, low, high);
+        EAD_PUSH(p->work, p->literals, (ead_range){low, high});
     }
 }
 
 static ead_regex *take_set(parser *p) {
     ead_charset *set = &p->class[EAD_ECMASCRIPT], *other = &p->class[EAD_UNICODE];
-    set->count = other->count = 0;
+    set->count = other->count = p->literals.count = 0;
     const bool negated = takes(p, "[^");
     p->needs_unicode = negated != p->generous || p->has_opposite;
     if (negated || takes(p, "[")) {
         take_members(p);
     } else if (takes(p, ".")) {
+        if (p->flags & DOT_ALL)
+            return make_set(p, &(ead_range){0, EAD_LAST_CODE}, 1);
         for (ead_dialect d = 0; d < EAD_DIALECTS; d++)
-            ead_charset_add_class(p->work, &p->class[d], '.', d);
+            ead_charset_add_class(p->work, &p->class[d], '.', p->heeds_python ? d : EAD_ECMASCRIPT);
     } else if (!take_named_class(p)) {
         const uint32_t code = take_literal(p);
-        add_range(p, code, code);
+        EAD_PUSH(p->work, p->literals, (ead_range){code, code});
     }
+    if (p->flags & IGNORE_CASE)
+        ead_charset_add_cases(p->work, &p->literals);
+    ead_charset_add(p->work, set, &p->literals);
+    ead_charset_add(p->work, other, &p->literals);
     /* An intersection is the opposite of the union of the opposites. */
     if (negated == p->generous) {
         ead_charset_invert(p->work, set);
@@ -195,54 +303,125 @@ static ead_regex *take_set(parser *p) {
     }
     ead_charset_add(p->work, set, other);
     (p->generous ? ead_charset_sort : ead_charset_invert)(p->work, set);
-    ead_regex *node = make(p, EAD_RE_SET, NULL);
-    node->set = ead_intern(p->work, p->sets, set->data, set->count * sizeof *set->data);
-    return node;
+    return make_set(p, set->data, set->count);
+}
+
+/* ---- Assertions ---- */
+
+/* For \b, a word character is on one side and not on the other. For \B, both sides are alike. */
+static ead_regex *make_boundary(parser *p, bool alike) {
+    ead_charset *word = &p->literals;
+    word->count = 0;
+    ead_charset_add_class(p->work, word, 'w', EAD_ECMASCRIPT);
+    if (p->flags & IGNORE_CASE)
+        ead_charset_add_cases(p->work, word);
+    ead_charset_sort(p->work, word);
+    ead_regex *set = make_set(p, word->data, word->count), *either = make(p, EAD_RE_EITHER, NULL);
+    for (size_t negated = 0; negated < 2; negated++) {
+        ead_regex *behind = make_look(p, EAD_RE_BEHIND, negated, set);
+        ead_regex *ahead = make_look(p, EAD_RE_AHEAD, negated == alike, set);
+        append(either, make_pair(p, EAD_RE_SEQUENCE, behind, ahead));
+    }
+    return either;
+}
+
+/* At the edge of a line, no character that the dot matches is on that side. */
+static ead_regex *make_line_edge(parser *p, ead_regex_kind side) {
+    p->literals.count = 0;
+    ead_charset_add_class(p->work, &p->literals, '.', EAD_ECMASCRIPT);
+    return make_look(p, side, true, make_set(p, p->literals.data, p->literals.count));
+}
+
+/* NULL if none is next. */
+static ead_regex *take_assertion(parser *p) {
+    if (p->flags & MULTILINE && sees_one_of(p, "^$"))
+        return make_line_edge(p, take_character(p) == '^' ? EAD_RE_BEHIND : EAD_RE_AHEAD);
+    if (takes(p, "^") || takes(p, "\\A"))
+        return make(p, EAD_RE_START, NULL);
+    if (takes(p, "$"))
+        return make(p, p->generous && p->heeds_python ? EAD_RE_LINE_END : EAD_RE_END, NULL);
+    if (takes(p, "\\Z") || takes(p, "\\z"))
+        return make(p, EAD_RE_END, NULL);
+    const bool alike = takes(p, "\\B");
+    return alike || takes(p, "\\b") ? make_boundary(p, alike) : NULL;
 }
 
 /* ---- Structure ---- */
 
 static ead_regex *take_either(parser *p);
 
-static ead_regex_kind take_group_kind(parser *p) {
-    if (!takes(p, "?") || takes(p, ":"))
-        return EAD_RE_SEQUENCE;
-    if (takes(p, "="))
-        return EAD_RE_AHEAD;
-    if (takes(p, "!"))
-        return EAD_RE_NOT_AHEAD;
-    if (sees(p, "<=") || sees(p, "<!"))
-        unsupported(p, "a lookbehind");
-    if (sees(p, "i"))
-        unsupported(p, "the flag i (give both cases instead, as in [Yy][Ee][Ss])");
-    if (!takes(p, "<") && !takes(p, "P<"))
-        unsupported(p, "a flag, or a group of this kind,");
-    while (sees_one_of(p, LETTERS DIGITS "_"))
-        p->at++;
-    if (!takes(p, ">"))
-        malformed(p, "a group's name has no >");
-    return EAD_RE_SEQUENCE;
+static void skip_comments(parser *p) {
+    for (;;) {
+        if (takes(p, "(?#")) {
+            while (!takes(p, ")"))
+                take_character(p);
+        } else if (p->flags & VERBOSE && takes(p, "#")) {
+            while (p->at < p->text.size && !takes(p, "\n"))
+                take_character(p);
+        } else if (p->flags & VERBOSE && sees_one_of(p, " \t\n\r\f\v")) {
+            p->at++;
+        } else {
+            return;
+        }
+    }
 }
 
+/* Takes the i-s of (?i-s) or (?i-s:...). The flag u is always on. */
+static void take_flags(parser *p) {
+    static const char letters[] = "imsx";
+    for (bool on = true; !sees_one_of(p, ":)");) {
+        if (sees_one_of(p, letters)) {
+            const unsigned flag = 1u << (strchr(letters, p->text.data[p->at++]) - letters);
+            p->flags = on ? p->flags | flag : p->flags & ~flag;
+        } else if (on && takes(p, "-")) {
+            on = false;
+        } else if (!on || !takes(p, "u")) {
+            unsupported(p, "a flag other than i, m, s, u and x, or a group of this kind,");
+        }
+    }
+}
+
+static void take_group_name(parser *p) {
+    while (sees_one_of(p, LETTERS DIGITS "_$") || (p->at < p->text.size && p->text.data[p->at] & 0x80))
+        take_character(p);
+    if (!takes(p, ">"))
+        malformed(p, "a group's name has no >");
+}
+
+/* NULL for flags alone, which hold to the end of the group that they are in. */
 static ead_regex *take_group(parser *p) {
+    const unsigned outer_flags = p->flags;
+    ead_regex *node = make(p, EAD_RE_SEQUENCE, NULL);
+    node->negated = sees(p, "?!") || sees(p, "?<!");
+    if (takes(p, "?=") || takes(p, "?!")) {
+        node->kind = EAD_RE_AHEAD;
+    } else if (takes(p, "?<=") || takes(p, "?<!")) {
+        node->kind = EAD_RE_BEHIND;
+    } else if (takes(p, "?<") || takes(p, "?P<")) {
+        take_group_name(p);
+    } else if (takes(p, "?")) {
+        take_flags(p);
+        if (take_character(p) == ')')
+            return NULL;
+    }
     if (++p->depth > MOST_DEPTH)
         ead_work_fail(p->work, EAD_ERR_UNSUPPORTED, "the pattern's groups nest more than %d deep",
                       MOST_DEPTH);
-    const ead_regex_kind kind = take_group_kind(p);
-    p->generous ^= kind == EAD_RE_NOT_AHEAD;
-    const ead_regex *inside = take_either(p);
-    p->generous ^= kind == EAD_RE_NOT_AHEAD;
+    p->generous ^= node->negated;
+    node->last = take_either(p);
+    p->generous ^= node->negated;
     if (!takes(p, ")"))
         malformed(p, "a ( has no )");
     p->depth--;
-    return make(p, kind, inside);
+    p->flags = outer_flags;
+    return node;
 }
 
 static bool take_count(parser *p, uint32_t *count) {
     if (!sees_one_of(p, DIGITS))
         return false;
     for (*count = 0; sees_one_of(p, DIGITS); p->at++)
-        *count = (uint32_t)ead_min(*count * 10 + (uint32_t)(p->text.data[p->at] - '0'), MOST_REPEATS + 1);
+        *count = (uint32_t)ead_min(*count * 10ull + (uint32_t)(p->text.data[p->at] - '0'), EAD_UNBOUNDED - 1);
     return true;
 }
 
@@ -264,65 +443,75 @@ static bool take_quantifier(parser *p, uint32_t *min, uint32_t *max) {
         p->at = start;
         return false;
     }
-    if (!has_min)
-        unsupported(p, "a count with no minimum, which dialects read differently,");
-    if (*min > MOST_REPEATS || (*max > MOST_REPEATS && *max != EAD_UNBOUNDED))
-        ead_work_fail(p->work, EAD_ERR_UNSUPPORTED, "a count in the pattern is above %d", MOST_REPEATS);
     if (*max < *min)
         malformed(p, "a count's maximum is below its minimum");
     return true;
 }
 
-static ead_regex *take_term(parser *p) {
-    uint32_t min, max;
-    if (takes(p, "^") || takes(p, "\\A"))
-        return make(p, EAD_RE_START, NULL);
-    if (takes(p, "$"))
-        return make(p, p->generous ? EAD_RE_LINE_END : EAD_RE_END, NULL);
-    if (takes(p, "\\Z") || takes(p, "\\z"))
-        return make(p, EAD_RE_END, NULL);
-    if (sees(p, "\\b") || sees(p, "\\B"))
-        unsupported(p, "a word boundary");
-    if (take_quantifier(p, &min, &max))
-        malformed(p, "nothing to repeat");
-    ead_regex *node = takes(p, "(") ? take_group(p) : take_set(p);
-    if (!take_quantifier(p, &min, &max))
-        return node;
-    if (!takes(p, "?") && sees(p, "+")) /* a lazy one matches the same strings */
-        unsupported(p, "a possessive quantifier");
-    node = make(p, EAD_RE_REPEAT, node);
-    node->min = min;
-    node->max = max;
-    return node;
+/* A possessive repeat of one character stops only at its maximum, or before some other character. The set,
+ * which is at `start`, is read again, since a negation takes the characters that only might be in it. */
+static ead_regex *make_possessive(parser *p, ead_regex *repeat, size_t start) {
+    if (repeat->last->kind != EAD_RE_SET)
+        unsupported(p, "a possessive quantifier on a group");
+    const size_t end = p->at;
+    p->at = start;
+    p->generous = !p->generous;
+    ead_regex *stop = make_look(p, EAD_RE_AHEAD, true, take_set(p));
+    p->generous = !p->generous;
+    p->at = end;
+    ead_regex *stopped = make_pair(p, EAD_RE_SEQUENCE, repeat, stop);
+    if (repeat->max == EAD_UNBOUNDED)
+        return stopped;
+    return make_pair(p, EAD_RE_EITHER, stopped, make_repeat(p, repeat->last, repeat->max, repeat->max));
 }
 
-static void append(ead_regex *whole, ead_regex *part) {
-    part->previous = whole->last;
-    whole->last = part;
+/* NULL for flags alone. */
+static ead_regex *take_term(parser *p) {
+    uint32_t min, max;
+    ead_regex *node = take_assertion(p);
+    if (node)
+        return node;
+    if (take_quantifier(p, &min, &max))
+        malformed(p, "nothing to repeat");
+    const size_t start = p->at;
+    node = takes(p, "(") ? take_group(p) : take_set(p);
+    skip_comments(p);
+    if (!node || !take_quantifier(p, &min, &max))
+        return node;
+    node = make_repeat(p, node, min, max);
+    if (takes(p, "?")) /* a lazy one matches the same strings */
+        return node;
+    return takes(p, "+") ? make_possessive(p, node, start) : node;
 }
 
 static ead_regex *take_either(parser *p) {
     ead_regex *either = make(p, EAD_RE_EITHER, NULL);
     do {
         ead_regex *sequence = make(p, EAD_RE_SEQUENCE, NULL);
-        while (p->at < p->text.size && !sees_one_of(p, "|)"))
-            append(sequence, take_term(p));
+        for (skip_comments(p); p->at < p->text.size && !sees_one_of(p, "|)"); skip_comments(p)) {
+            ead_regex *term = take_term(p);
+            if (term)
+                append(sequence, term);
+        }
         append(either, sequence);
     } while (takes(p, "|"));
     return either;
 }
 
-const ead_regex *ead_regex_parse(ead_work *work, ead_str pattern, bool generous, ead_interner *sets) {
+ead_regex *ead_regex_parse(ead_work *work, ead_str pattern, bool generous, uint32_t grammar,
+                           ead_interner *sets) {
     if (pattern.size > MOST_BYTES)
         ead_work_fail(work, EAD_ERR_UNSUPPORTED, "the pattern has more than %d bytes", MOST_BYTES);
     ead_work_spend(work, 32 * pattern.size);
-    parser p = {.work = work, .sets = sets, .text = pattern, .generous = generous};
+    parser p = {
+        .work = work, .sets = sets, .text = pattern, .generous = generous, .heeds_python = grammar == 1};
     p.has_opposite =
         memmem(pattern.data, pattern.size, "\\D", 2) || memmem(pattern.data, pattern.size, "\\W", 2);
-    const ead_regex *whole = take_either(&p);
+    ead_regex *whole = take_either(&p);
     if (p.at < pattern.size)
         malformed(&p, "a ) has no (");
     for (size_t d = 0; d < EAD_DIALECTS; d++)
         ead_work_free(work, p.class[d].data);
+    ead_work_free(work, p.literals.data);
     return whole;
 }

@@ -18,7 +18,7 @@ typedef struct {
     ead_buffer
         unenforced;   /* the paths of what lenient schemas left free, parted by ", "; the caller frees it */
     json_t *document; /* what was parsed last */
-    bool rounded;     /* it has an integer past 64 bits, so all its numbers were read as doubles */
+    bool rounded;     /* it has an integer past 64 bits, so grammar 1 read all its numbers as doubles */
     json_t *root;     /* what $ref starts from */
     bool has_ref, has_inner_id;
 
@@ -29,6 +29,9 @@ typedef struct {
     EAD_LIST(ead_form *) made;                           /* in the order of `forms` */
     size_t n_built;
     ead_dfa *everything;
+
+    ead_interner formats, lifted; /* as `patterns`, for formats, and for patterns with their lengths apart */
+    ead_interner numerals;        /* the text of the document's numbers that a double may not hold */
 } ead_schemas;
 
 /* The document lasts until the next one, or ead_schemas_close. */
@@ -138,6 +141,17 @@ void ead_form_add(ead_schemas *c, ead_form *form, ead_shape *shape);
 /* Add the shapes of the values that an enum or a const lists, and of all values of these types. */
 void ead_add_listed(ead_schemas *c, ead_form *form, const ead_terms *terms, ead_term list, unsigned types);
 void ead_add_types(ead_schemas *c, ead_form *form, const ead_terms *terms, unsigned types);
+
+/* The document's numbers, exactly as its text has them. The text outlasts the document. */
+void ead_schemas_note_numerals(ead_schemas *c, const char *text);
+ead_decimal ead_schemas_decimal(ead_schemas *c, const json_t *value);
+bool ead_numbers_are_equal(ead_schemas *c, const json_t *a, const json_t *b);
+
+ead_shape *ead_number_shape(ead_schemas *c, const ead_terms *terms, unsigned types);
+
+/* Adds the spellings of a listed number, if the terms allow it. */
+void ead_add_listed_number(ead_schemas *c, const ead_terms *terms, unsigned types, const json_t *value,
+                           ead_interner *numerals);
 
 /* `value` is the one value that is allowed, or NULL. */
 ead_shape *ead_array_shape(ead_schemas *c, const ead_terms *terms, json_t *value);

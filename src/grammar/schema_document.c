@@ -19,7 +19,7 @@ json_t *ead_schemas_parse(ead_schemas *c, const char *text) {
                                 .rounded = &c->rounded};
     ead_json_fault fault;
     c->document = ead_json_parse(ead_str_of(text), options, &fault);
-    if (c->document && c->rounded) {
+    if (c->document && c->rounded && c->grammar == 1) {
         json_decref(c->document);
         options.numbers = EAD_JSON_ALL_REAL;
         c->document = ead_json_parse(ead_str_of(text), options, &fault);
@@ -32,6 +32,7 @@ json_t *ead_schemas_parse(ead_schemas *c, const char *text) {
     if (!c->document)
         ead_work_fail(c->work, EAD_ERR_ARG, "invalid JSON at line %zu, column %zu: %s", fault.line,
                       fault.column, fault.text);
+    ead_schemas_note_numerals(c, text);
     return c->document;
 }
 

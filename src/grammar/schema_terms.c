@@ -357,6 +357,8 @@ json_t *ead_term_value(ead_term term, size_t index) {
 /* Unlike json_equal, it takes 1 and 1.0 for the same. */
 static bool are_equal(ead_schemas *c, const json_t *a, const json_t *b) {
     ead_work_spend(c->work, 4 + json_string_length(a) / 16);
+    if (json_is_number(a) && json_is_number(b) && c->grammar > 1)
+        return ead_numbers_are_equal(c, a, b);
     if (json_is_number(a) && json_is_number(b) && json_typeof(a) != json_typeof(b)) {
         const double real = json_real_value(json_is_real(a) ? a : b);
         return json_number_value(a) == json_number_value(b) && real < 0x1p63 &&
@@ -442,7 +444,7 @@ ead_dfa *ead_schemas_pattern(ead_schemas *c, ead_str pattern, ead_pattern_use us
     if (!uses)
         c->patterns.entries.data[number].value = EAD_NEW(c->work, uses, EAD_MIGHT_MATCH_WITHIN + 1);
     if (!uses[use])
-        uses[use] = ead_regex_compile(c->work, pattern, use);
+        uses[use] = ead_regex_compile(c->work, pattern, use, c->grammar, NULL);
     return uses[use];
 }
 
