@@ -199,10 +199,10 @@ REQUESTS = {
         1000,
         "32 patterns",
     ),
-    "multiple": (lambda n: {"json_schema": {"type": "integer", "multipleOf": n}}, 1000, 2**62, "1000"),
+    "multiple": (lambda n: {"json_schema": {"const": 0, "multipleOf": n}}, 10**18 - 1, 2**62, "18 digits"),
     "pattern": (lambda n: {"regex": padded(n, "[", "]")}, 65536, MB, "more than 65536 bytes"),
     "groups": (lambda n: {"regex": "(" * n + "a" + ")" * n}, 64, 30000, "more than 64 deep"),
-    "count": (lambda n: {"regex": f"a{{{n}}}"}, 100_000, 2**64, "100000"),
+    "count": (lambda n: {"regex": f"(a{{{n}}})?"}, 100_000, 2**64, "100000"),
     "tool name": (lambda n: tool("t" * n), 64, 64000, "64"),
 }
 

@@ -9,7 +9,8 @@
 #define EAD_EXACT_LIMIT 0x1p53
 
 /* Ten times a remainder still fits in 64 bits. */
-#define EAD_MOST_MULTIPLE UINT64_C(1000000000000000000)
+#define EAD_MOST_MULTIPLE UINT64_C(999999999999999999)
+enum { EAD_MULTIPLE_DIGITS = 18 };
 
 typedef struct {
     double min, max; /* inclusive, or infinite */

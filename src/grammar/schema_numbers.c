@@ -69,7 +69,8 @@ typedef struct {
 } factors;
 
 static _Noreturn void refuse_multiple(ead_schemas *c) {
-    ead_work_fail(c->work, EAD_ERR_UNSUPPORTED, "a multiple of more than 18 digits cannot be enforced");
+    ead_work_fail(c->work, EAD_ERR_UNSUPPORTED, "a multiple of more than %d digits cannot be enforced",
+                  EAD_MULTIPLE_DIGITS);
 }
 
 static uint64_t times(ead_schemas *c, uint64_t a, uint64_t b) {
@@ -80,11 +81,13 @@ static uint64_t times(ead_schemas *c, uint64_t a, uint64_t b) {
 
 static factors factors_of(ead_schemas *c, const json_t *value) {
     const ead_decimal number = ead_schemas_decimal(c, value);
+    if (number.size > EAD_MULTIPLE_DIGITS)
+        refuse_multiple(c);
     if (number.sign <= 0)
         ead_work_fail(c->work, EAD_ERR_ARG, "must be above 0");
     factors f = {.twos = ead_decimal_last_power(&number), .fives = ead_decimal_last_power(&number)};
     for (int i = 0; i < number.size; i++)
-        f.rest = times(c, f.rest, 10) + (uint64_t)(number.digits[i] - '0');
+        f.rest = f.rest * 10 + (uint64_t)(number.digits[i] - '0');
     for (; f.rest % 2 == 0; f.rest /= 2)
         f.twos++;
     for (; f.rest % 5 == 0; f.rest /= 5)
