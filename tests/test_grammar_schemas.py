@@ -147,7 +147,7 @@ def random_schema(dice, depth=2):
         simple[end + what] = lambda: dice.randint(0, 3)
     nested = {
         "properties": lambda: {name: inner() for name in names()},
-        "patternProperties": lambda: {pattern: inner() for pattern in dice.sample(["^a", "b", r"\d"], 2)},
+        "patternProperties": lambda: {pattern: inner() for pattern in dice.sample(["^a", "b", "[0-9]"], 2)},
         "additionalProperties": inner,
         "items": lambda: dice.choice([inner(), {"$ref": "#"}]),
         **dict.fromkeys(["prefixItems", "anyOf", "allOf", "oneOf"], several),

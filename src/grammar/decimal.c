@@ -39,7 +39,8 @@ ead_decimal ead_decimal_parse(ead_work *work, const char *text) {
     }
     ead_work_spend(work, 16 + (size_t)(at - text));
     const bool has_exponent = *at == 'e' || *at == 'E';
-    number.plain = number.plain && !has_exponent;
+    if (has_exponent)
+        number.plain = false;
     if (number.size == 0) {
         number.sign = 0;
         number.power = zero.power;

@@ -136,6 +136,7 @@ static uint32_t emit_repeat(compiler *c, const ead_regex *node, uint32_t next) {
 }
 
 static uint32_t emit_tree(compiler *c, const ead_regex *node, uint32_t next) {
+    assert(node); /* only a sequence may have no part */
     ead_work_spend(c->work, 4);
     uint32_t start = next;
     switch (node->kind) {

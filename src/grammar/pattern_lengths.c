@@ -11,6 +11,7 @@ static bool is_large_count(const ead_regex *node) {
 
 /* How many characters every match has. A large count is taken to vary, since it is what may be lifted. */
 static uint64_t width_of(const ead_regex *node) {
+    assert(node); /* only a sequence may have no part */
     uint64_t width = node->kind == EAD_RE_SET;
     if (node->kind == EAD_RE_REPEAT) {
         width = node->min == node->max && !is_large_count(node) ? width_of(node->last) : VARIES;
@@ -28,6 +29,11 @@ static uint64_t width_of(const ead_regex *node) {
     return width < INT32_MAX ? width : VARIES;
 }
 
+static bool has_alternatives(const ead_regex *either) {
+    assert(either->last);
+    return either->last->previous != NULL;
+}
+
 /* The node matches the whole text but for `fixed` characters. */
 static void lift(ead_regex *node, uint64_t fixed, ead_lengths *lengths) {
     if (is_large_count(node)) {
@@ -38,7 +44,7 @@ static void lift(ead_regex *node, uint64_t fixed, ead_lengths *lengths) {
         lengths->max = (uint32_t)ead_min(lengths->max, fixed + width * node->max);
         node->min = 0;
         node->max = EAD_UNBOUNDED;
-    } else if (node->kind == EAD_RE_SEQUENCE || (node->kind == EAD_RE_EITHER && !node->last->previous)) {
+    } else if (node->kind == EAD_RE_SEQUENCE || (node->kind == EAD_RE_EITHER && !has_alternatives(node))) {
         ead_regex *varying = NULL;
         for (ead_regex *part = node->last; part; part = part->previous) {
             const uint64_t width = width_of(part);
@@ -57,7 +63,7 @@ static void lift(ead_regex *node, uint64_t fixed, ead_lengths *lengths) {
 /* Whether every match ends at the end of the text. */
 static bool reaches_end(const ead_regex *either) {
     const ead_regex *sequence = either->last;
-    return !sequence->previous && sequence->last && sequence->last->kind == EAD_RE_END;
+    return !has_alternatives(either) && sequence->last && sequence->last->kind == EAD_RE_END;
 }
 
 ead_lengths ead_regex_lift_counts(ead_regex *tree, bool whole) {
@@ -68,7 +74,7 @@ ead_lengths ead_regex_lift_counts(ead_regex *tree, bool whole) {
         head = width_of(part) ? NULL : head ? head : part;
         starts = whole || part->kind == EAD_RE_START;
     }
-    if (sequence->previous || !starts)
+    if (has_alternatives(tree) || !starts)
         return lengths;
     for (ead_regex *part = head; part; part = part->previous)
         if (part->kind == EAD_RE_AHEAD && !part->negated && reaches_end(part->last))

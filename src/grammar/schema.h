@@ -11,6 +11,12 @@
 #include "grammar/pattern.h"
 #include "grammar/shapes.h"
 
+/* A number whose text a double may not hold. */
+typedef struct {
+    const json_t *value;
+    const char *text;
+} ead_long_numeral;
+
 /* Zero all but `work` and `grammar`. */
 typedef struct {
     ead_work *work;
@@ -31,7 +37,7 @@ typedef struct {
     ead_dfa *everything;
 
     ead_interner formats, lifted; /* as `patterns`, for formats, and for patterns with their lengths apart */
-    ead_interner numerals;        /* the text of the document's numbers that a double may not hold */
+    EAD_LIST(ead_long_numeral) numerals; /* the document's, by address */
 } ead_schemas;
 
 /* The document lasts until the next one, or ead_schemas_close. */

@@ -2,6 +2,7 @@
 #include <float.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/json.h"
 #include "base/json_write.h"
@@ -28,17 +29,23 @@ static void note_long_numerals(ead_schemas *c, json_t *value, ead_json_reader *r
     }
     const ead_str text = reader->token;
     const bool has_exponent = memchr(text.data, 'e', text.size) || memchr(text.data, 'E', text.size);
-    if (json_is_real(value) && (text.size > DBL_DIG || has_exponent)) {
-        const uint32_t number =
-            ead_intern(c->work, &c->numerals, &(uintptr_t){(uintptr_t)value}, sizeof(uintptr_t));
-        c->numerals.entries.data[number].value = (void *)text.data;
-    }
+    if (json_is_real(value) && (text.size > DBL_DIG || has_exponent))
+        EAD_PUSH(c->work, c->numerals, (ead_long_numeral){value, text.data});
+}
+
+static int by_address(const void *a, const void *b) {
+    const uintptr_t x = (uintptr_t)((const ead_long_numeral *)a)->value;
+    const uintptr_t y = (uintptr_t)((const ead_long_numeral *)b)->value;
+    return (x > y) - (x < y);
 }
 
 void ead_schemas_note_numerals(ead_schemas *c, const char *text) {
-    ead_interner_free(c->work, &c->numerals);
+    c->numerals.count = 0;
     if (c->grammar > 1)
         note_long_numerals(c, c->document, &(ead_json_reader){.text = ead_str_of(text)});
+    ead_work_spend(c->work, 32 * c->numerals.count);
+    if (c->numerals.count)
+        qsort(c->numerals.data, c->numerals.count, sizeof *c->numerals.data, by_address);
 }
 
 ead_decimal ead_schemas_decimal(ead_schemas *c, const json_t *value) {
@@ -47,10 +54,11 @@ ead_decimal ead_schemas_decimal(ead_schemas *c, const json_t *value) {
         snprintf(text, sizeof text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
         return ead_decimal_parse(c->work, text);
     }
-    const uint32_t number =
-        ead_intern(c->work, &c->numerals, &(uintptr_t){(uintptr_t)value}, sizeof(uintptr_t));
-    const char *text = c->numerals.entries.data[number].value;
-    return text ? ead_decimal_parse(c->work, text) : ead_decimal_of_double(c->work, json_real_value(value));
+    const ead_long_numeral wanted = {.value = value}, *noted = NULL;
+    if (c->numerals.count)
+        noted = bsearch(&wanted, c->numerals.data, c->numerals.count, sizeof wanted, by_address);
+    return noted ? ead_decimal_parse(c->work, noted->text)
+                 : ead_decimal_of_double(c->work, json_real_value(value));
 }
 
 bool ead_numbers_are_equal(ead_schemas *c, const json_t *a, const json_t *b) {
@@ -74,6 +82,7 @@ static _Noreturn void refuse_multiple(ead_schemas *c) {
 }
 
 static uint64_t times(ead_schemas *c, uint64_t a, uint64_t b) {
+    assert(b > 0);
     if (a > EAD_MOST_MULTIPLE / b)
         refuse_multiple(c);
     return a * b;

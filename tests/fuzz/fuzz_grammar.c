@@ -33,7 +33,8 @@ static void check_replies(const walker *w, bool is_json) {
             json_error_t fault;
             json_t *value = json_loadb(ead_buffer_view(&reply).data, reply.size,
                                        JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
-            REQUIRE(value || !is_json || json_error_code(&fault) == json_error_null_byte_in_key);
+            REQUIRE(value || !is_json || json_error_code(&fault) == json_error_null_byte_in_key ||
+                    json_error_code(&fault) == json_error_numeric_overflow);
             json_decref(value);
         }
         ead_buffer_free(&reply);
