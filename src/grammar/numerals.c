@@ -44,6 +44,12 @@ static int greater(int a, int b) {
     return a > b ? a : b;
 }
 
+/* A point makes parsers read a double, and with more than DBL_DIG digits that may be no multiple. Where all
+ * numbers are whole, a point only pads, so such a numeral goes without. */
+static bool only_pads(const ead_number_set *set) {
+    return set->multiple && set->scale == 0 && !set->whole;
+}
+
 static int16_t sign_of(int difference) {
     return (int16_t)((difference > 0) - (difference < 0));
 }
@@ -206,6 +212,8 @@ static bool add(numeral *n, const side *s, char symbol) {
     } else if ((symbol == '-' || symbol == '+') && n->part == E) {
         sign_exponent(n, symbol == '-');
     } else if (symbol == '.' && n->part == WHOLE && !s->set->whole) {
+        if (only_pads(s->set) && n->count > DBL_DIG)
+            return false;
         if (n->compared && !is_mantissa)
             settle(n, s, n->count - 1);
         n->part = FRACTION;
@@ -232,6 +240,8 @@ static side side_of(ead_work *work, const ead_number_set *set, bool negative) {
             s.most_zeros = greater(s.most_zeros, -s.bounds[i].power);
         }
     }
+    if (only_pads(set))
+        s.most_whole = greater(s.most_whole, DBL_DIG + 1);
     if (set->brief)
         s.most_whole = BRIEF_WHOLE_DIGITS;
     s.has_zero = ead_number_set_has(set, &zero) && !(negative && (set->whole || set->brief));

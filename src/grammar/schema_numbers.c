@@ -191,7 +191,9 @@ static ead_number_set set_of(ead_schemas *c, const ead_terms *terms, unsigned ty
     read_multiple(c, terms, &set);
     if (set.brief && set.scale)
         ead_work_fail(c->work, EAD_ERR_UNSUPPORTED, "grammar 1 enforces only a whole number");
-    set.whole |= set.brief && set.multiple;
+    /* To allow 5.0 for 5, digits must be counted, which a large multiple has no states to spare for. */
+    enum { MOST_PADDED = 1000 };
+    set.whole |= set.scale == 0 && set.multiple > (set.brief ? 0 : MOST_PADDED);
     return set;
 }
 
