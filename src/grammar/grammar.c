@@ -79,7 +79,7 @@ void ead_grammar_free(ead_grammar *g) {
     ead_blocks_free(g->blocks);
     ead_masker_free(&g->masker);
     ead_buffer_free(&g->unenforced);
-    free(g->matcher.frames.cells);
+    ead_frames_free(&g->matcher.frames);
     free(g);
 }
 

@@ -10,55 +10,14 @@
 
 /* ---- A document's numbers ---- */
 
-/* Goes through the values and the text side by side. A double keeps the other numerals exactly. */
-static void note_long_numerals(ead_schemas *c, json_t *value, ead_json_reader *reader) {
-    const char *key;
-    size_t index;
-    json_t *part;
-    json_object_foreach (value, key, part) {
-        note_long_numerals(c, part, reader);
-    }
-    json_array_foreach (value, index, part) {
-        note_long_numerals(c, part, reader);
-    }
-    if (!json_is_number(value))
-        return;
-    for (ead_json_token token = EAD_JSON_NULL; token != EAD_JSON_INTEGER && token != EAD_JSON_REAL;) {
-        token = ead_json_next(reader);
-        assert(token != EAD_JSON_FAULT);
-    }
-    const ead_str text = reader->token;
-    const bool has_exponent = memchr(text.data, 'e', text.size) || memchr(text.data, 'E', text.size);
-    if (json_is_real(value) && (text.size > DBL_DIG || has_exponent))
-        EAD_PUSH(c->work, c->numerals, (ead_long_numeral){value, text.data});
-}
-
-static int by_address(const void *a, const void *b) {
-    const uintptr_t x = (uintptr_t)((const ead_long_numeral *)a)->value;
-    const uintptr_t y = (uintptr_t)((const ead_long_numeral *)b)->value;
-    return (x > y) - (x < y);
-}
-
-void ead_schemas_note_numerals(ead_schemas *c, const char *text) {
-    c->numerals.count = 0;
-    if (c->grammar > 1)
-        note_long_numerals(c, c->document, &(ead_json_reader){.text = ead_str_of(text)});
-    ead_work_spend(c->work, 32 * c->numerals.count);
-    if (c->numerals.count)
-        qsort(c->numerals.data, c->numerals.count, sizeof *c->numerals.data, by_address);
-}
-
 ead_decimal ead_schemas_decimal(ead_schemas *c, const json_t *value) {
     if (json_is_integer(value)) {
         char text[24];
         snprintf(text, sizeof text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
         return ead_decimal_parse(c->work, text);
     }
-    const ead_long_numeral wanted = {.value = value}, *noted = NULL;
-    if (c->numerals.count)
-        noted = bsearch(&wanted, c->numerals.data, c->numerals.count, sizeof wanted, by_address);
-    return noted ? ead_decimal_parse(c->work, noted->text)
-                 : ead_decimal_of_double(c->work, json_real_value(value));
+    const char *text = ead_interned(&c->document.numerals, &(uintptr_t){(uintptr_t)value}, sizeof(uintptr_t));
+    return text ? ead_decimal_parse(c->work, text) : ead_decimal_of_double(c->work, json_real_value(value));
 }
 
 bool ead_numbers_are_equal(ead_schemas *c, const json_t *a, const json_t *b) {
@@ -292,7 +251,7 @@ static void add_listed_double(ead_schemas *c, const json_t *value, ead_number_ra
                               ead_interner *numerals) {
     const double number = json_number_value(value);
     const bool exact = fabs(number) < EAD_EXACT_LIMIT;
-    if (!exact && c->rounded)
+    if (!exact && c->document.rounded)
         ead_work_fail(c->work, EAD_ERR_UNSUPPORTED,
                       "a number this large cannot be kept exact in a schema with an integer past 64 bits");
     const bool divides =
@@ -304,7 +263,7 @@ static void add_listed_double(ead_schemas *c, const json_t *value, ead_number_ra
     ead_buffer text = {0};
     if (json_is_integer(value))
         ead_buffer_printf(&text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
-    else if (exact && number == floor(number) && (c->rounded || multiple))
+    else if (exact && number == floor(number) && (c->document.rounded || multiple))
         ead_buffer_printf(&text, "%.0f", number);
     else
         ead_json_write_double(&text, number);

@@ -58,21 +58,28 @@ static uint32_t most_items(const ead_shape *s) {
     for (uint32_t i = 0; i < s->members.count; i++)
         if (!is_usable(&s->members.data[i]))
             return (uint32_t)ead_min(i, s->max);
-    return s->members.count > s->n_ordered ? s->max : (uint32_t)ead_min(s->n_ordered, s->max);
+    return s->members.count > s->n_declared ? s->max : (uint32_t)ead_min(s->n_declared, s->max);
 }
 
 static bool object_is_possible(const ead_shape *s) {
-    uint32_t required = 0, ordered = 0;
-    bool others = false;
+    uint64_t required = 0, keys = 0;
     for (uint32_t i = 0; i < s->members.count; i++) {
         const ead_member *m = &s->members.data[i];
         if (m->required && !is_usable(m))
             return false;
         required += m->required;
-        ordered += i < s->n_ordered && is_usable(m);
-        others |= i >= s->n_ordered && is_usable(m);
+        keys += is_usable(m) ? m->n_keys : 0;
     }
-    return s->min <= s->max && required <= s->max && ordered + others >= s->min;
+    return s->min <= s->max && required <= s->max && keys >= s->min;
+}
+
+static bool can_meet_demands(const ead_shape *s) {
+    uint32_t met = 0;
+    for (size_t i = 0; i < s->witnesses.count; i++) {
+        const ead_witness *w = &s->witnesses.data[i];
+        met |= (!w->key || w->key->possible) && w->value->possible ? w->demand : 0;
+    }
+    return met == s->demands && (!met || s->kind == EAD_OBJECT || most_items(s) > s->n_declared);
 }
 
 void ead_forms_judge(ead_work *work, ead_form *const *forms, size_t count) {
@@ -84,7 +91,8 @@ void ead_forms_judge(ead_work *work, ead_form *const *forms, size_t count) {
                 ead_shape *s = form->shapes.data[j];
                 ead_work_spend(work, 2 + (s->possible ? 0 : s->members.count));
                 if (!s->possible && !s->dfa)
-                    s->possible = s->kind == EAD_ARRAY ? s->min <= most_items(s) : object_is_possible(s);
+                    s->possible = (s->kind == EAD_ARRAY ? s->min <= most_items(s) : object_is_possible(s)) &&
+                                  can_meet_demands(s);
                 changed |= s->possible && !form->possible;
                 form->possible |= s->possible;
             }
@@ -93,15 +101,15 @@ void ead_forms_judge(ead_work *work, ead_form *const *forms, size_t count) {
 }
 
 static void prune_members(ead_shape *s) {
-    uint32_t kept = 0, n_ordered = 0;
+    uint32_t kept = 0, n_declared = 0;
     for (uint32_t i = 0; i < s->members.count; i++) {
         if (is_usable(&s->members.data[i])) {
             s->members.data[kept++] = s->members.data[i];
-            n_ordered += i < s->n_ordered;
+            n_declared += i < s->n_declared;
         }
     }
     s->members.count = kept;
-    s->n_ordered = n_ordered;
+    s->n_declared = n_declared;
     s->n_required = 0;
     for (uint32_t i = kept; i-- > 0;) {
         s->members.data[i].required_after = s->n_required;
@@ -123,6 +131,7 @@ void ead_form_prune(ead_form *form) {
         void *blocks[] = {
             s,
             s->members.data,
+            s->witnesses.data,
             s->least,
             s->dfa,
             s->dfa ? s->dfa->states : NULL,

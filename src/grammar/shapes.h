@@ -7,17 +7,41 @@
 
 typedef struct ead_shape ead_shape;
 
+/* A part of a schema, for messages. */
+typedef struct {
+    const void *json;
+    const char *keyword; /* one of its keys, or NULL */
+} ead_origin;
+
 typedef struct {
     EAD_LIST(ead_shape *) shapes;
     bool possible;
-    const void *source; /* while compiling: a part of the schema, for messages */
+
+    /* While compiling. */
+    const void *source;
+    ead_origin choice; /* the keyword that gave it several alternatives, if one did */
+    bool excludes;     /* that is a oneOf, and what two branches share was left out */
 } ead_form;
 
 typedef struct {
     ead_form *key, *value; /* an array's have no key */
+    uint64_t *stamp;       /* a declared key's, which all members of that name share; see history.h */
     bool required;
+    bool in_order;           /* it comes only after the member before it, which is also required */
+    uint32_t n_keys;         /* how many different keys it has, counted no further than the minimum needs */
     uint32_t required_after; /* how many of the later ones are */
 } ead_member;
+
+/* A container can end only once it has met each of its demands, as `contains` makes one. A demand is met by
+ * an undeclared member that fits one of its witnesses. */
+typedef struct {
+    const ead_form *key; /* that of one of the members */
+    ead_form *value;
+    uint32_t demand; /* a bit */
+    ead_origin origin;
+} ead_witness;
+
+enum { EAD_MOST_DEMANDS = 8 };
 
 typedef enum {
     EAD_STRING, /* in quotes, with escapes */
@@ -38,9 +62,15 @@ struct ead_shape {
     bool any_text;   /* a string that is bound in length alone, and may use any escape */
     uint32_t *least; /* [min][n_states]: the fewest characters to an end, of more than the first index */
 
-    /* The first n_ordered come at most once each, in order. Any of the others may follow, again and again. */
+    /* The first n_declared come at most once each: an array's in order, and an object's with the required
+     * ones first in this list. The others may come again and again, but an object has no key twice. */
     EAD_LIST(ead_member) members;
-    uint32_t n_ordered, n_required;
+    uint32_t n_declared, n_required;
+    EAD_LIST(ead_witness) witnesses;
+    uint32_t demands;  /* a bit for each */
+    bool unique;       /* an array has no string, number or word twice */
+    bool as_grammar_1; /* an object's members all come in order, and an undeclared key may repeat */
+    ead_origin origin; /* while compiling: its uniqueItems */
 };
 
 /* These bound the time of a mask, which may try every token on each pattern, and some tokens on each shape.
@@ -56,15 +86,6 @@ static inline bool ead_can_end(const ead_shape *s, uint32_t state, uint32_t coun
     const uint32_t more = count < s->min ? s->least[(size_t)(s->min - count - 1) * s->dfa->n_states + state]
                                          : s->dfa->states[state].shortest;
     return more != EAD_UNBOUNDED && (uint64_t)count + more <= s->max;
-}
-
-/* Whether an object with `count` properties can take this member next, and still be ended within its
- * bounds. Unordered keys might repeat, so only the first counts towards the minimum. */
-static inline bool ead_can_take(const ead_shape *s, uint32_t member, uint32_t count) {
-    const uint32_t later =
-        member < s->n_ordered ? s->n_ordered - member - 1 + (s->members.count > s->n_ordered) : 0;
-    return (uint64_t)count + 1 + s->members.data[member].required_after <= s->max &&
-           (uint64_t)count + 1 + later >= s->min;
 }
 
 ead_form *ead_form_create(ead_work *work);

@@ -11,28 +11,56 @@
 #ifndef EAD_GRAMMAR_VALUE_H
 #define EAD_GRAMMAR_VALUE_H
 
+#include "base/buffer.h"
 #include "grammar/shapes.h"
 
-/* A frame is a head and then its items. */
+/* A frame is a head and then its items. Notes, which history.h describes, lie between frames. */
 typedef union {
     struct {
         uint32_t below, size; /* the root's frame is below itself */
-        uint64_t zero;
+        uint32_t notes;       /* the latest, or 0: a container's entries, or a text's letters */
+        bool is_recorded;     /* this text must differ from earlier ones, so its letters are noted */
+        bool has_rivals;      /* it might yet turn out to be one of those, or it is a numeral or a word */
+        uint16_t zero;
     };
     struct {
-        uint32_t state; /* of a text's automaton; in an object, 1 + the last member, or 0 */
+        uint32_t state; /* of a text's automaton; of a container, its last member and its met demands */
         uint32_t count; /* of characters, items or properties, for as long as that matters */
         ead_shape *shape;
     };
+    struct {
+        uint32_t previous; /* the note before this one, or 0 */
+        uint32_t length : 30, note_kind : 2;
+        union {
+            uint64_t letter;
+            uint64_t *stamp;
+        };
+    };
 } ead_cell;
 
-/* Zero at first. The owner frees the cells. */
+typedef struct {
+    const uint32_t *codes;
+    size_t length;
+} ead_codes;
+
+/* Zero at first. */
 typedef struct {
     ead_cell *cells;
     size_t capacity;
-    uint64_t mark;
+    uint64_t mark, stamp;
+    ead_codes *rivals; /* history.c's scratch */
+    size_t rivals_capacity;
     bool failed; /* memory ran out, so a step may have been refused wrongly */
 } ead_frames;
+
+void ead_frames_free(ead_frames *m);
+
+static inline bool ead_frames_reserve(ead_frames *m, size_t count) {
+    if (count <= m->capacity || EAD_RESERVE(m->cells, m->capacity, count))
+        return true;
+    m->failed = true;
+    return false;
+}
 
 typedef enum {
     EAD_NO_VALUE, /* none is being matched, or it has failed */

@@ -1,5 +1,7 @@
 #include "grammar/verdict.h"
 
+#include "grammar/history.h"
+
 enum { NOTED = 1 << EAD_KINDS, MOST_STATES = 64 };
 
 static void note_kinds(const ead_token_trie *trie, ead_dfa *dfa, uint32_t state) {
@@ -56,7 +58,9 @@ ead_verdict ead_value_judge(const ead_token_trie *trie, ead_frames *m, const ead
                             const ead_slice *slice) {
     ead_verdict best = EAD_NO_TOKENS;
     for (uint32_t i = 1; i <= m->cells[p->top].size; i++) {
-        const ead_verdict v = judge_item(trie, m, m->cells[p->top + i], slice);
+        ead_verdict v = judge_item(trie, m, m->cells[p->top + i], slice);
+        if (v.characters && ead_frame_might_run_out(m, p->top, m->cells[p->top + i]))
+            v = EAD_UNSURE;
         if (v.characters >= slice->longest)
             return EAD_ALL_TOKENS;
         best = (ead_verdict){(uint32_t)ead_max(best.characters, v.characters), best.exact && v.exact};
@@ -65,7 +69,7 @@ ead_verdict ead_value_judge(const ead_token_trie *trie, ead_frames *m, const ead
 }
 
 void ead_value_blur(ead_frames *m, const ead_value *p) {
-    if (p->phase == EAD_NO_VALUE || p->phase == EAD_AFTER_ROOT)
+    if (p->phase == EAD_NO_VALUE || p->phase == EAD_AFTER_ROOT || m->cells[p->top].has_rivals)
         return;
     for (uint32_t i = 1; i <= m->cells[p->top].size; i++) {
         ead_cell *item = &m->cells[p->top + i];

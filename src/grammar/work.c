@@ -4,19 +4,49 @@
 
 #include "base/hash.h"
 
-enum { MOST_STEPS = 100000000, MOST_MIB = 64 };
-
 struct ead_block {
     _Alignas(max_align_t) ead_block *previous;
     ead_block *next;
-    size_t size;
+    size_t size, serial;
     bool kept;
 };
 
-ead_status ead_work_run(ead_work *work, void (*job)(void *), void *argument) {
+static ead_status run(ead_work *work, void (*job)(void *), void *argument) {
     if (setjmp(work->escape) == 0)
         job(argument);
     return work->status;
+}
+
+ead_status ead_work_run(ead_work *work, void (*job)(void *), void *argument) {
+    work->most_steps = EAD_MOST_STEPS;
+    work->most_bytes = EAD_MOST_BYTES;
+    return run(work, job, argument);
+}
+
+bool ead_work_try(ead_work *work, void (*job)(void *), void *argument, ead_allowance *allowance) {
+    const ead_work outer = *work;
+    work->first_step = work->steps;
+    work->most_steps = work->steps + allowance->steps;
+    work->most_bytes = work->bytes + allowance->bytes;
+    work->refused = 0;
+    const ead_status status = run(work, job, argument);
+    memcpy(work->escape, outer.escape, sizeof work->escape);
+    if (status == EAD_ERR_NOMEM)
+        ead_work_stop(work, status);
+    while (status != EAD_OK && work->blocks && work->blocks->serial > outer.n_blocks)
+        ead_work_free(work, work->blocks + 1);
+    allowance->steps = work->steps - outer.steps;
+    allowance->bytes = work->bytes - ead_min(work->bytes, outer.bytes);
+    work->first_step = outer.first_step + allowance->steps;
+    work->most_steps = outer.most_steps + allowance->steps;
+    work->most_bytes = outer.most_bytes + allowance->bytes;
+    work->status = EAD_OK;
+    return status == EAD_OK;
+}
+
+void ead_work_grant(ead_work *work, ead_allowance more) {
+    work->most_steps += more.steps;
+    work->most_bytes += more.bytes;
 }
 
 void ead_work_stop(ead_work *work, ead_status status) {
@@ -25,30 +55,35 @@ void ead_work_stop(ead_work *work, ead_status status) {
 }
 
 void ead_work_spend(ead_work *work, size_t steps) {
-    if (steps > MOST_STEPS - work->steps)
+    if (steps > work->most_steps - work->steps) {
+        work->refused = ead_min(steps, EAD_MOST_STEPS);
         ead_work_fail(work, EAD_ERR_UNSUPPORTED, "too complex: compiling takes more than %d steps",
-                      MOST_STEPS);
+                      EAD_MOST_STEPS);
+    }
     work->steps += steps;
 }
 
 bool ead_work_can_spare(const ead_work *work, size_t steps) {
-    return work->steps + steps < MOST_STEPS / 4;
+    return work->steps - work->first_step + steps < (work->most_steps - work->first_step) / 4;
 }
 
 /* ---- Blocks ---- */
 
 static void *resize(ead_work *work, void *data, size_t count, size_t item_size) {
-    const size_t most = (size_t)MOST_MIB << 20;
+    const size_t most = work->most_bytes;
     ead_block *block = data ? (ead_block *)data - 1 : NULL;
     const size_t others = work->bytes - (block ? block->size : 0), size = sizeof *block + count * item_size;
-    if (count > most / item_size || size > most - others)
-        ead_work_fail(work, EAD_ERR_UNSUPPORTED, "too complex: compiling takes more than %d MiB", MOST_MIB);
+    if (count > most / item_size || size > most - others) {
+        work->refused = 1 + (count > most / item_size ? most : size) / 16;
+        ead_work_fail(work, EAD_ERR_UNSUPPORTED, "too complex: compiling takes more than %d MiB",
+                      EAD_MOST_BYTES >> 20);
+    }
     ead_work_spend(work, 16 + size / 16);
     block = realloc(block, size);
     if (!block)
         ead_work_stop(work, ead_fail_nomem(work->err));
     if (!data)
-        *block = (ead_block){.next = work->blocks};
+        *block = (ead_block){.next = work->blocks, .serial = ++work->n_blocks};
     *(block->previous ? &block->previous->next : &work->blocks) = block;
     if (block->next)
         block->next->previous = block;
@@ -133,18 +168,35 @@ static const void *store(ead_work *work, ead_interner *in, const void *key, size
     return size ? memcpy(copy, key, size) : copy;
 }
 
+/* The slot that has the key, or else the free one that would get it. */
+static size_t slot_of(const ead_interner *in, const void *key, size_t size, uint32_t hash) {
+    size_t at = hash;
+    for (; in->slots[at &= in->n_slots - 1]; at++) {
+        const ead_entry *entry = &in->entries.data[in->slots[at] - 1];
+        if (entry->hash == hash && ead_str_equal((ead_str){entry->key, entry->size}, (ead_str){key, size}))
+            break;
+    }
+    return at;
+}
+
+static uint32_t hash_of(const void *key, size_t size) {
+    return size ? (uint32_t)XXH3_64bits(key, size) : 0;
+}
+
+void *ead_interned(const ead_interner *in, const void *key, size_t size) {
+    const uint32_t number = in->n_slots ? in->slots[slot_of(in, key, size, hash_of(key, size))] : 0;
+    return number ? in->entries.data[number - 1].value : NULL;
+}
+
 /* Probes are not counted, since keys may hold addresses, which differ from run to run. */
 uint32_t ead_intern(ead_work *work, ead_interner *in, const void *key, size_t size) {
     ead_work_spend(work, 8 + size / 8);
     if (in->entries.count * 2 >= in->n_slots)
         add_slots(work, in);
-    const uint32_t hash = size ? (uint32_t)XXH3_64bits(key, size) : 0;
-    size_t at = hash;
-    for (; in->slots[at &= in->n_slots - 1]; at++) {
-        const ead_entry *entry = &in->entries.data[in->slots[at] - 1];
-        if (entry->hash == hash && ead_str_equal((ead_str){entry->key, entry->size}, (ead_str){key, size}))
-            return in->slots[at] - 1;
-    }
+    const uint32_t hash = hash_of(key, size);
+    const size_t at = slot_of(in, key, size, hash);
+    if (in->slots[at])
+        return in->slots[at] - 1;
     EAD_PUSH(work, in->entries, (ead_entry){store(work, in, key, size), (uint32_t)size, hash, NULL});
     in->slots[at] = (uint32_t)in->entries.count;
     return in->slots[at] - 1;

@@ -13,11 +13,28 @@ typedef struct {
     ead_error *err;
     ead_block *blocks;
     size_t steps, bytes;
+    size_t most_steps, most_bytes; /* ead_work_run sets them */
+    size_t first_step;             /* where the current allowance began */
+    size_t refused;                /* after a limit was met: the steps that the last request was worth */
+    size_t n_blocks;               /* how many were ever made */
     ead_status status;
     jmp_buf escape;
 } ead_work;
 
 ead_status ead_work_run(ead_work *work, void (*job)(void *), void *argument);
+
+typedef struct {
+    size_t steps, bytes;
+} ead_allowance;
+
+enum { EAD_MOST_STEPS = 100000000, EAD_MOST_BYTES = 64 << 20 };
+
+/* Runs a job within the running one, on an allowance of its own, which is then set to what the job used. If
+ * the job fails, the blocks that it made are freed and the outer job goes on, unless memory ran out. */
+bool ead_work_try(ead_work *work, void (*job)(void *), void *argument, ead_allowance *allowance);
+
+/* Raises the limits. */
+void ead_work_grant(ead_work *work, ead_allowance more);
 
 /* Frees the blocks that are not kept, and returns the others, for ead_blocks_free. */
 ead_block *ead_work_finish(ead_work *work);
@@ -70,6 +87,10 @@ typedef struct {
 } ead_interner;
 
 uint32_t ead_intern(ead_work *work, ead_interner *interner, const void *key, size_t size);
+
+/* The value of a key, or NULL if there is no such key. It adds nothing. */
+void *ead_interned(const ead_interner *interner, const void *key, size_t size);
+
 void ead_interner_free(ead_work *work, ead_interner *interner);
 
 #endif
