@@ -363,8 +363,9 @@ static bool could_be_new(ead_frames *m, const ead_value *p, ead_cell item, uint3
 
 static bool could_take(ead_frames *m, const ead_value *p, uint32_t low, uint32_t high, bool only_any_text) {
     for (uint32_t at = p->top + 1, end = end_of(m, p->top); at < end; at++) {
-        if ((!only_any_text || (m->cells[at].shape->any_text && !m->cells[p->top].is_recorded)) &&
-            edge_within(m->cells[at], low, high) && could_be_new(m, p, m->cells[at], low, high))
+        const ead_cell item = m->cells[at];
+        if ((!only_any_text || item.shape->any_text) && edge_within(item, low, high) &&
+            could_be_new(m, p, item, low, high))
             return true;
     }
     return false;
@@ -399,16 +400,19 @@ static bool take_utf8(ead_value *p, uint8_t byte) {
 
 /* ---- Escapes. Strings with a pattern or a list escape only what JSON makes them. ---- */
 
-enum { LAST_CONTROL = 0x1F, FIRST_LOW_SURROGATE = 0xDC00, SOME_LETTER = 'a' };
+enum { LAST_CONTROL = 0x1F, FIRST_LOW_SURROGATE = 0xDC00 };
 
 static bool go(ead_value *p, bool allowed, ead_phase phase) {
     p->phase = (uint8_t)phase;
     return allowed;
 }
 
+static bool could_take_hex(ead_frames *m, const ead_value *p) {
+    return could_take(m, p, 0, LAST_CONTROL, false) || could_take(m, p, 0, EAD_LAST_CODE, true);
+}
+
 static bool could_escape(ead_frames *m, const ead_value *p) {
-    return could_take(m, p, 0, LAST_CONTROL, false) || could_take(m, p, '"', '"', false) ||
-           could_take(m, p, '\\', '\\', false);
+    return could_take_hex(m, p) || could_take(m, p, '"', '"', false) || could_take(m, p, '\\', '\\', false);
 }
 
 static bool take_escape(ead_frames *m, ead_value *p, uint8_t byte) {
@@ -416,7 +420,36 @@ static bool take_escape(ead_frames *m, ead_value *p, uint8_t byte) {
     const char *name = memchr(names, byte, sizeof names - 1);
     if (name)
         return take_character(m, p, (uint32_t)codes[name - names], byte == '/', EAD_IN_STRING);
-    return go(p, byte == 'u' && could_take(m, p, 0, LAST_CONTROL, false), EAD_IN_HEX);
+    return go(p, byte == 'u' && could_take_hex(m, p), EAD_IN_HEX);
+}
+
+static uint32_t code_of_pair(uint32_t first, uint32_t second) {
+    return 0x10000 + ((first - EAD_FIRST_SURROGATE) << 10) + (second - FIRST_LOW_SURROGATE);
+}
+
+/* The units from `low` to `high` are those that the escape can still have. */
+static bool take_second_unit(ead_frames *m, ead_value *p, uint32_t low, uint32_t high) {
+    if (low > EAD_LAST_SURROGATE || high < FIRST_LOW_SURROGATE)
+        return false;
+    const uint32_t least = code_of_pair(p->first_unit, (uint32_t)ead_max(low, FIRST_LOW_SURROGATE));
+    if (low < high)
+        return could_take(m, p, least, code_of_pair(p->first_unit, (uint32_t)ead_min(high, EAD_LAST_SURROGATE)), true);
+    p->first_unit = 0;
+    return take_character(m, p, least, true, EAD_IN_STRING);
+}
+
+static bool take_first_unit(ead_frames *m, ead_value *p, uint32_t low, uint32_t high) {
+    const uint32_t first = (uint32_t)ead_max(low, EAD_FIRST_SURROGATE);
+    const uint32_t last = (uint32_t)ead_min(high, FIRST_LOW_SURROGATE - 1);
+    const bool may_be_pair = first <= last && could_take(m, p, code_of_pair(first, FIRST_LOW_SURROGATE),
+                                                         code_of_pair(last, EAD_LAST_SURROGATE), true);
+    if (low < high)
+        return may_be_pair || could_take(m, p, low, high, true) ||
+               (low <= LAST_CONTROL && could_take(m, p, low, (uint32_t)ead_min(high, LAST_CONTROL), false));
+    if (!may_be_pair)
+        return take_character(m, p, low, low > LAST_CONTROL, EAD_IN_STRING);
+    p->first_unit = (uint16_t)low;
+    return go(p, true, EAD_BEFORE_LOW_SLASH);
 }
 
 static bool take_hex(ead_frames *m, ead_value *p, uint8_t byte) {
@@ -428,18 +461,7 @@ static bool take_hex(ead_frames *m, ead_value *p, uint8_t byte) {
     const uint32_t low = (uint32_t)p->unit << open, high = low + (1u << open) - 1;
     if (open == 0)
         p->unit = p->digits = 0;
-    if (p->phase == EAD_IN_LOW_HEX)
-        return low <= EAD_LAST_SURROGATE && high >= FIRST_LOW_SURROGATE &&
-               (open || take_character(m, p, SOME_LETTER, true, EAD_IN_STRING));
-    if (low <= LAST_CONTROL)
-        return open ? could_take(m, p, low, (uint32_t)ead_min(high, LAST_CONTROL), false)
-                    : take_character(m, p, low, false, EAD_IN_STRING);
-    if ((low >= FIRST_LOW_SURROGATE && high <= EAD_LAST_SURROGATE) ||
-        !could_take(m, p, SOME_LETTER, SOME_LETTER, true))
-        return false;
-    if (low >= EAD_FIRST_SURROGATE && low < FIRST_LOW_SURROGATE)
-        return open || go(p, true, EAD_BEFORE_LOW_SLASH);
-    return open || take_character(m, p, SOME_LETTER, true, EAD_IN_STRING);
+    return (p->phase == EAD_IN_LOW_HEX ? take_second_unit : take_first_unit)(m, p, low, high);
 }
 
 /* ---- JSON ---- */

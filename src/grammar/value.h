@@ -91,7 +91,7 @@ typedef struct {
     uint8_t missing; /* bytes of an unfinished character */
     uint8_t phase;
     bool in_key;
-    uint16_t unused;
+    uint16_t first_unit; /* of a surrogate pair, until its second is complete */
 } ead_value;
 
 /* The place before a value of this root, with frames from the cell `used` on. For NULL it has no value. */
