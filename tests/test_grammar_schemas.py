@@ -10,6 +10,7 @@ import jsonschema
 import pydantic
 import pytest
 from support import formats, schemas
+from support.validation import assert_valid, dumps
 from support.grammar_driver import Grammars, Refused, write_vocabulary
 from support.schemas import BOOLEAN, SCHEMAS, array, record, text, whole
 
@@ -20,21 +21,6 @@ SUITE = Path("/usr/share/json-schema-test-suite/tests")
 def grammars(tmp_path_factory):
     with Grammars(write_vocabulary(tmp_path_factory.mktemp("vocabulary"))) as driver:
         yield driver
-
-
-def dumps(value):
-    return json.dumps(value, ensure_ascii=False)
-
-
-def validator_of(schema, default=jsonschema.Draft202012Validator):
-    kind = jsonschema.validators.validator_for(schema, default)
-    return kind(schema, format_checker=formats.checker_of(kind))
-
-
-def assert_valid(replies, schema, **options):
-    validator = validator_of(schema, **options)
-    for reply in replies:
-        assert validator.is_valid(json.loads(reply)), f"{reply} under {schema}"
 
 
 @pytest.mark.parametrize("name", SCHEMAS)
@@ -95,88 +81,6 @@ def test_the_standard_suite(grammars, draft, expected):
     assert counts["invalid"] >= expected[0] and counts["accepted"] >= expected[1], counts
 
 
-# ---- Random schemas ----
-
-VALUES = [
-    None,
-    True,
-    False,
-    0,
-    1,
-    2,
-    -3,
-    1.5,
-    10,
-    "",
-    "a",
-    "b",
-    "ab",
-    "abc",
-    "é",
-    [],
-    [1],
-    ["a", 1],
-    [1, 2, 3],
-]
-VALUES += [{}, {"a": 1}, {"b": "a"}, {"a": "a", "b": 2}, {"a": None, "c": []}, {"c": 1.5}]
-TYPES = ["null", "boolean", "integer", "number", "string", "array", "object"]
-
-
-def random_schema(dice, depth=2):
-    def inner():
-        return random_schema(dice, depth - 1)
-
-    def several():
-        return [inner() for _ in range(dice.randint(1, 3))]
-
-    def names():
-        return sorted(dice.sample("abc", dice.randint(1, 2)))
-
-    simple = {
-        "type": lambda: dice.sample(TYPES, dice.randint(1, 3)),
-        "enum": lambda: dice.sample(VALUES, 8),
-        "required": names,
-        "pattern": lambda: dice.choice(["^a", "b$", "^(ab)*$", "^[^a]+$"]),
-        "multipleOf": lambda: dice.choice([2, 3]),
-        "propertyNames": lambda: dice.choice([{"maxLength": 1}, {"enum": ["a", "b"]}, {"pattern": "^[bc]"}]),
-        "const": lambda: dice.choice(VALUES),
-    }
-    for name in ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"):
-        simple[name] = lambda: dice.choice([-3, 0, 1, 1.5, 10])
-    for end, what in itertools.product(["min", "max"], ["Length", "Items", "Properties"]):
-        simple[end + what] = lambda: dice.randint(0, 3)
-    nested = {
-        "properties": lambda: {name: inner() for name in names()},
-        "patternProperties": lambda: {pattern: inner() for pattern in dice.sample(["^a", "b", "[0-9]"], 2)},
-        "additionalProperties": inner,
-        "items": lambda: dice.choice([inner(), {"$ref": "#"}]),
-        **dict.fromkeys(["prefixItems", "anyOf", "allOf", "oneOf"], several),
-    }
-    if dice.random() < 0.1:
-        return dice.random() < 0.7
-    chosen = dice.sample(list(simple.items()), dice.randint(0, 3))
-    chosen += dice.sample(list(nested.items()), dice.randint(0, 2) if depth else 0)
-    return {name: make() for name, make in chosen}
-
-
-@pytest.mark.parametrize("seeds", [range(300), pytest.param(range(300, 8000), marks=pytest.mark.full)])
-def test_random_schemas(grammars, seeds):
-    compiled = 0
-    for seed in seeds:
-        schema = random_schema(random.Random(seed))
-        try:
-            accepted = grammars.accepted([dumps(value) for value in VALUES], json_schema=schema)
-        except Refused as refusal:
-            assert any(why in str(refusal) for why in ("oneOf:", "minProperties:", "allows no value")), schema
-            continue
-        compiled += 1
-        replies = grammars.replies(8, most=60, thorough=seed % 16 == 0, json_schema=schema)
-        for start in grammars.accepted(["{", "["], complete=False, json_schema=schema):
-            replies += grammars.replies(4, start, most=60, json_schema=schema)
-        assert_valid(accepted + replies, schema)
-    assert compiled > len(seeds) // 2
-
-
 # ---- Numbers and dates ----
 
 
@@ -225,8 +129,8 @@ def test_every_date_of_four_centuries(grammars):
         ({"enum": ["é/\n\x01"]}, [r'"é/\n\u0001"'], [r'"\u00e9/\n\u0001"', r'"é\/\n\u0001"']),
         (
             {"properties": {"id": BOOLEAN}, "additionalProperties": {"type": "null"}},
-            ['{"id": true, "i": null, "idd": null}', '{"x": null}'],
-            ['{"id": null}', '{"id": true, "id": null}', r'{"\u0069d": null}', '{"x": null, "id": true}'],
+            ['{"id": true, "i": null, "idd": null}', '{"x": null}', '{"x": null, "id": true}'],
+            ['{"id": null}', '{"id": true, "id": null}', r'{"\u0069d": null}', '{"x": null, "x": null}'],
         ),
         (
             {"type": "object"},
@@ -301,22 +205,29 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
-        (record(a=array(BOOLEAN, 3, uniqueItems=True)), "#/properties/a/uniqueItems: this keyword cannot be"),
-        (record(**{"a/b~": {"not": BOOLEAN}}), "#/properties/a~1b~0/not: this keyword cannot be enforced"),
-        ({"anyOf": [BOOLEAN, {"if": True}]}, "#/anyOf/1/if: this keyword cannot be enforced"),
-        ({"minProperties": 2}, "#/minProperties: cannot be enforced"),
-        ({"oneOf": [whole(0, 5), whole(5, 9)]}, "#/oneOf: a value might match both branch 0 and branch 1"),
+        (record(a=array(record(), 3, uniqueItems=True)), "#/properties/a/uniqueItems: can be enforced only for"),
+        (
+            array(BOOLEAN, 3, prefixItems=[BOOLEAN, {"const": True}], minItems=2, uniqueItems=True),
+            "#/uniqueItems: cannot be enforced in a tuple",
+        ),
+        (array(BOOLEAN, 9, minItems=3, uniqueItems=True), "#: allows no value"),
+        (record(**{"a/b~": {"unevaluatedItems": False}}), "#/properties/a~1b~0/unevaluatedItems: this keyword"),
+        ({"contains": BOOLEAN, "minContains": 2}, "#/minContains: this keyword cannot be enforced"),
+        ({"maxItems": 9, "allOf": [{"contains": {"const": n}} for n in (1, 2)]}, "/contains: cannot be enforced"),
+        ({"not": {"uniqueItems": True}}, "#/not/uniqueItems: this keyword cannot be enforced under not"),
+        ({"not": {"additionalProperties": BOOLEAN}, "maxProperties": 2}, "#/not/additionalProperties: its fail"),
+        ({"oneOf": [BOOLEAN, BOOLEAN]}, "#: allows no value"),
         ({"items": {"pattern": r"(a)\1"}}, "#/items/pattern: a backreference"),
         ({"patternProperties": {"(": True}}, "#/patternProperties/(: a ( has no )"),
         ({"$ref": "other.json"}, "#/$ref: 'other.json' cannot be followed"),
         ({"$ref": "#/$defs/gone"}, "#/$ref: '#/$defs/gone' points to no schema"),
-        ({"$ref": "#"}, "#: $ref and allOf go round in a circle"),
-        ({"anyOf": [{"$ref": "#"}]}, "#: anyOf and oneOf go round in a circle"),
-        ({"items": {"$id": "inner.json", "items": {"$ref": "#"}}}, "an inner schema has an $id"),
+        ({"$ref": "#"}, "#/$ref: $ref and allOf go round in a circle"),
+        ({"anyOf": [{"$ref": "#"}]}, "#: anyOf, oneOf and conditions go round in a circle"),
+        ({"items": {"$id": "inner.json", "items": {"$dynamicRef": "#"}}}, "an inner schema has an $id"),
         ({"type": "text"}, "#/type: must be a type's name"),
         ({"maxLength": -1}, "#/maxLength: must be a whole number from 0 up"),
         ({"properties": {"a": "string"}}, "#/properties: must be an object whose values are schemas"),
-        ({"required": True}, "#/required: must be an array of strings"),
+        ({"required": "a"}, "#/required: must be an array of strings"),
         (False, "#: allows no value"),
         (record(a=BOOLEAN, b=whole(3, 2)), "#/properties/b: allows no value"),
         (record(a=text(3, minLength=3, pattern="^(aa)*$")), "#/properties/a: allows no value"),

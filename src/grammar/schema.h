@@ -118,7 +118,7 @@ typedef enum {
     EAD_NULLABLE, /* null, or else this schema */
 
     EAD_NOT,    /* this schema fails; with `number`, it fails even without its `nullable` */
-    EAD_UNLIKE, /* not this value */
+    EAD_UNLIKE, /* not this value; with `number`, none of this array's. Beside a list it offers no choice. */
 
     EAD_IF,      /* of this schema */
     EAD_DEPENDS, /* if an object has the key `name`, this schema holds or it has these keys */
@@ -164,6 +164,15 @@ static inline ead_str ead_term_key(ead_term term) {
 
 static inline ead_term ead_negation_of(json_t *schema) {
     return (ead_term){.what = schema, .kind = EAD_NOT, .role = EAD_IN_TEST};
+}
+
+/* The opposite of an enum or a const. */
+static inline ead_term ead_unlike(ead_term list) {
+    return (ead_term){.what = list.what, .number = list.kind == EAD_ENUM, .kind = EAD_UNLIKE, .role = EAD_IN_TEST};
+}
+
+static inline ead_term ead_list_of(ead_term unlike) {
+    return (ead_term){.what = unlike.what, .kind = unlike.number ? EAD_ENUM : EAD_CONST};
 }
 
 /* These three keep a view of the name. */
@@ -266,7 +275,8 @@ bool ead_values_are_equal(ead_schemas *c, const json_t *a, const json_t *b);
 /* The values of an enum or a const, from 0 on, and then NULL. */
 json_t *ead_term_value(ead_term term, size_t index);
 
-/* Whether every enum and const but the first has this value, which is one of the first's. */
+/* Whether every enum and const but the first has this value, which is one of the first's, and no negated one
+ * has. */
 bool ead_terms_list(ead_schemas *c, const ead_terms *terms, const json_t *value);
 
 /* Narrows *min and *max by a pair of keywords such as minItems and maxItems. */

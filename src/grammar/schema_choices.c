@@ -6,10 +6,11 @@
  * conditions, so that a chain of ifs on one tag never multiplies. What is sought in a container comes last,
  * when all its keys and positions are known. */
 size_t ead_next_choice(const ead_terms *terms) {
-    static const ead_term_kind groups[][2] = {{EAD_ANY_OF, EAD_NULLABLE},
-                                              {EAD_NOT, EAD_UNLIKE},
-                                              {EAD_IF, EAD_DEPENDS},
-                                              {EAD_SOME_ITEM, EAD_SOME_KEY}};
+    const bool has_list = ead_terms_find(terms, EAD_ENUM, EAD_CONST) < terms->count;
+    const ead_term_kind groups[][2] = {{EAD_ANY_OF, EAD_NULLABLE},
+                                       {EAD_NOT, has_list ? EAD_NOT : EAD_UNLIKE},
+                                       {EAD_IF, EAD_DEPENDS},
+                                       {EAD_SOME_ITEM, EAD_SOME_KEY}};
     size_t at = terms->count;
     for (size_t i = 0; i < EAD_COUNT(groups) && at == terms->count; i++)
         at = ead_terms_find(terms, groups[i][0], groups[i][1]);

@@ -37,11 +37,13 @@ static void note_string(tally *t, const prefix *prefixes, size_t last) {
     ead_work_free(t->work, codes);
 }
 
-/* Goes breadth first. Each prefix leads to a string of its own, so few need to wait at a time. */
-static void note_strings(tally *t, const ead_shape *s) {
+/* Goes breadth first. Each prefix that waits leads to a string of its own, so it stops when enough of them do.
+ * Returns whether it stopped for that reason. */
+static bool note_strings(tally *t, const ead_shape *s) {
     EAD_LIST(prefix) queue = {0};
     EAD_PUSH(t->work, queue, (prefix){0});
-    for (uint32_t at = 0; at < queue.count && count_of(t) < t->needed; at++) {
+    uint32_t at = 0;
+    for (; at < queue.count && queue.count - at < t->needed && count_of(t) < t->needed; at++) {
         const prefix from = queue.data[at];
         if (s->dfa->states[from.state].shortest == 0 && from.length >= s->min)
             note_string(t, queue.data, at);
@@ -54,19 +56,21 @@ static void note_strings(tally *t, const ead_shape *s) {
         }
     }
     ead_work_free(t->work, queue.data);
+    return queue.count - at >= t->needed;
 }
 
 static uint32_t count_values(ead_work *work, const ead_form *form, uint32_t needed) {
     tally t = {.work = work, .needed = needed};
-    for (size_t i = 0; i < form->shapes.count && count_of(&t) < needed; i++) {
+    bool has_enough = false;
+    for (size_t i = 0; i < form->shapes.count && !has_enough && count_of(&t) < needed; i++) {
         const ead_shape *s = form->shapes.data[i];
         ead_numeral_search search = {.is_wanted = note_numeral, .user = &t, .steps = EAD_SEARCH_STEPS};
         if (s->possible && s->kind == EAD_STRING)
-            note_strings(&t, s);
+            has_enough = note_strings(&t, s);
         else if (s->possible)
             ead_numeral_find(&search, s->dfa, 0);
     }
-    const size_t count = count_of(&t);
+    const size_t count = has_enough ? needed : count_of(&t);
     ead_interner_free(work, &t.strings);
     ead_interner_free(work, &t.others);
     return (uint32_t)count;

@@ -306,10 +306,8 @@ static void fail_term(negation *n, ead_term term) {
         add_types(n, EAD_T_ANY);
         break;
     case EAD_ENUM:
-        fail_enum(n, term);
-        break;
     case EAD_CONST:
-        fail_const(n, term.what);
+        add_term(n, EAD_T_ANY, ead_unlike(term));
         break;
     case EAD_ANY_OF:
     case EAD_ONE_OF:
@@ -354,7 +352,10 @@ static bool holds_anyway(const negation *n, ead_term term) {
 ead_choices ead_ways_to_fail(ead_schemas *c, const ead_terms *terms, ead_term negated, bool narrow) {
     negation n = {.c = c, .terms = terms, .types = ead_terms_types(c, terms), .narrow = narrow};
     if (negated.kind == EAD_UNLIKE) {
-        fail_const(&n, negated.what);
+        if (negated.number)
+            fail_enum(&n, ead_list_of(negated));
+        else
+            fail_const(&n, negated.what);
         return n.ways;
     }
     ead_terms parts = {0};

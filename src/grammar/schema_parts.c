@@ -20,11 +20,23 @@ json_t *ead_sought_schema(ead_schemas *c, ead_term term) {
     return has_pattern ? json_object_get(value, term.name) : value;
 }
 
+/* A tag's test is mostly a bare list of values, whose negation then needs no splitting. */
+static ead_term negation_of_part(ead_schemas *c, json_t *schema) {
+    ead_terms parts = {0};
+    ead_terms_add_schema(c, &parts, schema, EAD_IN_TEST);
+    const bool is_list = parts.count == 1 && ead_terms_find(&parts, EAD_ENUM, EAD_CONST) == 0;
+    const ead_term negation = is_list ? ead_unlike(parts.data[0]) : ead_negation_of(schema);
+    ead_work_free(c->work, parts.data);
+    return negation;
+}
+
 void ead_terms_add_inner(ead_schemas *c, ead_terms *inner, ead_term outer) {
     const bool is_witness = outer.kind == EAD_ITEM_WITNESS || outer.kind == EAD_KEY_WITNESS;
     json_t *what = is_witness ? ead_sought_schema(c, outer) : outer.what;
     if (outer.inner == EAD_KEYWORDS)
         ead_terms_add_schema(c, inner, what, role_within(outer));
+    else if (outer.inner == EAD_NOT)
+        ead_terms_add(c, inner, negation_of_part(c, what));
     else
         ead_terms_add(c, inner, (ead_term){.what = what, .kind = outer.inner, .role = EAD_IN_TEST});
 }

@@ -72,12 +72,9 @@ static bool has_no_object(ead_schemas *c, const ead_terms *terms, scope within) 
     return empty;
 }
 
-static bool might_be_allowed(ead_schemas *c, const ead_terms *terms, const json_t *value) {
-    if (json_is_number(value)) {
-        const ead_number_range range = ead_terms_range(c, terms, false);
-        if (json_number_value(value) < range.min || json_number_value(value) > range.max)
-            return false;
-    }
+static bool might_be_allowed(ead_schemas *c, const ead_terms *terms, ead_number_range range, const json_t *value) {
+    if (json_is_number(value) && (json_number_value(value) < range.min || json_number_value(value) > range.max))
+        return false;
     for (size_t i = 0; i < terms->count && json_is_string(value); i++)
         if (terms->data[i].kind == EAD_IN_DFA && !ead_dfa_has(terms->data[i].what, ead_json_str(value)))
             return false;
@@ -86,22 +83,20 @@ static bool might_be_allowed(ead_schemas *c, const ead_terms *terms, const json_
 
 static bool has_no_value(ead_schemas *c, const ead_terms *terms, scope within) {
     unsigned types = ead_terms_types(c, terms);
+    const ead_number_range range = types & EAD_T_NUMBER ? ead_terms_range(c, terms, false) : (ead_number_range){0};
     const size_t at = ead_terms_find(terms, EAD_ENUM, EAD_CONST);
     if (at < terms->count) {
         unsigned listed = 0;
         const json_t *value;
         for (size_t i = 0; (value = ead_term_value(terms->data[at], i)); i++)
-            if (ead_type_of(value) & types & ~listed && might_be_allowed(c, terms, value))
+            if (ead_type_of(value) & types & ~listed && might_be_allowed(c, terms, range, value))
                 listed |= ead_type_of(value);
         types = listed;
     }
     if (types & (EAD_T_NULL | EAD_T_BOOLEAN))
         return false;
-    if (types & EAD_T_NUMBER) {
-        const ead_number_range range = ead_terms_range(c, terms, false);
-        if (range.min <= range.max)
-            return false;
-    }
+    if (types & EAD_T_NUMBER && range.min <= range.max)
+        return false;
     if (types & EAD_T_STRING && !counts_cross(c, terms, "minLength", "maxLength"))
         return false;
     return (!(types & EAD_T_ARRAY) || has_no_array(c, terms, within)) &&

@@ -1,4 +1,4 @@
-/* The input is a letter and a text: 's' and a schema, 'r' and a regex, or else tools, with their settings in
+/* The input is a letter and a text: 's' and a schema, 'l' and a lenient one, 'r' and a regex, or else tools, with their settings in
  * the letter's bits and their convention from the input's size. What compiles is walked, which checks its
  * masks and that it has no dead end. */
 #include "base/utf8.h"
@@ -9,9 +9,10 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static ead_constraint constraint_of(uint8_t letter, const char *text) {
-    if (letter == 's' || letter == 'r')
-        return (ead_constraint){.json_schema = letter == 's' ? text : NULL,
-                                .regex = letter == 'r' ? text : NULL};
+    if (letter == 's' || letter == 'l')
+        return (ead_constraint){.json_schema = text, .lenient = letter == 'l'};
+    if (letter == 'r')
+        return (ead_constraint){.regex = text};
     return (ead_constraint){
         .tools = text,
         .tool_format = (ead_tool_format)(1 + (strlen(text) + letter) % EAD_LAST_TOOL_FORMAT),
