@@ -1,8 +1,9 @@
 /* Runs schemas and their instances, for maskbench.py: `maskbench TOKENIZER_FOLDER strict|lenient masks|none`.
  *
- * Each line of stdin is a JSON array of strings: a schema, and then its instances. Each gets a line of stdout,
- * with "error", or with "compile" and "masks" in microseconds, "unenforced", and for each instance "outcomes":
- * "refused" if a token was, "open" if all were taken but the value cannot end there, or "accepted". */
+ * Each line of stdin is a JSON array of strings: a schema, and then its instances. Each gets a line of
+ * stdout, with "error", or with "compile" and "masks" in microseconds, "unenforced", and for each instance
+ * "outcomes": "refused" if a token was, "open" if all were taken but the value cannot end there, or
+ * "accepted". */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>

@@ -49,7 +49,9 @@ def measure(command: list[Any], files: list[Path]) -> Score:
     try:
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
     except OSError as error:
-        raise BenchError(f"cannot run {command[0]}: {error.strerror}; build it or correct its path") from error
+        raise BenchError(
+            f"cannot run {command[0]}: {error.strerror}; build it or correct its path"
+        ) from error
     assert process.stdin and process.stdout
     with process:
         for path in files:

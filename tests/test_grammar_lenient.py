@@ -43,7 +43,7 @@ def tagged(values):
             [{"a": True, "(": 1}],
             [{"a": 1}],
         ),
-        (record(**{"é, b": {"extends": {}}}), ["/properties/%C3%A9%2C%20b/extends"], [{"é, b": 1}], [{}]),
+        (record(**{"é/b": {"extends": {}}}), ["/properties/é~1b/extends"], [{"é/b": 1}], [{}]),
         # These allow no value.
         (whole(3, 2), [""], [7], ["a"]),
         ({"type": "string", "enum": [1]}, [""], ["a"], [None]),
@@ -84,7 +84,9 @@ def test_what_cannot_be_enforced_is_left_free(grammars, schema, paths, good, bad
     parameters = record(v=schema, ok=BOOLEAN)
     with pytest.raises(Refused):
         grammars.ask(**tool(parameters))
-    assert grammars.ask(**tool(parameters, strict=False))["unenforced"] == ", ".join(V + path for path in paths)
+    assert grammars.ask(**tool(parameters, strict=False))["unenforced"] == ", ".join(
+        V + path for path in paths
+    )
     values = [{"ok": True, "v": value} for value in good + bad] + [{"ok": 1, "v": good[0]}]
     assert accepted_arguments(grammars, values, parameters, strict=False) == values[: len(good)]
 
@@ -134,7 +136,10 @@ def test_lenient_tools_take_nothing_from_a_strict_one(grammars):
     constraint = {"tools": json.dumps(tools).replace('"title": "?"', '"title": "a", "title": "b"')}
     calls = [CALL + dumps({"a": n}) + END_OF_CALL for n in (2, 3)]
     answer = grammars.ask(texts=list(map(grammars.spell, calls)), tool_choice=REQUIRED, **constraint)
-    assert [text["taken"] == len(call) for text, call in zip(answer["texts"], calls, strict=True)] == [True, False]
+    assert [text["taken"] == len(call) for text, call in zip(answer["texts"], calls, strict=True)] == [
+        True,
+        False,
+    ]
     assert [path.split("/")[1] for path in answer["unenforced"].split(", ")] == list(map(str, range(10)))
 
 

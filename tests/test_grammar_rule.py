@@ -6,6 +6,7 @@ import random
 import hypothesis.configuration
 import hypothesis_jsonschema
 import jsonschema
+import maskbench
 import pydantic
 import pytest
 from support.grammar_driver import Grammars, Refused, write_vocabulary
@@ -171,7 +172,11 @@ def test_hundreds_of_keys_come_in_any_order(grammars):
             ["[1, 1.5, 10, -1]", "[1.0, 2.50]", f"[{2**60}, {2**60 + 1}]"],
             ["[1, 1.0]", "[100, 1e2]", "[0, -0.0]", "[0.1, 0.10000000000000000001]", f"[{2**60}, {2**60}]"],
         ),
-        (array({"type": ["string", "integer", "boolean"]}, 9, uniqueItems=True), ['[1, "1", true, "true"]'], []),
+        (
+            array({"type": ["string", "integer", "boolean"]}, 9, uniqueItems=True),
+            ['[1, "1", true, "true"]'],
+            [],
+        ),
         (
             {"anyOf": [array(text(1), 3, uniqueItems=True), array({"const": "a"}, 2)]},
             ['["a", "a"]', '["a", "b", "c"]'],
@@ -206,7 +211,9 @@ def test_a_tool_without_properties_takes_no_arguments(grammars):
 )
 def test_a_set_can_use_up_its_values(grammars, items, count):
     schema = {"type": "array", "items": items, "uniqueItems": True, "minItems": count}
-    replies = grammars.replies(20, json_schema=schema) + grammars.replies(3, thorough=True, json_schema=schema)
+    replies = grammars.replies(20, json_schema=schema) + grammars.replies(
+        3, thorough=True, json_schema=schema
+    )
     assert len(replies) > 15
     assert_valid(replies, schema)
     assert grammars.accepted([replies[0][:-1] + ","], complete=False, json_schema=schema) == []
@@ -253,7 +260,10 @@ def test_conditions_on_one_tag_do_not_multiply(grammars):
 
 # ---- Dialects ----
 
-PET = {"type": "object", "properties": {"name": {"type": "string", "required": True}, "age": {"required": False}}}
+PET = {
+    "type": "object",
+    "properties": {"name": {"type": "string", "required": True}, "age": {"required": False}},
+}
 
 
 @pytest.mark.parametrize(
@@ -271,7 +281,11 @@ PET = {"type": "object", "properties": {"name": {"type": "string", "required": T
         ({"$ref": "#word", "definitions": {"w": {"id": "#word", "type": "string"}}}, ["a"], [1]),
         ({"$id": "list.json", "type": "array", "items": {"$ref": "#"}}, [[[], [[]]]], [[{}], [1]]),
         (
-            {"$id": "https://x.org/a/b.json", "$ref": "../c.json", "$defs": {"c": {"$id": "/c.json", **BOOLEAN}}},
+            {
+                "$id": "https://x.org/a/b.json",
+                "$ref": "../c.json",
+                "$defs": {"c": {"$id": "/c.json", **BOOLEAN}},
+            },
             [True],
             [1],
         ),
@@ -282,3 +296,22 @@ def test_dialects(grammars, schema, good, bad):
     parameters = record(v=schema) | {"components": {"schemas": {"Pet": PET}}}
     accepted = accepted_arguments(grammars, [{"v": value} for value in good + bad], parameters)
     assert [arguments["v"] for arguments in accepted] == good
+
+
+# ---- The benchmark ----
+
+
+def test_maskbench_gives_each_verdict(tmp_path):
+    cases = {
+        maskbench.PASSED: (ISSUE, [(dict.fromkeys(ISSUE["properties"], ""), True), ({}, False)]),
+        maskbench.REFUSED: (False, []),
+        maskbench.VALID_REFUSED: ({"const": 12}, [(1, True)]),
+        maskbench.INVALID_ACCEPTED: ({"const": 12}, [(1, False)]),
+    }
+    for verdict, (schema, tests) in cases.items():
+        case = {"schema": schema, "tests": [{"data": data, "valid": valid} for data, valid in tests]}
+        (tmp_path / verdict).write_text(json.dumps(case))
+    command = [BUILD / "bench" / "maskbench", write_vocabulary(tmp_path), "strict", "masks"]
+    score = maskbench.measure(command, [tmp_path / verdict for verdict in cases])
+    assert [score.names[verdict][0].partition(":")[0] for verdict in cases] == list(cases)
+    assert len(score.compiles) == 3 and score.masks

@@ -19,6 +19,7 @@ import pydantic
 import pytest
 from support import formats
 from support.grammar_driver import REQUIRED, Grammars, Refused, write_vocabulary
+from support.schemas import BOOLEAN, SCHEMAS
 
 SUITE = Path("/usr/share/json-schema-test-suite/tests/draft7/optional/format")
 
@@ -405,6 +406,26 @@ def digest_of_walks(grammars, schema):
         ),
         ({"type": "number", "exclusiveMinimum": 0, "maximum": 12.5}, "6cf5ae41f54f"),
         ({"enum": [1.0, 1e-07, 4611686018427387905, 1e22]}, "1b59c34382eb"),
+        (SCHEMAS["all_optional"], "7c85f823387e"),
+        (SCHEMAS["open_object"], "bec12e8d4d2b"),
+        (SCHEMAS["keyed_by_pattern"], "095b34002f42"),
+        (SCHEMAS["constant"], "d4a22192998e"),
+        (SCHEMAS["merged"], "b1ed4d132fd5"),
+        (SCHEMAS["pydantic_owner"], "c6792efef411"),
+        ({"type": "object", "properties": {}}, "8e25cb037f2c"),
+        (
+            {"type": "object", "propertyNames": {"maxLength": 0}, "additionalProperties": BOOLEAN},
+            "810ffae49bef",
+        ),
+        (
+            {
+                "type": "object",
+                "patternProperties": {"^a": BOOLEAN, "b$": BOOLEAN},
+                "propertyNames": {"pattern": "^[ab]{2}$"},
+            },
+            "7145e52ebcd0",
+        ),
+        ({"type": "boolean", "nullable": True}, "783142793e60"),
     ],
 )
 def test_grammar_1_walks_as_release_1_did(grammars, schema, digest):

@@ -3,16 +3,15 @@
 import datetime
 import itertools
 import json
-import random
 from pathlib import Path
 
 import jsonschema
 import pydantic
 import pytest
 from support import formats, schemas
-from support.validation import assert_valid, dumps
 from support.grammar_driver import Grammars, Refused, write_vocabulary
 from support.schemas import BOOLEAN, SCHEMAS, array, record, text, whole
+from support.validation import assert_valid, dumps
 
 SUITE = Path("/usr/share/json-schema-test-suite/tests")
 
@@ -205,17 +204,29 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
-        (record(a=array(record(), 3, uniqueItems=True)), "#/properties/a/uniqueItems: can be enforced only for"),
+        (
+            record(a=array(record(), 3, uniqueItems=True)),
+            "#/properties/a/uniqueItems: can be enforced only for",
+        ),
         (
             array(BOOLEAN, 3, prefixItems=[BOOLEAN, {"const": True}], minItems=2, uniqueItems=True),
             "#/uniqueItems: cannot be enforced in a tuple",
         ),
         (array(BOOLEAN, 9, minItems=3, uniqueItems=True), "#: allows no value"),
-        (record(**{"a/b~": {"unevaluatedItems": False}}), "#/properties/a~1b~0/unevaluatedItems: this keyword"),
+        (
+            record(**{"a/b~": {"unevaluatedItems": False}}),
+            "#/properties/a~1b~0/unevaluatedItems: this keyword",
+        ),
         ({"contains": BOOLEAN, "minContains": 2}, "#/minContains: this keyword cannot be enforced"),
-        ({"maxItems": 9, "allOf": [{"contains": {"const": n}} for n in (1, 2)]}, "/contains: cannot be enforced"),
+        (
+            {"maxItems": 9, "allOf": [{"contains": {"const": n}} for n in (1, 2)]},
+            "/contains: cannot be enforced",
+        ),
         ({"not": {"uniqueItems": True}}, "#/not/uniqueItems: this keyword cannot be enforced under not"),
-        ({"not": {"additionalProperties": BOOLEAN}, "maxProperties": 2}, "#/not/additionalProperties: its fail"),
+        (
+            {"not": {"additionalProperties": BOOLEAN}, "maxProperties": 2},
+            "#/not/additionalProperties: its fail",
+        ),
         ({"oneOf": [BOOLEAN, BOOLEAN]}, "#: allows no value"),
         ({"items": {"pattern": r"(a)\1"}}, "#/items/pattern: a backreference"),
         ({"patternProperties": {"(": True}}, "#/patternProperties/(: a ( has no )"),

@@ -168,7 +168,8 @@ static inline ead_term ead_negation_of(json_t *schema) {
 
 /* The opposite of an enum or a const. */
 static inline ead_term ead_unlike(ead_term list) {
-    return (ead_term){.what = list.what, .number = list.kind == EAD_ENUM, .kind = EAD_UNLIKE, .role = EAD_IN_TEST};
+    return (ead_term){
+        .what = list.what, .number = list.kind == EAD_ENUM, .kind = EAD_UNLIKE, .role = EAD_IN_TEST};
 }
 
 static inline ead_term ead_list_of(ead_term unlike) {

@@ -37,8 +37,8 @@ static void note_string(tally *t, const prefix *prefixes, size_t last) {
     ead_work_free(t->work, codes);
 }
 
-/* Goes breadth first. Each prefix that waits leads to a string of its own, so it stops when enough of them do.
- * Returns whether it stopped for that reason. */
+/* Goes breadth first. Each prefix that waits leads to a string of its own, so it stops when enough of them
+ * do. Returns whether it stopped for that reason. */
 static bool note_strings(tally *t, const ead_shape *s) {
     EAD_LIST(prefix) queue = {0};
     EAD_PUSH(t->work, queue, (prefix){0});

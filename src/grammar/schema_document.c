@@ -169,7 +169,6 @@ typedef struct step {
     const char *name;
 } step;
 
-/* Writes a URI's fragment, so that a header can hold a list of them. */
 static void write_steps(ead_buffer *out, const step *last) {
     if (!last) {
         ead_buffer_add_text(out, out->size ? ", #" : "#");
@@ -177,13 +176,11 @@ static void write_steps(ead_buffer *out, const step *last) {
     }
     write_steps(out, last->outer);
     ead_buffer_add_byte(out, '/');
-    for (const unsigned char *at = (const unsigned char *)last->name; *at; at++) {
+    for (const char *at = last->name; *at; at++) {
         if (*at == '~' || *at == '/')
             ead_buffer_add_text(out, *at == '~' ? "~0" : "~1");
-        else if (*at <= ' ' || *at >= 0x7F || strchr("%,\"#\\", *at))
-            ead_buffer_printf(out, "%%%02X", *at);
         else
-            ead_buffer_add_byte(out, (char)*at);
+            ead_buffer_add_byte(out, *at);
     }
 }
 

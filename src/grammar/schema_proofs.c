@@ -72,8 +72,10 @@ static bool has_no_object(ead_schemas *c, const ead_terms *terms, scope within) 
     return empty;
 }
 
-static bool might_be_allowed(ead_schemas *c, const ead_terms *terms, ead_number_range range, const json_t *value) {
-    if (json_is_number(value) && (json_number_value(value) < range.min || json_number_value(value) > range.max))
+static bool might_be_allowed(ead_schemas *c, const ead_terms *terms, ead_number_range range,
+                             const json_t *value) {
+    if (json_is_number(value) &&
+        (json_number_value(value) < range.min || json_number_value(value) > range.max))
         return false;
     for (size_t i = 0; i < terms->count && json_is_string(value); i++)
         if (terms->data[i].kind == EAD_IN_DFA && !ead_dfa_has(terms->data[i].what, ead_json_str(value)))
@@ -83,7 +85,8 @@ static bool might_be_allowed(ead_schemas *c, const ead_terms *terms, ead_number_
 
 static bool has_no_value(ead_schemas *c, const ead_terms *terms, scope within) {
     unsigned types = ead_terms_types(c, terms);
-    const ead_number_range range = types & EAD_T_NUMBER ? ead_terms_range(c, terms, false) : (ead_number_range){0};
+    const ead_number_range range =
+        types & EAD_T_NUMBER ? ead_terms_range(c, terms, false) : (ead_number_range){0};
     const size_t at = ead_terms_find(terms, EAD_ENUM, EAD_CONST);
     if (at < terms->count) {
         unsigned listed = 0;

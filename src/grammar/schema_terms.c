@@ -122,8 +122,8 @@ static void read_body(reading r, json_t *schema) {
             ead_keyword_of(c, schema, references[i]) ? ead_follow(c, schema, references[i]) : NULL;
         if (target)
             read_inner(r, schema, references[i], target);
-        /* Validators differ on whether keywords beside an old draft's $ref apply. A value obeys them, but a test
-         * goes by the standard. */
+        /* Validators differ on whether keywords beside an old draft's $ref apply. A value obeys them, but a
+         * test goes by the standard. */
         has_only_ref |= target && r.role == EAD_IN_TEST && ead_ref_stands_alone(c);
     }
     if (!has_only_ref)
@@ -228,7 +228,8 @@ bool ead_terms_list(ead_schemas *c, const ead_terms *terms, const json_t *value)
     for (size_t i = 0; i < terms->count; i++) {
         const ead_term term = terms->data[i];
         const bool is_list = term.kind == EAD_ENUM || term.kind == EAD_CONST;
-        if (is_list ? i != first && !lists(c, term, value) : term.kind == EAD_UNLIKE && lists(c, ead_list_of(term), value))
+        if (is_list ? i != first && !lists(c, term, value)
+                    : term.kind == EAD_UNLIKE && lists(c, ead_list_of(term), value))
             return false;
     }
     return true;

@@ -433,7 +433,8 @@ static bool take_second_unit(ead_frames *m, ead_value *p, uint32_t low, uint32_t
         return false;
     const uint32_t least = code_of_pair(p->first_unit, (uint32_t)ead_max(low, FIRST_LOW_SURROGATE));
     if (low < high)
-        return could_take(m, p, least, code_of_pair(p->first_unit, (uint32_t)ead_min(high, EAD_LAST_SURROGATE)), true);
+        return could_take(m, p, least,
+                          code_of_pair(p->first_unit, (uint32_t)ead_min(high, EAD_LAST_SURROGATE)), true);
     p->first_unit = 0;
     return take_character(m, p, least, true, EAD_IN_STRING);
 }

@@ -1,6 +1,6 @@
-/* The input is a letter and a text: 's' and a schema, 'l' and a lenient one, 'r' and a regex, or else tools, with their settings in
- * the letter's bits and their convention from the input's size. What compiles is walked, which checks its
- * masks and that it has no dead end. */
+/* The input is a letter and a text: 's' and a schema, 'l' and a lenient one, 'r' and a regex, or else tools,
+ * with their settings in the letter's bits and their convention from the input's size. What compiles is
+ * walked, which checks its masks and that it has no dead end. */
 #include "base/utf8.h"
 #include "support/grammar_vocabulary.h"
 #include "support/grammar_walk.h"

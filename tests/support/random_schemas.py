@@ -74,7 +74,9 @@ def explicit(schema):
     if not isinstance(schema, dict):
         return schema
     declares = "properties" in schema or "patternProperties" in schema
-    return ({"additionalProperties": True} if declares else {}) | {key: explicit(part) for key, part in schema.items()}
+    return ({"additionalProperties": True} if declares else {}) | {
+        key: explicit(part) for key, part in schema.items()
+    }
 
 
 NAMES = ["path", "limit", "offset", "body", "title", "owner", "id", "tags", "größe", "a b"]

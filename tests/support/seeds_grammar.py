@@ -1,8 +1,10 @@
 """Seeds for fuzz_grammar: a letter, then a schema, a regex or tools."""
 
 import json
+import random
 from pathlib import Path
 
+from support.random_schemas import odd_schema, tool_schema
 from support.schemas import SCHEMAS, ZOD_EMAIL
 
 PATTERNS = [
@@ -21,6 +23,8 @@ def write_seeds(folder):
         {"type": "function", "function": {"name": n, "parameters": QUICK[n]}} for n in ("merged", "odd_keys")
     ]
     seeds = ["s" + json.dumps(schema) for schema in [*QUICK.values(), SCHEMAS["date"], NUMBERS]]
+    seeds += ["sl"[n % 2] + json.dumps(odd_schema(random.Random(n))) for n in range(40)]
+    seeds += ["l" + json.dumps(tool_schema(random.Random(n))) for n in range(3)]
     seeds += ["r" + pattern for pattern in PATTERNS] + [letter + json.dumps(tools) for letter in "DEJYu"]
     for index, seed in enumerate(seeds):
         (Path(folder) / f"grammar-{index}").write_text(seed)

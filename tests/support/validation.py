@@ -27,7 +27,9 @@ def validator_of(schema, default=jsonschema.Draft202012Validator):
 def assert_valid(replies, schema, **options):
     validator = validator_of(schema, **options)
     for reply in replies:
-        assert validator.is_valid(json.loads(reply, object_pairs_hook=without_repeats)), f"{reply} under {schema}"
+        assert validator.is_valid(json.loads(reply, object_pairs_hook=without_repeats)), (
+            f"{reply} under {schema}"
+        )
 
 
 def tool(parameters, strict=True):

@@ -13,14 +13,16 @@
 static const ead_constraint constraint = {
     .json_schema =
         "{\"oneOf\": [{\"enum\": [1.5, [2]]}, {\"type\": \"string\", \"pattern\": \"^(?!b)\\\\D{33}\"}]}",
-    .tools = "[{\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {\"n\": {\"maximum\": 9}},"
+    .tools = "[{\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {\"n\": {\"maximum\": 9},"
+             " \"s\": {\"type\": \"array\", \"items\": {\"enum\": [1, \"a\", \"b\"]}, \"uniqueItems\": true,"
+             " \"not\": {\"const\": [1]}}, \"p\": {\"type\": \"string\", \"pattern\": \"(\"}},"
              " \"additionalProperties\": {\"$ref\": \"#\"}}}}]",
     .tool_format = EAD_TOOLS_HERMES,
     .reasoning = EAD_REASONING_ALLOWED,
     .thinking_budget = EAD_NO_BUDGET,
 };
 static const char reply[] = "<think>é</think><tool_call>\n{\"name\": \"f\", \"arguments\": {\"n\": "
-                            "[[[\"a\"]]], \"x\": {}}}\n</tool_call>";
+                            "[[[\"a\"]]], \"x\": {}, \"s\": [\"a\", 1, \"b\"]}}\n</tool_call>";
 
 typedef struct {
     ead_token_trie *trie;
