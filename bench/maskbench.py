@@ -3,10 +3,10 @@
     git clone https://github.com/guidance-ai/jsonschemabench
     python bench/maskbench.py jsonschemabench/maskbench/data TOKENIZER_FOLDER
 
-As in MaskBench, an instance is written by json.dumps, in its own key order, and is fed token by token. A schema
-passes if it compiles, every valid instance is accepted, and every invalid one has a token that is refused. Unlike
-MaskBench, this also asks that a valid instance can end. A token's time is the processor's, for its mask and for
-taking it. Each schema is a strict response format, unless --lenient is given.
+As in MaskBench, an instance is written by json.dumps, in its own key order, and is fed token by token. A
+schema passes if it compiles, every valid instance is accepted, and every invalid one has a token that is
+refused. Unlike MaskBench, this also asks that a valid instance can end. A token's time is the processor's,
+for its mask and for taking it. Each schema is a strict response format, unless --lenient is given.
 """
 
 import argparse
