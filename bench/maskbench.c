@@ -4,12 +4,8 @@
  * stdout, with "error", or with "compile" and "masks" in microseconds, "unenforced", and for each instance
  * "outcomes": "refused" if a token was, "open" if all were taken but the value cannot end there, or
  * "accepted". */
-#include <stdio.h>
-#include <stdlib.h>
-#include <time.h>
-
 #include "base/json.h"
-#include "grammar/trie.h"
+#include "grammar_bench.h"
 
 typedef struct {
     ead_tokenizer *tokenizer;
@@ -17,22 +13,6 @@ typedef struct {
     bool lenient;
     uint32_t *mask; /* NULL if masks are not made */
 } bench;
-
-static ead_error error;
-
-static void check(ead_status status) {
-    if (status == EAD_OK)
-        return;
-    fprintf(stderr, "%s\n", error.message);
-    exit(1);
-}
-
-/* On the processor, so that other programs count for less. */
-static double microseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec * 1e6 + (double)now.tv_nsec * 1e-3;
-}
 
 /* As in MaskBench, a token's time is that of its mask and of taking it. */
 static const char *follow(const bench *b, ead_grammar *grammar, ead_str text, json_t **times) {

@@ -1,37 +1,17 @@
 /* Times the masks along one reply, for masks.py: `masks TOKENIZER_FOLDER SETTING CONSTRAINT ID...`.
  * Prints microseconds: a line for the trie and the compilation, a line of masks with the grammar new, and a
  * line for the same reply again. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <time.h>
-
-#include "grammar/grammar.h"
-
-static ead_error error;
-
-static void check(ead_status status) {
-    if (status == EAD_OK)
-        return;
-    fprintf(stderr, "%s\n", error.message);
-    exit(1);
-}
-
-/* On the processor, so that other programs count for less. */
-static double seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
+#include "grammar_bench.h"
 
 static void print_since(double start) {
-    printf("%.2f ", (seconds() - start) * 1e6);
+    printf("%.2f ", microseconds() - start);
 }
 
 static void follow(ead_grammar *grammar, char **ids, uint32_t *mask) {
     ead_cursor *cursor;
     check(ead_cursor_create(grammar, &cursor, &error));
     for (bool allowed = true;; ids++) {
-        const double start = seconds();
+        const double start = microseconds();
         check(ead_cursor_mask(cursor, mask, &error));
         print_since(start);
         if (!*ids)
@@ -59,10 +39,10 @@ int main(int argc, char **argv) {
     ead_grammar *grammar;
     check(ead_tokenizer_from_folder(argv[1], &tokenizer, &error));
     const size_t vocab = ead_tokenizer_size(tokenizer);
-    double start = seconds();
+    double start = microseconds();
     check(ead_token_trie_create(tokenizer, vocab, EAD_GRAMMAR, &trie, &error));
     print_since(start);
-    start = seconds();
+    start = microseconds();
     check(ead_grammar_compile(&constraint, trie, &grammar, &error));
     print_since(start);
     putchar('\n');

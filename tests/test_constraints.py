@@ -8,9 +8,9 @@ import openai
 import pydantic
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
-from support import tiny
+from support import formats, tiny
 from support.paths import SMOL
-from support.schemas import SCHEMAS, record
+from support.schemas import SCHEMAS, record, whole
 from support.served import serve
 from support.templates import trl_templates
 from tokenizers import Tokenizer
@@ -95,7 +95,7 @@ def both_ways(server, **fields):
 
 
 def validate(text, schema):
-    checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
+    checker = formats.checker_of(jsonschema.Draft202012Validator)
     jsonschema.validate(json.loads(text), schema, format_checker=checker)
 
 
@@ -137,7 +137,7 @@ def test_the_same_holds_with_real_weights():
 
 
 def test_a_draft_is_cut_at_its_first_illegal_token(plain):
-    schema = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"]}
+    schema = {"type": "object", "properties": {"a": whole(-999, 999)}, "required": ["a"]}
     fields = {
         "messages": [{"role": "user", "content": '{"a": "x"}' * 20}],
         "response_format": held_to(schema),
@@ -206,7 +206,7 @@ def test_min_tokens_holds_off_the_end(plain):
     ("fields", "param", "words"),
     [
         (
-            {"response_format": held_to({"properties": {"a": {"not": {"type": "null"}}}})},
+            {"response_format": held_to({"properties": {"a": {"extends": {}}}})},
             "response_format",
             "properties/a",
         ),

@@ -204,8 +204,8 @@ def tool(**function):
         ([tool(name="a", parameters=[])], "#/0/function/parameters: must be an object"),
         ([tool(name="a", parameters=BOOLEAN, strict=True)], "#/0/function/parameters: allows no value"),
         (
-            [tool(name="a", parameters=record(x={"contains": {}}), strict=True)],
-            "#/0/function/parameters/properties/x/contains",
+            [tool(name="a", parameters=record(x={"unevaluatedItems": {}}), strict=True)],
+            "#/0/function/parameters/properties/x/unevaluatedItems",
         ),
     ],
 )

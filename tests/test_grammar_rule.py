@@ -69,7 +69,7 @@ def in_format_order(value, schema, dice):
     return {key: in_format_order(value[key], schema["properties"].get(key, {}), dice) for key in keys}
 
 
-@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 120), marks=pytest.mark.full)])
+@pytest.mark.parametrize("seeds", [range(8), pytest.param(range(8, 120), marks=pytest.mark.full)])
 def test_generated_instances_are_accepted(grammars, seeds):
     for seed in seeds:
         dice = random.Random(seed)
@@ -86,7 +86,7 @@ def test_generated_instances_are_accepted(grammars, seeds):
         assert_valid(grammars.replies(10, json_schema=silent), silent, default=DRAFT_7)
 
 
-@pytest.mark.parametrize("seeds", [range(400), pytest.param(range(400, 12000), marks=pytest.mark.full)])
+@pytest.mark.parametrize("seeds", [range(300), pytest.param(range(300, 12000), marks=pytest.mark.full)])
 def test_odd_schemas_allow_just_their_valid_values(grammars, seeds):
     compiled = 0
     for seed in seeds:

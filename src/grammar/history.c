@@ -100,7 +100,7 @@ bool ead_numeral_find(ead_numeral_search *search, const ead_dfa *dfa, uint32_t s
 /* Returns the length, of which no more is written than a set allows. */
 static size_t spell(const ead_frames *m, uint32_t letters, char text[EAD_LONGEST_NUMERAL + 1]) {
     const size_t length = ead_min(length_of(m, letters), EAD_LONGEST_NUMERAL);
-    text[length] = '\0';
+    memset(text, 0, length + 1);
     for (uint32_t at = letters; at; at = m->cells[at].previous)
         if (m->cells[at].length <= length)
             text[m->cells[at].length - 1] = (char)m->cells[at].letter;

@@ -23,6 +23,19 @@ ead_status ead_work_run(ead_work *work, void (*job)(void *), void *argument) {
     return run(work, job, argument);
 }
 
+/* The list has the latest block first. */
+static void free_later_blocks(ead_work *work, size_t serial) {
+    ead_block *block = work->blocks;
+    for (ead_block *next; block && block->serial > serial; block = next) {
+        next = block->next;
+        work->bytes -= block->size;
+        free(block);
+    }
+    work->blocks = block;
+    if (block)
+        block->previous = NULL;
+}
+
 bool ead_work_try(ead_work *work, void (*job)(void *), void *argument, ead_allowance *allowance) {
     const ead_work outer = *work;
     work->first_step = work->steps;
@@ -33,8 +46,8 @@ bool ead_work_try(ead_work *work, void (*job)(void *), void *argument, ead_allow
     memcpy(work->escape, outer.escape, sizeof work->escape);
     if (status == EAD_ERR_NOMEM)
         ead_work_stop(work, status);
-    while (status != EAD_OK && work->blocks && work->blocks->serial > outer.n_blocks)
-        ead_work_free(work, work->blocks + 1);
+    if (status != EAD_OK)
+        free_later_blocks(work, outer.n_blocks);
     allowance->steps = work->steps - outer.steps;
     allowance->bytes = work->bytes - ead_min(work->bytes, outer.bytes);
     work->first_step = outer.first_step + allowance->steps;
