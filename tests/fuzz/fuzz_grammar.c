@@ -1,6 +1,6 @@
-/* The input is a letter and a text: 's' and a schema, 'r' and a regex, or else tools, with their settings in
- * the letter's bits and their convention from the input's size. What compiles is walked, which checks its
- * masks and that it has no dead end. */
+/* The input is a letter and a text: 's' and a schema, 'l' and a lenient one, 'r' and a regex, or else tools,
+ * with their settings in the letter's bits and their convention from the input's size. What compiles is
+ * walked, which checks its masks and that it has no dead end. */
 #include "base/utf8.h"
 #include "support/grammar_vocabulary.h"
 #include "support/grammar_walk.h"
@@ -9,9 +9,10 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static ead_constraint constraint_of(uint8_t letter, const char *text) {
-    if (letter == 's' || letter == 'r')
-        return (ead_constraint){.json_schema = letter == 's' ? text : NULL,
-                                .regex = letter == 'r' ? text : NULL};
+    if (letter == 's' || letter == 'l')
+        return (ead_constraint){.json_schema = text, .lenient = letter == 'l'};
+    if (letter == 'r')
+        return (ead_constraint){.regex = text};
     return (ead_constraint){
         .tools = text,
         .tool_format = (ead_tool_format)(1 + (strlen(text) + letter) % EAD_LAST_TOOL_FORMAT),
@@ -33,7 +34,8 @@ static void check_replies(const walker *w, bool is_json) {
             json_error_t fault;
             json_t *value = json_loadb(ead_buffer_view(&reply).data, reply.size,
                                        JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
-            REQUIRE(value || !is_json || json_error_code(&fault) == json_error_null_byte_in_key);
+            REQUIRE(value || !is_json || json_error_code(&fault) == json_error_null_byte_in_key ||
+                    json_error_code(&fault) == json_error_numeric_overflow);
             json_decref(value);
         }
         ead_buffer_free(&reply);
