@@ -30,6 +30,7 @@ def test_functions_keep_their_bits(row):
 def test_the_examples_are_those_of_the_release():
     """Making them again would hide the very change that they are kept to find."""
     files = sorted(path for path in FOLDER.rglob("*") if path.is_file() and path.name != "README.md")
+    files = [path for path in files if not path.is_relative_to(conformance.RELEASE_2)]
     assert (
         hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16] == "b25d2368cd9a414c"
     )

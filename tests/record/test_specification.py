@@ -16,6 +16,7 @@ from support.conformance import FUNCTIONS
 EXAMPLES = Path(__file__).parents[2] / "conformance"
 REAL = sorted(path.name for path in EXAMPLES.glob("smollm2-*.jsonl"))
 SMALL = sorted({path.name for path in EXAMPLES.glob("*.jsonl")} - {*REAL, "llama3-grammar.jsonl"})
+SMALL += sorted(str(path.relative_to(EXAMPLES)) for path in EXAMPLES.glob("release-2/*.jsonl"))
 ROLLOUT = "rollout/output.jsonl"
 SCORES = ("logprobs", "top_logprobs", "prompt_logprobs", "prompt_top_logprobs")
 
@@ -30,7 +31,8 @@ def quant_of(name):
 
 @cache
 def small_model(name):
-    path = EXAMPLES / ("llama3" if name == ROLLOUT else name.removesuffix(".jsonl").split("-")[0])
+    file = EXAMPLES / ("llama3.jsonl" if name == ROLLOUT else name)
+    path = file.with_name(file.stem.split("-")[0])
     return load(path if path.is_dir() else path.with_suffix(".gguf"), quant_of(name))
 
 

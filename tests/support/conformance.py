@@ -7,6 +7,7 @@ from typing import NamedTuple
 from support.paths import ROOT
 
 FOLDER = ROOT / "conformance"
+RELEASE_2 = FOLDER / "release-2"  # the examples of what that release added
 
 
 class Example(NamedTuple):
@@ -28,7 +29,7 @@ class Example(NamedTuple):
     def model(self):
         (path,) = (
             path
-            for path in FOLDER.iterdir()
+            for path in self.file.parent.iterdir()
             if path.suffix != ".jsonl" and path.stem == self.name.partition("-")[0]
         )
         return path
@@ -38,14 +39,16 @@ class Example(NamedTuple):
         return [json.loads(line) for line in self.file.read_bytes().splitlines()]
 
 
-REAL = [Example(path) for path in sorted(FOLDER.glob("smollm2*.jsonl"))]
-SMALL = [Example(path) for path in sorted(FOLDER.glob("*.jsonl")) if Example(path) not in REAL]
+ALL = [Example(path) for folder in (FOLDER, RELEASE_2) for path in sorted(folder.glob("*.jsonl"))]
+REAL = [example for example in ALL if example.name.startswith("smollm2")]
+SMALL = [example for example in ALL if example not in REAL]
 
 FUNCTIONS = [line.split() for line in (FOLDER / "functions.txt").read_text().splitlines() if line[0] != "#"]
 
 
 def named(name):
-    return Example(FOLDER / f"{name}.jsonl")
+    (example,) = (example for example in ALL if example.name == name)
+    return example
 
 
 def assert_holds(example, done):
