@@ -1,4 +1,4 @@
-"""One test for each row of the promise in docs/exactness.md. Each must give the bits that release 1.0.0
+"""One test for each row of the promise in docs/exactness.md. Each must give the bits that a release
 stored, and shows that the path which it is about was taken."""
 
 import re
@@ -9,7 +9,7 @@ import pytest
 from support import cli, conformance, mpi
 from support.paths import BUILD, FUZZ_BUILD, ROOT
 
-EXAMPLES = [conformance.named(name) for name in ("llama", "gemma3", "qwen3-q4_0", "llama3-grammar")]
+EXAMPLES = [conformance.named(name) for name in ("llama", "gemma3", "qwen3-q4_0", "llama3-grammar2")]
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 
 

@@ -9,7 +9,7 @@ import struct
 import pytest
 from support import cli, conformance
 from support.conformance import FOLDER
-from support.paths import EADEM, driver
+from support.paths import EADEM, ROOT, driver
 
 
 @pytest.mark.parametrize("example", conformance.SMALL, ids=lambda example: example.name)
@@ -69,6 +69,17 @@ def test_a_rollout_resumes(tmp_path):
     cli.output("rollout", FOLDER / "llama3", FOLDER / "rollout" / "prompts.jsonl", *flags)
     assert output.read_bytes().startswith(begun)
     assert cli.replies(output.read_bytes()) == cli.replies(whole)
+
+
+def test_a_rollout_of_grammar_1_resumes_by_its_own_rules(tmp_path):
+    stored = ROOT / "tests" / "data" / "release-1"
+    whole = (stored / "grammar-rollout.jsonl").read_bytes()
+    (begun := tmp_path / "begun.jsonl").write_bytes(whole.splitlines(keepends=True)[0])
+    command = ("rollout", FOLDER / "llama3", stored / "grammar-prompts.jsonl", "-n", 40, "-s", 1, "--temp", 2)
+    cli.output(*command, "-o", begun)
+    assert cli.replies(begun.read_bytes()) == cli.replies(whole)
+    fresh = cli.replies(cli.output(*command, "-o", "-").encode())
+    assert [reply["ids"] for reply in fresh] != [reply["ids"] for reply in cli.replies(whole)]
 
 
 # ---- eadem selftest ----

@@ -17,6 +17,7 @@ EXAMPLES = Path(__file__).parents[2] / "conformance"
 REAL = sorted(path.name for path in EXAMPLES.glob("smollm2-*.jsonl"))
 SMALL = sorted({path.name for path in EXAMPLES.glob("*.jsonl")} - {*REAL, "llama3-grammar.jsonl"})
 SMALL += sorted(str(path.relative_to(EXAMPLES)) for path in EXAMPLES.glob("release-2/*.jsonl"))
+SMALL.remove("release-2/llama3-grammar2.jsonl")
 ROLLOUT = "rollout/output.jsonl"
 SCORES = ("logprobs", "top_logprobs", "prompt_logprobs", "prompt_top_logprobs")
 

@@ -29,7 +29,8 @@ class Example(NamedTuple):
     def model(self):
         (path,) = (
             path
-            for path in self.file.parent.iterdir()
+            for folder in {self.file.parent, FOLDER}
+            for path in folder.iterdir()
             if path.suffix != ".jsonl" and path.stem == self.name.partition("-")[0]
         )
         return path

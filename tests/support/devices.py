@@ -27,7 +27,9 @@ class FakeCuda:
     def __init__(self, folder, **settings):
         need_cuda_build()
         self.file = folder / "cuda-report.json"
-        self.env = os.environ | {"LD_LIBRARY_PATH": str(BUILD / "tests" / "executor" / "device" / "fake_cuda")}
+        self.env = os.environ | {
+            "LD_LIBRARY_PATH": str(BUILD / "tests" / "executor" / "device" / "fake_cuda")
+        }
         self.env |= {f"FAKE_CUDA_{k}": str(v) for k, v in (settings | {"REPORT": self.file}).items()}
 
     def report(self):
