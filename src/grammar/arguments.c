@@ -167,8 +167,9 @@ static bool flush_tag(cursor c) {
     return taken && go(c, c.t->state);
 }
 
-/* A raw string ends at its closing tag if it can end there, and otherwise the tag is part of it. So whatever
- * the string has to hold, there is no dead end. */
+/* A raw string ends at its closing tag if it can end there. If it is only too short or a repeat, the tag is
+ * refused, because a model that has written it would go on with the rest of its call. Otherwise the tag is
+ * part of the string, so whatever a pattern or an enum asks for, there is no dead end. */
 static bool take_raw(cursor c, uint8_t byte, bool *closed) {
     ead_track *t = c.t;
     const ead_tag tag = closing_tag(c.m, t);
@@ -184,7 +185,7 @@ static bool take_raw(cursor c, uint8_t byte, bool *closed) {
     const bool can_close = could_feed(c, "\"");
     if (!tag.text[t->matched]) {
         *closed = can_close;
-        return can_close ? feed(c, "\"") : flush_tag(c);
+        return can_close ? feed(c, "\"") : flush_tag(c) && !ead_value_is_any_text(&c.m->frames, &t->value);
     }
     const bool is_usual = t->on_new_line == (tag.before == EAD_USUALLY_NEW_LINE);
     ead_track trial = *t;

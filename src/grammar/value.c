@@ -586,6 +586,13 @@ bool ead_value_is_listed(const ead_frames *m, const ead_value *p) {
     return false;
 }
 
+bool ead_value_is_any_text(const ead_frames *m, const ead_value *p) {
+    for (uint32_t at = p->top + 1, end = end_of(m, p->top); at < end; at++)
+        if (!m->cells[at].shape->any_text)
+            return false;
+    return true;
+}
+
 /* Compiling bounds each form. Forms also add up where branches have not yet been told apart, which only the
  * reply shows. */
 bool ead_value_is_too_broad(const ead_frames *m, const ead_value *p) {

@@ -115,6 +115,9 @@ bool ead_value_is_outermost(const ead_frames *m, const ead_value *p);
 /* Whether the string so far is one that an enum or a const lists. */
 bool ead_value_is_listed(const ead_frames *m, const ead_value *p);
 
+/* Whether no pattern, format or list of values bears on the rest of the string. */
+bool ead_value_is_any_text(const ead_frames *m, const ead_value *p);
+
 /* Whether so many branches are open that a mask would take too long. */
 bool ead_value_is_too_broad(const ead_frames *m, const ead_value *p);
 

@@ -5,6 +5,10 @@
 #define RARELY(text) EITHER("", text)
 #define GAP(usual) EITHER(usual, EAD_OR " " EAD_OR "\n" EAD_INDENT)
 
+/* White space that may lead to another call may also end the reply. Otherwise a model that only meant to
+ * start a new line would have to invent a call. */
+#define LINE_ENDS RARELY("\n" RARELY("\n"))
+
 #define THINK \
     { .open = EAD_THINK_OPEN, .close = EAD_THINK_CLOSE, .cut = "\n" EAD_THINK_CLOSE }
 
@@ -65,20 +69,22 @@ static const ead_convention conventions[EAD_LAST_TOOL_FORMAT + 1] = {
                 .after_name = JSON_ARGUMENTS,
                 .after_arguments = JSON_END GAP("\n") EAD_CALL_CLOSE,
                 .separator = EITHER("\n", EAD_OR "\n\n") EAD_CALL_OPEN,
-                .close = RARELY("\n"),
+                .close = LINE_ENDS,
             },
             JSON_LIST(EAD_CALL_OPEN, "", "", GAP("") EAD_CALL_CLOSE), /* as SmolLM2 has learnt it */
             { /* small models and those for code forget the tags */
                 .before_name = JSON_NAME,
                 .after_name = JSON_ARGUMENTS,
-                .after_arguments = JSON_END,
-                .separator = EITHER("\n", "\n\n"),
+                .after_arguments = JSON_END RARELY("\n" EAD_CALL_CLOSE),
+                .separator = EITHER("\n", "\n\n") RARELY(EAD_CALL_OPEN "\n"),
+                .close = LINE_ENDS,
             },
             {
                 .before_name = "```" USUALLY("json") "\n" JSON_NAME,
                 .after_name = JSON_ARGUMENTS,
                 .after_arguments = JSON_END "\n```",
                 .separator = EITHER("\n\n", "\n"),
+                .close = LINE_ENDS,
             },
         },
         .syntax = EAD_SYNTAX_JSON,
@@ -94,13 +100,20 @@ static const ead_convention conventions[EAD_LAST_TOOL_FORMAT + 1] = {
                 .after_name = JSON_KEY("parameters", "arguments"),
                 .after_arguments = JSON_END,
                 .separator = EITHER("; ", ";" EAD_OR "\n" EAD_OR ";\n"),
+                .close = RARELY(";") RARELY("\n"),
             },
             {
                 .before_name = "{" GAP("") TYPE KEY("function") EITHER(JSON_NAME, "\""),
                 .after_name = JSON_KEY("parameters", "arguments"),
                 .after_arguments = JSON_END USUALLY(JSON_END),
             },
-            {.before_name = "<function=", .after_name = ">", .after_arguments = "</function>", .separator = RARELY("\n")},
+            {
+                .before_name = "<function=",
+                .after_name = ">",
+                .after_arguments = "</function>",
+                .separator = RARELY("\n"),
+                .close = RARELY("\n"),
+            },
         },
         .syntax = EAD_SYNTAX_JSON,
     },
@@ -116,13 +129,14 @@ static const ead_convention conventions[EAD_LAST_TOOL_FORMAT + 1] = {
                 .after_name = ">",
                 .after_arguments = USUALLY("\n") EAD_CALL_CLOSE,
                 .separator = EITHER("\n", EAD_OR "\n\n") EAD_CALL_OPEN,
-                .close = RARELY("\n"),
+                .close = LINE_ENDS,
             },
             { /* Qwen3-Coder often leaves out the first tag */
                 .trigger = "<function=",
                 .after_name = ">",
                 .after_arguments = USUALLY("\n" EAD_CALL_CLOSE),
                 .separator = "\n" USUALLY(EAD_CALL_OPEN "\n") "<function=",
+                .close = RARELY("\n"),
             },
         },
         .syntax = EAD_SYNTAX_TAGS,
@@ -144,6 +158,7 @@ static const ead_convention conventions[EAD_LAST_TOOL_FORMAT + 1] = {
             .after_name = "",
             .after_arguments = "<tool_call|>",
             .separator = RARELY("\n") "<|tool_call>",
+            .close = RARELY("\n"),
         }},
         .syntax = EAD_SYNTAX_GEMMA,
         .quote = "<|\"|>",

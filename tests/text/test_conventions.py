@@ -321,6 +321,31 @@ def test_what_only_looks_like_a_call_is_content(grammars, reply):
     assert grammars.read(reply, **under("hermes")) == ("", reply, [])
 
 
+TAGGED = f"<tool_call>\n{CALL}\n</tool_call>"
+XML = "<function=run>\n<parameter=code>\na\n</parameter>\n</function>\n</tool_call>"
+
+
+@pytest.mark.parametrize(
+    ("convention", "reply"),
+    [
+        ("hermes", f"{TAGGED}\n\n"),
+        ("hermes", f"{CALL}\n"),
+        ("hermes", f"{CALL}\n\n"),
+        ("hermes", f"{CALL}\n</tool_call>"),
+        ("hermes", f"```json\n{CALL}\n```\n\n"),
+        ("llama3", f"{CALL}\n"),
+        ("llama3", f"{CALL};"),
+        ("llama3", '<function=run>{"code": "a"}</function>\n'),
+        ("qwen-xml", f"<tool_call>\n{XML}\n\n"),
+        ("qwen-xml", f"{XML}\n"),
+        ("gemma4", '<|tool_call>call:run{code:<|"|>a<|"|>}<tool_call|>\n'),
+    ],
+)
+def test_a_new_line_after_a_call_does_not_force_another(grammars, convention, reply):
+    assert grammars.accepted([reply], **under(convention)) == [reply]
+    assert grammars.read(reply, **under(convention)) == ("", "", RUN)
+
+
 def test_qwen_may_go_straight_from_reasoning_to_a_call(grammars):
     reply = "Hm.\n<tool_call>\n<function=run_all>\n</function>\n</tool_call>"
     assert grammars.read(reply, **under("qwen-xml", reasoning=OPEN)) == ("Hm.", "", [("run_all", {})])
@@ -353,6 +378,22 @@ def test_the_schema_types_a_bare_value(grammars, schema, written, value):
     reply = f"<tool_call>\n<function=f>\n<parameter=x>\n{written}\n</parameter>\n</function>\n</tool_call>"
     assert grammars.accepted([reply], **constraint) == [reply]
     assert grammars.read(reply, **constraint) == ("", "", [("f", {"x": value})])
+
+
+@pytest.mark.parametrize(
+    ("convention", "opening", "tag"),
+    [
+        ("gemma4", '<|tool_call>call:f{long:<|"|>a', '<|"|>'),
+        ("gemma4", '<|tool_call>call:f{set:[<|"|>a<|"|>,<|"|>a', '<|"|>'),
+        ("glm", "<tool_call>f<arg_key>long</arg_key><arg_value>", "</arg_value>"),
+        ("qwen-xml", "<tool_call>\n<function=f>\n<parameter=long>\na", "\n</parameter>"),
+    ],
+)
+def test_a_string_that_cannot_end_yet_does_not_swallow_its_tag(grammars, convention, opening, tag):
+    unique = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
+    tools = [tool("f", "", {"long": {"type": "string", "minLength": 2}, "set": unique}, [])]
+    starts = [opening + tag, opening + "bc" + tag]
+    assert grammars.accepted(starts, complete=False, **under(convention, tools)) == starts[1:]
 
 
 @pytest.mark.parametrize(
