@@ -150,6 +150,22 @@ static void refuse_empty_one_of(ead_schemas *c, size_t first) {
     }
 }
 
+/* An enum whose values all contradict their own schema is a slip, such as listing an array's items beside
+ * "type": "array". It was not meant to forbid an optional property. */
+static void refuse_misfit_enum(ead_schemas *c, size_t first) {
+    for (size_t i = first; i < c->made.count; i++) {
+        const ead_entry entry = c->forms.entries.data[i];
+        const ead_term *terms = (const ead_term *)entry.key;
+        if (c->made.data[i]->possible || entry.size != 2 * sizeof *terms)
+            continue;
+        if (terms[0].kind == EAD_KEYWORDS && terms[1].kind == EAD_ENUM && terms[1].role == EAD_ALWAYS &&
+            json_array_size(terms[1].what) && terms[1].what == json_object_get(terms[0].what, "enum")) {
+            ead_schemas_point(c, terms[0].what, "enum");
+            ead_work_fail(c->work, EAD_ERR_ARG, "none of its values fits its schema");
+        }
+    }
+}
+
 ead_shape *ead_compile_root(ead_schemas *c) {
     if (!c->everything)
         c->everything = ead_dfa_everything(c->work);
@@ -176,6 +192,8 @@ ead_shape *ead_compile_root(ead_schemas *c) {
         refuse_empty_one_of(c, first);
     if (!form->possible)
         refuse_empty(c, form);
+    if (c->use.lenient)
+        refuse_misfit_enum(c, first);
     for (size_t i = first; i < c->made.count; i++)
         ead_form_prune(c->made.data[i]);
     if (c->use.lenient)

@@ -92,6 +92,21 @@ def test_what_cannot_be_enforced_is_left_free(grammars, schema, paths, good, bad
 
 
 @pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"type": "array", "items": {"type": "string"}, "enum": ["a", "b"]}, ["a"], [1]),
+        ({"type": "integer", "enum": ["1", "2"]}, 1, "1"),
+    ],
+)
+def test_a_misfit_enum_does_not_lose_an_optional_argument(grammars, schema, good, bad):
+    parameters = record(v=schema, optional=["v"])
+    assert grammars.ask(**tool(parameters, strict=False))["unenforced"] == V + "/enum"
+    values = [{}, {"v": good}, {"v": bad}]
+    assert accepted_arguments(grammars, values, parameters, strict=False) == values[:2]
+    assert accepted_arguments(grammars, values, parameters) == values[:1]
+
+
+@pytest.mark.parametrize(
     ("values", "path"),
     [
         ([text(4, pattern=f"{n}$") for n in range(33)], "#/anyOf/32/properties/a/pattern"),
