@@ -223,6 +223,15 @@ def test_a_model_calls_in_its_convention_with_and_without_drafts(tmp_path, templ
             assert server.json("/tokenize", {"messages": history, "tools": tools})["count"]
 
 
+def test_a_tool_needs_no_description_where_the_template_does(tmp_path):
+    with serve(write_model(tmp_path, "gptoss")) as server:
+        bare, complete = (
+            server.json("/tokenize", {"messages": QUESTION, "tools": [{"type": "function", "function": f}]})
+            for f in ({"name": "now"}, tool("now", "", {}, [])["function"])
+        )
+        assert bare == complete
+
+
 def test_a_record_verifies_without_its_template(tmp_path):
     model = write_model(tmp_path / "model", "gptoss")
     (tmp_path / "record").write_text(

@@ -158,6 +158,15 @@ static ead_status render(rendering *r, ead_error *err) {
     return EAD_OK;
 }
 
+/* OpenAI's API makes a tool's description and parameters optional, but some templates throw without them. */
+static ead_status render_with_tools(rendering *r, ead_error *err) {
+    const ead_status status = render(r, err);
+    bool changed = false;
+    if (status == EAD_ERR_ARG && r->input.tools && !ead_complete_tools(r->tools, &changed))
+        return ead_fail_nomem(err);
+    return changed ? render(r, err) : status;
+}
+
 /* ---- The conversation ---- */
 
 static ead_status parse(const char *text, const char *name, json_t **out, ead_error *err) {
@@ -229,7 +238,7 @@ ead_status ead_chat_prompt(const ead_chat *chat, const ead_model_info *info, con
     if (status == EAD_OK)
         status = ead_apply_effort(&r.prober, c->reasoning_effort, r.variables, &budget, err);
     if (status == EAD_OK)
-        status = render(&r, err);
+        status = render_with_tools(&r, err);
     if (r.prober.failed)
         status = ead_fail_nomem(err);
     ead_settings *s = c->settings;

@@ -17,6 +17,24 @@ static void add_description(ead_buffer *out, const json_t *tools, const char *na
                         "\"arguments\": {...}}\n" EAD_CALL_CLOSE);
 }
 
+bool ead_complete_tools(json_t *tools, bool *changed) {
+    *changed = false;
+    for (size_t i = 0; i < json_array_size(tools); i++) {
+        json_t *function = json_object_get(json_array_get(tools, i), "function");
+        if (!json_is_object(function))
+            continue;
+        const bool described = ead_json_member(function, "description") != NULL;
+        const bool has_schema = json_object_size(json_object_get(function, "parameters")) > 0;
+        if (!described && json_object_set_new(function, "description", json_string("")) != 0)
+            return false;
+        if (!has_schema && json_object_set_new(function, "parameters",
+                                               json_pack("{s:s, s:{}}", "type", "object", "properties")) != 0)
+            return false;
+        *changed |= !described || !has_schema;
+    }
+    return true;
+}
+
 bool ead_describe_tools(ead_message_list *messages, const json_t *tools, const char *name) {
     const json_t *first = messages->count ? messages->items[0].json : NULL;
     const bool extends = ead_has_role(first, "system") && ead_json_is_text(ead_content_of(first));

@@ -8,4 +8,7 @@
  * NULL any of them. False when memory runs out. */
 bool ead_describe_tools(ead_message_list *messages, const json_t *tools, const char *name);
 
+/* Gives each function that lacks them an empty description and empty parameters. False if memory runs out. */
+bool ead_complete_tools(json_t *tools, bool *changed);
+
 #endif
