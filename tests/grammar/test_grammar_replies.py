@@ -125,7 +125,7 @@ def grammars(tmp_path_factory):
 def test_outline(grammars, constraint, good, bad):
     """Grammar 2 differs only in allowing more spellings of a call."""
     assert grammars.accepted(good + bad, **constraint, grammar=1) == good
-    spelt_otherwise = [GET + "\n", GET + NOW] if "parallel_tool_calls" in constraint else [GET + "\n"]
+    spelt_otherwise = [GET + "\n", LLAMA_GET + "\n"] + [GET + NOW] * ("parallel_tool_calls" in constraint)
     assert grammars.accepted(good + bad, **constraint) == good + [t for t in bad if t in spelt_otherwise]
 
 
