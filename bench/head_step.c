@@ -4,12 +4,16 @@
  * fastest try is the least disturbed. Positions are then averaged, which keeps the cost of the one draw in
  * twenty that must find top-p's cut. A second greedy way shows what the method reads for no difference. */
 #include "head_bench.h"
+#include "model/model.h"
 
 enum { GREEDY, DRAW, CONTROL, WAYS, BIASES = 300 };
 
 static double time_step(ead_executor *executor, const workload *w, size_t position, const ead_rule *rule) {
-    ead_run run = {
-        .tokens = w->tokens + position, .pages = w->pages, .position = position, .n_rows = 1, .n_wanted = 1};
+    ead_run run = {.tokens = w->tokens + position,
+                   .slots = {w->pages, w->pages},
+                   .position = position,
+                   .n_rows = 1,
+                   .n_wanted = 1};
     ead_head_row want = {.want = EAD_WANT_TOKEN, .rule = rule, .ids = w->tokens, .n_ids = position + 1};
     int32_t id;
     const double start = now(w);
@@ -26,8 +30,9 @@ int main(int argc, char **argv) {
     const size_t tries = count_argument(argc, argv, 4, 6);
     workload w = load_workload(argv[1], count_argument(argc, argv, 2, 0), 1, positions);
     ead_executor *executor;
-    check(ead_executor_create(w.model, &(ead_backend){.pool = w.pool},
-                              (ead_executor_size){1, 1, w.pages_each}, &executor, &err));
+    check(ead_executor_create(
+        w.model, &(ead_backend){.pool = w.pool},
+        (ead_executor_size){1, 1, ead_capacity_of_pages(&w.model->outline, w.pages_each)}, &executor, &err));
 
     ead_bias bias[BIASES];
     for (size_t i = 0; i < BIASES; i++)

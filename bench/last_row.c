@@ -38,7 +38,8 @@ static int32_t prefill(const bench *b, ead_executor *executor, size_t prompt, fl
     const size_t n_logits = b->w.model->outline.n_logits;
     ead_rule greedy = ead_rule_defaults();
     greedy.temperature = 0;
-    ead_run run = {.pages = b->w.pages + prompt * b->w.pages_each};
+    const uint32_t *pages = b->w.pages + prompt * b->w.pages_each;
+    ead_run run = {.slots = {pages, pages}};
     for (; run.position < b->length; run.position += run.n_rows) {
         run.tokens = b->w.tokens + prompt * b->length + run.position;
         run.n_rows = ead_min(b->chunk, b->length - run.position);
@@ -61,14 +62,16 @@ static int32_t prefill(const bench *b, ead_executor *executor, size_t prompt, fl
 static void take_turn(const bench *b, int way, outcome *out) {
     const size_t logit_bytes = b->chunk * b->w.model->outline.n_logits * sizeof(float);
     const double before = resident_bytes();
+    const ead_outline *outline = &b->w.model->outline;
+    const ead_capacity capacity = ead_capacity_of_pages(outline, b->prompts * b->w.pages_each);
     ead_executor *executor;
     check(ead_executor_create(b->w.model, &(ead_backend){.pool = b->w.pool},
-                              (ead_executor_size){b->chunk, b->prompts, b->prompts * b->w.pages_each},
-                              &executor, &err));
-    void *zeros = reserve(executor->page_bytes, 1);
-    for (uint32_t page = 0; page < executor->n_pages; page++)
-        executor->write_page(executor, page, zeros);
-    ead_region_unmap(zeros, executor->page_bytes);
+                              (ead_executor_size){b->chunk, b->prompts, capacity}, &executor, &err));
+    void *zeros = reserve(ead_page_bytes(outline), 1);
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+        for (uint32_t slot = 0; slot < capacity.slots[kind]; slot++)
+            executor->write_slot(executor, kind, slot, zeros);
+    ead_region_unmap(zeros, ead_page_bytes(outline));
     float *logits = way == ALL_ROWS ? memset(reserve(logit_bytes, 1), 1, logit_bytes) : NULL;
 
     const double start = now(&b->w);
@@ -76,7 +79,7 @@ static void take_turn(const bench *b, int way, outcome *out) {
         out->first_tokens[prompt] = prefill(b, executor, prompt, logits);
     out->seconds = fmin(out->seconds, now(&b->w) - start);
 
-    out->cache_bytes = (double)(executor->n_pages * executor->page_bytes);
+    out->cache_bytes = (double)capacity.bytes;
     out->bytes = fmax(out->bytes, resident_bytes() - before - out->cache_bytes);
     ead_region_unmap(logits, logit_bytes);
     executor->destroy(executor);

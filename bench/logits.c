@@ -35,8 +35,11 @@ static ead_status run_step(const job *j, const int32_t *ids, size_t first, size_
     for (size_t i = 0; i < count; i++)
         wants[i] =
             (ead_head_row){.want = EAD_WANT_LOGITS, .logits = j->logits + i * j->model->outline.n_logits};
-    ead_run run = {
-        .tokens = ids + first, .pages = j->pages, .position = first, .n_rows = count, .n_wanted = count};
+    ead_run run = {.tokens = ids + first,
+                   .slots = {j->pages, j->pages},
+                   .position = first,
+                   .n_rows = count,
+                   .n_wanted = count};
     const ead_plan plan = {&run, 1, count, wants, count, picks, logprobs, NULL};
     return j->executor->run(j->executor, &plan, err);
 }
@@ -49,8 +52,9 @@ static ead_status write_logits(job *j, const char *model, const char *in, const 
     const size_t row_bytes = j->model->outline.n_logits * sizeof *j->logits;
     EAD_TRY(check_ids(j, ids, count, err));
     EAD_TRY(ead_pool_create(0, &j->pool, err));
-    EAD_TRY(ead_executor_create(j->model, &(ead_backend){.pool = j->pool},
-                                (ead_executor_size){STEP, 1, n_pages}, &j->executor, err));
+    EAD_TRY(ead_executor_create(
+        j->model, &(ead_backend){.pool = j->pool},
+        (ead_executor_size){STEP, 1, ead_capacity_of_pages(&j->model->outline, n_pages)}, &j->executor, err));
     if (!(j->pages = calloc(n_pages, sizeof *j->pages)) || !(j->logits = calloc(STEP, row_bytes)))
         return ead_fail_nomem(err);
     for (uint32_t page = 0; page < n_pages; page++)

@@ -69,7 +69,7 @@ static void run_window(bench *b, const int32_t *ids, size_t count) {
     static const uint32_t pages[] = {0, 1, 2, 3};
     static ead_head_row nothing[WINDOW];
     int32_t picks[WINDOW];
-    ead_run run = {.tokens = ids, .pages = pages, .n_rows = count, .n_wanted = count};
+    ead_run run = {.tokens = ids, .slots = {pages, pages}, .n_rows = count, .n_wanted = count};
     check(b->cpu->base.run(&b->cpu->base, &(ead_plan){&run, 1, count, nothing, count, picks, NULL, NULL},
                            &err));
     for (size_t i = 0; i < count; i++)
@@ -117,7 +117,8 @@ int main(int argc, char **argv) {
     for (size_t side = 0; side < 2; side++) {
         check(ead_executor_create(
             model, &(ead_backend){.pool = pool, .screen = side ? EAD_SCREEN_ON : EAD_SCREEN_OFF},
-            (ead_executor_size){WINDOW, 1, WINDOW / EAD_PAGE}, &executors[side], &err));
+            (ead_executor_size){WINDOW, 1, ead_capacity_of_pages(&model->outline, WINDOW / EAD_PAGE)},
+            &executors[side], &err));
         b.cpu = (ead_cpu *)executors[side];
         b.heads[side] = b.cpu->head;
     }

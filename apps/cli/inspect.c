@@ -118,6 +118,10 @@ static void describe_engine(sheet *s, const session *loaded) {
     add_whole(s, "context", e.context);
     add_whole(s, "cache_bytes", e.cache_bytes);
     add_whole(s, "cache_bytes_per_token", loaded->info.cache_bytes_per_token);
+    if (loaded->info.window) {
+        add_whole(s, "window", loaded->info.window);
+        add_whole(s, "window_bytes_per_token", loaded->info.window_bytes_per_token);
+    }
     ead_buffer_add_byte(begin_fact(s, "capabilities"), '[');
     const char *separator = "";
     for (ead_capability c = 0; ead_capability_name(c); c++) {

@@ -104,8 +104,11 @@ static double time_step(bench *b, ead_executor *executor, size_t streams, size_t
     for (size_t s = 0; s < streams; s++) {
         for (size_t i = 0; i < PAGES; i++)
             pages[s][i] = (uint32_t)(i + (i == position / EAD_PAGE ? s : 0));
-        runs[s] = (ead_run){
-            .tokens = tokens + s, .pages = pages[s], .position = position, .n_rows = rows, .n_wanted = 1};
+        runs[s] = (ead_run){.tokens = tokens + s,
+                            .slots = {pages[s], pages[s]},
+                            .position = position,
+                            .n_rows = rows,
+                            .n_wanted = 1};
     }
     return median_seconds(
         run_step,
@@ -118,13 +121,16 @@ static void time_model(bench *b, ead_type type, size_t prompt) {
     ead_model *model = generate_model(&(inputs){0}, b->shape, (ead_layer_range){0});
     ead_executor *executor;
     ead_error err;
-    succeed(ead_device_executor_create(model, b->device, (ead_executor_size){PROMPT, STREAMS, PAGES},
-                                       &executor, &err),
+    succeed(ead_device_executor_create(
+                model, b->device,
+                (ead_executor_size){PROMPT, STREAMS, ead_capacity_of_pages(&model->outline, PAGES)},
+                &executor, &err),
             &err);
-    void *zeros = calloc(1, executor->page_bytes);
+    void *zeros = calloc(1, ead_page_bytes(&model->outline));
     REQUIRE(zeros);
-    for (uint32_t page = 0; page < PAGES; page++)
-        executor->write_page(executor, page, zeros);
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+        for (uint32_t slot = 0; slot < executor->capacity.slots[kind]; slot++)
+            executor->write_slot(executor, kind, slot, zeros);
     free(zeros);
 
     const double one = time_step(b, executor, 1, 0, 1),

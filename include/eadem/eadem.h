@@ -81,9 +81,14 @@ typedef struct {
     uint64_t parameters, weight_bytes;
     uint64_t step_bytes;                        /* the weights that one decoding step reads */
     uint64_t layer_parameters, head_parameters; /* the multiply-adds of a position, and of its logits */
-    uint64_t cache_bytes_per_token;
+    uint64_t cache_bytes_per_token;             /* of all layers */
     ead_rule recommended; /* the publisher's sampling settings, or else neutral ones, with a fresh seed */
-    uint64_t reserved[16];
+
+    /* Layers with a sliding window need only a sequence's last `window` positions. Both are 0 if none has
+     * one. */
+    uint64_t window;
+    uint64_t window_bytes_per_token; /* their part of cache_bytes_per_token */
+    uint64_t reserved[14];
 } ead_model_info;
 
 /* What its pointers show lives as long as the model. */

@@ -127,7 +127,7 @@ size_t ead_default_threads(void) {
 }
 
 /* What `ulimit -v` leaves. */
-static size_t free_address_space(void) {
+size_t ead_free_address_space(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
         return SIZE_MAX;
@@ -136,7 +136,7 @@ static size_t free_address_space(void) {
 
 size_t ead_available_memory(void) {
     size_t kib = read_number("/proc", "meminfo", "MemAvailable:", 0);
-    return ead_min(ead_min(kib ? kib * 1024 : SIZE_MAX, own_limits().memory), free_address_space());
+    return ead_min(ead_min(kib ? kib * 1024 : SIZE_MAX, own_limits().memory), ead_free_address_space());
 }
 
 static size_t mapped_size(size_t size) {
@@ -166,6 +166,17 @@ void ead_region_unmap(void *region, size_t size) {
         return;
     ASAN_UNPOISON_MEMORY_REGION(region, size);
     munmap(region, mapped_size(size));
+}
+
+void ead_region_discard(void *region, size_t size, size_t offset, size_t count) {
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    const size_t start = ead_round_up(offset, page), end = (offset + count) / page * page;
+    if (start >= end)
+        return;
+#ifdef MADV_NOHUGEPAGE
+    madvise(region, mapped_size(size), MADV_NOHUGEPAGE); /* or the system would fill the hole again */
+#endif
+    madvise((char *)region + start, end - start, MADV_DONTNEED);
 }
 
 void ead_trim_heap(void) {

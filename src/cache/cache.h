@@ -1,39 +1,46 @@
 /* The cache's pages, and the tree of prefixes that they hold.
  *
- * A position's keys and values depend only on the tokens up to it, so a page is known by its parent and
- * its own tokens, whoever computed it and however. A page is in one of three states:
+ * A position's keys and values depend only on the tokens up to it, so a page is known by its parent and its
+ * own tokens, whoever computed it and however. Only a full page is ever shared, and children are evicted
+ * before their parents. A match may end anywhere in a page, so a hash table indexes every position that a
+ * page holds, under the page's parent and its tokens through that position. No call takes longer as the cache
+ * grows.
  *
- *     free     in the free list
- *     held     by one sequence or more; only a full page is ever shared
- *     cached   held by none, and in line for eviction, children before their parents
+ * A page has a slot of each kind of state (slots.h). Its number is that of its paged slot, which it has for
+ * life. It can lose its windowed slot, and get one again from a sequence that computes the same tokens. A
+ * sequence holds only the windowed slots that its next row sees, so a match rounds down to a position whose
+ * window is all there. Slots that a window has passed are evicted first, except those that are kept because
+ * some sequence is likely to resume there. Kept slots and pages are evicted together, by age.
  *
- * A match may end anywhere in a page, so a hash table indexes every position that a page holds, under the
- * page's parent and its tokens through that position. No call takes longer as the cache grows. */
+ * All kinds share one budget. When it is spent, free slots of one kind give their memory up for another. */
 #ifndef EAD_CACHE_CACHE_H
 #define EAD_CACHE_CACHE_H
 
+#include "base/carve.h"
 #include "cache/salt.h"
+#include "cache/slots.h"
 #include "executor/executor.h"
 
-#define EAD_NO_PAGE UINT32_MAX
+#define EAD_NO_PAGE EAD_NO_SLOT
 
 /* Pages are shared only within a partition. A zeroed one is that of the requests with no salt. */
 typedef struct {
     ead_salt salt;
-    uintptr_t owner; /* the one request that may use the pages, or 0 for any request with this salt */
+    uintptr_t owner;   /* the one request that may use the pages, or 0 for any request with this salt */
+    bool long_context; /* as in the runs that compute the pages */
 } ead_partition;
 
 static inline bool ead_partition_equal(const ead_partition *a, const ead_partition *b) {
-    return a->owner == b->owner && ead_salt_equal(&a->salt, &b->salt);
+    return a->owner == b->owner && a->long_context == b->long_context && ead_salt_equal(&a->salt, &b->salt);
 }
 
 typedef struct {
     uint32_t parent; /* EAD_NO_PAGE until it has tokens */
     uint32_t first_child, next_sibling, previous_sibling;
-    uint32_t older, newer; /* the eviction ring; `newer` also links the free list */
-    uint32_t holders, n_tokens;
+    uint32_t slots[EAD_STATE_KINDS]; /* each holds all of the page's positions, or is EAD_NO_SLOT */
+    uint32_t n_tokens;
+    uint32_t on_disk; /* a bit for each kind that its snapshot is known to hold */
     ead_partition partition;
-    bool on_disk;
     int32_t tokens[EAD_PAGE];
 } ead_page;
 
@@ -44,54 +51,95 @@ typedef struct {
 
 typedef struct {
     ead_executor *executor;
-    ead_page *pages; /* and one more: the tree's root, and the head of the ring */
-    uint32_t root, free;
-    size_t spare;       /* free or cached */
-    size_t cached;      /* among those */
-    size_t most_cached; /* above this, eviction comes before taking a free page */
+    ead_page *pages; /* and one more: the tree's root */
+    uint32_t root;
+    ead_slot_pool pools[EAD_STATE_KINDS];
+    uint64_t clock;     /* counts the releases of slots */
+    size_t most_cached; /* in bytes; above this, eviction comes before touching more memory */
 
-    ead_index_entry *entries; /* [1 + page * EAD_PAGE + slot] */
+    ead_index_entry *entries; /* [1 + page * EAD_PAGE + offset] */
     uint32_t *buckets;
     size_t n_buckets; /* a power of two */
     uint64_t seed;    /* random, so that no choice of prompts can crowd a bucket */
 } ead_cache;
 
-/* One sequence's hold on the cache. Set `pages` and `partition`, and zero the rest. */
+/* One sequence's hold on the cache. Its arrays have an entry for each page of the whole sequence. */
 typedef struct {
-    uint32_t *pages; /* with room for the whole sequence */
+    uint32_t *pages;
+    uint32_t *windowed; /* the slots of the last n_windowed pages; the earlier entries are stale */
+    bool *keeps;        /* the page's windowed slot is to be kept once the window has passed it */
     ead_partition partition;
-    size_t n_pages;
+    size_t n_pages, n_windowed;
     size_t length; /* positions that are computed and committed */
 } ead_page_table;
+
+/* An empty table for a sequence of up to this many positions. */
+ead_page_table ead_page_table_carve(ead_carver *carver, size_t positions, ead_partition partition);
+
+/* `tokens` are those of the run's own rows. */
+static inline ead_run ead_run_of(const ead_page_table *table, const int32_t *tokens, size_t position,
+                                 size_t n_rows) {
+    return (ead_run){
+        .tokens = tokens,
+        .slots = {[EAD_PAGED] = table->pages, [EAD_WINDOWED] = table->windowed},
+        .position = position,
+        .n_rows = n_rows,
+        .long_context = table->partition.long_context,
+    };
+}
 
 ead_status ead_cache_init(ead_cache *cache, ead_executor *executor, ead_error *err);
 void ead_cache_free(ead_cache *cache);
 
+/* ---- Room. A slot is spare if it is free or cached. ---- */
+
+typedef struct {
+    size_t slots[EAD_STATE_KINDS];
+} ead_need;
+
+/* True if that many spare slots can be held at once. */
+bool ead_cache_has_room(const ead_cache *cache, ead_need need);
+
+/* The pages by which a table could grow. */
+size_t ead_cache_spare_pages(const ead_cache *cache);
+
 /* What ead_cache_reuse would find for an empty table. */
 typedef struct {
-    size_t length;
-    size_t held_pages; /* the pages among them that cost no spare one */
+    size_t common;                /* the tokens that the tree has */
+    size_t length;                /* those among them from which a sequence can resume */
+    size_t held[EAD_STATE_KINDS]; /* the slots that it would share, which cost no spare ones */
+    bool pins_slot;               /* it needs one windowed slot more while it copies part of a page */
 } ead_match;
 
 ead_match ead_cache_match(const ead_cache *cache, const ead_partition *partition, const int32_t *tokens,
                           size_t limit);
 
-/* Counts the table's pages as they would be after its release, so that `spare` and matches can be weighed
- * without it. Until ead_cache_restore_hold undoes that, only these three calls may be made. */
+/* The most spare slots that a sequence takes on its way to `goal` positions, in steps of up to `rows`. The
+ * first is for an empty table that starts from a match, and the second is beyond what a table holds now. */
+ead_need ead_cache_need_to_start(const ead_cache *cache, ead_match match, size_t goal, size_t rows);
+ead_need ead_cache_need_to_go_on(const ead_cache *cache, const ead_page_table *table, size_t goal,
+                                 size_t rows);
+
+/* Counts the table's slots as they would be after its release, so that room and matches can be weighed
+ * without it. Until ead_cache_restore_hold undoes that, only the calls of this section may be made. */
 void ead_cache_suspend_hold(ead_cache *cache, const ead_page_table *table);
 void ead_cache_restore_hold(ead_cache *cache, const ead_page_table *table);
 
-/* Lengthens a table of whole pages, up to `limit`, by sharing the full pages that continue it. */
-void ead_cache_share(ead_cache *cache, ead_page_table *table, const int32_t *tokens, size_t limit);
+/* ---- A sequence's life ---- */
 
-/* The same, and then by the best part of one more page, which becomes the table's own. */
+/* Fills an empty table with its match, up to `limit`. Full pages are shared, and part of one becomes the
+ * table's own. */
 void ead_cache_reuse(ead_cache *cache, ead_page_table *table, const int32_t *tokens, size_t limit);
+
+/* Says that some sequence is likely to resume at this position of the table's, or a few tokens earlier. The
+ * table need not have reached it. */
+void ead_cache_keep(ead_cache *cache, ead_page_table *table, size_t position);
 
 /* Gives the table pages for this many positions, evicting if it must. All or nothing. */
 bool ead_cache_grow(ead_cache *cache, ead_page_table *table, size_t positions);
 
-/* Records that the positions below `length` hold `tokens`. Slots past them, such as those of rejected
- * drafts, are simply written again. */
+/* Records that the positions below `length` hold `tokens`, and moves the window on. Positions past them, such
+ * as those of rejected drafts, are simply written again. */
 void ead_cache_commit(ead_cache *cache, ead_page_table *table, const int32_t *tokens, size_t length);
 
 /* Gives back the pages that hold nothing committed. */
@@ -100,11 +148,26 @@ void ead_cache_trim(ead_cache *cache, ead_page_table *table);
 /* Empties the table. What it committed stays cached. */
 void ead_cache_release(ead_cache *cache, ead_page_table *table);
 
-/* Frees the pages of a partition's sequences that start with this token. None of them may be held. */
+/* Frees the pages of an owner's sequences that start with this token. None of them may be held. */
 void ead_cache_forget(ead_cache *cache, const ead_partition *partition, int32_t first_token);
 
 /* Frees every page. None may be held. */
 void ead_cache_clear(ead_cache *cache);
+
+/* ---- Putting stored state back. A table gains whole pages first, and then a window from its end. ---- */
+
+/* Lengthens the table, up to `limit`, by the full pages that continue it. */
+void ead_cache_share(ead_cache *cache, ead_page_table *table, const int32_t *tokens, size_t limit);
+
+/* Lengthens the table by a full page whose paged slot has these bytes. False if there is no room. */
+bool ead_cache_insert(ead_cache *cache, ead_page_table *table, const int32_t *tokens, const void *bytes);
+
+/* Holds the windowed slot of the page before those whose slots the table holds. If that page has none, it
+ * gets one with these bytes. False if they are then NULL, or there is no room. */
+bool ead_cache_widen(ead_cache *cache, ead_page_table *table, const void *bytes);
+
+/* Shortens the table to this many of its full pages. */
+void ead_cache_cut(ead_cache *cache, ead_page_table *table, size_t n_pages);
 
 static inline size_t ead_common_prefix(const int32_t *a, const int32_t *b, size_t limit) {
     size_t n = 0;

@@ -1,10 +1,4 @@
-/* One file for each page, named by a hash of the model and of all ids through that page:
- *
- *     header   see below, little-endian
- *     ids      i32 [n_ids]; compared on reading, so that a collision of names is harmless
- *     page     for each layer and key head: F16 keys [head_dim][64], then F16 values [64][head_dim]
- *
- * Under a salt, a hash of the salt and the model's fingerprint takes the fingerprint's place.
+/* One file for each page (snapshot_file.h), with the slots that the page has when its turn comes.
  *
  * A file is written under another name and then renamed. It is not synced: after a crash, its checksum
  * fails. Its modification time is its last use, less a millisecond for each page before it, so that
@@ -23,25 +17,15 @@
 
 #include "base/buffer.h"
 #include "base/file.h"
-#include "base/hash.h"
 #include "base/system.h"
+#include "cache/snapshot_file.h"
 
-enum { FORMAT = 1, HASH_DIGITS = 32, TAG_DIGITS = 16, NAME_SIZE = 64, ABANDONED_MS = 60 * 1000 };
-#define SUFFIX ".snapshot"
-
-typedef struct {
-    char magic[8];
-    uint32_t format, numerics;
-    char fingerprint[32];
-    uint64_t n_ids, page_bytes;
-    uint64_t checksum; /* XXH3-64 of the page, seeded with XXH3-64 of the ids */
-} header;
-
-_Static_assert(sizeof(header) == 72, "the header has no padding");
+enum { TAG_DIGITS = 16, ABANDONED_MS = 60 * 1000 };
 
 struct ead_snapshots {
     ead_cache *cache;
-    header model; /* what the headers of unsalted pages share */
+    const ead_outline *outline;
+    char fingerprint[EAD_SNAPSHOT_DIGITS];
     char *path;
     int folder;
     uint64_t budget, used;
@@ -49,10 +33,10 @@ struct ead_snapshots {
     void *log_user;
     bool failing; /* the last write failed, and was logged */
 
-    void *page;       /* the bytes of the page being stored or checked */
-    int32_t *ids;     /* and its ids */
-    uint32_t *queue;  /* a ring of pages */
-    int64_t *used_at; /* for each page: when it was queued, in milliseconds; 0 if it is not */
+    ead_snapshot_contents page; /* the one being stored or checked */
+    int32_t *ids;               /* of the one being stored */
+    uint32_t *queue;            /* a ring of pages */
+    int64_t *used_at;           /* for each page: when it was queued, in milliseconds; 0 if it is not */
     size_t front, queued;
 };
 
@@ -74,41 +58,10 @@ static int64_t now_ms(void) {
     return milliseconds(now);
 }
 
-/* The header that all pages of this salt share. */
-static header salted_header(const ead_snapshots *s, const ead_salt *salt) {
-    header h = s->model;
-    if (ead_salt_equal(salt, &(ead_salt){0}))
-        return h;
-    char both[sizeof h.fingerprint + sizeof *salt], digits[HASH_DIGITS + 1];
-    memcpy(both, h.fingerprint, sizeof h.fingerprint);
-    memcpy(both + sizeof h.fingerprint, salt, sizeof *salt);
-    const XXH128_hash_t hash = XXH3_128bits(both, sizeof both);
-    snprintf(digits, sizeof digits, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
-    memcpy(h.fingerprint, digits, sizeof h.fingerprint);
-    return h;
-}
-
-static void name_of(const header *shared, const int32_t *ids, size_t n_ids, char name[NAME_SIZE]) {
-    const uint64_t seed = XXH3_64bits(shared->fingerprint, sizeof shared->fingerprint);
-    const XXH128_hash_t hash = XXH3_128bits_withSeed(ids, n_ids * sizeof *ids, seed);
-    snprintf(name, NAME_SIZE, "%016" PRIx64 "%016" PRIx64 SUFFIX, hash.high64, hash.low64);
-}
-
-static header header_of(const header *shared, const int32_t *ids, size_t n_ids, const void *page) {
-    header h = *shared;
-    h.n_ids = n_ids;
-    h.checksum = XXH3_64bits_withSeed(page, h.page_bytes, XXH3_64bits(ids, n_ids * sizeof *ids));
-    return h;
-}
-
-static uint64_t file_size(const ead_snapshots *s, size_t n_ids) {
-    return sizeof(header) + n_ids * sizeof(int32_t) + s->model.page_bytes;
-}
-
 /* ---- The budget ---- */
 
 typedef struct {
-    char name[NAME_SIZE];
+    char name[EAD_SNAPSHOT_NAME_SIZE];
     int64_t used_at;
     uint64_t size;
 } stored_file;
@@ -121,9 +74,10 @@ static int compare_age(const void *a, const void *b) {
 /* A snapshot, or one that is being written. Other files in the folder are never touched. */
 static bool is_ours(const char *name) {
     static const char hex[] = "0123456789abcdef";
-    if (strspn(name, hex) != HASH_DIGITS || !ead_str_starts(ead_str_of(name + HASH_DIGITS), SUFFIX))
+    if (strspn(name, hex) != EAD_SNAPSHOT_DIGITS ||
+        !ead_str_starts(ead_str_of(name + EAD_SNAPSHOT_DIGITS), EAD_SNAPSHOT_SUFFIX))
         return false;
-    const char *rest = name + HASH_DIGITS + strlen(SUFFIX);
+    const char *rest = name + EAD_SNAPSHOT_DIGITS + strlen(EAD_SNAPSHOT_SUFFIX);
     return !rest[0] || (rest[0] == '.' && strspn(rest + 1, hex) == TAG_DIGITS && !rest[1 + TAG_DIGITS]);
 }
 
@@ -148,7 +102,7 @@ static int list_files(const ead_snapshots *s, DIR *dir, listing *l) {
                 continue;
             return errno;
         }
-        bool abandoned = !ead_str_ends(ead_str_of(entry->d_name), SUFFIX) &&
+        bool abandoned = !ead_str_ends(ead_str_of(entry->d_name), EAD_SNAPSHOT_SUFFIX) &&
                          milliseconds(info.st_mtim) < now_ms() - ABANDONED_MS;
         if (abandoned && unlinkat(s->folder, entry->d_name, 0) == 0)
             continue;
@@ -198,10 +152,11 @@ static int make_folders(char *path) {
 }
 
 static ead_status open_folder(ead_snapshots *s, ead_error *err) {
-    if (s->budget < file_size(s, EAD_PAGE))
+    const uint64_t least = ead_snapshot_size(s->outline, EAD_PAGE, ead_stored_kinds(s->outline));
+    if (s->budget < least)
         return ead_fail(err, EAD_ERR_ARG,
                         "one snapshot of this model takes %.1f MiB; give their folder a larger budget",
-                        0x1p-20 * (double)file_size(s, EAD_PAGE));
+                        0x1p-20 * (double)least);
     const int unmade = make_folders(s->path);
     s->folder = open(s->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int code = s->folder >= 0 && faccessat(s->folder, ".", W_OK | X_OK, AT_EACCESS) == 0 ? 0 : errno;
@@ -225,22 +180,23 @@ ead_status ead_snapshots_open(const ead_engine_options *options, ead_cache *cach
     ead_snapshots *s = malloc(sizeof *s);
     if (!s)
         return ead_fail_nomem(err);
-    const size_t n_pages = cache->executor->n_pages;
+    const size_t n_pages = cache->pools[EAD_PAGED].count;
     *s = (ead_snapshots){
         .cache = cache,
-        .model = {"EADSNAP", FORMAT, EAD_NUMERICS, .page_bytes = cache->executor->page_bytes},
+        .outline = cache->executor->outline,
         .path = strdup(options->cache_dir),
         .folder = -1,
         .budget = options->cache_dir_bytes,
         .log = options->log,
         .log_user = options->log_user,
-        .page = malloc(cache->executor->page_bytes),
+        .page.bytes = malloc(ead_page_bytes(cache->executor->outline)),
+        .page.ids = malloc(n_pages * EAD_PAGE * sizeof *s->page.ids),
         .ids = malloc(n_pages * EAD_PAGE * sizeof *s->ids),
         .queue = malloc(n_pages * sizeof *s->queue),
         .used_at = calloc(n_pages, sizeof *s->used_at),
     };
-    ead_status status =
-        s->path && s->page && s->ids && s->queue && s->used_at ? open_folder(s, err) : ead_fail_nomem(err);
+    const bool allocated = s->path && s->page.bytes && s->page.ids && s->ids && s->queue && s->used_at;
+    ead_status status = allocated ? open_folder(s, err) : ead_fail_nomem(err);
     if (status == EAD_OK)
         *out = s;
     else
@@ -254,7 +210,8 @@ void ead_snapshots_close(ead_snapshots *s) {
     if (s->folder >= 0)
         close(s->folder);
     free(s->path);
-    free(s->page);
+    free(s->page.bytes);
+    free(s->page.ids);
     free(s->ids);
     free(s->queue);
     free(s->used_at);
@@ -262,76 +219,97 @@ void ead_snapshots_close(ead_snapshots *s) {
 }
 
 void ead_snapshots_set_model(ead_snapshots *s, const char *fingerprint) {
-    memcpy(s->model.fingerprint, fingerprint, sizeof s->model.fingerprint);
+    memcpy(s->fingerprint, fingerprint, sizeof s->fingerprint);
 }
 
 /* ---- Restoring ---- */
 
-/* Returns why the bytes could not be read, or NULL. */
-static const char *read_part(const ead_file *file, uint64_t offset, void *out, size_t size) {
-    const ead_status status = ead_file_read(file, offset, out, size, NULL);
-    return status == EAD_OK ? NULL : status == EAD_ERR_FORMAT ? "is damaged" : strerror(errno);
+/* Reads a slot into s->page. Returns the kinds that the file holds: none if it is absent or at fault. */
+static uint32_t read_slot(ead_snapshots *s, const ead_snapshot *snapshot, ead_state_kind kind,
+                          const char **problem) {
+    const int fd = openat(s->folder, snapshot->name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (fd < 0) {
+        *problem = errno == ENOENT ? NULL : strerror(errno);
+        return 0;
+    }
+    *problem = ead_snapshot_read(snapshot, fd, kind, &s->page);
+    close(fd);
+    return *problem ? 0 : s->page.kinds;
 }
 
-/* Returns what is wrong with the file, or NULL once `page` holds it. */
-static const char *read_page(ead_snapshots *s, const header *shared, const ead_file *file, const int32_t *ids,
-                             size_t n_ids, void *page) {
-    struct stat info;
-    header found;
-    if (fstat(file->fd, &info) != 0)
-        return strerror(errno);
-    if (info.st_uid != geteuid())
-        return "belongs to another user";
-    const char *problem = read_part(file, 0, &found, sizeof found);
+/* The same for the page of a sequence that ends at `n_ids`, and logs any fault. */
+static uint32_t load_slot(ead_snapshots *s, const ead_page_table *table, const int32_t *tokens, size_t n_ids,
+                          ead_state_kind kind) {
+    const ead_snapshot snapshot =
+        ead_snapshot_of(s->outline, s->fingerprint, &table->partition, tokens, n_ids);
+    const char *problem;
+    const uint32_t kinds = read_slot(s, &snapshot, kind, &problem);
     if (problem)
-        return problem;
-    if (memcmp(found.magic, s->model.magic, sizeof found.magic) != 0)
-        return "is damaged";
-    if (found.format != FORMAT || found.numerics != EAD_NUMERICS)
-        return "has another format or numerics version";
-    if (memcmp(found.fingerprint, shared->fingerprint, sizeof found.fingerprint) != 0)
-        return "is of another model";
-    const size_t id_bytes = n_ids * sizeof *ids;
-    if ((uint64_t)info.st_size != file_size(s, n_ids))
-        return "is damaged";
-    if ((problem = read_part(file, sizeof found, s->ids, id_bytes)) ||
-        (problem = read_part(file, sizeof found + id_bytes, page, s->model.page_bytes)))
-        return problem;
-    if (memcmp(s->ids, ids, id_bytes) != 0)
-        return "is damaged";
-    const header expected = header_of(shared, ids, n_ids, page);
-    return memcmp(&found, &expected, sizeof found) == 0 ? NULL : "is damaged";
+        log_fault(s, snapshot.name, problem, "computing it afresh");
+    return kinds;
+}
+
+static bool has_paged_state(const ead_snapshots *s) {
+    return s->outline->slot[EAD_PAGED].all > 0;
 }
 
 static bool restore_page(ead_snapshots *s, ead_page_table *table, const int32_t *tokens) {
-    const size_t n_ids = table->length + EAD_PAGE, index = table->n_pages;
-    char name[NAME_SIZE];
-    const header shared = salted_header(s, &table->partition.salt);
-    name_of(&shared, tokens, n_ids, name);
-    const ead_file file = {.path = name,
-                           .fd = openat(s->folder, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)};
-    if (file.fd < 0 && errno == ENOENT)
+    uint32_t kinds = 0;
+    if (has_paged_state(s)) {
+        kinds = load_slot(s, table, tokens, table->length + EAD_PAGE, EAD_PAGED);
+        if (!(kinds >> EAD_PAGED & 1))
+            return false;
+    }
+    if (!ead_cache_insert(s->cache, table, tokens, s->page.bytes))
         return false;
-    const char *problem = file.fd < 0 ? strerror(errno) : NULL;
-    const bool room = ead_cache_grow(s->cache, table, n_ids);
-    if (room && !problem)
-        problem = read_page(s, &shared, &file, tokens, n_ids, s->page);
-    if (file.fd >= 0)
-        close(file.fd);
-    if (problem)
-        log_fault(s, name, problem, "computing it afresh");
-    if (problem || !room)
-        return false;
-    s->cache->executor->write_page(s->cache->executor, table->pages[index], s->page);
-    ead_cache_commit(s->cache, table, tokens, n_ids);
-    s->cache->pages[table->pages[index]].on_disk = true;
+    s->cache->pages[table->pages[table->n_pages - 1]].on_disk = kinds;
     return true;
 }
 
+/* The table's page is the last one whose windowed slot it does not hold. */
+static bool restore_windowed(ead_snapshots *s, ead_page_table *table, const int32_t *tokens, size_t index) {
+    if (ead_cache_widen(s->cache, table, NULL))
+        return true;
+    const uint32_t kinds = load_slot(s, table, tokens, (index + 1) * EAD_PAGE, EAD_WINDOWED);
+    s->cache->pages[table->pages[index]].on_disk = kinds;
+    return kinds >> EAD_WINDOWED & 1 && ead_cache_widen(s->cache, table, s->page.bytes);
+}
+
+/* Works back from the table's end, and cuts it at any page that has no windowed slot, until it has a whole
+ * window or is no longer than `least`. */
+static void restore_window(ead_snapshots *s, ead_page_table *table, const int32_t *tokens, size_t least) {
+    while (table->length > least) {
+        const size_t first_held = table->n_pages - table->n_windowed;
+        if (first_held <= ead_first_page(s->outline, EAD_WINDOWED, table->length))
+            return;
+        if (!restore_windowed(s, table, tokens, first_held - 1))
+            ead_cache_cut(s->cache, table, first_held - 1);
+    }
+}
+
+static bool is_stored(const ead_snapshots *s, const ead_page_table *table, const int32_t *tokens,
+                      size_t n_ids) {
+    const ead_snapshot snapshot =
+        ead_snapshot_of(s->outline, s->fingerprint, &table->partition, tokens, n_ids);
+    struct stat info;
+    return fstatat(s->folder, snapshot.name, &info, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT;
+}
+
 void ead_snapshots_restore(ead_snapshots *s, ead_page_table *table, const int32_t *tokens, size_t limit) {
-    while (table->length + EAD_PAGE <= limit && restore_page(s, table, tokens))
+    const ead_match match = ead_cache_match(s->cache, &table->partition, tokens, limit);
+    size_t end = limit / EAD_PAGE * EAD_PAGE;
+    /* Without paged state, the pages before a window need no files, so a missing one ends nothing. */
+    while (!has_paged_state(s) && end > match.length && !is_stored(s, table, tokens, end))
+        end -= EAD_PAGE;
+    if (end <= match.length)
+        return;
+    ead_cache_keep(s->cache, table, match.common); /* the pages that are restored will hide this fork */
+    ead_cache_share(s->cache, table, tokens, end);
+    while (table->length < end && restore_page(s, table, tokens))
         ;
-    ead_cache_trim(s->cache, table);
+    if (s->outline->window)
+        restore_window(s, table, tokens, match.length);
+    ead_cache_release(s->cache, table);
 }
 
 /* ---- Storing ---- */
@@ -340,27 +318,23 @@ void ead_snapshots_queue(ead_snapshots *s, const ead_page_table *table) {
     const int64_t now = now_ms();
     for (size_t i = 0; i < table->length / EAD_PAGE; i++) {
         if (!s->used_at[table->pages[i]])
-            s->queue[(s->front + s->queued++) % s->cache->executor->n_pages] = table->pages[i];
+            s->queue[(s->front + s->queued++) % s->cache->pools[EAD_PAGED].count] = table->pages[i];
         s->used_at[table->pages[i]] = now;
     }
 }
 
 /* Returns 0 or errno's value. */
-static int write_page(ead_snapshots *s, const header *shared, const char *name, size_t n_ids,
-                      const void *page) {
-    char partial[2 * NAME_SIZE];
-    snprintf(partial, sizeof partial, "%s.%016" PRIx64, name, ead_entropy());
+static int write_file(ead_snapshots *s, const ead_snapshot *snapshot, uint32_t kinds) {
+    char partial[2 * EAD_SNAPSHOT_NAME_SIZE];
+    snprintf(partial, sizeof partial, "%s.%016" PRIx64, snapshot->name, ead_entropy());
     const int fd = openat(s->folder, partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
         return errno;
-    const header h = header_of(shared, s->ids, n_ids, page);
-    const bool written = ead_write_all(fd, &h, sizeof h) &&
-                         ead_write_all(fd, s->ids, n_ids * sizeof *s->ids) &&
-                         ead_write_all(fd, page, h.page_bytes);
+    const bool written = ead_snapshot_write(snapshot, fd, kinds, s->page.bytes);
     int code = written ? 0 : errno;
     if (close(fd) != 0 && !code)
         code = errno;
-    if (!code && renameat(s->folder, partial, s->folder, name) != 0)
+    if (!code && renameat(s->folder, partial, s->folder, snapshot->name) != 0)
         code = errno;
     if (code)
         unlinkat(s->folder, partial, 0);
@@ -395,19 +369,47 @@ static bool fits(const ead_snapshots *s, uint64_t size, uint64_t replaced) {
     return s->used - ead_min(s->used, replaced) + size <= s->budget;
 }
 
+static uint32_t kinds_of(const ead_snapshots *s, const ead_page *page) {
+    uint32_t kinds = 0;
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+        kinds |= page->slots[kind] != EAD_NO_SLOT ? 1u << kind : 0;
+    return kinds & ead_stored_kinds(s->outline);
+}
+
+/* Puts the page's slots of these kinds into s->page, in order. */
+static bool gather_slots(ead_snapshots *s, const ead_page *page, uint32_t kinds) {
+    ead_executor *executor = s->cache->executor;
+    uint8_t *bytes = s->page.bytes;
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
+        if (!(kinds >> kind & 1))
+            continue;
+        if (!executor->read_slot(executor, kind, page->slots[kind], bytes))
+            return false;
+        bytes += s->outline->slot[kind].all;
+    }
+    return true;
+}
+
 /* Returns false if that took no writing. */
 static bool store_page(ead_snapshots *s, uint32_t id, int64_t used_at) {
     ead_page *page = &s->cache->pages[id];
     if (page->n_tokens < EAD_PAGE || page->partition.owner) /* it was evicted meanwhile */
         return false;
+    const uint32_t kinds = kinds_of(s, page);
+    if (!kinds && !page->on_disk)
+        return false;
     const size_t n_ids = gather_ids(s, id);
-    const uint64_t size = file_size(s, n_ids);
-    char name[NAME_SIZE];
-    const header shared = salted_header(s, &page->partition.salt);
-    name_of(&shared, s->ids, n_ids, name);
+    const ead_snapshot snapshot =
+        ead_snapshot_of(s->outline, s->fingerprint, &page->partition, s->ids, n_ids);
+    const char *name = snapshot.name, *problem;
+    if (!page->on_disk &&
+        kinds != ead_stored_kinds(s->outline)) /* a file that holds more must not be replaced */
+        page->on_disk = read_slot(s, &snapshot, EAD_PAGED, &problem);
     used_at -= (int64_t)(n_ids / EAD_PAGE);
-    if ((page->on_disk && set_used_at(s, name, used_at)) || size > s->budget ||
-        !s->cache->executor->read_page(s->cache->executor, id, s->page))
+    if ((page->on_disk & kinds) == kinds && set_used_at(s, name, used_at))
+        return false;
+    const uint64_t size = ead_snapshot_size(s->outline, n_ids, kinds);
+    if (!kinds || size > s->budget || !gather_slots(s, page, kinds))
         return false;
     uint64_t replaced; /* that file may be good, so it stays until the new one takes its name */
     int code = measure(s, name, &replaced);
@@ -419,13 +421,13 @@ static bool store_page(ead_snapshots *s, uint32_t id, int64_t used_at) {
     if (!code && !fits(s, size, replaced))
         return false;
 
-    code = code ? code : write_page(s, &shared, name, n_ids, s->page);
+    code = code ? code : write_file(s, &snapshot, kinds);
     if (code && !s->failing)
         log_fault(s, name, strerror(code), "it was not stored");
     s->failing = code != 0;
     if (!code) {
         s->used += size - ead_min(s->used, replaced);
-        page->on_disk = set_used_at(s, name, used_at);
+        page->on_disk = set_used_at(s, name, used_at) ? kinds : 0;
     }
     return true;
 }
@@ -433,7 +435,7 @@ static bool store_page(ead_snapshots *s, uint32_t id, int64_t used_at) {
 bool ead_snapshots_store_next(ead_snapshots *s) {
     for (bool wrote = false; s->queued && !wrote; s->queued--) {
         const uint32_t id = s->queue[s->front];
-        s->front = (s->front + 1) % s->cache->executor->n_pages;
+        s->front = (s->front + 1) % s->cache->pools[EAD_PAGED].count;
         wrote = store_page(s, id, s->used_at[id]);
         s->used_at[id] = 0;
     }

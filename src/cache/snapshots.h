@@ -15,7 +15,7 @@ void ead_snapshots_close(ead_snapshots *snapshots);
 /* Names the weights behind the cache's pages: before the first is made, and whenever the cache is cleared. */
 void ead_snapshots_set_model(ead_snapshots *snapshots, const char *fingerprint);
 
-/* Lengthens a table of whole pages, up to `limit`, by the stored pages that continue it. */
+/* Brings into the cache what would lengthen an empty table's match, up to `limit`. The table stays empty. */
 void ead_snapshots_restore(ead_snapshots *snapshots, ead_page_table *table, const int32_t *tokens,
                            size_t limit);
 

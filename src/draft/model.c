@@ -68,8 +68,8 @@ static void learn(drafter *self, ead_sequence_draft *d) {
 
 /* When drafts do not pay, they are tried again whenever the savings cover a trial, in case that has changed.
  * Most of its price is catching up on the tokens that the model sat out. */
-static size_t choose_length(drafter *self, ead_sequence_draft *d, ead_pace *pace) {
-    const size_t most = ead_min(d->length, self->context - ead_min(self->context, d->n_tokens - 1));
+static size_t choose_length(drafter *self, ead_sequence_draft *d, size_t context, ead_pace *pace) {
+    const size_t most = ead_min(d->length, context - ead_min(context, d->n_tokens - 1));
     size_t length = 0;
     const double each = *chance_of(self, d);
     double chance = each;
@@ -90,13 +90,31 @@ static size_t choose_length(drafter *self, ead_sequence_draft *d, ead_pace *pace
     return ead_min(most, TRIAL_LENGTH);
 }
 
+/* A sequence that has become long starts again in the model's long context. Returns the most positions that
+ * it can have in the context that it is in. */
+static size_t enter_context(drafter *self, ead_sequence_draft *d) {
+    const size_t long_from = self->executor->outline->long_from;
+    const bool is_long = long_from && d->n_tokens > long_from;
+    if (is_long != d->table.partition.long_context) {
+        ead_cache_release(&self->cache, &d->table);
+        d->table.partition.long_context = is_long;
+    }
+    return long_from && !is_long ? ead_min(self->context, long_from) : self->context;
+}
+
+/* Finds pages for this step's rounds, but only if there is room to catch up entirely. */
 static bool reserve(drafter *self, ead_sequence_draft *d) {
+    ead_cache *cache = &self->cache;
     ead_page_table *table = &d->table;
-    if (table->n_pages == 0)
-        ead_cache_reuse(&self->cache, table, d->tokens, d->n_tokens - 1);
-    if (ead_cache_grow(&self->cache, table, d->n_tokens + d->length - 1))
+    if (table->n_pages == 0) {
+        ead_cache_reuse(cache, table, d->tokens, d->n_tokens - 1);
+        ead_cache_keep(cache, table, d->request->n_prompt);
+    }
+    const size_t goal = d->n_tokens + d->length - 1, rows = self->executor->max_rows + EAD_MAX_DRAFT;
+    if (ead_cache_has_room(cache, ead_cache_need_to_go_on(cache, table, goal, rows)) &&
+        ead_cache_grow(cache, table, ead_min(goal, table->length + rows)))
         return true;
-    ead_cache_release(&self->cache, table);
+    ead_cache_release(cache, table);
     return false;
 }
 
@@ -107,7 +125,7 @@ static void add_run(drafter *self, ead_sequence_draft *d, size_t from, size_t ro
         tokens[i] = (size_t)id < self->model->info.vocab ? id : STAND_IN;
     }
     self->members[self->plan.n_runs] = d;
-    ead_plan_add_run(&self->plan, tokens, d->table.pages, from, rows);
+    ead_plan_add_run(&self->plan, ead_run_of(&d->table, tokens, from, rows));
 }
 
 /* The bias is sorted, so the entries for tokens that the draft model lacks are its last. */
@@ -171,7 +189,8 @@ static void propose(ead_drafter *base, ead_sequence_draft *const *drafts, size_t
         ead_sequence_draft *d = drafts[i];
         learn(self, d);
         d->guessed_at = d->n_tokens;
-        d->length = choose_length(self, d, pace);
+        const size_t context = enter_context(self, d);
+        d->length = choose_length(self, d, context, pace);
         if (d->length && !reserve(self, d))
             d->length = 0;
     }

@@ -98,41 +98,35 @@ static ead_match match_of(const ead_scheduler *s, const ead_sequence *q) {
     return ead_cache_match(&s->cache, &q->table.partition, q->tokens, ead_sequence_first_wanted(q));
 }
 
-/* The spare pages that a waiting sequence would take. */
-static size_t pages_wanted(const ead_scheduler *s, const ead_sequence *q) {
-    return ead_div_up(ead_sequence_goal(q), EAD_PAGE) - match_of(s, q).held_pages;
-}
-
-/* The pages that a running sequence is yet to take for the rest of its prompt. */
-static size_t pages_promised(const ead_sequence *q) {
-    const size_t all = ead_div_up(ead_sequence_goal(q), EAD_PAGE);
-    return all - ead_min(all, q->table.n_pages);
-}
-
 /* What the sequences that go on running will soon need. */
 typedef struct {
     size_t n_sequences;
-    size_t promised; /* pages */
+    ead_need promised; /* the slots that they are yet to take for the rest of their prompts */
 } demand;
 
-static void add_demand(demand *d, const ead_sequence *q) {
+static void add_demand(const ead_scheduler *s, demand *d, const ead_sequence *q) {
+    const ead_need need = ead_cache_need_to_go_on(&s->cache, &q->table, ead_sequence_goal(q), s->chunk);
     d->n_sequences++;
-    d->promised += pages_promised(q);
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+        d->promised.slots[kind] += need.slots[kind];
 }
 
 /* Some pages stay spare for the others to grow into, or the sequence would be preempted as soon as it began.
  */
 static bool fits_beside(const ead_scheduler *s, const ead_sequence *q, demand others) {
-    const size_t wanted = pages_wanted(s, q);
+    ead_need need = ead_cache_need_to_start(&s->cache, match_of(s, q), ead_sequence_goal(q), s->chunk);
     const size_t headroom = others.n_sequences / SEQUENCES_PER_SPARE_PAGE;
-    const bool borrows = wanted * MUCH_SHORTER <= others.promised;
-    return wanted + headroom + (borrows ? 0 : others.promised) <= s->cache.spare;
+    const bool borrows = need.slots[EAD_PAGED] * MUCH_SHORTER <= others.promised.slots[EAD_PAGED];
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+        if (s->executor->capacity.slots[kind])
+            need.slots[kind] += headroom + (borrows ? 0 : others.promised.slots[kind]);
+    return ead_cache_has_room(&s->cache, need);
 }
 
 static bool fits(const ead_scheduler *s, const ead_sequence *q) {
     demand others = {0};
     for (size_t i = 0; i < s->n_running; i++)
-        add_demand(&others, s->running[i]);
+        add_demand(s, &others, s->running[i]);
     return fits_beside(s, q, others);
 }
 
@@ -154,7 +148,7 @@ static bool could_fit(ead_scheduler *s, const ead_sequence *q) {
         if (gives_way(s, i, q->reply))
             ead_cache_suspend_hold(&s->cache, &s->running[i]->table);
         else
-            add_demand(&others, s->running[i]);
+            add_demand(s, &others, s->running[i]);
     }
     const bool room = fits_beside(s, q, others);
     for (size_t i = 0; i < s->n_running; i++)
@@ -167,11 +161,12 @@ static bool could_fit(ead_scheduler *s, const ead_sequence *q) {
 
 /* The running sequence that is about to compute more of this one's prompt than the cache has now, or NULL.
  * This is how the choices of a request, and requests with a common prefix, come to share one prefill. */
-static const ead_sequence *find_leader(const ead_scheduler *s, const ead_sequence *q, size_t cached) {
+static ead_sequence *find_leader(const ead_scheduler *s, const ead_sequence *q, size_t cached) {
     for (size_t i = 0; i < s->n_running; i++) {
-        const ead_sequence *other = s->running[i];
+        ead_sequence *other = s->running[i];
         const size_t n_prompt = other->reply->request.n_prompt;
-        const size_t worthwhile = cached + (other->reply == q->reply ? 1 : WORTH_WAITING);
+        const size_t worthwhile =
+            ead_max(cached, other->table.length) + (other->reply == q->reply ? 1 : WORTH_WAITING);
         if (other->table.length < n_prompt && worthwhile <= ead_min(n_prompt, ead_sequence_first_wanted(q)) &&
             ead_partition_equal(&other->table.partition, &q->table.partition) &&
             ead_common_prefix(other->tokens, q->tokens, worthwhile) == worthwhile)
@@ -230,11 +225,16 @@ static ead_reply *next_request(const ead_scheduler *s, const admission *a) {
 }
 
 /* The sequence keeps its place, so that later arrivals cannot starve it. The leader inherits its turn for
- * rows, so that a short prompt does not wait behind a long one by waiting for a prefix. */
-static void wait_for_leader(ead_scheduler *s, admission *a, const ead_sequence *q, const ead_sequence *leader,
+ * rows, so that a short prompt does not wait behind a long one by waiting for a prefix. It also keeps the
+ * window where the two part. */
+static void wait_for_leader(ead_scheduler *s, admission *a, const ead_sequence *q, ead_sequence *leader,
                             size_t cached) {
     ead_queue_entry *queue = &q->reply->queue, *leading = &leader->reply->queue;
     leading->prefill = ead_min(leading->prefill, ead_sequence_goal(q) - cached);
+    if (s->executor->outline->window) {
+        const size_t limit = ead_min(leader->n_tokens, ead_sequence_first_wanted(q));
+        ead_cache_keep(&s->cache, &leader->table, ead_common_prefix(leader->tokens, q->tokens, limit));
+    }
     if (!has_free_place(s, a)) {
         queue->candidate = NULL;
         return;
@@ -252,17 +252,22 @@ static void start(ead_scheduler *s, admission *a, ead_reply *reply) {
     while (!fits(s, next))
         preempt(s, a, choose_victim(s, reply, reply->batch->n_running));
     ead_sequence *q = ead_scheduler_start(s, reply);
-    const bool room = grow_for_step(s, q);
-    assert(room);
-    (void)room;
     reply->queue.candidate = reply->queue.waiting;
+    if (grow_for_step(s, q))
+        return;
+    /* Snapshots that proved to lack a window have evicted the one that it was counted on to share. */
+    assert(s->snapshots && s->n_running > 1);
+    size_t index = 0;
+    while (s->running[index] != q)
+        index++;
+    preempt(s, a, index);
 }
 
 /* Starts the request's next sequence, keeps a place for it, or leaves it waiting. */
 static void consider(ead_scheduler *s, admission *a, ead_reply *reply) {
     const ead_sequence *q = reply->queue.candidate;
     const size_t cached = match_of(s, q).length;
-    const ead_sequence *leader = find_leader(s, q, cached);
+    ead_sequence *leader = find_leader(s, q, cached);
     if (leader) {
         wait_for_leader(s, a, q, leader, cached);
     } else if (q != reply->queue.waiting) { /* choices start in order */

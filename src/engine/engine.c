@@ -2,6 +2,7 @@
 
 #include "base/float_modes.h"
 #include "base/system.h"
+#include "cache/budget.h"
 #include "engine/message.h"
 #include "engine/request.h"
 #include "engine/settings.h"
@@ -76,18 +77,29 @@ static ead_status check_options(const ead_model *model, const ead_engine_options
 
 /* Of all layers, wherever they are. A draft model may have been loaded since the ranks told of theirs. */
 static size_t memory_for_cache(const ead_model *model, size_t here) {
-    const ead_byte_share page = model->outline.page;
     if (!model->ranks)
         return here;
-    return page.all * ead_min(model->ranks->cache_room / page.all, here / ead_max(page.own, 1));
+    size_t room = model->ranks->cache_room;
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
+        const ead_byte_share slot = model->outline.slot[kind];
+        if (slot.own && here / slot.own <= room / slot.all)
+            room = here / slot.own * slot.all;
+    }
+    return room;
 }
 
-/* Settles the context and the cache's size, and returns its pages. */
-static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t *n_pages, ead_error *err) {
-    const size_t page_bytes = EAD_PAGE * e->model->info.cache_bytes_per_token;
-    assert(page_bytes > 0);
+/* Kinds of state share a budget by each reserving all of it, and giving back the memory that they do not use.
+ */
+static bool must_divide(const ead_engine *e, const ead_model *model, size_t budget) {
+    return e->backend.device || model->ranks || budget > ead_free_address_space() / (EAD_STATE_KINDS + 1);
+}
+
+static ead_status choose_budget(const ead_engine *e, const ead_engine_options *o, const ead_cache_use *use,
+                                size_t *out, ead_error *err) {
     const size_t context = o->context ? o->context : e->model->info.context;
-    const size_t context_bytes = ead_div_up(context, EAD_PAGE) * page_bytes;
+    const size_t context_bytes = ead_context_bytes(use, context, 1),
+                 page_bytes = ead_page_bytes(use->outline);
+    assert(page_bytes > 0);
     size_t here;
     EAD_TRY(ead_backend_room(&e->backend, e->model, &here, err));
     if (e->backend.device && o->draft_model) /* whose weights are yet to go there */
@@ -96,7 +108,8 @@ static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t 
     const size_t most = EAD_MOST_PAGES * page_bytes;
     size_t budget = o->cache_bytes;
     if (!budget) {
-        budget = ead_min(ead_max(context_bytes, USUAL_CACHE_BYTES), ead_min(available / 2, most));
+        const size_t usual = ead_max(ead_context_bytes(use, context, o->parallel), USUAL_CACHE_BYTES);
+        budget = ead_min(usual, ead_min(available / 2, most));
         budget = o->context && context_bytes <= available ? ead_max(budget, context_bytes) : budget;
     }
     if (budget > available)
@@ -112,17 +125,39 @@ static ead_status size_cache(ead_engine *e, const ead_engine_options *o, size_t 
                         "a context of %zu needs %.1f MiB of cache, but there is %.1f MiB",
                         o->context ? context : (size_t)EAD_PAGE, 0x1p-20 * (double)least,
                         0x1p-20 * (double)budget);
-    *n_pages = budget / page_bytes;
-    e->info.context = ead_min(context, *n_pages * EAD_PAGE);
-    e->info.cache_bytes = *n_pages * page_bytes;
+    *out = budget;
     return EAD_OK;
 }
 
-static void log_cut_context(const ead_engine *e, const ead_engine_options *o) {
+/* In a divided cache, a context that nobody asked for must leave every place its window. */
+static size_t windows_beside_context(const ead_cache_use *use) {
+    return use->divided ? use->parallel : 1;
+}
+
+/* Settles the context and the cache's size. */
+static ead_status size_cache(ead_engine *e, const ead_engine_options *o, ead_cache_use *use,
+                             ead_capacity *capacity, ead_error *err) {
+    *use = (ead_cache_use){
+        .outline = &e->model->outline,
+        .rows = ead_max(o->chunk, 1 + EAD_MAX_DRAFT),
+        .parallel = o->parallel,
+    };
+    size_t budget = 0;
+    EAD_TRY(choose_budget(e, o, use, &budget, err));
+    use->divided = must_divide(e, e->model, budget);
+    e->info.context =
+        o->context ? o->context
+                   : ead_longest_context(use, budget, e->model->info.context, windows_beside_context(use));
+    *capacity = ead_capacity_of_budget(use, budget, e->info.context);
+    e->info.cache_bytes = capacity->bytes;
+    return EAD_OK;
+}
+
+static void log_cut_context(const ead_engine *e, const ead_engine_options *o, const ead_cache_use *use) {
     const ead_model_info *model = &e->model->info;
     if (!o->log || o->context || e->info.context == model->context)
         return;
-    const size_t needed = ead_round_up(model->context, EAD_PAGE) * model->cache_bytes_per_token;
+    const size_t needed = ead_context_bytes(use, model->context, windows_beside_context(use));
     ead_error line;
     ead_error_set(&line, "the context is %zu tokens, since %s %.1f MiB; the model's %zu would take %.1f MiB",
                   e->info.context, o->cache_bytes ? "the cache has" : "the free memory allows a cache of",
@@ -130,39 +165,61 @@ static void log_cut_context(const ead_engine *e, const ead_engine_options *o) {
     o->log(o->log_user, line.message);
 }
 
+/* The most of this process's memory that an executor's cache takes. */
+static size_t own_cache_bytes(const ead_executor *executor) {
+    size_t bytes = 0;
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+        bytes += executor->capacity.slots[kind] * executor->outline->slot[kind].own;
+    return ead_min(bytes, executor->capacity.bytes);
+}
+
+/* A draft model's cache comes on top of the budget, since it must not shorten the context. It is to hold as
+ * much as the target's, but can do with less. */
+static ead_status size_draft_cache(const ead_engine *e, const ead_model *draft, ead_executor_size *size,
+                                   ead_error *err) {
+    size_t spare;
+    EAD_TRY(ead_backend_room(&e->backend, draft, &spare, err));
+    if (!e->backend.device) /* the host's memory counts only once it is touched */
+        spare -= ead_min(spare, own_cache_bytes(e->executor));
+    ead_cache_use use = {
+        .outline = &draft->outline, .rows = size->max_rows + EAD_MAX_DRAFT, .parallel = size->max_runs};
+    const size_t page_bytes = ead_page_bytes(use.outline);
+    const size_t n_pages = e->info.cache_bytes / ead_page_bytes(&e->model->outline);
+    const size_t wanted = ead_max(n_pages * page_bytes, ead_context_bytes(&use, e->info.context, 1));
+    const size_t budget = ead_max(page_bytes, ead_min(wanted, spare / 2));
+    use.divided = must_divide(e, draft, budget);
+    size->capacity =
+        ead_capacity_of_budget(&use, budget, ead_longest_context(&use, budget, e->info.context, 1));
+    return EAD_OK;
+}
+
 static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_error *err) {
     if (o->draft == EAD_DRAFT_LOOKUP)
         return ead_lookup_drafter_create(&e->scheduler.drafter, err);
     if (o->draft == EAD_DRAFT_OFF)
         return EAD_OK;
-    /* Its cache comes on top of the budget, since it must not shorten the context. It can do with less. */
-    size_t spare;
-    EAD_TRY(ead_backend_room(&e->backend, o->draft_model, &spare, err));
-    if (!e->backend.device) /* the host's memory counts only once it is touched */
-        spare -= ead_min(spare, e->executor->n_pages * e->model->outline.page.own);
-    const size_t affordable = spare / 2 / (EAD_PAGE * o->draft_model->info.cache_bytes_per_token);
+    ead_executor_size size = {.max_rows = o->chunk + 2 * o->parallel, .max_runs = o->parallel};
+    EAD_TRY(size_draft_cache(e, o->draft_model, &size, err));
     ead_executor *executor;
-    const ead_executor_size size = {o->chunk + 2 * o->parallel, o->parallel,
-                                    ead_max(1, ead_min(e->executor->n_pages, affordable))};
     EAD_TRY(ead_executor_create(o->draft_model, &e->backend, size, &executor, err));
     return ead_model_drafter_create(o->draft_model, executor, o->draft_model->info.context, o->parallel,
                                     &e->scheduler.drafter, err);
 }
 
 static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *err) {
-    size_t n_pages;
     EAD_TRY(check_options(e->model, o, err));
     EAD_TRY(ead_backend_open(&e->backend, o, err));
-    EAD_TRY(size_cache(e, o, &n_pages, err));
-    const size_t rows = ead_scheduler_max_rows(o->chunk, o->parallel);
+    ead_cache_use use;
+    ead_executor_size size = {.max_rows = ead_scheduler_max_rows(o->chunk, o->parallel),
+                              .max_runs = o->parallel};
+    EAD_TRY(size_cache(e, o, &use, &size.capacity, err));
     if (e->model->ranks)
-        EAD_TRY(ead_split_executor_create(e->model, &e->backend, o, rows, n_pages, &e->executor, err));
+        EAD_TRY(ead_split_executor_create(e->model, &e->backend, o, size, &e->executor, err));
     else
-        EAD_TRY(ead_executor_create(e->model, &e->backend, (ead_executor_size){rows, o->parallel, n_pages},
-                                    &e->executor, err));
+        EAD_TRY(ead_executor_create(e->model, &e->backend, size, &e->executor, err));
     EAD_TRY(ead_scheduler_init(&e->scheduler, e->executor, o->chunk, o->parallel, err));
     if (o->reuse_bytes)
-        e->scheduler.cache.most_cached = o->reuse_bytes / e->executor->page_bytes;
+        e->scheduler.cache.most_cached = o->reuse_bytes;
     EAD_TRY(make_drafter(e, o, err));
     if (o->cache_dir)
         EAD_TRY(ead_snapshots_open(o, &e->scheduler.cache, &e->scheduler.snapshots, err));
@@ -172,7 +229,7 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
     e->info.capabilities = ead_capabilities_of(e->model, e->denied = o->denied);
     EAD_TRY(ead_thread_start(&e->thread, serve, e, err));
     e->started = true;
-    log_cut_context(e, o);
+    log_cut_context(e, o, &use);
     return EAD_OK;
 }
 

@@ -3,10 +3,20 @@
 #include "engine/guide.h"
 #include "engine/scheduler.h"
 
+/* The table must be empty. */
+static void choose_context(const ead_scheduler *s, ead_sequence *q) {
+    const size_t long_from = s->executor->outline->long_from;
+    const bool is_long = long_from && ead_sequence_first_wanted(q) >= long_from;
+    q->table.partition.long_context = is_long;
+    q->short_end = is_long ? 0 : long_from;
+}
+
 void ead_scheduler_add(ead_scheduler *s, ead_reply *reply) {
     ead_sequence *last = &reply->sequences[reply->request.n - 1];
     for (ead_sequence *q = reply->sequences; q < last; q++)
         q->next = q + 1;
+    for (ead_sequence *q = reply->sequences; q <= last; q++)
+        choose_context(s, q);
     reply->queue =
         (ead_queue_entry){.older = s->newest, .arrival = s->arrivals++, .waiting = reply->sequences};
     if (s->newest)
@@ -47,11 +57,12 @@ static bool uses_snapshots(const ead_scheduler *s, const ead_sequence *q) {
 ead_sequence *ead_scheduler_start(ead_scheduler *s, ead_reply *reply) {
     ead_sequence *q = reply->queue.waiting;
     const size_t limit = ead_sequence_first_wanted(q);
-    if (uses_snapshots(s, q)) {
-        ead_cache_share(&s->cache, &q->table, q->tokens, limit);
+    if (uses_snapshots(s, q))
         ead_snapshots_restore(s->snapshots, &q->table, q->tokens, limit);
-    }
     ead_cache_reuse(&s->cache, &q->table, q->tokens, limit);
+    /* Other choices start at the prompt's end, and so does a next turn that leaves out this one's reasoning.
+     */
+    ead_cache_keep(&s->cache, &q->table, reply->request.n_prompt);
     if (!q->started) {
         q->started = true;
         q->state.cached = q->table.length;
@@ -85,6 +96,7 @@ void ead_scheduler_preempt(ead_scheduler *s, size_t index) {
     ead_queue_entry *queue = &q->reply->queue;
     assert(!queue->waiting || queue->waiting > q);
     release_pages(s, q);
+    choose_context(s, q);
     s->n_running--;
     memmove(s->running + index, s->running + index + 1, (s->n_running - index) * sizeof *s->running);
     q->next = queue->waiting;
@@ -95,6 +107,20 @@ void ead_scheduler_preempt(ead_scheduler *s, size_t index) {
     s->counters.running--;
     s->counters.waiting++;
     s->counters.preempted++;
+}
+
+/* A request's later choices wait too, since choices start in order. They resume from the cache. */
+void ead_scheduler_cross(ead_scheduler *s) {
+    for (size_t i = s->n_running; i-- > 0;) {
+        const ead_sequence *q = s->running[i];
+        if (!q->short_end || ead_sequence_first_wanted(q) < q->short_end)
+            continue;
+        size_t end = i + 1;
+        while (end < s->n_running && s->running[end]->reply == q->reply)
+            end++;
+        while (end > i)
+            ead_scheduler_preempt(s, --end);
+    }
 }
 
 /* ---- Finishing ---- */

@@ -15,21 +15,19 @@ static void lay_out_sequence(ead_carver *c, ead_reply *reply, const ead_request 
     ead_sequence s = {.reply = reply, .index = r->first_index + i, .n_tokens = r->n_prompt};
     s.unscored = i == 0 && r->prompt_logprobs ? r->n_prompt - 1 : 0;
     EAD_CARVE(c, s.tokens, length);
-    EAD_CARVE(c, s.table.pages, ead_div_up(length, EAD_PAGE));
+    s.table = ead_page_table_carve(c, length, reply->partition);
     ead_sequence_draft draft = {
         .request = &reply->request,
         .vocab = reply->model->info.vocab,
         .index = s.index,
         .tokens = s.tokens,
         .n_tokens = s.n_tokens,
-        .table.partition = reply->partition,
+        .table = ead_page_table_carve(c, length, reply->partition),
     };
-    EAD_CARVE(c, draft.table.pages, ead_div_up(length, EAD_PAGE));
     if (r->logprobs) {
         EAD_CARVE(c, s.logprobs, most);
         EAD_CARVE(c, s.top, most * r->n_top);
     }
-    s.table.partition = reply->partition;
     if (c->base) {
         memcpy(s.tokens, r->prompt, r->n_prompt * sizeof *s.tokens);
         s.draft = &reply->drafts[i];

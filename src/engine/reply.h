@@ -36,6 +36,7 @@ struct ead_sequence {
     bool started;    /* it has been admitted before */
 
     ead_page_table table;
+    size_t short_end; /* if the model has a long context that the table is not in, where that starts; or 0 */
     ead_sequence_draft *draft;
     ead_guide guide;
 

@@ -91,10 +91,14 @@ static bool draws(const ead_sequence *q, size_t rows) {
     return q->table.length + rows == q->n_tokens;
 }
 
-/* The longest draft that has a place in the reply and, preempting nobody, in the cache. */
+/* The longest draft that has a place in the reply, before the long context and, preempting nobody, in the
+ * cache. */
 static size_t draft_room(const ead_scheduler *s, const ead_sequence *q, size_t most) {
     const size_t tokens = q->reply->request.settings.max_tokens - ead_sequence_generated(q) - 1;
-    return ead_min(ead_min(most, tokens), (q->table.n_pages + s->cache.spare) * EAD_PAGE - q->n_tokens);
+    size_t end = (q->table.n_pages + ead_cache_spare_pages(&s->cache)) * EAD_PAGE;
+    if (q->short_end)
+        end = ead_min(end, q->short_end);
+    return ead_min(ead_min(most, tokens), end - q->n_tokens);
 }
 
 static void add_drafts(ead_scheduler *s, size_t budget) {
@@ -168,8 +172,8 @@ static bool schedule(ead_scheduler *s) {
             ead_cache_grow(&s->cache, &q->table, q->n_tokens + q->draft->length);
         decoding &= s->rows[i] == 1 && q->draft->length <= EAD_MAX_DRAFT;
         s->members[s->plan.n_runs] = q;
-        ead_plan_add_run(&s->plan, q->tokens + q->table.length, q->table.pages, q->table.length,
-                         s->rows[i] + q->draft->length);
+        ead_plan_add_run(&s->plan, ead_run_of(&q->table, q->tokens + q->table.length, q->table.length,
+                                              s->rows[i] + q->draft->length));
         add_wants(&s->plan, q, s->rows[i]);
     }
     return decoding;
@@ -256,6 +260,7 @@ static void run_and_commit(ead_scheduler *s, bool decoding) {
 
 void ead_scheduler_step(ead_scheduler *s) {
     ead_scheduler_sweep(s);
+    ead_scheduler_cross(s);
     ead_scheduler_admit(s);
     const bool decoding = schedule(s);
     if (s->plan.n_runs)

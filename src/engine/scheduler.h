@@ -5,7 +5,11 @@
  *
  * admission.c shares out the places and the pages, and scheduler.c the rows of a step. The cache holds at
  * least one whole context, so the oldest request always advances. All running sequences have one set of
- * weights; a request with another waits until those before it have finished. */
+ * weights; a request with another waits until those before it have finished.
+ *
+ * Some models rotate every position in another way once a sequence is long. The result at a position must
+ * depend only on the tokens up to it, so a sequence stops where the long context starts, and is preempted. It
+ * then computes all its positions again, in another partition of the cache. */
 #ifndef EAD_ENGINE_SCHEDULER_H
 #define EAD_ENGINE_SCHEDULER_H
 
@@ -66,9 +70,12 @@ void ead_scheduler_cancel_all(ead_scheduler *s);
 
 /* ---- Shared by the scheduler's files ---- */
 
-/* The positions that must be computed before the sequence's next token, or its end. */
+/* The positions that must be computed before the sequence's next token, its end, or its long context. */
 static inline size_t ead_sequence_goal(const ead_sequence *q) {
-    return q->reply->request.settings.max_tokens ? q->n_tokens : q->unscored ? q->n_tokens - 1 : 0;
+    const size_t goal = q->reply->request.settings.max_tokens ? q->n_tokens
+                        : q->unscored                         ? q->n_tokens - 1
+                                                              : 0;
+    return q->short_end ? ead_min(goal, q->short_end) : goal;
 }
 
 /* The first position whose result is wanted, and which therefore cannot come from the cache. */
@@ -86,6 +93,9 @@ ead_sequence *ead_scheduler_start(ead_scheduler *s, ead_reply *reply);
 
 /* queue.c: makes running[index] wait again. It must be the last of its request's. */
 void ead_scheduler_preempt(ead_scheduler *s, size_t index);
+
+/* queue.c: makes the sequences that have reached the long context wait, so that they start again in it. */
+void ead_scheduler_cross(ead_scheduler *s);
 
 /* queue.c: takes the finished sequences out of `running`, and hands them to their readers. */
 void ead_scheduler_retire(ead_scheduler *s);

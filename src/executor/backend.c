@@ -61,8 +61,8 @@ ead_status ead_executor_create(const ead_model *model, const ead_backend *b, ead
     return ead_cpu_executor_create(model, b, size, out, err);
 }
 
-size_t ead_most_pages(const ead_model *model, size_t n_pages) {
-    return ead_min(n_pages, ead_div_up(model->outline.context, EAD_PAGE));
+size_t ead_most_pages(const ead_outline *outline, ead_capacity capacity) {
+    return ead_min(capacity.slots[EAD_PAGED], ead_div_up(outline->context, EAD_PAGE));
 }
 
 ead_head_options ead_head_options_of(const ead_model *model) {

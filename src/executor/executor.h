@@ -1,5 +1,5 @@
 /* The plan of one step, and the interface of whatever runs it. The scheduler sees only this: tokens,
- * positions and page numbers, never a tensor. */
+ * positions and slot numbers, never a tensor. */
 #ifndef EAD_EXECUTOR_EXECUTOR_H
 #define EAD_EXECUTOR_EXECUTOR_H
 
@@ -8,16 +8,47 @@
 #include "head/rows.h"
 #include "model/weight_set.h"
 
-/* A page holds the keys and values of this many positions, for every layer. */
+/* A page is this many positions of a sequence. It has a slot for each kind of state. */
 enum { EAD_PAGE = 64 };
 
 enum { EAD_MOST_PAGES = 1 << 24, EAD_MOST_ROWS = 1 << 18 }; /* of an executor */
 
-/* Consecutive positions of one sequence. No other run of the plan reads the slots that it writes. */
+/* The bytes of a page with all its slots, in all layers. */
+static inline size_t ead_page_bytes(const ead_outline *outline) {
+    return outline->slot[EAD_PAGED].all + outline->slot[EAD_WINDOWED].all;
+}
+
+/* The first page whose slot of this kind the row at this position can see. */
+static inline size_t ead_first_page(const ead_outline *outline, ead_state_kind kind, size_t position) {
+    const size_t window = kind == EAD_WINDOWED ? outline->window : 0;
+    return window && position >= window ? (position + 1 - window) / EAD_PAGE : 0;
+}
+
+/* The most windowed slots that a run of this many rows can see. */
+static inline size_t ead_window_pages(const ead_outline *outline, size_t n_rows) {
+    return outline->window ? ead_div_up(outline->window + n_rows - 2, EAD_PAGE) + 1 : 0;
+}
+
+/* The slots that an executor has of each kind: none of a kind that its model lacks, except for paged ones. */
+typedef struct {
+    size_t slots[EAD_STATE_KINDS];
+    size_t bytes; /* the most that may be in use at once, in all layers */
+} ead_capacity;
+
+/* This many pages, each with all its slots. */
+static inline ead_capacity ead_capacity_of_pages(const ead_outline *outline, size_t n_pages) {
+    return (ead_capacity){
+        .slots = {[EAD_PAGED] = n_pages, [EAD_WINDOWED] = outline->window ? n_pages : 0},
+        .bytes = n_pages * ead_page_bytes(outline),
+    };
+}
+
+/* Consecutive positions of one sequence. No other run of the plan reads the positions that it writes. */
 typedef struct {
     const int32_t *tokens; /* [n_rows] */
-    const uint32_t *pages; /* the sequence's pages, from position 0 through the last row */
-    size_t position;       /* of the first row */
+    const uint32_t
+        *slots[EAD_STATE_KINDS]; /* by page, and valid from ead_first_page through the last row's */
+    size_t position;             /* of the first row */
     size_t n_rows;
     size_t n_wanted;   /* the last rows, which go on to the head */
     bool long_context; /* the sequence has more positions than the outline's long_from */
@@ -47,17 +78,23 @@ typedef struct ead_executor ead_executor;
 /* Calls take effect in the order in which they are made. */
 struct ead_executor {
     ead_status (*run)(ead_executor *self, const ead_plan *plan, ead_error *err);
-    void (*copy_page)(ead_executor *self, uint32_t to, uint32_t from);
+    void (*copy_slot)(ead_executor *self, ead_state_kind kind, uint32_t to, uint32_t from);
 
-    /* A page's bytes are the same on every machine and split. A read fails only once steps do. */
-    bool (*read_page)(ead_executor *self, uint32_t page, void *bytes);
-    void (*write_page)(ead_executor *self, uint32_t page, const void *bytes);
+    /* A slot's bytes are the same on every machine and split. A read fails only once steps do. */
+    bool (*read_slot)(ead_executor *self, ead_state_kind kind, uint32_t slot, void *bytes);
+    void (*write_slot)(ead_executor *self, ead_state_kind kind, uint32_t slot, const void *bytes);
 
-    /* Later steps borrow these weights of its model. The pages keep what they hold. */
+    /* Gives a slot's memory back until its next use. Without this call, all slots must fit the capacity's
+     * bytes. */
+    void (*discard_slot)(ead_executor *self, ead_state_kind kind, uint32_t slot);
+
+    /* Later steps borrow these weights of its model. The slots keep what they hold. */
     void (*use_weights)(ead_executor *self, const ead_weight_set *set);
     void (*destroy)(ead_executor *self);
 
-    size_t n_pages, page_bytes, max_rows;
+    const ead_outline *outline; /* of its model */
+    ead_capacity capacity;
+    size_t max_rows;
     const char *name; /* of its kernels */
     bool head_on_device;
     _Atomic uint64_t bytes_sent, bytes_received; /* to and from other processes; any thread may read them */
@@ -80,12 +117,12 @@ void ead_backend_close(ead_backend *backend);
 /* The memory that would be left for the model's cache. */
 ead_status ead_backend_room(const ead_backend *backend, const ead_model *model, size_t *room, ead_error *err);
 
-/* The most pages of one sequence, in a cache of `n_pages`. */
-size_t ead_most_pages(const ead_model *model, size_t n_pages);
+/* The most pages of one sequence. */
+size_t ead_most_pages(const ead_outline *outline, ead_capacity capacity);
 
 typedef struct {
     size_t max_rows, max_runs; /* of a step */
-    size_t n_pages;
+    ead_capacity capacity;
 } ead_executor_size;
 
 /* Runs the layers that the model holds. Borrows the model, the weights that it has now, and the backend. */

@@ -12,12 +12,9 @@ static inline void ead_plan_clear(ead_plan *plan) {
     plan->n_runs = plan->n_rows = plan->n_wants = 0;
 }
 
-/* `tokens` are those of the run's own rows. */
-static inline void ead_plan_add_run(ead_plan *plan, const int32_t *tokens, const uint32_t *pages,
-                                    size_t position, size_t n_rows) {
-    plan->runs[plan->n_runs++] =
-        (ead_run){.tokens = tokens, .pages = pages, .position = position, .n_rows = n_rows};
-    plan->n_rows += n_rows;
+static inline void ead_plan_add_run(ead_plan *plan, ead_run run) {
+    plan->runs[plan->n_runs++] = run;
+    plan->n_rows += run.n_rows;
 }
 
 /* For the last run, whose wanted rows are its last. */

@@ -103,17 +103,34 @@ static size_t state_bytes(const ead_op *op) {
     return heads->n_key * 2 * EAD_TILE * heads->width * sizeof(uint16_t);
 }
 
-/* A page holds each operation's part in turn. After the last that has one, no row affects another. */
-static void lay_out_page(derivation *d) {
-    ead_byte_share *page = &d->program->outline.page;
+/* A window that spans the whole context never passes a page. */
+static ead_state_kind state_kind(const derivation *d, const ead_op *op) {
+    const size_t window = op->attend.heads.window;
+    return window && window < d->program->outline.context ? EAD_WINDOWED : EAD_PAGED;
+}
+
+static void place_state(const derivation *d, ead_op *op) {
+    ead_outline *outline = &d->program->outline;
+    op->state = state_kind(d, op);
+    ead_byte_share *slot = &outline->slot[op->state];
+    op->state_offset = slot->own;
+    slot->before += op->layer < d->own.first ? op->state_bytes : 0;
+    slot->own += is_own(d, op) ? op->state_bytes : 0;
+    slot->all += op->state_bytes;
+    outline->layer_bytes[op->layer][op->state] += (uint32_t)op->state_bytes;
+    if (op->state == EAD_WINDOWED)
+        outline->window = ead_max(outline->window, op->attend.heads.window);
+}
+
+/* A slot holds its operations' parts in turn. After the last operation with state, no row affects another. */
+static void lay_out_state(derivation *d) {
     ead_op *last = NULL;
     for (ead_op *op = d->ops; op < d->ops + d->n_ops; op++) {
         op->state_bytes = state_bytes(op);
-        op->state_offset = page->own;
-        page->before += op->layer < d->own.first ? op->state_bytes : 0;
-        page->own += is_own(d, op) ? op->state_bytes : 0;
-        page->all += op->state_bytes;
-        last = op->state_bytes ? op : last;
+        if (op->state_bytes == 0)
+            continue;
+        place_state(d, op);
+        last = op;
     }
     if (last && has_head(d))
         last->narrows = true;
@@ -212,7 +229,7 @@ static void keep_own(const derivation *d) {
 
 static ead_status derive(derivation *d, ead_error *err) {
     fuse(d);
-    lay_out_page(d);
+    lay_out_state(d);
     EAD_TRY(list_rotations(d, err));
     EAD_TRY(place_results(d, err));
     keep_own(d);

@@ -101,7 +101,9 @@ static void describe(ead_model *m) {
     info->context = outline->context;
     info->head_parameters = outline->n_logits * outline->head_width;
     info->layer_parameters = set->weights.step_parameters - info->head_parameters;
-    info->cache_bytes_per_token = outline->page.all / EAD_TILE;
+    info->window = outline->window;
+    info->window_bytes_per_token = outline->slot[EAD_WINDOWED].all / EAD_TILE;
+    info->cache_bytes_per_token = outline->slot[EAD_PAGED].all / EAD_TILE + info->window_bytes_per_token;
 }
 
 /* A configuration keeps its first fault, so each build works on a copy. */
@@ -167,7 +169,7 @@ static ead_status choose_layers(ead_model *m, size_t n_layers, const ead_split *
 static ead_status greet_ranks(const ead_model *m, const ead_binding_list *bindings, ead_error *err) {
     const ead_rank_share share = {
         .layers = m->own,
-        .page = m->outline.page,
+        .slot = m->outline.slot,
         .configuration = ead_hash_model(m, &m->current->set->program, m->outline.context).low64,
         .bindings = bindings,
     };

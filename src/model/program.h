@@ -2,7 +2,7 @@
  *
  * An architecture writes the operations down one at a time (builder.h). Each carries all of its own numbers
  * and points at its weights. One pass then derives the rest: which operations fuse, which memory each result
- * takes, where a layer's state lies in a page, where unwanted rows drop out, and what crosses a cut between
+ * takes, where a layer's state lies in a slot, where unwanted rows drop out, and what crosses a cut between
  * ranks. */
 #ifndef EAD_MODEL_PROGRAM_H
 #define EAD_MODEL_PROGRAM_H
@@ -32,6 +32,15 @@ typedef struct {
     float *bias;
 } ead_linear;
 
+/* ---- State. The cache keeps each kind in slots, and a slot holds a part for each operation of that kind.
+ * ---- */
+
+typedef enum {
+    EAD_PAGED,    /* a slot for each page of a sequence */
+    EAD_WINDOWED, /* a slot for each page that the next row's window reaches */
+    EAD_STATE_KINDS
+} ead_state_kind;
+
 /* ---- Operations ---- */
 
 typedef enum { EAD_OP_EMBED, EAD_OP_COPY, EAD_OP_PROJECT, EAD_OP_ATTEND, EAD_OP_KINDS } ead_op_kind;
@@ -59,7 +68,7 @@ typedef struct {
 } ead_heads;
 
 /* Takes [n_query + 2 n_key][width]. Normalises and rotates queries and keys, stores keys and values, and
- * attends. Its part of a page is [n_key]{keys, values}, as ead_attention wants them. */
+ * attends. Its part of a slot is [n_key]{keys, values}, as ead_attention wants them. */
 typedef struct {
     ead_heads heads;
     const ead_norm *query_norm, *key_norm; /* or NULL */
@@ -81,7 +90,8 @@ typedef struct {
     };
 
     /* Derived. */
-    size_t state_offset, state_bytes; /* its part of a page, among the layers that this process holds */
+    ead_state_kind state;
+    size_t state_offset, state_bytes; /* its part of a slot, among the layers that this process holds */
     bool narrows;                     /* from its result on, only the rows that the head wants go on */
 } ead_op;
 
@@ -116,7 +126,9 @@ typedef struct {
     size_t long_from; /* a sequence with more positions than this rotates all of them another way; or 0 */
     size_t head_width;
     float logit_scale, logit_cap;
-    ead_byte_share page;
+    ead_byte_share slot[EAD_STATE_KINDS];
+    uint32_t layer_bytes[EAD_MAX_LAYERS][EAD_STATE_KINDS]; /* each layer's part of those slots */
+    size_t window;            /* the widest of the operations with windowed state, or 0 */
     ead_live_set entry, exit; /* what this rank takes from the one before it, and gives to the next */
     size_t widest_cut;        /* between any two layers */
 } ead_outline;

@@ -42,7 +42,7 @@ enum { MOST_TENSORS = 32 * EAD_MAX_LAYERS };
 static const char magic[8] = "EADRING";
 
 typedef struct {
-    uint64_t machine, available, page_bytes;
+    uint64_t machine, available, slot_bytes[EAD_STATE_KINDS];
 } rank_note;
 
 /* The first three members keep their places in every protocol. */
@@ -62,7 +62,10 @@ static size_t greeting_size(size_t n_tensors) {
 static void sign(greeting *g, size_t rank, const ead_rank_share *own) {
     char host[256] = "";
     gethostname(host, sizeof host - 1);
-    g->notes[rank] = (rank_note){XXH3_64bits(host, strlen(host)), ead_available_memory(), own->page.own};
+    g->notes[rank] =
+        (rank_note){.machine = XXH3_64bits(host, strlen(host)), .available = ead_available_memory()};
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+        g->notes[rank].slot_bytes[kind] = own->slot[kind].own;
     g->next_layer = own->layers.first + own->layers.count;
 }
 
@@ -118,15 +121,18 @@ static ead_status compare(const greeting *g, const ead_rank_share *own, ead_erro
     return EAD_OK;
 }
 
-/* Ranks on one machine share its memory, and the last of them to load saw the least of it. */
-static size_t cache_room(const rank_note *notes, size_t n_ranks, size_t page_bytes) {
+/* Ranks on one machine share its memory, and the last of them to load saw the least of it. The room holds
+ * whichever kind of state fills it. */
+static size_t cache_room(const rank_note *notes, size_t n_ranks, const ead_byte_share *slot) {
     double room = (double)(SIZE_MAX / 2);
-    for (size_t i = 0; i < n_ranks; i++) {
-        double held = 0;
-        for (size_t k = 0; k < n_ranks; k++)
-            held += notes[k].machine == notes[i].machine ? (double)notes[k].page_bytes : 0;
-        const double fits = (double)notes[i].available * (double)page_bytes / held;
-        room = fits < room ? fits : room;
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
+        for (size_t i = 0; i < n_ranks; i++) {
+            double held = 0;
+            for (size_t k = 0; k < n_ranks; k++)
+                held += notes[k].machine == notes[i].machine ? (double)notes[k].slot_bytes[kind] : 0;
+            const double fits = held > 0 ? (double)notes[i].available * (double)slot[kind].all / held : room;
+            room = fits < room ? fits : room;
+        }
     }
     return (size_t)room;
 }
@@ -154,7 +160,7 @@ static ead_status greet(greeting *g, ead_ranks *ranks, const ead_rank_share *own
     sign(g, ring->rank, own);
     if (ring->rank > 0)
         return ring->send(ring->user, g, size, err);
-    ranks->cache_room = cache_room(g->notes, ring->n_ranks, own->page.all);
+    ranks->cache_room = cache_room(g->notes, ring->n_ranks, own->slot);
     return EAD_OK;
 }
 

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "eadem/split.h"
+#include "model/program.h"
 #include "model/weights.h"
 
 /* Names the layouts of the greeting and of the messages in executor/split/wire.h. */
@@ -21,8 +22,8 @@ ead_status ead_ranks_divide(const ead_split *split, size_t n_layers, ead_layer_r
 /* What a rank has loaded. */
 typedef struct {
     ead_layer_range layers;
-    ead_byte_share page;
-    uint64_t configuration; /* a hash of all that decides a reply but the tensors */
+    const ead_byte_share *slot; /* for each kind of state */
+    uint64_t configuration;     /* a hash of all that decides a reply but the tensors */
     const ead_binding_list *bindings;
 } ead_rank_share;
 

@@ -1,14 +1,16 @@
 /* The cache's pages: sharing, copying and eviction. */
+#include "cache/budget.h"
 #include "support/cache_invariants.h"
 #include "support/dice.h"
 #include "support/fake_executor.h"
 #include "support/unit.h"
 
-enum { USERS = 4, LONGEST = 5 * EAD_PAGE };
+enum { USERS = 4, LONGEST = 10 * EAD_PAGE, WINDOW = 100 };
 
 typedef struct {
     ead_page_table table;
-    uint32_t pages[LONGEST / EAD_PAGE];
+    uint32_t pages[LONGEST / EAD_PAGE], windowed[LONGEST / EAD_PAGE];
+    bool keeps[LONGEST / EAD_PAGE];
     int32_t tokens[LONGEST];
 } user;
 
@@ -17,11 +19,31 @@ static ead_cache cache;
 static user users[USERS];
 static user *const a = &users[0], *const b = &users[1];
 
-static void begin(size_t n_pages) {
-    fake_init(&fake, n_pages, 0);
+static void begin_with(const ead_outline *outline, ead_capacity capacity) {
+    fake_init(&fake, outline, capacity, 0);
     assert_int_equal(ead_cache_init(&cache, &fake.base, NULL), EAD_OK);
     for (user *u = users; u < users + USERS; u++)
-        *u = (user){.table.pages = u->pages};
+        *u = (user){.table = {.pages = u->pages, .windowed = u->windowed, .keeps = u->keeps}};
+}
+
+static void begin(size_t n_pages) {
+    const ead_outline outline = fake_outline(1, 0, 0);
+    begin_with(&outline, ead_capacity_of_pages(&outline, n_pages));
+}
+
+/* The budget holds the longest sequence in steps of a page, and this many pages more. */
+static void begin_windowed(size_t n_full, size_t extra_pages, bool divided) {
+    const ead_outline outline = fake_outline(n_full, 3, WINDOW);
+    const ead_cache_use use = {.outline = &outline, .rows = EAD_PAGE, .parallel = USERS, .divided = divided};
+    const size_t budget = ead_context_bytes(&use, LONGEST, 1) + extra_pages * ead_page_bytes(&outline);
+    begin_with(&outline, ead_capacity_of_budget(&use, budget, LONGEST));
+}
+
+/* Checks what the user's next row would see, and computes up to `length`. */
+static void run_to(const user *u, size_t length) {
+    const size_t from = u->table.length;
+    const ead_run run = ead_run_of(&u->table, u->tokens + from, from, length - from);
+    fake_compute(&fake, &run);
 }
 
 static int end(void **state) {
@@ -31,18 +53,18 @@ static int end(void **state) {
 }
 
 static void check(void) {
-    uint32_t holders[MOST_CHECKED_PAGES] = {0};
+    holder_counts holders = {0};
     for (const user *u = users; u < users + USERS; u++) {
-        check_table(&cache, &u->table, u->tokens, holders);
-        fake_compute(&fake, u->pages, u->tokens, u->table.length, u->table.length);
+        check_table(&cache, &u->table, u->tokens, &holders);
+        run_to(u, u->table.length);
     }
-    check_cache(&cache, holders);
+    check_cache(&cache, &holders);
 }
 
 static bool compute(user *u, size_t length) {
     if (!ead_cache_grow(&cache, &u->table, length))
         return false;
-    fake_compute(&fake, u->pages, u->tokens, u->table.length, length);
+    run_to(u, length);
     ead_cache_commit(&cache, &u->table, u->tokens, length);
     check();
     return true;
@@ -66,7 +88,7 @@ static size_t cached(const user *u) {
 static void past_a_limit_cached_pages_are_taken_before_free_ones(void **state) {
     (void)state;
     begin(32);
-    cache.most_cached = 2;
+    cache.most_cached = 2 * FAKE_SLOT_BYTES;
     for (int32_t round = 0; round < 20; round++) {
         b->tokens[0] = a->tokens[0]++;
         assert_true(compute(a, 2 * EAD_PAGE));
@@ -81,13 +103,13 @@ static void full_pages_are_shared_and_a_part_is_copied(void **state) {
     begin(8);
     assert_true(compute(a, 150));
     b->tokens[140] = 1;
-    assert_int_equal(ead_cache_match(&cache, &b->table.partition, b->tokens, 200).held_pages, 2);
+    assert_int_equal(ead_cache_match(&cache, &b->table.partition, b->tokens, 200).held[EAD_PAGED], 2);
     assert_int_equal(reuse(b, 200), 140);
     assert_memory_equal(a->pages, b->pages, 2 * sizeof *a->pages);
     assert_int_not_equal(a->pages[2], b->pages[2]);
     assert_int_equal(fake.copies, 1);
     assert_true(compute(b, 160));
-    assert_int_equal(cache.spare, 4);
+    assert_int_equal(ead_cache_spare_pages(&cache), 4);
 }
 
 static void a_cached_part_is_continued_in_place(void **state) {
@@ -113,7 +135,7 @@ static void equal_pages_merge(void **state) {
     begin(8);
     assert_true(compute(a, 130));
     assert_true(compute(b, 130));
-    assert_int_equal(cache.spare, 4);
+    assert_int_equal(ead_cache_spare_pages(&cache), 4);
 }
 
 static void the_least_recent_sequence_is_evicted_from_its_end(void **state) {
@@ -179,24 +201,28 @@ static size_t longest_match(const user *u, size_t limit) {
     }
 }
 
-static void random_use_keeps_the_invariants(void **state) {
-    (void)state;
-    begin(9);
+static void use_at_random(void) {
     uint64_t dice = random_start(1);
     size_t reused = 0, refused = 0;
     for (int i = 0; i < 20000; i++) {
         user *u = &users[random_below(&dice, USERS)];
-        if (one_in(&dice, 3)) {
+        if (one_in(&dice, 5)) {
             release(u);
             u->table.partition.owner = one_in(&dice, 8);
             u->table.partition.salt.words[3] = one_in(&dice, 8); /* which the index does not hash */
             memset(u->tokens, 0, sizeof u->tokens);
+            memset(u->keeps, 0, sizeof u->keeps);
             u->tokens[random_below(&dice, LONGEST / 20) * 20] = 1;
             const size_t limit = random_below(&dice, LONGEST + 1);
-            const size_t found = ead_cache_match(&cache, &u->table.partition, u->tokens, limit).length;
-            assert_int_equal(found, longest_match(u, limit));
+            const ead_match found = ead_cache_match(&cache, &u->table.partition, u->tokens, limit);
+            assert_int_equal(found.common, longest_match(u, limit));
+            assert_true(found.length == found.common || fake.outline.window);
+            const size_t goal = ead_min(LONGEST, found.length + EAD_PAGE);
+            const bool fits =
+                ead_cache_has_room(&cache, ead_cache_need_to_start(&cache, found, goal, EAD_PAGE));
             reused += reuse(u, limit);
-            assert_true(u->table.length == found || cache.spare == 0);
+            assert_true(u->table.length == found.length || (!fits && u->table.length % EAD_PAGE == 0));
+            assert_true(!fits || compute(u, goal));
         } else {
             const size_t length = ead_min(LONGEST, u->table.length + random_below(&dice, 90));
             ead_cache_grow(&cache, &u->table, ead_min(LONGEST, length + 15));
@@ -205,6 +231,82 @@ static void random_use_keeps_the_invariants(void **state) {
         }
     }
     assert_true(reused > 0 && refused > 0 && fake.copies > 0);
+}
+
+static void random_use_keeps_the_invariants(void **state) {
+    (void)state;
+    begin(14);
+    use_at_random();
+}
+
+/* ---- Windows ---- */
+
+static void prefill(user *u, size_t length) {
+    while (u->table.length < length)
+        assert_true(compute(u, ead_min(length, u->table.length + EAD_PAGE)));
+}
+
+/* Makes the user's tokens its own from this position on. */
+static void part_at(user *u, size_t position) {
+    u->tokens[position] = 1 + (int32_t)(u - users);
+}
+
+static void passed_slots_serve_matches_until_they_are_needed(void **state) {
+    (void)state;
+    begin_windowed(1, 6, false);
+    prefill(a, LONGEST);
+    assert_int_equal(a->table.n_windowed, 2);
+    part_at(b, 150);
+    assert_int_equal(cached(b), 150);
+}
+
+static void a_match_rounds_down_to_a_whole_window(void **state) {
+    (void)state;
+    begin_windowed(1, 3, false);
+    ead_cache_keep(&cache, &a->table, 128);
+    prefill(a, LONGEST);
+    part_at(b, 300);
+    assert_int_equal(ead_cache_match(&cache, &b->table.partition, b->tokens, LONGEST).common, 300);
+    assert_int_equal(reuse(b, LONGEST), 128);
+}
+
+static void a_fork_gets_its_window_back_and_keeps_it(void **state) {
+    (void)state;
+    begin_windowed(1, 6, false);
+    user *c = &users[2];
+    cache.most_cached = 0;
+    prefill(a, LONGEST);
+    cache.most_cached = SIZE_MAX;
+    release(a);
+    part_at(b, 200);
+    part_at(c, 200);
+    assert_int_equal(reuse(b, LONGEST), 0);
+    prefill(b, LONGEST);
+    assert_int_equal(reuse(c, LONGEST), 200);
+    assert_int_equal(cached(a), LONGEST);
+}
+
+static void memory_passes_between_the_kinds(void **state) {
+    (void)state;
+    begin_windowed(1, 0, false);
+    for (int32_t round = 0; round < 8; round++) { /* short sequences fill it with windowed slots */
+        a->tokens[0] = round;
+        prefill(a, EAD_PAGE);
+        release(a);
+    }
+    b->tokens[0] = -1;
+    prefill(b, LONGEST);
+    assert_true(fake.discards > 0);
+}
+
+static void random_use_with_windows_keeps_the_invariants(void **state) {
+    for (size_t layout = 0; layout < 3; layout++) {
+        if (layout)
+            end(state);
+        begin_windowed(layout < 2 ? 1 : 0, 4, layout == 1);
+        use_at_random();
+        assert_true((fake.discards > 0) == (layout == 0));
+    }
 }
 
 int main(void) {
@@ -218,6 +320,11 @@ int main(void) {
         cmocka_unit_test_teardown(growing_is_all_or_nothing, end),
         cmocka_unit_test_teardown(owners_share_nothing, end),
         cmocka_unit_test_teardown(random_use_keeps_the_invariants, end),
+        cmocka_unit_test_teardown(passed_slots_serve_matches_until_they_are_needed, end),
+        cmocka_unit_test_teardown(a_match_rounds_down_to_a_whole_window, end),
+        cmocka_unit_test_teardown(a_fork_gets_its_window_back_and_keeps_it, end),
+        cmocka_unit_test_teardown(memory_passes_between_the_kinds, end),
+        cmocka_unit_test_teardown(random_use_with_windows_keeps_the_invariants, end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 
 #include "base/float_modes.h"
+#include "cache/budget.h"
 #include "engine/request.h"
 #include "engine/scheduler.h"
 #include "executor/cpu/cpu.h"
@@ -40,14 +41,16 @@ typedef struct {
     job jobs[MOST_JOBS];
     size_t n_jobs;
     drafter_kind kind;
-    size_t chunk, parallel, n_pages;
+    size_t chunk, parallel;
+    size_t extra_pages; /* that the cache has beyond one longest sequence */
+    bool divided;
     const char *cache_dir;
 } workload;
 
 static void log_is_a_failure(void *user, const char *line) {
     (void)user;
-    /* A rank says which layers it has, and a small cache shortens the context. */
-    if (!ead_str_starts(ead_str_of(line), "layers ") && !ead_str_starts(ead_str_of(line), "the context is "))
+    /* A rank says which layers it has. */
+    if (!ead_str_starts(ead_str_of(line), "layers "))
         require_failed(__FILE__, __LINE__, line);
 }
 
@@ -109,19 +112,33 @@ static void destroy(ead_drafter *self) {
     (void)self;
 }
 
+static ead_cache_use use_of(const workload *w, const ead_model *model) {
+    const bool divided = w->divided || model->ranks || w->world->backend.device;
+    return (ead_cache_use){&model->outline, w->chunk, w->parallel, divided};
+}
+
+static size_t budget_of(const workload *w, const ead_cache_use *use) {
+    return ead_context_bytes(use, w->world->source.longest, 1) +
+           w->extra_pages * ead_page_bytes(use->outline);
+}
+
 static ead_executor *make_executor(const workload *w, const ead_model *model) {
     ead_executor *executor;
     ead_backend *backend = &w->world->backend;
     backend->screen = w->chunk % 2 ? EAD_SCREEN_ON : EAD_SCREEN_OFF;
-    const ead_executor_size size = {ead_scheduler_max_rows(w->chunk, w->parallel), w->parallel, w->n_pages};
+    const size_t rows = ead_scheduler_max_rows(w->chunk, w->parallel);
+    ead_cache_use use = use_of(w, model);
+    use.rows = model == w->world->draft_model ? rows + EAD_MAX_DRAFT : w->chunk;
+    const ead_executor_size size = {
+        rows, w->parallel, ead_capacity_of_budget(&use, budget_of(w, &use), w->world->source.longest)};
     if (model->ranks) {
-        REQUIRE(ead_split_executor_create(model, backend, &(ead_engine_options){0}, size.max_rows,
-                                          size.n_pages, &executor, NULL) == EAD_OK);
+        REQUIRE(ead_split_executor_create(model, backend, &(ead_engine_options){0}, size, &executor, NULL) ==
+                EAD_OK);
         return executor;
     }
     REQUIRE(ead_executor_create(model, backend, size, &executor, NULL) == EAD_OK);
     if (!backend->device) /* other processors cut a product into other tasks */
-        ((ead_cpu *)executor)->kernels.reading.streams = 1 + w->n_pages % EAD_MOST_STREAMS;
+        ((ead_cpu *)executor)->kernels.reading.streams = 1 + w->extra_pages % EAD_MOST_STREAMS;
     return executor;
 }
 
@@ -138,8 +155,9 @@ static void open_stage(stage *st, workload *w) {
                                          NULL) == EAD_OK);
     else if (w->kind != OFF)
         s->drafter = &st->oracle;
-    const ead_engine_options disk = {
-        .cache_dir = w->cache_dir, .cache_dir_bytes = 12 * s->executor->page_bytes, .log = log_is_a_failure};
+    const ead_engine_options disk = {.cache_dir = w->cache_dir,
+                                     .cache_dir_bytes = 12 * ead_page_bytes(&model->outline),
+                                     .log = log_is_a_failure};
     if (w->cache_dir)
         REQUIRE(ead_snapshots_open(&disk, &s->cache, &s->snapshots, NULL) == EAD_OK);
 }
@@ -148,8 +166,9 @@ static void close_stage(stage *st) {
     ead_scheduler *s = &st->scheduler;
     while (s->snapshots && ead_snapshots_store_next(s->snapshots))
         ;
-    REQUIRE(s->cache.spare == s->executor->n_pages && s->counters.running == 0 && s->counters.waiting == 0);
-    for (size_t id = 0; id < s->executor->n_pages; id++)
+    REQUIRE(s->cache.pools[EAD_PAGED].n_held == 0 && s->cache.pools[EAD_WINDOWED].n_held == 0 &&
+            s->counters.running == 0 && s->counters.waiting == 0);
+    for (size_t id = 0; id < s->cache.root; id++)
         REQUIRE(s->cache.pages[id].partition.owner == 0); /* private pages are gone */
     st->load->world->cached += s->counters.cached;
     st->load->world->preempted += s->counters.preempted;
@@ -160,20 +179,23 @@ static void close_stage(stage *st) {
     s->executor->destroy(s->executor);
 }
 
-/* Fills each slot that holds nothing committed with NaN. */
-static void poison(const ead_scheduler *s, size_t width, uint16_t *page) {
-    for (uint32_t id = 0; id < s->executor->n_pages; id++) {
-        const size_t used = s->cache.pages[id].n_tokens, rest = (EAD_PAGE - used) * sizeof(uint16_t);
+/* Fills each position that holds nothing committed with NaN. */
+static void poison(const ead_scheduler *s, ead_state_kind kind, size_t width, uint16_t *cells) {
+    const ead_slot_pool *pool = &s->cache.pools[kind];
+    for (uint32_t id = 0; pool->bytes && id < pool->count; id++) {
+        const ead_page *page = &s->cache.pages[pool->slots[id].page];
+        const size_t used = page->slots[kind] == id ? page->n_tokens : 0;
+        const size_t rest = (EAD_PAGE - used) * sizeof(uint16_t);
         if (!rest)
             continue;
-        REQUIRE(s->executor->read_page(s->executor, id, page));
-        for (uint16_t *tile = page; tile < page + s->executor->page_bytes / sizeof *tile;
+        REQUIRE(s->executor->read_slot(s->executor, kind, id, cells));
+        for (uint16_t *tile = cells; tile < cells + pool->bytes / sizeof *tile;
              tile += 2 * width * EAD_PAGE) {
             for (size_t d = 0; d < width; d++)
                 memset(tile + d * EAD_PAGE + used, 0xFF, rest);
             memset(tile + (EAD_PAGE + used) * width, 0xFF, rest * width);
         }
-        s->executor->write_page(s->executor, id, page);
+        s->executor->write_slot(s->executor, kind, id, cells);
     }
 }
 
@@ -182,7 +204,8 @@ static void step(stage *st) {
     workload *w = st->load;
     /* On a split, reading a page waits for all that is on its way, which most steps must find in flight. */
     if (!w->world->model->ranks || one_in(&w->dice, 8))
-        poison(s, w->world->model->info.head_dim, w->world->page);
+        for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+            poison(s, kind, w->world->model->info.head_dim, w->world->page);
     s->pace = (ead_pace){0}; /* a step so slow that the real clock decides nothing */
     ead_pace_observe(&s->pace, 1, 1e9);
     const bool fresh = s->counters.steps == 0;
@@ -192,11 +215,11 @@ static void step(stage *st) {
     if (s->snapshots && one_in(&w->dice, 2))
         ead_snapshots_store_next(s->snapshots);
 
-    uint32_t holders[MOST_CHECKED_PAGES] = {0};
+    holder_counts holders = {0};
     REQUIRE(s->n_running <= w->parallel && s->n_running == s->counters.running);
     for (size_t i = 0; i < s->n_running; i++)
-        check_table(&s->cache, &s->running[i]->table, s->running[i]->tokens, holders);
-    check_cache(&s->cache, holders);
+        check_table(&s->cache, &s->running[i]->table, s->running[i]->tokens, &holders);
+    check_cache(&s->cache, &holders);
 }
 
 static void submit(stage *st, size_t i) {
@@ -322,8 +345,10 @@ static void run_threads(workload *w) {
     options.parallel = w->parallel;
     options.draft = w->kind == MODEL ? EAD_DRAFT_MODEL : w->kind == LOOKUP ? EAD_DRAFT_LOOKUP : EAD_DRAFT_OFF;
     options.draft_model = w->kind == MODEL ? wd->draft_model : NULL;
-    options.cache_bytes =
-        w->n_pages * EAD_PAGE * wd->model->info.cache_bytes_per_token * (1 + (w->kind == MODEL));
+    ead_cache_use use = use_of(w, wd->model);
+    use.rows = ead_max(w->chunk, 1 + EAD_MAX_DRAFT);
+    options.context = wd->source.longest;
+    options.cache_bytes = budget_of(w, &use) * (1 + (w->kind == MODEL));
     options.cache_dir = w->cache_dir;
     options.log = log_is_a_failure;
     ead_engine *engine;
@@ -362,7 +387,8 @@ static void run_workload(world *wd, uint64_t seed, bool stepped) {
     workload w = {wd, random_start(seed), .kind = seed % DRAFTERS};
     w.chunk = chunks[random_below(&w.dice, EAD_COUNT(chunks))];
     w.parallel = 1 + random_below(&w.dice, 8);
-    w.n_pages = ead_div_up(wd->source.longest, EAD_PAGE) + random_below(&w.dice, seed % 2 ? 2 : 12);
+    w.extra_pages = random_below(&w.dice, seed % 2 ? 2 : 12);
+    w.divided = seed % 3 == 0;
     w.cache_dir = seed % 4 == 0 ? wd->folder : NULL;
     w.n_jobs = 2 + random_below(&w.dice, MOST_JOBS - 1);
     for (size_t i = 0; i < w.n_jobs; i++) {

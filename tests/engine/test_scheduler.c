@@ -49,7 +49,7 @@ static void choices_share_one_prefill_and_its_pages(void **state) {
     ead_reply *reply = submit(request);
     while (choice(reply, 3).n_ids == 0)
         step();
-    assert_int_equal(64 - scheduler.cache.spare, 10 + 4);
+    assert_int_equal(scheduler.cache.pools[EAD_PAGED].n_held, 10 + 4);
     drain();
     assert_int_equal(scheduler.counters.rows, 649 + 4 * 10);
     assert_int_equal(choice(reply, 3).n_ids, 10);

@@ -71,13 +71,15 @@ static void run_a_step(const ead_model *model) {
     rule.temperature = 0;
     int32_t id = -1;
     float logprob;
-    ead_run run = {.tokens = tokens, .pages = &(uint32_t){0}, .n_rows = n_rows, .n_wanted = 1};
+    ead_run run = {
+        .tokens = tokens, .slots = {&(uint32_t){0}, &(uint32_t){0}}, .n_rows = n_rows, .n_wanted = 1};
     const ead_plan plan = {&run, 1, n_rows, &(ead_head_row){.rule = &rule}, 1, &id, &logprob, NULL};
     ead_pool *pool = NULL;
     ead_executor *executor;
     if (ead_pool_create(1, &pool, NULL) == EAD_OK &&
-        ead_executor_create(model, &(ead_backend){.pool = pool}, (ead_executor_size){n_rows, 1, 1}, &executor,
-                            NULL) == EAD_OK) {
+        ead_executor_create(model, &(ead_backend){.pool = pool},
+                            (ead_executor_size){n_rows, 1, ead_capacity_of_pages(&model->outline, 1)},
+                            &executor, NULL) == EAD_OK) {
         if (executor->run(executor, &plan, NULL) == EAD_OK)
             assert(id < (int32_t)model->info.vocab);
         executor->destroy(executor);

@@ -7,14 +7,27 @@
 
 enum { MOST_CHECKED_PAGES = 256 };
 
-/* Checks that the table's pages spell its tokens, and counts it among their holders. */
+typedef struct {
+    uint32_t of[EAD_STATE_KINDS][MOST_CHECKED_PAGES];
+} holder_counts;
+
+/* Checks that the table's pages spell its tokens and that it holds just its window, and counts it among the
+ * holders. */
 static inline void check_table(const ead_cache *cache, const ead_page_table *table, const int32_t *tokens,
-                               uint32_t *holders) {
+                               holder_counts *holders) {
+    const ead_outline *outline = cache->executor->outline;
+    const size_t first_windowed =
+        outline->window ? ead_first_page(outline, EAD_WINDOWED, table->length) : table->n_pages;
+    REQUIRE(first_windowed + table->n_windowed == table->n_pages);
     REQUIRE(table->length <= table->n_pages * EAD_PAGE);
     for (size_t i = 0; i < table->n_pages; i++) {
         const ead_page *page = &cache->pages[table->pages[i]];
         const size_t count = ead_min(EAD_PAGE, table->length - ead_min(table->length, i * EAD_PAGE));
-        holders[table->pages[i]]++;
+        holders->of[EAD_PAGED][table->pages[i]]++;
+        if (i >= first_windowed) {
+            REQUIRE(table->windowed[i] != EAD_NO_SLOT && table->windowed[i] == page->slots[EAD_WINDOWED]);
+            holders->of[EAD_WINDOWED][table->windowed[i]]++;
+        }
         REQUIRE(ead_partition_equal(&page->partition, &table->partition) && page->n_tokens == count);
         REQUIRE(!count || ead_common_prefix(page->tokens, tokens + i * EAD_PAGE, count) == count);
         REQUIRE(page->parent == (!count ? EAD_NO_PAGE : i ? table->pages[i - 1] : cache->root));
@@ -56,29 +69,54 @@ static inline size_t check_index(const ead_cache *cache) {
     return count;
 }
 
+typedef enum { HELD, FREE, CACHED } slot_state;
+
+/* Each slot is in one state. Unless it is free, it and its page name each other. */
+static inline void check_pool(const ead_cache *cache, ead_state_kind kind, const uint32_t *holders,
+                              slot_state *states) {
+    const ead_slot_pool *pool = &cache->pools[kind];
+    const ead_slot *slots = pool->slots;
+    REQUIRE(pool->count <= MOST_CHECKED_PAGES && pool->n_warm <= pool->n_free);
+    for (size_t i = 0; i < pool->n_free; i++) {
+        REQUIRE(states[pool->free[i]] == HELD);
+        states[pool->free[i]] = FREE;
+    }
+    size_t n_cached = 0;
+    for (uint32_t head = pool->count; head < pool->count + 2; head++) {
+        for (uint32_t id = slots[head].newer; id != head; id = slots[id].newer, n_cached++) {
+            REQUIRE(states[id] == HELD && slots[slots[id].newer].older == id);
+            const ead_page *page = &cache->pages[slots[id].page];
+            REQUIRE(slots[id].kept == (head > pool->count) && page->n_tokens > 0);
+            REQUIRE(kind != EAD_PAGED || states[page->parent] == HELD); /* children are evicted first */
+            states[id] = CACHED;
+        }
+    }
+    REQUIRE(n_cached == ead_slots_cached(pool));
+    for (uint32_t id = 0; id < pool->count; id++) {
+        REQUIRE(slots[id].holders == holders[id] && (states[id] == HELD) == (holders[id] > 0));
+        const ead_page *page = &cache->pages[slots[id].page];
+        REQUIRE(states[id] == FREE || page->slots[kind] == id);
+        REQUIRE(holders[id] <= 1 || page->n_tokens == EAD_PAGE);
+    }
+}
+
 /* `holders` is what check_table counted over all tables. */
-static inline void check_cache(const ead_cache *cache, const uint32_t *holders) {
-    const ead_page *pages = cache->pages;
-    REQUIRE(cache->root <= MOST_CHECKED_PAGES);
-    bool spare[MOST_CHECKED_PAGES + 1] = {0};
-    size_t n_spare = 0, with_tokens = 0, positions = 0;
-    for (uint32_t id = cache->free; id != EAD_NO_PAGE; id = pages[id].newer, n_spare++) {
-        REQUIRE(!spare[id] && pages[id].n_tokens == 0);
-        spare[id] = true;
+static inline void check_cache(const ead_cache *cache, const holder_counts *holders) {
+    slot_state states[EAD_STATE_KINDS][MOST_CHECKED_PAGES + 1] = {0};
+    size_t resident = 0, with_tokens = 0, positions = 0, with_window = 0;
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
+        check_pool(cache, kind, holders->of[kind], states[kind]);
+        resident += ead_slots_resident(&cache->pools[kind]) * cache->pools[kind].bytes;
     }
-    REQUIRE(n_spare + cache->cached == cache->spare);
-    for (uint32_t id = pages[cache->root].newer; id != cache->root; id = pages[id].newer, n_spare++) {
-        REQUIRE(!spare[id] && pages[id].n_tokens > 0 && pages[pages[id].newer].older == id);
-        REQUIRE(!spare[pages[id].parent]); /* children are evicted first */
-        spare[id] = true;
-    }
-    REQUIRE(n_spare == cache->spare);
+    REQUIRE(resident <= cache->executor->capacity.bytes);
     for (uint32_t id = 0; id < cache->root; id++) {
-        REQUIRE(pages[id].holders == holders[id] && spare[id] == (holders[id] == 0));
-        REQUIRE(holders[id] <= 1 || pages[id].n_tokens == EAD_PAGE);
-        with_tokens += pages[id].n_tokens > 0;
-        positions += pages[id].n_tokens;
+        const ead_page *page = &cache->pages[id];
+        REQUIRE(states[EAD_PAGED][id] != FREE || page->n_tokens == 0);
+        with_window += states[EAD_PAGED][id] != FREE && page->slots[EAD_WINDOWED] != EAD_NO_SLOT;
+        with_tokens += page->n_tokens > 0;
+        positions += page->n_tokens;
     }
+    REQUIRE(with_window == cache->pools[EAD_WINDOWED].count - cache->pools[EAD_WINDOWED].n_free);
     REQUIRE(check_index(cache) == positions);
     REQUIRE(check_tree(cache, cache->root) == with_tokens);
 }

@@ -1,5 +1,5 @@
-/* An executor with no model. A slot holds a hash of its token and of all the slots before it, so a page that
- * is stale, lost or wrongly shared fails a check at once. The next token is the last plus one. */
+/* An executor with no model. A position's cell holds a hash of its context and of all tokens through it, so a
+ * slot that is stale, lost or wrongly shared fails a check at once. The next token is the last plus one. */
 #ifndef EAD_TESTS_FAKE_EXECUTOR_H
 #define EAD_TESTS_FAKE_EXECUTOR_H
 
@@ -7,30 +7,53 @@
 #include "executor/executor.h"
 #include "support/require.h"
 
-enum { FAKE_PAGES = 1024, FAKE_VOCAB = 256 };
+enum { FAKE_PAGES = 1024, FAKE_VOCAB = 256, FAKE_SLOT_BYTES = EAD_PAGE * sizeof(uint64_t) };
 
 typedef struct {
     ead_executor base;
-    uint64_t slots[FAKE_PAGES][EAD_PAGE];
-    size_t copies, last_rows;
+    ead_outline outline;
+    uint64_t cells[EAD_STATE_KINDS][FAKE_PAGES][EAD_PAGE];
+    bool touched[EAD_STATE_KINDS][FAKE_PAGES];
+    size_t resident; /* the bytes of the touched slots */
+    size_t copies, discards, last_rows;
     bool broken;       /* every step fails */
     int32_t poisonous; /* the token after which the logits hold a NaN */
 } fake_executor;
 
-static inline uint64_t *fake_slot(fake_executor *fake, const uint32_t *pages, size_t position) {
-    return &fake->slots[pages[position / EAD_PAGE]][position % EAD_PAGE];
+static inline uint64_t *fake_touch(fake_executor *fake, ead_state_kind kind, uint32_t slot) {
+    REQUIRE(slot < fake->base.capacity.slots[kind]);
+    if (!fake->touched[kind][slot])
+        fake->resident += fake->outline.slot[kind].all;
+    fake->touched[kind][slot] = true;
+    REQUIRE(fake->resident <= fake->base.capacity.bytes);
+    return fake->cells[kind][slot];
 }
 
-/* Checks the slots before `from`, and writes those from there to `to`. */
-static inline void fake_compute(fake_executor *fake, const uint32_t *pages, const int32_t *tokens,
-                                size_t from, size_t to) {
-    uint64_t hash = 0;
-    for (size_t at = 0; at < to; at++) {
-        hash = ead_roll(hash, (uint64_t)tokens[at]);
-        if (at >= from)
-            *fake_slot(fake, pages, at) = hash;
-        REQUIRE(*fake_slot(fake, pages, at) == hash);
+/* Checks each cell of the pages that the run sees, and writes those of its rows. */
+static inline void fake_compute(fake_executor *fake, const ead_run *run) {
+    const int32_t *tokens = run->tokens - run->position;
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
+        const size_t first = ead_first_page(&fake->outline, kind, run->position) * EAD_PAGE;
+        uint64_t hash = 2 * kind + run->long_context;
+        for (size_t at = 0; fake->outline.slot[kind].all && at < run->position + run->n_rows; at++) {
+            hash = ead_roll(hash, (uint64_t)tokens[at]);
+            if (at < first)
+                continue;
+            uint64_t *cell = fake_touch(fake, kind, run->slots[kind][at / EAD_PAGE]) + at % EAD_PAGE;
+            if (at >= run->position)
+                *cell = hash;
+            REQUIRE(*cell == hash);
+        }
     }
+}
+
+/* A result must be computed in the context that its own position belongs to. */
+static inline void fake_check_context(const fake_executor *fake, const ead_run *run) {
+    const size_t long_from = fake->outline.long_from, end = run->position + run->n_rows;
+    if (run->long_context)
+        REQUIRE(long_from && (run->n_wanted == 0 || end - run->n_wanted >= long_from));
+    else
+        REQUIRE(!long_from || end <= long_from);
 }
 
 static inline ead_status fake_run(ead_executor *self, const ead_plan *plan, ead_error *err) {
@@ -39,9 +62,10 @@ static inline ead_status fake_run(ead_executor *self, const ead_plan *plan, ead_
     if (fake->broken)
         return ead_fail(err, EAD_ERR_IO, "the device is gone");
     fake->last_rows = plan->n_rows;
-    for (const ead_run *run = plan->runs; run < plan->runs + plan->n_runs; run++)
-        fake_compute(fake, run->pages, run->tokens - run->position, run->position,
-                     run->position + run->n_rows);
+    for (const ead_run *run = plan->runs; run < plan->runs + plan->n_runs; run++) {
+        fake_check_context(fake, run);
+        fake_compute(fake, run);
+    }
     for (size_t i = 0; i < plan->n_wants; i++) {
         const ead_head_row *row = &plan->wants[i];
         const int32_t last = row->want == EAD_WANT_SCORE ? row->target - 1 : row->ids[row->n_ids - 1];
@@ -53,21 +77,62 @@ static inline ead_status fake_run(ead_executor *self, const ead_plan *plan, ead_
     return EAD_OK;
 }
 
-static inline void fake_copy_page(ead_executor *self, uint32_t to, uint32_t from) {
+static inline void fake_copy_slot(ead_executor *self, ead_state_kind kind, uint32_t to, uint32_t from) {
     fake_executor *fake = (fake_executor *)self;
-    memcpy(fake->slots[to], fake->slots[from], sizeof fake->slots[to]);
+    memcpy(fake_touch(fake, kind, to), fake_touch(fake, kind, from), FAKE_SLOT_BYTES);
     fake->copies++;
+}
+
+static inline bool fake_read_slot(ead_executor *self, ead_state_kind kind, uint32_t slot, void *bytes) {
+    memset(bytes, 0, self->outline->slot[kind].all);
+    memcpy(bytes, fake_touch((fake_executor *)self, kind, slot), FAKE_SLOT_BYTES);
+    return true;
+}
+
+static inline void fake_write_slot(ead_executor *self, ead_state_kind kind, uint32_t slot,
+                                   const void *bytes) {
+    memcpy(fake_touch((fake_executor *)self, kind, slot), bytes, FAKE_SLOT_BYTES);
+}
+
+static inline void fake_discard_slot(ead_executor *self, ead_state_kind kind, uint32_t slot) {
+    fake_executor *fake = (fake_executor *)self;
+    memset(fake->cells[kind][slot], 0, FAKE_SLOT_BYTES);
+    if (fake->touched[kind][slot])
+        fake->resident -= fake->outline.slot[kind].all;
+    fake->touched[kind][slot] = false;
+    fake->discards++;
 }
 
 static inline void fake_use_weights(ead_executor *self, const ead_weight_set *set) {
     (void)self, (void)set;
 }
 
-static inline void fake_init(fake_executor *fake, size_t n_pages, size_t max_rows) {
-    REQUIRE(n_pages <= FAKE_PAGES);
-    *fake = (fake_executor){
-        {fake_run, fake_copy_page, .use_weights = fake_use_weights, .n_pages = n_pages, .max_rows = max_rows},
-        .poisonous = INT32_MAX};
+/* Of a model with this many layers that see everything, and this many with the window. */
+static inline ead_outline fake_outline(size_t n_full, size_t n_sliding, size_t window) {
+    return (ead_outline){
+        .slot[EAD_PAGED].all = n_full * FAKE_SLOT_BYTES,
+        .slot[EAD_WINDOWED].all = n_sliding * FAKE_SLOT_BYTES,
+        .window = window,
+    };
+}
+
+static inline void fake_init(fake_executor *fake, const ead_outline *outline, ead_capacity capacity,
+                             size_t max_rows) {
+    REQUIRE(capacity.slots[EAD_PAGED] <= FAKE_PAGES);
+    memset(fake, 0, sizeof *fake);
+    fake->outline = *outline;
+    fake->poisonous = INT32_MAX;
+    fake->base = (ead_executor){
+        .run = fake_run,
+        .copy_slot = fake_copy_slot,
+        .read_slot = fake_read_slot,
+        .write_slot = fake_write_slot,
+        .discard_slot = fake_discard_slot,
+        .use_weights = fake_use_weights,
+        .outline = &fake->outline,
+        .capacity = capacity,
+        .max_rows = max_rows,
+    };
 }
 
 #endif

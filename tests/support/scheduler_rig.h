@@ -50,9 +50,15 @@ static ead_scheduler scheduler;
 static ead_reply *replies[MOST_REPLIES];
 static size_t n_replies;
 
-static inline void begin(size_t n_pages, size_t chunk, size_t parallel) {
-    fake_init(&fake, n_pages, ead_scheduler_max_rows(chunk, parallel));
+static inline void begin_with(const ead_outline *outline, ead_capacity capacity, size_t chunk,
+                              size_t parallel) {
+    fake_init(&fake, outline, capacity, ead_scheduler_max_rows(chunk, parallel));
     assert_int_equal(ead_scheduler_init(&scheduler, &fake.base, chunk, parallel, NULL), EAD_OK);
+}
+
+static inline void begin(size_t n_pages, size_t chunk, size_t parallel) {
+    const ead_outline outline = fake_outline(1, 0, 0);
+    begin_with(&outline, ead_capacity_of_pages(&outline, n_pages), chunk, parallel);
 }
 
 static inline int end(void **state) {
@@ -79,9 +85,10 @@ static inline ead_request counting(int32_t first, size_t n_prompt, size_t max_to
 }
 
 static inline ead_reply *create(ead_request request) {
-    assert_int_equal(
-        ead_request_resolve(&request, &model, ead_min(CONTEXT, fake.base.n_pages * EAD_PAGE), 0, NULL),
-        EAD_OK);
+    assert_int_equal(ead_request_resolve(&request, &model,
+                                         ead_min(CONTEXT, fake.base.capacity.slots[EAD_PAGED] * EAD_PAGE), 0,
+                                         NULL),
+                     EAD_OK);
     assert_int_equal(ead_reply_create(&model, NULL, &request, &replies[n_replies], NULL), EAD_OK);
     scheduler.counters.waiting += request.n;
     return replies[n_replies++];
@@ -104,12 +111,12 @@ static inline void step(void) {
     scheduler.pace = (ead_pace){0};
     ead_pace_observe(&scheduler.pace, 1, 1);
     ead_scheduler_step(&scheduler);
-    if (fake.base.n_pages > MOST_CHECKED_PAGES)
+    if (fake.base.capacity.slots[EAD_PAGED] > MOST_CHECKED_PAGES)
         return;
-    uint32_t holders[MOST_CHECKED_PAGES] = {0};
+    holder_counts holders = {0};
     for (size_t i = 0; i < scheduler.n_running; i++)
-        check_table(&scheduler.cache, &scheduler.running[i]->table, scheduler.running[i]->tokens, holders);
-    check_cache(&scheduler.cache, holders);
+        check_table(&scheduler.cache, &scheduler.running[i]->table, scheduler.running[i]->tokens, &holders);
+    check_cache(&scheduler.cache, &holders);
 }
 
 static inline void drain(void) {

@@ -10,6 +10,8 @@ typedef struct {
     ead_cpu *cpu;
     const ead_op *op;
     ead_heads heads;
+    uint8_t *parts; /* the operation's part of the first slot of its kind */
+    size_t slot_bytes;
     size_t group;       /* query heads for each key head */
     size_t shares;      /* tasks among which they are divided */
     size_t most_rows;   /* in a block */
@@ -20,7 +22,7 @@ typedef struct {
 /* ---- Keys and values ---- */
 
 static uint16_t *keys_of(const attention *a, uint32_t page, size_t key_head) {
-    uint16_t *part = (uint16_t *)(a->cpu->cache + page * a->cpu->base.page_bytes + a->op->state_offset);
+    uint16_t *part = (uint16_t *)(a->parts + page * a->slot_bytes);
     return part + key_head * 2 * EAD_TILE * a->heads.width;
 }
 
@@ -45,7 +47,7 @@ static void store(const attention *a, size_t row, size_t key_head) {
     const ead_heads *heads = &a->heads;
     const ead_row_place *place = &cpu->places[row];
     const size_t slot = place->position % EAD_TILE, width = heads->width;
-    uint16_t *keys = keys_of(a, place->pages[place->position / EAD_TILE], key_head);
+    uint16_t *keys = keys_of(a, place->run->slots[a->op->state][place->position / EAD_TILE], key_head);
 
     float key[EAD_MAX_HEAD_DIM];
     uint16_t halves[EAD_MAX_HEAD_DIM];
@@ -83,7 +85,7 @@ static bool sees(const attention *a, const ead_query_row *row, size_t tile) {
 }
 
 static uint32_t page_of(const attention *a, const ead_query_row *row, size_t tile) {
-    return place_of(a, row)->pages[tile];
+    return place_of(a, row)->run->slots[a->op->state][tile];
 }
 
 /* Neighbouring rows of a block, from `first` to `end`, that see one tile and have it in the same page. */
@@ -240,7 +242,8 @@ static bool joins_last_block(const attention *a, const ead_placed_run *placed) {
     if (placed == a->cpu->runs)
         return false;
     const ead_run *run = placed->run, *before = placed[-1].run;
-    return fits_one_task(a, run) && fits_one_task(a, before) && run->pages[0] == before->pages[0] &&
+    return fits_one_task(a, run) && fits_one_task(a, before) &&
+           run->slots[EAD_PAGED][0] == before->slots[EAD_PAGED][0] &&
            last_block(a)->n_rows + run->n_rows <= a->most_joined;
 }
 
@@ -261,7 +264,13 @@ static void add_run(attention *a, const ead_placed_run *placed) {
 }
 
 void ead_cpu_attend(ead_cpu *cpu, const ead_op *op) {
-    attention a = {.cpu = cpu, .op = op, .heads = op->attend.heads};
+    attention a = {
+        .cpu = cpu,
+        .op = op,
+        .heads = op->attend.heads,
+        .parts = cpu->cache[op->state] + op->state_offset,
+        .slot_bytes = cpu->base.outline->slot[op->state].own,
+    };
     choose_sizes(&a);
     for (size_t i = 0; i < cpu->plan->n_runs; i++)
         add_run(&a, &cpu->runs[i]);

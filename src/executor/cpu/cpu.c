@@ -19,9 +19,9 @@ static ead_cpu_op_fn *const operations[EAD_OP_KINDS] = {
 static bool has_earlier_pages(const ead_run *a, const ead_run *b) {
     const size_t last = ead_min(a->position + a->n_rows - 1, b->position + b->n_rows - 1) / EAD_PAGE;
     size_t i = 0;
-    while (i < last && a->pages[i] == b->pages[i])
+    while (i < last && a->slots[EAD_PAGED][i] == b->slots[EAD_PAGED][i])
         i++;
-    return a->pages[i] < b->pages[i];
+    return a->slots[EAD_PAGED][i] < b->slots[EAD_PAGED][i];
 }
 
 static void place_rows(ead_cpu *cpu) {
@@ -37,7 +37,7 @@ static void place_rows(ead_cpu *cpu) {
             cpu->places[cpu->n_rows++] = (ead_row_place){
                 .token = r->tokens ? r->tokens[i] : 0,
                 .position = r->position + i,
-                .pages = r->pages,
+                .run = r,
             };
         wanted += r->n_wanted;
     }
@@ -110,20 +110,33 @@ static ead_status run(ead_executor *self, const ead_plan *plan, ead_error *err) 
                                 plan->logprobs, err);
 }
 
-/* ---- Pages ---- */
+/* ---- Slots ---- */
 
-static void *page(ead_executor *self, uint32_t index) {
-    assert(index < self->n_pages);
-    return ((ead_cpu *)self)->cache + index * self->page_bytes;
+static size_t slot_bytes(const ead_executor *self, ead_state_kind kind) {
+    return self->outline->slot[kind].own;
 }
 
-static bool read_page(ead_executor *self, uint32_t index, void *bytes) {
-    memcpy(bytes, page(self, index), self->page_bytes);
+static size_t reserved_bytes(const ead_executor *self, ead_state_kind kind) {
+    return self->capacity.slots[kind] * slot_bytes(self, kind);
+}
+
+static void *slot_at(ead_executor *self, ead_state_kind kind, uint32_t slot) {
+    assert(slot < self->capacity.slots[kind]);
+    return ((ead_cpu *)self)->cache[kind] + slot * slot_bytes(self, kind);
+}
+
+static bool read_slot(ead_executor *self, ead_state_kind kind, uint32_t slot, void *bytes) {
+    memcpy(bytes, slot_at(self, kind, slot), slot_bytes(self, kind));
     return true;
 }
 
-static void write_page(ead_executor *self, uint32_t index, const void *bytes) {
-    memcpy(page(self, index), bytes, self->page_bytes);
+static void write_slot(ead_executor *self, ead_state_kind kind, uint32_t slot, const void *bytes) {
+    memcpy(slot_at(self, kind, slot), bytes, slot_bytes(self, kind));
+}
+
+static void discard_slot(ead_executor *self, ead_state_kind kind, uint32_t slot) {
+    const size_t bytes = slot_bytes(self, kind);
+    ead_region_discard(((ead_cpu *)self)->cache[kind], reserved_bytes(self, kind), slot * bytes, bytes);
 }
 
 enum { COPIED_IN_TASK = 64 << 10 };
@@ -141,8 +154,9 @@ static void copy_task(void *context, size_t task, size_t thread) {
     memcpy(job->to + start, job->from + start, ead_min(COPIED_IN_TASK, job->size - start));
 }
 
-static void copy_page(ead_executor *self, uint32_t to, uint32_t from) {
-    copy_job job = {.to = page(self, to), .from = page(self, from), .size = self->page_bytes};
+static void copy_slot(ead_executor *self, ead_state_kind kind, uint32_t to, uint32_t from) {
+    copy_job job = {
+        .to = slot_at(self, kind, to), .from = slot_at(self, kind, from), .size = slot_bytes(self, kind)};
     ead_pool_run(((ead_cpu *)self)->pool, ead_div_up(job.size, COPIED_IN_TASK), copy_task, &job);
 }
 
@@ -161,7 +175,8 @@ static void use_weights(ead_executor *self, const ead_weight_set *set) {
 static void destroy(ead_executor *self) {
     ead_cpu *cpu = (ead_cpu *)self;
     ead_head_free(cpu->head);
-    ead_region_unmap(cpu->cache, self->n_pages * self->page_bytes);
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+        ead_region_unmap(cpu->cache[kind], reserved_bytes(self, kind));
     ead_region_unmap(cpu->region, cpu->region_size);
     free(cpu);
 }
@@ -231,10 +246,13 @@ static ead_status set_up(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, e
     if (ead_model_has_head(model))
         EAD_TRY(ead_head_attach(&head, set->program.head.matrix, cpu->pool, &cpu->head, err));
 
-    const size_t cache_bytes = cpu->base.n_pages * cpu->base.page_bytes;
-    if (!(cpu->cache = ead_region_map(cache_bytes)))
-        return ead_fail(err, EAD_ERR_NOMEM, "the system refused %.2f GB for the cache; ask for a smaller one",
-                        1e-9 * (double)cache_bytes);
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
+        const size_t cache_bytes = reserved_bytes(&cpu->base, kind);
+        if (!(cpu->cache[kind] = ead_region_map(cache_bytes)))
+            return ead_fail(err, EAD_ERR_NOMEM,
+                            "the system refused %.2f GB for the cache; ask for a smaller one",
+                            1e-9 * (double)cache_bytes);
+    }
     cpu->region_size = lay_out(cpu);
     if (!(cpu->region = ead_region_map(cpu->region_size)))
         return ead_fail(err, EAD_ERR_NOMEM, "the system refused %.2f GB for a step's rows; ask for fewer",
@@ -251,13 +269,14 @@ ead_status ead_cpu_executor_create(const ead_model *model, const ead_backend *ba
         return ead_fail_nomem(err);
     cpu->base = (ead_executor){
         .run = run,
-        .copy_page = copy_page,
-        .read_page = read_page,
-        .write_page = write_page,
+        .copy_slot = copy_slot,
+        .read_slot = read_slot,
+        .write_slot = write_slot,
+        .discard_slot = discard_slot,
         .use_weights = use_weights,
         .destroy = destroy,
-        .n_pages = size.n_pages,
-        .page_bytes = model->outline.page.own,
+        .outline = &model->outline,
+        .capacity = size.capacity,
         .max_rows = size.max_rows,
     };
     cpu->model = model;

@@ -38,7 +38,7 @@ typedef struct {
 typedef struct {
     int32_t token;
     size_t position;
-    const uint32_t *pages;
+    const ead_run *run;
 } ead_row_place;
 
 typedef struct {
@@ -54,8 +54,8 @@ typedef struct {
     uint64_t serial;            /* theirs */
     ead_kernels kernels;
     ead_pool *pool;
-    ead_head *head; /* or NULL */
-    uint8_t *cache; /* [page][each operation's part] */
+    ead_head *head;                  /* or NULL */
+    uint8_t *cache[EAD_STATE_KINDS]; /* [slot][each operation's part] */
 
     void *region; /* owns all that follows */
     size_t region_size;

@@ -105,6 +105,7 @@ typedef struct {
 
 typedef struct {
     uint32_t width, n_heads, n_kv_heads, in_stride, out_stride;
+    uint32_t kind, n_kinds; /* of state: the operation's, and how many the table lists for each page */
     uint32_t window;
     uint32_t rotated; /* the first values of a query or key head */
     uint32_t span;    /* the most tiles that a query sees, if each has a work-group; or 0 */

@@ -96,37 +96,41 @@ static ead_status run(ead_executor *self, const ead_plan *plan, ead_error *err) 
     return ead_device_step(x, plan, err);
 }
 
-/* ---- Pages ---- */
+/* ---- Slots ---- */
 
-static ead_device_ptr page_of(const ead_device_executor *x, const ead_cache_part *part, uint32_t page) {
-    assert(page < x->base.n_pages);
-    return ead_device_at(part->pages, page * part->bytes);
+static ead_device_ptr slot_of(const ead_device_executor *x, const ead_cache_part *part, uint32_t slot) {
+    assert(slot < x->base.capacity.slots[part->kind]);
+    return ead_device_at(part->slots, slot * part->bytes);
 }
 
-static void copy_page(ead_executor *self, uint32_t to, uint32_t from) {
+static void copy_slot(ead_executor *self, ead_state_kind kind, uint32_t to, uint32_t from) {
     const ead_device_executor *x = (ead_device_executor *)self;
     for (const ead_cache_part *part = x->parts; part < x->parts + x->n_parts; part++)
-        ead_device_copy(x->device, page_of(x, part, to), page_of(x, part, from), part->bytes);
+        if (part->kind == kind)
+            ead_device_copy(x->device, slot_of(x, part, to), slot_of(x, part, from), part->bytes);
 }
 
-static bool read_page(ead_executor *self, uint32_t page, void *bytes) {
+static bool read_slot(ead_executor *self, ead_state_kind kind, uint32_t slot, void *bytes) {
     const ead_device_executor *x = (ead_device_executor *)self;
     for (const ead_cache_part *part = x->parts; part < x->parts + x->n_parts; part++)
-        ead_device_read(x->device, (char *)bytes + part->offset, page_of(x, part, page), part->bytes);
+        if (part->kind == kind)
+            ead_device_read(x->device, (char *)bytes + part->offset, slot_of(x, part, slot), part->bytes);
     return x->device->status == EAD_OK;
 }
 
-static void write_page(ead_executor *self, uint32_t page, const void *bytes) {
+static void write_slot(ead_executor *self, ead_state_kind kind, uint32_t slot, const void *bytes) {
     const ead_device_executor *x = (ead_device_executor *)self;
     for (const ead_cache_part *part = x->parts; part < x->parts + x->n_parts; part++)
-        ead_device_write(x->device, page_of(x, part, page), (const char *)bytes + part->offset, part->bytes);
+        if (part->kind == kind)
+            ead_device_write(x->device, slot_of(x, part, slot), (const char *)bytes + part->offset,
+                             part->bytes);
     ead_device_await_writes(x->device);
 }
 
 static void lay_out_cache(ead_device_memory *m, void *context) {
     ead_device_executor *x = context;
     for (ead_cache_part *part = x->parts; part < x->parts + x->n_parts; part++)
-        part->pages = ead_device_carve(m, x->base.n_pages * part->bytes);
+        part->slots = ead_device_carve(m, x->base.capacity.slots[part->kind] * part->bytes);
 }
 
 static ead_status list_parts(ead_device_executor *x, const ead_program *program, ead_error *err) {
@@ -134,7 +138,8 @@ static ead_status list_parts(ead_device_executor *x, const ead_program *program,
         return ead_fail_nomem(err);
     for (const ead_op *op = program->ops; op < program->ops + program->n_ops; op++) {
         if (op->state_bytes)
-            x->parts[x->n_parts++] = (ead_cache_part){.offset = op->state_offset, .bytes = op->state_bytes};
+            x->parts[x->n_parts++] =
+                (ead_cache_part){.kind = op->state, .offset = op->state_offset, .bytes = op->state_bytes};
         if (op->kind == EAD_OP_ATTEND)
             x->heads = op->attend.heads;
     }
@@ -170,7 +175,8 @@ static ead_status reserve_scratch(ead_device_executor *x, ead_error *err) {
         x->strides[i] = ead_round_up(program->widths[i], EAD_BLOCK);
         x->widest = ead_max(x->widest, x->strides[i]);
     }
-    const size_t one = ead_device_partial_floats(&x->heads, ead_most_pages(x->model, x->base.n_pages));
+    const size_t one =
+        ead_device_partial_floats(&x->heads, ead_most_pages(x->base.outline, x->base.capacity));
     x->partial_floats = ead_max(one, ead_min(one * x->max_runs, USUAL_PARTIAL_FLOATS));
     x->table_bytes = ead_device_table_bytes(x);
     const size_t stream_bytes =
@@ -217,13 +223,13 @@ ead_status ead_device_executor_create(const ead_model *model, ead_device *device
         return ead_fail_nomem(err);
     x->base = (ead_executor){
         .run = run,
-        .copy_page = copy_page,
-        .read_page = read_page,
-        .write_page = write_page,
+        .copy_slot = copy_slot,
+        .read_slot = read_slot,
+        .write_slot = write_slot,
         .use_weights = use_weights,
         .destroy = destroy,
-        .n_pages = size.n_pages,
-        .page_bytes = model->outline.page.own,
+        .outline = &model->outline,
+        .capacity = size.capacity,
         .max_rows = size.max_rows,
         .name = device->info.name,
         .head_on_device = ead_model_has_head(model),

@@ -14,10 +14,11 @@ typedef struct {
         vectors[EAD_MOST_PARTS]; /* their biases; or the query norm, the key norm and the frequencies */
 } ead_device_op;
 
-/* One operation's part of every page. Each is an array of its own, so that none need be large. */
+/* One operation's part of every slot of its kind. Each is an array of its own, so that none need be large. */
 typedef struct {
-    ead_device_ptr pages;
-    size_t offset, bytes; /* within a page */
+    ead_device_ptr slots;
+    ead_state_kind kind;
+    size_t offset, bytes; /* within a slot */
 } ead_cache_part;
 
 typedef struct {

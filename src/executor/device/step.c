@@ -35,12 +35,27 @@ static size_t query_group(const ead_device_executor *x) {
     return x->heads.n_query / x->heads.n_key;
 }
 
+/* A run's list has this many slots for each page. */
+static size_t kinds_listed(const ead_device_executor *x) {
+    return x->base.outline->window ? EAD_STATE_KINDS : 1;
+}
+
+/* Returns the end of the list. */
+static uint32_t *list_slots(const ead_device_executor *x, const ead_run *run, size_t n_pages,
+                            uint32_t *list) {
+    const size_t n_kinds = kinds_listed(x);
+    for (ead_state_kind kind = 0; kind < n_kinds; kind++)
+        for (size_t i = ead_first_page(x->base.outline, kind, run->position); i < n_pages; i++)
+            list[i * n_kinds + kind] = run->slots[kind][i];
+    return list + n_pages * n_kinds;
+}
+
 size_t ead_device_table_bytes(const ead_device_executor *x) {
     const size_t tiles = ead_div_up(query_group(x), EAD_QUERY_TILE);
-    const size_t pages = ead_most_pages(x->model, x->base.n_pages);
+    const size_t pages = ead_most_pages(x->base.outline, x->base.capacity);
     return x->base.max_rows *
                (sizeof(ead_device_row) + 2 * tiles * sizeof(ead_query_tile) + sizeof(uint32_t)) +
-           x->max_runs * pages * sizeof(uint32_t);
+           x->max_runs * pages * kinds_listed(x) * sizeof(uint32_t);
 }
 
 static ead_query_tile *add_tiles(ead_query_tile *next, ead_query_tile run, size_t n_queries) {
@@ -83,8 +98,7 @@ static void write_table(step *s) {
                 wanted_rows[s->wanted.n_rows++] = first + i;
         }
         const size_t n_pages = ead_div_up(run->position + run->n_rows, EAD_PAGE);
-        memcpy(pages, run->pages, n_pages * sizeof *pages);
-        pages += n_pages;
+        pages = list_slots(s->x, run, n_pages, pages);
         s->longest = ead_max(s->longest, n_pages);
     }
     const size_t size = (size_t)((char *)pages - (char *)rows);
@@ -248,9 +262,9 @@ static void keep_wanted_rows(step *s) {
 
 static ead_device_ptr cache_of(const ead_device_executor *x, const ead_op *op) {
     const ead_cache_part *part = x->parts;
-    while (part->offset != op->state_offset)
+    while (part->kind != op->state || part->offset != op->state_offset)
         part++;
-    return part->pages;
+    return part->slots;
 }
 
 static void attend(step *s, const ead_op *op, const ead_device_op *own) {
@@ -263,6 +277,8 @@ static void attend(step *s, const ead_op *op, const ead_device_op *own) {
         .n_kv_heads = (uint32_t)heads->n_key,
         .in_stride = (uint32_t)x->strides[op->in],
         .out_stride = (uint32_t)x->strides[op->out],
+        .kind = op->state,
+        .n_kinds = (uint32_t)kinds_listed(x),
         .window = (uint32_t)heads->window,
         .rotated = heads->rotation ? (uint32_t)heads->rotation->rope.width : 0,
         .span = choose_span(s, queries, heads->window),

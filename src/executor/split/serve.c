@@ -14,21 +14,34 @@ static ead_status serve_engine(ead_stage *stage, const ead_split *ring, ead_erro
     return EAD_OK;
 }
 
+static bool starts_engine(const ead_outline *outline, const ead_wire_open *open) {
+    const size_t rows = open->header.max_rows;
+    const size_t pages = open->n_slots[EAD_PAGED], windowed = open->n_slots[EAD_WINDOWED];
+    return open->header.kind == EAD_WIRE_OPEN && rows > 0 && rows <= EAD_MOST_ROWS && pages > 0 &&
+           pages <= EAD_MOST_PAGES && windowed <= pages && (windowed > 0) == (outline->window > 0);
+}
+
+static ead_executor_size size_of(const ead_wire_open *open) {
+    ead_executor_size size = {.max_rows = open->header.max_rows};
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+        size.capacity.slots[kind] = open->n_slots[kind];
+    return size;
+}
+
 static ead_status serve(const ead_model *model, const ead_engine_options *options, const ead_backend *backend,
                         ead_error *err) {
     const ead_split *ring = &model->ranks->ring;
     for (;;) {
-        ead_wire_header open;
+        ead_wire_open open;
         size_t size;
         EAD_TRY(ring->receive(ring->user, &open, sizeof open, &size, err));
         if (size == 0)
             return EAD_OK;
-        if (size != sizeof open || open.kind != EAD_WIRE_OPEN || open.max_rows == 0 ||
-            open.max_rows > EAD_MOST_ROWS || open.n_pages == 0 || open.n_pages > EAD_MOST_PAGES)
+        if (size != sizeof open || !starts_engine(&model->outline, &open))
             return ead_stage_refuse(model, size, "does not start an engine", err);
 
         ead_stage stage;
-        ead_status status = ead_stage_open(&stage, model, backend, options, open.max_rows, open.n_pages, err);
+        ead_status status = ead_stage_open(&stage, model, backend, options, size_of(&open), err);
         if (status == EAD_OK)
             status = ring->send(ring->user, &open, sizeof open, err);
         if (status == EAD_OK)

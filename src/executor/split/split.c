@@ -114,21 +114,43 @@ static ead_run cut_run(cursor *at, size_t rows) {
     return part;
 }
 
+/* Writes the links that the other ranks lack to find the run's slots of this kind. Returns how many.
+ * Sequences that share a slot share those before it, so a step has at most one link for each. */
+static size_t write_links(split *s, const ead_run *run, ead_state_kind kind, size_t last,
+                          ead_wire_link *links) {
+    const uint32_t *slots = run->slots[kind];
+    const size_t first = ead_first_page(s->base.outline, kind, run->position);
+    size_t count = 0;
+    for (size_t i = last; i > first; i--) {
+        const ead_wire_link link = {.slot = ead_wire_slot(kind, slots[i]), .before = slots[i - 1]};
+        if (s->before[link.slot] == link.before)
+            continue;
+        s->before[link.slot] = link.before;
+        links[count++] = link;
+    }
+    return count;
+}
+
 static size_t write_step(split *s, const ead_run *runs, size_t n_runs) {
     ead_wire_run *wired = (ead_wire_run *)(s->outgoing + 1);
     ead_wire_link *links = (ead_wire_link *)(wired + n_runs);
     size_t n_links = 0, n_rows = 0;
-    for (const ead_run *run = runs; run < runs + n_runs; run++) {
+    for (const ead_run *run = runs; run < runs + n_runs; run++, wired++) {
         const size_t last = (run->position + run->n_rows - 1) / EAD_PAGE;
-        *wired++ = (ead_wire_run){(uint32_t)run->position, (uint32_t)run->n_rows, (uint32_t)run->n_wanted,
-                                  run->long_context, run->pages[last]};
-        for (const uint32_t *page = run->pages + last; page > run->pages; page--) {
-            if (s->before[*page] == page[-1])
+        *wired = (ead_wire_run){
+            .position = (uint32_t)run->position,
+            .n_rows = (uint32_t)run->n_rows,
+            .n_wanted = (uint32_t)run->n_wanted,
+            .long_context = run->long_context,
+        };
+        for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
+            if (s->base.capacity.slots[kind] == 0)
                 continue;
-            assert(n_links < s->base.n_pages); /* sequences that share a page share all before it */
-            links[n_links++] = (ead_wire_link){*page, s->before[*page] = page[-1]};
+            wired->last_slots[kind] = run->slots[kind][last];
+            n_links += write_links(s, run, kind, last, links + n_links);
         }
     }
+    assert(n_links <= ead_wire_slots(s->base.capacity));
     int32_t *tokens = (int32_t *)(links + n_links);
     for (const ead_run *run = runs; run < runs + n_runs; n_rows += run++->n_rows)
         memcpy(tokens + n_rows, run->tokens, run->n_rows * sizeof *tokens);
@@ -156,27 +178,30 @@ static ead_status run(ead_executor *self, const ead_plan *plan, ead_error *err) 
     return outcome(s, err);
 }
 
-/* ---- Pages ---- */
+/* ---- Slots ---- */
 
-static void copy_page(ead_executor *self, uint32_t to, uint32_t from) {
-    pass_header((split *)self, (ead_wire_header){EAD_WIRE_COPY, .page = to, .from = from});
+static void copy_slot(ead_executor *self, ead_state_kind kind, uint32_t to, uint32_t from) {
+    pass_header((split *)self,
+                (ead_wire_header){EAD_WIRE_COPY, .slot = ead_wire_slot(kind, to), .from = from});
 }
 
-static bool read_page(ead_executor *self, uint32_t page, void *bytes) {
+static bool read_slot(ead_executor *self, ead_state_kind kind, uint32_t slot, void *bytes) {
     split *s = (split *)self;
-    s->stage.page = bytes;
-    pass_header(s, (ead_wire_header){EAD_WIRE_READ, .page = page});
+    s->stage.slot = bytes;
+    s->stage.slot_asked = ead_wire_slot(kind, slot);
+    pass_header(s, (ead_wire_header){EAD_WIRE_READ, .slot = s->stage.slot_asked});
     finish_all(s);
-    const bool arrived = s->status == EAD_OK && !s->stage.page;
-    s->stage.page = NULL;
+    const bool arrived = s->status == EAD_OK && !s->stage.slot;
+    s->stage.slot = NULL;
     return arrived;
 }
 
-static void write_page(ead_executor *self, uint32_t page, const void *bytes) {
+static void write_slot(ead_executor *self, ead_state_kind kind, uint32_t slot, const void *bytes) {
     split *s = (split *)self;
-    *s->outgoing = (ead_wire_header){EAD_WIRE_WRITE, .page = page};
-    memcpy(s->outgoing + 1, bytes, self->page_bytes);
-    pass(s, sizeof *s->outgoing + self->page_bytes);
+    const size_t size = self->outline->slot[kind].all;
+    *s->outgoing = (ead_wire_header){EAD_WIRE_WRITE, .slot = ead_wire_slot(kind, slot)};
+    memcpy(s->outgoing + 1, bytes, size);
+    pass(s, sizeof *s->outgoing + size);
 }
 
 /* ---- Starting and stopping ---- */
@@ -200,24 +225,27 @@ static void destroy(ead_executor *self) {
 }
 
 static ead_status set_up(split *s, const ead_model *model, const ead_backend *backend,
-                         const ead_engine_options *options, ead_error *err) {
+                         const ead_engine_options *options, ead_executor_size size, ead_error *err) {
     ead_executor *base = &s->base;
-    s->outgoing = malloc(ead_wire_capacity(base->max_rows, base->n_pages, base->page_bytes, 1));
-    s->before = calloc(base->n_pages, sizeof *s->before);
+    s->outgoing = malloc(ead_wire_capacity(base->outline, size, 1));
+    s->before = calloc(ead_wire_slots(size.capacity), sizeof *s->before);
     if (!s->outgoing || !s->before)
         return ead_fail_nomem(err);
-    EAD_TRY(ead_stage_open(&s->stage, model, backend, options, base->max_rows, base->n_pages, err));
+    EAD_TRY(ead_stage_open(&s->stage, model, backend, options, size, err));
     base->name = s->stage.local->name;
     base->head_on_device = s->stage.local->head_on_device;
     s->opened = true;
-    pass_header(s, (ead_wire_header){EAD_WIRE_OPEN, .max_rows = (uint32_t)base->max_rows,
-                                     .n_pages = (uint32_t)base->n_pages});
+    ead_wire_open open = {.header = {.kind = EAD_WIRE_OPEN, .max_rows = (uint32_t)size.max_rows}};
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+        open.n_slots[kind] = (uint32_t)size.capacity.slots[kind];
+    memcpy(s->outgoing, &open, sizeof open);
+    pass(s, sizeof open);
     finish_all(s);
     return outcome(s, err);
 }
 
 ead_status ead_split_executor_create(const ead_model *model, const ead_backend *backend,
-                                     const ead_engine_options *options, size_t max_rows, size_t n_pages,
+                                     const ead_engine_options *options, ead_executor_size size,
                                      ead_executor **out, ead_error *err) {
     *out = NULL;
     split *s = calloc(1, sizeof *s);
@@ -228,16 +256,18 @@ ead_status ead_split_executor_create(const ead_model *model, const ead_backend *
         return ead_fail(err, EAD_ERR_ARG, "a split model has one engine at a time, and none after a failure");
     }
     s->ranks = model->ranks;
-    s->base = (ead_executor){run,
-                             copy_page,
-                             read_page,
-                             write_page,
-                             use_weights,
-                             destroy,
-                             .n_pages = n_pages,
-                             .page_bytes = model->outline.page.all,
-                             .max_rows = max_rows};
-    const ead_status status = set_up(s, model, backend, options, err);
+    s->base = (ead_executor){
+        .run = run,
+        .copy_slot = copy_slot,
+        .read_slot = read_slot,
+        .write_slot = write_slot,
+        .use_weights = use_weights,
+        .destroy = destroy,
+        .outline = &model->outline,
+        .capacity = size.capacity,
+        .max_rows = size.max_rows,
+    };
+    const ead_status status = set_up(s, model, backend, options, size, err);
     if (status == EAD_OK)
         *out = &s->base;
     else

@@ -4,9 +4,10 @@
 
 #include "executor/executor.h"
 
-/* Borrows the model and the backend. Once a link has failed, every step fails. */
+/* Borrows the model and the backend. Once a link has failed, every step fails. It cannot discard slots,
+ * since any rank may be on a device. */
 ead_status ead_split_executor_create(const ead_model *model, const ead_backend *backend,
-                                     const ead_engine_options *options, size_t max_rows, size_t n_pages,
+                                     const ead_engine_options *options, ead_executor_size size,
                                      ead_executor **out, ead_error *err);
 
 #endif

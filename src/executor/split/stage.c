@@ -17,19 +17,18 @@ static void announce(const ead_stage *stage, const ead_pool *pool, const ead_eng
 }
 
 ead_status ead_stage_open(ead_stage *stage, const ead_model *model, const ead_backend *backend,
-                          const ead_engine_options *options, size_t max_rows, size_t n_pages,
-                          ead_error *err) {
+                          const ead_engine_options *options, ead_executor_size size, ead_error *err) {
     *stage = (ead_stage){
         .model = model,
-        .capacity = ead_wire_capacity(max_rows, n_pages, model->outline.page.all, model->outline.widest_cut),
-        .most_pages = ead_most_pages(model, n_pages),
+        .capacity = ead_wire_capacity(&model->outline, size, model->outline.widest_cut),
+        .most_pages = ead_most_pages(&model->outline, size.capacity),
     };
     stage->message = malloc(stage->capacity);
-    stage->before = calloc(n_pages, sizeof *stage->before);
-    stage->pages = calloc(EAD_SLICE_ROWS * stage->most_pages, sizeof *stage->pages);
-    if (!stage->message || !stage->before || !stage->pages)
+    stage->before = calloc(ead_wire_slots(size.capacity), sizeof *stage->before);
+    stage->slots = calloc(stage->most_pages * EAD_SLICE_ROWS * EAD_STATE_KINDS, sizeof *stage->slots);
+    if (!stage->message || !stage->before || !stage->slots)
         return ead_fail_nomem(err);
-    const ead_executor_size size = {max_rows, EAD_SLICE_ROWS, n_pages};
+    size.max_runs = EAD_SLICE_ROWS;
     EAD_TRY(ead_executor_create(model, backend, size, &stage->local, err));
     announce(stage, backend->pool, options);
     return EAD_OK;
@@ -40,7 +39,7 @@ void ead_stage_close(ead_stage *stage) {
         stage->local->destroy(stage->local);
     free(stage->message);
     free(stage->before);
-    free(stage->pages);
+    free(stage->slots);
     *stage = (ead_stage){0};
 }
 
@@ -59,13 +58,18 @@ ead_status ead_stage_refuse(const ead_model *model, size_t size, const char *fau
 
 static const char wrong_size[] = "has a wrong size", no_page[] = "names a page that does not exist";
 
+static bool exists(const ead_stage *stage, ead_state_kind kind, uint32_t slot) {
+    return slot < stage->local->capacity.slots[kind];
+}
+
 /* Each of these returns what is wrong with the message, or NULL. */
 
 static const char *take_links(ead_stage *stage, const ead_wire_link *links, size_t count) {
     for (const ead_wire_link *link = links; link < links + count; link++) {
-        if (link->page >= stage->local->n_pages || link->before >= stage->local->n_pages)
+        const ead_state_kind kind = link->slot % EAD_STATE_KINDS;
+        if (!exists(stage, kind, link->slot / EAD_STATE_KINDS) || !exists(stage, kind, link->before))
             return no_page;
-        stage->before[link->page] = link->before;
+        stage->before[link->slot] = link->before;
     }
     return NULL;
 }
@@ -77,19 +81,26 @@ static const char *take_run(ead_stage *stage, const ead_wire_run *run, ead_plan 
         return "has a wrong number of rows";
     if (end > stage->model->outline.context || n_pages > stage->most_pages)
         return "goes past the context";
-    if (run->last_page >= stage->local->n_pages)
-        return no_page;
-    uint32_t *pages = stage->pages + plan->n_runs * stage->most_pages;
-    pages[n_pages - 1] = run->last_page;
-    for (size_t i = n_pages - 1; i > 0; i--)
-        pages[i - 1] = stage->before[pages[i]];
-    plan->runs[plan->n_runs++] = (ead_run){
-        .pages = pages,
+    ead_run *taken = &plan->runs[plan->n_runs];
+    *taken = (ead_run){
         .position = run->position,
         .n_rows = run->n_rows,
         .n_wanted = run->n_wanted,
         .long_context = run->long_context,
     };
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
+        if (stage->local->capacity.slots[kind] == 0)
+            continue;
+        if (!exists(stage, kind, run->last_slots[kind]))
+            return no_page;
+        uint32_t *slots = stage->slots + (plan->n_runs * EAD_STATE_KINDS + kind) * stage->most_pages;
+        const size_t first = ead_first_page(&stage->model->outline, kind, run->position);
+        slots[n_pages - 1] = run->last_slots[kind];
+        for (size_t i = n_pages - 1; i > first; i--)
+            slots[i - 1] = stage->before[ead_wire_slot(kind, slots[i])];
+        taken->slots[kind] = slots;
+    }
+    plan->n_runs++;
     plan->n_rows += run->n_rows;
     plan->n_wants += run->n_wanted;
     return NULL;
@@ -145,35 +156,40 @@ static ead_status step(ead_stage *stage, ead_error *err) {
     return stage->local->run(stage->local, &plan, err);
 }
 
-/* ---- Pages. Their bytes go layer by layer, so each rank's part is in one piece. ---- */
+/* ---- Slots. Their bytes go layer by layer, so each rank's part is in one piece. ---- */
 
-static const char *move_page(ead_stage *stage) {
+static const char *move_slot(ead_stage *stage) {
     ead_executor *local = stage->local;
     const ead_wire_header *header = stage->message;
+    const ead_state_kind kind = header->slot % EAD_STATE_KINDS;
+    const uint32_t slot = header->slot / EAD_STATE_KINDS;
+    const ead_byte_share share = local->outline->slot[kind];
     char *bytes = (char *)(header + 1);
-    const size_t size = stage->size - sizeof *header, earlier = stage->model->outline.page.before;
-    if (header->page >= local->n_pages || header->from >= local->n_pages)
+    const size_t size = stage->size - sizeof *header;
+    if (!exists(stage, kind, slot) || !exists(stage, kind, header->from))
         return no_page;
 
     if (header->kind == EAD_WIRE_COPY) {
-        if (size != 0 || header->page == header->from)
+        if (size != 0 || slot == header->from)
             return wrong_size;
-        local->copy_page(local, header->page, header->from);
+        local->copy_slot(local, kind, slot, header->from);
     } else if (header->kind == EAD_WIRE_WRITE) {
-        if (size != stage->model->outline.page.all - earlier)
+        if (size != share.all - share.before)
             return wrong_size;
-        local->write_page(local, header->page, bytes);
-        memmove(bytes, bytes + local->page_bytes, size - local->page_bytes);
-        stage->size -= local->page_bytes;
+        local->write_slot(local, kind, slot, bytes);
+        memmove(bytes, bytes + share.own, size - share.own);
+        stage->size -= share.own;
     } else {
-        if (size != earlier)
+        if (size != share.before)
             return wrong_size;
-        if (!local->read_page(local, header->page, bytes + earlier))
+        if (!local->read_slot(local, kind, slot, bytes + share.before))
             return "asks for a page that cannot be read";
-        stage->size += local->page_bytes;
-        if (stage->page)
-            memcpy(stage->page, bytes, earlier + local->page_bytes);
-        stage->page = NULL;
+        stage->size += share.own;
+        if (stage->slot && header->slot != stage->slot_asked)
+            return "holds a page that was not asked for";
+        if (stage->slot)
+            memcpy(stage->slot, bytes, share.all);
+        stage->slot = NULL;
     }
     return NULL;
 }
@@ -187,9 +203,11 @@ ead_status ead_stage_act(ead_stage *stage, ead_error *err) {
         case EAD_WIRE_COPY:
         case EAD_WIRE_READ:
         case EAD_WIRE_WRITE:
-            fault = move_page(stage);
+            fault = move_slot(stage);
             break;
         case EAD_WIRE_OPEN:
+            fault = stage->size == sizeof(ead_wire_open) ? NULL : wrong_size;
+            break;
         case EAD_WIRE_CLOSE:
             fault = stage->size == sizeof *stage->message ? NULL : wrong_size;
             break;

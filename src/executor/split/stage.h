@@ -11,19 +11,20 @@ typedef struct {
     ead_wire_header *message; /* the one in hand */
     size_t size, capacity;
 
-    uint32_t *before; /* for each page */
-    uint32_t *pages;  /* [EAD_SLICE_ROWS][most_pages] */
+    uint32_t *before; /* for each slot, by its number on the wire */
+    uint32_t *slots;  /* [EAD_SLICE_ROWS][EAD_STATE_KINDS][most_pages] */
     size_t most_pages;
     ead_run runs[EAD_SLICE_ROWS];
 
-    /* Only on rank 0: where results go. Steps use up the wants, and a read sets `page` to NULL. */
+    /* Only on rank 0: where results go. Steps use up the wants, and a read sets `slot` to NULL. */
     ead_plan wanted;
-    void *page;
+    void *slot;
+    uint32_t slot_asked;
 } ead_stage;
 
 /* Borrows the model and the backend. Close it after a failure too. */
 ead_status ead_stage_open(ead_stage *stage, const ead_model *model, const ead_backend *backend,
-                          const ead_engine_options *options, size_t max_rows, size_t n_pages, ead_error *err);
+                          const ead_engine_options *options, ead_executor_size size, ead_error *err);
 void ead_stage_close(ead_stage *stage);
 
 ead_status ead_stage_receive(ead_stage *stage, ead_error *err);

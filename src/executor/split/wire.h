@@ -1,12 +1,14 @@
 /* The messages of a split. Rank 0 starts each, every rank acts on it and passes it on, and rank 0 acts last.
  * All fields are 32-bit words. A message is a header and then:
  *
+ *     open    the number of slots of each kind
  *     step    n_runs runs, n_links links, and for each row its token (to rank 1) or its live activations
- *     read    the page's bytes for the layers before the receiver's
- *     write   the page's bytes for the receiver's layers and those after them
+ *     read    the slot's bytes for the layers before the receiver's
+ *     write   the slot's bytes for the receiver's layers and those after them
  *
- * A run names only its last page. Each rank remembers which page comes before which, and a link changes that,
- * so a step's size does not grow with the context. */
+ * A run names only its last slot of each kind. Each rank remembers which slot comes before which, and a link
+ * changes that, so a step's size does not grow with the context. Headers and links name a slot together with
+ * its kind, by ead_wire_slot. */
 #ifndef EAD_EXECUTOR_SPLIT_WIRE_H
 #define EAD_EXECUTOR_SPLIT_WIRE_H
 
@@ -26,20 +28,35 @@ typedef enum {
 typedef struct {
     uint32_t kind;
     union {
-        uint32_t max_rows, n_runs, page;
+        uint32_t max_rows, n_runs, slot;
     };
     union {
-        uint32_t n_pages, n_links, from;
+        uint32_t n_links, from;
     };
 } ead_wire_header;
 
 typedef struct {
-    uint32_t position, n_rows, n_wanted, long_context, last_page;
+    ead_wire_header header;
+    uint32_t n_slots[EAD_STATE_KINDS];
+} ead_wire_open;
+
+typedef struct {
+    uint32_t position, n_rows, n_wanted, long_context;
+    uint32_t last_slots[EAD_STATE_KINDS];
 } ead_wire_run;
 
 typedef struct {
-    uint32_t page, before;
+    uint32_t slot, before;
 } ead_wire_link;
+
+static inline uint32_t ead_wire_slot(ead_state_kind kind, uint32_t slot) {
+    return slot * EAD_STATE_KINDS + kind;
+}
+
+/* One more than the largest that ead_wire_slot gives, since no kind has more slots than there are pages. */
+static inline size_t ead_wire_slots(ead_capacity capacity) {
+    return capacity.slots[EAD_PAGED] * EAD_STATE_KINDS;
+}
 
 /* `width` is the words in a row. Sender and receiver both size a step by this. */
 static inline size_t ead_wire_step_size(size_t n_runs, size_t n_links, size_t n_rows, size_t width) {
@@ -48,9 +65,9 @@ static inline size_t ead_wire_step_size(size_t n_runs, size_t n_links, size_t n_
 }
 
 /* The largest message of an engine, with rows of this width. */
-static inline size_t ead_wire_capacity(size_t max_rows, size_t n_pages, size_t page_bytes, size_t width) {
-    return ead_max(ead_wire_step_size(EAD_SLICE_ROWS, n_pages, max_rows, width),
-                   sizeof(ead_wire_header) + page_bytes);
+static inline size_t ead_wire_capacity(const ead_outline *outline, ead_executor_size size, size_t width) {
+    return ead_max(ead_wire_step_size(EAD_SLICE_ROWS, ead_wire_slots(size.capacity), size.max_rows, width),
+                   sizeof(ead_wire_header) + ead_page_bytes(outline));
 }
 
 #endif

@@ -46,10 +46,11 @@ static void choose_runs(inputs *in, workload *w, size_t round) {
         const size_t rows = round % 5 == 0 ? 1 : i ? ONE_OF(in, 1, 2, 7) : ONE_OF(in, 1, 8, 9);
         const size_t position =
             round % 2 ? ONE_OF(in, 0, 60, 63, 64, 118) : ONE_OF(in, 0, 127, 146, 209, 316);
-        w->runs[i] = (ead_run){.tokens = w->tokens + w->plan.n_rows,
-                               .pages = w->pages + i * RUN_PAGES,
-                               .position = position,
-                               .n_rows = rows};
+        w->runs[i] =
+            (ead_run){.tokens = w->tokens + w->plan.n_rows,
+                      .slots = {w->pages + i * RUN_PAGES, w->pages + (MOST_RUNS - 1 - i) * RUN_PAGES},
+                      .position = position,
+                      .n_rows = rows};
         w->plan.n_rows += rows;
     }
 }
@@ -59,17 +60,20 @@ static float next_input(inputs *in) {
 }
 
 /* The positions before each run; all else is NaN. */
-static void fill_cache(inputs *in, pair p, const workload *w, size_t width) {
-    uint16_t *cells = malloc(p.cpu->page_bytes);
+static void fill_cache(inputs *in, pair p, const workload *w, ead_state_kind kind, size_t width) {
+    const size_t bytes = p.cpu->outline->slot[kind].own;
+    if (bytes == 0)
+        return;
+    uint16_t *cells = malloc(bytes);
     REQUIRE(cells);
     for (const ead_run *run = w->runs; run < w->runs + w->plan.n_runs; run++) {
         for (size_t start = 0; start < run->position; start += EAD_PAGE) {
-            for (size_t i = 0; i < p.cpu->page_bytes / sizeof *cells; i++) {
+            for (size_t i = 0; i < bytes / sizeof *cells; i++) {
                 const size_t slot = i / (width * EAD_TILE) % 2 ? i / width % EAD_TILE : i % EAD_TILE;
                 const float value = next_below(in, 4096) ? next_ordinary(in) : next_float(in);
                 cells[i] = start + slot < run->position ? ead_float_to_f16(value) : 0xFFFF;
             }
-            write_both(p, run->pages[start / EAD_PAGE], cells);
+            write_both(p, kind, run->slots[kind][start / EAD_PAGE], cells);
         }
     }
     free(cells);
@@ -154,13 +158,16 @@ void check_operations(checker *c) {
         in.flavour = of_inputs == BROKEN && round % 2 ? ORDINARY : of_inputs;
         ead_model *model = generate_model(&in, s, (ead_layer_range){0, 1});
         in.flavour = of_inputs;
-        const pair p = open_pair(c, model, (ead_executor_size){MOST_ROWS, MOST_RUNS, N_PAGES});
+        const pair p = open_pair(
+            c, model,
+            (ead_executor_size){MOST_ROWS, MOST_RUNS, ead_capacity_of_pages(&model->outline, N_PAGES)});
         if (round % 4 == 2) /* so that attention goes in slices */
             ((ead_device_executor *)p.device)->partial_floats =
                 2 * ead_device_partial_floats(&((ead_device_executor *)p.device)->heads, RUN_PAGES);
         workload w;
         choose_runs(&in, &w, round);
-        fill_cache(&in, p, &w, s.head_dim);
+        for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+            fill_cache(&in, p, &w, kind, s.head_dim);
         const ead_weight_set *set = model->current->set;
         for (size_t i = 0; i < set->program.n_ops; i++) {
             const ead_op *op = &set->program.ops[i];

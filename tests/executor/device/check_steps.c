@@ -12,6 +12,7 @@ typedef struct {
     size_t vocab;
     int32_t tokens[SEQUENCES][LONGEST];
     uint32_t pages[SEQUENCES][PAGES];
+    uint32_t windowed[SEQUENCES][PAGES];
     size_t lengths[SEQUENCES];
 } scene;
 
@@ -45,7 +46,7 @@ static void check_step(scene *s, const size_t rows[SEQUENCES], const size_t want
     for (size_t i = 0; i < SEQUENCES; i++) {
         if (rows[i])
             runs[plan.n_runs++] = (ead_run){.tokens = s->tokens[i] + s->lengths[i],
-                                            .pages = s->pages[i],
+                                            .slots = {s->pages[i], s->windowed[i]},
                                             .position = s->lengths[i],
                                             .n_rows = rows[i],
                                             .n_wanted = wanted[i]};
@@ -74,15 +75,25 @@ static void fork_first(scene *s) {
     ead_executor *const executors[] = {s->pair.cpu, s->pair.device};
     s->lengths[1] = s->lengths[0];
     s->pages[1][0] = s->pages[0][0];
-    for (size_t i = 0; i < 2; i++)
-        executors[i]->copy_page(executors[i], s->pages[1][1], s->pages[0][1]);
+    s->windowed[1][0] = s->windowed[0][0];
+    for (size_t i = 0; i < 2; i++) {
+        executors[i]->copy_slot(executors[i], EAD_PAGED, s->pages[1][1], s->pages[0][1]);
+        if (executors[i]->outline->window)
+            executors[i]->copy_slot(executors[i], EAD_WINDOWED, s->windowed[1][1], s->windowed[0][1]);
+    }
 }
 
 static void check_model(checker *c, size_t round, shape sh) {
     inputs in = {.state = round};
     ead_model *model = generate_model(&in, sh, (ead_layer_range){0});
-    scene s = {c, open_pair(c, model, (ead_executor_size){MOST_ROWS, SEQUENCES, SEQUENCES * PAGES}), round,
-               model->info.vocab, .pages = {{4, 0, 3}, {1, 5, 2}}};
+    scene s = {c,
+               open_pair(c, model,
+                         (ead_executor_size){MOST_ROWS, SEQUENCES,
+                                             ead_capacity_of_pages(&model->outline, SEQUENCES * PAGES)}),
+               round,
+               model->info.vocab,
+               .pages = {{4, 0, 3}, {1, 5, 2}},
+               .windowed = {{2, 5, 1}, {0, 3, 4}}};
     for (size_t i = 0; i < SEQUENCES * LONGEST; i++)
         s.tokens[i % SEQUENCES][i / SEQUENCES] = (int32_t)random_below(&s.dice, s.vocab);
     SUBJECT(c, "model %zu, in %s", round, ead_types[*sh.types].name);

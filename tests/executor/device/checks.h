@@ -35,7 +35,7 @@ typedef struct {
 
 pair open_pair(checker *c, const ead_model *model, ead_executor_size size);
 void close_pair(pair p);
-void write_both(pair p, uint32_t page, const uint16_t *cells);
+void write_both(pair p, ead_state_kind kind, uint32_t slot, const uint16_t *cells);
 void same_pages(checker *c, pair p);
 
 void check_operations(checker *c);

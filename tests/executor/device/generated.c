@@ -2,6 +2,7 @@
 
 #include "base/carve.h"
 #include "base/system.h"
+#include "executor/executor.h"
 #include "support/require.h"
 
 enum { DISTINCT_PANELS = 37 }; /* later ones repeat these, which is quick and makes ties */
@@ -174,7 +175,7 @@ ead_model *generate_model(inputs *in, shape s, ead_layer_range own) {
     REQUIRE(ead_program_derive(&set->program, model->own, NULL) == EAD_OK);
     ead_program_finish(&set->program);
     model->outline = set->program.outline;
-    model->info.cache_bytes_per_token = model->outline.page.all / EAD_TILE;
+    model->info.cache_bytes_per_token = ead_page_bytes(&model->outline) / EAD_TILE;
     return model;
 }
 

@@ -38,9 +38,9 @@ void same_top(checker *c, const ead_top *want, const ead_top *got, size_t n) {
     }
 }
 
-void write_both(pair p, uint32_t page, const uint16_t *cells) {
-    p.cpu->write_page(p.cpu, page, cells);
-    p.device->write_page(p.device, page, cells);
+void write_both(pair p, ead_state_kind kind, uint32_t slot, const uint16_t *cells) {
+    p.cpu->write_slot(p.cpu, kind, slot, cells);
+    p.device->write_slot(p.device, kind, slot, cells);
 }
 
 pair open_pair(checker *c, const ead_model *model, ead_executor_size size) {
@@ -48,11 +48,12 @@ pair open_pair(checker *c, const ead_model *model, ead_executor_size size) {
     ead_error err;
     succeed(ead_executor_create(model, &c->scalar, size, &p.cpu, &err), &err);
     succeed(ead_device_executor_create(model, c->device, size, &p.device, &err), &err);
-    uint16_t *nans = malloc(p.cpu->page_bytes);
-    REQUIRE(nans && p.device->page_bytes == p.cpu->page_bytes);
-    memset(nans, 0xFF, p.cpu->page_bytes);
-    for (uint32_t page = 0; page < size.n_pages; page++)
-        write_both(p, page, nans);
+    uint16_t *nans = malloc(ead_page_bytes(&model->outline));
+    REQUIRE(nans);
+    memset(nans, 0xFF, ead_page_bytes(&model->outline));
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+        for (uint32_t slot = 0; slot < size.capacity.slots[kind]; slot++)
+            write_both(p, kind, slot, nans);
     free(nans);
     return p;
 }
@@ -62,20 +63,28 @@ void close_pair(pair p) {
     p.device->destroy(p.device);
 }
 
-void same_pages(checker *c, pair p) {
-    const size_t n = p.cpu->page_bytes / sizeof(uint16_t);
-    uint16_t *cells = malloc(2 * p.cpu->page_bytes);
+static void same_slots(checker *c, pair p, ead_state_kind kind) {
+    const size_t n = p.cpu->outline->slot[kind].own / sizeof(uint16_t);
+    if (n == 0)
+        return;
+    uint16_t *cells = malloc(2 * n * sizeof *cells);
     float *values = malloc(2 * n * sizeof *values);
     REQUIRE(cells && values);
     const checker counts = *c; /* most of a page is as it was put there */
-    for (uint32_t page = 0; page < p.cpu->n_pages; page++) {
-        REQUIRE(p.cpu->read_page(p.cpu, page, cells) && p.device->read_page(p.device, page, cells + n));
+    for (uint32_t slot = 0; slot < p.cpu->capacity.slots[kind]; slot++) {
+        REQUIRE(p.cpu->read_slot(p.cpu, kind, slot, cells) &&
+                p.device->read_slot(p.device, kind, slot, cells + n));
         ead_widen(values, EAD_F16, cells, 2 * n);
         same_floats(c, "the cache", values, values + n, n);
     }
     *c = counts;
     free(cells);
     free(values);
+}
+
+void same_pages(checker *c, pair p) {
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+        same_slots(c, p, kind);
 }
 
 static char *changed_source(const char *old, const char *replacement) {

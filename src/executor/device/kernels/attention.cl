@@ -1,4 +1,4 @@
-/* Attention, as ead_attention gives it. A layer's cache is [page][key head]{keys, values}.
+/* Attention, as ead_attention gives it. A layer's cache is [slot][key head]{keys, values}.
  *
  * With many queries, a work-group folds its own tiles. With few, each tile has a work-group, which leaves
  * {values[width], max, sum} for `fold`. The operations are the same either way. */
@@ -25,7 +25,7 @@ store(BUFFER(table), BUFFER(in), BUFFER(query_norm), BUFFER(key_norm), BUFFER(fr
 
     GLOBAL const float *weight = is_query ? AT(float, query_norm) : AT(float, key_norm);
     GLOBAL float *x = AT(float, in) + first;
-    const uint32_t page = AT(uint32_t, table)[row.pages + row.position / EAD_TILE];
+    const uint32_t page = AT(uint32_t, table)[row.pages + row.position / EAD_TILE * a.n_kinds + a.kind];
     const uint32_t slot = row.position % EAD_TILE, turned_pairs = a.rotated / 2,
                    apart = is_value ? 1 : EAD_TILE;
     GLOBAL uint16_t *cells = AT(uint16_t, cache) + (is_value ? (EAD_TILE + slot) * a.width : slot) +
@@ -192,8 +192,8 @@ attend(BUFFER(table), BUFFER(tiles), BUFFER(in), BUFFER(cache), BUFFER(partials)
 
     for (uint32_t index = queries[0].first / EAD_TILE + WORK_GROUP % ways;
          index <= queries[EAD_QUERY_TILE - 1].last / EAD_TILE; index += ways) {
-        GLOBAL const uint16_t *keys =
-            AT(uint16_t, cache) + tile_start(a, AT(uint32_t, table)[tile.pages + index], key_head);
+        const uint32_t page = AT(uint32_t, table)[tile.pages + index * a.n_kinds + a.kind];
+        GLOBAL const uint16_t *keys = AT(uint16_t, cache) + tile_start(a, page, key_head);
         score_keys(&s, a, tile, queries, AT(float, in) + (uint64_t)tile.in * a.in_stride, keys,
                    index * EAD_TILE + THREAD);
         BARRIER();
