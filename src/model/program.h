@@ -90,8 +90,8 @@ typedef struct {
     };
 
     /* Derived. */
-    ead_state_kind state;
     size_t state_offset, state_bytes; /* its part of a slot, among the layers that this process holds */
+    ead_state_kind state;             /* the kind of that slot */
     bool narrows;                     /* from its result on, only the rows that the head wants go on */
 } ead_op;
 

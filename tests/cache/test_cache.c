@@ -272,7 +272,7 @@ static void a_match_rounds_down_to_a_whole_window(void **state) {
 
 static void a_fork_gets_its_window_back_and_keeps_it(void **state) {
     (void)state;
-    begin_windowed(1, 6, false);
+    begin_windowed(1, 8, false);
     user *c = &users[2];
     cache.most_cached = 0;
     prefill(a, LONGEST);

@@ -5,14 +5,15 @@ import hashlib
 import json
 import os
 import resource
+import shutil
 import signal
 import stat
 import struct
 import subprocess
 
 import pytest
-from support import cli, tiny
-from support.paths import driver
+from support import cli, conformance, tiny
+from support.paths import ROOT, driver
 
 PAGE = 64
 PAGE_BYTES = PAGE * 2 * 2 * 32 * 2  # layers, keys and values, the head's width, F16
@@ -22,7 +23,9 @@ PROMPT = tiny.sequence("snapshots", 3 * PAGE + 8)
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return tiny.write_folder("mistral-window", tmp_path_factory.mktemp("model"))
+    folder = tiny.write_folder("mistral-window", tmp_path_factory.mktemp("model"))
+    tiny.edit_json(folder / "config.json", sliding_window=None)
+    return folder
 
 
 @pytest.fixture
@@ -200,3 +203,97 @@ def test_a_folder_that_cannot_be_made_is_refused(model, tmp_path):
     (tmp_path / "file").touch()
     message = cli.refusal("run", model, "-p", "Hi", "--cache-dir", tmp_path / "file" / "below")
     assert "cannot keep snapshots in" in message
+
+
+# ---- Models with sliding windows ----
+
+DIRECTORY = struct.Struct("<8Q")
+LONG_PROMPT = tiny.sequence("windows", 900)
+
+
+@pytest.fixture(scope="module")
+def gemma(tmp_path_factory):
+    """Its window is 37, in six layers of seven."""
+    return tiny.write_folder("gemma3", tmp_path_factory.mktemp("gemma"))
+
+
+@pytest.fixture(scope="module")
+def mistral(tmp_path_factory):
+    """Its window is 45, in every layer."""
+    return tiny.write_folder("mistral-window", tmp_path_factory.mktemp("mistral"))
+
+
+def kinds_held(folder):
+    """For each file's number of ids, whether it has paged and windowed state."""
+    found = {}
+    for path in folder.glob("*.snapshot"):
+        data = path.read_bytes()
+        _, version, _, _, n_ids, _, _ = HEADER.unpack_from(data)
+        assert version == 2
+        sizes = DIRECTORY.unpack_from(data, HEADER.size + 4 * n_ids)[::2]
+        assert len(data) == HEADER.size + 4 * n_ids + DIRECTORY.size + sum(sizes)
+        found[n_ids] = (sizes[0] > 0, sizes[1] > 0)
+    return found
+
+
+@pytest.mark.parametrize("name", ["gemma", "mistral"])
+def test_windows_outlive_a_restart(name, folder, request):
+    model = request.getfixturevalue(name)
+    assert run(model, folder) == (0, [])
+    assert kinds_held(folder) == dict.fromkeys((64, 128, 192), (name == "gemma", True))
+    assert run(model, folder) == (3 * PAGE, [])
+    assert run(model, folder, prompt=[*PROMPT[:100], *PROMPT]) == (PAGE, [])
+
+
+def test_a_small_cache_stores_the_windows_that_it_still_has(gemma, folder):
+    small = ("--cache-mb", 1, "--chunk", 16, "--context", 960)
+    assert run(gemma, folder, *small, prompt=LONG_PROMPT) == (0, [])
+    held = kinds_held(folder)
+    assert len(held) == 14 and held[128] == (True, False) and held[896] == (True, True)
+    assert run(gemma, folder, *small, prompt=LONG_PROMPT) == (896, [])
+
+    # A fork has no window at first, and the files gain it.
+    fork = [*LONG_PROMPT[:130], 7, 7]
+    assert run(gemma, folder, prompt=fork) == (0, [])
+    assert run(gemma, folder, prompt=fork) == (128, [])
+
+    # A process that has lost that window leaves the files as they are.
+    run(gemma, folder, *small, "--prompt-logprobs", prompt=LONG_PROMPT)
+    assert kinds_held(folder)[128] == (True, True)
+
+
+def test_without_paged_state_only_the_window_is_needed(mistral, folder):
+    run(mistral, folder)
+    for path in snapshots(folder)[:2]:
+        path.unlink()
+    assert run(mistral, folder) == (3 * PAGE, [])
+
+
+IN_BODY = HEADER.size + 4 * 3 * PAGE
+WINDOW_DAMAGE = {"size": IN_BODY + 16, "checksum": IN_BODY + 24, "paged": IN_BODY + 64, "windowed": -1}
+
+
+@pytest.mark.parametrize("part", WINDOW_DAMAGE)
+def test_damage_to_each_part_costs_one_line_and_is_repaired(gemma, folder, part):
+    call(gemma, "--cache-dir", folder)
+    path = snapshots(folder)[2]
+    whole = path.read_bytes()
+    path.write_bytes(flip(WINDOW_DAMAGE[part])(whole))
+    cached, (line,) = run(gemma, folder)
+    assert cached == 2 * PAGE and path.name in line and "is damaged" in line
+    assert path.read_bytes() == whole
+
+
+def test_those_of_release_1_still_serve_windows(mistral, folder):
+    shutil.copytree(ROOT / "tests" / "data" / "release-1" / "snapshots", folder)
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    for model in (conformance.named("gemma3").model, mistral):
+        assert run(model, folder, prompt=list(range(5, 135))) == (2 * PAGE, [])
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_window_that_spans_the_context_changes_no_format(folder, tmp_path):
+    model = tiny.write_folder("mistral-window", tmp_path / "model")
+    tiny.edit_json(model / "config.json", sliding_window=cli.info(model)["model_context"])
+    run(model, folder)
+    assert {HEADER.unpack_from(path.read_bytes())[1] for path in snapshots(folder)} == {1}

@@ -5,11 +5,12 @@ import itertools
 import json
 import random
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 from support import cli, tiny
-from support.paths import driver
+from support.paths import EADEM, driver
 from tokenizers import Tokenizer
 
 REPEATING = str([40, 41, 42, 43, 44] * 12)
@@ -135,7 +136,7 @@ def test_a_draft_model_may_differ_in_a_few_added_tokens(own, drafts, tmp_path):
 
 def test_a_context_that_the_cache_cuts_is_logged_or_refused(tmp_path):
     model = tiny.write_folder("mistral-window", tmp_path)
-    tiny.edit_json(model / "config.json", max_position_embeddings=10_000)
+    tiny.edit_json(model / "config.json", max_position_embeddings=10_000, sliding_window=None)
     info = cli.info(model)
     fits = (1 << 20) // info["cache_bytes_per_token"]
     assert fits < info["model_context"]
@@ -144,6 +145,56 @@ def test_a_context_that_the_cache_cuts_is_logged_or_refused(tmp_path):
     assert f"the context is {fits} tokens" in line and f"the model's {info['model_context']}" in line
     assert not cli.call(*request, "--context", fits).stderr
     assert f"a context of {fits + 1} needs" in cli.refusal(*request, "--context", fits + 1)
+
+
+def test_sliding_layers_leave_the_budget_to_the_context(tmp_path):
+    model = tiny.write_folder("gemma3", tmp_path)
+    tiny.edit_json(model / "config.json", max_position_embeddings=100_000)
+    info = cli.info(model)
+    sliding = info["window_bytes_per_token"]
+    assert (info["window"], 7 * sliding) == (37, 6 * info["cache_bytes_per_token"])
+    window_bytes = 6 * 64 * sliding  # a chunk of 256 and the 36 positions before it span six pages at most
+    fits = ((2 << 20) - window_bytes) // (info["cache_bytes_per_token"] - sliding)
+    request = ("run", model, "-p", "Hi", "-n", 1, "--json", "--cache-mb", 2)
+    assert f"the context is {fits} tokens" in cli.call(*request).stderr.decode()
+    assert not cli.call(*request, "--context", fits).stderr
+    assert f"a context of {fits + 1} needs" in cli.refusal(*request, "--context", fits + 1)
+
+
+PRINT_PEAK_KIB = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(usage.ru_maxrss, file=sys.stderr)
+sys.exit(status != 0)
+"""
+
+
+def measured_run(model, prompt, *args):
+    """Returns the reply, and the most memory that the process had, in bytes."""
+    words = ("rollout", model, cli.write_lines(model / "in", [{"prompt_ids": prompt}]), "-o", "-", *args)
+    launcher = (
+        sys.executable,
+        "-S",
+        "-c",
+        PRINT_PEAK_KIB,
+        EADEM,
+    )  # a child's peak starts from its parent's size
+    done = cli.call(*words, "--seed", 1, "--ignore-eos", "--logprobs", program=launcher)
+    assert done.returncode == 0, done.stderr
+    return cli.replies(done.stdout), 1024 * int(done.stderr.split()[-1])
+
+
+def test_32768_tokens_in_gemmas_layout_take_under_a_third(tmp_path):
+    model = tiny.write_folder("gemma3", tmp_path)
+    tiny.edit_json(model / "config.json", max_position_embeddings=32768, sliding_window=1024)
+    whole = 32768 * cli.info(model)["cache_bytes_per_token"]
+    prompt = tiny.sequence("long", 32768 - 16)
+    small = ("-n", 16, "--context", 32768, "--cache-mb", whole // 5 >> 20)
+    _, idle = measured_run(model, prompt[:256], *small)
+    replies, peak = measured_run(model, prompt, *small)
+    assert len(replies[0]["ids"]) == 16 and peak - idle < whole / 3
+    kept, peak = measured_run(model, prompt, "-n", 16, "--cache-mb", whole >> 20)
+    assert replies == kept and peak - idle > whole * 3 / 4
 
 
 def test_a_cache_may_have_more_than_65536_pages(model):

@@ -46,6 +46,7 @@ def model(tmp_path_factory):
         ("mistral-window", "none", range(150), 192),
         pytest.param("qwen2", "q8_0", range(1000, 1060), 320, marks=pytest.mark.full),
         ("gpt2", "none", range(2000, 2060), 130),
+        ("gemma3-scalar", "none", range(2500, 2520), 320),
         pytest.param("gemma3-scalar", "q8_0", range(3000, 3040), 256, marks=pytest.mark.full),
     ],
 )
@@ -64,6 +65,12 @@ def test_address_sanitizer(model, tmp_path):
         "cached",
     }
     assert "finished" in run("threads", model, tmp_path, range(5000, 5003), 70, "q8_0", FUZZ_BUILD)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_two_kinds_of_state_under_the_address_sanitizer(ranks, tmp_path):
+    gemma = tiny.write_folder("gemma3-scalar", tmp_path / "model")
+    assert "cached" in run("stepped", gemma, tmp_path, range(5004, 5006), 260, "q8_0", FUZZ_BUILD, ranks)
 
 
 def test_thread_sanitizer(model, tmp_path):

@@ -103,7 +103,7 @@ def test_only_ids_leave_the_head(job, model):
         report = json.loads(job.output(("bench", model, "--json", "--repeat", 1, *work), (), ()))
         return report["sent_bytes"], report["received_bytes"]
 
-    header, row = 12 + 20, 4 * tiny.VARIANTS["gemma3-scalar"].hidden
+    header, row = 12 + 24, 4 * tiny.VARIANTS["gemma3-scalar"].hidden
     sent, received = sizes("--prefill", 0, "--decode", 60)
     assert (sent, received) == (header + 4, header + row)
     sent, received = sizes("--prefill", 512, "--decode", 0)

@@ -60,6 +60,21 @@ def test_snapshots_are_still_written_so(tmp_path):
     assert contents(tmp_path) == contents(FOLDER / "snapshots")
 
 
+def draw_with_windows(folder):
+    example = conformance.named("gemma3")
+    request = ("--prompt-ids", example.records[0]["prompt_ids"] * 2, "--seed", 1, "-n", 4, "--logprobs")
+    fresh = cli.record(example.model, *request, "--cache-dir", folder)
+    assert fresh | {"stats": None} == cli.record(example.model, *request) | {"stats": None}
+    return fresh["stats"]["cached"]
+
+
+def test_snapshots_of_format_2_open_and_are_still_written_so(tmp_path):
+    stored = conformance.RELEASE_2 / "snapshots"
+    assert draw_with_windows(shutil.copytree(stored, tmp_path / "old")) == 192
+    assert draw_with_windows(tmp_path / "new") == 0
+    assert contents(tmp_path / "new") == contents(stored)
+
+
 def test_a_rollout_resumes(tmp_path):
     whole = (FOLDER / "rollout" / "output.jsonl").read_bytes()
     begun = b"".join(whole.splitlines(keepends=True)[:3])

@@ -81,6 +81,11 @@ def test_snapshots():
     assert made == {path.name: path.read_bytes() for path in (EXAMPLES / "snapshots").iterdir()}
 
 
+def test_snapshots_with_windows():
+    made = snapshots(small_model("gemma3.jsonl"), records("gemma3.jsonl")[0]["prompt_ids"] * 2)
+    assert made == {path.name: path.read_bytes() for path in (EXAMPLES / "release-2/snapshots").iterdir()}
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", REAL)
 def test_real_weights(name, smol):

@@ -66,18 +66,24 @@ def fingerprint(model):
 
 
 def snapshots(model, ids):
-    """The name and the bytes of the file for each whole page of these ids."""
+    """The name and the bytes of the file for each whole page of these ids. No window may span the context."""
     owner = fingerprint(model).encode()
     _, cache = forward(model, ids)
     files = {}
     for n in range(PAGE, len(ids) + 1, PAGE):
-        page = b"".join(
-            k[n - PAGE : n].T.tobytes() + v[n - PAGE : n].tobytes()
-            for keys, values in cache
-            for k, v in zip(keys, values, strict=True)
-        )
+        kinds = [b""] * 4
+        for layer, (keys, values) in zip(model.layers, cache, strict=True):
+            for k, v in zip(keys, values, strict=True):
+                kinds[layer.window > 0] += k[n - PAGE : n].T.tobytes() + v[n - PAGE : n].tobytes()
         prefix = id_bytes(ids[:n])
-        checksum = xxh3_64_intdigest(page, xxh3_64_intdigest(prefix))
-        header = struct.pack("<8sII32sQQQ", b"EADSNAP", 1, 1, owner, n, len(page), checksum)
-        files[f"{xxh3_128_hexdigest(prefix, xxh3_64_intdigest(owner))}.snapshot"] = header + prefix + page
+        seed = xxh3_64_intdigest(prefix)
+        if kinds[1]:
+            entries = [(len(kind), xxh3_64_intdigest(kind, seed) if kind else 0) for kind in kinds]
+            checked = b"".join(struct.pack("<QQ", *entry) for entry in entries)
+            version, body = 2, checked + b"".join(kinds)
+        else:
+            version, checked, body = 1, kinds[0], kinds[0]
+        checksum = xxh3_64_intdigest(checked, seed)
+        header = struct.pack("<8sII32sQQQ", b"EADSNAP", version, 1, owner, n, len(body), checksum)
+        files[f"{xxh3_128_hexdigest(prefix, xxh3_64_intdigest(owner))}.snapshot"] = header + prefix + body
     return files
