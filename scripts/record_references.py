@@ -14,22 +14,30 @@ import torch
 from huggingface_hub import snapshot_download
 from support import references, tiny
 from tokenizers import Tokenizer
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 REAL_LENGTH = 768
 
 
 def float32_logits(folder: Path, ids: list[int]) -> torch.Tensor:
     """[ids - 1][rows of the head]"""
-    model, loading = AutoModelForCausalLM.from_pretrained(
+    sees_images = AutoConfig.from_pretrained(folder).model_type == "mistral3"
+    loader = AutoModelForImageTextToText if sees_images else AutoModelForCausalLM
+    model, loading = loader.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     # transformers fills a missing tensor with random values. Only the vision side may go without.
     missing = [key for key in loading["missing_keys"] if "vision" not in key and "multi_modal" not in key]
     if missing:
         raise ValueError(f"{folder} lacks {missing[0]}")
+    rope = getattr(model.config, "rope_parameters", None) or {}
     with torch.inference_mode():
         logits: torch.Tensor = model(torch.tensor([ids[:-1]])).logits[0]
+        if (
+            rope.get("rope_type") == "longrope"
+        ):  # as in generating, where the first positions know of no later ones
+            short = ids[:-1][: rope["original_max_position_embeddings"]]
+            logits[: len(short)] = model(torch.tensor([short])).logits[0]
     return logits
 
 

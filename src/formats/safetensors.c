@@ -29,6 +29,9 @@ static void set_type(ead_tensor *tensor, const char *dtype) {
         }
     }
     snprintf(tensor->foreign_type, sizeof tensor->foreign_type, "%s", dtype);
+    tensor->is_fp8 = strcmp(dtype, "F8_E4M3") == 0;
+    if (tensor->is_fp8)
+        tensor->type = EAD_BF16;
 }
 
 /* Dimensions past the fourth are folded into it; no tensor that we use has them. */
@@ -61,7 +64,7 @@ static ead_status read_tensor(ead_tensor *tensor, const json_t *entry, size_t da
     tensor->offset = data_start + (uint64_t)begin;
     set_type(tensor, dtype);
     uint64_t size = (uint64_t)(end - begin);
-    if (!tensor->foreign_type[0])
+    if (!tensor->foreign_type[0] || tensor->is_fp8)
         EAD_TRY(ead_tensor_bytes(tensor, &size, err));
     if (size != (uint64_t)(end - begin))
         return ead_fail(err, EAD_ERR_FORMAT,

@@ -41,7 +41,8 @@ ead_status ead_tensor_bytes(const ead_tensor *tensor, uint64_t *out, ead_error *
         return ead_fail(err, EAD_ERR_FORMAT,
                         "tensor '%s' has rows of %" PRIu64 " values, but %s needs a multiple of %u",
                         tensor->name, tensor->shape[0], info->name, info->block_values);
-    bool overflow = __builtin_mul_overflow(tensor->shape[0] / info->block_values, info->block_bytes, out);
+    const uint32_t block_bytes = tensor->is_fp8 ? 1 : info->block_bytes;
+    bool overflow = __builtin_mul_overflow(tensor->shape[0] / info->block_values, block_bytes, out);
     for (size_t i = 1; i < EAD_MAX_DIMS; i++)
         overflow |= __builtin_mul_overflow(*out, tensor->shape[i], out);
     if (overflow)

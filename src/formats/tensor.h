@@ -10,6 +10,7 @@ typedef struct {
     char name[EAD_MAX_NAME];
     char foreign_type[16]; /* names a type that we cannot read, which matters only if the tensor is used */
     ead_type type;
+    bool is_fp8; /* its type is then foreign to all but the loader of matrices, which decodes it to `type` */
     size_t n_dims;
     uint64_t shape[EAD_MAX_DIMS]; /* the row's length first; 1 past n_dims */
     uint64_t offset;              /* from the start of the file; the data lies wholly inside it */

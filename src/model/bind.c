@@ -63,7 +63,7 @@ void ead_bind_root(ead_builder *b, const char *embedding) {
 
 static void check_tensor(ead_builder *b, const ead_tensor *t, size_t length, size_t count) {
     const bool is_flat = t->shape[2] == 1 && t->shape[3] == 1;
-    if (t->foreign_type[0])
+    if (t->foreign_type[0] && !t->is_fp8)
         fail(b, EAD_ERR_UNSUPPORTED,
              "tensor '%s' has the type %s, which is not supported; use a Q8_0, Q6_K, Q5_K_M, Q4_K_M, "
              "Q4_0 or 16-bit file",
@@ -107,10 +107,48 @@ ead_binding *ead_bind_vector(ead_builder *b, const char *name, const char *suffi
     if (!binding)
         return NULL;
     binding->vector = vector;
-    if (!ead_type_is_float(binding->tensor->type))
+    if (!ead_type_is_float(binding->tensor->type) || binding->tensor->is_fp8)
         fail(b, EAD_ERR_UNSUPPORTED, "tensor '%s' is a quantised vector, which is not supported",
              binding->tensor->name);
     return binding;
+}
+
+/* There is one scale for the whole tensor, for each row, or for each block of the configuration's size. */
+static bool find_block(const ead_config *c, const ead_tensor *weights, const ead_tensor *scales,
+                       ead_fp8_block *block) {
+    const size_t rows = weights->shape[1], cols = weights->shape[0];
+    const ead_fp8_block kinds[] = {{rows, cols}, {1, cols}, {c->fp8_block[0], c->fp8_block[1]}};
+    for (size_t i = 0; i < EAD_COUNT(kinds); i++) {
+        *block = kinds[i];
+        const uint64_t shape[EAD_MAX_DIMS] = {ead_div_up(cols, block->cols), ead_div_up(rows, block->rows), 1,
+                                              1};
+        if (memcmp(shape, scales->shape, sizeof shape) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* Under either name, a scale multiplies its weights. */
+static void bind_scales(ead_builder *b, const char *name, ead_binding *binding) {
+    const found_tensor usual = find(b, name, ".weight_scale_inv");
+    const ead_tensor *scales = usual.tensor ? usual.tensor : find(b, name, ".weight_scale").tensor;
+    if (!scales) {
+        fail(b, EAD_ERR_FORMAT, "tensor '%s' is missing; is the model complete?", usual.name);
+        return;
+    }
+    mark_used(b, scales);
+    binding->scales = scales;
+    if (binding->transposed)
+        fail(b, EAD_ERR_UNSUPPORTED, "tensor '%s' is both FP8 and transposed, which is not supported",
+             binding->tensor->name);
+    else if (scales->foreign_type[0])
+        fail(b, EAD_ERR_UNSUPPORTED,
+             "tensor '%s' has the type %s; only F32, F16 and BF16 scales are supported", scales->name,
+             scales->foreign_type);
+    else if (!find_block(b->config, binding->tensor, scales, &binding->block))
+        fail(b, EAD_ERR_FORMAT,
+             "tensor '%s' has no scale for each row, for each block of %zu x %zu or for the whole matrix",
+             scales->name, b->config->fp8_block[0], b->config->fp8_block[1]);
 }
 
 /* The embedding and the head lose most from four bits, so they keep eight. */
@@ -145,6 +183,8 @@ ead_binding *ead_bind_matrix(ead_builder *b, ead_matrix_role role, ead_weight we
     binding->transposed = transposed;
     binding->looked_up = role == EAD_TOKEN_TABLE || role == EAD_POSITION_TABLE;
     binding->elsewhere = !holds_this_layer(b);
+    if (binding->tensor->is_fp8)
+        bind_scales(b, weight.name, binding);
     return binding;
 }
 
@@ -152,7 +192,7 @@ ead_binding *ead_bind_matrix(ead_builder *b, ead_matrix_role role, ead_weight we
 
 static bool is_copy(const ead_builder *b, const ead_tensor *copy, const ead_tensor *original) {
     uint64_t size;
-    if (copy->foreign_type[0] || copy->type != original->type ||
+    if (copy->foreign_type[0] || original->is_fp8 || copy->type != original->type ||
         memcmp(copy->shape, original->shape, sizeof copy->shape) != 0 ||
         ead_tensor_bytes(copy, &size, NULL) != EAD_OK)
         return false;
@@ -191,6 +231,16 @@ bool ead_bind_head(ead_builder *b, ead_presence presence, ead_matrix *matrix) {
 
 /* ---- What is left ---- */
 
+/* With these, a GPU rounds activations, keys and values to FP8 too. Here they keep their usual precision. */
+static bool scales_activations(ead_str name) {
+    static const char *const ends[] = {".activation_scale", ".input_scale", ".k_scale", ".v_scale",
+                                       ".kv_scale"};
+    for (size_t i = 0; i < EAD_COUNT(ends); i++)
+        if (ead_str_ends(name, ends[i]))
+            return true;
+    return false;
+}
+
 /* Tables that old versions of transformers saved but recompute, and image towers. */
 static bool is_spare(ead_str name) {
     if (ead_str_starts(name, "model."))
@@ -204,7 +254,7 @@ static bool is_spare(ead_str name) {
 void ead_refuse_unbound(ead_builder *b) {
     for (size_t i = 0; binds(b) && i < b->checkpoint->tensors.count; i++) {
         const char *name = b->checkpoint->tensors.items[i].name;
-        if (!b->used[i] && !is_spare(ead_str_of(name)))
+        if (!b->used[i] && !is_spare(ead_str_of(name)) && !scales_activations(ead_str_of(name)))
             fail(b, EAD_ERR_UNSUPPORTED,
                  "tensor '%s' has no place in a %s model of this configuration; use a plain one", name,
                  b->config->arch->name);

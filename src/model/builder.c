@@ -150,15 +150,25 @@ ead_rows ead_gate(ead_builder *b, ead_rows x, ead_activation activation, ead_wei
 
 /* ---- Attention ---- */
 
+static void bind_factors(ead_builder *b, const char *name, ead_presence presence, size_t count,
+                         float **table) {
+    ead_binding *binding = ead_bind_vector(b, name, ".weight", presence, count, table);
+    if (binding)
+        binding->of_rotation = true;
+}
+
 ead_rotation *ead_rotate(ead_builder *b, ead_rope rope) {
     ead_rotation *rotation = allocate(b, sizeof *rotation);
     if (!rotation)
         return NULL;
     rotation->rope = rope;
-    ead_binding *table =
-        ead_bind_vector(b, "|rope_freqs", ".weight", EAD_OPTIONAL, rope.width / 2, &rotation->divisors);
-    if (table)
-        table->of_rotation = true;
+    const size_t half = rope.width / 2;
+    if (rope.long_from && ead_is_gguf(b->config)) {
+        bind_factors(b, "rope_factors_short", EAD_REQUIRED, half, &rotation->short_factors);
+        bind_factors(b, "rope_factors_long", EAD_REQUIRED, half, &rotation->long_factors);
+    } else if (rope.yarn.factor == 0) {
+        bind_factors(b, "|rope_freqs", EAD_OPTIONAL, half, &rotation->divisors);
+    }
     return rotation;
 }
 
@@ -172,6 +182,8 @@ static void check_heads(ead_builder *b, ead_heads heads) {
         ead_config_fail(b->config, EAD_ERR_FORMAT, "%zu query heads cannot share %zu key heads",
                         heads.n_query, heads.n_key);
     check_positive(b, "the attention scale", heads.scale);
+    if (heads.growth.period)
+        check_positive(b, "the queries' growth with the position", heads.growth.rate);
 }
 
 ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_norms norms) {

@@ -8,6 +8,8 @@
 #include "formats/text_file.h"
 #include "model/arch/arch.h"
 
+enum { USUAL_FP8_BLOCK = 128 };
+
 /* ---- Faults ---- */
 
 void ead_config_fail(ead_config *c, ead_status status, const char *fmt, ...) {
@@ -223,28 +225,65 @@ static void open_gguf(ead_config *c, const ead_checkpoint *checkpoint) {
         pass_on(c, ead_fail_nomem(&error), &error);
 }
 
-/* A model that also sees images keeps its text model's settings apart, and the rest is not used. */
-static void open_json(ead_config *c, json_t *file) {
-    json_t *text = ead_json_member(file, "text_config");
-    json_t *object = json_is_object(text) ? text : file;
-    const json_t *type = ead_json_member(file, "model_type");
-    const json_t *quantised = ead_json_member(file, "quantization_config");
-    if (ead_json_str(type).size == 0)
-        ead_config_fail(c, EAD_ERR_FORMAT, "'model_type' is missing");
-    find_architecture(c, ead_json_str(type), false);
-    if (quantised)
+/* Whether compressed-tensors keeps plain FP8 matrices, and does not transform their inputs. */
+static bool is_compressed_to_fp8(const json_t *settings) {
+    return ead_json_is_word(json_object_get(settings, "format"), "float-quantized") &&
+           json_object_size(json_object_get(settings, "transform_config")) == 0;
+}
+
+/* The tensors say which of them are FP8. Only the size of the blocks that share a scale is read here. */
+static void read_quantisation(ead_config *c, json_t *settings) {
+    const ead_str method = ead_json_str(ead_json_member(settings, "quant_method"));
+    const bool compressed = ead_str_is(method, "compressed-tensors") && is_compressed_to_fp8(settings);
+    if (settings && !compressed && !ead_str_is(method, "fp8"))
         ead_config_fail(
             c, EAD_ERR_UNSUPPORTED,
-            "weights with a quantization_config (%.*s) are not supported; use a GGUF file, or have "
-            "the unquantised model quantised as it loads",
-            EAD_STR_ARG(ead_json_str(ead_json_member(quantised, "quant_method"))));
+            "weights with a quantization_config (%.*s) other than FP8 are not supported; use a GGUF file, or "
+            "have the unquantised model quantised as it loads",
+            EAD_STR_ARG(method));
+    json_t *group = json_object_iter_value(json_object_iter(json_object_get(settings, "config_groups")));
+    json_t *outer = ead_config_enter(c, compressed ? json_object_get(group, "weights") : settings);
+    double block[] = {USUAL_FP8_BLOCK, USUAL_FP8_BLOCK};
+    static const char key[] = "weight_block_size,block_structure";
+    ead_read_list(c, key, EAD_COUNT(block), block);
+    for (size_t i = 0; i < EAD_COUNT(block); i++) {
+        if (block[i] >= 1 && block[i] <= EAD_MAX_WIDTH && block[i] == floor(block[i]))
+            c->fp8_block[i] = (size_t)block[i];
+        else
+            ead_config_refuse(c, key);
+    }
+    ead_config_enter(c, outer);
+}
+
+/* A wrapper keeps its text model's settings apart. Of its own, only this one counts: it ties the head, unless
+ * one of the two says no and the other does not say yes. */
+static int take_wrapped(json_t *root, json_t *file) {
+    static const char key[] = "tie_word_embeddings";
+    json_t *text = ead_json_member(file, "text_config");
+    const json_t *outer = json_object_get(file, key);
+    if (json_object_set_new(root, key, json_boolean(!json_is_false(outer))) != 0 ||
+        json_object_update(root, json_is_object(text) ? text : file) != 0)
+        return -1;
+    return json_is_true(outer) ? json_object_set_new(root, key, json_true()) : 0;
+}
+
+static void open_json(ead_config *c, json_t *file) {
+    const ead_str type = ead_json_str(ead_json_member(file, "model_type"));
+    const json_t *stated = ead_json_member(ead_json_member(file, "text_config"), "model_type");
+    const ead_str text_type = ead_unwrap_type(type, ead_json_str(stated));
+    if (type.size == 0)
+        ead_config_fail(c, EAD_ERR_FORMAT, "'model_type' is missing");
+    find_architecture(c, text_type, false);
     if (c->status != EAD_OK)
         return;
     c->root = ead_json_parse(ead_str_of(c->arch->defaults), (ead_json_options){0}, NULL);
     c->object = c->root;
+    const bool wrapped = !ead_str_equal(type, text_type);
     ead_error error;
-    if (!c->root || json_object_update(c->root, ead_json_is_word(type, c->arch->name) ? file : object) != 0)
+    if (!c->root || (wrapped ? take_wrapped(c->root, file) : json_object_update(c->root, file)) != 0)
         pass_on(c, ead_fail_nomem(&error), &error);
+    else
+        read_quantisation(c, ead_json_member(file, "quantization_config"));
 }
 
 static ead_status first_fault(const ead_config *c, ead_error *err) {

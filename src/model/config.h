@@ -21,6 +21,7 @@ typedef struct ead_config {
     json_t *object;                   /* in which keys are looked for: that, or one within it */
     const ead_checkpoint *checkpoint; /* a GGUF's, which must stay open; or NULL */
     bool *asked;                      /* for each key of the GGUF */
+    size_t fp8_block[2];              /* a folder's: the rows and columns of FP8 weights that share a scale */
 
     ead_status status;
     ead_error error;

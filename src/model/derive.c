@@ -145,6 +145,10 @@ static ead_status list_rotations(derivation *d, ead_error *err) {
         if (p->n_rotations == EAD_MOST_ROTATIONS)
             return ead_fail(err, EAD_ERR_UNSUPPORTED, "the layers rotate in more than %d ways",
                             EAD_MOST_ROTATIONS);
+        const size_t long_from = rotation->rope.long_from;
+        if (long_from && p->outline.long_from && long_from != p->outline.long_from)
+            return ead_fail(err, EAD_ERR_UNSUPPORTED, "the layers disagree on where a long context starts");
+        p->outline.long_from = ead_max(p->outline.long_from, long_from);
         rotation->index = p->n_rotations++;
         p->rotations[rotation->index] = rotation;
     }

@@ -21,6 +21,12 @@ typedef enum {
     LOGIT_CAP,
     FACTS_OF_RELEASE_1,
     LOGIT_SCALE = FACTS_OF_RELEASE_1,
+    ROTATED_WIDTH,
+    AMPLITUDE,
+    LONG_FROM,
+    LONG_FREQUENCIES,
+    GROWTH_RATE,
+    GROWTH_PERIOD,
     FACTS
 } fact;
 
@@ -38,6 +44,12 @@ static const char *const fact_names[FACTS] = {
     [FREQUENCIES] = "RoPE",
     [LOGIT_CAP] = "the logit cap",
     [LOGIT_SCALE] = "the logits' scale",
+    [ROTATED_WIDTH] = "RoPE",
+    [AMPLITUDE] = "RoPE",
+    [LONG_FROM] = "RoPE",
+    [LONG_FREQUENCIES] = "RoPE",
+    [GROWTH_RATE] = "the queries' growth",
+    [GROWTH_PERIOD] = "the queries' growth",
 };
 
 /* Those of one operation. A fact that does not apply is 0, so a new one leaves older fingerprints as they
@@ -48,8 +60,8 @@ typedef struct {
 
 /* Whoever adds a number to one of these adds its fact too. */
 _Static_assert(sizeof(void *) != 8 ||
-                   (sizeof(ead_norm) == 32 && sizeof(ead_project_op) == 24 && sizeof(ead_heads) == 48 &&
-                    sizeof(ead_attend_op) == 64 && sizeof(ead_head_op) == 24 && sizeof(ead_op) == 136),
+                   (sizeof(ead_norm) == 32 && sizeof(ead_project_op) == 24 && sizeof(ead_heads) == 56 &&
+                    sizeof(ead_attend_op) == 72 && sizeof(ead_head_op) == 24 && sizeof(ead_op) == 144),
                "each number of an operation is a fact");
 
 static uint64_t multiplier(float factor) {
@@ -67,6 +79,19 @@ static size_t frequency_bytes(const ead_rotation *rotation) {
     return rotation->rope.width / 2 * sizeof *rotation->frequencies;
 }
 
+static uint64_t hash_frequencies(const ead_rotation *rotation, bool long_context) {
+    return XXH3_64bits(ead_frequencies(rotation, long_context), frequency_bytes(rotation));
+}
+
+static void note_rotation(fact_set *f, const ead_rotation *rotation, size_t head_width) {
+    const ead_rope *rope = &rotation->rope;
+    f->values[FREQUENCIES] = hash_frequencies(rotation, false);
+    f->values[ROTATED_WIDTH] = rope->width < head_width ? rope->width : 0;
+    f->values[AMPLITUDE] = multiplier(rope->amplitude);
+    f->values[LONG_FROM] = rope->long_from;
+    f->values[LONG_FREQUENCIES] = rope->long_from ? hash_frequencies(rotation, true) : 0;
+}
+
 static void note_attention(fact_set *f, const ead_attend_op *op) {
     const ead_heads *heads = &op->heads;
     note_norm(f, op->query_norm);
@@ -75,8 +100,10 @@ static void note_attention(fact_set *f, const ead_attend_op *op) {
     f->values[HEAD_WIDTH] = heads->width;
     f->values[WINDOW] = heads->window;
     f->values[ATTENTION_SCALE] = ead_float_bits(heads->scale);
+    f->values[GROWTH_RATE] = ead_float_bits(heads->growth.rate);
+    f->values[GROWTH_PERIOD] = heads->growth.period;
     if (heads->rotation)
-        f->values[FREQUENCIES] = XXH3_64bits(heads->rotation->frequencies, frequency_bytes(heads->rotation));
+        note_rotation(f, heads->rotation, heads->width);
 }
 
 static fact_set facts_of_op(const ead_op *op) {

@@ -28,6 +28,7 @@ typedef struct {
     const ead_binding *binding; /* the matrix being loaded */
     size_t task_rows;
     const uint8_t *whole; /* all of a transposed tensor */
+    const float *scales;  /* of an FP8 tensor */
 } loader;
 
 /* GGUF's Llama keeps the two halves of each head as alternating rows. */
@@ -38,7 +39,20 @@ static size_t source_row(const ead_binding *binding, size_t row) {
     return row - within + 2 * (within % half) + within / half;
 }
 
+/* The codes pass through the memory that follows the decoded rows. */
+static ead_status read_fp8_rows(const loader *l, size_t first, size_t count, uint16_t *out, ead_error *err) {
+    const ead_binding *b = l->binding;
+    const ead_fp8_matrix fp8 = {.scales = l->scales, .block = b->block, .cols = b->matrix->cols};
+    const size_t row = b->first_row + first;
+    uint8_t *codes = (uint8_t *)(out + count * fp8.cols);
+    EAD_TRY(ead_checkpoint_read(l->checkpoint, b->tensor, row * fp8.cols, codes, count * fp8.cols, err));
+    ead_fp8_decode(out, codes, &fp8, row, count);
+    return EAD_OK;
+}
+
 static ead_status read_rows(const loader *l, size_t first, size_t count, uint8_t *out, ead_error *err) {
+    if (l->scales)
+        return read_fp8_rows(l, first, count, (uint16_t *)out, err);
     const ead_tensor *tensor = l->binding->tensor;
     const ead_matrix *matrix = l->binding->matrix;
     const size_t row_bytes = ead_type_bytes(tensor->type, matrix->cols);
@@ -62,7 +76,9 @@ static void load_rows(void *context, size_t task, size_t thread) {
     const size_t stored_bytes = ead_type_bytes(stored, matrix->cols);
     const size_t loaded_bytes = ead_type_bytes(matrix->type, matrix->cols);
 
-    const size_t needed = matrix->cols * sizeof(float) + EAD_PANEL * loaded_bytes + count * stored_bytes;
+    const size_t code_bytes = l->scales ? matrix->cols : 0;
+    const size_t needed =
+        matrix->cols * sizeof(float) + EAD_PANEL * loaded_bytes + count * (stored_bytes + code_bytes);
     if (self->status == EAD_OK && !EAD_RESERVE(self->scratch, self->capacity, needed))
         self->status = ead_fail_nomem(&self->error);
     if (self->status != EAD_OK)
@@ -98,11 +114,28 @@ static ead_status read_whole(const loader *l, const ead_tensor *tensor, uint8_t 
     return ead_checkpoint_read(l->checkpoint, tensor, 0, *out, size, err);
 }
 
+/* The caller frees them, also on failure. */
+static ead_status read_scales(const loader *l, const ead_tensor *tensor, float **out, ead_error *err) {
+    const size_t count = tensor->shape[0] * tensor->shape[1];
+    if (!(*out = malloc(count * sizeof **out)))
+        return ead_fail_nomem(err);
+    uint8_t *raw;
+    const ead_status status = read_whole(l, tensor, &raw, err);
+    if (status == EAD_OK)
+        ead_widen(*out, tensor->type, raw, count);
+    free(raw);
+    return status;
+}
+
 static ead_status load_matrix(loader *l, const ead_binding *binding, uint64_t *hash, ead_error *err) {
     const ead_matrix *matrix = binding->matrix;
     const size_t unit = binding->paired ? binding->paired : EAD_PANEL;
     uint8_t *whole = NULL;
     ead_status status = binding->transposed ? read_whole(l, binding->tensor, &whole, err) : EAD_OK;
+    float *scales = NULL;
+    if (status == EAD_OK && binding->scales)
+        status = read_scales(l, binding->scales, &scales, err);
+    l->scales = scales;
     l->binding = binding;
     l->whole = whole;
     l->task_rows =
@@ -110,6 +143,7 @@ static ead_status load_matrix(loader *l, const ead_binding *binding, uint64_t *h
     if (status == EAD_OK)
         ead_pool_run(l->pool, ead_div_up(matrix->rows, l->task_rows), load_rows, l);
     free(whole);
+    free(scales);
 
     uint64_t sum = 0;
     for (thread_state *t = l->threads; t < l->threads + ead_pool_size(l->pool); t++) {
@@ -175,11 +209,10 @@ static ead_status reserve(ead_weights *w, ead_error *err) {
     return EAD_OK;
 }
 
-/* A divisor slows a rotation. One that sped it up could take angles past the reach of ead_sin_cos. */
 static ead_status check_divisors(const loader *l, const ead_binding *binding, ead_error *err) {
     for (size_t i = 0; i < binding->tensor->shape[0]; i++) {
         const float divisor = (*binding->vector)[i];
-        if (!(divisor > 0.999f && divisor < 1e30f))
+        if (!ead_slows(divisor))
             return ead_fail(err, EAD_ERR_FORMAT,
                             "tensor '%s' of %s holds %g, not a factor from 1 up; convert the model again",
                             binding->tensor->name, l->checkpoint->path, divisor);

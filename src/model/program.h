@@ -59,12 +59,19 @@ typedef struct {
     ead_activation activation;
 } ead_project_op;
 
+/* After its rotation, a query is multiplied by 1 + rate * log(1 + the whole periods before its position). */
+typedef struct {
+    float rate;
+    uint32_t period; /* 0 for none */
+} ead_query_growth;
+
 typedef struct {
     size_t n_query, n_key; /* there are as many value heads as key heads */
     size_t width;
     size_t window; /* the positions that a query sees, its own included; 0 for all */
     float scale;
     ead_rotation *rotation; /* or NULL */
+    ead_query_growth growth;
 } ead_heads;
 
 /* Takes [n_query + 2 n_key][width]. Normalises and rotates queries and keys, stores keys and values, and

@@ -6,6 +6,7 @@
 #include "base/pool.h"
 #include "eadem/eadem.h"
 #include "formats/checkpoint.h"
+#include "formats/fp8.h"
 #include "model/program.h"
 
 typedef struct {
@@ -26,12 +27,14 @@ typedef struct {
     size_t first_row;   /* of a matrix within the tensor */
     ead_matrix *matrix; /* with its shape and its type as loaded set; or else */
     float **vector;
+    const ead_tensor *scales; /* of an FP8 matrix, one for each `block`; or NULL */
+    ead_fp8_block block;
     size_t op;     /* the index of the operation, as written, that uses it */
     size_t paired; /* the width of heads whose rows come in rotation pairs, or 0 */
     bool transposed, plus_one;
     bool looked_up;   /* a step reads only a few of its rows */
     bool elsewhere;   /* a matrix of another rank, which gets no panels */
-    bool of_rotation; /* a table of divisors, which only GGUF keeps as a tensor; it counts as configuration */
+    bool of_rotation; /* a table of factors, which only GGUF keeps as a tensor; it counts as configuration */
     uint64_t hash;    /* once it is loaded */
 } ead_binding;
 

@@ -56,7 +56,7 @@ def test_every_cut(job, model, layers):
     assert f"layers {5 - int(counts[0])} to 4 of 4 and the head" in said
 
 
-@pytest.mark.parametrize("name", ["gpt2", "qwen2", "qwen3"])
+@pytest.mark.parametrize("name", ["gpt2", "qwen2", "qwen3", "phi4-mini"])
 def test_architectures_with_prompt_scores(job, name, tmp_path):
     model = tiny.write_folder(name, tmp_path / "model")
     assert_equal_rollouts(job, model, (), (), flags=("--prompt-logprobs", "--quant", "q8_0"))

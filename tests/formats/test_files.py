@@ -1,6 +1,7 @@
 """The files that people have: they load, or one line says why not and what to do."""
 
 import json
+import math
 import os
 import resource
 import struct
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 from support import cli, tiny
 from support.paths import ROOT
+from support.tiny_gguf import with_keys
 
 NAME = "qwen3"
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 1234\n"
@@ -36,20 +38,6 @@ def assert_refused(model, *words, **options):
 
 def fingerprint(model):
     return cli.info(model)["fingerprint"]
-
-
-def with_keys(keys):
-    """An edit that sets GGUF keys, or removes those set to None."""
-
-    def edit(writer):
-        for key, value in keys.items():
-            writer.kv_data[0].pop(key, None)
-            if isinstance(value, list):
-                writer.add_array(key, value)
-            elif value is not None:
-                writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
-
-    return edit
 
 
 # ---- Damaged and mislabelled files ----
@@ -237,8 +225,20 @@ def test_release_1_records_of_a_mistyped_file_verify(tmp_path):
     [
         ({"model_type": "qwen3_moe"}, ["'qwen3_moe' is not supported", "use one of", "llama"]),
         ({"model_type": None}, ["'model_type' is missing"]),
-        ({"rope_scaling": {"rope_type": "yarn", "factor": 4.0}}, ["'yarn'", "linear or llama3"]),
-        ({"rope_scaling": {"type": "dynamic", "factor": 4.0}}, ["'dynamic'"]),
+        ({"model_type": "mistral3", "text_config": {"model_type": "mistral4"}}, ["'mistral4' is not"]),
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 0.5}}, ["YaRN's factor is 0.5"]),
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 1e300}}, ["factor is inf"]),
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 4, "beta_slow": 99}}, ["out of range"]),
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 4, "attention_factor": 0}}, ["out of range"]),
+        ({"rope_scaling": {"rope_type": "yarn", "factor": 4}, "rope_theta": 1}, ["out of range"]),
+        ({"rope_scaling": {"rope_type": "longrope"}}, ["'short_factor'", "list of 64"]),
+        ({"rope_scaling": {"type": "su", "short_factor": [1] * 64, "long_factor": [1]}}, ["'long_factor'"]),
+        ({"rope_scaling": {"type": "su", "short_factor": [0] * 64}}, ["'short_factor' holds 0"]),
+        ({"model_type": "phi3", "partial_rotary_factor": 0.01}, ["cannot rotate 1.28 values"]),
+        ({"model_type": "phi3", "partial_rotary_factor": 2}, ["cannot rotate 256 values"]),
+        ({"model_type": "granite", "logits_scaling": 0}, ["the logits' scale is inf"]),
+        ({"model_type": "smollm3", "no_rope_layers": 4}, ["no_rope_layers"]),
+        ({"rope_scaling": {"type": "dynamic", "factor": 4.0}}, ["'dynamic'", "yarn or longrope"]),
         ({"rope_scaling": {"factor": 4.0}}, ["'rope_type' is missing"]),
         ({"partial_rotary_factor": 0.5}, ["partial_rotary_factor"]),
         ({"hidden_act": "relu"}, ["hidden_act"]),
@@ -268,7 +268,9 @@ def test_refused_configuration(folder, change, words):
     ("keys", "words"),
     [
         ({"general.architecture": "mamba"}, ["'mamba' is not supported", "use one of", "llama"]),
-        ({"qwen3.rope.scaling.type": "yarn", "qwen3.rope.scaling.factor": 4.0}, ["'yarn'"]),
+        ({"qwen3.rope.scaling.type": "novel", "qwen3.rope.scaling.factor": 4.0}, ["'novel'"]),
+        ({"qwen3.rope.scaling.type": "longrope"}, ["rope_factors_short", "missing"]),
+        ({"qwen3.rope.scaling.type": "yarn", "qwen3.rope.scaling.yarn_ext_factor": 0.5}, ["ext_factor"]),
         ({"qwen3.expert_count": 8}, ["mixture-of-experts"]),
         ({"qwen3.pooling_type": 3}, ["qwen3.pooling_type", "not supported"]),
         ({"qwen3.rope.dimension_count": 64}, ["dimension_count", "only 128"]),
@@ -297,11 +299,12 @@ def test_unknown_safetensors_type(folder):
 
 
 @pytest.mark.parametrize("divisor", [0, -1, 1e-9, np.nan])
-def test_impossible_rope_table(divisor, tmp_path):
+@pytest.mark.parametrize(("name", "table"), [("llama3", "rope_freqs"), ("phi4-mini", "rope_factors_long")])
+def test_impossible_rope_table(name, table, divisor, tmp_path):
     def spoil(writer):
-        writer.tensors[0]["rope_freqs.weight"].tensor[3] = divisor
+        writer.tensors[0][f"{table}.weight"].tensor[3] = divisor
 
-    assert_refused(tiny.write_gguf("llama3", tmp_path / "m", edit=spoil), "rope_freqs.weight")
+    assert_refused(tiny.write_gguf(name, tmp_path / "m", edit=spoil), table)
 
 
 def test_tokenizer_of_another_model(folder):
@@ -351,6 +354,10 @@ def test_too_little_memory(smol):
         ),
         ("gemma3", {"gemma3.attention.sliding_window_pattern": 6, "gemma3.final_logit_softcapping": 0.0}),
         ("gemma3", {"gemma3.attention.sliding_window_pattern": [True] * 5 + [False, True]}),
+        ("smollm3", {"smollm3.attention.rope_pattern": None}),
+        ("granite", {"granite.rope.scaling.finetuned": True}),
+        ("phi4-mini", {"phi3.attention.sliding_window": None, "phi3.rope.scaling.type": "longrope"}),
+        ("qwen2-yarn", {"qwen2.rope.scaling.yarn_attn_factor": 1 / (1 + 0.1 * math.log(16))}),
         ("gemma3", {"gemma3.vision.block_count": 27, "gemma3.mm.tokens_per_image": 256}),
     ],
 )
@@ -370,6 +377,10 @@ def test_harmless_gguf_keys(name, keys, tmp_path):
         ("qwen2", {"attention_bias": True, "use_mrope": False}),
         ("gemma3", {"cache_implementation": "hybrid", "use_bidirectional_attention": False}),
         ("gemma3", {"sliding_window_pattern": None, "_sliding_window_pattern": 6}),
+        ("smollm3", {"no_rope_layers": None, "sliding_window": 8}),
+        ("granite", {"sliding_window": 8}),
+        ("phi3", {"max_window_layers": 1, "attention_bias": True}),
+        ("phi4-mini", {"sliding_window": None, "full_attn_mod": 1, "interpolate_factor": 1}),
         ("gpt2", {"n_inner": None, "reorder_and_upcast_attn": False, "scale_attn_weights": True}),
     ],
 )

@@ -202,7 +202,8 @@ def test_mixed_types_in_one_layer(tmp_path):
 
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_0"])
 @pytest.mark.parametrize(
-    ("name", "dtype"), [("llama", "BF16"), ("qwen3", "F16"), ("gemma3", "BF16"), ("gpt2", "F32")]
+    ("name", "dtype"),
+    [("llama", "BF16"), ("qwen3", "F16"), ("gemma3", "BF16"), ("gpt2", "F32"), ("phi4-mini", "BF16")],
 )
 def test_quant_flag_equals_a_file_that_the_gguf_package_quantised(name, dtype, kind, tmp_path):
     tables = dict.fromkeys(["token_embd"] if tiny.VARIANTS[name].tied else ["token_embd", "output"], "Q8_0")

@@ -41,6 +41,7 @@ def pair(tmp_path_factory):
         ("qwen3", "BF16", "q8_0"),
         ("gemma3-scalar", "F32", "q8_0"),
         ("gpt2", "F16", "none"),
+        ("phi4-mini", "BF16", "q8_0"),
     ],
 )
 def test_an_update_equals_a_fresh_load(name, dtype, quant, tmp_path):

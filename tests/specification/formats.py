@@ -11,6 +11,7 @@ from .head import WRAP, roll
 from .weights import Matrix
 
 PAGE = 64
+SHORT_FORM = ("llama", "mistral3", "qwen2", "qwen3", "gemma3", "gpt2")
 LAYER_ORDER = (
     *("attn_norm", "attn_q", "attn_k", "attn_v", "attn_qkv", "attn_q_norm", "attn_k_norm", "attn_output"),
     *("ffn_norm", "ffn_gate", "ffn_up", "ffn_down", "post_attention_norm", "post_ffw_norm"),
@@ -46,22 +47,62 @@ def vocabulary_hash(vocabulary):
     return value
 
 
-def fingerprint(model):
+def bits(value):
+    return int(value.view(np.uint32))
+
+
+def multiplier(value):
+    return 0 if value == 1 else bits(value)
+
+
+def attention_facts(model, layer):
+    head_dim = model.tensors["blk.0.attn_output.weight"].columns // model.heads
+    found = {5: model.heads, 6: model.key_heads, 7: head_dim, 8: layer.window, 9: bits(model.scale)}
+    found |= {17: bits(model.growth_rate), 18: model.growth_period}
+    if "blk.0.attn_q_norm.weight" in model.tensors:
+        found[2] = bits(model.epsilon)
+    if rope := layer.rope:
+        width = 2 * len(rope.frequencies)
+        found |= {10: xxh3_64_intdigest(rope.frequencies.tobytes()), 13: width if width < head_dim else 0}
+        found |= {14: multiplier(rope.amplitude), 15: rope.long_from}
+        found[16] = xxh3_64_intdigest(rope.long_frequencies.tobytes()) if rope.long_from else 0
+    return found
+
+
+def facts(model):
+    """The pairs of number and value, in order, for a model without Gemma's or GPT-2's steps."""
+    norm, residual = {2: bits(model.epsilon)}, {3: multiplier(model.residual_scale)}
+    steps = [{0: len(model.layers), 11: bits(model.cap), 12: multiplier(model.logit_scale)}]
+    steps.append({3: multiplier(model.embedding_scale)})
+    for layer in model.layers:
+        steps += [norm, attention_facts(model, layer), residual, norm, {4: 1}, residual]
+    return [pair for step in [*steps, norm] for pair in sorted(step.items()) if pair[1]]
+
+
+def short_form(model):
     fields = struct.pack(
-        "<10Q",
-        tensors_hash(model),
-        vocabulary_hash(model.vocabulary),
+        "<8Q",
         model.heads,
         model.key_heads,
         2 if uses_gelu(model) else 1,
         model.architecture == "gpt2",
         model.architecture == "gemma3",
-        *(value.view(np.uint32) for value in (model.epsilon, model.scale, model.cap)),
+        *map(bits, (model.epsilon, model.scale, model.cap)),
     )
     for layer in model.layers:
         fields += struct.pack("<Q", layer.window)
-        if layer.frequencies is not None:
-            fields += layer.frequencies.tobytes()
+        if layer.rope:
+            fields += layer.rope.frequencies.tobytes()
+    return fields
+
+
+def fingerprint(model):
+    pairs = facts(model)
+    fields = struct.pack("<2Q", tensors_hash(model), vocabulary_hash(model.vocabulary))
+    if model.architecture in SHORT_FORM and all(number < 12 for number, _ in pairs):
+        fields += short_form(model)
+    else:
+        fields += np.array(pairs, "<u8").tobytes()
     return xxh3_128_hexdigest(fields + id_bytes(sorted(model.vocabulary.ends)))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .arithmetic import F, chain, constants, dot, exp, fma, lane_sum, sin_cos
+from .arithmetic import F, chain, constants, dot, exp, fma, lane_sum, log, sin_cos
 from .model import EMBEDDING, HEAD, POSITIONS
 
 TILE = 64
@@ -36,10 +36,16 @@ def act(model, x):
     return x / (1 + exp(-z))
 
 
-def rope(heads, frequencies):
-    s, c = sin_cos(np.arange(heads.shape[1], dtype=F)[:, None] * frequencies)
-    a, b = np.split(heads, 2, -1)
-    return np.concatenate([fma(a, c, -(b * s)), fma(b, c, a * s)], -1)
+def rotated(heads, rope, long):
+    frequencies = rope.long_frequencies if long else rope.frequencies
+    s, c = (x * rope.amplitude for x in sin_cos(np.arange(heads.shape[1], dtype=F)[:, None] * frequencies))
+    a, b, rest = np.split(heads, [len(frequencies), 2 * len(frequencies)], -1)
+    return np.concatenate([fma(a, c, -(b * s)), fma(b, c, a * s), rest], -1)
+
+
+def grown(model, q):
+    periods = np.arange(q.shape[1]) // model.growth_period
+    return q * (1 + model.growth_rate * log((1 + periods).astype(F)))[:, None]
 
 
 def stored(x):
@@ -73,16 +79,20 @@ def attention(q, keys, values, scale, window):
 
 
 def attend(model, prefix, layer, h):
-    if model.architecture == "gpt2":
-        q, k, v = np.split(linear(model, prefix + "attn_qkv", h), 3, -1)
+    if model.architecture in ("gpt2", "phi3"):
+        qkv = linear(model, prefix + "attn_qkv", h)
+        keys = qkv.shape[1] // (model.heads + 2 * model.key_heads) * model.key_heads
+        q, k, v = np.split(qkv, [-2 * keys, -keys], -1)
     else:
         q, k, v = (linear(model, prefix + name, h) for name in ("attn_q", "attn_k", "attn_v"))
     head_dim = q.shape[1] // model.heads
     q, k, v = (y.reshape(len(h), -1, head_dim).swapaxes(0, 1) for y in (q, k, v))
     if model.architecture in ("qwen3", "gemma3"):
         q, k = norm(model, prefix + "attn_q_norm", q), norm(model, prefix + "attn_k_norm", k)
-    if model.architecture != "gpt2":
-        q, k = rope(q, layer.frequencies), rope(k, layer.frequencies)
+    if layer.rope:
+        q, k = (rotated(y, layer.rope, long=0 < model.long_from < len(h)) for y in (q, k))
+    if model.growth_period:
+        q = grown(model, q)
     keys, values = stored(k), stored(v)
     out = attention(q, keys, values, model.scale, layer.window)
     return linear(model, prefix + "attn_output", out.swapaxes(0, 1).reshape(len(h), -1)), (keys, values)
@@ -99,9 +109,7 @@ def feed_forward(model, prefix, h):
 def forward(model, ids):
     """The last layer's x at each position, and each layer's keys and values."""
     gemma = model.architecture == "gemma3"
-    x = model.tensors[EMBEDDING].rows(ids)
-    if gemma:
-        x = x * np.sqrt(F(x.shape[1]))
+    x = model.tensors[EMBEDDING].rows(ids) * model.embedding_scale
     if model.architecture == "gpt2":
         x = x + model.tensors[POSITIONS].rows(np.arange(len(ids)))
     cache = []
@@ -109,11 +117,20 @@ def forward(model, ids):
         prefix = f"blk.{i}."
         y, keys_and_values = attend(model, prefix, layer, norm(model, prefix + "attn_norm", x))
         cache.append(keys_and_values)
-        x = x + (norm(model, prefix + "post_attention_norm", y) if gemma else y)
+        x = x + (norm(model, prefix + "post_attention_norm", y) if gemma else y * model.residual_scale)
         y = feed_forward(model, prefix, norm(model, prefix + "ffn_norm", x))
-        x = x + (norm(model, prefix + "post_ffw_norm", y) if gemma else y)
+        x = x + (norm(model, prefix + "post_ffw_norm", y) if gemma else y * model.residual_scale)
     return x, cache
 
 
+def as_generated(model, ids):
+    """The last layer's x at each position, from a pass over the ids up to that position."""
+    x, _ = forward(model, ids)
+    if 0 < model.long_from < len(ids):
+        x[: model.long_from], _ = forward(model, ids[: model.long_from])
+    return x
+
+
 def logits(model, x):
-    return model.tensors.get(HEAD, model.tensors[EMBEDDING]).product(norm(model, "output_norm", x))
+    head = model.tensors.get(HEAD, model.tensors[EMBEDDING])
+    return head.product(norm(model, "output_norm", x)) * model.logit_scale

@@ -1,4 +1,4 @@
-"""A model as loaded from a GGUF file or a Llama folder. Tensors have GGUF's names."""
+"""A model as loaded from a GGUF file, or a Llama or Phi folder. Tensors have GGUF's names."""
 
 import json
 import math
@@ -8,17 +8,18 @@ import numpy as np
 import safetensors
 from gguf import MODEL_ARCH, GGUFReader, TensorNameMap
 
-from . import vocabulary
+from . import rope, vocabulary
 from .arithmetic import F
-from .weights import Matrix, Type, widen
+from .weights import Matrix, Type, decode_fp8, widen
 
 EMBEDDING, POSITIONS, HEAD = "token_embd.weight", "position_embd.weight", "output.weight"
+ZERO, ONE = F(0), F(1)
 
 
 @dataclass
 class Layer:
     window: int
-    frequencies: np.ndarray | None
+    rope: rope.Rope | None
 
 
 @dataclass
@@ -32,27 +33,15 @@ class Model:
     epsilon: F
     scale: F
     cap: F
+    embedding_scale: F = ONE
+    residual_scale: F = ONE
+    logit_scale: F = ONE
+    growth_rate: F = ZERO
+    growth_period: int = 0
 
-
-def power(b, e):
-    result = 1.0
-    for _ in range(64):
-        if e >= 1:
-            result, e = result * b, e - 1
-        e, b = e * 2, math.sqrt(b)
-    return result
-
-
-def unscaled_frequencies(base, head_dim):
-    powers = [power(float(F(base)), float(F(2 * i / head_dim))) for i in range(head_dim // 2)]
-    return 1 / np.array(powers, F)
-
-
-def llama3_divisors(f, scaling):
-    low, high = scaling["low_freq_factor"], scaling["high_freq_factor"]
-    turns = scaling["original_max_position_embeddings"] * f.astype(np.float64) / (2 * math.pi)
-    blend = np.where(turns <= low, 0, (turns - low) / (high - low))
-    return np.where(turns >= high, 1, 1 / ((1 - blend) / scaling["factor"] + blend)).astype(F)
+    @property
+    def long_from(self):
+        return max(layer.rope.long_from if layer.rope else 0 for layer in self.layers)
 
 
 def tensor(kind, shape, data):
@@ -77,15 +66,16 @@ def read_gguf(path):
     head_dim = config.get("attention.key_length", config["embedding_length"] // heads)
 
     def layer(i):
-        if architecture == "gpt2":
+        if architecture == "gpt2" or (architecture == "smollm3" and not config["attention.rope_pattern"][i]):
             return Layer(0, None)
         if architecture == "gemma3" and i % 6 != 5:
-            f = unscaled_frequencies(config["rope.freq_base_swa"], head_dim)
-            return Layer(config["attention.sliding_window"], f)
-        f = unscaled_frequencies(config["rope.freq_base"], head_dim)
-        return Layer(0, f / tensors.get("rope_freqs.weight", F(1)) / F(config.get("rope.scaling.factor", 1)))
+            f = 1 / rope.powers(config["rope.freq_base_swa"], head_dim)
+            return Layer(config["attention.sliding_window"], rope.Rope(f))
+        return Layer(0, rope.from_gguf(config, tensors, head_dim))
 
-    if architecture == "llama":
+    growth_rate = F(config.get("attention.temperature_scale", 0))
+    gemma_scale = np.sqrt(F(config["embedding_length"])) if architecture == "gemma3" else 1
+    if architecture in ("llama", "smollm3", "granite", "mistral3"):
         tensors |= {n: unpaired(t, head_dim) for n, t in tensors.items() if "attn_q." in n or "attn_k." in n}
     epsilon = "layer_norm_epsilon" if architecture == "gpt2" else "layer_norm_rms_epsilon"
     return Model(
@@ -96,28 +86,55 @@ def read_gguf(path):
         heads,
         key_heads=config.get("attention.head_count_kv", heads),
         epsilon=F(config[f"attention.{epsilon}"]),
-        scale=F(1 / math.sqrt(head_dim)),
+        scale=F(config.get("attention.scale", 1 / math.sqrt(head_dim))),
         cap=F(config.get("final_logit_softcapping", 0)),
+        embedding_scale=F(config.get("embedding_scale", gemma_scale)),
+        residual_scale=F(config.get("residual_scale", 1)),
+        logit_scale=1 / F(config.get("logit_scale", 1)),
+        growth_rate=growth_rate,
+        growth_period=config["rope.scaling.original_context_length"] if growth_rate else 0,
     )
+
+
+def folder_tensor(name, stored, config):
+    t = stored[name]
+    if t["dtype"] != "F8_E4M3":
+        return tensor(Type[t["dtype"]], t["shape"], t["data"])
+    s = stored[f"{name}_scale_inv"]
+    scales = widen(Type[s["dtype"]], np.frombuffer(s["data"], np.uint8)).reshape(s["shape"])
+    codes = np.frombuffer(t["data"], np.uint8).reshape(t["shape"])
+    return decode_fp8(codes, scales, config["quantization_config"]["weight_block_size"])
+
+
+def part_gate_and_up(tensors):
+    for name in [name for name in tensors if "ffn_up" in name]:
+        both = tensors[name]
+        gate, up = (Matrix(both.kind, half) for half in np.split(both.data, 2))
+        tensors |= {name.replace("ffn_up", "ffn_gate"): gate, name: up}
 
 
 def read_folder(folder):
     config = json.loads((folder / "config.json").read_bytes())
-    names = TensorNameMap(MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    names = TensorNameMap(MODEL_ARCH[config["model_type"].upper()], config["num_hidden_layers"])
+    stored = dict(safetensors.deserialize((folder / "model.safetensors").read_bytes()))
     tensors = {
-        names.get_name(name, (".weight", ".bias")): tensor(Type[t["dtype"]], t["shape"], t["data"])
-        for name, t in safetensors.deserialize((folder / "model.safetensors").read_bytes())
+        names.get_name(name, (".weight", ".bias")): folder_tensor(name, stored, config)
+        for name in stored
+        if name.endswith((".weight", ".bias"))
     }
+    window = 0
+    if config["model_type"] == "phi3":
+        part_gate_and_up(tensors)
+        window = (
+            config["sliding_window"] if config["sliding_window"] < config["max_position_embeddings"] else 0
+        )
     heads = config["num_attention_heads"]
     head_dim = config.get("head_dim", config["hidden_size"] // heads)
-    f = unscaled_frequencies(config["rope_theta"], head_dim)
-    if config["rope_scaling"]:
-        f = f / llama3_divisors(f, config["rope_scaling"])
     return Model(
         config["model_type"],
         tensors,
         vocabulary.from_folder(folder, config),
-        [Layer(0, f)] * config["num_hidden_layers"],
+        [Layer(window, rope.from_folder(config, head_dim))] * config["num_hidden_layers"],
         heads,
         key_heads=config["num_key_value_heads"],
         epsilon=F(config["rms_norm_eps"]),

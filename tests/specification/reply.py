@@ -6,7 +6,7 @@ import numpy as np
 
 from . import head
 from .formats import digest
-from .forward import forward, logits
+from .forward import as_generated, logits
 
 
 def end_tokens(vocabulary, settings):
@@ -53,7 +53,7 @@ def replay(model, prompt, settings, index, claimed, top, score_prompt):
     beyond the claim where max_tokens allows, which exposes a claim that stops early.
     """
     size = len(model.vocabulary.tokens)
-    hidden, _ = forward(model, prompt + claimed)
+    hidden = as_generated(model, prompt + claimed)
     first = 0 if score_prompt else len(prompt) - 1
     every = head.capped(logits(model, hidden[first:]), model.cap)
     raw = every[len(prompt) - 1 - first :][: settings["max_tokens"]]

@@ -135,3 +135,17 @@ class Matrix:
             if low is not None:
                 total = fma(low[rows, block], (x_scale[:, i] * x_q[:, i].sum(-1))[:, None], total)
         return total
+
+
+def fp8_values(codes):
+    sign, e, m = np.where(codes < 128, 1.0, -1.0), (codes >> 3 & 15).astype(int), codes & 7
+    magnitude = np.where(e == 0, m * 2.0**-9, (8 + m) * 2.0 ** (e - 10))
+    return np.where(codes & 127 == 127, np.nan, sign * magnitude).astype(F)
+
+
+def decode_fp8(codes, scales, block):
+    """`block` is the rows and the columns that share a scale."""
+    rows, columns = (np.arange(n) // size for n, size in zip(codes.shape, block, strict=True))
+    bits = (fp8_values(codes) * scales[np.ix_(rows, columns)]).view(np.uint32)
+    halves = (bits + 0x7FFF + (bits >> 16 & 1) >> 16).astype("<u2")
+    return Matrix(Type.BF16, halves.view(np.uint8))

@@ -1,13 +1,14 @@
 """Writes a tiny model as a Hugging Face folder."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
+from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
@@ -35,6 +36,10 @@ _CLASSES = {
     "qwen3": "Qwen3ForCausalLM",
     "gemma3": "Gemma3ForCausalLM",
     "gpt2": "GPT2LMHeadModel",
+    "smollm3": "SmolLM3ForCausalLM",
+    "granite": "GraniteForCausalLM",
+    "ministral3": "Ministral3ForCausalLM",
+    "phi3": "Phi3ForCausalLM",
 }
 
 
@@ -70,14 +75,16 @@ def _llama_config(v: Variant, new: bool) -> Json:
         "tie_word_embeddings": v.tied,
         "vocab_size": v.vocab,
     }
-    if v.head_dim * v.heads != v.hidden:
+    if v.family == "smollm3":
+        config["pad_token_id"] = BOS_ID  # its default lies past this vocabulary
+    if v.family == "ministral3" or v.head_dim * v.heads != v.hidden:
         config["head_dim"] = v.head_dim
-    if new:
+    if new or v.family == "ministral3":  # which transformers 4 never had
         config["rope_parameters"] = _rope(v.rope_base, v.rope_scaling)
     else:
         config |= {"rope_theta": v.rope_base, "rope_scaling": v.rope_scaling}
 
-    if v.family == "llama":
+    if v.family in ("llama", "granite"):
         config |= {"attention_bias": v.biases, "mlp_bias": v.biases}
     elif v.family in ("qwen2", "qwen3"):
         # Published Qwen configurations name a window that they do not use.
@@ -86,7 +93,31 @@ def _llama_config(v: Variant, new: bool) -> Json:
             config["layer_types"] = ["full_attention"] * v.layers
     else:
         config["sliding_window"] = v.window
-    return config
+    return config | v.own_keys
+
+
+def _phi_config(v: Variant, new: bool) -> Json:
+    """The original context stands beside RoPE's object, and published files have it only there."""
+    scaling = dict(v.rope_scaling or {})
+    original = scaling.pop("original_max_position_embeddings", v.context)
+    config = _llama_config(v, new) | {"original_max_position_embeddings": original, "pad_token_id": BOS_ID}
+    if new:
+        config["rope_parameters"]["partial_rotary_factor"] = v.rotated
+        return config
+    if scaling:
+        scaling["type"] = scaling.pop("rope_type")
+    return config | {"rope_scaling": scaling or None, "partial_rotary_factor": v.rotated}
+
+
+def wrapped_as_mistral3(text_config: Json) -> Json:
+    vision = {"model_type": "pixtral", "hidden_size": 8, "intermediate_size": 8, "head_dim": 8}
+    return {
+        "architectures": ["Mistral3ForConditionalGeneration"],
+        "model_type": "mistral3",
+        "tie_word_embeddings": text_config["tie_word_embeddings"],
+        "text_config": {key: value for key, value in text_config.items() if key != "architectures"},
+        "vision_config": vision | {"num_hidden_layers": 1, "num_attention_heads": 1},
+    }
 
 
 def _gemma_config(v: Variant, new: bool) -> Json:
@@ -146,12 +177,16 @@ def config(name: str, spelling: str = "old", dtype: str = "F32") -> Json:
         specific = _gpt2_config(v)
     elif v.family == "gemma3":
         specific = _multimodal_config(v, new) if v.multimodal else _gemma_config(v, new)
+    elif v.family == "phi3":
+        specific = _phi_config(v, new)
     else:
         specific = _llama_config(v, new)
+    ids = {"bos_token_id": BOS_ID, "eos_token_id": EOS_ID}
+    if v.family == "ministral3" and v.multimodal:
+        specific = wrapped_as_mistral3(specific | ids)
     return {
         "architectures": [_CLASSES[v.family]],
-        "bos_token_id": BOS_ID,
-        "eos_token_id": EOS_ID,
+        **ids,
         "dtype" if new else "torch_dtype": DTYPES[dtype],
     } | specific
 
@@ -161,6 +196,11 @@ def _unused_tensors(v: Variant) -> dict[str, Floats]:
     if v.family == "gpt2":
         mask = np.tri(v.context, dtype=np.float32)[None, None]
         return {f"{v.prefix}h.{layer}.attn.bias": mask for layer in range(v.layers)}
+    if v.multimodal and v.family == "ministral3":
+        return {
+            "vision_tower.ln_pre.weight": random_floats(0, (8,), 1),
+            "multi_modal_projector.norm.weight": random_floats(1, (8,), 1),
+        }
     if v.multimodal:
         return {
             "vision_tower.vision_model.embeddings.patch_embedding.weight": random_floats(0, (8, 3, 2, 2), 1),
@@ -169,14 +209,21 @@ def _unused_tensors(v: Variant) -> dict[str, Floats]:
     return {}
 
 
-def _write_safetensors(path: Path, tensors: dict[str, Floats], dtype: str) -> None:
-    """By hand, since the safetensors package cannot write BF16 from NumPy."""
+def write_safetensors(
+    path: Path, tensors: Mapping[str, NDArray[Any]], dtype: str, scale_type: str = "F32"
+) -> None:
+    """By hand, since the safetensors package cannot write BF16 from NumPy. Bytes are the codes of FP8."""
     header: Json = {"__metadata__": {"format": "pt"}}
     data = bytearray()
     for name, values in tensors.items():
         start = len(data)
-        data += gguf.quants.quantize(values, gguf.GGMLQuantizationType[dtype]).tobytes()
-        header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": [start, len(data)]}
+        if values.dtype == np.uint8:
+            own = "F8_E4M3"
+            data += values.tobytes()
+        else:
+            own = scale_type if "_scale" in name else dtype
+            data += gguf.quants.quantize(np.atleast_1d(values), gguf.GGMLQuantizationType[own]).tobytes()
+        header[name] = {"dtype": own, "shape": values.shape, "data_offsets": [start, len(data)]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     path.write_bytes(len(text).to_bytes(8, "little") + text + data)
@@ -188,12 +235,12 @@ def _write_json(path: Path, value: Json) -> None:
 
 def _write_weights(folder: Path, tensors: dict[str, Floats], dtype: str, shards: int) -> None:
     if shards == 1:
-        _write_safetensors(folder / "model.safetensors", tensors, dtype)
+        write_safetensors(folder / "model.safetensors", tensors, dtype)
         return
     files = [f"model-{shard + 1:05}-of-{shards:05}.safetensors" for shard in range(shards)]
     homes = {name: files[index % shards] for index, name in enumerate(tensors)}
     for file in files:
-        _write_safetensors(folder / file, {n: t for n, t in tensors.items() if homes[n] == file}, dtype)
+        write_safetensors(folder / file, {n: t for n, t in tensors.items() if homes[n] == file}, dtype)
     size = sum(t.size for t in tensors.values()) * (4 if dtype == "F32" else 2)
     _write_json(
         folder / "model.safetensors.index.json", {"metadata": {"total_size": size}, "weight_map": homes}
@@ -235,7 +282,8 @@ def edited_weights(folder: Path) -> Iterator[dict[str, Floats]]:
 def write_folder(name: str, folder: Path, dtype: str = "F32", shards: int = 1, spelling: str = "old") -> Path:
     """Creates and returns `folder`. Every dtype, shard count and spelling describes the same model."""
     v = VARIANTS[name]
-    tensors = {(n if n == "lm_head.weight" else v.prefix + n): t for n, t in weights(name).items()}
+    head = "language_model." if v.multimodal else ""
+    tensors = {(head if n == "lm_head.weight" else v.prefix) + n: t for n, t in weights(name).items()}
     folder.mkdir(parents=True, exist_ok=True)
     _write_json(folder / "config.json", config(name, spelling, dtype))
     _write_weights(folder, tensors | _unused_tensors(v), dtype, shards)

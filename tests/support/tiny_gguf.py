@@ -24,12 +24,52 @@ from support.tiny_variants import (
 
 
 def _architecture(v: Variant) -> str:
-    return "llama" if v.family == "mistral" else v.family
+    return {"mistral": "llama", "ministral3": "mistral3"}.get(v.family, v.family)
+
+
+def _is_converted_as_llama(v: Variant) -> bool:
+    return _architecture(v) in ("llama", "smollm3", "granite", "mistral3")
 
 
 def _file_type(kind: str) -> gguf.LlamaFileType:
     labels = {"F32": "ALL_F32", "Q4_K": "MOSTLY_Q4_K_S", "Q5_K": "MOSTLY_Q5_K_S"}
     return gguf.LlamaFileType[labels.get(kind, f"MOSTLY_{kind}")]
+
+
+def _add_yarn(writer: gguf.GGUFWriter, scaling: dict[str, Any]) -> None:
+    writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+    writer.add_rope_scaling_factor(scaling["factor"])
+    writer.add_rope_scaling_orig_ctx_len(scaling["original_max_position_embeddings"])
+    writer.add_rope_scaling_yarn_beta_fast(scaling["beta_fast"])
+    writer.add_rope_scaling_yarn_beta_slow(scaling["beta_slow"])
+    if "truncate" in scaling:
+        writer.add_bool(f"{writer.arch}.rope.scaling.yarn_truncate", scaling["truncate"])
+    if writer.arch == "mistral3":
+        writer.add_rope_scaling_yarn_log_mul(scaling["mscale_all_dim"])
+        writer.add_attn_temperature_scale(scaling["llama_4_scaling_beta"])
+
+
+def _add_phi_keys(writer: gguf.GGUFWriter, v: Variant) -> None:
+    original = (v.rope_scaling or {}).get("original_max_position_embeddings", v.context)
+    writer.add_rope_scaling_orig_ctx_len(original)
+    writer.add_rope_dimension_count(int(v.rotated * v.head_dim))
+    writer.add_sliding_window(v.window or 0)
+    if v.rope_scaling:
+        writer.add_rope_scaling_attn_factors(
+            math.sqrt(1 + math.log(v.context / original) / math.log(original))
+        )
+
+
+def _add_own_keys(writer: gguf.GGUFWriter, v: Variant) -> None:
+    if v.family == "phi3":
+        _add_phi_keys(writer, v)
+    elif v.family == "smollm3":
+        writer.add_array("smollm3.attention.rope_pattern", [bool(x) for x in v.own_keys["no_rope_layers"]])
+    elif v.family == "granite":
+        writer.add_attention_scale(v.own_keys["attention_multiplier"])
+        writer.add_embedding_scale(v.own_keys["embedding_multiplier"])
+        writer.add_residual_scale(v.own_keys["residual_multiplier"])
+        writer.add_logit_scale(v.own_keys["logits_scaling"])
 
 
 def _add_dimensions(writer: gguf.GGUFWriter, v: Variant) -> None:
@@ -44,13 +84,15 @@ def _add_dimensions(writer: gguf.GGUFWriter, v: Variant) -> None:
     writer.add_head_count_kv(v.kv_heads)
     writer.add_layer_norm_rms_eps(v.epsilon)
     writer.add_rope_freq_base(v.rope_base)
-    if v.family != "qwen2":
+    if v.family not in ("qwen2", "smollm3", "granite", "phi3"):
         writer.add_key_length(v.head_dim)
         writer.add_value_length(v.head_dim)
     if v.rope_scaling and v.rope_scaling["rope_type"] == "linear":
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
         writer.add_rope_scaling_factor(v.rope_scaling["factor"])
-    if _architecture(v) == "llama":
+    if v.rope_scaling and v.rope_scaling["rope_type"] == "yarn":
+        _add_yarn(writer, v.rope_scaling)
+    if _is_converted_as_llama(v):
         writer.add_vocab_size(v.vocab)
         writer.add_rope_dimension_count(v.head_dim)
     if v.family == "gemma3" and v.window:
@@ -92,11 +134,14 @@ def _tensors(name: str) -> Iterator[tuple[str, Floats]]:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[_architecture(v).upper()], v.layers)
     if v.rope_scaling and v.rope_scaling["rope_type"] == "llama3":
         yield "rope_freqs.weight", _llama3_divisors(v, v.rope_scaling)
+    if v.rope_scaling and v.rope_scaling["rope_type"] == "longrope":
+        for length in ("long", "short"):
+            yield f"rope_factors_{length}.weight", np.array(v.rope_scaling[f"{length}_factor"], np.float32)
     for source, values in weights(name).items():
         module, part = source.rsplit(".", 1)
         target = names.get_name(module if v.family == "gpt2" or module == "lm_head" else f"model.{module}")
         assert target is not None, source
-        if _architecture(v) == "llama" and module.endswith(("q_proj", "k_proj")):
+        if _is_converted_as_llama(v) and module.endswith(("q_proj", "k_proj")):
             values = _pair_rows(values, v.head_dim)
         elif v.family == "gemma3" and module.endswith("norm"):
             values = values + np.float32(1)
@@ -111,6 +156,20 @@ def _encode(values: Floats, kind: str, seed: str | None) -> NDArray[Any]:
         std = round(float(values.std(dtype=np.float64)), 3)
         return random_blocks(kind, rows, columns, seed, std)
     return gguf.quants.quantize(values, gguf.GGMLQuantizationType[kind])
+
+
+def with_keys(keys: dict[str, Any]) -> Callable[[gguf.GGUFWriter], None]:
+    """An edit that sets GGUF keys, or removes those set to None."""
+
+    def edit(writer: gguf.GGUFWriter) -> None:
+        for key, value in keys.items():
+            writer.kv_data[0].pop(key, None)
+            if isinstance(value, list):
+                writer.add_array(key, value)
+            elif value is not None:
+                writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+
+    return edit
 
 
 def write_gguf(
@@ -148,6 +207,7 @@ def write_gguf(
     writer.add_file_type(_file_type("F32" if twin else kind))
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     _add_dimensions(writer, v)
+    _add_own_keys(writer, v)
     _add_tokenizer(writer, v)
     for tensor, values in tensors.items():
         always_f32 = values.ndim == 1 or roles[tensor] == "position_embd"

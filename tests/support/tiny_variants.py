@@ -4,10 +4,11 @@ import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 from unittest import mock
 
+import numpy as np
 from tokenizers.pre_tokenizers import ByteLevel
 
 from support.tiny_random import Floats, random_floats, words
@@ -34,7 +35,7 @@ CHAT_TEMPLATE = (
 
 @dataclass(frozen=True)
 class Variant:
-    family: str  # llama, mistral, qwen2, qwen3, gemma3 or gpt2
+    family: str  # config.json's model_type, but gemma3 for gemma3_text
     hidden: int = 96
     intermediate: int = 160
     layers: int = 2
@@ -48,12 +49,14 @@ class Variant:
     biases: bool = False  # Llama's attention_bias and mlp_bias
     rope_base: float = 5000.0
     rope_scaling: dict[str, Any] | None = None
+    rotated: float = 1.0  # the share of a head
     window: int | None = None
+    multimodal: bool = False
+    own_keys: dict[str, Any] = field(default_factory=dict)  # those of config.json that only this family has
     # Gemma only.
     local_rope_base: float = 10000.0
     window_pattern: int = 6  # every this many layers, one is global
     query_scalar: int = 256
-    multimodal: bool = False
     # What a folder puts before the name of each tensor but the head.
     prefix: str = "model."
     # Why llama.cpp's converter would lose part of this model, if it would.
@@ -128,6 +131,64 @@ VARIANTS = {
     "gpt2": _GPT2,
     "gpt2-prefixed": replace(_GPT2, prefix="transformer."),  # as distilgpt2 is stored
     "wide": Variant("llama", hidden=256, intermediate=768, heads=8, kv_heads=2, head_dim=64),
+    "qwen2-yarn": Variant(
+        "qwen2",
+        rope_scaling={
+            "rope_type": "yarn",
+            "factor": 16.0,
+            "original_max_position_embeddings": 64,
+            "beta_fast": 4.0,
+            "beta_slow": 0.5,
+            "truncate": False,
+        },
+    ),
+    "smollm3": Variant(
+        "smollm3",
+        layers=5,
+        tied=True,
+        own_keys={"no_rope_layers": [1, 1, 1, 0, 1], "use_sliding_window": False, "max_window_layers": 28},
+    ),
+    "granite": Variant(
+        "granite",
+        tied=True,
+        biases=True,
+        own_keys={
+            "embedding_multiplier": 0.7,
+            "attention_multiplier": 0.14,
+            "residual_multiplier": 0.6,
+            "logits_scaling": 1.1,
+        },
+    ),
+    "ministral3": Variant(
+        "ministral3",
+        heads=4,
+        kv_heads=2,
+        rope_scaling={
+            "rope_type": "yarn",
+            "factor": 16.0,
+            "original_max_position_embeddings": 64,
+            "beta_fast": 32.0,
+            "beta_slow": 1.0,
+            "mscale": 1.0,
+            "mscale_all_dim": 0.7,
+            "llama_4_scaling_beta": 0.3,
+        },
+        multimodal=True,
+        prefix="language_model.model.",
+    ),
+    "phi3": Variant("phi3", hidden=192, heads=2, kv_heads=2, head_dim=96, intermediate=168, window=45),
+    "phi4-mini": Variant(
+        "phi3",
+        tied=True,
+        rotated=0.75,
+        window=2048,
+        rope_scaling={
+            "rope_type": "longrope",
+            "original_max_position_embeddings": 128,
+            "short_factor": [1 + 0.1 * pair for pair in range(12)],
+            "long_factor": [1.08 + 0.6 * pair for pair in range(12)],
+        },
+    ),
 }
 
 
@@ -210,6 +271,13 @@ class _Builder:
         if not v.tied:
             self.linear("lm_head", v.vocab, v.hidden, 2.5)
 
+    def fuse(self, module: str, *parts: str) -> None:
+        """In each layer, stacks these siblings of `module` to make it."""
+        for layer in range(self.variant.layers):
+            parent = f"layers.{layer}.{module.partition('.')[0]}"
+            stack = [self.tensors.pop(f"{parent}.{part}.weight") for part in parts]
+            self.tensors[f"layers.{layer}.{module}.weight"] = np.vstack(stack)
+
 
 def weights(name: str) -> dict[str, Floats]:
     """The tensors in transformers' layout, under its names less the variant's prefix."""
@@ -218,6 +286,9 @@ def weights(name: str) -> dict[str, Floats]:
         builder.gpt2()
     else:
         builder.llama()
+    if builder.variant.family == "phi3":
+        builder.fuse("self_attn.qkv_proj", "q_proj", "k_proj", "v_proj")
+        builder.fuse("mlp.gate_up_proj", "gate_proj", "up_proj")
     return builder.tensors
 
 

@@ -11,7 +11,8 @@ from tokenizers import pre_tokenizers as pre
 
 from support.tokenizer_texts import texts
 
-_START = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?"
+_CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_START = _CONTRACTION + r"|[^\r\n\p{L}\p{N}]?"
 _END = r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 PATTERNS = {
@@ -21,7 +22,12 @@ PATTERNS = {
     "tekken": rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
     + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*"
     + _END,
+    "gpt-4o": rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+{_CONTRACTION}?"
+    + rf"|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*{_CONTRACTION}?"
+    + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*"
+    + _END,
 }
+PATTERNS["dbrx"] = PATTERNS["llama-bpe"]
 SENTENCEPIECE = ["llama2", "mistral", "gemma3"]
 STYLES = [*PATTERNS, *SENTENCEPIECE]
 
@@ -102,7 +108,7 @@ def build(style, size=3000):
     tokenizer.add_special_tokens(SPECIAL + ["[INST]"] * (style == "mistral"))
     tokenizer.add_tokens([AddedToken(text, normalized=False) for text in [*ORDINARY, "<|fim_prefix|>"]])
     tokenizer.post_processor = processors.ByteLevel()
-    if not style.startswith("qwen"):
+    if not style.startswith(("qwen", "gpt-4o", "dbrx")):
         bos = [("<s>", tokenizer.token_to_id("<s>"))]
         template = processors.TemplateProcessing(single="<s> $A", special_tokens=bos)
         tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), template])
@@ -142,9 +148,9 @@ def gguf_keys(tokenizer, style, bos="<s>", eos="</s>", padding=5):
     return keys | {"model": "gpt2", "pre": style, "merges": merges}
 
 
-def write_gguf(keys, path, chat_template=None):
+def write_gguf(keys, path, chat_template=None, architecture="llama"):
     """A key whose value is None is left out."""
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, architecture)
     for key, value in keys.items():
         if value is not None:
             writer.add_key_value(f"tokenizer.ggml.{key}", value, gguf.GGUFValueType.get_type(value))

@@ -59,6 +59,52 @@ def test_gpt2(tmp_path):
     assert (vocab.bos, vocab.eos, vocab.ends) == (50256, 50256, [50256])
 
 
+def test_phi3(tmp_path):
+    """Its GGUF does not say that markers swallow white space, nor that <|assistant|> ends a reply."""
+    tokenizer = styles.sentencepiece("llama2", *styles.character_model(3000))
+    markers = ["</s>", "<|assistant|>", "<|end|>", "<|user|>"]
+    tokenizer.add_special_tokens(["<s>", "<|endoftext|>"])
+    tokenizer.add_special_tokens([AddedToken(text, rstrip=True, normalized=False) for text in markers])
+    ends = [tokenizer.token_to_id(text) for text in ("<|endoftext|>", "<|assistant|>", "<|end|>")]
+    write_folder(tokenizer, tmp_path, generation_config={"bos_token_id": 1, "eos_token_id": ends})
+    keys = gguf_keys(tokenizer, "llama2", eos="<|endoftext|>")
+    keys["token_type"][-5:] = [int(TokenType.UNKNOWN)] * 5  # as the first converter typed the padding
+    gguf = write_gguf(keys, tmp_path / "model.gguf", architecture="phi3")
+
+    cases = ["<|user|>\n a<|end|>\n<|assistant|>\n", *texts(2000, (*markers, "<s>", "<|endoftext|>"))]
+    assert_ids(tmp_path, cases, oracle_ids(tokenizer, cases))
+    assert_ids(gguf, cases, oracle_ids(tokenizer, cases))
+    assert info(gguf) == info(tmp_path)
+
+
+def published(repository):
+    from huggingface_hub import snapshot_download
+
+    folder = Path(snapshot_download(repository, allow_patterns=["*.json"]))
+    return Tokenizer.from_file(str(folder / "tokenizer.json")), folder
+
+
+@pytest.mark.full
+def test_smollm3(tmp_path):
+    tokenizer, folder = published("HuggingFaceTB/SmolLM3-3B")
+    keys = gguf_keys(tokenizer, "smaug-bpe", bos="<|begin_of_text|>", eos="<|im_end|>")
+    vocab = assert_family(tokenizer, folder, write_gguf(keys, tmp_path / "m.gguf", architecture="smollm3"))
+    assert vocab.ends == [128001, 128008, 128009, 128012]
+
+
+@pytest.mark.full
+def test_granite(tmp_path):
+    """The converter gives it Refact's name, though only Refact splits off digits. That shows beyond ASCII."""
+    tokenizer, folder = published("ibm-granite/granite-3.1-1b-a400m-instruct")
+    keys = gguf_keys(tokenizer, "refact", bos="<|end_of_text|>", eos="<|end_of_text|>")
+    gguf = write_gguf(keys, tmp_path / "model.gguf", architecture="granite")
+    cases = texts(10_000, FRAGMENTS)
+    assert_ids(folder, cases, oracle_ids(tokenizer, cases))
+    cases = [text for text in cases if not any(c.isnumeric() and not c.isascii() for c in text)]
+    assert_ids(gguf, cases, oracle_ids(tokenizer, cases))
+    assert info(folder) == info(gguf) and info(gguf).ends == [0]
+
+
 @pytest.mark.parametrize("style", STYLES)
 def test_family(style, tmp_path):
     tokenizer = build(style)

@@ -36,7 +36,7 @@ def package_file(package, name):
     return Path(spec.submodule_search_locations[0]) / name
 
 
-@pytest.mark.parametrize("name", ["gpt-2", "llama-spm"])
+@pytest.mark.parametrize("name", ["gpt-2", "llama-spm", "phi-3", "refact"])
 def test_llama_cpp_vocabulary(name):
     assert_llama_cpp_cases(vocab_file(name), name)
 

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "executor/cpu/cpu.h"
+#include "kernels/math.h"
 
 typedef struct {
     ead_cpu *cpu;
@@ -40,6 +41,17 @@ static void fetch_head(const attention *a, float *out, size_t row, size_t head, 
         cpu->kernels.rotate(out, x, cpu->cos_sin[rotation->index] + row * rotated, rotated / 2);
     if (x != out && rotated < a->heads.width)
         memcpy(out + rotated, x + rotated, (a->heads.width - rotated) * sizeof *out);
+}
+
+static void fetch_query(const attention *a, float *out, size_t row, size_t head) {
+    fetch_head(a, out, row, head, a->op->attend.query_norm);
+    const ead_query_growth growth = a->heads.growth;
+    if (!growth.period)
+        return;
+    const size_t periods = a->cpu->places[row].position / growth.period;
+    const float gain = 1 + growth.rate * ead_log((float)(1 + periods));
+    for (size_t d = 0; d < a->heads.width; d++)
+        out[d] *= gain;
 }
 
 static void store(const attention *a, size_t row, size_t key_head) {
@@ -134,8 +146,7 @@ static void attend_block(const attention *a, const ead_query_block *b, size_t fi
     const size_t width = a->heads.width, n = b->n_rows * heads, key_head = first_head / a->group;
     float max[EAD_TASK_QUERIES], sum[EAD_TASK_QUERIES];
     for (size_t i = 0; i < n; i++) {
-        fetch_head(a, scratch->queries + i * width, b->rows[i / heads].in, first_head + i % heads,
-                   a->op->attend.query_norm);
+        fetch_query(a, scratch->queries + i * width, b->rows[i / heads].in, first_head + i % heads);
         max[i] = -INFINITY;
         sum[i] = 0;
     }

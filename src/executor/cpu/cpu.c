@@ -51,8 +51,12 @@ static void find_angles(ead_cpu *cpu, const void *context, size_t row, size_t th
         const ead_rotation *rotation = cpu->program->rotations[table];
         const size_t half = rotation->rope.width / 2;
         float *cosines = cpu->cos_sin[table] + row * 2 * half, *sines = cosines + half;
-        for (size_t i = 0; i < half; i++)
-            ead_sin_cos(position * rotation->frequencies[i], &sines[i], &cosines[i]);
+        const float *frequencies = ead_frequencies(rotation, cpu->places[row].run->long_context);
+        for (size_t i = 0; i < half; i++) {
+            ead_sin_cos(position * frequencies[i], &sines[i], &cosines[i]);
+            sines[i] *= rotation->rope.amplitude;
+            cosines[i] *= rotation->rope.amplitude;
+        }
     }
 }
 

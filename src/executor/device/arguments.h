@@ -70,6 +70,7 @@ typedef struct {
     int32_t token;
     uint32_t position;
     uint32_t pages; /* the word of the table at which its sequence's pages are listed */
+    uint32_t long_context;
 } ead_device_row;
 
 /* Queries of one key head that attend together. A run's are numbered row by row, and then by head. */
@@ -107,8 +108,11 @@ typedef struct {
     uint32_t width, n_heads, n_kv_heads, in_stride, out_stride;
     uint32_t kind, n_kinds; /* of state: the operation's, and how many the table lists for each page */
     uint32_t window;
-    uint32_t rotated; /* the first values of a query or key head */
-    uint32_t span;    /* the most tiles that a query sees, if each has a work-group; or 0 */
+    uint32_t rotated;       /* the first values of a query or key head */
+    uint32_t span;          /* the most tiles that a query sees, if each has a work-group; or 0 */
+    uint32_t growth_period; /* of the queries, or 0 */
+    float growth_rate;
+    float amplitude; /* of the rotation */
     float scale, epsilon;
 } ead_attend_args;
 

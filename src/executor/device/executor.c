@@ -40,7 +40,7 @@ static ead_device_op upload_op(ead_device_memory *m, const ead_op *op) {
         own.vectors[0] = upload_norm(m, op->attend.query_norm);
         own.vectors[1] = upload_norm(m, op->attend.key_norm);
         if (rotation)
-            own.vectors[2] = upload(m, rotation->frequencies, rotation->rope.width / 2 * sizeof(float));
+            own.vectors[2] = upload(m, rotation->frequencies, rotation->rope.width * sizeof(float));
     }
     return own;
 }

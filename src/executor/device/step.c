@@ -93,7 +93,12 @@ static void write_table(step *s) {
             (ead_query_tile){first + skipped, (uint32_t)s->wanted.n_rows, position + skipped, .pages = at},
             run->n_wanted * group);
         for (uint32_t i = 0; i < run->n_rows; i++) {
-            rows[s->all.n_rows++] = (ead_device_row){run->tokens ? run->tokens[i] : 0, position + i, at};
+            rows[s->all.n_rows++] = (ead_device_row){
+                .token = run->tokens ? run->tokens[i] : 0,
+                .position = position + i,
+                .pages = at,
+                .long_context = run->long_context,
+            };
             if (i >= skipped)
                 wanted_rows[s->wanted.n_rows++] = first + i;
         }
@@ -282,6 +287,9 @@ static void attend(step *s, const ead_op *op, const ead_device_op *own) {
         .window = (uint32_t)heads->window,
         .rotated = heads->rotation ? (uint32_t)heads->rotation->rope.width : 0,
         .span = choose_span(s, queries, heads->window),
+        .growth_period = heads->growth.period,
+        .growth_rate = heads->growth.rate,
+        .amplitude = heads->rotation ? heads->rotation->rope.amplitude : 1,
         .scale = heads->scale,
         .epsilon = op->attend.query_norm ? op->attend.query_norm->epsilon : 0,
     };

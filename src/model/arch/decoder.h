@@ -32,6 +32,12 @@ ead_decoder ead_read_shape(ead_builder *b, ead_activation activation);
 ead_rope ead_read_rope(ead_config *c, size_t head_width);
 ead_rope ead_read_sliding_rope(ead_config *c, size_t head_width);
 
+/* Makes the reads that follow look among RoPE's keys, as ead_config_enter does. */
+json_t *ead_enter_rope(ead_config *c);
+
+/* From there: the context that the model had before RoPE's scaling stretched it. */
+size_t ead_read_original_context(ead_config *c);
+
 /* Whether the configuration states one for each kind of layer. */
 bool ead_has_sliding_rope(ead_config *c);
 

@@ -119,7 +119,8 @@ static void read_pattern(ead_config *c, size_t period, ead_decoder *d) {
         "sliding_window_pattern,_sliding_window_pattern|attention.sliding_window_pattern";
     if (!listed && (period || ead_is_gguf(c)) && ead_config_has(c, key))
         period = ead_read_size(c, key, ead_is_gguf(c) ? 0 : EAD_NEEDED, INT32_MAX);
-    const double first = ead_read_number(c, "max_window_layers|", 0);
+    /* The key is Qwen's, but stored records hold all of the first families to it. */
+    const double first = c->arch->of_release_1 ? ead_read_number(c, "max_window_layers|", 0) : 0;
     for (size_t i = 0; d->sliding.window && i < d->n_layers; i++)
         d->slides[i] = listed ? flags[i] != 0 : (double)i >= first && (period == 0 || (i + 1) % period != 0);
 }
@@ -142,7 +143,11 @@ ead_decoder ead_read_decoder(ead_builder *b, ead_activation activation, size_t p
     const double usual_epsilon = ead_is_gguf(c) ? NAN : 1e-6;
     d.norm.epsilon = (float)ead_read_number(
         c, "rms_norm_eps,layer_norm_epsilon|attention.layer_norm_rms_epsilon", usual_epsilon);
-    d.full.rotation = ead_rotate(b, ead_read_rope(c, d.full.width));
+    const ead_rope rope = ead_read_rope(c, d.full.width);
+    d.full.rotation = ead_rotate(b, rope);
+
+    /* Qwen tells its users to add YaRN to config.json, where the context stays the original one. */
+    d.context = ead_max(d.context, (size_t)fmin(fmax(rope.yarn.factor * rope.trained_on, 0), INT32_MAX));
     read_windows(c, period, &d);
     if (period || ead_has_sliding_rope(c))
         d.sliding.rotation = ead_rotate(b, ead_read_sliding_rope(c, d.full.width));

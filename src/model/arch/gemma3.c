@@ -42,7 +42,6 @@ static void build(ead_builder *b) {
 
 const ead_architecture ead_arch_gemma3 = {
     .name = "gemma3_text",
-    .wrapper_name = "gemma3",
     .gguf_name = "gemma3",
     .defaults = "{\"vocab_size\": 262208, \"hidden_size\": 2304, \"intermediate_size\": 9216,"
                 " \"num_hidden_layers\": 26, \"num_attention_heads\": 8, \"num_key_value_heads\": 4,"

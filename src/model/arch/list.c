@@ -6,8 +6,11 @@
 #define ARCHITECTURES(X) \
     X(gemma3)            \
     X(gpt2)              \
+    X(granite)           \
     X(llama)             \
+    X(ministral3)        \
     X(mistral)           \
+    X(phi3)              \
     X(qwen2)             \
     X(qwen3)             \
     X(smollm3)           \
@@ -20,8 +23,18 @@ ARCHITECTURES(DECLARE)
 
 static const ead_architecture *const architectures[] = {ARCHITECTURES(LIST)};
 
-static bool is_called(ead_str name, const char *known) {
-    return known && ead_str_is(name, known);
+ead_str ead_unwrap_type(ead_str type, ead_str stated) {
+    static const struct {
+        const char *name, *usual;
+        bool takes_any;
+    } wrappers[] = {
+        {.name = "gemma3", .usual = "gemma3_text"},
+        {.name = "mistral3", .usual = "mistral", .takes_any = true},
+    };
+    for (size_t i = 0; i < EAD_COUNT(wrappers); i++)
+        if (ead_str_is(type, wrappers[i].name))
+            return wrappers[i].takes_any && stated.size ? stated : ead_str_of(wrappers[i].usual);
+    return type;
 }
 
 ead_status ead_architecture_find(ead_str name, bool gguf, const ead_architecture **out, ead_error *err) {
@@ -29,7 +42,7 @@ ead_status ead_architecture_find(ead_str name, bool gguf, const ead_architecture
     for (size_t i = 0; i < EAD_COUNT(architectures); i++) {
         const ead_architecture *arch = architectures[i];
         const char *own = gguf ? arch->gguf_name : arch->name;
-        if (is_called(name, own) || (!gguf && is_called(name, arch->wrapper_name))) {
+        if (own && ead_str_is(name, own)) {
             *out = arch;
             return EAD_OK;
         }

@@ -1,13 +1,16 @@
 /* SmolLM3: Llama, but every fourth layer does not rotate its heads. */
 #include "model/arch/decoder.h"
 
-enum { USUAL_INTERVAL = 4 }; /* a GGUF does not state it */
+enum { USUAL_INTERVAL = 4 }; /* an older GGUF states nothing */
 
 /* Despite its name, no_rope_layers has a 1 for each layer that rotates. */
 static void read_rotating_layers(ead_config *c, size_t n_layers, double *rotates) {
     const size_t interval = ead_read_size(c, "no_rope_layer_interval|", USUAL_INTERVAL, INT32_MAX);
-    if (ead_read_list(c, "no_rope_layers|", n_layers, rotates))
+    static const char key[] = "no_rope_layers|attention.rope_pattern";
+    if (ead_read_list(c, key, n_layers, rotates))
         return;
+    if (ead_config_has(c, key))
+        ead_config_refuse(c, key);
     for (size_t i = 0; i < n_layers; i++)
         rotates[i] = (i + 1) % interval != 0;
 }
@@ -22,11 +25,11 @@ static void build(ead_builder *b) {
     const ead_rows x = ead_embed(b, "embed_tokens|token_embd", d.n_tokens, d.hidden);
     for (size_t i = 0; i < d.n_layers; i++) {
         ead_enter_layer(b, i);
-        ead_heads heads = ead_heads_of(&d, i);
-        if (!rotates[i])
+        const bool rotated = rotates[i] != 0;
+        const bool slides = lists_windows ? d.slides[i] : !rotated;
+        ead_heads heads = slides ? d.sliding : d.full;
+        if (!rotated)
             heads.rotation = NULL;
-        else if (!lists_windows) /* then only the layers that do not rotate can have one */
-            heads.window = 0;
         ead_rows normed = ead_normalise(b, x, "input_layernorm|attn_norm", d.norm);
         ead_add(b, x, ead_self_attention(b, &d, normed, heads, EAD_NO_HEAD_NORMS));
         normed = ead_normalise(b, x, "post_attention_layernorm|ffn_norm", d.norm);

@@ -22,6 +22,8 @@ static const char qwen35[] =
     CONTRACTIONS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*" SPACES;
 static const char tekken[] =
     LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES;
+static const char gpt4o[] = LEAD UPPER "*" LOWER "+" CONTRACTIONS "?|" LEAD UPPER "+" LOWER "*" CONTRACTIONS
+                                       "?|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES;
 
 typedef struct {
     const char *name, *pattern;
@@ -38,16 +40,21 @@ static const family families[] = {
     {"llama3", llama3, .whole_words = true, .add_bos = true},
     {"llama-v3", llama3, .whole_words = true, .add_bos = true},
     {"smaug-bpe", llama3, .whole_words = false},
+    {"dbrx", llama3, .whole_words = false},
+    {"gpt-4o", gpt4o, .whole_words = false},
     {"qwen2", qwen2, .nfc = true},
     {"deepseek-r1-qwen", qwen2, .nfc = true},
     {"qwen35", qwen35, .nfc = true},
     {"tekken", tekken, .whole_words = true, .add_bos = true},
+    {"pixtral", tekken, .whole_words = true, .add_bos = true},
 };
 
 typedef struct {
     const ead_gguf *gguf;
     ead_tokenizer *tokenizer;
     bool add_bos, as_typed;
+    ead_str architecture;
+    bool is_phi3;    /* with its SentencePiece vocabulary */
     size_t n_listed; /* tokens in the file, padding included */
 
     /* One array of each kind at a time, so that few are in memory together. */
@@ -73,7 +80,8 @@ static ead_status read_byte_level_steps(loader *l, ead_error *err) {
                         EAD_STR_ARG(name));
 
     t->bpe.byte_level = true;
-    t->bpe.whole_words = f->whole_words;
+    /* SmolLM3 takes whole words as Llama 3 does, but the converter mistakes it for Smaug. */
+    t->bpe.whole_words = f->whole_words || (f->pattern == llama3 && ead_str_is(l->architecture, "smollm3"));
     l->add_bos = f->add_bos;
     if (f->nfc)
         EAD_TRY(ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_NFC}, err));
@@ -89,6 +97,7 @@ static ead_status read_sentencepiece_steps(loader *l, ead_error *err) {
     if (squeeze || ead_gguf_has(l->gguf, KEY("precompiled_charsmap")))
         return ead_fail(err, EAD_ERR_UNSUPPORTED, "the normalizer that %s asks for is not supported",
                         squeeze ? KEY("remove_extra_whitespaces") : KEY("precompiled_charsmap"));
+    l->is_phi3 = ead_str_is(l->architecture, "phi3");
     l->add_bos = l->tokenizer->bpe.fuse_unknown = true;
     return ead_steps_add(&l->tokenizer->normalizer, (ead_step){.kind = EAD_STEP_MARK_SPACES}, err);
 }
@@ -107,6 +116,8 @@ static ead_status read_space_prefix(loader *l, ead_error *err) {
 }
 
 static ead_status read_steps(loader *l, ead_error *err) {
+    l->architecture = ead_str_of("");
+    EAD_TRY(ead_gguf_get_string(l->gguf, "general.architecture", &l->architecture, err));
     ead_str model = ead_str_of("none");
     EAD_TRY(ead_gguf_get_string(l->gguf, KEY("model"), &model, err));
     if (ead_str_is(model, "gpt2"))
@@ -126,9 +137,13 @@ static ead_status check_length(const loader *l, const char *key, size_t count, e
     return EAD_OK;
 }
 
-/* Converters fill the ids that only the model's head has with [PADn]. Older ones call it user-defined. */
-static bool is_padding(ead_str spelling, int64_t type, size_t id) {
-    if ((type != UNUSED && type != USER_DEFINED) || !ead_str_starts(spelling, "[PAD"))
+/* Converters fill the ids that only the model's head has with [PADn]. Older ones call it user-defined, or for
+ * Phi-3, unknown. */
+static bool is_padding(const loader *l, size_t id) {
+    const ead_str spelling = l->strings[id];
+    const int64_t type = l->types[id];
+    const bool may_pad = type == UNUSED || type == USER_DEFINED || (type == UNKNOWN && l->is_phi3);
+    if (!may_pad || !ead_str_starts(spelling, "[PAD"))
         return false;
     char own[32];
     snprintf(own, sizeof own, "[PAD%zu]", id);
@@ -167,7 +182,7 @@ static ead_status read_tokens(loader *l, ead_error *err) {
     if (l->types)
         EAD_TRY(check_length(l, KEY("token_type"), n_types, err));
     for (size_t id = 0; id < l->n_listed; id++) {
-        if (l->types && is_padding(l->strings[id], l->types[id], id))
+        if (l->types && is_padding(l, id))
             l->strings[id].size = 0;
         else
             count = id + 1;
@@ -268,6 +283,20 @@ static ead_status read_ids(loader *l, ead_error *err) {
     return read_frame(l, KEY("add_eos_token"), false, t->eos, &t->after, err);
 }
 
+/* Restores what Phi-3's folders say and its GGUF files lose: its markers swallow the white space that follows
+ * them, such as every line break of its template, and a reply also ends where it would start another. */
+static ead_status restore_phi3(ead_tokenizer *t, ead_error *err) {
+    for (size_t id = 0; id < t->vocab.count; id++) {
+        const ead_str spelling = ead_string_pool_at(&t->vocab.spellings, id);
+        const bool keeps_space = ead_str_is(spelling, "<unk>") || ead_str_is(spelling, "<s>") ||
+                                 ead_str_is(spelling, "<|endoftext|>");
+        if (t->vocab.flags[id] & EAD_TOKEN_ADDED && !keeps_space)
+            t->vocab.flags[id] |= EAD_TOKEN_RSTRIP;
+    }
+    const int32_t assistant = ead_tokenizer_special_id(t, ead_str_of("<|assistant|>"));
+    return ead_id_list_push(&t->ends, assistant) ? EAD_OK : ead_fail_nomem(err);
+}
+
 static ead_status load(loader *l, ead_error *err) {
     EAD_TRY(read_steps(l, err));
     EAD_TRY(read_tokens(l, err));
@@ -283,7 +312,7 @@ static ead_status load(loader *l, ead_error *err) {
                         NULL); /* the chat's loader checks it */
     if (!l->as_typed)
         ead_tokenizer_retype_markers(l->tokenizer, chat_template);
-    return EAD_OK;
+    return l->is_phi3 ? restore_phi3(l->tokenizer, err) : EAD_OK;
 }
 
 static ead_status create(const ead_gguf *gguf, bool as_typed, ead_tokenizer **out, ead_error *err) {

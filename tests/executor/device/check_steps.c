@@ -49,7 +49,8 @@ static void check_step(scene *s, const size_t rows[SEQUENCES], const size_t want
                                             .slots = {s->pages[i], s->windowed[i]},
                                             .position = s->lengths[i],
                                             .n_rows = rows[i],
-                                            .n_wanted = wanted[i]};
+                                            .n_wanted = wanted[i],
+                                            .long_context = i == 1};
         plan.n_rows += rows[i];
         s->lengths[i] += rows[i];
         for (size_t k = 0; k < wanted[i]; k++) {

@@ -128,16 +128,31 @@ static void write_layer(maker *m, size_t stream, ead_heads heads) {
 
 static ead_rotation *make_rotation(const maker *m, size_t width, double base, double linear) {
     ead_rotation *rotation = allocate(m, sizeof *rotation);
-    rotation->rope = (ead_rope){.width = width, .base = base, .linear = linear};
+    rotation->rope = (ead_rope){.width = width, .base = base, .amplitude = 1, .linear = linear};
     return rotation;
 }
 
-/* Qwen stands for the models that rotate only a part of each head. Returns the bytes of the weights. */
+/* Gives the heads LongRoPE, and queries that grow. */
+static void stretch(ead_heads *heads) {
+    ead_rope *rope = &heads->rotation->rope;
+    rope->amplitude = 1.19f;
+    rope->long_from = 64;
+    for (size_t i = 0; i < rope->width / 2; i++) {
+        rope->short_factors[i] = 1 + 0.1f * (float)i;
+        rope->long_factors[i] = 1 + (float)i;
+    }
+    heads->growth = (ead_query_growth){.rate = 0.1f, .period = 20};
+}
+
+/* Qwen stands for the models that rotate only a part of each head, and for those that stretch their context.
+ * Returns the bytes of the weights. */
 static size_t write_program(maker *m) {
     const shape *s = m->shape;
     ead_heads full = {s->n_heads, s->n_kv_heads, s->head_dim, .scale = 0.7f / sqrtf((float)s->head_dim)};
     if (s->family != GPT2)
         full.rotation = make_rotation(m, s->family == QWEN ? s->head_dim * 3 / 4 : s->head_dim, 1e5, 1);
+    if (s->family == QWEN)
+        stretch(&full);
     ead_heads sliding = full;
     sliding.window = 150;
     sliding.rotation = make_rotation(m, s->head_dim, 500, 2);

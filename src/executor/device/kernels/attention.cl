@@ -11,7 +11,7 @@ EAD_INLINE void store_saturated(GLOBAL uint16_t *cell, float x) {
     store_half(cell, fabsf(x) > EAD_F16_MAX ? copysignf(EAD_F16_MAX, x) : x);
 }
 
-/* A work-group takes one head of one row. Queries are normalised and rotated where they are. */
+/* A work-group takes one head of one row. Queries are normalised, rotated and grown where they are. */
 KERNEL(EAD_TILE)
 store(BUFFER(table), BUFFER(in), BUFFER(query_norm), BUFFER(key_norm), BUFFER(frequencies), BUFFER(cache),
       ead_attend_args a) {
@@ -30,6 +30,9 @@ store(BUFFER(table), BUFFER(in), BUFFER(query_norm), BUFFER(key_norm), BUFFER(fr
                    apart = is_value ? 1 : EAD_TILE;
     GLOBAL uint16_t *cells = AT(uint16_t, cache) + (is_value ? (EAD_TILE + slot) * a.width : slot) +
                              tile_start(a, page, is_query ? 0 : (head - a.n_heads) % a.n_kv_heads);
+    const uint32_t first_frequency = row.long_context ? turned_pairs : 0;
+    const uint32_t periods = a.growth_period ? row.position / a.growth_period : 0;
+    const float gain = periods ? 1 + a.growth_rate * ead_log((float)(1 + periods)) : 1;
     for (uint32_t pair = THREAD; pair < a.width / 2; pair += EAD_TILE) {
         const bool turns = pair < turned_pairs; /* the other values go two by two */
         const uint32_t i = turns ? pair : 2 * pair, j = turns ? turned_pairs + pair : 2 * pair + 1;
@@ -37,14 +40,16 @@ store(BUFFER(table), BUFFER(in), BUFFER(query_norm), BUFFER(key_norm), BUFFER(fr
         float high = normed ? x[j] * factor * weight[j] : x[j];
         if (turns && !is_value) {
             float sine, cosine;
-            ead_sin_cos((float)row.position * AT(float, frequencies)[i], &sine, &cosine);
+            ead_sin_cos((float)row.position * AT(float, frequencies)[first_frequency + i], &sine, &cosine);
+            sine *= a.amplitude;
+            cosine *= a.amplitude;
             const float turned = fmaf(low, cosine, -(high * sine));
             high = fmaf(high, cosine, low * sine);
             low = turned;
         }
         if (is_query) {
-            x[i] = low;
-            x[j] = high;
+            x[i] = low * gain;
+            x[j] = high * gain;
         } else {
             store_saturated(cells + i * apart, low);
             store_saturated(cells + j * apart, high);
