@@ -94,13 +94,13 @@ def test_smollm3(tmp_path):
 
 @pytest.mark.full
 def test_granite(tmp_path):
-    """The converter gives it Refact's name, though only Refact splits off digits. That shows beyond ASCII."""
+    """The converter gives it Refact's name, though only Refact splits off digits."""
     tokenizer, folder = published("ibm-granite/granite-3.1-1b-a400m-instruct")
     keys = gguf_keys(tokenizer, "refact", bos="<|end_of_text|>", eos="<|end_of_text|>")
     gguf = write_gguf(keys, tmp_path / "model.gguf", architecture="granite")
     cases = texts(10_000, FRAGMENTS)
     assert_ids(folder, cases, oracle_ids(tokenizer, cases))
-    cases = [text for text in cases if not any(c.isnumeric() and not c.isascii() for c in text)]
+    tokenizer.pre_tokenizer = pre.Sequence([pre.Digits(individual_digits=True), tokenizer.pre_tokenizer])
     assert_ids(gguf, cases, oracle_ids(tokenizer, cases))
     assert info(folder) == info(gguf) and info(gguf).ends == [0]
 
