@@ -7,11 +7,9 @@
 /* For a positive, finite x. Squaring a number doubles its logarithm, which brings out the next bit. Unlike
  * ead_log, this is so close that an amplitude rounds to the float that a GGUF holds. */
 static double logarithm(double x) {
-    double bits = 0, bit = 1;
-    for (; x >= 2; x /= 2)
-        bits++;
-    for (; x < 1; x *= 2)
-        bits--;
+    int exponent;
+    x = 2 * frexp(x, &exponent);
+    double bits = exponent - 1, bit = 1;
     for (int i = 0; i < 52; i++) {
         x *= x;
         bit /= 2;
