@@ -56,7 +56,7 @@ def test_every_cut(job, model, layers):
     assert f"layers {5 - int(counts[0])} to 4 of 4 and the head" in said
 
 
-@pytest.mark.parametrize("name", ["gpt2", "qwen2", "qwen3"])
+@pytest.mark.parametrize("name", ["gpt2", "qwen2", "qwen3", "phi4-mini"])
 def test_architectures_with_prompt_scores(job, name, tmp_path):
     model = tiny.write_folder(name, tmp_path / "model")
     assert_equal_rollouts(job, model, (), (), flags=("--prompt-logprobs", "--quant", "q8_0"))
@@ -103,7 +103,7 @@ def test_only_ids_leave_the_head(job, model):
         report = json.loads(job.output(("bench", model, "--json", "--repeat", 1, *work), (), ()))
         return report["sent_bytes"], report["received_bytes"]
 
-    header, row = 12 + 20, 4 * tiny.VARIANTS["gemma3-scalar"].hidden
+    header, row = 12 + 24, 4 * tiny.VARIANTS["gemma3-scalar"].hidden
     sent, received = sizes("--prefill", 0, "--decode", 60)
     assert (sent, received) == (header + 4, header + row)
     sent, received = sizes("--prefill", 512, "--decode", 0)

@@ -11,6 +11,7 @@ from .head import WRAP, roll
 from .weights import Matrix
 
 PAGE = 64
+SHORT_FORM = ("llama", "mistral3", "qwen2", "qwen3", "gemma3", "gpt2")
 LAYER_ORDER = (
     *("attn_norm", "attn_q", "attn_k", "attn_v", "attn_qkv", "attn_q_norm", "attn_k_norm", "attn_output"),
     *("ffn_norm", "ffn_gate", "ffn_up", "ffn_down", "post_attention_norm", "post_ffw_norm"),
@@ -46,38 +47,84 @@ def vocabulary_hash(vocabulary):
     return value
 
 
-def fingerprint(model):
+def bits(value):
+    return int(value.view(np.uint32))
+
+
+def multiplier(value):
+    return 0 if value == 1 else bits(value)
+
+
+def attention_facts(model, layer):
+    head_dim = model.tensors["blk.0.attn_output.weight"].columns // model.heads
+    found = {5: model.heads, 6: model.key_heads, 7: head_dim, 8: layer.window, 9: bits(model.scale)}
+    found |= {17: bits(model.growth_rate), 18: model.growth_period}
+    if "blk.0.attn_q_norm.weight" in model.tensors:
+        found[2] = bits(model.epsilon)
+    if rope := layer.rope:
+        width = 2 * len(rope.frequencies)
+        found |= {10: xxh3_64_intdigest(rope.frequencies.tobytes()), 13: width if width < head_dim else 0}
+        found |= {14: multiplier(rope.amplitude), 15: rope.long_from}
+        found[16] = xxh3_64_intdigest(rope.long_frequencies.tobytes()) if rope.long_from else 0
+    return found
+
+
+def facts(model):
+    """The pairs of number and value, in order, for a model without Gemma's or GPT-2's steps."""
+    norm, residual = {2: bits(model.epsilon)}, {3: multiplier(model.residual_scale)}
+    steps = [{0: len(model.layers), 11: bits(model.cap), 12: multiplier(model.logit_scale)}]
+    steps.append({3: multiplier(model.embedding_scale)})
+    for layer in model.layers:
+        steps += [norm, attention_facts(model, layer), residual, norm, {4: 1}, residual]
+    return [pair for step in [*steps, norm] for pair in sorted(step.items()) if pair[1]]
+
+
+def short_form(model):
     fields = struct.pack(
-        "<10Q",
-        tensors_hash(model),
-        vocabulary_hash(model.vocabulary),
+        "<8Q",
         model.heads,
         model.key_heads,
         2 if uses_gelu(model) else 1,
         model.architecture == "gpt2",
         model.architecture == "gemma3",
-        *(value.view(np.uint32) for value in (model.epsilon, model.scale, model.cap)),
+        *map(bits, (model.epsilon, model.scale, model.cap)),
     )
     for layer in model.layers:
         fields += struct.pack("<Q", layer.window)
-        if layer.frequencies is not None:
-            fields += layer.frequencies.tobytes()
+        if layer.rope:
+            fields += layer.rope.frequencies.tobytes()
+    return fields
+
+
+def fingerprint(model):
+    pairs = facts(model)
+    fields = struct.pack("<2Q", tensors_hash(model), vocabulary_hash(model.vocabulary))
+    if model.architecture in SHORT_FORM and all(number < 12 for number, _ in pairs):
+        fields += short_form(model)
+    else:
+        fields += np.array(pairs, "<u8").tobytes()
     return xxh3_128_hexdigest(fields + id_bytes(sorted(model.vocabulary.ends)))
 
 
 def snapshots(model, ids):
-    """The name and the bytes of the file for each whole page of these ids."""
+    """The name and the bytes of the file for each whole page of these ids. No window may span the context."""
     owner = fingerprint(model).encode()
     _, cache = forward(model, ids)
     files = {}
     for n in range(PAGE, len(ids) + 1, PAGE):
-        page = b"".join(
-            k[n - PAGE : n].T.tobytes() + v[n - PAGE : n].tobytes()
-            for keys, values in cache
-            for k, v in zip(keys, values, strict=True)
-        )
+        kinds = [b""] * 4
+        for layer, (keys, values) in zip(model.layers, cache, strict=True):
+            for k, v in zip(keys, values, strict=True):
+                kinds[layer.window > 0] += k[n - PAGE : n].T.tobytes() + v[n - PAGE : n].tobytes()
         prefix = id_bytes(ids[:n])
-        checksum = xxh3_64_intdigest(page, xxh3_64_intdigest(prefix))
-        header = struct.pack("<8sII32sQQQ", b"EADSNAP", 1, 1, owner, n, len(page), checksum)
-        files[f"{xxh3_128_hexdigest(prefix, xxh3_64_intdigest(owner))}.snapshot"] = header + prefix + page
+        seed = xxh3_64_intdigest(prefix)
+        if kinds[1]:
+            entries = [(len(kind), xxh3_64_intdigest(kind, seed) if kind else 0) for kind in kinds]
+            checked = b"".join(struct.pack("<QQ", *entry) for entry in entries)
+            version, body = 2, checked + b"".join(kinds)
+        else:
+            version, checked, body = 1, kinds[0], kinds[0]
+        checksum = xxh3_64_intdigest(checked, seed)
+        header = struct.pack("<8sII32sQQQ", b"EADSNAP", version, 1, owner, n, len(body), checksum)
+        files[f"{xxh3_128_hexdigest(prefix, xxh3_64_intdigest(owner))}.snapshot"] = header + prefix + body
     return files
