@@ -74,9 +74,9 @@ static void those_who_wait_for_a_prefix_find_its_window(void **state) {
     for (int32_t first = 1; first <= 8; first++) /* in a full cache, passed slots are used again at once */
         reused_by(counting(first, WINDOW, 1));
     for (int32_t question = 1; question <= 2; question++)
-        submit(parting_at(650, question, 1200, 1));
+        submit(parting_at(700, question, 1200, 1));
     drain();
-    assert_int_equal(choice(replies[n_replies - 1], 0).cached, 650);
+    assert_int_equal(choice(replies[n_replies - 1], 0).cached, 700);
 }
 
 static void choices_share_one_prefill_and_one_window(void **state) {
