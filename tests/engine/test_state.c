@@ -40,6 +40,12 @@ static size_t reused_by(ead_request request) {
 
 /* ---- Windows ---- */
 
+/* In a full cache, the slots that a window passes are used again at once unless they are kept. */
+static void fill_cache(void) {
+    for (int32_t first = 1; first <= 10; first++)
+        reused_by(counting(first, WINDOW, 1));
+}
+
 static void gemmas_layout_takes_under_a_third(void **state) {
     (void)state;
     const ead_outline outline = fake_outline(5, 29, 1024);
@@ -54,6 +60,7 @@ static void gemmas_layout_takes_under_a_third(void **state) {
 static void a_next_turn_resumes_at_the_replys_end_or_near_the_prompts(void **state) {
     (void)state;
     begin_windowed(4096, 2);
+    fill_cache();
     reused_by(counting(0, 2000, 1000));
     assert_int_equal(reused_by(parting_at(1997, 1, 2100, 1)), 1997);
     assert_int_equal(reused_by(counting(0, 3100, 1)), 2999);
@@ -71,8 +78,7 @@ static void a_system_prompt_is_computed_at_most_twice(void **state) {
 static void those_who_wait_for_a_prefix_find_its_window(void **state) {
     (void)state;
     begin_windowed(2048, 2);
-    for (int32_t first = 1; first <= 8; first++) /* in a full cache, passed slots are used again at once */
-        reused_by(counting(first, WINDOW, 1));
+    fill_cache();
     for (int32_t question = 1; question <= 2; question++)
         submit(parting_at(700, question, 1200, 1));
     drain();
