@@ -44,6 +44,8 @@ class Shape:
 SHAPES = {
     "qwen3-0.6b": Shape("qwen3", "qwen2", 151936, 1024, 3072, 28, 16, 8, 128, 40960, 1e6, 1e-6),
     "llama-3.2-1b": Shape("llama", "llama-bpe", 128256, 2048, 8192, 16, 32, 8, 64, 131072, 5e5, 1e-5),
+    # For weight types: four layers of Llama-3.2-1B's widths, and so few tokens that the head hardly counts.
+    "wide-layers": Shape("llama", "llama-bpe", 8192, 2048, 8192, 4, 32, 8, 64, 8192, 5e5, 1e-5),
     # For last_row.c: so few layers that the head is three quarters of a position's work.
     "four-layers": Shape("llama", "qwen2", 151936, 1024, 2816, 4, 16, 16, 64, 32768, 1e6, 1e-6),
 }

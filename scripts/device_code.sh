@@ -7,7 +7,8 @@ out=$2
 
 case $1 in
 source)
-    for file in executor/device/kernels/dialect.cl kernels/shapes.h kernels/constants.h kernels/scalar/elementary.h \
+    for file in base/type_table.h executor/device/kernels/dialect.cl kernels/shapes.h kernels/block.h \
+        kernels/constants.h kernels/scalar/elementary.h \
         head/formulas.h executor/device/arguments.h executor/device/kernels/common.cl executor/device/kernels/weights.cl \
         executor/device/kernels/product.cl executor/device/kernels/rows.cl executor/device/kernels/attention.cl \
         executor/device/kernels/head_tiles.cl executor/device/kernels/head_rows.cl; do

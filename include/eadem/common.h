@@ -61,11 +61,16 @@ typedef enum {
     EAD_Q5_0 = 6,
     EAD_Q5_1 = 7,
     EAD_Q8_0 = 8,
+    EAD_Q2_K = 10,
+    EAD_Q3_K = 11,
     EAD_Q4_K = 12,
     EAD_Q5_K = 13,
     EAD_Q6_K = 14,
     EAD_IQ4_NL = 20,
-    EAD_BF16 = 30
+    EAD_IQ3_S = 21,
+    EAD_IQ4_XS = 23,
+    EAD_BF16 = 30,
+    EAD_MXFP4 = 39
 } ead_type;
 
 /* Which kernels run. The choice changes the speed and never the result. */

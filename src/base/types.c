@@ -1,15 +1,25 @@
 #include "base/types.h"
 
-const ead_type_info ead_types[EAD_TYPE_LIMIT] = {
-    [EAD_F32] = {"F32", 1, 4},           [EAD_F16] = {"F16", 1, 2},       [EAD_BF16] = {"BF16", 1, 2},
-    [EAD_Q4_0] = {"Q4_0", 32, 18},       [EAD_Q4_1] = {"Q4_1", 32, 20},   [EAD_Q5_0] = {"Q5_0", 32, 22},
-    [EAD_Q5_1] = {"Q5_1", 32, 24},       [EAD_Q8_0] = {"Q8_0", 32, 34},   [EAD_IQ4_NL] = {"IQ4_NL", 32, 18},
-    [EAD_Q4_K] = {"Q4_K", 256, 144},     [EAD_Q5_K] = {"Q5_K", 256, 176}, [EAD_Q6_K] = {"Q6_K", 256, 210},
-    [EAD_NIBBLES] = {"nibbles", 32, 16},
-};
+#define CHECK(NAME, number, ...) _Static_assert(EAD_##NAME == (number), "ead_type differs from the table");
+EAD_ALL_TYPES(CHECK)
 
+#define INFO(NAME, number, values, bytes, d_at, ...) [number] = {#NAME, values, bytes, d_at},
+const ead_type_info ead_types[EAD_TYPE_LIMIT] = {EAD_ALL_TYPES(INFO)};
+
+/* The switch has no default, so that the compiler finds a public type that the table lacks. */
 const ead_type_info *ead_type_lookup(uint32_t type) {
-    return type < EAD_TYPE_LIMIT && type != EAD_NIBBLES && ead_types[type].name ? &ead_types[type] : NULL;
+#define CASE(NAME, ...) case EAD_##NAME:
+    switch ((ead_type)type) {
+        EAD_FILE_TYPES(CASE)
+        return &ead_types[type];
+    }
+    return NULL;
+}
+
+const char *ead_type_names(void) {
+#define AFTER_COMMA(NAME, ...) ", " #NAME
+    static const char names[] = EAD_FILE_TYPES(AFTER_COMMA);
+    return names + strlen(", ");
 }
 
 /* value / 2^shift, rounded to nearest even. */

@@ -3,24 +3,30 @@
 #define EAD_BASE_TYPES_H
 
 #include "base/base.h"
+#include "base/type_table.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "model files are read as little-endian");
 
-enum { EAD_TYPE_LIMIT = EAD_BF16 + 1 };
+/* Every type's number is below this. */
+enum { EAD_TYPE_LIMIT = 48 };
 
-/* Q4_0 without its scales, for the head's sketch. GGUF has retired the number, and no file may use it. */
+/* The sketch's type, which the public header leaves out. */
 #define EAD_NIBBLES ((ead_type)4)
 
 typedef struct {
     const char *name;
     uint32_t block_values; /* 1 for the float types */
     uint32_t block_bytes;
+    uint32_t d_at; /* where in a block its scale lies */
 } ead_type_info;
 
 extern const ead_type_info ead_types[EAD_TYPE_LIMIT];
 
 /* Returns NULL for a number that is no ead_type. */
 const ead_type_info *ead_type_lookup(uint32_t type);
+
+/* The names of all the types that a file may use, each after a comma and a space but the first. */
+const char *ead_type_names(void);
 
 static inline bool ead_type_is_float(ead_type type) {
     return type == EAD_F32 || type == EAD_F16 || type == EAD_BF16;

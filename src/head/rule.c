@@ -119,7 +119,8 @@ ead_status ead_head_options_check(const ead_head_options *o, ead_error *err) {
         return ead_fail(err, EAD_ERR_ARG, "screen is %d, which is no ead_screen", (int)o->screen);
     const ead_type_info *type = ead_type_lookup(o->type);
     if (o->weights && !type)
-        return ead_fail(err, EAD_ERR_UNSUPPORTED, "weights of type %d are not supported", (int)o->type);
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "weights of type %d are not supported; use one of %s",
+                        (int)o->type, ead_type_names());
     if (o->weights && (o->hidden == 0 || o->hidden > MOST_LOGITS || o->hidden % type->block_values))
         return ead_fail(err, EAD_ERR_ARG, "hidden is %zu; for %s it must be a multiple of %u, up to %d",
                         o->hidden, type->name, type->block_values, MOST_LOGITS);

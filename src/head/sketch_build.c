@@ -6,12 +6,14 @@
 #include "head/sketch.h"
 
 enum { K = EAD_SKETCH_DIRECTIONS, MOST_MIXED = 32, MOST_SAMPLES = 1024, ROUNDS = 8, ITERATIONS = 2 };
+enum { LEAST_BITS = 6 }; /* narrower weights are read about as fast as their sketch */
 
 #define TINY 0x1p-60f /* above whatever underflows in a row's squares */
 
 bool ead_sketch_suits(const ead_matrix *w, size_t rows) {
-    return (ead_type_is_float(w->type) || w->type == EAD_Q8_0 || w->type == EAD_Q6_K) &&
-           rows >= EAD_SKETCH_LEAST_ROWS && w->cols <= EAD_SKETCH_MOST_COLS;
+    const ead_layout layout = ead_layout_of(w->type);
+    return layout.bits >= LEAST_BITS && !layout.mins && rows >= EAD_SKETCH_LEAST_ROWS &&
+           w->cols <= EAD_SKETCH_MOST_COLS;
 }
 
 /* One thread's: K rows of floats, and a panel's codes. */

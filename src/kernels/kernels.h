@@ -41,9 +41,10 @@ typedef struct {
  * Order: each segment of 256 inputs is summed from zero, and a total that starts at zero adds the
  * segments, ascending. Within a segment, ascending:
  *   float weights      sum = fma(w, x, sum)
- *   quantised weights  for each block (see ead_block), with dot the exact integer dot product,
+ *   quantised weights  for each block (see ead_integer_block), with dot the exact integer dot product,
  *                      sum = fma(dot, w.scale * x.scale, sum), and where the type has a minimum,
- *                      sum = fma(w.min, x.scale * (the sum of x's integers), sum). */
+ *                      sum = fma(w.min, x.scale * (the sum of x's integers), sum).
+ *                      Where it has one for each half, each half takes that step in turn. */
 typedef struct {
     ead_type type;
     const uint8_t *panels;

@@ -22,43 +22,66 @@ EAD_INLINE uint64_t ead_mass_of(float exponential) {
 
 typedef enum { EAD_LINEAR, EAD_SILU, EAD_GELU } ead_activation;
 
-/* Where things are in a quantised panel. A "unit" is a block of the file's format, for 16 rows. */
+/* The codes of four bits that stand for something other than themselves, in ead_code_values' order. */
+typedef enum { EAD_CODES_IQ4, EAD_CODES_FP4, EAD_CODES_ODD, EAD_CODES_PLAIN } ead_code_kind;
+
+/* The last two have the type's zero added, which makes them small and unsigned. */
+EAD_TABLE int8_t ead_code_values[EAD_CODES_PLAIN][16] = {
+    {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113},
+    {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0},  /* twice an E2M1 float */
+    {16, 18, 20, 22, 24, 26, 28, 30, 14, 12, 10, 8, 6, 4, 2, 0}}; /* 1, 3 to 15, and then their negatives */
+
+/* What a block's integers are multiplied by. */
+typedef enum {
+    EAD_SCALES_NONE,
+    EAD_SCALES_F16,    /* d */
+    EAD_SCALES_POWER,  /* a power of two, from one byte */
+    EAD_SCALES_BYTES,  /* d, times a signed byte for each block */
+    EAD_SCALES_PACKED, /* d, times six bits for each block; the minimum likewise */
+    EAD_SCALES_HALVES  /* d, and a byte for each half block: a signed factor, or a factor and a minimum */
+} ead_scale_kind;
+
+/* Where things are in a panel. A "unit" is a block of the file's format, or 32 floats, for 16 rows. The
+ * last five fields are columns of base/type_table.h. */
 typedef struct {
     uint32_t blocks; /* blocks of 32 in a unit: 1 or 8 */
     uint32_t header; /* bytes before the first block's codes */
     uint32_t stride; /* bytes from one block's codes to the next's, within a unit */
     uint32_t size;   /* of the unit */
-    uint32_t bits;   /* of a code */
-    int32_t zero;    /* the code that stands for 0 */
-    bool has_min;
+    uint32_t bits;
+    ead_code_kind codes;
+    int32_t zero;
+    ead_scale_kind scales;
+    uint32_t mins;
 } ead_layout;
 
 EAD_INLINE ead_layout ead_layout_of(ead_type type) {
-    if (type == EAD_NIBBLES)
-        return (ead_layout){1, 0, 0, 256, 4, 8, false};
-    switch (type) {
-    case EAD_Q4_0:
-        return (ead_layout){1, 32, 0, 288, 4, 8, false};
-    case EAD_IQ4_NL:
-        return (ead_layout){1, 32, 0, 288, 4, 0, false};
-    case EAD_Q4_1:
-        return (ead_layout){1, 64, 0, 320, 4, 0, true};
-    case EAD_Q5_0:
-        return (ead_layout){1, 32, 0, 352, 5, 16, false};
-    case EAD_Q5_1:
-        return (ead_layout){1, 64, 0, 384, 5, 0, true};
-    case EAD_Q4_K:
-        return (ead_layout){8, 256, 256, 2304, 4, 0, true};
-    case EAD_Q5_K:
-        return (ead_layout){8, 256, 320, 2816, 5, 0, true};
-    case EAD_Q6_K:
-        return (ead_layout){8, 64, 416, 3360, 6, 32, false};
+#define BLOCKS(values) (((values) + EAD_BLOCK - 1) / EAD_BLOCK)
+#define STRIDE(bits, scales) ((bits)*EAD_PLANE + ((scales) == EAD_SCALES_HALVES ? 2 * EAD_PANEL : 0))
+#define LAYOUT(NAME, number, values, bytes, d_at, bits, codes, zero, scales, mins, header, pack)  \
+    case number:                                                                                  \
+        return (ead_layout){BLOCKS(values),                                                       \
+                            header,                                                               \
+                            STRIDE(bits, EAD_SCALES_##scales),                                    \
+                            (header) + (BLOCKS(values) - 1) * STRIDE(bits, EAD_SCALES_##scales) + \
+                                (bits)*EAD_PLANE,                                                 \
+                            bits,                                                                 \
+                            EAD_CODES_##codes,                                                    \
+                            zero,                                                                 \
+                            EAD_SCALES_##scales,                                                  \
+                            mins};
+    switch ((uint32_t)type) {
+        EAD_FILE_TYPES(LAYOUT)
     default:
-        return (ead_layout){1, 32, 0, 544, 8, 0, false};
+        EAD_SKETCH_TYPE(LAYOUT)
     }
+#undef LAYOUT
+#undef STRIDE
+#undef BLOCKS
 }
 
-EAD_TABLE int8_t ead_iq4_nl_values[16] = {-127, -104, -83, -65, -49, -35, -22, -10,
-                                          1,    13,   25,  38,  53,  69,  89,  113};
+EAD_INLINE bool ead_has_f16_scale(ead_layout layout) {
+    return layout.scales != EAD_SCALES_NONE && layout.scales != EAD_SCALES_POWER;
+}
 
 #endif

@@ -65,9 +65,8 @@ static void check_tensor(ead_builder *b, const ead_tensor *t, size_t length, siz
     const bool is_flat = t->shape[2] == 1 && t->shape[3] == 1;
     if (t->foreign_type[0])
         fail(b, EAD_ERR_UNSUPPORTED,
-             "tensor '%s' has the type %s, which is not supported; use a Q8_0, Q6_K, Q5_K_M, Q4_K_M, "
-             "Q4_0 or 16-bit file",
-             t->name, t->foreign_type);
+             "tensor '%s' has the type %s, which is not supported; use a file with only %s", t->name,
+             t->foreign_type, ead_type_names());
     else if (t->shape[0] != length || t->shape[1] != count || !is_flat)
         fail(b, EAD_ERR_FORMAT,
              "tensor '%s' is %s%" PRIu64 " x %" PRIu64

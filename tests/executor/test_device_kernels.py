@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import devices
+from support import devices, tiny
 from support.devices import CHECK, CUDA_BUILD
 from support.paths import BUILD, ROOT
 
@@ -27,12 +27,12 @@ def assert_passes(done, checks=3):
 
 
 def test_opencl():
-    assert_passes(check("opencl", "all", 24))
+    assert_passes(check("opencl", "all", 2 * len(tiny.KINDS)))
 
 
 def test_cuda_on_a_fake_driver(tmp_path):
     fake = devices.FakeCuda(tmp_path)
-    assert_passes(check("cuda", "all", 12, env=fake.env))
+    assert_passes(check("cuda", "all", len(tiny.KINDS), env=fake.env))
     assert fake.report()["live"] == 0
 
 

@@ -3,6 +3,8 @@
 #include <fenv.h>
 
 #include "head_support.h"
+#include "kernels/panel.h"
+#include "support/block_scales.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -29,16 +31,8 @@ static result alone(ead_head *plain, const float *logits, ead_head_row row) {
 
 /* ---- A batch of random rows, with hidden states and the logits that they give ---- */
 
-typedef struct {
-    ead_type type;
-    uint32_t first_scale, n_scales; /* where a block keeps its F16 scales, in halves */
-    float spread;                   /* of the integers that they multiply */
-} weight_kind;
-
-static const weight_kind kinds[] = {{EAD_F32, 0, 0, 1},    {EAD_F16, 0, 0, 1},       {EAD_BF16, 0, 0, 1},
-                                    {EAD_Q8_0, 0, 1, 74},  {EAD_Q4_0, 0, 1, 5},      {EAD_Q4_1, 0, 2, 9},
-                                    {EAD_Q5_0, 0, 1, 9},   {EAD_Q5_1, 0, 2, 18},     {EAD_Q4_K, 0, 2, 300},
-                                    {EAD_Q5_K, 0, 2, 650}, {EAD_Q6_K, 104, 1, 1400}, {EAD_IQ4_NL, 0, 1, 70}};
+#define LISTED(NAME, ...) EAD_##NAME,
+static const ead_type all_types[] = {EAD_FILE_TYPES(LISTED)}, float_types[] = {EAD_FLOAT_TYPES(LISTED)};
 
 typedef struct {
     ead_head_options options;
@@ -52,17 +46,39 @@ typedef struct {
     result *expected;
 } batch;
 
-static void *random_weights(uint64_t *r, weight_kind kind, size_t rows, size_t cols) {
-    const size_t halves = ead_type_bytes(kind.type, rows * cols) / 2;
-    const size_t block = ead_type_lookup(kind.type)->block_bytes / 2;
-    const float size = 4 / sqrtf((float)cols) / kind.spread;
-    uint16_t *weights = zeroed(halves, sizeof *weights);
-    for (size_t i = 0; !kind.n_scales && i < rows * cols; i++)
-        store_as(kind.type, weights, i, random_between(r, -size, size));
-    for (size_t i = 0; kind.n_scales && i < halves; i++)
-        weights[i] = i % block - kind.first_scale < kind.n_scales
-                         ? ead_float_to_f16(random_between(r, -size, size))
-                         : (uint16_t)random_word(r);
+static void random_blocks(uint64_t *r, uint8_t *out, ead_type type, size_t count, float size) {
+    const ead_type_info *info = ead_type_lookup(type);
+    for (size_t b = 0; b < count / info->block_values; b++, out += info->block_bytes) {
+        for (size_t i = 0; i < info->block_bytes; i++)
+            out[i] = (uint8_t)random_word(r);
+        const float d = random_between(r, -size, size);
+        put_scales(out, type, d, random_between(r, -size, size));
+    }
+}
+
+/* The root mean square of random blocks' weights, for scales of up to 1. */
+static float spread_of(uint64_t *r, ead_type type) {
+    enum { COLS = 4096 };
+    uint8_t *row = zeroed(1, ead_type_bytes(type, COLS));
+    const ead_matrix matrix = {type, 1, COLS, zeroed(1, ead_panel_bytes(type, COLS))};
+    random_blocks(r, row, type, COLS, 1);
+    ead_panel_pack_from(matrix.panels, &matrix, row, 0);
+    float values[COLS], squares = 0;
+    ead_matrix_row(values, &matrix, 0);
+    for (size_t i = 0; i < COLS; i++)
+        squares += values[i] * values[i];
+    free(matrix.panels);
+    free(row);
+    return sqrtf(squares / COLS);
+}
+
+static void *random_weights(uint64_t *r, ead_type type, size_t rows, size_t cols) {
+    const float size = 4 / sqrtf((float)cols);
+    uint8_t *weights = zeroed(rows, ead_type_bytes(type, cols));
+    for (size_t i = 0; ead_type_is_float(type) && i < rows * cols; i++)
+        store_as(type, weights, i, random_between(r, -size, size));
+    if (!ead_type_is_float(type))
+        random_blocks(r, weights, type, rows * cols, size / sqrtf(3) / spread_of(r, type));
     return weights;
 }
 
@@ -72,10 +88,10 @@ static void find_expected(batch *b) {
 }
 
 /* A few hidden rows hold a NaN, and the gaps between rows are full of them. */
-static batch make_batch(weight_kind kind, ead_head_options options, size_t hidden, size_t n_rows) {
-    batch b = {.options = options, .random = kind.type + n_rows, .n_rows = n_rows, .stride = hidden + 3};
-    b.options.weights = b.weights = random_weights(&b.random, kind, options.n_logits, hidden);
-    b.options.type = kind.type;
+static batch make_batch(ead_type type, ead_head_options options, size_t hidden, size_t n_rows) {
+    batch b = {.options = options, .random = type + n_rows, .n_rows = n_rows, .stride = hidden + 3};
+    b.options.weights = b.weights = random_weights(&b.random, type, options.n_logits, hidden);
+    b.options.type = type;
     b.options.hidden = hidden;
     b.options.isa = EAD_ISA_SCALAR;
     b.plain = make_head(b.options);
@@ -160,9 +176,9 @@ static void check_every_way(const batch *b) {
 
 static void each_weight_type(void **state) {
     (void)state;
-    for (size_t i = 0; i < EAD_COUNT(kinds); i++) {
-        batch b =
-            make_batch(kinds[i], options_for(300, 270), kinds[i].n_scales ? 256 : 70, SANITIZED ? 8 : 30);
+    for (size_t i = 0; i < EAD_COUNT(all_types); i++) {
+        batch b = make_batch(all_types[i], options_for(300, 270), ead_type_is_float(all_types[i]) ? 70 : 256,
+                             SANITIZED ? 8 : 30);
         check_every_way(&b);
         assert_true(b.expected[5].id < 0); /* the row with a NaN */
         free_batch(&b);
@@ -172,12 +188,12 @@ static void each_weight_type(void **state) {
 static void logits_are_the_product(void **state) {
     (void)state;
     enum { LOGITS = 277, HIDDEN = 300, ROWS = 4 };
-    for (size_t k = 0; k < 3; k++) {
-        batch b = make_batch(kinds[k], options_for(LOGITS, 260), HIDDEN, ROWS);
+    for (size_t k = 0; k < EAD_COUNT(float_types); k++) {
+        batch b = make_batch(float_types[k], options_for(LOGITS, 260), HIDDEN, ROWS);
         for (size_t cell = 0; cell < ROWS * LOGITS; cell++) {
             float weights[HIDDEN];
-            ead_widen(weights, kinds[k].type,
-                      (char *)b.weights + ead_type_bytes(kinds[k].type, cell % LOGITS * HIDDEN), HIDDEN);
+            ead_widen(weights, float_types[k],
+                      (char *)b.weights + ead_type_bytes(float_types[k], cell % LOGITS * HIDDEN), HIDDEN);
             double sum = 0;
             for (size_t i = 0; i < HIDDEN; i++)
                 sum += (double)weights[i] * b.hidden[cell / LOGITS * b.stride + i];
@@ -193,7 +209,7 @@ static void more_rows_than_scratch(void **state) {
     ead_head_options options = options_for(SANITIZED ? 300 : 600, SANITIZED ? 290 : 590);
     options.scale = 1.25f;
     options.cap = 9;
-    batch b = make_batch(kinds[3], options, 32, 300);
+    batch b = make_batch(EAD_Q8_0, options, 32, 300);
     check_every_way(&b);
     for (size_t i = 0; i < b.n_rows; i++) {
         b.samples[i].rule = ead_rule_defaults();
@@ -211,7 +227,7 @@ static void more_rows_than_scratch(void **state) {
 /* Wide enough that given logits are shared among threads too. */
 static void a_wide_vocabulary(void **state) {
     (void)state;
-    batch b = make_batch(kinds[3], options_for(SAMPLE_VOCAB, SAMPLE_VOCAB - 300), 32, SANITIZED ? 6 : 40);
+    batch b = make_batch(EAD_Q8_0, options_for(SAMPLE_VOCAB, SAMPLE_VOCAB - 300), 32, SANITIZED ? 6 : 40);
     check_every_way(&b);
     free_batch(&b);
 }
@@ -220,10 +236,10 @@ static void a_wide_vocabulary(void **state) {
 static void given_logits_of_each_type(void **state) {
     (void)state;
     enum { LOGITS = 531, STRIDE = LOGITS + 6, ROWS = 60 };
-    batch b = make_batch(kinds[3], options_for(LOGITS, 520), 32, ROWS);
+    batch b = make_batch(EAD_Q8_0, options_for(LOGITS, 520), 32, ROWS);
     ead_head *head = make_head(options_for(LOGITS, 520));
-    for (size_t k = 0; k < 3; k++) {
-        const ead_type type = kinds[k].type;
+    for (size_t k = 0; k < EAD_COUNT(float_types); k++) {
+        const ead_type type = float_types[k];
         const size_t size = ead_type_bytes(type, ROWS * STRIDE);
         char *cells = memset(zeroed(size + 1, 1), 0xFF, size);
         for (size_t i = 0; i < ROWS * LOGITS; i++) {
@@ -277,7 +293,7 @@ static void make_chains(batch *b, size_t k, bool padded) {
 static void chains_of_drafts(void **state) {
     (void)state;
     enum { K = 4, ROWS = (SANITIZED ? 40 : 120) * (K + 1) };
-    batch b = make_batch(kinds[3], options_for(300, 290), 32, ROWS);
+    batch b = make_batch(EAD_Q8_0, options_for(300, 290), 32, ROWS);
     for (int padded = 0; padded <= 1; padded++) {
         make_chains(&b, K, padded);
         size_t accepted = 0, rejected = 0;
@@ -324,7 +340,7 @@ static void hostile_float_modes(void **state) {
     enum { LOGITS = 300, ROWS = 40 };
     static const int roundings[] = {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO};
     static const ead_bias bias[] = {{0, 0x1p-30f}, {1, -0x1p-30f}, {2, 0x1p-140f}};
-    batch b = make_batch(kinds[0], options_for(LOGITS, LOGITS), 32, ROWS);
+    batch b = make_batch(EAD_F32, options_for(LOGITS, LOGITS), 32, ROWS);
     ead_rule greedy = ead_rule_defaults();
     greedy.temperature = 0;
     greedy.bias = bias;

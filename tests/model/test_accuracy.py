@@ -1,12 +1,13 @@
 """Logprobs against transformers, and weight types against the gguf package."""
 
+import re
 import subprocess
 
 import gguf
 import numpy as np
 import pytest
 from support import cli, references, tiny
-from support.paths import driver
+from support.paths import ROOT, driver
 from support.tiny_random import random_floats
 
 MEAN, WORST = 0.005, 0.1  # from transformers in float32, in nats
@@ -150,6 +151,28 @@ def test_type_decodes_as_the_gguf_package(kind):
             data = gguf.quants.quantize(random_floats(0, shape, 1) / np.float32(3), number)
         got = np.frombuffer(convert("decode", kind, shape, data), np.float32).reshape(shape)
         assert np.array_equal(got, gguf.quants.dequantize(data, number))
+
+
+@pytest.mark.parametrize("kind", tiny.BLOCKS)
+def test_extreme_blocks_decode_as_the_gguf_package(kind):
+    """Each byte value fills a block, and replaces each byte of a random one. That gives every exponent of a
+    scale, with its denormals, infinities and NaNs, and every entry of a table."""
+    number = gguf.GGMLQuantizationType[kind]
+    width, size = gguf.GGML_QUANT_SIZES[number]
+    blocks = tiny.random_blocks(kind, (size + 1) * 256, width).reshape(size + 1, 256, size)
+    for place in range(size):
+        blocks[place, :, place] = np.arange(256)
+    blocks[size] = np.arange(256)[:, None]
+    data = blocks.reshape(-1, size)
+    got = np.frombuffer(convert("decode", kind, (len(data), width), data), np.float32).reshape(-1, width)
+    with np.errstate(all="ignore"):
+        assert np.array_equal(got, gguf.quants.dequantize(data, number), equal_nan=True)
+
+
+def test_every_public_type_is_tested():
+    header = (ROOT / "include" / "eadem" / "common.h").read_text()
+    listed = re.findall(r"EAD_(\w+) = (\d+)", re.search(r"\{([^}]*)\} ead_type;", header)[1])
+    assert dict(listed) == {kind: str(gguf.GGMLQuantizationType[kind].value) for kind in tiny.KINDS}
 
 
 @pytest.mark.parametrize("kind", ["Q8_0", "Q4_0"])

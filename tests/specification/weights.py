@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
-from gguf.quants import IQ4_NL
+from gguf.quants import IQ3_S, IQ4_NL, MXFP4
 
 from .arithmetic import F, chain, fma
 
@@ -59,6 +59,25 @@ def decode(kind, b):
         case Type.Q6_K:
             code = unpack(b[:, :128], 4, 64) + 16 * unpack(b[:, 128:192], 2, 32)
             return (code - 32) * b[:, 192:208].view(np.int8).repeat(16, 1), half(208).repeat(8, 1), None
+        case Type.Q2_K:
+            q = unpack(b[:, 16:80], 2, 32) * (b[:, :16] & 15).repeat(16, 1)
+            return q, half(80).repeat(8, 1), -half(82) * (b[:, :16] >> 4)
+        case Type.Q3_K:
+            code = unpack(b[:, 32:96], 2, 32) + 4 * unpack(b[:, :32], 1, 32)
+            scales = unpack(b[:, 96:104], 4, 8) + 16 * unpack(b[:, 104:108], 2, 4)
+            return (code - 4) * (scales - 32).repeat(16, 1), half(108).repeat(8, 1), None
+        case Type.IQ3_S:
+            IQ3_S.init_grid()
+            entries = b[:, 2:66] + 256 * unpack(b[:, 66:74], 1, 1)
+            sizes = IQ3_S.grid.reshape(512, 4).astype(np.int16)[entries].reshape(len(b), -1)
+            signs = 1 - 2 * unpack(b[:, 74:106], 1, 1)
+            return signs * sizes, half(0) * (1 + 2 * unpack(b[:, 106:], 4, 1)), None
+        case Type.IQ4_XS:
+            scales = unpack(b[:, 4:8], 4, 1) + 16 * unpack(b[:, 2:4], 2, 1)
+            return np.array(IQ4_NL.kvalues)[unpack(b[:, 8:], 4, 16)], half(0) * (scales - 32), None
+        case Type.MXFP4:
+            scale = np.ldexp(F(1), b[:, :1].astype(np.int32) - 128)
+            return np.array(MXFP4.kvalues)[unpack(b[:, 1:], 4, 16)], scale, None
     raise ValueError(f"{kind.name} is not in numerics 1")
 
 
@@ -80,17 +99,18 @@ class Matrix:
 
     @cached_property
     def blocks(self):
-        """q as [row][block][32], and scale and min as [row][block]."""
+        """q as [row][block][32], scale as [row][block], and min as [row][block][part of the block]."""
         rows = len(self.data)
         q, scale, low = decode(self.kind, self.data.reshape(-1, GGML_QUANT_SIZES[self.kind][1]))
-        low = None if low is None else low.reshape(rows, -1)
+        low = None if low is None else low.reshape(rows, self.columns // BLOCK, -1)
         return q.reshape(rows, -1, BLOCK), scale.reshape(rows, -1), low
 
     def rows(self, ids):
         if self.kind in FLOATS:
             return widen(self.kind, self.data[ids])
         q, scale, low = self.blocks
-        values = scale[ids, :, None] * q[ids].astype(F) + (0 if low is None else low[ids, :, None])
+        minima = 0 if low is None else low[ids].repeat(BLOCK // low.shape[-1], -1)
+        values = scale[ids, :, None] * q[ids].astype(F) + minima
         return values.reshape(len(ids), -1)
 
     def quantised(self, kind):
@@ -133,5 +153,6 @@ class Matrix:
             dots = np.einsum("pi,ri->pr", x_q[:, i], q[rows, block].astype(F))
             total = fma(dots, scale[rows, block] * x_scale[:, i, None], total)
             if low is not None:
-                total = fma(low[rows, block], (x_scale[:, i] * x_q[:, i].sum(-1))[:, None], total)
+                for part, x_part in enumerate(np.split(x_q[:, i], low.shape[-1], -1)):
+                    total = fma(low[rows, block, part], (x_scale[:, i] * x_part.sum(-1))[:, None], total)
         return total

@@ -10,6 +10,7 @@
 
 #include "base/mix.h"
 #include "kernels/kernels.h"
+#include "support/block_scales.h"
 
 enum { MOST_BUFFERS = 24 };
 
@@ -93,10 +94,6 @@ static inline float *random_activations(inputs *in, size_t n) {
     return x;
 }
 
-static inline void put_half(uint8_t *at, uint16_t half) {
-    memcpy(at, &half, sizeof half);
-}
-
 /* One row in the file's format. Beyond ordinary ones, some blocks hold only the extreme codes. */
 static inline void random_row(inputs *in, uint8_t *row, ead_type type, size_t cols) {
     const ead_type_info *info = &ead_types[type];
@@ -112,9 +109,7 @@ static inline void random_row(inputs *in, uint8_t *row, ead_type type, size_t co
             const size_t kind = in->flavour == ORDINARY ? 4 : next_below(in, 8);
             for (size_t i = 0; i < info->block_bytes; i++)
                 row[i] = kind < 4 ? fills[kind] : (uint8_t)next_bits(in);
-            put_half(row + (type == EAD_Q6_K ? 208 : 0), ead_float_to_f16(value / 64));
-            if (ead_layout_of(type).has_min)
-                put_half(row + 2, ead_float_to_f16(next_float(in) / 16));
+            put_scales(row, type, value / 64, ead_layout_of(type).mins ? next_float(in) / 16 : 0);
         }
     }
 }

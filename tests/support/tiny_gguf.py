@@ -29,6 +29,7 @@ def _architecture(v: Variant) -> str:
 
 def _file_type(kind: str) -> gguf.LlamaFileType:
     labels = {"F32": "ALL_F32", "Q4_K": "MOSTLY_Q4_K_S", "Q5_K": "MOSTLY_Q5_K_S"}
+    labels |= {"Q3_K": "MOSTLY_Q3_K_S", "MXFP4": "MOSTLY_MXFP4_MOE"}
     return gguf.LlamaFileType[labels.get(kind, f"MOSTLY_{kind}")]
 
 
@@ -129,7 +130,7 @@ def write_gguf(
     kind:   the type of the matrices. F32, F16 and BF16 all hold the variant's weights exactly.
     kinds:  exceptions, such as {"output": "Q6_K", "ffn_down": "Q4_1"}.
     random: quantised matrices are random blocks and not the variant's weights, rounded. The K-quants and
-            IQ4_NL need this, as the gguf package can only decode them.
+            the IQ types need this, as the gguf package can only decode them.
     twin:   store, as F32, what the matrices of that same file decode to.
     edit:   changes the writer's keys and tensors before they are written.
     """

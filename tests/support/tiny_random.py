@@ -39,7 +39,7 @@ def random_floats(seed: str | int, shape: tuple[int, ...], std: float, mean: flo
 
 
 class Block(NamedTuple):
-    """Where a block keeps its F16 fields. Every other bit of a block may take any value."""
+    """Where a block keeps its scales. Every other bit of a block may take any value."""
 
     scale_at: int
     spread: float  # the deviation of the weights when the scale is 1 and the other bits are random
@@ -56,6 +56,11 @@ BLOCKS = {
     "Q5_K": Block(0, 527, 15.5),
     "Q6_K": Block(208, 1366),
     "IQ4_NL": Block(0, 67),
+    "Q2_K": Block(80, 13.9, 1.5),
+    "Q3_K": Block(108, 43),
+    "IQ3_S": Block(0, 137),
+    "IQ4_XS": Block(0, 1250),
+    "MXFP4": Block(0, 5.9),
 }
 
 
@@ -74,6 +79,9 @@ def random_blocks(
     raw = random_bytes(seed, count * size).reshape(count, size)
     magnitude, sign, skew = random_bytes(f"{seed} scales", 3 * count).reshape(3, count) / 256
     scale = std / block.spread * (0.5 + magnitude) * np.where(sign < 0.5, -1, 1)
+    if kind == "MXFP4":  # whose scale is the nearest power of two, with no sign
+        raw[:, block.scale_at] = np.frexp(scale * math.sqrt(2))[1] + 127
+        return raw.reshape(rows, -1)
     fields = [scale, scale * block.offset * (0.9 + 0.2 * skew)] if block.offset else [scale]
     halves = np.stack(fields, axis=1).astype("<f2").view(np.uint8)
     raw[:, block.scale_at : block.scale_at + halves.shape[1]] = halves

@@ -7,7 +7,7 @@
 #ifndef EAD_KERNELS_AVX2_PAIR_DOTS_H
 #define EAD_KERNELS_AVX2_PAIR_DOTS_H
 
-enum { BYTE_CODE_BIAS = 0, EXTRA_VECTORS = 1 };
+enum { BYTE_CODE_BIAS = 0, EXTRA_VECTORS = 1, FOLDS_FACTORS = false };
 #define SPLITS_BYTE_CODES
 
 #include "kernels/vector/quantised_product.h"
@@ -32,36 +32,46 @@ INLINE ints splat32(const void *at) {
 }
 
 /* A lane's two 16-bit sums take inputs 0, 1 and 2, 3 of each group. start[0] is what those sums start
- * from: minus the centre of the codes, times the inputs' sums. For Q6_K it covers the block's first half
+ * from: minus the centre of the codes, times the inputs' sums. With factors it covers the block's first half
  * and start[1] the second; where the centre is not the type's zero, start[1] puts it back. */
-INLINE void write_corrections(input_block *out, ead_type type) {
-    if (has_byte_codes(type))
+INLINE void write_corrections(input_block *out, ead_layout layout) {
+    if (has_byte_codes(layout))
         return;
-    const ead_layout layout = ead_layout_of(type);
     __m256i pairs = _mm256_maddubs_epi16(_mm256_set1_epi8(1), _mm256_loadu_si256((const void *)out->q));
     pairs = _mm256_add_epi16(pairs, _mm256_shuffle_epi32(pairs, 0x4E));
     pairs = _mm256_add_epi16(pairs, _mm256_shuffle_epi32(pairs, 0xB1));
     __m128i halves = _mm_unpacklo_epi32(_mm256_castsi256_si128(pairs), _mm256_extracti128_si256(pairs, 1));
+    if (layout.mins == 2) {
+        const __m128i sums = _mm_madd_epi16(halves, _mm_set1_epi16(1));
+        _mm_storeu_si64(out->half_sums, (__m128i)(_mm_cvtepi32_ps(sums) * out->scale));
+        return;
+    }
     __m128i whole = _mm_add_epi16(halves, _mm_shuffle_epi32(halves, 0xB1));
     int32_t sum = _mm_cvtsi128_si32(_mm_madd_epi16(whole, _mm_set1_epi16(1)));
 
     __m128i centre = _mm_set1_epi16((int16_t)(layout.bits == 5 ? -16 : -layout.zero));
-    _mm_storeu_si64(out->start, _mm_mullo_epi16(type == EAD_Q6_K ? halves : whole, centre));
-    if (type != EAD_Q6_K)
+    _mm_storeu_si64(out->start, _mm_mullo_epi16(has_factors(layout) ? halves : whole, centre));
+    if (!has_factors(layout))
         out->start[1] = 16 * sum;
     out->sum = out->scale * (float)sum;
 }
 
 /* Both in one vector, as 16-bit integers. */
-INLINE vf q6_k_scales(const uint8_t *pairs, size_t which) {
+INLINE vf v_load_factors(const uint8_t *pairs, size_t which, bool low_nibbles) {
     (void)which;
-    return (vf)v_load_signed_bytes(pairs);
+    const vi both = (vi)v_load_signed_bytes(pairs);
+    return (vf)(low_nibbles ? both & 0x000F000F : both);
+}
+
+INLINE vi v_load_high_nibbles(const uint8_t *pairs, size_t half) {
+    return (vi)v_load_signed_bytes(pairs) >> (half ? 20 : 4) & 15;
 }
 
 /* The 16-bit sums of `count` groups from `first`, started from x.start[which]. */
 INLINE void narrow_sums(tile_ints sums, ead_type type, size_t nr, size_t nv, weight_block w,
                         const input_block *x, size_t first, size_t count, size_t which) {
-    const bool centred = type != EAD_Q4_1 && type != EAD_Q4_K;
+    const ead_layout layout = ead_layout_of(type);
+    const bool centred = layout.zero != 0 || layout.bits > 4;
     EAD_UNROLL
     for (size_t g = first; g < first + count; g++) {
         ints codes[STRIP];
@@ -87,27 +97,29 @@ INLINE void narrow_sums(tile_ints sums, ead_type type, size_t nr, size_t nv, wei
 
 INLINE void narrow_dots(tile_ints dots, ead_type type, size_t nr, size_t nv, weight_block w,
                         const input_block *x) {
+    const ead_layout layout = ead_layout_of(type);
     narrow_sums(dots, type, nr, nv, w, x, 0, 8, 0);
     EAD_UNROLL
     for (size_t i = 0; i < nr * nv; i++) {
         ints dot = WIDE(madd_epi16)(dots[i / nv][i % nv], WIDE(set1_epi16)(1));
-        if (type == EAD_Q5_1 || type == EAD_Q5_K)
+        if (layout.zero == 0 && layout.bits > 4)
             dot = WIDE(add_epi32)(dot, splat32(&x[i / nv].start[1]));
         dots[i / nv][i % nv] = dot;
     }
 }
 
-/* Widening each half's sums multiplies them by its integer scale for free. */
-INLINE void q6_k_dots(tile_ints dots, size_t nr, size_t nv, weight_block w, const input_block *x) {
+/* Widening each half's sums multiplies them by its factor for free. */
+INLINE void factor_dots(tile_ints dots, ead_type type, size_t nr, size_t nv, weight_block w,
+                        const input_block *x) {
     EAD_UNROLL
     for (size_t half = 0; half < 2; half++) {
         tile_ints sums;
-        narrow_sums(sums, EAD_Q6_K, nr, nv, w, x, 4 * half, 4, half);
+        narrow_sums(sums, type, nr, nv, w, x, 4 * half, 4, half);
         EAD_UNROLL
         for (size_t v = 0; v < nv; v++) {
             const int32_t pick = half ? 0x03020302 : 0x01000100;
-            ints scales =
-                WIDE(shuffle_epi8)((ints)integer_scales(w, 0, v), (ints)((v_iota() & 3) * 0x04040404 + pick));
+            ints scales = WIDE(shuffle_epi8)((ints)block_factors(type, w, 0, v),
+                                             (ints)((v_iota() & 3) * 0x04040404 + pick));
             EAD_UNROLL
             for (size_t r = 0; r < nr; r++) {
                 ints dot = WIDE(madd_epi16)(sums[r][v], scales);
@@ -210,13 +222,14 @@ INLINE void split_dots(tile_ints dots, size_t nr, size_t nv, const unpacked_bloc
 }
 
 INLINE void block_dots(tile out, ead_type type, size_t nr, size_t nv, weight_block w, const input_block *x) {
+    const ead_layout layout = ead_layout_of(type);
     tile_ints dots;
-    if (has_byte_codes(type) && w.is_unpacked)
+    if (has_byte_codes(layout) && w.is_unpacked)
         split_dots(dots, nr, nv, w.unpacked, x);
-    else if (has_byte_codes(type))
+    else if (has_byte_codes(layout))
         signed_dots(dots, type, nr, nv, w, x);
-    else if (type == EAD_Q6_K)
-        q6_k_dots(dots, nr, nv, w, x);
+    else if (has_factors(layout))
+        factor_dots(dots, type, nr, nv, w, x);
     else
         narrow_dots(dots, type, nr, nv, w, x);
     EAD_UNROLL

@@ -90,6 +90,10 @@ INLINE vi v_widen_bytes(sixteen_bytes bytes, size_t v) {
     return (vi)_mm256_cvtepu8_epi32(v ? _mm_unpackhi_epi64((__m128i)bytes, (__m128i)bytes) : (__m128i)bytes);
 }
 
+INLINE vi v_load_bytes(const void *bytes) {
+    return (vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64(bytes));
+}
+
 INLINE vb v_shift_bytes(vb x, int left) {
     return (vb)(left > 0 ? _mm256_slli_epi16((__m256i)x, left) : _mm256_srli_epi16((__m256i)x, -left));
 }

@@ -100,6 +100,10 @@ INLINE vi v_widen_bytes(sixteen_bytes bytes, size_t v) {
     return (vi)_mm512_cvtepu8_epi32((__m128i)bytes);
 }
 
+INLINE vi v_load_bytes(const void *bytes) {
+    return (vi)_mm512_cvtepi8_epi32(_mm_loadu_si128(bytes));
+}
+
 INLINE vb v_shift_bytes(vb x, int left) {
     return (vb)(left > 0 ? (vu)x << left : (vu)x >> -left);
 }

@@ -84,6 +84,11 @@ INLINE vi v_widen_bytes(sixteen_bytes bytes, size_t v) {
     return (vi)vqtbl1q_u8(bytes, (vb)((vu){0, 1, 2, 3} + (uint32_t)(0xFFFFFF00u + LANES * v)));
 }
 
+INLINE vi v_load_bytes(const void *bytes) {
+    const int8x8_t four = vreinterpret_s8_u32(vdup_n_u32(ead_load_word(bytes)));
+    return vmovl_s16(vget_low_s16(vmovl_s8(four)));
+}
+
 INLINE vb v_shift_bytes(vb x, int left) {
     return left > 0 ? x << left : x >> -left;
 }

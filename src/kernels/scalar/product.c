@@ -3,7 +3,8 @@
 
 typedef struct {
     int8_t q[EAD_BLOCK];
-    float scale, sum;
+    float scale;
+    int32_t sums[2]; /* of each half's integers */
 } input_block;
 
 static void quantise_block(input_block *out, const float *x) {
@@ -14,16 +15,14 @@ static void quantise_block(input_block *out, const float *x) {
         largest = fabsf(x[i]) > largest ? fabsf(x[i]) : largest;
     }
     *out = (input_block){.scale = finite ? 0 : NAN};
-    int32_t sum = 0;
     if (finite && largest >= EAD_SMALLEST_BLOCK) {
         out->scale = largest / 127;
         float factor = 127 / largest;
         for (size_t i = 0; i < EAD_BLOCK; i++) {
             out->q[i] = (int8_t)(x[i] * factor + EAD_ROUNDER - EAD_ROUNDER);
-            sum += out->q[i];
+            out->sums[i / 16] += out->q[i];
         }
     }
-    out->sum = out->scale * (float)sum;
 }
 
 void ead_prepare_scalar(void *input, ead_type type, size_t rows, size_t row, const float *x, size_t cols) {
@@ -65,7 +64,8 @@ static void add_float_segment(const ead_product *p, const uint8_t *panel, size_t
 
 static void add_quantised_segment(const ead_product *p, const uint8_t *panel, size_t row, size_t first,
                                   size_t n, float *out) {
-    ead_block w[EAD_SEGMENT_BLOCKS];
+    const uint32_t mins = ead_layout_of(p->type).mins;
+    ead_integer_block w[EAD_SEGMENT_BLOCKS];
     for (size_t b = 0; b < n / EAD_BLOCK; b++)
         ead_panel_block(&w[b], panel, p->type, row, first / EAD_BLOCK + b);
     for (size_t r = 0; r < p->rows; r++) {
@@ -76,8 +76,10 @@ static void add_quantised_segment(const ead_product *p, const uint8_t *panel, si
             for (size_t i = 0; i < EAD_BLOCK; i++)
                 dot += w[b].q[i] * x[b].q[i];
             sum = fmaf((float)dot, w[b].scale * x[b].scale, sum);
-            if (ead_layout_of(p->type).has_min)
-                sum = fmaf(w[b].min, x[b].sum, sum);
+            if (mins == 1)
+                sum = fmaf(w[b].min[0], x[b].scale * (float)(x[b].sums[0] + x[b].sums[1]), sum);
+            for (size_t half = 0; mins == 2 && half < 2; half++)
+                sum = fmaf(w[b].min[half], x[b].scale * (float)x[b].sums[half], sum);
         }
         out[r * p->stride] += sum;
     }

@@ -19,14 +19,17 @@ enum { STRETCH = 32 / TILE_PANELS }; /* blocks: whole segments, whose unpacked c
 typedef struct {
     int8_t q[EAD_BLOCK];
     float scale, sum;
-    int32_t start[2]; /* what integer sums start from, so that codes need not be centred */
+    union {
+        int32_t start[2];   /* what integer sums start from, so that codes need not be centred */
+        float half_sums[2]; /* as `sum`, where each half has a minimum; such codes need no centring */
+    };
 } input_block;
 
 typedef vf tile[TILE_ROWS][STRIP];
 
-/* An instruction set defines these. The first fills in `sum` and `start` from `q` and `scale`. The second
- * gives the dot products of nr rows with nv vectors. Those are below 2^24, and so exact as floats. */
-INLINE void write_corrections(input_block *out, ead_type type);
+/* An instruction set defines these. The first fills in the rest of an input block from `q` and `scale`. The
+ * second gives the dot products of nr rows with nv vectors. Those are below 2^24, and so exact as floats. */
+INLINE void write_corrections(input_block *out, ead_layout layout);
 INLINE void block_dots(tile out, ead_type type, size_t nr, size_t nv, weight_block w, const input_block *x);
 
 #ifdef SPLITS_BYTE_CODES
@@ -41,17 +44,20 @@ enum { BYTE_CODE_PARTS = 1 };
 #endif
 
 INLINE bool unpacks(ead_type type, size_t rows) {
-    return rows >= (type == EAD_Q8_0 ? UNPACK_Q8_0_ROWS : UNPACK_ROWS);
+    return rows >= (ead_layout_of(type).bits == 8 ? UNPACK_Q8_0_ROWS : UNPACK_ROWS);
 }
 
 INLINE size_t count_parts(ead_type type, bool unpacked) {
-    return unpacked && has_byte_codes(type) ? BYTE_CODE_PARTS : 1;
+    return unpacked && has_byte_codes(ead_layout_of(type)) ? BYTE_CODE_PARTS : 1;
 }
 
 void FOR_ISA(ead_prepare_quantised)(void *input, ead_type type, size_t rows, size_t row, const float *x,
                                     size_t cols) {
     const size_t blocks = cols / EAD_BLOCK, first = row / TILE_ROWS * TILE_ROWS;
     const size_t height = ead_min(TILE_ROWS, rows - first), parts = count_parts(type, unpacks(type, rows));
+    if (unpacks(type, rows) && folds_to_bytes(ead_layout_of(type)))
+        type = EAD_Q8_0;
+    const ead_layout layout = ead_layout_of(type);
     input_block *out = (input_block *)input + first * blocks * parts + (row - first);
     for (size_t at = 0; at < blocks; at += LANES) {
         const size_t count = ead_min(LANES, blocks - at);
@@ -67,7 +73,7 @@ void FOR_ISA(ead_prepare_quantised)(void *input, ead_type type, size_t rows, siz
                 q[v] = factors[b] == 0 ? (vi){0} : v_round(v_load(x + v * LANES) * factors[b]);
             out->scale = scales[b];
             v_store_block(out->q, q);
-            write_corrections(out, type);
+            write_corrections(out, layout);
             if (parts > 1)
                 split_input(out, out + height);
         }
@@ -82,6 +88,11 @@ typedef struct {
     size_t first, blocks;
 } stretch;
 
+typedef struct {
+    unpacked_block blocks[STRETCH];
+    unpacked_mins mins[STRETCH];
+} unpacked_stretch;
+
 INLINE void clear_tile(tile sums, size_t nr, size_t nv) {
     EAD_UNROLL
     for (size_t i = 0; i < nr * nv; i++)
@@ -89,6 +100,7 @@ INLINE void clear_tile(tile sums, size_t nr, size_t nv) {
 }
 
 INLINE void add_block(tile sums, ead_type type, size_t nr, size_t nv, weight_block w, const input_block *x) {
+    const uint32_t mins = ead_layout_of(type).mins;
     tile dots;
     block_dots(dots, type, nr, nv, w, x);
     vf scale[STRIP], min[STRIP] = {0};
@@ -97,8 +109,14 @@ INLINE void add_block(tile sums, ead_type type, size_t nr, size_t nv, weight_blo
     for (size_t v = 0; v < nv; v++) {
         EAD_UNROLL
         for (size_t r = 0; r < nr; r++) {
-            const vf sum = v_fma(dots[r][v], scale[v] * x[r].scale, sums[r][v]);
-            sums[r][v] = ead_layout_of(type).has_min ? v_fma(min[v], v_splat(x[r].sum), sum) : sum;
+            vf sum = v_fma(dots[r][v], scale[v] * x[r].scale, sums[r][v]);
+            if (mins == 1)
+                sum = v_fma(min[v], v_splat(x[r].sum), sum);
+            if (mins == 2) {
+                sum = v_fma(half_mins(w, 0, v), v_splat(x[r].half_sums[0]), sum);
+                sum = v_fma(half_mins(w, 1, v), v_splat(x[r].half_sums[1]), sum);
+            }
+            sums[r][v] = sum;
         }
     }
 }
@@ -153,7 +171,7 @@ INLINE void packed_tile(const ead_product *p, stretch *job, ead_type type, size_
 
 /* Goes through nv vectors of one strip. */
 INLINE void unpacked_tile(const ead_product *p, stretch *job, ead_type type, size_t nv,
-                          const unpacked_block *copy, size_t nr, size_t row) {
+                          const unpacked_stretch *copy, size_t nr, size_t row) {
     const size_t parts = count_parts(type, true);
     const input_block *x = tile_input(p, job, parts, nr, row);
     const product_pass pass = job->pass;
@@ -165,7 +183,9 @@ INLINE void unpacked_tile(const ead_product *p, stretch *job, ead_type type, siz
             EAD_UNROLL
             for (size_t s = 0; s < nv / PANEL_STRIP; s++)
                 prefetch_lines(fetch + s * pass.apart, pass.lines);
-            add_block(sums, type, nr, nv, (weight_block){.is_unpacked = true, .unpacked = copy + b * parts},
+            add_block(sums, type, nr, nv,
+                      (weight_block){
+                          .is_unpacked = true, .unpacked = copy->blocks + b * parts, .mins = copy->mins + b},
                       x);
             if (REGISTERS < 32)
                 __asm__("" : "+m"(sums), "+r"(x));
@@ -192,14 +212,14 @@ INLINE void unpacked_tile(const ead_product *p, stretch *job, ead_type type, siz
             function(p, __VA_ARGS__, 1, row);                  \
     } while (0)
 
-typedef void unpacked_tiles_fn(const ead_product *p, stretch *job, const unpacked_block *copy);
+typedef void unpacked_tiles_fn(const ead_product *p, stretch *job, const unpacked_stretch *copy);
 
-#define UNPACKED_TILES(TYPE)                                                                      \
-    static void unpacked_##TYPE(const ead_product *p, stretch *job, const unpacked_block *copy) { \
-        if (job->pass.streams < TILE_PANELS && TILE_PANELS > 1)                                   \
-            FOR_TILES(unpacked_tile, p, job, EAD_##TYPE, 1, copy);                                \
-        else                                                                                      \
-            FOR_TILES(unpacked_tile, p, job, EAD_##TYPE, STRIP, copy);                            \
+#define UNPACKED_TILES(TYPE)                                                                        \
+    static void unpacked_##TYPE(const ead_product *p, stretch *job, const unpacked_stretch *copy) { \
+        if (job->pass.streams < TILE_PANELS && TILE_PANELS > 1)                                     \
+            FOR_TILES(unpacked_tile, p, job, EAD_##TYPE, 1, copy);                                  \
+        else                                                                                        \
+            FOR_TILES(unpacked_tile, p, job, EAD_##TYPE, STRIP, copy);                              \
     }
 
 /* Once unpacked, every type is like one of these. */
@@ -208,26 +228,39 @@ UNPACKED_TILES(Q4_0)
 UNPACKED_TILES(Q4_1)
 UNPACKED_TILES(Q5_1)
 UNPACKED_TILES(Q6_K)
+UNPACKED_TILES(Q2_K)
 
-INLINE void run_unpacked(const ead_product *p, stretch *job, ead_type type, unpacked_tiles_fn *run_tiles) {
+INLINE unpacked_tiles_fn *unpacked_tiles_for(ead_type type) {
+    const ead_layout layout = ead_layout_of(type);
+    if (has_byte_codes(layout) || folds_to_bytes(layout))
+        return unpacked_Q8_0;
+    if (has_factors(layout))
+        return layout.mins ? unpacked_Q2_K : unpacked_Q6_K;
+    if (layout.mins)
+        return layout.bits == 4 ? unpacked_Q4_1 : unpacked_Q5_1;
+    return unpacked_Q4_0;
+}
+
+INLINE void run_unpacked(const ead_product *p, stretch *job, ead_type type) {
     const size_t parts = count_parts(type, true);
-    unpacked_block copy[STRETCH];
+    unpacked_stretch copy;
     for (size_t strip = 0; strip < PANEL_STRIPS; strip++, job->pass.out += STRIP * LANES) {
         for (size_t s = 0; s < ead_min(TILE_PANELS, job->pass.streams); s++) {
             for (size_t b = 0; b < job->blocks; b++) {
                 prefetch_lines(job->pass.fetch + s * job->pass.apart + b * job->pass.step, job->pass.lines);
-                unpack(copy + b * parts, s, type,
+                unpacked_block *block = copy.blocks + b * parts;
+                unpack(block, copy.mins + b, s, type,
                        find_block(type, job->pass.weights + s * job->pass.apart, b, strip * STRIP));
                 if (parts > 1)
-                    split_codes(copy + b * parts, copy + b * parts + 1, s);
+                    split_codes(block, block + 1, s);
             }
         }
         job->pass.fetch += job->blocks * job->pass.step;
-        run_tiles(p, job, copy);
+        unpacked_tiles_for(type)(p, job, &copy);
     }
 }
 
-INLINE void run_product(const ead_product *p, ead_type type, unpacked_tiles_fn *unpacked_tiles) {
+INLINE void run_product(const ead_product *p, ead_type type) {
     const ead_layout layout = ead_layout_of(type);
     const bool unpacked = unpacks(type, p->rows);
     const size_t blocks = p->cols / EAD_BLOCK, most = STRETCH / count_parts(type, unpacked);
@@ -238,36 +271,22 @@ INLINE void run_product(const ead_product *p, ead_type type, unpacked_tiles_fn *
             stretch job = {start_pass(p, index, first, layout.size / layout.blocks, most, sweeps), first,
                            ead_min(most, blocks - first)};
             if (unpacked)
-                run_unpacked(p, &job, type, unpacked_tiles);
+                run_unpacked(p, &job, type);
             else
                 FOR_TILES(packed_tile, p, &job, type);
         }
     }
 }
 
-#define PRODUCT(TYPE, LIKE)                            \
-    static void product_##TYPE(const ead_product *p) { \
-        run_product(p, EAD_##TYPE, unpacked_##LIKE);   \
+#define PRODUCT(NAME, ...)                             \
+    static void product_##NAME(const ead_product *p) { \
+        run_product(p, EAD_##NAME);                    \
     }
-
-PRODUCT(Q8_0, Q8_0)
-PRODUCT(Q4_0, Q4_0)
-PRODUCT(Q4_1, Q4_1)
-PRODUCT(Q5_0, Q4_0)
-PRODUCT(Q5_1, Q5_1)
-PRODUCT(IQ4_NL, Q8_0)
-PRODUCT(Q4_K, Q4_1)
-PRODUCT(Q5_K, Q5_1)
-PRODUCT(Q6_K, Q6_K)
-PRODUCT(NIBBLES, Q4_0)
+EAD_BLOCK_TYPES(PRODUCT)
 
 void FOR_ISA(ead_product_quantised)(const ead_product *p) {
-    static ead_product_fn *const products[EAD_TYPE_LIMIT] = {
-        [EAD_Q8_0] = product_Q8_0,       [EAD_Q4_0] = product_Q4_0, [EAD_Q4_1] = product_Q4_1,
-        [EAD_Q5_0] = product_Q5_0,       [EAD_Q5_1] = product_Q5_1, [EAD_IQ4_NL] = product_IQ4_NL,
-        [EAD_Q4_K] = product_Q4_K,       [EAD_Q5_K] = product_Q5_K, [EAD_Q6_K] = product_Q6_K,
-        [EAD_NIBBLES] = product_NIBBLES,
-    };
+#define ENTRY(NAME, ...) [EAD_##NAME] = product_##NAME,
+    static ead_product_fn *const products[EAD_TYPE_LIMIT] = {EAD_BLOCK_TYPES(ENTRY)};
     products[p->type](p);
 }
 

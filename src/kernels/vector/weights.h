@@ -1,9 +1,10 @@
 /* Reads the blocks of a quantised panel into vectors, or copies them to a form that is quicker to read.
  *
- * An instruction set first defines two constants:
- *   BYTE_CODE_BIAS  0 to have the codes of Q8_0 and IQ4_NL signed, or 128 to have them unsigned. Others are
- *                   always unsigned.
- *   EXTRA_VECTORS   how many vectors it makes of Q6_K's integer scales */
+ * An instruction set first defines three constants:
+ *   BYTE_CODE_BIAS  0 to have codes that fill a byte signed, or 128 to have them unsigned. Others are always
+ *                   unsigned.
+ *   EXTRA_VECTORS   how many vectors it makes of a block's two factors
+ *   FOLDS_FACTORS   whether unpacking multiplies codes by their factors, where the products fit a byte */
 #ifndef EAD_KERNELS_VECTOR_WEIGHTS_H
 #define EAD_KERNELS_VECTOR_WEIGHTS_H
 
@@ -15,23 +16,44 @@ enum { STRIP = 2 };
 typedef struct {
     vb codes[8][STRIP];
     vf scale[STRIP];
-    vf extra[EXTRA_VECTORS][STRIP]; /* the minimum, Q6_K's integer scales, or a correction for split codes */
+    vf extra[EXTRA_VECTORS][STRIP]; /* the minimum, the factors, or a correction for split codes */
 } unpacked_block;
+
+/* Only a type with a minimum for each half has these. They lie apart, so that the others' copies are dense.
+ */
+typedef struct {
+    vf of_half[2][STRIP];
+} unpacked_mins;
 
 /* One block of a strip, in a panel or in its unpacked copy. Below, `v` is a vector of that strip. */
 typedef struct {
     bool is_unpacked;
     const unpacked_block *unpacked;
+    const unpacked_mins *mins;
     const uint8_t *unit, *codes;
     size_t index; /* of the block, within the unit */
     size_t first; /* the strip's first vector, within the panel */
 } weight_block;
 
-/* Vector `which` of the scales of LANES rows, which have two signed bytes each. */
-INLINE vf q6_k_scales(const uint8_t *pairs, size_t which);
+/* An instruction set defines these. Each reads the two bytes that each of LANES rows has for its halves. */
+INLINE vf v_load_factors(const uint8_t *pairs, size_t which, bool low_nibbles); /* vector `which` of them */
+INLINE vi v_load_high_nibbles(const uint8_t *pairs, size_t half);
 
-INLINE bool has_byte_codes(ead_type type) {
-    return type == EAD_Q8_0 || type == EAD_IQ4_NL;
+INLINE bool has_byte_codes(ead_layout layout) {
+    return layout.bits == 8 || layout.codes == EAD_CODES_IQ4;
+}
+
+INLINE bool has_factors(ead_layout layout) {
+    return layout.scales == EAD_SCALES_HALVES;
+}
+
+INLINE bool folds_factors(ead_layout layout) {
+    return FOLDS_FACTORS && has_factors(layout) && layout.bits <= 3;
+}
+
+/* Signed codes and factors give products from -124 to 128. Negated, with the scale, they are byte codes. */
+INLINE bool folds_to_bytes(ead_layout layout) {
+    return folds_factors(layout) && layout.zero != 0;
 }
 
 INLINE weight_block find_block(ead_type type, const uint8_t *panel, size_t b, size_t first) {
@@ -55,9 +77,9 @@ INLINE vb load_plane(weight_block w, size_t plane, size_t v) {
     return bytes;
 }
 
-/* Moves bit `from` of every byte to bit 4, and keeps the bits in `mask`. */
-INLINE vb top_bits(vb plane, size_t from, uint8_t mask) {
-    return (from == 4 ? plane : v_shift_bytes(plane, 4 - (int)from)) & mask;
+/* Moves bit `from` of every byte to bit `to`, and keeps the bits in `mask`. */
+INLINE vb move_bits(vb plane, size_t from, size_t to, uint8_t mask) {
+    return (from == to ? plane : v_shift_bytes(plane, (int)to - (int)from)) & mask;
 }
 
 INLINE vb block_codes(ead_type type, weight_block w, size_t g, size_t v) {
@@ -66,14 +88,22 @@ INLINE vb block_codes(ead_type type, weight_block w, size_t g, size_t v) {
         return w.unpacked->codes[g][v];
     if (layout.bits == 8)
         return load_plane(w, g, v) ^ (uint8_t)BYTE_CODE_BIAS;
+    if (layout.bits == 2)
+        return move_bits(load_plane(w, g / 4, v), g % 4 * 2, 0, 3);
+    if (layout.bits == 3 && g < 6)
+        return move_bits(load_plane(w, g % 3, v), g / 3 * 3, 0, 7);
+    if (layout.bits == 3)
+        return move_bits(load_plane(w, g - 6, v), 6, 0, 3) | move_bits(load_plane(w, 2, v), g, 2, 4);
     vb codes = load_plane(w, g % 4, v);
     codes = g < 4 ? codes & 15 : v_high_nibbles(codes);
     if (layout.bits == 5)
-        codes |= top_bits(load_plane(w, 4, v), g, 0x10);
+        codes |= move_bits(load_plane(w, 4, v), g, 4, 0x10);
     if (layout.bits == 6)
-        codes |= top_bits(load_plane(w, 4 + g / 4, v), g % 4 * 2, 0x30);
-    if (type == EAD_IQ4_NL)
-        codes = v_look_up(load_sixteen(ead_iq4_nl_values) ^ (uint8_t)BYTE_CODE_BIAS, codes);
+        codes |= move_bits(load_plane(w, 4 + g / 4, v), g % 4 * 2, 4, 0x30);
+    if (layout.codes != EAD_CODES_PLAIN) {
+        const uint8_t bias = has_byte_codes(layout) ? BYTE_CODE_BIAS : 0;
+        codes = v_look_up(load_sixteen(ead_code_values[layout.codes]) ^ bias, codes);
+    }
     return codes;
 }
 
@@ -83,8 +113,8 @@ INLINE sixteen_bytes shift_right(sixteen_bytes bytes, int count) {
     return (sixteen_bytes)((four_words)bytes >> count);
 }
 
-/* The six-bit scales and minimums of a Q4_K or Q5_K block. */
-INLINE void k_scales(sixteen_bytes *scales, sixteen_bytes *mins, weight_block w) {
+/* A block's six-bit scales and minimums. */
+INLINE void packed_scales(sixteen_bytes *scales, sixteen_bytes *mins, weight_block w) {
     const uint8_t *bytes = w.unit + 64 + w.index % 4 * EAD_PANEL;
     *scales = load_sixteen(bytes);
     *mins = load_sixteen(bytes + 4 * EAD_PANEL);
@@ -98,50 +128,103 @@ INLINE void k_scales(sixteen_bytes *scales, sixteen_bytes *mins, weight_block w)
     }
 }
 
-/* The scales of nv vectors, and their minimums if the type has them. */
+/* As ead_power_scale. The second term is the larger for just the two denormals. */
+INLINE vf power_scales(vi e) {
+    return (vf)v_max_int((e - 1) * (1 << 23), (e + 1) * (1 << 21));
+}
+
+INLINE const uint8_t *factor_pairs(weight_block w, size_t v) {
+    return w.codes - 32 + 2 * LANES * (w.first + v);
+}
+
+INLINE vf block_factors(ead_type type, weight_block w, size_t which, size_t v) {
+    if (w.is_unpacked)
+        return w.unpacked->extra[which][v];
+    return v_load_factors(factor_pairs(w, v), which, ead_layout_of(type).mins != 0);
+}
+
+/* The scales of nv vectors, and their minimums if the type has one for each block. */
 INLINE void block_scales(vf *scale, vf *min, ead_type type, weight_block w, size_t nv) {
     const ead_layout layout = ead_layout_of(type);
-    const bool has_k_scales = !w.is_unpacked && (type == EAD_Q4_K || type == EAD_Q5_K);
     sixteen_bytes scales = {0}, mins = {0};
-    if (has_k_scales)
-        k_scales(&scales, &mins, w);
+    if (!w.is_unpacked && layout.scales == EAD_SCALES_PACKED)
+        packed_scales(&scales, &mins, w);
     EAD_UNROLL
     for (size_t v = 0; v < nv; v++) {
-        const size_t at = 2 * LANES * (w.first + v);
-        scale[v] = w.is_unpacked   ? w.unpacked->scale[v]
-                   : layout.header ? v_load_f16(w.unit + at)
-                                   : v_splat(1);
-        if (layout.has_min)
-            min[v] = w.is_unpacked ? w.unpacked->extra[0][v] : v_load_f16(w.unit + 32 + at);
-        if (has_k_scales) {
+        const size_t row = LANES * (w.first + v);
+        scale[v] = w.is_unpacked               ? w.unpacked->scale[v]
+                   : ead_has_f16_scale(layout) ? v_load_f16(w.unit + 2 * row)
+                                               : v_splat(1);
+        if (layout.mins == 1)
+            min[v] = w.is_unpacked ? w.unpacked->extra[0][v] : v_load_f16(w.unit + 32 + 2 * row);
+        if (w.is_unpacked)
+            continue;
+        switch (layout.scales) {
+        case EAD_SCALES_NONE:
+        case EAD_SCALES_F16:
+        case EAD_SCALES_HALVES:
+            break;
+        case EAD_SCALES_POWER:
+            scale[v] = power_scales(v_load_bytes(w.unit + row) & 0xFF);
+            break;
+        case EAD_SCALES_BYTES:
+            scale[v] *= v_from_int(v_load_bytes(w.unit + 32 + w.index * EAD_PANEL + row));
+            break;
+        case EAD_SCALES_PACKED:
             scale[v] *= v_from_int(v_widen_bytes(scales, w.first + v));
             min[v] = -min[v] * v_from_int(v_widen_bytes(mins, w.first + v));
+            break;
         }
     }
 }
 
-INLINE vf integer_scales(weight_block w, size_t which, size_t v) {
+/* For a type with a minimum for each half. */
+INLINE vf half_mins(weight_block w, size_t half, size_t v) {
     if (w.is_unpacked)
-        return w.unpacked->extra[which][v];
-    return q6_k_scales(w.codes - 32 + 2 * LANES * (w.first + v), which);
+        return w.mins->of_half[half][v];
+    const vf dmin = v_load_f16(w.unit + 32 + 2 * LANES * (w.first + v));
+    return -dmin * v_from_int(v_load_high_nibbles(factor_pairs(w, v), half));
+}
+
+/* Multiplies a lane's four codes at once. No byte borrows from the next in the end, since each result fits.
+ */
+INLINE vb fold_factors(ead_type type, vb codes, vf factors) {
+    const ead_layout layout = ead_layout_of(type);
+    const vu factor = (vu)v_truncate(factors), products = (vu)codes * factor;
+    if (!folds_to_bytes(layout))
+        return (vb)products;
+    const vu biased = EAD_EACH_BYTE(128 + (uint32_t)layout.zero * factor) - products;
+    return (vb)biased ^ (uint8_t)(128 - BYTE_CODE_BIAS);
 }
 
 /* The vectors of a strip that lie in one panel. */
 enum { PANEL_STRIP = STRIP / TILE_PANELS };
 
 /* Copies a block's PANEL_STRIP vectors to those of a strip from `to` on. */
-INLINE void unpack(unpacked_block *out, size_t to, ead_type type, weight_block w) {
-    const size_t extras = type == EAD_Q6_K ? EXTRA_VECTORS : 0;
+INLINE void unpack(unpacked_block *out, unpacked_mins *mins, size_t to, ead_type type, weight_block w) {
+    const ead_layout layout = ead_layout_of(type);
+    const size_t extras = has_factors(layout) && !folds_factors(layout) ? EXTRA_VECTORS : 0;
     EAD_UNROLL
     for (size_t v = 0; v < PANEL_STRIP; v++) {
         EAD_UNROLL
-        for (size_t g = 0; g < 8; g++)
-            out->codes[g][to + v] = block_codes(type, w, g, v);
+        for (size_t g = 0; g < 8; g++) {
+            const vb codes = block_codes(type, w, g, v);
+            out->codes[g][to + v] =
+                folds_factors(layout) ? fold_factors(type, codes, block_factors(type, w, g / 4, v)) : codes;
+        }
         EAD_UNROLL
         for (size_t which = 0; which < extras; which++)
-            out->extra[which][to + v] = integer_scales(w, which, v);
+            out->extra[which][to + v] = block_factors(type, w, which, v);
+        if (layout.mins == 2) {
+            mins->of_half[0][to + v] = half_mins(w, 0, v);
+            mins->of_half[1][to + v] = half_mins(w, 1, v);
+        }
     }
     block_scales(out->scale + to, out->extra[0] + to, type, w, PANEL_STRIP);
+    EAD_UNROLL
+    for (size_t v = 0; v < PANEL_STRIP; v++)
+        if (folds_to_bytes(layout))
+            out->scale[to + v] = -out->scale[to + v];
 }
 
 #endif

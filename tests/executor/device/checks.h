@@ -7,8 +7,6 @@
 #include "executor/device/generated.h"
 #include "support/require.h"
 
-enum { USUAL_ROUNDS = 48 };
-
 typedef struct {
     ead_device *device;
     ead_driver driver;
@@ -21,7 +19,10 @@ typedef struct {
 
 #define SUBJECT(c, ...) snprintf((c)->subject, sizeof(c)->subject, __VA_ARGS__)
 
-extern const ead_type all_types[12];
+#define LISTED(NAME, ...) EAD_##NAME,
+static const ead_type all_types[] = {EAD_QUANTISED_TYPES(LISTED) EAD_FLOAT_TYPES(LISTED)};
+
+enum { USUAL_ROUNDS = 4 * EAD_COUNT(all_types) };
 
 /* Any NaN equals any other. */
 void same_floats(checker *c, const char *what, const float *want, const float *got, size_t n);

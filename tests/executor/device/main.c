@@ -7,9 +7,6 @@
 #include "executor/device/checks.h"
 #include "executor/device/opencl_api.h"
 
-const ead_type all_types[12] = {EAD_Q8_0, EAD_F32,  EAD_Q4_K, EAD_Q4_0, EAD_F16,  EAD_Q5_K,
-                                EAD_Q4_1, EAD_BF16, EAD_Q6_K, EAD_Q5_0, EAD_Q5_1, EAD_IQ4_NL};
-
 void same_floats(checker *c, const char *what, const float *want, const float *got, size_t n) {
     for (size_t i = 0; i < n; i++) {
         c->compared++;

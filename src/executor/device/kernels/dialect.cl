@@ -100,21 +100,14 @@ EAD_INLINE int32_t dot_bytes(uint32_t a, uint32_t b, int32_t sum) {
 #define AT(type, name) ((GLOBAL type *)(name##_buffer + name##_offset))
 #define HAS(name) (name##_buffer != 0)
 
+/* A panel's words and halves are aligned here. */
+#define EAD_IN_PANEL GLOBAL const
+#define EAD_UNROLLED UNROLL
+#define ead_load_word(bytes) (*(GLOBAL const uint32_t *)(bytes))
+#define ead_load_half(bytes) load_half((GLOBAL const uint16_t *)(bytes))
+
 /* The public headers' numbers, which are fixed. */
 typedef uint32_t ead_type;
-enum {
-    EAD_F32 = 0,
-    EAD_F16 = 1,
-    EAD_Q4_0 = 2,
-    EAD_Q4_1 = 3,
-    EAD_NIBBLES = 4,
-    EAD_Q5_0 = 6,
-    EAD_Q5_1 = 7,
-    EAD_Q8_0 = 8,
-    EAD_Q4_K = 12,
-    EAD_Q5_K = 13,
-    EAD_Q6_K = 14,
-    EAD_IQ4_NL = 20,
-    EAD_BF16 = 30
-};
+#define TYPE_NUMBER(NAME, number, ...) EAD_##NAME = (number),
+enum { EAD_ALL_TYPES(TYPE_NUMBER) };
 enum { EAD_ID_NONE = -1, EAD_ID_NOT_FINITE = -2, EAD_ID_NO_TOKEN = -3, EAD_MAX_TOP = 20 };

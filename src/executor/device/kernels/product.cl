@@ -17,11 +17,6 @@ EAD_INLINE input_tile tile_of(GLOBAL const float *floats, GLOBAL const ead_input
 
 enum { FLOAT_STEP = 8, FLOAT_STEPS = EAD_BLOCK / FLOAT_STEP }; /* columns at a time, and steps in a block */
 
-#define FLOAT_TYPES(X) X(EAD_F32) X(EAD_F16) X(EAD_BF16)
-#define QUANTISED_TYPES(X) \
-    X(EAD_Q8_0)            \
-    X(EAD_Q4_0) X(EAD_Q4_1) X(EAD_Q5_0) X(EAD_Q5_1) X(EAD_IQ4_NL) X(EAD_Q4_K) X(EAD_Q5_K) X(EAD_Q6_K)
-
 EAD_INLINE void load_floats(float *w, GLOBAL const uint8_t *panel, const ead_type type, uint32_t lane,
                             uint32_t index) {
     UNROLL
@@ -41,14 +36,19 @@ EAD_INLINE int32_t dot_half(const uint32_t *codes, uint4 x, int32_t sum) {
     return dot_bytes(codes[3], x.w, dot_bytes(codes[2], x.z, sum));
 }
 
-EAD_INLINE float add_block(float sum, weight_block w, ead_layout layout, input_tile in, uint32_t row,
+EAD_INLINE float add_block(float sum, ead_block w, ead_layout layout, input_tile in, uint32_t row,
                            uint32_t index) {
     GLOBAL const uint4 *x = (GLOBAL const uint4 *)(in.blocks + row * in.n_blocks + index);
     const uint4 rest = x[2]; /* scale, sum, low and high, in one load */
-    const int32_t product = w.low * dot_half(w.codes, x[0], -layout.zero * (int32_t)rest.z) +
-                            w.high * dot_half(w.codes + 4, x[1], -layout.zero * (int32_t)rest.w);
-    sum = fmaf((float)product, w.scale * ead_bits_float(rest.x), sum);
-    return layout.has_min ? fmaf(w.min, ead_bits_float(rest.y), sum) : sum;
+    const int32_t product = w.factor[0] * dot_half(w.codes, x[0], -layout.zero * (int32_t)rest.z) +
+                            w.factor[1] * dot_half(w.codes + 4, x[1], -layout.zero * (int32_t)rest.w);
+    const float scale = ead_bits_float(rest.x);
+    sum = fmaf((float)product, w.scale * scale, sum);
+    if (layout.mins == 2) {
+        sum = fmaf(w.min[0], scale * (float)(int32_t)rest.z, sum);
+        return fmaf(w.min[1], scale * (float)(int32_t)rest.w, sum);
+    }
+    return layout.mins ? fmaf(w.min[0], ead_bits_float(rest.y), sum) : sum;
 }
 
 /* One row waits for memory. So each type has a loop of its own, which keeps several loads in flight. */
@@ -62,7 +62,7 @@ EAD_INLINE float sum_one(input_tile in, GLOBAL const uint8_t *panel, const ead_t
             load_floats(w, panel, type, lane, i);
             sum = add_floats(sum, w, in, 0, i);
         } else {
-            sum = add_block(sum, load_block(panel, type, lane, i), ead_layout_of(type), in, 0, i);
+            sum = add_block(sum, ead_read_block(panel, type, lane, i), ead_layout_of(type), in, 0, i);
         }
     }
     return sum;
@@ -74,11 +74,11 @@ EAD_INLINE void sum_many_floats(float *sums, input_tile in, GLOBAL const uint8_t
     KEEP_ROLLED
     for (uint32_t i = first * FLOAT_STEPS; i < end * FLOAT_STEPS; i++) {
         float w[FLOAT_STEP] = {0};
-#define LOAD(TYPE)                            \
-    case TYPE:                                \
-        load_floats(w, panel, TYPE, lane, i); \
+#define LOAD(NAME, ...)                             \
+    case EAD_##NAME:                                \
+        load_floats(w, panel, EAD_##NAME, lane, i); \
         break;
-        switch (type) { FLOAT_TYPES(LOAD) }
+        switch (type) { EAD_FLOAT_TYPES(LOAD) }
 #undef LOAD
         UNROLL
         for (uint32_t r = 0; r < EAD_ROW_TILE; r++)
@@ -92,12 +92,12 @@ EAD_INLINE void sum_many_blocks(float *sums, input_tile in, GLOBAL const uint8_t
     const ead_layout layout = ead_layout_of(type);
     KEEP_ROLLED
     for (uint32_t i = first; i < end; i++) {
-        weight_block w = {{0}, 0, 0, 0, 0};
-#define LOAD(TYPE)                            \
-    case TYPE:                                \
-        w = load_block(panel, TYPE, lane, i); \
+        ead_block w = {{0}, 0, {0}, {0}};
+#define LOAD(NAME, ...)                                 \
+    case EAD_##NAME:                                    \
+        w = ead_read_block(panel, EAD_##NAME, lane, i); \
         break;
-        switch (type) { QUANTISED_TYPES(LOAD) }
+        switch (type) { EAD_QUANTISED_TYPES(LOAD) }
 #undef LOAD
         UNROLL
         for (uint32_t r = 0; r < EAD_ROW_TILE; r++)
@@ -111,12 +111,12 @@ EAD_INLINE void add_segment(float *sums, const uint32_t tile, input_tile in, GLO
                             ead_type type, uint32_t row, uint32_t segment) {
     GLOBAL const uint8_t *panel = panel_of(panels, type, in.n_blocks, row);
     const uint32_t first = segment * EAD_SEGMENT_BLOCKS, end = least(first + EAD_SEGMENT_BLOCKS, in.n_blocks);
-#define SUM(TYPE)                                                        \
-    case TYPE:                                                           \
-        sums[0] = sum_one(in, panel, TYPE, row % EAD_PANEL, first, end); \
+#define SUM(NAME, ...)                                                         \
+    case EAD_##NAME:                                                           \
+        sums[0] = sum_one(in, panel, EAD_##NAME, row % EAD_PANEL, first, end); \
         break;
     if (tile == 1)
-        switch (type) { FLOAT_TYPES(SUM) QUANTISED_TYPES(SUM) }
+        switch (type) { EAD_FILE_TYPES(SUM) }
     else if (is_float(type))
         sum_many_floats(sums, in, panel, type, row % EAD_PANEL, first, end);
     else
