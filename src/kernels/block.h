@@ -92,11 +92,11 @@ EAD_INLINE ead_block ead_read_block(EAD_IN_PANEL uint8_t *panel, ead_type type, 
         break;
     case EAD_SCALES_HALVES:
         EAD_UNROLLED
-        for (uint32_t half = 0; half < 2; half++) {
-            const uint8_t byte = (codes - 32)[2 * row + half];
-            w.factor[half] = layout.mins ? byte & 15 : (int8_t)byte;
+        for (uint32_t h = 0; h < 2; h++) {
+            const uint8_t byte = (codes - 32)[2 * row + h];
+            w.factor[h] = layout.mins ? byte & 15 : (int8_t)byte;
             if (layout.mins)
-                w.min[half] = -w.min[half] * (float)(byte >> 4);
+                w.min[h] = -w.min[h] * (float)(byte >> 4);
         }
         break;
     }

@@ -108,6 +108,7 @@ EAD_INLINE int32_t dot_bytes(uint32_t a, uint32_t b, int32_t sum) {
 
 /* The public headers' numbers, which are fixed. */
 typedef uint32_t ead_type;
-#define TYPE_NUMBER(NAME, number, ...) EAD_##NAME = (number),
+#define TYPE_NUMBER(NAME, number, values, bytes, d_at, bits, codes, zero, scales, mins, header, pack) \
+    EAD_##NAME = (number),
 enum { EAD_ALL_TYPES(TYPE_NUMBER) };
 enum { EAD_ID_NONE = -1, EAD_ID_NOT_FINITE = -2, EAD_ID_NO_TOKEN = -3, EAD_MAX_TOP = 20 };

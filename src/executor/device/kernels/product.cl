@@ -17,6 +17,12 @@ EAD_INLINE input_tile tile_of(GLOBAL const float *floats, GLOBAL const ead_input
 
 enum { FLOAT_STEP = 8, FLOAT_STEPS = EAD_BLOCK / FLOAT_STEP }; /* columns at a time, and steps in a block */
 
+/* A switch's case for a row of the table of types, in which WITH_TYPE gets the type as a constant. */
+#define TYPE_CASE(NAME, number, values, bytes, d_at, bits, codes, zero, scales, mins, header, pack) \
+    case EAD_##NAME:                                                                                \
+        WITH_TYPE(EAD_##NAME);                                                                      \
+        break;
+
 EAD_INLINE void load_floats(float *w, GLOBAL const uint8_t *panel, const ead_type type, uint32_t lane,
                             uint32_t index) {
     UNROLL
@@ -74,12 +80,9 @@ EAD_INLINE void sum_many_floats(float *sums, input_tile in, GLOBAL const uint8_t
     KEEP_ROLLED
     for (uint32_t i = first * FLOAT_STEPS; i < end * FLOAT_STEPS; i++) {
         float w[FLOAT_STEP] = {0};
-#define LOAD(NAME, ...)                             \
-    case EAD_##NAME:                                \
-        load_floats(w, panel, EAD_##NAME, lane, i); \
-        break;
-        switch (type) { EAD_FLOAT_TYPES(LOAD) }
-#undef LOAD
+#define WITH_TYPE(TYPE) load_floats(w, panel, TYPE, lane, i)
+        switch (type) { EAD_FLOAT_TYPES(TYPE_CASE) }
+#undef WITH_TYPE
         UNROLL
         for (uint32_t r = 0; r < EAD_ROW_TILE; r++)
             if (r < in.n_rows)
@@ -93,12 +96,9 @@ EAD_INLINE void sum_many_blocks(float *sums, input_tile in, GLOBAL const uint8_t
     KEEP_ROLLED
     for (uint32_t i = first; i < end; i++) {
         ead_block w = {{0}, 0, {0}, {0}};
-#define LOAD(NAME, ...)                                 \
-    case EAD_##NAME:                                    \
-        w = ead_read_block(panel, EAD_##NAME, lane, i); \
-        break;
-        switch (type) { EAD_QUANTISED_TYPES(LOAD) }
-#undef LOAD
+#define WITH_TYPE(TYPE) w = ead_read_block(panel, TYPE, lane, i)
+        switch (type) { EAD_QUANTISED_TYPES(TYPE_CASE) }
+#undef WITH_TYPE
         UNROLL
         for (uint32_t r = 0; r < EAD_ROW_TILE; r++)
             if (r < in.n_rows)
@@ -111,17 +111,14 @@ EAD_INLINE void add_segment(float *sums, const uint32_t tile, input_tile in, GLO
                             ead_type type, uint32_t row, uint32_t segment) {
     GLOBAL const uint8_t *panel = panel_of(panels, type, in.n_blocks, row);
     const uint32_t first = segment * EAD_SEGMENT_BLOCKS, end = least(first + EAD_SEGMENT_BLOCKS, in.n_blocks);
-#define SUM(NAME, ...)                                                         \
-    case EAD_##NAME:                                                           \
-        sums[0] = sum_one(in, panel, EAD_##NAME, row % EAD_PANEL, first, end); \
-        break;
+#define WITH_TYPE(TYPE) sums[0] = sum_one(in, panel, TYPE, row % EAD_PANEL, first, end)
     if (tile == 1)
-        switch (type) { EAD_FILE_TYPES(SUM) }
+        switch (type) { EAD_FILE_TYPES(TYPE_CASE) }
     else if (is_float(type))
         sum_many_floats(sums, in, panel, type, row % EAD_PANEL, first, end);
     else
         sum_many_blocks(sums, in, panel, type, row % EAD_PANEL, first, end);
-#undef SUM
+#undef WITH_TYPE
 }
 
 EAD_INLINE void clear_sums(float *sums, const uint32_t tile) {
