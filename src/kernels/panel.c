@@ -3,6 +3,19 @@
 
 #include <stdlib.h>
 
+/* The readers and the kernels have cases for these rows of the table, and for no others. */
+#define CHECK(NAME, number, values, bytes, d_at, bits, codes, zero, scales, mins, header, pack)           \
+    _Static_assert((values) == EAD_BLOCK || (values) == EAD_SEGMENT,                                      \
+                   #NAME ": a unit is a block or a segment");                                             \
+    _Static_assert(((bits) >= 2 && (bits) <= 6) || (bits) == 8,                                           \
+                   #NAME ": no reader takes codes of this width");                                        \
+    _Static_assert(EAD_CODES_##codes == EAD_CODES_PLAIN || (bits) == 4, #NAME ": a table has 16 values"); \
+    _Static_assert((mins) == 0 || ((zero) == 0 && (bits) <= 5),                                           \
+                   #NAME ": codes with a minimum are small and unsigned");                                \
+    _Static_assert((mins) == 0 || (mins) == 1 + (EAD_SCALES_##scales == EAD_SCALES_HALVES),               \
+                   #NAME ": each scale has a minimum, or none has");
+EAD_BLOCK_TYPES(CHECK)
+
 EAD_INLINE void read_integers(ead_integer_block *out, const uint8_t *panel, ead_type type, size_t row,
                               size_t index) {
     const ead_block w = ead_read_block(panel, type, (uint32_t)row, (uint32_t)index);

@@ -41,8 +41,8 @@ typedef enum {
     EAD_SCALES_HALVES  /* d, and a byte for each half block: a signed factor, or a factor and a minimum */
 } ead_scale_kind;
 
-/* Where things are in a panel. A "unit" is a block of the file's format, or 32 floats, for 16 rows. The
- * last five fields are columns of base/type_table.h. */
+/* Where things are in a panel. A "unit" is a block of the file's format, or 32 floats, for 16 rows.
+ * The fields from `bits` on are explained in base/type_table.h. */
 typedef struct {
     uint32_t blocks; /* blocks of 32 in a unit: 1 or 8 */
     uint32_t header; /* bytes before the first block's codes */

@@ -107,14 +107,16 @@ INLINE void add_block(tile sums, ead_type type, size_t nr, size_t nv, weight_blo
     block_scales(scale, min, type, w, nv);
     EAD_UNROLL
     for (size_t v = 0; v < nv; v++) {
+        const vf first_min = mins == 2 ? half_mins(w, 0, v) : v_splat(0);
+        const vf second_min = mins == 2 ? half_mins(w, 1, v) : v_splat(0);
         EAD_UNROLL
         for (size_t r = 0; r < nr; r++) {
             vf sum = v_fma(dots[r][v], scale[v] * x[r].scale, sums[r][v]);
             if (mins == 1)
                 sum = v_fma(min[v], v_splat(x[r].sum), sum);
             if (mins == 2) {
-                sum = v_fma(half_mins(w, 0, v), v_splat(x[r].half_sums[0]), sum);
-                sum = v_fma(half_mins(w, 1, v), v_splat(x[r].half_sums[1]), sum);
+                sum = v_fma(first_min, v_splat(x[r].half_sums[0]), sum);
+                sum = v_fma(second_min, v_splat(x[r].half_sums[1]), sum);
             }
             sums[r][v] = sum;
         }

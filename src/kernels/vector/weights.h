@@ -19,8 +19,7 @@ typedef struct {
     vf extra[EXTRA_VECTORS][STRIP]; /* the minimum, the factors, or a correction for split codes */
 } unpacked_block;
 
-/* Only a type with a minimum for each half has these. They lie apart, so that the others' copies are dense.
- */
+/* The minimums of a type that has one for each half. They lie apart, so that other copies stay dense. */
 typedef struct {
     vf of_half[2][STRIP];
 } unpacked_mins;
@@ -186,8 +185,7 @@ INLINE vf half_mins(weight_block w, size_t half, size_t v) {
     return -dmin * v_from_int(v_load_high_nibbles(factor_pairs(w, v), half));
 }
 
-/* Multiplies a lane's four codes at once. No byte borrows from the next in the end, since each result fits.
- */
+/* Multiplies a lane's four codes as one word. Each result fits its byte, so the carries cancel. */
 INLINE vb fold_factors(ead_type type, vb codes, vf factors) {
     const ead_layout layout = ead_layout_of(type);
     const vu factor = (vu)v_truncate(factors), products = (vu)codes * factor;
