@@ -3,7 +3,8 @@
     python bench/make_model.py qwen3-0.6b model-bf16.gguf
     llama-quantize model-bf16.gguf model-q4_0.gguf Q4_0
 
-Quantising with llama.cpp's own tool gives the mix of types that published files have.
+Quantising with llama.cpp's own tool gives the mix of types that published files have. To time one type,
+--type makes every matrix random blocks of it instead, and needs PYTHONPATH=tests.
 """
 
 import argparse
@@ -44,8 +45,8 @@ class Shape:
 SHAPES = {
     "qwen3-0.6b": Shape("qwen3", "qwen2", 151936, 1024, 3072, 28, 16, 8, 128, 40960, 1e6, 1e-6),
     "llama-3.2-1b": Shape("llama", "llama-bpe", 128256, 2048, 8192, 16, 32, 8, 64, 131072, 5e5, 1e-5),
-    # For weight types: four layers of Llama-3.2-1B's widths, and so few tokens that the head hardly counts.
-    "wide-layers": Shape("llama", "llama-bpe", 8192, 2048, 8192, 4, 32, 8, 64, 8192, 5e5, 1e-5),
+    # For weight types: eight layers of Llama-3.2-1B's widths, and so few tokens that the head hardly counts.
+    "wide-layers": Shape("llama", "llama-bpe", 8192, 2048, 8192, 8, 32, 8, 64, 8192, 5e5, 1e-5),
     # For last_row.c: so few layers that the head is three quarters of a position's work.
     "four-layers": Shape("llama", "qwen2", 151936, 1024, 2816, 4, 16, 16, 64, 32768, 1e6, 1e-6),
 }
@@ -115,7 +116,8 @@ def add_metadata(writer: gguf.GGUFWriter, name: str, shape: Shape) -> None:
     writer.add_chat_template(CHATML)
 
 
-def write_model(name: str, shape: Shape, path: Path) -> None:
+def write_model(name: str, shape: Shape, path: Path, kind: str = "BF16") -> None:
+    number = gguf.GGMLQuantizationType[kind]
     writer = gguf.GGUFWriter(path, shape.architecture)
     add_metadata(writer, name, shape)
     for tensor, dims in tensor_shapes(shape):
@@ -123,9 +125,8 @@ def write_model(name: str, shape: Shape, path: Path) -> None:
         if len(dims) == 1:
             writer.add_tensor_info(tensor, dims, np.dtype(np.float32), 4 * count)
         else:
-            writer.add_tensor_info(
-                tensor, dims, np.dtype(np.uint16), 2 * count, gguf.GGMLQuantizationType.BF16
-            )
+            values, size = gguf.GGML_QUANT_SIZES[number]
+            writer.add_tensor_info(tensor, dims, np.dtype(np.uint16), count // values * size, number)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
@@ -134,11 +135,15 @@ def write_model(name: str, shape: Shape, path: Path) -> None:
     rng = np.random.default_rng(0)
     normal = 0.02 * rng.standard_normal(1 << 16, np.float32)
     table: NDArray[np.uint16] = (normal.view(np.uint32) >> 16).astype(np.uint16)
-    for _, dims in tensor_shapes(shape):
+    for tensor, dims in tensor_shapes(shape):
         if len(dims) == 1:
             writer.write_tensor_data(np.ones(dims, np.float32))
-        else:
+        elif kind == "BF16":
             writer.write_tensor_data(table[rng.integers(0, table.size, dims, np.uint16)])
+        else:
+            from support.tiny_random import random_blocks
+
+            writer.write_tensor_data(random_blocks(kind, dims[0], dims[1], tensor, 0.02))
     writer.close()
 
 
@@ -146,9 +151,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("out", type=Path, help="the GGUF file to write")
+    parser.add_argument(
+        "--type",
+        default="BF16",
+        choices=[t.name for t in gguf.GGMLQuantizationType],
+        metavar="TYPE",
+        help="of the matrices (%(default)s)",
+    )
     args = parser.parse_args()
     try:
-        write_model(args.shape, SHAPES[args.shape], args.out)
+        write_model(args.shape, SHAPES[args.shape], args.out, args.type)
     except OSError as error:
         parser.exit(1, f"cannot write {args.out}: {error.strerror or error}\n")
 
