@@ -71,7 +71,7 @@ EAD_INLINE ead_layout ead_layout_of(ead_type type) {
                             EAD_SCALES_##scales,                                                  \
                             mins};
     switch ((uint32_t)type) {
-        EAD_FILE_TYPES(LAYOUT)
+        EAD_FILE_TYPES(LAYOUT) /* NOLINT(bugprone-branch-clone): F16 and BF16 lie alike */
     default:
         EAD_SKETCH_TYPE(LAYOUT)
     }

@@ -26,12 +26,14 @@ typedef union {
 #undef _mm512_cvtepu16_epi32
 #undef _mm512_cvtepi16_epi32
 #undef _mm512_cvtepu8_epi32
+#undef _mm512_cvtepi8_epi32
 #undef _mm512_cvtps_epi32
 #undef _mm512_cvtps_ph
 #define _mm512_cvtph_ps(x) WIDEN(_mm256_cvtph_ps, x).floats
 #define _mm512_cvtepu16_epi32(x) WIDEN(_mm256_cvtepu16_epi32, x).ints
 #define _mm512_cvtepi16_epi32(x) WIDEN(_mm256_cvtepi16_epi32, x).ints
 #define _mm512_cvtepu8_epi32(x) JOIN(_mm256_cvtepu8_epi32(x), _mm256_cvtepu8_epi32(_mm_srli_si128(x, 8))).ints
+#define _mm512_cvtepi8_epi32(x) JOIN(_mm256_cvtepi8_epi32(x), _mm256_cvtepi8_epi32(_mm_srli_si128(x, 8))).ints
 #define _mm512_cvtps_epi32(x) JOIN(_mm256_cvtps_epi32(HALF_OF(x, 0)), _mm256_cvtps_epi32(HALF_OF(x, 1))).ints
 #define _mm512_cvtps_ph(x, mode) \
     _mm256_set_m128i(_mm256_cvtps_ph(HALF_OF(x, 1), mode), _mm256_cvtps_ph(HALF_OF(x, 0), mode))
