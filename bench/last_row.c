@@ -16,7 +16,7 @@ typedef struct {
     size_t prompts, length, chunk;
     ead_head_row *wants;
     int32_t *ids;
-} bench;
+} last_row_bench;
 
 typedef struct {
     double seconds, bytes, cache_bytes;
@@ -34,7 +34,7 @@ static double resident_bytes(void) {
 }
 
 /* `logits` is NULL for the last row alone. Returns the first token. */
-static int32_t prefill(const bench *b, ead_executor *executor, size_t prompt, float *logits) {
+static int32_t prefill(const last_row_bench *b, ead_executor *executor, size_t prompt, float *logits) {
     const size_t n_logits = b->w.model->outline.n_logits;
     ead_rule greedy = ead_rule_defaults();
     greedy.temperature = 0;
@@ -59,7 +59,7 @@ static int32_t prefill(const bench *b, ead_executor *executor, size_t prompt, fl
     return (int32_t)best;
 }
 
-static void take_turn(const bench *b, int way, outcome *out) {
+static void take_turn(const last_row_bench *b, int way, outcome *out) {
     const size_t logit_bytes = b->chunk * b->w.model->outline.n_logits * sizeof(float);
     const double before = resident_bytes();
     const ead_outline *outline = &b->w.model->outline;
@@ -89,7 +89,7 @@ int main(int argc, char **argv) {
     if (argc < 2 || argc > 6)
         check(
             ead_fail(&err, EAD_ERR_ARG, "usage: last_row MODEL [THREADS [ROWS_IN_STEP [PROMPTS [LENGTH]]]]"));
-    bench b = {.prompts = count_argument(argc, argv, 4, 8), .length = count_argument(argc, argv, 5, 1024)};
+    last_row_bench b = {.prompts = count_argument(argc, argv, 4, 8), .length = count_argument(argc, argv, 5, 1024)};
     b.chunk = ead_min(b.length, count_argument(argc, argv, 3, b.length));
     b.w = load_workload(argv[1], count_argument(argc, argv, 2, 0), b.prompts, b.length);
     b.wants = memset(reserve(b.chunk, sizeof *b.wants), 0, b.chunk * sizeof *b.wants);

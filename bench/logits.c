@@ -16,9 +16,9 @@ typedef struct {
     uint32_t *pages;
     float *logits; /* [STEP][n_logits] */
     FILE *out;
-} job;
+} logits_job;
 
-static ead_status check_ids(const job *j, const int32_t *ids, size_t count, ead_error *err) {
+static ead_status check_ids(const logits_job *j, const int32_t *ids, size_t count, ead_error *err) {
     const ead_model_info *info = &j->model->info;
     if (j->ids.size % sizeof *ids || count > info->context)
         return ead_fail(err, EAD_ERR_ARG, "%s must hold at most %zu int32 ids", j->ids.path, info->context);
@@ -28,7 +28,7 @@ static ead_status check_ids(const job *j, const int32_t *ids, size_t count, ead_
     return EAD_OK;
 }
 
-static ead_status run_step(const job *j, const int32_t *ids, size_t first, size_t count, ead_error *err) {
+static ead_status run_step(const logits_job *j, const int32_t *ids, size_t first, size_t count, ead_error *err) {
     ead_head_row wants[STEP];
     int32_t picks[STEP];
     float logprobs[STEP];
@@ -44,7 +44,7 @@ static ead_status run_step(const job *j, const int32_t *ids, size_t first, size_
     return j->executor->run(j->executor, &plan, err);
 }
 
-static ead_status write_logits(job *j, const char *model, const char *in, const char *out, ead_error *err) {
+static ead_status write_logits(logits_job *j, const char *model, const char *in, const char *out, ead_error *err) {
     EAD_TRY(ead_file_open(in, &j->ids, err));
     EAD_TRY(ead_model_load(model, NULL, &j->model, err));
     const int32_t *ids = (const int32_t *)j->ids.bytes;
@@ -75,7 +75,7 @@ int main(int argc, char **argv) {
         fputs("usage: logits MODEL IDS_FILE OUT_FILE\n", stderr);
         return 2;
     }
-    job j = {0};
+    logits_job j = {0};
     ead_error err;
     const ead_status status = write_logits(&j, argv[1], argv[2], argv[3], &err);
     if (status != EAD_OK)

@@ -21,12 +21,12 @@ enum {
 typedef struct {
     const uint8_t *memory;
     size_t streams;
-} reading;
+} memory_read;
 
 /* Loads one word of every cache line, from several places at once, with a prefetch. */
 static void read_task(void *context, size_t task, size_t thread) {
     (void)thread;
-    const reading *r = context;
+    const memory_read *r = context;
     const uint8_t *start = r->memory + task * TASK_BYTES;
     const size_t length = TASK_BYTES / r->streams, ahead = AHEAD / r->streams;
     for (size_t at = 0; at < length; at += LINE) {
@@ -99,7 +99,7 @@ int main(int argc, char **argv) {
     memset(memory, 1, BYTES);
     double read = 0, rates[2] = {0};
     for (size_t streams = 1; streams <= 4; streams *= 2) {
-        const double rate = BYTES / best_seconds(pool, read_task, &(reading){memory, streams});
+        const double rate = BYTES / best_seconds(pool, read_task, &(memory_read){memory, streams});
         read = rate > read ? rate : read;
     }
 #if defined(__x86_64__)

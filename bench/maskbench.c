@@ -12,10 +12,10 @@ typedef struct {
     ead_token_trie *trie;
     bool lenient;
     uint32_t *mask; /* NULL if masks are not made */
-} bench;
+} mask_bench;
 
 /* As in MaskBench, a token's time is that of its mask and of taking it. */
-static const char *follow(const bench *b, ead_grammar *grammar, ead_str text, json_t **times) {
+static const char *follow(const mask_bench *b, ead_grammar *grammar, ead_str text, json_t **times) {
     ead_id_list ids = {0};
     ead_cursor *cursor;
     const ead_encode_options plain = {.plain = &(ead_span){0, text.size}, .n_plain = 1};
@@ -43,7 +43,7 @@ static const char *follow(const bench *b, ead_grammar *grammar, ead_str text, js
     return ended ? "accepted" : allowed ? "open" : "refused";
 }
 
-static json_t *run(const bench *b, const json_t *texts) {
+static json_t *run(const mask_bench *b, const json_t *texts) {
     const ead_constraint constraint = {.json_schema = json_string_value(json_array_get(texts, 0)),
                                        .lenient = b->lenient};
     ead_grammar *grammar;
@@ -64,7 +64,7 @@ static json_t *run(const bench *b, const json_t *texts) {
 int main(int argc, char **argv) {
     if (argc != 4)
         check(ead_fail(&error, EAD_ERR_ARG, "usage: maskbench TOKENIZER_FOLDER strict|lenient masks|none"));
-    bench b = {.lenient = strcmp(argv[2], "lenient") == 0};
+    mask_bench b = {.lenient = strcmp(argv[2], "lenient") == 0};
     check(ead_tokenizer_from_folder(argv[1], &b.tokenizer, &error));
     const size_t vocab = ead_tokenizer_size(b.tokenizer);
     check(ead_token_trie_create(b.tokenizer, vocab, EAD_GRAMMAR, &b.trie, &error));

@@ -26,13 +26,13 @@ typedef struct {
     ead_rule rule;
     size_t draws;
     double bytes, seconds[2];
-} trial;
+} screen_trial;
 
 static const ead_bias bias[] = {{11, EAD_BAN}, {30, 4}, {262, -3}};
 
 #define RULE(...) \
     { .top_p = 1, .repetition_penalty = 1, __VA_ARGS__ }
-static trial trials[] = {
+static screen_trial trials[] = {
     {.name = "greedy", .rule = RULE(.temperature = 0)},
     {.name = "a draw at 1", .rule = RULE(.temperature = 1)},
     {.name = "at 0.7, with bias and penalties",
@@ -45,10 +45,10 @@ typedef struct {
     ead_cpu *cpu;
     ead_head *heads[2]; /* plain, and screened */
     size_t done, wanted;
-} bench;
+} screen_bench;
 
-static void draw(bench *b, const float *hidden, const int32_t *ids, size_t n_ids) {
-    trial *t = &trials[b->done++ % EAD_COUNT(trials)];
+static void draw(screen_bench *b, const float *hidden, const int32_t *ids, size_t n_ids) {
+    screen_trial *t = &trials[b->done++ % EAD_COUNT(trials)];
     const ead_head_row row = {.want = EAD_WANT_TOKEN, .rule = &t->rule, .ids = ids, .n_ids = n_ids};
     const uint64_t before = b->heads[1]->screen.bytes_read;
     int32_t picks[2];
@@ -65,7 +65,7 @@ static void draw(bench *b, const float *hidden, const int32_t *ids, size_t n_ids
 }
 
 /* The executor leaves the wanted rows' last hidden states in place. */
-static void run_window(bench *b, const int32_t *ids, size_t count) {
+static void run_window(screen_bench *b, const int32_t *ids, size_t count) {
     static const uint32_t pages[] = {0, 1, 2, 3};
     static ead_head_row nothing[WINDOW];
     int32_t picks[WINDOW];
@@ -76,7 +76,7 @@ static void run_window(bench *b, const int32_t *ids, size_t count) {
         draw(b, ead_cpu_row(b->cpu, b->cpu->program->head_input, i), ids, i + 1);
 }
 
-static void run_file(bench *b, const char *path) {
+static void run_file(screen_bench *b, const char *path) {
     ead_file file;
     ead_tokens text;
     check(ead_file_open(path, &file, &err));
@@ -113,7 +113,7 @@ int main(int argc, char **argv) {
     ead_executor *executors[2];
     check(ead_model_load(argv[1], &load, &model, &err));
     check(ead_pool_create(0, &pool, &err));
-    bench b = {.wanted = strtoul(argv[3], NULL, 10)};
+    screen_bench b = {.wanted = strtoul(argv[3], NULL, 10)};
     for (size_t side = 0; side < 2; side++) {
         check(ead_executor_create(
             model, &(ead_backend){.pool = pool, .screen = side ? EAD_SCREEN_ON : EAD_SCREEN_OFF},
@@ -126,7 +126,7 @@ int main(int argc, char **argv) {
     for (int i = 4; i < argc && b.done < b.wanted; i++)
         run_file(&b, argv[i]);
 
-    for (const trial *t = trials; t < trials + EAD_COUNT(trials); t++)
+    for (const screen_trial *t = trials; t < trials + EAD_COUNT(trials); t++)
         printf("%-32s %5.1f%% of the bytes, %5.1f%% of %.0f us\n", t->name,
                100 * t->bytes / (double)t->draws / (double)ead_matrix_bytes(&b.heads[0]->weights),
                100 * t->seconds[1] / t->seconds[0], 1e6 * t->seconds[0] / (double)t->draws);

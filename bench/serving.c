@@ -25,7 +25,7 @@ typedef struct {
     ead_model *model, *draft;
     size_t threads, turns, tokens;
     const char *prompts;
-} bench;
+} serving_bench;
 
 static ead_error error;
 
@@ -47,7 +47,7 @@ static double now(void) {
 
 /* ---- Running ---- */
 
-static ead_engine *start(const bench *b, ead_draft draft, const char *cache_dir) {
+static ead_engine *start(const serving_bench *b, ead_draft draft, const char *cache_dir) {
     ead_engine_options options = ead_engine_defaults();
     options.threads = b->threads;
     options.draft = draft;
@@ -112,7 +112,7 @@ static double median(double *values, size_t count) {
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
-static void report(const bench *b, const char *name, series *s, const char *unit, bool lower_is_better) {
+static void report(const serving_bench *b, const char *name, series *s, const char *unit, bool lower_is_better) {
     double gains[MOST_TURNS];
     for (size_t i = 0; i < b->turns; i++)
         gains[i] = lower_is_better ? s->before[i] / s->after[i] : s->after[i] / s->before[i];
@@ -146,7 +146,7 @@ static size_t read_file(const char *path, char text[LONGEST_FILE]) {
 }
 
 /* As a user's message, if the model has a chat template. */
-static ead_tokens read_prompt(const bench *b, const char *path) {
+static ead_tokens read_prompt(const serving_bench *b, const char *path) {
     static char text[LONGEST_FILE], json[6 * sizeof text + 64];
     const size_t size = read_file(path, text);
     ead_tokens prompt;
@@ -165,7 +165,7 @@ static ead_tokens read_prompt(const bench *b, const char *path) {
 }
 
 /* Decoding speed over a set of prompts. Each turn starts a new drafter, which has learnt nothing. */
-static void compare_drafts(const bench *b, const char *name, ead_draft draft, const char *set, size_t tokens,
+static void compare_drafts(const serving_bench *b, const char *name, ead_draft draft, const char *set, size_t tokens,
                            float temperature) {
     glob_t files;
     list_files(b->prompts, set, ".txt", &files);
@@ -201,12 +201,12 @@ static void compare_drafts(const bench *b, const char *name, ead_draft draft, co
     printf("    %zu tokens, %zu drafted, %zu accepted\n", all_decoded, drafted, accepted);
 }
 
-static void measure_lookup(const bench *b) {
+static void measure_lookup(const serving_bench *b) {
     compare_drafts(b, "lookup, editing", EAD_DRAFT_LOOKUP, "editing", b->tokens, 0);
     compare_drafts(b, "lookup, prose", EAD_DRAFT_LOOKUP, "prose", b->tokens, 0);
 }
 
-static void measure_draft(const bench *b) {
+static void measure_draft(const serving_bench *b) {
     compare_drafts(b, "draft model, greedy", EAD_DRAFT_MODEL, "prose", b->tokens / 2, 0);
     compare_drafts(b, "draft model, at 0.8", EAD_DRAFT_MODEL, "prose", b->tokens / 2, 0.8f);
 }
@@ -214,7 +214,7 @@ static void measure_draft(const bench *b) {
 /* ---- Schemas ---- */
 
 /* Plain decoding has no schema and no drafts, and runs for as many tokens as the constrained reply has. */
-static void measure_schema(const bench *b) {
+static void measure_schema(const serving_bench *b) {
     static char schema[LONGEST_FILE];
     glob_t files;
     list_files(b->prompts, "extraction", ".json", &files);
@@ -254,14 +254,14 @@ static void measure_schema(const bench *b) {
 
 /* ---- Streams and prefixes, whose speed does not depend on what the ids are ---- */
 
-static ead_tokens fill(const bench *b, int32_t *ids, size_t count, size_t seed) {
+static ead_tokens fill(const serving_bench *b, int32_t *ids, size_t count, size_t seed) {
     for (size_t i = 0; i < count; i++)
         ids[i] = (int32_t)((seed * 104729 + i * 7919) % ead_model_get_info(b->model).vocab);
     return (ead_tokens){ids, count};
 }
 
 /* Tokens a second, from the first submission to the last token. */
-static double run_streams(const bench *b, ead_engine *engine, size_t count, result *first) {
+static double run_streams(const serving_bench *b, ead_engine *engine, size_t count, result *first) {
     ead_reply *replies[STREAMS];
     const size_t tokens = b->tokens / 2;
     const double started = now();
@@ -276,7 +276,7 @@ static double run_streams(const bench *b, ead_engine *engine, size_t count, resu
     return (double)(count * tokens) / (now() - started);
 }
 
-static void measure_streams(const bench *b) {
+static void measure_streams(const serving_bench *b) {
     ead_engine *engine = start(b, EAD_DRAFT_OFF, NULL);
     series rates;
     for (size_t turn = 0; turn < b->turns; turn++) {
@@ -289,7 +289,7 @@ static void measure_streams(const bench *b) {
     report(b, "16 streams against one", &rates, "tokens/s", false);
 }
 
-static ead_engine *start_primed(const bench *b, const char *folder, ead_tokens prefix) {
+static ead_engine *start_primed(const serving_bench *b, const char *folder, ead_tokens prefix) {
     ead_engine *engine = start(b, EAD_DRAFT_OFF, folder);
     ead_request request = request_for(prefix, 1, 0);
     request.cache_prompt = true;
@@ -298,7 +298,7 @@ static ead_engine *start_primed(const bench *b, const char *folder, ead_tokens p
 }
 
 /* Each turn puts a new question after the prefix. Snapshots are read through the system's file cache. */
-static void measure_prefix(const bench *b) {
+static void measure_prefix(const serving_bench *b) {
     char folder[4096];
     snprintf(folder, sizeof folder, "%s/eadem-XXXXXX", getenv("TMPDIR") ? getenv("TMPDIR") : "/tmp");
     if (!mkdtemp(folder))
@@ -343,7 +343,7 @@ static void measure_prefix(const bench *b) {
 
 static const struct {
     const char *name;
-    void (*measure)(const bench *b);
+    void (*measure)(const serving_bench *b);
 } parts[] = {{"lookup", measure_lookup},
              {"draft", measure_draft},
              {"schema", measure_schema},
@@ -366,7 +366,7 @@ static size_t number(const char *text, size_t least, size_t most) {
 }
 
 int main(int argc, char **argv) {
-    bench b = {.turns = 3, .tokens = 128, .prompts = "bench/prompts"};
+    serving_bench b = {.turns = 3, .tokens = 128, .prompts = "bench/prompts"};
     ead_model_options load = ead_model_defaults();
     const char *draft = NULL;
     unsigned chosen = 0;

@@ -42,7 +42,7 @@ ead_status split_fields(ead_str object, field_list *out, ead_error *err) {
     ead_json_reader reader = {.text = ead_buffer_view(&out->text)};
     ead_json_next(&reader);
     for (size_t capacity = 0; ead_json_next(&reader) == EAD_JSON_KEY;) {
-        field f = {.name = reader.token, .whole.data = reader.token.data - 1};
+        line_field f = {.name = reader.token, .whole.data = reader.token.data - 1};
         ead_json_skip(&reader, ead_json_next(&reader), &f.value);
         f.whole.size = (size_t)(f.value.data + f.value.size - f.whole.data);
         if (!unescape_name(out, &f.name) || !EAD_RESERVE(out->items, capacity, out->count + 1))
@@ -59,7 +59,7 @@ void free_fields(field_list *fields) {
     *fields = (field_list){0};
 }
 
-const field *find_field(const field_list *fields, const char *name) {
+const line_field *find_field(const field_list *fields, const char *name) {
     for (size_t i = 0; i < fields->count; i++)
         if (ead_str_is(fields->items[i].name, name))
             return is_null(&fields->items[i]) ? NULL : &fields->items[i];
@@ -82,7 +82,7 @@ ead_status build_fields(const field_list *fields, const char *const *names, size
     if (!*out)
         return ead_fail_nomem(err);
     for (size_t i = 0; i < count; i++) {
-        const field *f = find_field(fields, names[i]);
+        const line_field *f = find_field(fields, names[i]);
         if (!f)
             continue;
         json_t *value;
@@ -101,7 +101,7 @@ bool is_record_field(ead_str name) {
     return false;
 }
 
-void append_field(ead_buffer *object, const field *f) {
+void append_field(ead_buffer *object, const line_field *f) {
     if (object->size && object->data[object->size - 1] != '{')
         ead_buffer_add_byte(object, ',');
     ead_buffer_add(object, f->whole.data, f->whole.size);

@@ -9,12 +9,12 @@
 typedef struct {
     ead_str name;         /* without escapes */
     ead_str whole, value; /* `"name":value`, and the value alone */
-} field;
+} line_field;
 
 typedef struct {
     ead_buffer text; /* the object without white space */
     char *names;     /* holds those that had escapes */
-    field *items;
+    line_field *items;
     size_t count;
 } field_list;
 
@@ -23,12 +23,12 @@ ead_status split_fields(ead_str object, field_list *out, ead_error *err);
 void free_fields(field_list *fields);
 
 /* Tables write a missing cell as null, so such a field counts as absent. */
-static inline bool is_null(const field *f) {
+static inline bool is_null(const line_field *f) {
     return f->value.data[0] == 'n';
 }
 
 /* NULL if it is absent or null. */
-const field *find_field(const field_list *fields, const char *name);
+const line_field *find_field(const field_list *fields, const char *name);
 
 /* Builds a value that is valid JSON, and keeps its long numbers. `name` is for the message. */
 ead_status build_value(ead_str value, const char *name, json_t **out, ead_error *err);
@@ -41,7 +41,7 @@ ead_status build_fields(const field_list *fields, const char *const *names, size
 bool is_record_field(ead_str name);
 
 /* Adds the field to an object that has been opened. */
-void append_field(ead_buffer *object, const field *f);
+void append_field(ead_buffer *object, const line_field *f);
 
 /* Reads a JSON array of ids. `name` is for the message. Free out->ids after a failure too. */
 ead_status read_ids(ead_str json, const char *name, ead_tokens *out, ead_error *err);

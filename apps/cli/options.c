@@ -35,11 +35,11 @@ typedef enum {
     AUTO_COUNT,
     LAYERS,
     DENY
-} kind;
+} flag_kind;
 
 typedef struct {
     const char *name, *alias, *value;
-    kind kind;
+    flag_kind kind;
     unsigned commands;
     size_t offset;
     const char *help; /* NULL for another spelling of a flag */

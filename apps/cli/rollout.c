@@ -13,7 +13,7 @@
 enum { KEPT_SEQUENCES = 4 };
 enum { PAGE_SLACK = 64 }; /* the positions that a sequence's last page may leave unused */
 
-static ead_status check_prompt(rollout *run, earlier *e, const prompt *p, survey *v, ead_error *err) {
+static ead_status check_prompt(rollout *run, earlier *e, const rollout_prompt *p, survey *v, ead_error *err) {
     EAD_TRY(at_line(run, p->line, ead_request_check(run->s.engine, &p->request, err), err));
     EAD_TRY(survey_prompt(run, p, v, err));
     return match_earlier(run, e, p, err);
@@ -34,7 +34,7 @@ static int check_all(rollout *run, earlier *e, survey *v) {
     ead_error err;
     ead_status status = EAD_OK;
     for (bool more = true; more && status == EAD_OK;) {
-        prompt p;
+        rollout_prompt p;
         status = next_prompt(run, 0, &p, &err);
         more = p.line != 0;
         if (status == EAD_OK && more)

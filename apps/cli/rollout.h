@@ -67,18 +67,18 @@ typedef struct {
     bool own_seed, is_chat;
     char digest[17];    /* of the readable prompt; empty if there is none */
     ead_buffer carried; /* the fields with which each of its records ends */
-} prompt;
+} rollout_prompt;
 
 /* Reads this shard's next prompt, but first passes over `skip` of them. At the end, out->line is 0. A message
  * names the line. Free the prompt after a failure too. */
-ead_status next_prompt(rollout *run, size_t skip, prompt *out, ead_error *err);
-void free_prompt(prompt *p);
+ead_status next_prompt(rollout *run, size_t skip, rollout_prompt *out, ead_error *err);
+void free_prompt(rollout_prompt *p);
 
 /* Whether a field of this name means nothing to a rollout. */
 bool is_foreign(ead_str name);
 
 /* The most tokens that the context leaves for a reply. */
-static inline size_t room_after(const rollout *run, const prompt *p) {
+static inline size_t room_after(const rollout *run, const rollout_prompt *p) {
     return run->context - p->ids.count + 1;
 }
 
@@ -95,7 +95,7 @@ typedef struct {
 } survey;
 
 /* Also counts the prompt's records into the run. */
-ead_status survey_prompt(rollout *run, const prompt *p, survey *v, ead_error *err);
+ead_status survey_prompt(rollout *run, const rollout_prompt *p, survey *v, ead_error *err);
 int announce(const rollout *run, const survey *v);
 
 /* ---- rollout_resume.c: what an earlier run left ---- */
@@ -115,7 +115,7 @@ ead_status open_earlier(rollout *run, earlier *e, ead_error *err);
 void close_earlier(earlier *e);
 
 /* Checks the records that the output has for this prompt, and counts them as done. */
-ead_status match_earlier(rollout *run, earlier *e, const prompt *p, ead_error *err);
+ead_status match_earlier(rollout *run, earlier *e, const rollout_prompt *p, ead_error *err);
 
 /* Refuses an output that goes on after the last prompt. */
 ead_status end_earlier(const rollout *run, const earlier *e, ead_error *err);

@@ -40,14 +40,14 @@ static bool is_record(const field_list *fields) {
     return find_field(fields, "numerics") && find_field(fields, "prompt_ids");
 }
 
-static void carry_fields(prompt *p) {
-    const field *first = p->fields.items, *end = first + p->fields.count;
+static void carry_fields(rollout_prompt *p) {
+    const line_field *first = p->fields.items, *end = first + p->fields.count;
     ead_buffer_printf(&p->carried, ",\"ordinal\":%zu", p->ordinal);
-    for (const field *f = first; f < end; f++)
+    for (const line_field *f = first; f < end; f++)
         if (!is_restated(f->name) && !is_record_field(f->name))
             append_field(&p->carried, f);
     size_t displaced = 0;
-    for (const field *f = first; f < end; f++) {
+    for (const line_field *f = first; f < end; f++) {
         if (is_restated(f->name) || !is_record_field(f->name))
             continue;
         ead_buffer_add_text(&p->carried, displaced++ ? "" : ",\"displaced\":{");
@@ -59,7 +59,7 @@ static void carry_fields(prompt *p) {
 /* ---- Settings ---- */
 
 static ead_status split_nested(const field_list *fields, field_list *out, ead_error *err) {
-    const field *nested = find_field(fields, "settings");
+    const line_field *nested = find_field(fields, "settings");
     if (nested && nested->value.data[0] != '{')
         return ead_fail(err, EAD_ERR_ARG, "'settings' must be an object");
     return nested ? split_fields(nested->value, out, err) : EAD_OK;
@@ -74,7 +74,7 @@ static ead_status gather_settings(const field_list *top, const field_list *neste
             append_field(json, &nested->items[i]);
     for (size_t i = 0; ead_setting_name(i); i++) {
         const char *name = ead_setting_name(i);
-        const field *f = find_field(top, name);
+        const line_field *f = find_field(top, name);
         if (f && find_field(nested, name))
             return ead_fail(err, EAD_ERR_ARG, "'%s' is given both in 'settings' and beside it", name);
         if (f)
@@ -89,7 +89,7 @@ static bool has_form(const field_list *fields) {
 }
 
 /* The line's over the flags'. A reply has one form, so the line's replaces one of any kind. */
-static ead_status merge_settings(const rollout *run, prompt *p, bool chat, ead_error *err) {
+static ead_status merge_settings(const rollout *run, rollout_prompt *p, bool chat, ead_error *err) {
     ead_settings base = settings_over(run->o, ead_rule_defaults());
     base.rule.seed = EAD_FRESH_SEED;
     base.constraint.reasoning = chat ? EAD_REASONING_AUTO : EAD_REASONING_OFF;
@@ -109,7 +109,7 @@ static ead_status merge_settings(const rollout *run, prompt *p, bool chat, ead_e
     return status;
 }
 
-static ead_status read_settings(const rollout *run, prompt *p, bool chat, ead_error *err) {
+static ead_status read_settings(const rollout *run, rollout_prompt *p, bool chat, ead_error *err) {
     const ead_status status = merge_settings(run, p, chat, err);
     if (status != EAD_OK)
         return status;
@@ -127,7 +127,7 @@ static ead_status read_settings(const rollout *run, prompt *p, bool chat, ead_er
 /* ---- The prompt ---- */
 
 /* `source` holds messages, or the text of a user's. The flag's system message is for those that have none. */
-static void list_messages(const options *o, const prompt *p, const char *source, ead_buffer *messages) {
+static void list_messages(const options *o, const rollout_prompt *p, const char *source, ead_buffer *messages) {
     const json_t *value = json_object_get(p->asked, source);
     const json_t *role = json_object_get(json_array_get(value, 0), "role");
     if (o->system && !ead_json_is_word(role, "system") && !ead_json_is_word(role, "developer"))
@@ -142,7 +142,7 @@ static void list_messages(const options *o, const prompt *p, const char *source,
 }
 
 /* `chat` has the time, and the settings, to which the template may add a thinking budget. */
-static ead_status tokenize_chat(const rollout *run, const prompt *p, const char *source,
+static ead_status tokenize_chat(const rollout *run, const rollout_prompt *p, const char *source,
                                 ead_conversation chat, ead_tokens *out, ead_error *err) {
     ead_buffer messages = {0};
     list_messages(run->o, p, source, &messages);
@@ -156,7 +156,7 @@ static ead_status tokenize_chat(const rollout *run, const prompt *p, const char 
     return status;
 }
 
-static ead_status read_chat(const rollout *run, prompt *p, const char *source, ead_error *err) {
+static ead_status read_chat(const rollout *run, rollout_prompt *p, const char *source, ead_error *err) {
     if (run->o->raw)
         return ead_fail(err, EAD_ERR_ARG, "messages need the chat template, which --raw leaves out");
     if (run->o->no_bos)
@@ -171,7 +171,7 @@ static bool has_chat_flags(const options *o) {
     return o->system || o->variables || o->reasoning_effort;
 }
 
-static bool has_chat_options(const prompt *p) {
+static bool has_chat_options(const rollout_prompt *p) {
     static const char *const names[] = {EAD_PROMPT_OPTIONS};
     for (size_t i = 0; i < EAD_COUNT(names); i++)
         if (json_object_get(p->asked, names[i]))
@@ -179,7 +179,7 @@ static bool has_chat_options(const prompt *p) {
     return false;
 }
 
-static ead_status read_raw(const rollout *run, prompt *p, const char *source, ead_error *err) {
+static ead_status read_raw(const rollout *run, rollout_prompt *p, const char *source, ead_error *err) {
     if (has_chat_flags(run->o) || (has_chat_options(p) && !is_record(&p->fields)))
         return ead_fail(err, EAD_ERR_ARG,
                         "a system message or an option of the chat template was given, but '%s' is raw; give "
@@ -194,7 +194,7 @@ static ead_status read_raw(const rollout *run, prompt *p, const char *source, ea
 /* ---- Records that are fed back ---- */
 
 /* Sets *same if an attempt at the prompt gave the record's ids. One that was refused just did not. */
-static ead_status note_attempt(const prompt *p, ead_status status, ead_tokens *ids, bool *same) {
+static ead_status note_attempt(const rollout_prompt *p, ead_status status, ead_tokens *ids, bool *same) {
     *same = status == EAD_OK && ids->count == p->ids.count &&
             (ids->count == 0 || memcmp(ids->ids, p->ids.ids, ids->count * sizeof *ids->ids) == 0);
     ead_free(ids->ids);
@@ -203,7 +203,7 @@ static ead_status note_attempt(const prompt *p, ead_status status, ead_tokens *i
 }
 
 /* Tries the readable prompt as raw text, and as a chat on the days on which it may have been made. */
-static ead_status gives_its_ids(const rollout *run, prompt *p, const char *source, int64_t made, bool *same,
+static ead_status gives_its_ids(const rollout *run, rollout_prompt *p, const char *source, int64_t made, bool *same,
                                 ead_error *err) {
     const json_t *value = json_object_get(p->asked, source);
     const ead_str said = ead_json_str(value);
@@ -227,7 +227,7 @@ static ead_status gives_its_ids(const rollout *run, prompt *p, const char *sourc
 
 /* Its ids count, so its readable prompt must be the one that made them. Its digest proves that whatever the
  * template was. Without one, the prompt must give the ids here. */
-static ead_status read_record(const rollout *run, prompt *p, const char *source, ead_error *err) {
+static ead_status read_record(const rollout *run, rollout_prompt *p, const char *source, ead_error *err) {
     static const char *const names[] = {"stats"};
     EAD_TRY(read_ids(find_field(&p->fields, "prompt_ids")->value, "'prompt_ids'", &p->ids, err));
     ead_prompt_digest(p->asked, p->ids, p->settings->constraint.tools, p->digest);
@@ -252,7 +252,7 @@ static ead_status read_record(const rollout *run, prompt *p, const char *source,
 
 /* Names the field with the readable prompt, or gives NULL if there are only ids. TRL's data sets keep
  * messages under "prompt" too. */
-static ead_status find_source(const prompt *p, const char **source, ead_error *err) {
+static ead_status find_source(const rollout_prompt *p, const char **source, ead_error *err) {
     const json_t *said = json_object_get(p->asked, "prompt"),
                  *messages = json_object_get(p->asked, "messages");
     const bool has_ids = find_field(&p->fields, "prompt_ids");
@@ -280,7 +280,7 @@ static ead_status check_lengths(const rollout *run, const json_t *readable, ead_
     return check_beginning(&run->s, run->context, ead_json_str(readable), err);
 }
 
-static ead_status make_request(const rollout *run, prompt *p, ead_error *err) {
+static ead_status make_request(const rollout *run, rollout_prompt *p, ead_error *err) {
     const char *source;
     EAD_TRY(build_fields(&p->fields, asking_names, EAD_COUNT(asking_names), &p->asked, err));
     EAD_TRY(find_source(p, &source, err));
@@ -305,9 +305,9 @@ static ead_status make_request(const rollout *run, prompt *p, ead_error *err) {
 }
 
 /* Other shards' lines must be valid JSON too, or the ordinals after them would mean nothing. */
-ead_status next_prompt(rollout *run, size_t skip, prompt *out, ead_error *err) {
+ead_status next_prompt(rollout *run, size_t skip, rollout_prompt *out, ead_error *err) {
     object_reader *r = &run->input;
-    *out = (prompt){0};
+    *out = (rollout_prompt){0};
     for (;;) {
         const ead_status status = next_object(r, err);
         if (status != EAD_OK || !r->object.data)
@@ -321,7 +321,7 @@ ead_status next_prompt(rollout *run, size_t skip, prompt *out, ead_error *err) {
     return at_line(run, out->line, make_request(run, out, err), err);
 }
 
-void free_prompt(prompt *p) {
+void free_prompt(rollout_prompt *p) {
     free_fields(&p->fields);
     json_decref(p->asked);
     ead_free(p->ids.ids);

@@ -170,7 +170,7 @@ static bool carries(const record *r, const ead_buffer *carried) {
     return ead_str_equal((ead_str){rest, (size_t)(closing - rest)}, ead_buffer_view(carried));
 }
 
-static const char *differing_part(const rollout *run, const record *r, const prompt *p) {
+static const char *differing_part(const rollout *run, const record *r, const rollout_prompt *p) {
     const options *o = run->o;
     const likeness list[] = {
         {has_number(r, "format", EAD_RECORD_FORMAT) && has_number(r, "numerics", EAD_NUMERICS) &&
@@ -196,7 +196,7 @@ static const char *differing_part(const rollout *run, const record *r, const pro
 }
 
 /* `wanted` are the settings that the engine would give the record now. */
-static ead_status compare(const rollout *run, const earlier *e, const record *r, const prompt *p,
+static ead_status compare(const rollout *run, const earlier *e, const record *r, const rollout_prompt *p,
                           json_t *wanted, ead_error *err) {
     const char *part = differing_part(run, r, p);
     if (part)
@@ -218,7 +218,7 @@ static ead_status compare(const rollout *run, const earlier *e, const record *r,
     return not_ours(run, e, why, err);
 }
 
-static ead_status settings_in_force(const rollout *run, const prompt *p, json_t **out, ead_error *err) {
+static ead_status settings_in_force(const rollout *run, const rollout_prompt *p, json_t **out, ead_error *err) {
     char *json;
     EAD_TRY(ead_request_settings(run->s.engine, &p->request, &json, err));
     const ead_status status = build_value(ead_str_of(json), "settings", out, err);
@@ -241,7 +241,7 @@ static bool is_torn(const rollout *run, const earlier *e, const record *r) {
 }
 
 /* A last line with no newline is made again, once it is known to be this run's. */
-ead_status match_earlier(rollout *run, earlier *e, const prompt *p, ead_error *err) {
+ead_status match_earlier(rollout *run, earlier *e, const rollout_prompt *p, ead_error *err) {
     json_t *wanted = NULL;
     ead_status status = e->line.size ? settings_in_force(run, p, &wanted, err) : EAD_OK;
     for (size_t i = 0; status == EAD_OK && e->line.size && i < p->request.n; i++) {

@@ -59,7 +59,7 @@ static bool note_name(survey *v, ead_str name) {
     return json_object_setn_new_nocheck(v->names, name.data, name.size, json_boolean(is_long)) == 0;
 }
 
-ead_status survey_prompt(rollout *run, const prompt *p, survey *v, ead_error *err) {
+ead_status survey_prompt(rollout *run, const rollout_prompt *p, survey *v, ead_error *err) {
     const ead_settings *s = &p->request.settings;
     const size_t room = room_after(run, p);
     run->total += p->request.n;

@@ -68,7 +68,7 @@ static void note_failure(window *w, size_t position, ead_status status, const ea
 
 /* ---- Submitting ---- */
 
-static ead_status submit(window *w, prompt *p, ead_error *err) {
+static ead_status submit(window *w, rollout_prompt *p, ead_error *err) {
     group *g = calloc(1, sizeof *g);
     if (!g)
         return ead_fail_nomem(err);
@@ -107,7 +107,7 @@ static bool has_room(const window *w) {
 static void submit_next(window *w) {
     rollout *run = w->run;
     ead_error err;
-    prompt p;
+    rollout_prompt p;
     ead_status status = next_prompt(run, run->input.count ? 0 : run->done / run->o->request.n, &p, &err);
     if (status == EAD_OK && !p.line)
         status = ead_fail(&err, EAD_ERR_IO, "%s became shorter while it was being read", run->input.name);

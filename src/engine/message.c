@@ -93,10 +93,10 @@ typedef struct {
     ead_message_state *m;
     const ead_settings *stops;
     bool failed, cut;
-} reading;
+} message_reading;
 
 /* Moves the text from `copied` up to `end` into a part. Harmony may come back to a part, on a new line. */
-static void copy_to(reading *r, ead_message_part *part, size_t end) {
+static void copy_to(message_reading *r, ead_message_part *part, size_t end) {
     ead_message_state *m = r->m;
     ead_str text = {m->transcript.all.data + m->copied, end - m->copied};
     m->copied = end;
@@ -117,7 +117,7 @@ static void copy_to(reading *r, ead_message_part *part, size_t end) {
 
 /* The text from `copied` up to `end` is content. Unless it `goes_on`, no stop string can begin in it any
  * more. */
-static void take_content(reading *r, size_t end, bool goes_on) {
+static void take_content(message_reading *r, size_t end, bool goes_on) {
     ead_transcript *t = &r->m->transcript;
     r->cut = ead_transcript_find_stop(t, r->stops, end);
     if (!r->cut && !goes_on)
@@ -126,7 +126,7 @@ static void take_content(reading *r, size_t end, bool goes_on) {
 }
 
 static bool take_part(void *user, ead_part part, size_t size) {
-    reading *r = user;
+    message_reading *r = user;
     ead_message_state *m = r->m;
     if (part != EAD_PART_CONTENT)
         take_content(r, m->reported, false);
@@ -145,7 +145,7 @@ static bool take_part(void *user, ead_part part, size_t size) {
 static ead_status read_up_to(ead_message_state *m, size_t end, const ead_settings *stops, ead_error *err) {
     if (!m->cursor)
         EAD_TRY(ead_cursor_create(m->grammar, &m->cursor, err));
-    reading r = {.m = m, .stops = stops};
+    message_reading r = {.m = m, .stops = stops};
     ead_str calls;
     const ead_str text = {m->transcript.all.data + m->read, end - m->read};
     m->read = end;

@@ -27,14 +27,14 @@ typedef enum {
     CHOICE,
     WORD,
     TOOL_CHOICE
-} kind;
+} setting_kind;
 
 typedef struct {
     const char *name;
-    kind kind;
+    setting_kind kind;
     size_t offset;
     const char *(*word)(unsigned value); /* names an enum's values, and then gives NULL */
-} field;
+} setting_field;
 
 #define AT(member) offsetof(ead_settings, member)
 
@@ -57,7 +57,7 @@ static const char *reasoning_word(unsigned value) {
     return value < EAD_COUNT(words) ? words[value] : NULL;
 }
 
-static const field fields[] = {
+static const setting_field fields[] = {
     {"seed", U64, AT(rule.seed), NULL},
     {"max_tokens", SIZE, AT(max_tokens), NULL},
     {"temperature", FLOAT, AT(rule.temperature), NULL},
@@ -111,7 +111,7 @@ static void write_texts(ead_buffer *out, const char *const *texts, size_t count)
     ead_buffer_add_byte(out, ']');
 }
 
-static void write_value(ead_buffer *out, const field *f, const ead_settings *s) {
+static void write_value(ead_buffer *out, const setting_field *f, const ead_settings *s) {
     const void *place = (const char *)s + f->offset;
     switch (f->kind) {
     case FLOAT:
@@ -163,7 +163,7 @@ static void write_value(ead_buffer *out, const field *f, const ead_settings *s) 
     }
 }
 
-static bool is_default(const field *f, const ead_settings *s) {
+static bool is_default(const setting_field *f, const ead_settings *s) {
     const ead_settings defaults = ead_request_defaults().settings;
     const size_t size = f->kind == FLAG                      ? sizeof(bool)
                         : f->word                            ? sizeof(unsigned)
@@ -198,13 +198,13 @@ typedef struct {
     void *owned[EAD_COUNT(fields)];
     bool unwraps; /* a schema is taken out of its wrappers */
     ead_error *err;
-} reading;
+} settings_reading;
 
 static ead_status expected(const char *name, const char *what, ead_error *err) {
     return ead_refuse(err, name, "'%s' must be %s", name, what);
 }
 
-static void *own(reading *r, const field *f, size_t count, size_t item_size) {
+static void *own(settings_reading *r, const setting_field *f, size_t count, size_t item_size) {
     return r->owned[f - fields] = calloc(count + 1, item_size);
 }
 
@@ -221,7 +221,7 @@ ead_status ead_ids_read(const json_t *array, const char *name, ead_id_list *ids,
     return EAD_OK;
 }
 
-static ead_status read_bias(reading *r, const field *f, json_t *object) {
+static ead_status read_bias(settings_reading *r, const setting_field *f, json_t *object) {
     if (!json_is_object(object))
         return expected(f->name, "an object that maps token ids to numbers", r->err);
     ead_rule *rule = &r->settings.rule;
@@ -244,7 +244,7 @@ static ead_status read_bias(reading *r, const field *f, json_t *object) {
     return EAD_OK;
 }
 
-static ead_status read_texts(reading *r, const field *f, const json_t *value, const char *const **out,
+static ead_status read_texts(settings_reading *r, const setting_field *f, const json_t *value, const char *const **out,
                              size_t *count) {
     const bool single = f->kind == STOP && ead_json_is_text(value);
     *count = single ? 1 : json_array_size(value);
@@ -261,7 +261,7 @@ static ead_status read_texts(reading *r, const field *f, const json_t *value, co
     return EAD_OK;
 }
 
-static ead_status read_stop_ids(reading *r, const field *f, const json_t *value) {
+static ead_status read_stop_ids(settings_reading *r, const setting_field *f, const json_t *value) {
     ead_id_list ids = {0};
     const ead_status status = ead_ids_read(value, f->name, &ids, r->err);
     r->settings.stop_ids = r->owned[f - fields] = ids.data;
@@ -269,7 +269,7 @@ static ead_status read_stop_ids(reading *r, const field *f, const json_t *value)
     return status;
 }
 
-static ead_status read_json(reading *r, const field *f, const json_t *value, const char **out) {
+static ead_status read_json(settings_reading *r, const setting_field *f, const json_t *value, const char **out) {
     if (ead_json_is_text(value))
         return (*out = ead_json_c_string(value)) ? EAD_OK : expected(f->name, "JSON with no NUL", r->err);
     *out = NULL;
@@ -312,7 +312,7 @@ static bool is_wrapper(json_t *value, json_t **inner) {
 
 /* Leaves a schema that has no wrapper as it is written, and one that is not JSON for the grammar to
  * refuse. */
-static ead_status unwrap_schema(reading *r, const field *f, const char **schema) {
+static ead_status unwrap_schema(settings_reading *r, const setting_field *f, const char **schema) {
     ead_json_fault fault;
     json_t *outer =
         ead_json_parse(ead_str_of(*schema), (ead_json_options){.numbers = EAD_JSON_KEEP_LONG}, &fault);
@@ -341,7 +341,7 @@ static ead_status unwrap_schema(reading *r, const field *f, const char **schema)
     return status;
 }
 
-static ead_status read_word(reading *r, const field *f, const json_t *value, unsigned *out) {
+static ead_status read_word(settings_reading *r, const setting_field *f, const json_t *value, unsigned *out) {
     char list[192] = "one of";
     for (*out = 0; f->word(*out); ++*out) {
         if (ead_str_is(ead_json_str(value), f->word(*out)))
@@ -352,7 +352,7 @@ static ead_status read_word(reading *r, const field *f, const json_t *value, uns
     return expected(f->name, list, r->err);
 }
 
-static ead_status read_tool_choice(reading *r, const field *f, const json_t *value, unsigned *out) {
+static ead_status read_tool_choice(settings_reading *r, const setting_field *f, const json_t *value, unsigned *out) {
     ead_constraint *c = &r->settings.constraint;
     c->tool_name = ead_json_c_string(json_object_get(json_object_get(value, "function"), "name"));
     if (!json_is_object(value))
@@ -363,7 +363,7 @@ static ead_status read_tool_choice(reading *r, const field *f, const json_t *val
     return EAD_OK;
 }
 
-static ead_status read_value(reading *r, const field *f, json_t *value) {
+static ead_status read_value(settings_reading *r, const setting_field *f, json_t *value) {
     ead_settings *s = &r->settings;
     void *place = (char *)s + f->offset;
     int64_t whole = 0;
@@ -411,13 +411,13 @@ static ead_status read_value(reading *r, const field *f, json_t *value) {
     return EAD_OK;
 }
 
-static ead_status read_all(reading *r, json_t *object, ead_settings **out) {
+static ead_status read_all(settings_reading *r, json_t *object, ead_settings **out) {
     if (!json_is_object(object))
         return expected("settings", "an object", r->err);
     const char *key;
     json_t *value;
     json_object_foreach (object, key, value) {
-        const field *f = fields;
+        const setting_field *f = fields;
         while (f < fields + EAD_COUNT(fields) && strcmp(f->name, key) != 0)
             f++;
         if (f == fields + EAD_COUNT(fields))
@@ -442,7 +442,7 @@ ead_status ead_settings_copy(const ead_settings *settings, ead_settings **out, e
 static ead_status read_over(const ead_settings *base, json_t *object, bool unwraps, ead_settings **out,
                             ead_error *err) {
     *out = NULL;
-    reading r = {.settings = base ? *base : ead_request_defaults().settings, .unwraps = unwraps, .err = err};
+    settings_reading r = {.settings = base ? *base : ead_request_defaults().settings, .unwraps = unwraps, .err = err};
     const ead_status status = read_all(&r, object, out);
     for (size_t i = 0; i < EAD_COUNT(fields); i++)
         free(r.owned[i]);

@@ -20,29 +20,29 @@ typedef struct {
     ead_matcher *m;
     ead_track *t;
     ead_buffer *out; /* or NULL */
-} cursor;
+} track_cursor;
 
 /* ---- Feeding the value ---- */
 
-static bool feed_byte(cursor c, uint8_t byte) {
+static bool feed_byte(track_cursor c, uint8_t byte) {
     if (c.out)
         ead_buffer_add_byte(c.out, (char)byte);
     return ead_value_byte(&c.m->frames, &c.t->value, byte);
 }
 
-static bool feed(cursor c, const char *json) {
+static bool feed(track_cursor c, const char *json) {
     for (; *json; json++)
         if (!feed_byte(c, (uint8_t)*json))
             return false;
     return true;
 }
 
-static bool could_feed(cursor c, const char *json) {
+static bool could_feed(track_cursor c, const char *json) {
     ead_track trial = *c.t;
-    return feed((cursor){.m = c.m, .t = &trial}, json);
+    return feed((track_cursor){.m = c.m, .t = &trial}, json);
 }
 
-static bool could_feed_one_of(cursor c, const char *bytes) {
+static bool could_feed_one_of(track_cursor c, const char *bytes) {
     for (; *bytes; bytes++)
         if (could_feed(c, (char[]){*bytes, '\0'}))
             return true;
@@ -50,7 +50,7 @@ static bool could_feed_one_of(cursor c, const char *bytes) {
 }
 
 /* Feeds a byte of a raw string, escaped as JSON needs it. */
-static bool feed_text(cursor c, uint8_t byte) {
+static bool feed_text(track_cursor c, uint8_t byte) {
     static const char codes[] = "\"\\\b\f\n\r\t", names[] = "\"\\bfnrt", digits[] = "0123456789abcdef";
     if (byte >= ' ' && byte != '"' && byte != '\\')
         return feed_byte(c, byte);
@@ -60,7 +60,7 @@ static bool feed_text(cursor c, uint8_t byte) {
     return feed(c, (char[]){'\\', 'u', '0', '0', digits[byte >> 4], digits[byte & 15], '\0'});
 }
 
-static bool go(cursor c, track_state state) {
+static bool go(track_cursor c, track_state state) {
     *c.t = (ead_track){.value = c.t->value, .state = (uint8_t)state};
     return true;
 }
@@ -71,13 +71,13 @@ static const struct {
     const char *python, *json;
 } words[] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
 
-static bool take_word(cursor c, uint8_t byte) {
+static bool take_word(track_cursor c, uint8_t byte) {
     const char *word = words[c.t->candidates - 1].python;
     return byte == word[c.t->matched++] && (word[c.t->matched] || go(c, IN_JSON));
 }
 
 /* Any byte but white space, outside a string. */
-static bool take_token(cursor c, uint8_t byte) {
+static bool take_token(track_cursor c, uint8_t byte) {
     go(c, IN_JSON);
     for (size_t i = 0; i < EAD_COUNT(words) && c.t->value.phase != EAD_IN_BARE; i++) {
         if (byte == words[i].python[0]) {
@@ -92,7 +92,7 @@ static bool take_token(cursor c, uint8_t byte) {
 }
 
 /* A gap is a space, or a newline and an indent, so that a model cannot idle in white space. */
-static bool take_space(cursor c, uint8_t byte) {
+static bool take_space(track_cursor c, uint8_t byte) {
     ead_track *t = c.t;
     if (c.m->only_usual && (byte != ' ' || !t->after_separator))
         return false;
@@ -104,7 +104,7 @@ static bool take_space(cursor c, uint8_t byte) {
            (!t->before_closer || could_feed_one_of(c, "}]"));
 }
 
-static bool take_json(cursor c, uint8_t byte) {
+static bool take_json(track_cursor c, uint8_t byte) {
     const ead_track *t = c.t;
     if (ead_value_in_string(&t->value))
         return feed_byte(c, byte);
@@ -119,7 +119,7 @@ static bool take_json(cursor c, uint8_t byte) {
 
 /* Matches one of two tags, of which `possible` has a bit for each that may come. Returns false to refuse the
  * byte, and otherwise sets *found to the bit of a tag that it completes. */
-static bool take_tag(cursor c, const ead_tag *first, const ead_tag *second, unsigned possible, uint8_t byte,
+static bool take_tag(track_cursor c, const ead_tag *first, const ead_tag *second, unsigned possible, uint8_t byte,
                      unsigned *found) {
     ead_track *t = c.t;
     *found = 0;
@@ -159,7 +159,7 @@ static ead_tag closing_tag(const ead_matcher *m, const ead_track *t) {
 }
 
 /* Takes what looked like the start of the closing tag as text after all. */
-static bool flush_tag(cursor c) {
+static bool flush_tag(track_cursor c) {
     const ead_tag tag = closing_tag(c.m, c.t);
     bool taken = !c.t->on_new_line || feed_text(c, '\n');
     for (size_t i = 0; taken && i < c.t->matched; i++)
@@ -170,7 +170,7 @@ static bool flush_tag(cursor c) {
 /* A raw string ends at its closing tag if it can end there. If it is only too short or a repeat, the tag is
  * refused, because a model that has written it would go on with the rest of its call. Otherwise the tag is
  * part of the string, so whatever a pattern or an enum asks for, there is no dead end. */
-static bool take_raw(cursor c, uint8_t byte, bool *closed) {
+static bool take_raw(track_cursor c, uint8_t byte, bool *closed) {
     ead_track *t = c.t;
     const ead_tag tag = closing_tag(c.m, t);
     *closed = false;
@@ -189,14 +189,14 @@ static bool take_raw(cursor c, uint8_t byte, bool *closed) {
     }
     const bool is_usual = t->on_new_line == (tag.before == EAD_USUALLY_NEW_LINE);
     ead_track trial = *t;
-    return (can_close && (is_usual || !c.m->only_usual)) || flush_tag((cursor){.m = c.m, .t = &trial});
+    return (can_close && (is_usual || !c.m->only_usual)) || flush_tag((track_cursor){.m = c.m, .t = &trial});
 }
 
-static bool could_be_no_string(cursor c) {
+static bool could_be_no_string(track_cursor c) {
     return could_feed_one_of(c, "{[-0123456789tfn");
 }
 
-static bool take_before_key(cursor c, const ead_tags *tags, uint8_t byte) {
+static bool take_before_key(track_cursor c, const ead_tags *tags, uint8_t byte) {
     const char *opening = c.t->value.phase == EAD_BEFORE_FIRST ? "\"" : ", \"";
     const unsigned possible = is_at_tag_start(c.t) ? could_feed(c, opening) | could_feed(c, "}") << 1 : 0;
     unsigned found;
@@ -205,7 +205,7 @@ static bool take_before_key(cursor c, const ead_tags *tags, uint8_t byte) {
     return !found || (found == 1 ? feed(c, opening) && go(c, IN_KEY) : feed(c, "}"));
 }
 
-static bool take_before_value(cursor c, const ead_tags *tags, uint8_t byte) {
+static bool take_before_value(track_cursor c, const ead_tags *tags, uint8_t byte) {
     const bool typed = tags->json_open.text != NULL;
     const unsigned possible =
         typed && is_at_tag_start(c.t) ? could_feed(c, "\"") | could_be_no_string(c) << 1 : 1;
@@ -217,14 +217,14 @@ static bool take_before_value(cursor c, const ead_tags *tags, uint8_t byte) {
     return found == 1 ? feed(c, "\"") && go(c, IN_STRING) : go(c, IN_JSON);
 }
 
-static bool take_after_json(cursor c, const ead_tags *tags, uint8_t byte) {
+static bool take_after_json(track_cursor c, const ead_tags *tags, uint8_t byte) {
     const unsigned possible = is_at_tag_start(c.t) && could_feed_one_of(c, ",}");
     unsigned found;
     return take_tag(c, &tags->value_close, NULL, possible, byte, &found) && (!found || go(c, BEFORE_KEY));
 }
 
 /* The tags stand for the outermost object's own punctuation, and for the quotes of its strings. */
-static bool take_tagged_json(cursor c, const ead_tags *tags, uint8_t byte) {
+static bool take_tagged_json(track_cursor c, const ead_tags *tags, uint8_t byte) {
     const ead_value *v = &c.t->value;
     if (ead_value_in_string(v) || !ead_value_is_outermost(&c.m->frames, v))
         return take_json(c, byte);
@@ -233,7 +233,7 @@ static bool take_tagged_json(cursor c, const ead_tags *tags, uint8_t byte) {
     return byte > ' ' && !strchr("\",}", byte) && take_json(c, byte);
 }
 
-static bool take_tags(cursor c, uint8_t byte) {
+static bool take_tags(track_cursor c, uint8_t byte) {
     const ead_tags *tags = &c.m->script->convention->tags;
     bool closed;
     switch ((track_state)c.t->state) {
@@ -255,7 +255,7 @@ static bool take_tags(cursor c, uint8_t byte) {
 
 /* ---- Gemma 4 ---- */
 
-static bool take_quote(cursor c, uint8_t byte) {
+static bool take_quote(track_cursor c, uint8_t byte) {
     const ead_tag quote = closing_tag(c.m, c.t);
     const unsigned possible = is_at_tag_start(c.t) && could_feed(c, "\"");
     unsigned found;
@@ -263,11 +263,11 @@ static bool take_quote(cursor c, uint8_t byte) {
            (!found || (feed(c, "\"") && go(c, IN_STRING)));
 }
 
-static bool take_bare_key(cursor c, uint8_t byte) {
+static bool take_bare_key(track_cursor c, uint8_t byte) {
     return byte == ':' && could_feed(c, "\"") ? feed(c, "\": ") && go(c, IN_JSON) : feed_text(c, byte);
 }
 
-static bool take_gemma(cursor c, uint8_t byte) {
+static bool take_gemma(track_cursor c, uint8_t byte) {
     bool closed;
     if (c.t->state == IN_STRING)
         return take_raw(c, byte, &closed) && (!closed || go(c, IN_JSON));
@@ -288,7 +288,7 @@ static bool take_gemma(cursor c, uint8_t byte) {
 /* ---- Tracks ---- */
 
 static bool step(ead_matcher *m, ead_track *tracks, size_t which, uint8_t byte) {
-    const cursor c = {.m = m, .t = &tracks[which], .out = m->calls ? &m->calls[which] : NULL};
+    const track_cursor c = {.m = m, .t = &tracks[which], .out = m->calls ? &m->calls[which] : NULL};
     if (c.t->state == IN_WORD)
         return take_word(c, byte);
     switch (m->script->convention->syntax) {
@@ -306,7 +306,7 @@ static bool step(ead_matcher *m, ead_track *tracks, size_t which, uint8_t byte) 
 
 /* The first track takes the value for a string, and the second for anything else. */
 static bool begin_untyped(ead_matcher *m, ead_track *tracks, bool *forked) {
-    const cursor c = {.m = m, .t = tracks, .out = m->calls};
+    const track_cursor c = {.m = m, .t = tracks, .out = m->calls};
     go(c, IN_JSON);
     if (!could_feed(c, "\""))
         return true;
@@ -351,7 +351,7 @@ static bool step_both(ead_matcher *m, ead_track *tracks, bool *forked, uint8_t b
 }
 
 bool ead_arguments_begin(ead_matcher *m, ead_track *track, bool after_colon) {
-    const cursor c = {.m = m, .t = track, .out = m->calls};
+    const track_cursor c = {.m = m, .t = track, .out = m->calls};
     track->after_separator = after_colon;
     return m->script->convention->syntax != EAD_SYNTAX_TAGS || (feed(c, "{") && go(c, BEFORE_KEY));
 }
@@ -371,5 +371,5 @@ bool ead_track_in_raw_string(const ead_track *track) {
 }
 
 bool ead_track_as_text(ead_matcher *m, ead_track *track) {
-    return flush_tag((cursor){.m = m, .t = track});
+    return flush_tag((track_cursor){.m = m, .t = track});
 }

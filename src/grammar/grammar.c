@@ -34,10 +34,10 @@ typedef struct {
     const ead_constraint *constraint;
     ead_script *script;
     const char *field;
-} compilation;
+} grammar_compilation;
 
 static void compile(void *argument) {
-    compilation *c = argument;
+    grammar_compilation *c = argument;
     ead_script_compile(&c->schemas, c->constraint, c->script, &c->field);
 }
 
@@ -50,7 +50,7 @@ ead_status ead_grammar_compile(const ead_constraint *constraint, const ead_token
     g->thinking_budget = constraint->thinking_budget;
     g->matcher.script = &g->script;
     g->masker.trie = trie;
-    compilation c = {.work = {.err = err}, .constraint = constraint, .script = &g->script};
+    grammar_compilation c = {.work = {.err = err}, .constraint = constraint, .script = &g->script};
     c.schemas = (ead_schemas){.work = &c.work,
                               .grammar = constraint->grammar ? (uint32_t)constraint->grammar : EAD_GRAMMAR};
     ead_status status = ead_work_run(&c.work, compile, &c);
@@ -266,9 +266,9 @@ typedef struct {
     ead_cursor *cursor;
     ead_part_fn *report;
     void *user;
-} reading;
+} part_reading;
 
-static bool report_held(const reading *r, ead_part part) {
+static bool report_held(const part_reading *r, ead_part part) {
     const size_t size = r->cursor->held;
     r->cursor->held = 0;
     return size == 0 || r->report(r->user, part, size);
@@ -283,7 +283,7 @@ static ead_part part_without_marker(const ead_scene *scene, const ead_place *p) 
     return scene->free || (scene->partial && is_answer) ? EAD_PART_CONTENT : EAD_PART_MARKER;
 }
 
-static bool read_byte(const reading *r, ead_place *p, uint8_t byte) {
+static bool read_byte(const part_reading *r, ead_place *p, uint8_t byte) {
     ead_cursor *cursor = r->cursor;
     ead_matcher *m = &cursor->grammar->matcher;
     const ead_scene *before = &m->script->scenes.data[p->scene];
@@ -301,7 +301,7 @@ static bool read_byte(const reading *r, ead_place *p, uint8_t byte) {
 
 ead_status ead_cursor_read(ead_cursor *cursor, ead_str text, bool last, ead_part_fn *report, void *user,
                            ead_str *calls, ead_error *err) {
-    const reading r = {.cursor = cursor, .report = report, .user = user};
+    const part_reading r = {.cursor = cursor, .report = report, .user = user};
     ead_matcher *m = &cursor->grammar->matcher;
     ead_place p = cursor->place;
     *calls = ead_str_of("");

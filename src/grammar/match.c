@@ -1,14 +1,14 @@
 #include "grammar/match.h"
 
-static bool take_character(ead_character *c, uint8_t byte) {
+static bool take_character(ead_open_character *c, uint8_t byte) {
     if (c->missing) {
         const bool continues = byte >= c->least && byte <= c->most;
-        *c = c->missing > 1 ? (ead_character){(uint8_t)(c->missing - 1), 0x80, 0xBF} : (ead_character){0};
+        *c = c->missing > 1 ? (ead_open_character){(uint8_t)(c->missing - 1), 0x80, 0xBF} : (ead_open_character){0};
         return continues;
     }
     if (byte < 0x80)
         return true;
-    *c = (ead_character){
+    *c = (ead_open_character){
         .missing = (uint8_t)(1 + (byte >= 0xE0) + (byte >= 0xF0)),
         .least = byte == 0xE0   ? 0xA0
                  : byte == 0xF0 ? 0x90
@@ -103,7 +103,7 @@ bool ead_match_byte(ead_matcher *m, ead_place *p, uint8_t byte) {
     if (!within_text && !take_cue(m, p, byte))
         return false;
     if (!p->scene || p->in_call)
-        p->character = (ead_character){0};
+        p->character = (ead_open_character){0};
     return p->scene || answer->phase != EAD_NO_VALUE;
 }
 

@@ -8,13 +8,13 @@
 /* What the next byte of an unfinished character may be. */
 typedef struct {
     uint8_t missing, least, most;
-} ead_character;
+} ead_open_character;
 
 /* It has no padding, so it can be part of a key. */
 typedef struct {
     ead_track tracks[2]; /* the second only while `forked`; outside a call, the first has the answer */
     uint32_t scene, tool;
-    ead_character character; /* of the script's text */
+    ead_open_character character; /* of the script's text */
     bool in_call, forked;
     uint8_t unused[3];
 } ead_place;

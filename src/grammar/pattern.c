@@ -23,14 +23,14 @@ enum { RANKED_COUNTS = 2 };
 typedef struct {
     uint32_t family; /* what is the same in all copies, or 0 */
     uint32_t rank;
-} ranking;
+} copy_rank;
 
 typedef struct {
     uint8_t op;
     bool negated;
     uint32_t next;
     uint32_t operand;                /* READ: a set. FORK: the other place. OWE: a lookaround */
-    ranking rankings[RANKED_COUNTS]; /* READ: its family is its place in the first copy */
+    copy_rank rankings[RANKED_COUNTS]; /* READ: its family is its place in the first copy */
 } instruction;
 
 typedef struct {
@@ -87,34 +87,34 @@ typedef struct {
     EAD_LIST(thread_note) thread_notes;
     EAD_LIST(family_note) family_notes;
     uint32_t passes;
-} compiler;
+} nfa_compiler;
 
 /* ---- The program, from its end backwards ---- */
 
-static uint32_t emit(compiler *c, opcode op, uint32_t next, uint32_t operand) {
+static uint32_t emit(nfa_compiler *c, opcode op, uint32_t next, uint32_t operand) {
     EAD_PUSH(c->work, c->program, (instruction){.op = (uint8_t)op, .next = next, .operand = operand});
     return (uint32_t)c->program.count - 1;
 }
 
-static uint32_t emit_tree(compiler *c, const ead_regex *node, uint32_t next);
+static uint32_t emit_tree(nfa_compiler *c, const ead_regex *node, uint32_t next);
 
 /* Emits a copy of a repeat's body. The first that is ranked begins at `first`, and rank 0 is none. */
-static uint32_t emit_copy(compiler *c, const ead_regex *body, uint32_t next, size_t first, uint32_t rank) {
+static uint32_t emit_copy(nfa_compiler *c, const ead_regex *body, uint32_t next, size_t first, uint32_t rank) {
     const size_t begin = c->program.count;
     const uint32_t start = emit_tree(c, body, next);
     for (size_t at = begin; rank && at < c->program.count; at++) {
         instruction *in = &c->program.data[at];
-        ranking *slot = in->rankings;
+        copy_rank *slot = in->rankings;
         while (slot < in->rankings + RANKED_COUNTS && slot->family)
             slot++;
         if (in->op == READ && slot < in->rankings + RANKED_COUNTS)
-            *slot = (ranking){.family = (uint32_t)(first + at - begin), .rank = rank};
+            *slot = (copy_rank){.family = (uint32_t)(first + at - begin), .rank = rank};
     }
     return start;
 }
 
 /* A copy ranks higher if more copies may follow it, or where there is no maximum, if fewer must. */
-static uint32_t emit_repeat(compiler *c, const ead_regex *node, uint32_t next) {
+static uint32_t emit_repeat(nfa_compiler *c, const ead_regex *node, uint32_t next) {
     const bool endless = node->max == EAD_UNBOUNDED;
     if ((endless ? node->min : node->max) > MOST_REPEATS)
         ead_work_fail(c->work, EAD_ERR_UNSUPPORTED, "a count in the pattern is above %d", MOST_REPEATS);
@@ -135,7 +135,7 @@ static uint32_t emit_repeat(compiler *c, const ead_regex *node, uint32_t next) {
     return start;
 }
 
-static uint32_t emit_tree(compiler *c, const ead_regex *node, uint32_t next) {
+static uint32_t emit_tree(nfa_compiler *c, const ead_regex *node, uint32_t next) {
     assert(node); /* only a sequence may have no part */
     ead_work_spend(c->work, 4);
     uint32_t start = next;
@@ -166,13 +166,13 @@ static uint32_t emit_tree(compiler *c, const ead_regex *node, uint32_t next) {
     return start;
 }
 
-static uint32_t emit_any_prefix(compiler *c, uint32_t next) {
+static uint32_t emit_any_prefix(nfa_compiler *c, uint32_t next) {
     const uint32_t skip = emit(c, READ, (uint32_t)c->program.count + 1, EVERY_CHARACTER);
     return emit(c, FORK, next, skip);
 }
 
 /* A lookaround has one program, however many copies a count makes of it. */
-static void emit_lookarounds(compiler *c, ead_regex *node) {
+static void emit_lookarounds(nfa_compiler *c, ead_regex *node) {
     for (ead_regex *part = node->last; part; part = part->previous)
         emit_lookarounds(c, part);
     lookaround look = {.behind = node->kind == EAD_RE_BEHIND};
@@ -198,7 +198,7 @@ static int ascending(const void *a, const void *b) {
 }
 
 /* Pops the stack down to `base`, and returns the number of that set. */
-static uint32_t pop_set(compiler *c, ead_interner *interner, size_t base) {
+static uint32_t pop_set(nfa_compiler *c, ead_interner *interner, size_t base) {
     const size_t count = c->stack.count - base;
     if (count == 0)
         return ead_intern(c->work, interner, NULL, 0);
@@ -223,24 +223,24 @@ static set set_of(const ead_interner *interner, uint32_t number) {
     return (set){entry->key, entry->size / sizeof(uint32_t)};
 }
 
-static thread thread_of(const compiler *c, uint32_t number) {
+static thread thread_of(const nfa_compiler *c, uint32_t number) {
     return *(const thread *)c->threads.entries.data[number].key;
 }
 
 /* Families are numbered from 1. */
-static uint32_t family_of(compiler *c, thread first) {
+static uint32_t family_of(nfa_compiler *c, thread first) {
     const uint32_t number = 1 + ead_intern(c->work, &c->families, &first, sizeof first);
     while (number >= c->family_notes.count)
         EAD_PUSH(c->work, c->family_notes, (family_note){0});
     return number;
 }
 
-static void push_thread(compiler *c, uint32_t place, uint32_t debts) {
+static void push_thread(nfa_compiler *c, uint32_t place, uint32_t debts) {
     if (debts == BROKEN)
         return;
     const uint32_t number = ead_intern(c->work, &c->threads, &(thread){place, debts}, sizeof(thread));
     if (number == c->thread_notes.count) {
-        const ranking *rankings = c->program.data[place].rankings;
+        const copy_rank *rankings = c->program.data[place].rankings;
         thread_note note = {0};
         for (size_t i = 0; i < RANKED_COUNTS && rankings[i].family; i++)
             note.families[i] = family_of(c, (thread){rankings[i].family, debts});
@@ -250,7 +250,7 @@ static void push_thread(compiler *c, uint32_t place, uint32_t debts) {
 }
 
 /* Leaves out a debt that is paid. Returns false for one that never can be. */
-static bool push_debt(compiler *c, uint32_t debt) {
+static bool push_debt(nfa_compiler *c, uint32_t debt) {
     if (debt / 2 == NEVER || debt / 2 == ALWAYS)
         return (debt / 2 == ALWAYS) != debt % 2;
     EAD_PUSH(c->work, c->stack, debt);
@@ -259,7 +259,7 @@ static bool push_debt(compiler *c, uint32_t debt) {
 
 /* ---- Subsets ---- */
 
-static uint32_t add_debt(compiler *c, uint32_t debts, uint32_t debt) {
+static uint32_t add_debt(nfa_compiler *c, uint32_t debts, uint32_t debt) {
     const size_t base = c->stack.count;
     if (!push_debt(c, debt))
         return BROKEN;
@@ -269,12 +269,12 @@ static uint32_t add_debt(compiler *c, uint32_t debts, uint32_t debt) {
     return pop_set(c, &c->debts, base);
 }
 
-static uint32_t rank_of(const compiler *c, uint32_t number, size_t level) {
+static uint32_t rank_of(const nfa_compiler *c, uint32_t number, size_t level) {
     return c->program.data[thread_of(c, number).place].rankings[level].rank;
 }
 
 /* Of the threads from `base` on, keeps only the highest of each family. */
-static void drop_outranked(compiler *c, size_t base, size_t level) {
+static void drop_outranked(nfa_compiler *c, size_t base, size_t level) {
     c->passes++;
     for (size_t i = base; i < c->stack.count; i++) {
         const uint32_t number = c->stack.data[i], family = c->thread_notes.data[number].families[level];
@@ -294,7 +294,7 @@ static void drop_outranked(compiler *c, size_t base, size_t level) {
 }
 
 /* Pops threads down to `base`, and returns the state of all that they reach without reading. */
-static uint32_t close_over(compiler *c, size_t base) {
+static uint32_t close_over(nfa_compiler *c, size_t base) {
     size_t kept = base;
     c->passes++;
     for (size_t i = base; i < c->stack.count; i++) {
@@ -323,14 +323,14 @@ static uint32_t close_over(compiler *c, size_t base) {
     return pop_set(c, &c->states, base);
 }
 
-static uint32_t state_at(compiler *c, uint32_t place) {
+static uint32_t state_at(nfa_compiler *c, uint32_t place) {
     push_thread(c, place, NO_DEBTS);
     return close_over(c, 0);
 }
 
-static uint32_t step(compiler *c, uint32_t state, const uint8_t *group);
+static uint32_t step(nfa_compiler *c, uint32_t state, const uint8_t *group);
 
-static uint32_t step_debts(compiler *c, uint32_t debts, const uint8_t *group) {
+static uint32_t step_debts(nfa_compiler *c, uint32_t debts, const uint8_t *group) {
     const size_t base = c->stack.count;
     const set old = set_of(&c->debts, debts);
     for (size_t i = 0; i < old.count; i++) {
@@ -342,7 +342,7 @@ static uint32_t step_debts(compiler *c, uint32_t debts, const uint8_t *group) {
     return old.count ? pop_set(c, &c->debts, base) : NO_DEBTS;
 }
 
-static uint32_t step(compiler *c, uint32_t state, const uint8_t *group) {
+static uint32_t step(nfa_compiler *c, uint32_t state, const uint8_t *group) {
     const size_t base = c->stack.count;
     const set threads = set_of(&c->states, state);
     ead_work_spend(c->work, 1 + threads.count);
@@ -355,7 +355,7 @@ static uint32_t step(compiler *c, uint32_t state, const uint8_t *group) {
     return c->stack.count == base ? NEVER : close_over(c, base);
 }
 
-static bool accepts(compiler *c, uint32_t state) {
+static bool accepts(nfa_compiler *c, uint32_t state) {
     const set threads = set_of(&c->states, state);
     ead_work_spend(c->work, 1 + threads.count);
     for (size_t i = 0; i < threads.count; i++) {
@@ -372,7 +372,7 @@ static bool accepts(compiler *c, uint32_t state) {
 
 /* ---- Contexts ---- */
 
-static uint32_t debt_behind(compiler *c, uint32_t tracker) {
+static uint32_t debt_behind(nfa_compiler *c, uint32_t tracker) {
     const set threads = set_of(&c->states, tracker);
     for (size_t i = 0; i < threads.count; i++) {
         const thread t = thread_of(c, threads.items[i]);
@@ -384,7 +384,7 @@ static uint32_t debt_behind(compiler *c, uint32_t tracker) {
 
 /* The context after a character of the group, or with NULL the first. Each outlook needs only earlier ones.
  */
-static uint32_t make_context(compiler *c, const outlook *before, const uint8_t *group) {
+static uint32_t make_context(nfa_compiler *c, const outlook *before, const uint8_t *group) {
     const size_t count = c->looks.count;
     outlook *context;
     EAD_NEW(c->work, context, count + 1); /* one more sets the first context apart from any other */
@@ -403,7 +403,7 @@ static uint32_t make_context(compiler *c, const outlook *before, const uint8_t *
 }
 
 /* Enters the context that follows. Without a lookbehind, that is always the same. */
-static uint32_t step_context(compiler *c, uint32_t from, size_t group) {
+static uint32_t step_context(nfa_compiler *c, uint32_t from, size_t group) {
     const size_t at = c->looks_behind ? from * c->groups.entries.count + group : 0;
     while (at >= c->successors.count)
         EAD_PUSH(c->work, c->successors, FIRST_CONTEXT);
@@ -416,7 +416,7 @@ static uint32_t step_context(compiler *c, uint32_t from, size_t group) {
 
 /* ---- The automaton ---- */
 
-static void group_characters(compiler *c) {
+static void group_characters(nfa_compiler *c) {
     const size_t n_sets = c->sets.entries.count, size = ead_div_up(n_sets, 8);
     for (uint32_t s = 0; s < n_sets; s++) {
         const set bounds = set_of(&c->sets, s);
@@ -451,7 +451,7 @@ typedef struct {
 } position;
 
 /* The number of the position after a character of the group, or EAD_UNBOUNDED. */
-static uint32_t target_of(compiler *c, ead_interner *reached, position from, size_t group) {
+static uint32_t target_of(nfa_compiler *c, ead_interner *reached, position from, size_t group) {
     const uint8_t *bits = c->groups.entries.data[group].key;
     if (!(bits[0] >> EVERY_CHARACTER & 1))
         return EAD_UNBOUNDED;
@@ -462,7 +462,7 @@ static uint32_t target_of(compiler *c, ead_interner *reached, position from, siz
     return next.state == NEVER ? EAD_UNBOUNDED : ead_intern(c->work, reached, &next, sizeof next);
 }
 
-static ead_dfa *determinise(compiler *c, uint32_t start) {
+static ead_dfa *determinise(nfa_compiler *c, uint32_t start) {
     ead_interner reached = {0};
     ead_dfa_draft draft = {0};
     uint32_t *targets;
@@ -485,7 +485,7 @@ static ead_dfa *determinise(compiler *c, uint32_t start) {
     return ead_dfa_finish(c->work, &draft);
 }
 
-static void prepare(compiler *c) {
+static void prepare(nfa_compiler *c) {
     static const ead_range every[] = {{0, EAD_FIRST_SURROGATE - 1}, {EAD_LAST_SURROGATE + 1, EAD_LAST_CODE}};
     ead_intern(c->work, &c->sets, every, sizeof every);
     ead_intern(c->work, &c->sets, &(ead_range){'\n', '\n'}, sizeof(ead_range));
@@ -500,7 +500,7 @@ static void prepare(compiler *c) {
 
 ead_dfa *ead_regex_compile(ead_work *work, ead_str pattern, ead_pattern_use use, uint32_t grammar,
                            ead_lengths *lengths) {
-    compiler c = {.work = work};
+    nfa_compiler c = {.work = work};
     prepare(&c);
     const bool whole = use == EAD_MATCHES_WHOLE;
     ead_regex *tree = ead_regex_parse(work, pattern, use == EAD_MIGHT_MATCH_WITHIN, grammar, &c.sets);

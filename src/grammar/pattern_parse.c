@@ -23,32 +23,32 @@ typedef struct {
     ead_charset literals;            /* its characters and ranges, which are the same in both */
     bool needs_unicode;              /* false where the result can only be ECMAScript's */
     bool has_opposite; /* \D or \W, which a class may join with \d or \w to mean any character */
-} parser;
+} pattern_parser;
 
-static _Noreturn void malformed(const parser *p, const char *what) {
+static _Noreturn void malformed(const pattern_parser *p, const char *what) {
     ead_work_fail(p->work, EAD_ERR_ARG, "%s, at byte %zu of the pattern", what, p->at);
 }
 
-static _Noreturn void unsupported(const parser *p, const char *what) {
+static _Noreturn void unsupported(const pattern_parser *p, const char *what) {
     ead_work_fail(p->work, EAD_ERR_UNSUPPORTED, "%s cannot be enforced, at byte %zu of the pattern", what,
                   p->at);
 }
 
-static bool sees(const parser *p, const char *text) {
+static bool sees(const pattern_parser *p, const char *text) {
     return ead_str_starts((ead_str){p->text.data + p->at, p->text.size - p->at}, text);
 }
 
-static bool takes(parser *p, const char *text) {
+static bool takes(pattern_parser *p, const char *text) {
     const bool seen = sees(p, text);
     p->at += seen ? strlen(text) : 0;
     return seen;
 }
 
-static bool sees_one_of(const parser *p, const char *bytes) {
+static bool sees_one_of(const pattern_parser *p, const char *bytes) {
     return p->at < p->text.size && p->text.data[p->at] && strchr(bytes, p->text.data[p->at]);
 }
 
-static uint32_t take_character(parser *p) {
+static uint32_t take_character(pattern_parser *p) {
     uint32_t code;
     if (p->at == p->text.size)
         malformed(p, "the end comes too soon");
@@ -61,7 +61,7 @@ static uint32_t take_character(parser *p) {
 
 /* ---- Nodes ---- */
 
-static ead_regex *make(parser *p, ead_regex_kind kind, ead_regex *last) {
+static ead_regex *make(pattern_parser *p, ead_regex_kind kind, ead_regex *last) {
     ead_regex *node;
     EAD_NEW(p->work, node, 1);
     *node = (ead_regex){.kind = kind, .last = last};
@@ -73,25 +73,25 @@ static void append(ead_regex *whole, ead_regex *part) {
     whole->last = part;
 }
 
-static ead_regex *make_pair(parser *p, ead_regex_kind kind, ead_regex *first, ead_regex *second) {
+static ead_regex *make_pair(pattern_parser *p, ead_regex_kind kind, ead_regex *first, ead_regex *second) {
     ead_regex *node = make(p, kind, first);
     append(node, second);
     return node;
 }
 
-static ead_regex *make_set(parser *p, const ead_range *ranges, size_t count) {
+static ead_regex *make_set(pattern_parser *p, const ead_range *ranges, size_t count) {
     ead_regex *node = make(p, EAD_RE_SET, NULL);
     node->set = ead_intern(p->work, p->sets, ranges, count * sizeof *ranges);
     return node;
 }
 
-static ead_regex *make_look(parser *p, ead_regex_kind kind, bool negated, ead_regex *inside) {
+static ead_regex *make_look(pattern_parser *p, ead_regex_kind kind, bool negated, ead_regex *inside) {
     ead_regex *node = make(p, kind, inside);
     node->negated = negated;
     return node;
 }
 
-static ead_regex *make_repeat(parser *p, ead_regex *inside, uint32_t min, uint32_t max) {
+static ead_regex *make_repeat(pattern_parser *p, ead_regex *inside, uint32_t min, uint32_t max) {
     ead_regex *node = make(p, EAD_RE_REPEAT, inside);
     node->min = min;
     node->max = max;
@@ -103,7 +103,7 @@ static ead_regex *make_repeat(parser *p, ead_regex *inside, uint32_t min, uint32
 #define DIGITS "0123456789"
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
-static uint32_t take_hex(parser *p, size_t fewest, size_t most) {
+static uint32_t take_hex(pattern_parser *p, size_t fewest, size_t most) {
     char digits[9] = "";
     size_t count = 0;
     while (count < most && sees_one_of(p, DIGITS "abcdefABCDEF"))
@@ -114,14 +114,14 @@ static uint32_t take_hex(parser *p, size_t fewest, size_t most) {
     return (uint32_t)code;
 }
 
-static uint32_t take_braced_hex(parser *p) {
+static uint32_t take_braced_hex(pattern_parser *p) {
     const uint32_t code = take_hex(p, 1, 6);
     if (!takes(p, "}"))
         malformed(p, "an escape's { has no }");
     return code;
 }
 
-static uint32_t take_unicode_escape(parser *p) {
+static uint32_t take_unicode_escape(pattern_parser *p) {
     const uint32_t high = take_hex(p, 4, 4);
     const size_t after = p->at;
     const uint32_t low = high >> 10 == 0xD800 >> 10 && takes(p, "\\u") ? take_hex(p, 4, 4) : 0;
@@ -131,7 +131,7 @@ static uint32_t take_unicode_escape(parser *p) {
     return high;
 }
 
-static uint32_t take_escape(parser *p) {
+static uint32_t take_escape(pattern_parser *p) {
     static const char names[] = "abefnrtv", codes[] = "\a\b\x1B\f\n\r\t\v";
     if (sees_one_of(p, names))
         return (uint32_t)codes[strchr(names, p->text.data[p->at++]) - names];
@@ -161,11 +161,11 @@ static uint32_t take_escape(parser *p) {
     return take_character(p);
 }
 
-static uint32_t take_literal(parser *p) {
+static uint32_t take_literal(pattern_parser *p) {
     return takes(p, "\\") ? take_escape(p) : take_character(p);
 }
 
-static ead_str take_property(parser *p) {
+static ead_str take_property(pattern_parser *p) {
     const bool braced = takes(p, "{");
     const size_t start = p->at;
     take_character(p);
@@ -177,7 +177,7 @@ static ead_str take_property(parser *p) {
 }
 
 /* Frees the set. */
-static void add_named(parser *p, ead_dialect dialect, ead_charset set, bool opposite) {
+static void add_named(pattern_parser *p, ead_dialect dialect, ead_charset set, bool opposite) {
     if (p->flags & IGNORE_CASE)
         ead_charset_add_cases(p->work, &set);
     if (opposite)
@@ -186,7 +186,7 @@ static void add_named(parser *p, ead_dialect dialect, ead_charset set, bool oppo
     ead_work_free(p->work, set.data);
 }
 
-static bool sees_named_class(parser *p) {
+static bool sees_named_class(pattern_parser *p) {
     if (!takes(p, "\\"))
         return false;
     const bool seen = sees_one_of(p, "dDwWsSpP");
@@ -195,7 +195,7 @@ static bool sees_named_class(parser *p) {
 }
 
 /* Takes \d, \w, \s, \p{...} or one of their opposites, if that is next. */
-static bool take_named_class(parser *p) {
+static bool take_named_class(pattern_parser *p) {
     if (!sees_named_class(p))
         return false;
     p->at++;
@@ -215,7 +215,7 @@ static bool take_named_class(parser *p) {
 }
 
 /* Takes [:alpha:], [:^alpha:] or the like, if that is next. */
-static bool take_posix_class(parser *p) {
+static bool take_posix_class(pattern_parser *p) {
     const size_t start = p->at;
     if (!takes(p, "[:"))
         return false;
@@ -238,14 +238,14 @@ static bool take_posix_class(parser *p) {
 
 /* In ECMAScript [] and [^] are whole classes. Elsewhere the ] is a member, and so it is here if the other
  * reading would leave a stray ]. */
-static bool sees_leading_bracket(const parser *p) {
+static bool sees_leading_bracket(const pattern_parser *p) {
     for (size_t at = p->at + 1; sees(p, "]") && at < p->text.size; at += 1 + (p->text.data[at] == '\\'))
         if (p->text.data[at] == '[' || p->text.data[at] == ']')
             return p->text.data[at] == ']';
     return false;
 }
 
-static void refuse_operation(const parser *p, bool after_class) {
+static void refuse_operation(const pattern_parser *p, bool after_class) {
     static const char *const operations[] = {"&&[", "~~[", "--[", "&&\\p", "&&\\P", "--\\p", "--\\P"};
     bool seen = after_class && sees(p, "--") && !sees(p, "--]");
     for (size_t i = 0; i < EAD_COUNT(operations); i++)
@@ -254,7 +254,7 @@ static void refuse_operation(const parser *p, bool after_class) {
         unsupported(p, "an operation on sets, which dialects read differently,");
 }
 
-static void take_members(parser *p) {
+static void take_members(pattern_parser *p) {
     bool after_class = false;
     for (bool leading = sees_leading_bracket(p); leading || !takes(p, "]"); leading = false) {
         refuse_operation(p, after_class);
@@ -276,7 +276,7 @@ static void take_members(parser *p) {
     }
 }
 
-static ead_regex *take_set(parser *p) {
+static ead_regex *take_set(pattern_parser *p) {
     ead_charset *set = &p->class[EAD_ECMASCRIPT], *other = &p->class[EAD_UNICODE];
     set->count = other->count = p->literals.count = 0;
     const bool negated = takes(p, "[^");
@@ -309,7 +309,7 @@ static ead_regex *take_set(parser *p) {
 /* ---- Assertions ---- */
 
 /* For \b, a word character is on one side and not on the other. For \B, both sides are alike. */
-static ead_regex *make_boundary(parser *p, bool alike) {
+static ead_regex *make_boundary(pattern_parser *p, bool alike) {
     ead_charset *word = &p->literals;
     word->count = 0;
     ead_charset_add_class(p->work, word, 'w', EAD_ECMASCRIPT);
@@ -326,14 +326,14 @@ static ead_regex *make_boundary(parser *p, bool alike) {
 }
 
 /* At the edge of a line, no character that the dot matches is on that side. */
-static ead_regex *make_line_edge(parser *p, ead_regex_kind side) {
+static ead_regex *make_line_edge(pattern_parser *p, ead_regex_kind side) {
     p->literals.count = 0;
     ead_charset_add_class(p->work, &p->literals, '.', EAD_ECMASCRIPT);
     return make_look(p, side, true, make_set(p, p->literals.data, p->literals.count));
 }
 
 /* NULL if none is next. */
-static ead_regex *take_assertion(parser *p) {
+static ead_regex *take_assertion(pattern_parser *p) {
     if (p->flags & MULTILINE && sees_one_of(p, "^$"))
         return make_line_edge(p, take_character(p) == '^' ? EAD_RE_BEHIND : EAD_RE_AHEAD);
     if (takes(p, "^") || takes(p, "\\A"))
@@ -348,9 +348,9 @@ static ead_regex *take_assertion(parser *p) {
 
 /* ---- Structure ---- */
 
-static ead_regex *take_either(parser *p);
+static ead_regex *take_either(pattern_parser *p);
 
-static void skip_comments(parser *p) {
+static void skip_comments(pattern_parser *p) {
     for (;;) {
         if (takes(p, "(?#")) {
             while (!takes(p, ")"))
@@ -367,7 +367,7 @@ static void skip_comments(parser *p) {
 }
 
 /* Takes the i-s of (?i-s) or (?i-s:...). The flag u is always on. */
-static void take_flags(parser *p) {
+static void take_flags(pattern_parser *p) {
     static const char letters[] = "imsx";
     for (bool on = true; !sees_one_of(p, ":)");) {
         if (sees_one_of(p, letters)) {
@@ -381,7 +381,7 @@ static void take_flags(parser *p) {
     }
 }
 
-static void take_group_name(parser *p) {
+static void take_group_name(pattern_parser *p) {
     while (sees_one_of(p, LETTERS DIGITS "_$") || (p->at < p->text.size && p->text.data[p->at] & 0x80))
         take_character(p);
     if (!takes(p, ">"))
@@ -389,7 +389,7 @@ static void take_group_name(parser *p) {
 }
 
 /* NULL for flags alone, which hold to the end of the group that they are in. */
-static ead_regex *take_group(parser *p) {
+static ead_regex *take_group(pattern_parser *p) {
     const unsigned outer_flags = p->flags;
     ead_regex *node = make(p, EAD_RE_SEQUENCE, NULL);
     node->negated = sees(p, "?!") || sees(p, "?<!");
@@ -417,7 +417,7 @@ static ead_regex *take_group(parser *p) {
     return node;
 }
 
-static bool take_count(parser *p, uint32_t *count) {
+static bool take_count(pattern_parser *p, uint32_t *count) {
     if (!sees_one_of(p, DIGITS))
         return false;
     for (*count = 0; sees_one_of(p, DIGITS); p->at++)
@@ -426,7 +426,7 @@ static bool take_count(parser *p, uint32_t *count) {
 }
 
 /* A brace that begins no count stands for itself. */
-static bool take_quantifier(parser *p, uint32_t *min, uint32_t *max) {
+static bool take_quantifier(pattern_parser *p, uint32_t *min, uint32_t *max) {
     *min = sees(p, "+");
     *max = sees(p, "?") ? 1 : EAD_UNBOUNDED;
     if (takes(p, "*") || takes(p, "+") || takes(p, "?"))
@@ -450,7 +450,7 @@ static bool take_quantifier(parser *p, uint32_t *min, uint32_t *max) {
 
 /* A possessive repeat of one character stops only at its maximum, or before some other character. The set,
  * which is at `start`, is read again, since a negation takes the characters that only might be in it. */
-static ead_regex *make_possessive(parser *p, ead_regex *repeat, size_t start) {
+static ead_regex *make_possessive(pattern_parser *p, ead_regex *repeat, size_t start) {
     if (repeat->last->kind != EAD_RE_SET)
         unsupported(p, "a possessive quantifier on a group");
     const size_t end = p->at;
@@ -466,7 +466,7 @@ static ead_regex *make_possessive(parser *p, ead_regex *repeat, size_t start) {
 }
 
 /* NULL for flags alone. */
-static ead_regex *take_term(parser *p) {
+static ead_regex *take_term(pattern_parser *p) {
     uint32_t min, max;
     ead_regex *node = take_assertion(p);
     if (node)
@@ -484,7 +484,7 @@ static ead_regex *take_term(parser *p) {
     return takes(p, "+") ? make_possessive(p, node, start) : node;
 }
 
-static ead_regex *take_either(parser *p) {
+static ead_regex *take_either(pattern_parser *p) {
     ead_regex *either = make(p, EAD_RE_EITHER, NULL);
     do {
         ead_regex *sequence = make(p, EAD_RE_SEQUENCE, NULL);
@@ -503,7 +503,7 @@ ead_regex *ead_regex_parse(ead_work *work, ead_str pattern, bool generous, uint3
     if (pattern.size > MOST_BYTES)
         ead_work_fail(work, EAD_ERR_UNSUPPORTED, "the pattern has more than %d bytes", MOST_BYTES);
     ead_work_spend(work, 32 * pattern.size);
-    parser p = {
+    pattern_parser p = {
         .work = work, .sets = sets, .text = pattern, .generous = generous, .heeds_python = grammar == 1};
     p.has_opposite =
         memmem(pattern.data, pattern.size, "\\D", 2) || memmem(pattern.data, pattern.size, "\\W", 2);

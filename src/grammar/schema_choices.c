@@ -55,14 +55,14 @@ typedef struct {
     ead_term term;
     ead_role role; /* of what takes its place */
     ead_choices choices;
-} split;
+} choice_split;
 
-static ead_terms *add_choice(split *s, unsigned types) {
+static ead_terms *add_choice(choice_split *s, unsigned types) {
     return ead_choices_add(s->c, &s->choices, types);
 }
 
 /* Whether no value fits the other terms and all of these schemas, of which the second may be NULL. */
-static bool are_apart(const split *s, json_t *a, json_t *b, bool generated) {
+static bool are_apart(const choice_split *s, json_t *a, json_t *b, bool generated) {
     ead_terms tests = {0};
     ead_terms_add_schema(s->c, &tests, a, EAD_IN_TEST);
     ead_terms_add_schema(s->c, &tests, b, EAD_IN_TEST);
@@ -72,7 +72,7 @@ static bool are_apart(const split *s, json_t *a, json_t *b, bool generated) {
 }
 
 /* Grammar 1 took only a oneOf whose branches are apart. */
-static void split_branches(split *s, bool narrow) {
+static void split_branches(choice_split *s, bool narrow) {
     ead_schemas *c = s->c;
     const json_t *branches = json_object_get(s->term.what, ead_choice_origin(s->term).keyword);
     const size_t count = json_array_size(branches);
@@ -92,7 +92,7 @@ static void split_branches(split *s, bool narrow) {
     }
 }
 
-static void split_condition(split *s) {
+static void split_condition(choice_split *s) {
     ead_schemas *c = s->c;
     json_t *test = ead_keyword_of(c, s->term.what, "if");
     ead_terms *choice = add_choice(s, EAD_T_ANY);
@@ -103,7 +103,7 @@ static void split_condition(split *s) {
     ead_terms_add_schema(c, choice, ead_keyword_of(c, s->term.what, "else"), s->role);
 }
 
-static void split_dependency(split *s) {
+static void split_dependency(choice_split *s) {
     ead_schemas *c = s->c;
     ead_terms_add(c, add_choice(s, EAD_T_ANY), ead_lack_of(ead_term_key(s->term)));
     ead_terms *choice = add_choice(s, EAD_T_OBJECT);
@@ -113,7 +113,7 @@ static void split_dependency(split *s) {
         ead_terms_add(c, choice, ead_need_of(ead_json_str(json_array_get(s->term.what, i)), s->role));
 }
 
-static void split_item(split *s) {
+static void split_item(choice_split *s) {
     ead_schemas *c = s->c;
     add_choice(s, EAD_T_ANY & ~(unsigned)EAD_T_ARRAY);
     const size_t positions = ead_terms_positions(c, s->terms);
@@ -134,7 +134,7 @@ static void split_item(split *s) {
 }
 
 /* Whether the object has a key that fails anyway. */
-static bool has_sought_key(const split *s) {
+static bool has_sought_key(const choice_split *s) {
     ead_interner required = {0};
     bool has = false;
     if (json_is_false(ead_sought_schema(s->c, s->term)))
@@ -145,7 +145,7 @@ static bool has_sought_key(const split *s) {
     return has;
 }
 
-static void split_key(split *s) {
+static void split_key(choice_split *s) {
     ead_schemas *c = s->c;
     if (has_sought_key(s)) {
         add_choice(s, EAD_T_ANY);
@@ -170,7 +170,7 @@ static void split_key(split *s) {
 
 ead_choices ead_choices_of(ead_schemas *c, const ead_terms *terms, size_t at, bool narrow) {
     const ead_term term = terms->data[at];
-    split s = {.c = c,
+    choice_split s = {.c = c,
                .terms = terms,
                .at = at,
                .term = term,

@@ -8,15 +8,15 @@ typedef struct {
     ead_work *work;
     size_t needed;
     ead_interner strings, others;
-} tally;
+} value_tally;
 
-static size_t count_of(const tally *t) {
+static size_t count_of(const value_tally *t) {
     return t->strings.entries.count + t->others.entries.count;
 }
 
 /* The search is given no more steps than the matcher's would have, so that one finds these values too. */
 static bool note_numeral(ead_numeral_search *search, ead_codes identity) {
-    tally *t = search->user;
+    value_tally *t = search->user;
     const size_t before = count_of(t);
     ead_work_spend(t->work, 64);
     ead_intern(t->work, &t->others, identity.codes, identity.length * sizeof *identity.codes);
@@ -26,9 +26,9 @@ static bool note_numeral(ead_numeral_search *search, ead_codes identity) {
 
 typedef struct {
     uint32_t state, code, parent, length;
-} prefix;
+} string_prefix;
 
-static void note_string(tally *t, const prefix *prefixes, size_t last) {
+static void note_string(value_tally *t, const string_prefix *prefixes, size_t last) {
     uint32_t *codes;
     EAD_NEW(t->work, codes, prefixes[last].length);
     for (size_t at = last; at; at = prefixes[at].parent)
@@ -39,12 +39,12 @@ static void note_string(tally *t, const prefix *prefixes, size_t last) {
 
 /* Goes breadth first. Each prefix that waits leads to a string of its own, so it stops when enough of them
  * do. Returns whether it stopped for that reason. */
-static bool note_strings(tally *t, const ead_shape *s) {
-    EAD_LIST(prefix) queue = {0};
-    EAD_PUSH(t->work, queue, (prefix){0});
+static bool note_strings(value_tally *t, const ead_shape *s) {
+    EAD_LIST(string_prefix) queue = {0};
+    EAD_PUSH(t->work, queue, (string_prefix){0});
     uint32_t at = 0;
     for (; at < queue.count && queue.count - at < t->needed && count_of(t) < t->needed; at++) {
-        const prefix from = queue.data[at];
+        const string_prefix from = queue.data[at];
         if (s->dfa->states[from.state].shortest == 0 && from.length >= s->min)
             note_string(t, queue.data, at);
         const ead_edge *end = ead_edges_of(s->dfa, from.state + 1);
@@ -52,7 +52,7 @@ static bool note_strings(tally *t, const ead_shape *s) {
             ead_work_spend(t->work, 2);
             const bool is_alive = ead_can_end(s, e->to, from.length + 1);
             for (uint32_t code = e->low; is_alive && code <= e->high && queue.count - at <= t->needed; code++)
-                EAD_PUSH(t->work, queue, (prefix){e->to, code, at, from.length + 1});
+                EAD_PUSH(t->work, queue, (string_prefix){e->to, code, at, from.length + 1});
         }
     }
     ead_work_free(t->work, queue.data);
@@ -60,7 +60,7 @@ static bool note_strings(tally *t, const ead_shape *s) {
 }
 
 static uint32_t count_values(ead_work *work, const ead_form *form, uint32_t needed) {
-    tally t = {.work = work, .needed = needed};
+    value_tally t = {.work = work, .needed = needed};
     bool has_enough = false;
     for (size_t i = 0; i < form->shapes.count && !has_enough && count_of(&t) < needed; i++) {
         const ead_shape *s = form->shapes.data[i];

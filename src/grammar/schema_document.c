@@ -164,12 +164,12 @@ ead_origin ead_schema_around(ead_schemas *c, ead_origin part) {
 }
 
 /* The path to a part, as a chain on the stack. */
-typedef struct step {
-    const struct step *outer;
+typedef struct path_step {
+    const struct path_step *outer;
     const char *name;
-} step;
+} path_step;
 
-static void write_steps(ead_buffer *out, const step *last) {
+static void write_steps(ead_buffer *out, const path_step *last) {
     if (!last) {
         ead_buffer_add_text(out, out->size ? ", #" : "#");
         return;
@@ -185,13 +185,13 @@ static void write_steps(ead_buffer *out, const step *last) {
 }
 
 /* A path repeats the keys above it, so a list of them could be far longer than the document. */
-static void add_unenforced(ead_schemas *c, const step *last) {
+static void add_unenforced(ead_schemas *c, const path_step *last) {
     enum { LONGEST_LIST = 1 << 20 };
     if (c->unenforced.size < LONGEST_LIST)
         write_steps(&c->unenforced, last);
 }
 
-static void list_unenforced(ead_schemas *c, json_t *json, const step *here, bool wants_schemas) {
+static void list_unenforced(ead_schemas *c, json_t *json, const path_step *here, bool wants_schemas) {
     const ead_schema_note note = json_is_object(json) ? ead_note_of(c, json) : 0;
     if (note & (EAD_NOTE_WHOLE | EAD_NOTE_FLAWED))
         add_unenforced(c, here);
@@ -201,7 +201,7 @@ static void list_unenforced(ead_schemas *c, json_t *json, const step *here, bool
     size_t index;
     json_t *part;
     json_object_foreach (json, key, part) {
-        const step next = {here, key};
+        const path_step next = {here, key};
         const bool is_left_out = note & EAD_NOTE_KEYWORDS && note & ead_keyword_bit(key);
         if (is_left_out || (note & EAD_NOTE_AS_ANY_OF && strcmp(key, "oneOf") == 0) ||
             (wants_schemas && !json_is_object(part) && !json_is_boolean(part)))
@@ -212,7 +212,7 @@ static void list_unenforced(ead_schemas *c, json_t *json, const step *here, bool
     json_array_foreach (json, index, part) {
         char number[24];
         snprintf(number, sizeof number, "%zu", index);
-        list_unenforced(c, part, &(step){here, number}, false);
+        list_unenforced(c, part, &(path_step){here, number}, false);
     }
 }
 

@@ -39,9 +39,9 @@ typedef struct {
     ead_terms *terms;
     ead_role role;
     size_t depth;
-} reading;
+} term_reading;
 
-static void add(const reading *r, ead_term_kind kind, void *what, const char *name, size_t number) {
+static void add(const term_reading *r, ead_term_kind kind, void *what, const char *name, size_t number) {
     const ead_term term = {.what = what,
                            .name = name,
                            .number = (uint32_t)number,
@@ -50,9 +50,9 @@ static void add(const reading *r, ead_term_kind kind, void *what, const char *na
     ead_terms_add(r->c, r->terms, term);
 }
 
-static void read_schema(reading r, json_t *schema);
+static void read_schema(term_reading r, json_t *schema);
 
-static void read_inner(reading r, json_t *schema, const char *keyword, json_t *inner) {
+static void read_inner(term_reading r, json_t *schema, const char *keyword, json_t *inner) {
     ead_schemas_point(r.c, schema, keyword);
     if (++r.depth > EAD_MOST_SCHEMA_DEPTH)
         ead_work_fail(r.c->work, EAD_ERR_UNSUPPORTED,
@@ -60,7 +60,7 @@ static void read_inner(reading r, json_t *schema, const char *keyword, json_t *i
     read_schema(r, inner);
 }
 
-static void read_conditions(const reading *r, json_t *schema) {
+static void read_conditions(const term_reading *r, json_t *schema) {
     static const char *const dependencies[] = {"dependencies", "dependentRequired", "dependentSchemas"};
     ead_schemas *c = r->c;
     json_t *test = ead_keyword_of(c, schema, "not");
@@ -87,7 +87,7 @@ static void read_conditions(const reading *r, json_t *schema) {
         add(r, EAD_SOME_ITEM, schema, "contains", 0);
 }
 
-static void read_keywords(const reading *r, json_t *schema, ead_schema_note note) {
+static void read_keywords(const term_reading *r, json_t *schema, ead_schema_note note) {
     ead_schemas *c = r->c;
     if (note & EAD_NOTE_OWN)
         add(r, EAD_KEYWORDS, schema, NULL, 0);
@@ -112,7 +112,7 @@ static void read_keywords(const reading *r, json_t *schema, ead_schema_note note
     read_conditions(r, schema);
 }
 
-static void read_body(reading r, json_t *schema) {
+static void read_body(term_reading r, json_t *schema) {
     static const char *const references[] = {"$ref", "$dynamicRef", "$recursiveRef"};
     ead_schemas *c = r.c;
     ead_schema_note note = ead_check_keywords(c, schema);
@@ -134,7 +134,7 @@ static void read_body(reading r, json_t *schema) {
     ead_schemas_point(c, schema, NULL);
 }
 
-static void read_schema(reading r, json_t *schema) {
+static void read_schema(term_reading r, json_t *schema) {
     if (json_is_false(schema))
         add(&r, EAD_TYPES, NULL, NULL, 0);
     else if (r.c->grammar > 1 && json_is_true(json_object_get(schema, "nullable")))
@@ -144,11 +144,11 @@ static void read_schema(reading r, json_t *schema) {
 }
 
 void ead_terms_add_schema(ead_schemas *c, ead_terms *terms, json_t *schema, ead_role role) {
-    read_schema((reading){.c = c, .terms = terms, .role = role}, schema);
+    read_schema((term_reading){.c = c, .terms = terms, .role = role}, schema);
 }
 
 void ead_terms_add_body(ead_schemas *c, ead_terms *terms, json_t *schema, ead_role role) {
-    read_body((reading){.c = c, .terms = terms, .role = role}, schema);
+    read_body((term_reading){.c = c, .terms = terms, .role = role}, schema);
 }
 
 /* ---- Questions ---- */

@@ -13,29 +13,29 @@ typedef struct {
     uint32_t reasoning; /* or 0 */
     ead_tips starts;    /* where the answer begins, so calls that have no trigger may take its place */
     ead_tips texts;     /* the other places in free text, where only a trigger starts a call */
-} writer;
+} script_writer;
 
-static uint32_t add_scene(writer *w, ead_scene scene) {
+static uint32_t add_scene(script_writer *w, ead_scene scene) {
     return ead_graph_scene(w->g, scene);
 }
 
-static void add_marker(writer *w, uint32_t from, const char *pattern, uint32_t to) {
+static void add_marker(script_writer *w, uint32_t from, const char *pattern, uint32_t to) {
     ead_graph_link(w->g, ead_tips_of(w->g, from), pattern, to);
 }
 
-static void add_space(writer *w, uint32_t from, uint32_t to) {
+static void add_space(script_writer *w, uint32_t from, uint32_t to) {
     for (const char *byte = EAD_MARKER_SPACE; *byte; byte++)
         ead_graph_cue(w->g, from, *byte, to);
 }
 
-static void remember(writer *w, ead_tips *places, uint32_t scene) {
+static void remember(script_writer *w, ead_tips *places, uint32_t scene) {
     EAD_PUSH(w->g.work, *places, (ead_tip){.scene = scene});
 }
 
 /* ---- Calls ---- */
 
 /* Adds what leads from the start of a call to its arguments, or with 0 bans that. */
-static void add_names(writer *w, ead_tips from, const ead_call_spelling *s, uint32_t arguments) {
+static void add_names(script_writer *w, ead_tips from, const ead_call_spelling *s, uint32_t arguments) {
     const ead_tips before = ead_graph_extend(w->g, from, s->before_name);
     ead_tips named = {0};
     for (uint32_t i = 0; i < w->g.script->tools.count; i++) {
@@ -57,7 +57,7 @@ static void make_rare(ead_tips tips) {
 }
 
 /* `from` is what follows the spelling's trigger, or else the starts of the answer. */
-static void write_calls(writer *w, ead_tips from, const ead_call_spelling *s) {
+static void write_calls(script_writer *w, ead_tips from, const ead_call_spelling *s) {
     const uint32_t after = add_scene(w, (ead_scene){0});
     const uint32_t arguments =
         add_scene(w, (ead_scene){.after_arguments = after,
@@ -75,7 +75,7 @@ static void write_calls(writer *w, ead_tips from, const ead_call_spelling *s) {
 }
 
 /* Returns the scene after the trigger, which spellings with the same one share. */
-static uint32_t add_trigger(writer *w, size_t which, uint32_t triggered[EAD_MOST_SPELLINGS]) {
+static uint32_t add_trigger(script_writer *w, size_t which, uint32_t triggered[EAD_MOST_SPELLINGS]) {
     const ead_call_spelling *spellings = w->convention->spellings;
     for (size_t i = 0; i < which; i++)
         if (spellings[i].trigger && strcmp(spellings[i].trigger, spellings[which].trigger) == 0)
@@ -95,7 +95,7 @@ static uint32_t add_trigger(writer *w, size_t which, uint32_t triggered[EAD_MOST
 /* What may stand only at the answer's start comes first. Otherwise it would join the scenes that a trigger
  * has in all free text. Where calls are banned, only free text can look like one, and only the usual spelling
  * is banned. */
-static void write_tools(writer *w) {
+static void write_tools(script_writer *w) {
     const bool banned = w->constraint->tool_choice == EAD_CALL_NONE;
     const ead_call_spelling *spellings = w->convention->spellings;
     const size_t count = banned ? 1 : ead_spelling_count(w->convention);
@@ -117,13 +117,13 @@ static void write_tools(writer *w) {
 
 /* ---- Reasoning ---- */
 
-static uint32_t add_opening(writer *w, ead_scene scene) {
+static uint32_t add_opening(script_writer *w, ead_scene scene) {
     scene.otherwise = w->text;
     scene.free = scene.ends = w->text != 0;
     return add_scene(w, scene);
 }
 
-static void write_reasoning(writer *w, uint32_t after) {
+static void write_reasoning(script_writer *w, uint32_t after) {
     const ead_reasoning_markers *markers = &w->convention->reasoning;
     w->reasoning =
         add_scene(w, (ead_scene){.free = true, .ends = w->text != 0, .reasoning = true, .ends_answer = true});
@@ -134,7 +134,7 @@ static void write_reasoning(writer *w, uint32_t after) {
 
 /* White space after the reasoning is no part of the answer. Before a form there is room for a blank line;
  * more belongs to the answer, which is then no call. */
-static uint32_t write_after_reasoning(writer *w) {
+static uint32_t write_after_reasoning(script_writer *w) {
     const uint32_t answer = add_opening(w, (ead_scene){0});
     remember(w, &w->starts, answer);
     if (w->text) {
@@ -153,7 +153,7 @@ static uint32_t write_after_reasoning(writer *w) {
 
 /* ---- The reply ---- */
 
-static uint32_t add_header(writer *w, uint32_t answer, bool may_reason) {
+static uint32_t add_header(script_writer *w, uint32_t answer, bool may_reason) {
     const ead_constraint *c = w->constraint;
     const ead_headers *headers = &w->convention->headers;
     const uint32_t header = add_scene(w, (ead_scene){0});
@@ -168,7 +168,7 @@ static uint32_t add_header(writer *w, uint32_t answer, bool may_reason) {
 }
 
 /* A reply that is a run of messages. With a budget, it reasons only once. */
-static uint32_t write_messages(writer *w) {
+static uint32_t write_messages(script_writer *w) {
     const bool has_answer = w->text || w->g.script->answer;
     const uint32_t answer = has_answer ? add_opening(w, (ead_scene){.begins_answer = true}) : 0;
     const uint32_t between = add_scene(w, (ead_scene){.ends = w->text != 0});
@@ -180,7 +180,7 @@ static uint32_t write_messages(writer *w) {
     return w->constraint->reasoning == EAD_REASONING_OPEN ? w->reasoning : add_header(w, answer, true);
 }
 
-static uint32_t write_start(writer *w) {
+static uint32_t write_start(script_writer *w) {
     const ead_reasoning mode = w->constraint->reasoning;
     if (mode != EAD_REASONING_OFF && w->convention->headers.next)
         return write_messages(w);
@@ -207,7 +207,7 @@ static uint32_t write_start(writer *w) {
 }
 
 void ead_script_compile(ead_schemas *schemas, const ead_constraint *c, ead_script *out, const char **field) {
-    writer w = {.g = {.work = schemas->work, .script = out}, .constraint = c};
+    script_writer w = {.g = {.work = schemas->work, .script = out}, .constraint = c};
     w.convention = out->convention = ead_convention_of(c->tool_format, schemas->grammar);
     add_scene(&w, (ead_scene){0});
     EAD_PUSH(schemas->work, out->cues, (ead_cue){0});

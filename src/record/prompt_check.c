@@ -167,9 +167,9 @@ static bool are_the_ids(const checker *c, ead_tokens ids) {
 typedef struct {
     bool tried, same;
     ead_buffer spelt; /* empty if it refuses them */
-} rendering;
+} record_rendering;
 
-static ead_status render(const checker *c, const json_t *messages, rendering *out) {
+static ead_status render(const checker *c, const json_t *messages, record_rendering *out) {
     char *json = ead_json_dump(messages);
     if (!json)
         return ead_fail_nomem(c->err);
@@ -198,7 +198,7 @@ static ead_status look_for(checker *c, ead_str text) {
 
 /* Every template keeps a user's text, and nearly all keep an opening system message and a plain turn of the
  * assistant. Those two are excused if the model's own template leaves them out as well. */
-static ead_status require(checker *c, ead_str text, bool is_user, const rendering *own, ead_str *rest) {
+static ead_status require(checker *c, ead_str text, bool is_user, const record_rendering *own, ead_str *rest) {
     bool found, needed = true;
     EAD_TRY(find_text(c, text, rest, &found));
     if (found)
@@ -212,7 +212,7 @@ static ead_status require(checker *c, ead_str text, bool is_user, const renderin
 
 /* *rest is what follows the turns so far. Text parts are not required, because release 1 gave them to the
  * template as they were, and many templates lost them. */
-static ead_status check_message(checker *c, const json_t *message, size_t index, const rendering *own,
+static ead_status check_message(checker *c, const json_t *message, size_t index, const record_rendering *own,
                                 ead_str *rest) {
     const json_t *role = json_object_get(message, "role"), *content = json_object_get(message, "content");
     const bool user = ead_json_is_word(role, "user"), assistant = ead_json_is_word(role, "assistant");
@@ -232,7 +232,7 @@ static ead_status check_message(checker *c, const json_t *message, size_t index,
 }
 
 static ead_status check_chat(checker *c, const json_t *messages) {
-    rendering own = {0};
+    record_rendering own = {0};
     ead_status status = c->sealed ? EAD_OK : render(c, messages, &own);
     ead_str rest = ead_buffer_view(&c->spelt);
     for (size_t i = 0; status == EAD_OK && !own.same && i < json_array_size(messages); i++)

@@ -58,7 +58,7 @@ typedef struct {
     ead_history history;
     size_t n_logprobs, n_top; /* results of the rows so far */
     size_t used;              /* bytes of the table */
-} writer;
+} call_writer;
 
 static uint32_t flags_of(const ead_device_call *call, const ead_head_row *row, ead_row_needs needs) {
     if (call->kind == EAD_ADJUST)
@@ -69,7 +69,7 @@ static uint32_t flags_of(const ead_device_call *call, const ead_head_row *row, e
            needs.processed_stats * EAD_JOB_PROCESSED_STATS | needs.filtered * EAD_JOB_FILTERED;
 }
 
-static void add_rule(writer *w, const ead_head_row *row, ead_device_job *job) {
+static void add_rule(call_writer *w, const ead_head_row *row, ead_device_job *job) {
     const ead_device_head *head = w->head;
     char *table = head->memory.staging;
     job->edits = (uint32_t)(w->used / sizeof(uint32_t));
@@ -84,7 +84,7 @@ static void add_rule(writer *w, const ead_head_row *row, ead_device_job *job) {
 }
 
 /* False if the table has no room for it. */
-static bool add_job(writer *w, const ead_head_row *row, ead_device_job *job) {
+static bool add_job(call_writer *w, const ead_head_row *row, ead_device_job *job) {
     const ead_device_head *head = w->head;
     const bool wanted = row->want != EAD_WANT_NOTHING;
     if (wanted && w->used + ead_edits_bound(head->args.vocab, row) * sizeof(ead_edit) +
@@ -166,7 +166,7 @@ static void queue_group(const ead_device_head *head, const ead_device_call *call
 }
 
 /* Takes as many rows from `row` on as one table holds, and returns how many. */
-static size_t queue_table(writer *w, size_t row) {
+static size_t queue_table(call_writer *w, size_t row) {
     const ead_device_head *head = w->head;
     const ead_device_call *call = w->call;
     ead_device_job *jobs = head->memory.staging;
@@ -188,7 +188,7 @@ static size_t queue_table(writer *w, size_t row) {
 }
 
 void ead_device_head_queue(ead_device_head *head, const ead_device_call *call) {
-    writer w = {.head = head, .call = call};
+    call_writer w = {.head = head, .call = call};
     for (size_t row = 0; row < call->n_rows; row += queue_table(&w, row)) {
         if (row == 0)
             continue;

@@ -7,7 +7,7 @@ enum { CASES = 1024, INPUTS = 3 };
 
 typedef struct {
     float cases[CASES][INPUTS], results[CASES][EAD_PROBES];
-} exchange;
+} probe_data;
 
 static const char *const faults[EAD_PROBES] = {
     [EAD_PROBE_SUM] = "addition",
@@ -52,7 +52,7 @@ static void work_out(float *out, const float *in, size_t i) {
     out[EAD_PROBE_NOISE] = ead_gumbel((uint64_t)a << 32 | b, (uint32_t)i);
 }
 
-static void compare(ead_device *device, exchange *e) {
+static void compare(ead_device *device, probe_data *e) {
     for (size_t i = 0; i < CASES; i++) {
         float want[EAD_PROBES], *got = e->results[i];
         work_out(want, e->cases[i], i);
@@ -66,20 +66,20 @@ static void compare(ead_device *device, exchange *e) {
 }
 
 static void lay_out(ead_device_memory *memory, void *place) {
-    *(ead_device_ptr *)place = ead_device_carve(memory, sizeof(exchange));
+    *(ead_device_ptr *)place = ead_device_carve(memory, sizeof(probe_data));
 }
 
 void ead_device_probe(ead_device *device) {
     ead_device_memory memory;
     ead_device_ptr cases = EAD_ABSENT_BUFFER;
-    const ead_device_need need = {"a check", "stop what else uses it", lay_out, &cases, sizeof(exchange)};
+    const ead_device_need need = {"a check", "stop what else uses it", lay_out, &cases, sizeof(probe_data)};
     ead_error error;
     const ead_status status = ead_device_reserve(device, need, &memory, &error);
     if (status == EAD_OK) {
-        exchange *e = memory.staging;
+        probe_data *e = memory.staging;
         for (size_t i = 0; i < CASES * INPUTS; i++)
             e->cases[i / INPUTS][i % INPUTS] = make_input(i / INPUTS, i % INPUTS);
-        const ead_device_ptr results = ead_device_at(cases, offsetof(exchange, results));
+        const ead_device_ptr results = ead_device_at(cases, offsetof(probe_data, results));
         const ead_probe_args args = {CASES};
         ead_device_write(device, cases, e->cases, sizeof e->cases);
         EAD_LAUNCH(device, probe, CASES / EAD_TILE, args, cases, results);

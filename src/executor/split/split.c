@@ -91,10 +91,10 @@ typedef struct {
     size_t row;                /* within that run */
     const ead_head_row *wants; /* of that run */
     size_t left;               /* rows of the plan */
-} cursor;
+} plan_cursor;
 
 /* Takes `rows` from the cursor's run, and more where the cut would part a draft from the row before it. */
-static ead_run cut_run(cursor *at, size_t rows) {
+static ead_run cut_run(plan_cursor *at, size_t rows) {
     const ead_run *run = at->run;
     const size_t first = at->row, first_wanted = run->n_rows - run->n_wanted;
     size_t end = ead_min(run->n_rows, first + rows);
@@ -163,7 +163,7 @@ static ead_status run(ead_executor *self, const ead_plan *plan, ead_error *err) 
     s->stage.wanted = *plan;
     const size_t slices = ead_max(ead_div_up(plan->n_rows, EAD_SLICE_ROWS),
                                   ead_min(2 * s->ranks->ring.n_ranks, plan->n_rows / LEAST_SLICE_ROWS));
-    for (cursor at = {plan->runs, 0, plan->wants, plan->n_rows}; at.left > 0;) {
+    for (plan_cursor at = {plan->runs, 0, plan->wants, plan->n_rows}; at.left > 0;) {
         ead_run runs[EAD_SLICE_ROWS];
         size_t n_runs = 0;
         const size_t rest = at.left - ead_min(at.left, ead_div_up(plan->n_rows, slices));

@@ -5,16 +5,16 @@ typedef struct {
     int8_t q[EAD_BLOCK];
     float scale;
     int32_t sums[2]; /* of each half's integers */
-} input_block;
+} scalar_block;
 
-static void quantise_block(input_block *out, const float *x) {
+static void quantise_block(scalar_block *out, const float *x) {
     float largest = 0;
     bool finite = true;
     for (size_t i = 0; i < EAD_BLOCK; i++) {
         finite &= isfinite(x[i]) != 0;
         largest = fabsf(x[i]) > largest ? fabsf(x[i]) : largest;
     }
-    *out = (input_block){.scale = finite ? 0 : NAN};
+    *out = (scalar_block){.scale = finite ? 0 : NAN};
     if (finite && largest >= EAD_SMALLEST_BLOCK) {
         out->scale = largest / 127;
         float factor = 127 / largest;
@@ -33,13 +33,13 @@ void ead_prepare_scalar(void *input, ead_type type, size_t rows, size_t row, con
     }
     size_t blocks = cols / EAD_BLOCK;
     for (size_t b = 0; b < blocks; b++)
-        quantise_block((input_block *)input + row * blocks + b, x + b * EAD_BLOCK);
+        quantise_block((scalar_block *)input + row * blocks + b, x + b * EAD_BLOCK);
 }
 
 void ead_input_values(float *out, ead_type type, const float *x, size_t cols) {
     memcpy(out, x, cols * sizeof *x);
     for (size_t at = 0; !ead_type_is_float(type) && at < cols; at += EAD_BLOCK) {
-        input_block block;
+        scalar_block block;
         quantise_block(&block, x + at);
         for (size_t i = 0; i < EAD_BLOCK; i++)
             out[at + i] = block.scale * (float)block.q[i];
@@ -69,7 +69,7 @@ static void add_quantised_segment(const ead_product *p, const uint8_t *panel, si
     for (size_t b = 0; b < n / EAD_BLOCK; b++)
         ead_panel_block(&w[b], panel, p->type, row, first / EAD_BLOCK + b);
     for (size_t r = 0; r < p->rows; r++) {
-        const input_block *x = (const input_block *)p->input + (r * p->cols + first) / EAD_BLOCK;
+        const scalar_block *x = (const scalar_block *)p->input + (r * p->cols + first) / EAD_BLOCK;
         float sum = 0;
         for (size_t b = 0; b < n / EAD_BLOCK; b++) {
             int32_t dot = 0;

@@ -18,7 +18,7 @@ typedef struct {
     ead_repairs repairs;  /* those that made the prompt */
     ead_marked_text *out; /* empty until a rendering succeeds */
     uint64_t steps;       /* of all attempts, which share the limit of one */
-} rendering;
+} chat_rendering;
 
 static ead_repairs bit(ead_repair repair) {
     return 1u << repair;
@@ -28,7 +28,7 @@ static ead_repairs bit(ead_repair repair) {
 
 /* Renders with these repairs, unless one of the `required` changes nothing. A success replaces the prompt.
  * EAD_ERR_ARG says that other repairs may yet succeed. */
-static ead_status attempt(rendering *r, ead_repairs repairs, ead_repairs required, ead_error *err) {
+static ead_status attempt(chat_rendering *r, ead_repairs repairs, ead_repairs required, ead_error *err) {
     ead_message_list repaired = {0};
     repairs = ead_messages_repair(&r->messages, repairs, r->input.continue_final_message, &repaired);
     ead_chat_input input = r->input;
@@ -49,14 +49,14 @@ static ead_status attempt(rendering *r, ead_repairs repairs, ead_repairs require
     return status;
 }
 
-static bool has_role(const rendering *r, const char *role) {
+static bool has_role(const chat_rendering *r, const char *role) {
     for (size_t i = 0; i < r->messages.count; i++)
         if (ead_has_role(r->messages.items[i].json, role))
             return true;
     return false;
 }
 
-static bool has_argument_text(const rendering *r) {
+static bool has_argument_text(const chat_rendering *r) {
     for (size_t i = 0; i < r->messages.count; i++) {
         const json_t *calls = ead_calls_of(r->messages.items[i].json);
         for (size_t k = 0; k < json_array_size(calls); k++)
@@ -67,7 +67,7 @@ static bool has_argument_text(const rendering *r) {
 }
 
 /* Most repairs make a conversation plainer, which upsets no template. These would upset most. */
-static bool may_help(rendering *r, ead_repair repair) {
+static bool may_help(chat_rendering *r, ead_repair repair) {
     switch (repair) {
     case EAD_REPAIR_PARTS:
         return !ead_takes_text(&r->prober) && ead_takes_parts(&r->prober);
@@ -84,7 +84,7 @@ static bool may_help(rendering *r, ead_repair repair) {
 
 /* Adds one repair after another until the template takes the conversation. If it never does, `err` says what
  * it has against the plainest form. */
-static ead_status add_repairs(rendering *r, ead_repairs repairs, ead_error *err) {
+static ead_status add_repairs(chat_rendering *r, ead_repairs repairs, ead_error *err) {
     ead_error latest = {0};
     ead_status status = EAD_ERR_ARG;
     for (ead_repair next = 0; next < EAD_REPAIRS && status == EAD_ERR_ARG; next++) {
@@ -99,14 +99,14 @@ static ead_status add_repairs(rendering *r, ead_repairs repairs, ead_error *err)
 }
 
 /* Takes back each repair that the template can do without, the strongest first. */
-static ead_status remove_repairs(rendering *r, ead_repairs kept, ead_error *err) {
+static ead_status remove_repairs(chat_rendering *r, ead_repairs kept, ead_error *err) {
     for (ead_repair next = EAD_REPAIRS; next-- > 0;)
         if (r->repairs & ~kept & bit(next) && attempt(r, r->repairs & ~bit(next), 0, NULL) == EAD_ERR_NOMEM)
             return ead_fail_nomem(err);
     return EAD_OK;
 }
 
-static bool uses_own_roles(rendering *r) {
+static bool uses_own_roles(chat_rendering *r) {
     static const char *const roles[] = {"ipython", "observation", "function", "human", "model"};
     for (size_t i = 0; i < EAD_COUNT(roles); i++)
         if (has_role(r, roles[i]) && ead_knows_role(&r->prober, roles[i]))
@@ -114,7 +114,7 @@ static bool uses_own_roles(rendering *r) {
     return false;
 }
 
-static bool has_unprovable_data(const rendering *r, bool list) {
+static bool has_unprovable_data(const chat_rendering *r, bool list) {
     for (size_t i = 0; i < r->messages.count; i++) {
         const json_t *content = ead_content_of(r->messages.items[i].json);
         if (json_is_array(content) == list && ead_escapes_proof(content))
@@ -123,7 +123,7 @@ static bool has_unprovable_data(const rendering *r, bool list) {
     return false;
 }
 
-static bool may_begin_in_reasoning(const rendering *r) {
+static bool may_begin_in_reasoning(const chat_rendering *r) {
     for (size_t i = 0; i < r->messages.count; i++) {
         const json_t *message = r->messages.items[i].json;
         if (ead_leading_reasoning(message, true) != ead_leading_reasoning(message, false))
@@ -133,7 +133,7 @@ static bool may_begin_in_reasoning(const rendering *r) {
 }
 
 /* The repairs whose absence a rendering would not show. */
-static ead_repairs silent_repairs(rendering *r) {
+static ead_repairs silent_repairs(chat_rendering *r) {
     ead_repairs repairs = uses_own_roles(r) ? 0 : bit(EAD_REPAIR_ROLES);
     if (has_role(r, "developer") && !ead_knows_role(&r->prober, "developer"))
         repairs |= bit(EAD_REPAIR_DEVELOPER);
@@ -145,7 +145,7 @@ static ead_repairs silent_repairs(rendering *r) {
     return repairs;
 }
 
-static ead_status render(rendering *r, ead_error *err) {
+static ead_status render(chat_rendering *r, ead_error *err) {
     r->messages.prompt_opens_reasoning = may_begin_in_reasoning(r) && ead_opens_reasoning(&r->prober);
     const ead_repairs always = silent_repairs(r);
     const ead_status status = attempt(r, always, 0, err);
@@ -159,7 +159,7 @@ static ead_status render(rendering *r, ead_error *err) {
 }
 
 /* OpenAI's API makes a tool's description and parameters optional, but some templates throw without them. */
-static ead_status render_with_tools(rendering *r, ead_error *err) {
+static ead_status render_with_tools(chat_rendering *r, ead_error *err) {
     const ead_status status = render(r, err);
     bool changed = false;
     if (status == EAD_ERR_ARG && r->input.tools && !ead_complete_tools(r->tools, &changed))
@@ -188,7 +188,7 @@ static bool has_rich_part(const json_t *messages) {
     return false;
 }
 
-static ead_status read_conversation(rendering *r, const ead_conversation *c, ead_error *err) {
+static ead_status read_conversation(chat_rendering *r, const ead_conversation *c, ead_error *err) {
     EAD_TRY(parse(c->messages ? c->messages : "[]", "messages", &r->given, err));
     EAD_TRY(parse(c->tools ? c->tools : "[]", "tools", &r->tools, err));
     EAD_TRY(parse(c->variables ? c->variables : "{}", "chat_template_kwargs", &r->variables, err));
@@ -213,7 +213,7 @@ static ead_status read_conversation(rendering *r, const ead_conversation *c, ead
 
 /* Clients extract data by forcing a call, so that works with any template. A request that names a convention
  * has described the tools itself. */
-static ead_status offer_tools(rendering *r, const ead_model_info *info, const ead_settings *settings,
+static ead_status offer_tools(chat_rendering *r, const ead_model_info *info, const ead_settings *settings,
                               ead_error *err) {
     const ead_constraint *c = settings ? &settings->constraint : NULL;
     bool offered = true;
@@ -230,7 +230,7 @@ static ead_status offer_tools(rendering *r, const ead_model_info *info, const ea
 
 ead_status ead_chat_prompt(const ead_chat *chat, const ead_model_info *info, const ead_conversation *c,
                            ead_marked_text *out, ead_error *err) {
-    rendering r = {.chat = chat, .out = out};
+    chat_rendering r = {.chat = chat, .out = out};
     size_t budget = EAD_NO_BUDGET;
     ead_status status = read_conversation(&r, c, err);
     if (status == EAD_OK)

@@ -13,10 +13,10 @@ struct ead_template {
 typedef struct {
     ead_str source;
     ead_template *compiled;
-} compilation;
+} template_compilation;
 
 static void compile(tpl_run *run, void *argument) {
-    compilation *job = argument;
+    template_compilation *job = argument;
     if (job->source.size > MAX_SOURCE)
         ead_tpl_lack(run, "a template of more than %d bytes", MAX_SOURCE);
     tpl_node *root = ead_tpl_parse(run, job->source);
@@ -26,7 +26,7 @@ static void compile(tpl_run *run, void *argument) {
 }
 
 ead_status ead_template_compile(ead_str source, ead_template **out, ead_error *err) {
-    compilation job = {.source = source};
+    template_compilation job = {.source = source};
     tpl_run run = {.limits = EAD_TEMPLATE_LIMITS, .err = err};
     ead_status status = ead_tpl_protect(&run, compile, &job);
     if (status != EAD_OK)

@@ -9,7 +9,7 @@ typedef struct {
     const ead_tokenizer *tokenizer;
     ead_id_list *ids;
     ead_error *err;
-    ead_matcher matcher;
+    ead_pattern_matcher matcher;
     ead_rewrite normalizer_rooms[EAD_MAX_STEPS], splitter_rooms[EAD_MAX_STEPS];
     ead_bpe_scratch scratch;
 } encoder;

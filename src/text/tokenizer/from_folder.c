@@ -19,12 +19,12 @@ typedef struct {
     ead_str *spellings;
     uint8_t *flags;
     size_t count, spellings_capacity, flags_capacity;
-} loader;
+} folder_loader;
 
 /* The vocabulary */
 
 /* Gives an id its spelling. Ids that nothing claims stay empty. */
-static ead_status claim(loader *l, size_t id, ead_str spelling, ead_error *err) {
+static ead_status claim(folder_loader *l, size_t id, ead_str spelling, ead_error *err) {
     if (id >= l->count) {
         if (!EAD_RESERVE(l->spellings, l->spellings_capacity, id + 1) ||
             !EAD_RESERVE(l->flags, l->flags_capacity, id + 1))
@@ -60,7 +60,7 @@ static ead_status read_added_flags(const json_t *token, bool special, uint8_t *f
     return EAD_OK;
 }
 
-static ead_status add_token(loader *l, int64_t id, const json_t *token, ead_error *err) {
+static ead_status add_token(folder_loader *l, int64_t id, const json_t *token, ead_error *err) {
     const json_t *content = json_object_get(token, "content");
     if (id < 0 || id >= EAD_MAX_TOKENS || !json_is_string(content))
         return ead_fail(err, EAD_ERR_FORMAT, "each added token needs a content and an id from 0 to %d",
@@ -69,7 +69,7 @@ static ead_status add_token(loader *l, int64_t id, const json_t *token, ead_erro
     return read_added_flags(token, false, &l->flags[id], err);
 }
 
-static ead_status gather_added_tokens(loader *l, ead_error *err) {
+static ead_status gather_added_tokens(folder_loader *l, ead_error *err) {
     const json_t *list = ead_json_member(l->file.root, "added_tokens");
     if (list && !json_is_array(list))
         return ead_fail(err, EAD_ERR_FORMAT, "'added_tokens' should be a list");
@@ -95,7 +95,7 @@ static ead_status gather_added_tokens(loader *l, ead_error *err) {
     return EAD_OK;
 }
 
-static ead_status read_vocab(loader *l, ead_error *err) {
+static ead_status read_vocab(folder_loader *l, ead_error *err) {
     for (size_t i = 0; i < l->file.n_vocab; i++) {
         ead_vocab_entry entry = l->file.vocab[i];
         EAD_TRY(claim(l, entry.id, entry.spelling, err));
@@ -133,7 +133,7 @@ static ead_status check_model(const json_t *model, ead_error *err) {
     return EAD_OK;
 }
 
-static ead_status read_model(loader *l, const json_t *model, ead_error *err) {
+static ead_status read_model(folder_loader *l, const json_t *model, ead_error *err) {
     ead_bpe *bpe = &l->tokenizer->bpe;
     ead_vocab *vocab = &l->tokenizer->vocab;
     bool byte_fallback = false;
@@ -225,7 +225,7 @@ static ead_status read_ids(ead_tokenizer *t, const json_t *config, const char *k
     return EAD_OK;
 }
 
-static ead_status read_configs(loader *l, ead_error *err) {
+static ead_status read_configs(folder_loader *l, ead_error *err) {
     for (size_t i = 0; i < EAD_N_CONFIGS; i++) {
         l->reading = config_names[i];
         if (i == EAD_TOKENIZER_CONFIG || i == EAD_SPECIAL_TOKENS_MAP) {
@@ -243,7 +243,7 @@ static ead_status read_configs(loader *l, ead_error *err) {
 
 /* The whole */
 
-static ead_status load(loader *l, ead_buffer *text, ead_error *err) {
+static ead_status load(folder_loader *l, ead_buffer *text, ead_error *err) {
     EAD_TRY(ead_tokenizer_file_parse(text, &l->file, err));
     const json_t *model = json_object_get(l->file.root, "model");
     EAD_TRY(check_model(model, err));
@@ -259,7 +259,7 @@ ead_status ead_tokenizer_from_json(ead_buffer *text, json_t *const configs[EAD_N
                                    ead_tokenizer **out, ead_error *err) {
     if (!(*out = ead_tokenizer_create()))
         return ead_fail_nomem(err);
-    loader l = {.tokenizer = *out, .configs = configs, .reading = main_name};
+    folder_loader l = {.tokenizer = *out, .configs = configs, .reading = main_name};
     ead_status status = load(&l, text, err);
     ead_tokenizer_file_free(&l.file);
     free(l.spellings);

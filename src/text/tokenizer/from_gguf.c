@@ -61,9 +61,9 @@ typedef struct {
     ead_str *strings;
     int64_t *types;
     double *scores;
-} loader;
+} gguf_loader;
 
-static ead_status read_byte_level_steps(loader *l, ead_error *err) {
+static ead_status read_byte_level_steps(gguf_loader *l, ead_error *err) {
     ead_tokenizer *t = l->tokenizer;
     ead_str name = ead_str_of("default");
     EAD_TRY(ead_gguf_get_string(l->gguf, KEY("pre"), &name, err));
@@ -91,7 +91,7 @@ static ead_status read_byte_level_steps(loader *l, ead_error *err) {
     return ead_steps_add_split(&t->splitter, ead_str_of(f->pattern), false, EAD_SPLIT_ISOLATED, false, err);
 }
 
-static ead_status read_sentencepiece_steps(loader *l, ead_error *err) {
+static ead_status read_sentencepiece_steps(gguf_loader *l, ead_error *err) {
     bool squeeze = false;
     EAD_TRY(ead_gguf_get_bool(l->gguf, KEY("remove_extra_whitespaces"), &squeeze, err));
     if (squeeze || ead_gguf_has(l->gguf, KEY("precompiled_charsmap")))
@@ -105,7 +105,7 @@ static ead_status read_sentencepiece_steps(loader *l, ead_error *err) {
 /* A GGUF says that a space is added, but not where. Llama 2 adds one to every stretch between added
  * tokens. Mistral's vocabularies with an [INST] token add one only where the whole text starts, and their
  * templates write the others. */
-static ead_status read_space_prefix(loader *l, ead_error *err) {
+static ead_status read_space_prefix(gguf_loader *l, ead_error *err) {
     ead_tokenizer *t = l->tokenizer;
     bool add_space = true;
     EAD_TRY(ead_gguf_get_bool(l->gguf, KEY("add_space_prefix"), &add_space, err));
@@ -115,7 +115,7 @@ static ead_status read_space_prefix(loader *l, ead_error *err) {
     return add_space ? ead_steps_add(&t->splitter, prefix, err) : EAD_OK;
 }
 
-static ead_status read_steps(loader *l, ead_error *err) {
+static ead_status read_steps(gguf_loader *l, ead_error *err) {
     l->architecture = ead_str_of("");
     EAD_TRY(ead_gguf_get_string(l->gguf, "general.architecture", &l->architecture, err));
     ead_str model = ead_str_of("none");
@@ -131,7 +131,7 @@ static ead_status read_steps(loader *l, ead_error *err) {
                     EAD_STR_ARG(model));
 }
 
-static ead_status check_length(const loader *l, const char *key, size_t count, ead_error *err) {
+static ead_status check_length(const gguf_loader *l, const char *key, size_t count, ead_error *err) {
     if (count != l->n_listed)
         return ead_fail(err, EAD_ERR_FORMAT, "%s has %zu entries for %zu tokens", key, count, l->n_listed);
     return EAD_OK;
@@ -139,7 +139,7 @@ static ead_status check_length(const loader *l, const char *key, size_t count, e
 
 /* Converters fill the ids that only the model's head has with [PADn]. Older ones call it user-defined, or for
  * Phi-3, unknown. */
-static bool is_padding(const loader *l, size_t id) {
+static bool is_padding(const gguf_loader *l, size_t id) {
     const ead_str spelling = l->strings[id];
     const int64_t type = l->types[id];
     const bool may_pad = type == UNUSED || type == USER_DEFINED || (type == UNKNOWN && l->is_phi3);
@@ -175,7 +175,7 @@ static ead_status set_type(ead_tokenizer *t, size_t id, int64_t type, ead_error 
     return EAD_OK;
 }
 
-static ead_status read_tokens(loader *l, ead_error *err) {
+static ead_status read_tokens(gguf_loader *l, ead_error *err) {
     size_t n_types, count = 0;
     EAD_TRY(ead_gguf_get_strings(l->gguf, KEY("tokens"), &l->strings, &l->n_listed, err));
     EAD_TRY(ead_gguf_get_ints(l->gguf, KEY("token_type"), &l->types, &n_types, err));
@@ -197,7 +197,7 @@ static ead_status read_tokens(loader *l, ead_error *err) {
     return EAD_OK;
 }
 
-static ead_status read_merges(loader *l, ead_error *err) {
+static ead_status read_merges(gguf_loader *l, ead_error *err) {
     ead_tokenizer *t = l->tokenizer;
     if (!ead_gguf_has(l->gguf, KEY("merges")))
         return ead_fail(err, EAD_ERR_FORMAT, KEY("merges") " is missing; convert the model again");
@@ -224,7 +224,7 @@ static bool scores_are_alike(const ead_vocab *vocab, const double *scores) {
     return true;
 }
 
-static ead_status read_scores(loader *l, ead_error *err) {
+static ead_status read_scores(gguf_loader *l, ead_error *err) {
     const ead_vocab *vocab = &l->tokenizer->vocab;
     size_t count;
     EAD_TRY(ead_gguf_get_floats(l->gguf, KEY("scores"), &l->scores, &count, err));
@@ -242,7 +242,7 @@ static ead_status read_scores(loader *l, ead_error *err) {
 }
 
 /* Leaves *id as it is if the key is absent, or holds -1 as a signed or unsigned number, or padding. */
-static ead_status read_id(const loader *l, const char *key, int32_t *id, ead_error *err) {
+static ead_status read_id(const gguf_loader *l, const char *key, int32_t *id, ead_error *err) {
     int64_t value = -1;
     EAD_TRY(ead_gguf_get_int(l->gguf, key, &value, err));
     if (value == -1 || value == UINT32_MAX)
@@ -255,7 +255,7 @@ static ead_status read_id(const loader *l, const char *key, int32_t *id, ead_err
     return EAD_OK;
 }
 
-static ead_status read_frame(const loader *l, const char *key, bool add, int32_t id, ead_id_list *list,
+static ead_status read_frame(const gguf_loader *l, const char *key, bool add, int32_t id, ead_id_list *list,
                              ead_error *err) {
     EAD_TRY(ead_gguf_get_bool(l->gguf, key, &add, err));
     if (add && id < 0 && ead_gguf_has(l->gguf, key))
@@ -263,7 +263,7 @@ static ead_status read_frame(const loader *l, const char *key, bool add, int32_t
     return add && id >= 0 && !ead_id_list_push(list, id) ? ead_fail_nomem(err) : EAD_OK;
 }
 
-static ead_status read_ids(loader *l, ead_error *err) {
+static ead_status read_ids(gguf_loader *l, ead_error *err) {
     static const char *const end_keys[] = {KEY("eot_token_id"), KEY("eom_token_id")};
     ead_tokenizer *t = l->tokenizer;
     if (!t->bpe.byte_level) { /* old files rely on SentencePiece's defaults */
@@ -297,7 +297,7 @@ static ead_status restore_phi3(ead_tokenizer *t, ead_error *err) {
     return ead_id_list_push(&t->ends, assistant) ? EAD_OK : ead_fail_nomem(err);
 }
 
-static ead_status load(loader *l, ead_error *err) {
+static ead_status load(gguf_loader *l, ead_error *err) {
     EAD_TRY(read_steps(l, err));
     EAD_TRY(read_tokens(l, err));
     if (l->tokenizer->bpe.byte_level) {
@@ -318,7 +318,7 @@ static ead_status load(loader *l, ead_error *err) {
 static ead_status create(const ead_gguf *gguf, bool as_typed, ead_tokenizer **out, ead_error *err) {
     if (!(*out = ead_tokenizer_create()))
         return ead_fail_nomem(err);
-    loader l = {.gguf = gguf, .tokenizer = *out, .as_typed = as_typed};
+    gguf_loader l = {.gguf = gguf, .tokenizer = *out, .as_typed = as_typed};
     ead_status status = load(&l, err);
     free(l.strings);
     free(l.types);

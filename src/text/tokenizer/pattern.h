@@ -15,12 +15,12 @@ void ead_pattern_free(ead_pattern *pattern);
 typedef struct {
     struct ead_retreat *retreats;
     size_t capacity;
-} ead_matcher;
+} ead_pattern_matcher;
 
-void ead_matcher_free(ead_matcher *matcher);
+void ead_matcher_free(ead_pattern_matcher *matcher);
 
 /* Finds the first match at or after `from` in valid UTF-8. With none, *match is empty, at the text's end. */
-ead_status ead_pattern_find(const ead_pattern *pattern, ead_matcher *matcher, ead_str text, size_t from,
+ead_status ead_pattern_find(const ead_pattern *pattern, ead_pattern_matcher *matcher, ead_str text, size_t from,
                             ead_span *match, ead_error *err);
 
 #endif

@@ -14,7 +14,7 @@ typedef struct {
     size_t depth; /* of groups */
     bool caseless;
     ead_error *err;
-} compiler;
+} pattern_compiler;
 
 /* How many characters a part of the pattern matches. */
 typedef struct {
@@ -28,11 +28,11 @@ static bool is_one_of(ead_str text, size_t at, const char *set) {
     return at < text.size && text.data[at] && strchr(set, text.data[at]);
 }
 
-static void skip(compiler *c, size_t size) {
+static void skip(pattern_compiler *c, size_t size) {
     c->rest = (ead_str){c->rest.data + size, c->rest.size - size};
 }
 
-static bool accept(compiler *c, const char *text) {
+static bool accept(pattern_compiler *c, const char *text) {
     const bool found = ead_str_starts(c->rest, text);
     if (found)
         skip(c, strlen(text));
@@ -50,20 +50,20 @@ static uint32_t read_number(ead_str text, size_t *at, uint32_t base, size_t most
     return value;
 }
 
-static ead_status refuse_syntax(const compiler *c) {
+static ead_status refuse_syntax(const pattern_compiler *c) {
     return ead_fail(c->err, EAD_ERR_UNSUPPORTED,
                     "has syntax at '%.*s' that is not supported, since regex engines disagree on it",
                     (int)ead_min(c->rest.size, 12), c->rest.data);
 }
 
-static ead_status fail_invalid(const compiler *c, const char *why) {
+static ead_status fail_invalid(const pattern_compiler *c, const char *why) {
     return ead_fail(c->err, EAD_ERR_FORMAT, "is invalid: %s", why);
 }
 
 /* Writing */
 
 /* Puts an operation at `at`, and moves those from there on up. */
-static ead_status insert(compiler *c, size_t at, ead_pattern_op op) {
+static ead_status insert(pattern_compiler *c, size_t at, ead_pattern_op op) {
     ead_pattern *p = c->pattern;
     if (p->n_ops == MOST_OPS)
         return ead_fail(c->err, EAD_ERR_UNSUPPORTED, "is too large: it has more than %d parts", MOST_OPS);
@@ -75,35 +75,35 @@ static ead_status insert(compiler *c, size_t at, ead_pattern_op op) {
     return EAD_OK;
 }
 
-static ead_status append(compiler *c, ead_pattern_op op) {
+static ead_status append(pattern_compiler *c, ead_pattern_op op) {
     return insert(c, c->pattern->n_ops, op);
 }
 
 /* Makes the end of the program so far the target of the operation at `at`. */
-static void aim_at_end(compiler *c, size_t at) {
+static void aim_at_end(pattern_compiler *c, size_t at) {
     c->pattern->ops[at].target = (int32_t)(c->pattern->n_ops - at);
 }
 
 /* Makes the operations from `begin` on the body of one that matches them alone. */
-static ead_status enclose(compiler *c, size_t begin, ead_op_kind kind) {
+static ead_status enclose(pattern_compiler *c, size_t begin, ead_instruction_kind kind) {
     EAD_TRY(insert(c, begin, (ead_pattern_op){.kind = kind}));
-    EAD_TRY(append(c, (ead_pattern_op){.kind = EAD_OP_MATCH}));
+    EAD_TRY(append(c, (ead_pattern_op){.kind = EAD_DO_MATCH}));
     aim_at_end(c, begin);
     return EAD_OK;
 }
 
-static ead_status append_one_of(compiler *c, ead_code_set set) {
-    return append(c, (ead_pattern_op){.kind = EAD_OP_RUN, .least = 1, .most = 1, .set = set});
+static ead_status append_one_of(pattern_compiler *c, ead_code_set set) {
+    return append(c, (ead_pattern_op){.kind = EAD_DO_RUN, .least = 1, .most = 1, .set = set});
 }
 
 /* Sets of characters. Only the newest set may gain ranges. */
 
-static ead_code_set new_set(const compiler *c) {
+static ead_code_set new_set(const pattern_compiler *c) {
     return (ead_code_set){.first_range = (uint32_t)c->pattern->n_ranges,
                           .wide = {.low = LAST_CODE, .high = 0}};
 }
 
-static ead_status add_ranges(compiler *c, ead_code_set *set, const ead_code_range *ranges, size_t count) {
+static ead_status add_ranges(pattern_compiler *c, ead_code_set *set, const ead_code_range *ranges, size_t count) {
     ead_pattern *p = c->pattern;
     if (!EAD_RESERVE(p->ranges, p->ranges_capacity, p->n_ranges + count))
         return ead_fail_nomem(c->err);
@@ -119,12 +119,12 @@ static ead_status add_ranges(compiler *c, ead_code_set *set, const ead_code_rang
     return EAD_OK;
 }
 
-static ead_status add_code(compiler *c, ead_code_set *set, uint32_t code) {
+static ead_status add_code(pattern_compiler *c, ead_code_set *set, uint32_t code) {
     return add_ranges(c, set, &(ead_code_range){code, code}, 1);
 }
 
 /* Caseless text is ASCII, and two characters outside ASCII fold into it. */
-static ead_status add_in_either_case(compiler *c, ead_code_set *set, ead_code_range range) {
+static ead_status add_in_either_case(pattern_compiler *c, ead_code_set *set, ead_code_range range) {
     enum { LONG_S = 0x17F, KELVIN = 0x212A };
     EAD_TRY(add_ranges(c, set, &range, 1));
     for (uint32_t code = range.low; c->caseless && code <= range.high; code++) {
@@ -138,7 +138,7 @@ static ead_status add_in_either_case(compiler *c, ead_code_set *set, ead_code_ra
 }
 
 /* Unicode's White_Space is the separators and six of the control characters. */
-static ead_status add_white_space(compiler *c, ead_code_set *set, bool negated) {
+static ead_status add_white_space(pattern_compiler *c, ead_code_set *set, bool negated) {
     static const ead_code_range spaces[] = {{'\t', '\r'}, {0x85, 0x85}};
     static const ead_code_range others[] = {{0, '\t' - 1}, {'\r' + 1, 0x1F}, {0x7F, 0x84}, {0x86, 0x9F}};
     set->categories |= negated ? ALL_CATEGORIES & ~(SEPARATORS | 1u << EAD_CC) : SEPARATORS;
@@ -146,12 +146,12 @@ static ead_status add_white_space(compiler *c, ead_code_set *set, bool negated) 
                    : add_ranges(c, set, spaces, EAD_COUNT(spaces));
 }
 
-static bool at_class_escape(const compiler *c) {
+static bool at_class_escape(const pattern_compiler *c) {
     return is_one_of(c->rest, 0, "\\") && is_one_of(c->rest, 1, "sSdDpP");
 }
 
 /* Reads \s, \d or \p{..} with a general category, or the opposite of one. */
-static ead_status read_class_escape(compiler *c, ead_code_set *set) {
+static ead_status read_class_escape(pattern_compiler *c, ead_code_set *set) {
     const ead_str s = c->rest;
     const bool negated = is_one_of(s, 1, "SDP");
     if (is_one_of(s, 1, "sS")) {
@@ -173,7 +173,7 @@ static ead_status read_class_escape(compiler *c, ead_code_set *set) {
 }
 
 /* Reads \uHHHH, \x{H...} or \xHH. The last is a byte to Oniguruma, and so a character only below 0x80. */
-static ead_status read_code_point(compiler *c, uint32_t *code) {
+static ead_status read_code_point(pattern_compiler *c, uint32_t *code) {
     const ead_str s = c->rest;
     size_t at = 2;
     bool valid;
@@ -196,7 +196,7 @@ static ead_status read_code_point(compiler *c, uint32_t *code) {
                                                                  : EAD_OK;
 }
 
-static ead_status read_plain(compiler *c, uint32_t *code) {
+static ead_status read_plain(pattern_compiler *c, uint32_t *code) {
     const int length = ead_utf8_decode(c->rest.data, c->rest.size, code);
     if (length <= 0)
         return fail_invalid(c, "it is not UTF-8");
@@ -205,7 +205,7 @@ static ead_status read_plain(compiler *c, uint32_t *code) {
 }
 
 /* Reads a character, or an escape that stands for one. */
-static ead_status read_character(compiler *c, uint32_t *code) {
+static ead_status read_character(pattern_compiler *c, uint32_t *code) {
     static const char letters[] = "rntf", controls[] = "\r\n\t\f";
     const ead_str s = c->rest;
     if (s.data[0] != '\\')
@@ -224,7 +224,7 @@ static ead_status read_character(compiler *c, uint32_t *code) {
 
 /* Oniguruma folds case fully, so that ß is "ss" and a ligature is its letters. Caseless matching is
  * therefore kept to ASCII that spells none of those. */
-static ead_status check_folding(const compiler *c, bool in_class) {
+static ead_status check_folding(const pattern_compiler *c, bool in_class) {
     const ead_str s = c->rest;
     const bool ligature = (is_one_of(s, 0, "sS") && is_one_of(s, 1, "sStT")) ||
                           (is_one_of(s, 0, "fF") && is_one_of(s, 1, "fFiIlL"));
@@ -233,18 +233,18 @@ static ead_status check_folding(const compiler *c, bool in_class) {
 }
 
 /* Oniguruma nests classes and intersects them with &&, where other engines read plain characters. */
-static ead_status check_class_member(const compiler *c) {
+static ead_status check_class_member(const pattern_compiler *c) {
     if (c->rest.size == 0)
         return fail_invalid(c, "a class has no ]");
     return is_one_of(c->rest, 0, "[") || ead_str_starts(c->rest, "&&") ? refuse_syntax(c)
                                                                        : check_folding(c, true);
 }
 
-static bool at_range_dash(const compiler *c) {
+static bool at_range_dash(const pattern_compiler *c) {
     return is_one_of(c->rest, 0, "-") && !is_one_of(c->rest, 1, "]");
 }
 
-static ead_status read_class_member(compiler *c, ead_code_set *set) {
+static ead_status read_class_member(pattern_compiler *c, ead_code_set *set) {
     EAD_TRY(check_class_member(c));
     if (at_class_escape(c)) {
         EAD_TRY(read_class_escape(c, set));
@@ -262,7 +262,7 @@ static ead_status read_class_member(compiler *c, ead_code_set *set) {
                                   : add_in_either_case(c, set, range);
 }
 
-static ead_status read_class(compiler *c, ead_code_set *set) {
+static ead_status read_class(pattern_compiler *c, ead_code_set *set) {
     if (ead_str_starts(c->rest, "[]") || ead_str_starts(c->rest, "[^]"))
         return refuse_syntax(c);
     skip(c, 1);
@@ -273,7 +273,7 @@ static ead_status read_class(compiler *c, ead_code_set *set) {
 }
 
 /* Reads anything that matches one character. */
-static ead_status read_set(compiler *c, ead_code_set *set) {
+static ead_status read_set(pattern_compiler *c, ead_code_set *set) {
     if (is_one_of(c->rest, 0, "["))
         return read_class(c, set);
     if (at_class_escape(c))
@@ -295,7 +295,7 @@ typedef struct {
 } quantifier;
 
 /* To Oniguruma, {n,m}+ repeats the repetition, {n}? makes it optional and {,m} is {0,m}. */
-static ead_status read_interval(compiler *c, quantifier *q) {
+static ead_status read_interval(pattern_compiler *c, quantifier *q) {
     const ead_str s = c->rest;
     size_t at = 1;
     q->least = read_number(s, &at, 10, SIZE_MAX);
@@ -313,7 +313,7 @@ static ead_status read_interval(compiler *c, quantifier *q) {
     return EAD_OK;
 }
 
-static ead_status read_quantifier(compiler *c, quantifier *q) {
+static ead_status read_quantifier(pattern_compiler *c, quantifier *q) {
     *q = (quantifier){.least = 0, .most = EAD_UNBOUNDED};
     if (accept(c, "?"))
         q->most = 1;
@@ -326,7 +326,7 @@ static ead_status read_quantifier(compiler *c, quantifier *q) {
     return EAD_OK;
 }
 
-static ead_status append_copy(compiler *c, size_t begin, size_t size) {
+static ead_status append_copy(pattern_compiler *c, size_t begin, size_t size) {
     for (size_t i = begin; i < begin + size; i++)
         EAD_TRY(append(c, c->pattern->ops[i]));
     return EAD_OK;
@@ -334,10 +334,10 @@ static ead_status append_copy(compiler *c, size_t begin, size_t size) {
 
 /* Writes the operations from `begin` on as often as they must match, and then as a loop or as copies that may
  * each be passed over. */
-static ead_status unroll(compiler *c, size_t begin, quantifier q) {
+static ead_status unroll(pattern_compiler *c, size_t begin, quantifier q) {
     ead_pattern *p = c->pattern;
     const size_t size = p->n_ops - begin;
-    const ead_pattern_op fork = {.kind = q.lazy ? EAD_OP_TRY_TARGET : EAD_OP_TRY_NEXT};
+    const ead_pattern_op fork = {.kind = q.lazy ? EAD_DO_TRY_TARGET : EAD_DO_TRY_NEXT};
     for (size_t i = 0; i < q.least; i++)
         EAD_TRY(append_copy(c, begin, size));
     const size_t optional = p->n_ops, n_optional = q.most == EAD_UNBOUNDED ? 1 : q.most - q.least;
@@ -346,7 +346,7 @@ static ead_status unroll(compiler *c, size_t begin, quantifier q) {
         EAD_TRY(append_copy(c, begin, size));
     }
     if (q.most == EAD_UNBOUNDED)
-        EAD_TRY(append(c, (ead_pattern_op){.kind = EAD_OP_JUMP, .target = -(int32_t)(size + 1)}));
+        EAD_TRY(append(c, (ead_pattern_op){.kind = EAD_DO_JUMP, .target = -(int32_t)(size + 1)}));
     for (size_t i = 0; i < n_optional; i++)
         aim_at_end(c, optional + i * (size + 1));
 
@@ -357,8 +357,8 @@ static ead_status unroll(compiler *c, size_t begin, quantifier q) {
 }
 
 /* Applies the quantifier that comes next to the operations from `begin` on. */
-static ead_status compile_repetition(compiler *c, size_t begin, width *w) {
-    const compiler before = *c;
+static ead_status compile_repetition(pattern_compiler *c, size_t begin, width *w) {
+    const pattern_compiler before = *c;
     quantifier q;
     EAD_TRY(read_quantifier(c, &q));
     if (c->pattern->n_ops == begin ||
@@ -366,7 +366,7 @@ static ead_status compile_repetition(compiler *c, size_t begin, width *w) {
         return refuse_syntax(&before);
     ead_pattern_op *op = &c->pattern->ops[begin];
     const bool single =
-        c->pattern->n_ops == begin + 1 && op->kind == EAD_OP_RUN && op->least == 1 && op->most == 1;
+        c->pattern->n_ops == begin + 1 && op->kind == EAD_DO_RUN && op->least == 1 && op->most == 1;
     if (single && !q.lazy) {
         op->least = q.least;
         op->most = q.most;
@@ -375,29 +375,29 @@ static ead_status compile_repetition(compiler *c, size_t begin, width *w) {
     }
     w->least *= q.least;
     w->fixed &= q.least == q.most;
-    return q.possessive ? enclose(c, begin, EAD_OP_ATOMIC) : EAD_OK;
+    return q.possessive ? enclose(c, begin, EAD_DO_ATOMIC) : EAD_OK;
 }
 
 /* Groups, sequences and alternatives */
 
-static ead_status compile_alternatives(compiler *c, bool behind, width *w);
+static ead_status compile_alternatives(pattern_compiler *c, bool behind, width *w);
 
 typedef struct {
     const char *opening;
-    ead_op_kind enclosure; /* EAD_OP_MATCH for none */
+    ead_instruction_kind enclosure; /* EAD_DO_MATCH for none */
     bool behind, caseless;
 } group_kind;
 
-static ead_status compile_group(compiler *c, width *w) {
+static ead_status compile_group(pattern_compiler *c, width *w) {
     static const group_kind kinds[] = {
-        {.opening = "(?:", .enclosure = EAD_OP_MATCH},
-        {.opening = "(?i:", .enclosure = EAD_OP_MATCH, .caseless = true},
-        {.opening = "(?>", .enclosure = EAD_OP_ATOMIC},
-        {.opening = "(?=", .enclosure = EAD_OP_IF},
-        {.opening = "(?!", .enclosure = EAD_OP_UNLESS},
-        {.opening = "(?<=", .enclosure = EAD_OP_IF, .behind = true},
-        {.opening = "(?<!", .enclosure = EAD_OP_UNLESS, .behind = true},
-        {.opening = "(", .enclosure = EAD_OP_MATCH},
+        {.opening = "(?:", .enclosure = EAD_DO_MATCH},
+        {.opening = "(?i:", .enclosure = EAD_DO_MATCH, .caseless = true},
+        {.opening = "(?>", .enclosure = EAD_DO_ATOMIC},
+        {.opening = "(?=", .enclosure = EAD_DO_IF},
+        {.opening = "(?!", .enclosure = EAD_DO_UNLESS},
+        {.opening = "(?<=", .enclosure = EAD_DO_IF, .behind = true},
+        {.opening = "(?<!", .enclosure = EAD_DO_UNLESS, .behind = true},
+        {.opening = "(", .enclosure = EAD_DO_MATCH},
     };
     const group_kind *kind = kinds;
     while (!ead_str_starts(c->rest, kind->opening))
@@ -417,12 +417,12 @@ static ead_status compile_group(compiler *c, width *w) {
     c->caseless = was_caseless;
     if (!accept(c, ")"))
         return fail_invalid(c, "a group has no )");
-    if (kind->enclosure == EAD_OP_IF || kind->enclosure == EAD_OP_UNLESS)
+    if (kind->enclosure == EAD_DO_IF || kind->enclosure == EAD_DO_UNLESS)
         *w = (width){.least = 0, .fixed = true};
-    return kind->enclosure == EAD_OP_MATCH ? EAD_OK : enclose(c, begin, kind->enclosure);
+    return kind->enclosure == EAD_DO_MATCH ? EAD_OK : enclose(c, begin, kind->enclosure);
 }
 
-static ead_status compile_atom(compiler *c, width *w) {
+static ead_status compile_atom(pattern_compiler *c, width *w) {
     EAD_TRY(check_folding(c, false));
     if (is_one_of(c->rest, 0, "("))
         return compile_group(c, w);
@@ -432,9 +432,9 @@ static ead_status compile_atom(compiler *c, width *w) {
         return fail_invalid(c, "a quantifier has nothing to repeat");
     *w = (width){.least = 0, .fixed = true};
     if (accept(c, "^"))
-        return append(c, (ead_pattern_op){.kind = EAD_OP_LINE_START});
+        return append(c, (ead_pattern_op){.kind = EAD_DO_LINE_START});
     if (accept(c, "$"))
-        return append(c, (ead_pattern_op){.kind = EAD_OP_LINE_END});
+        return append(c, (ead_pattern_op){.kind = EAD_DO_LINE_END});
     ead_code_set set = new_set(c);
     EAD_TRY(read_set(c, &set));
     w->least = 1;
@@ -442,7 +442,7 @@ static ead_status compile_atom(compiler *c, width *w) {
 }
 
 /* In a look `behind`, it first steps back over as much as it matches. */
-static ead_status compile_sequence(compiler *c, bool behind, width *w) {
+static ead_status compile_sequence(pattern_compiler *c, bool behind, width *w) {
     const size_t begin = c->pattern->n_ops;
     *w = (width){.least = 0, .fixed = true};
     while (c->rest.size > 0 && !is_one_of(c->rest, 0, "|)")) {
@@ -458,19 +458,19 @@ static ead_status compile_sequence(compiler *c, bool behind, width *w) {
         return EAD_OK;
     if (!w->fixed)
         return ead_fail(c->err, EAD_ERR_UNSUPPORTED, "looks behind at a text of no fixed length");
-    return insert(c, begin, (ead_pattern_op){.kind = EAD_OP_BACK, .least = (uint32_t)w->least});
+    return insert(c, begin, (ead_pattern_op){.kind = EAD_DO_BACK, .least = (uint32_t)w->least});
 }
 
 /* a|b is: TRY_NEXT to b; a; JUMP past b; b. Each jump leads to the next, so only the newest is open. */
-static ead_status compile_alternatives(compiler *c, bool behind, width *w) {
+static ead_status compile_alternatives(pattern_compiler *c, bool behind, width *w) {
     size_t begin = c->pattern->n_ops, jump = 0;
     EAD_TRY(compile_sequence(c, behind, w));
     while (accept(c, "|")) {
-        EAD_TRY(insert(c, begin, (ead_pattern_op){.kind = EAD_OP_TRY_NEXT}));
+        EAD_TRY(insert(c, begin, (ead_pattern_op){.kind = EAD_DO_TRY_NEXT}));
         if (jump)
             aim_at_end(c, jump);
         jump = c->pattern->n_ops;
-        EAD_TRY(append(c, (ead_pattern_op){.kind = EAD_OP_JUMP}));
+        EAD_TRY(append(c, (ead_pattern_op){.kind = EAD_DO_JUMP}));
         aim_at_end(c, begin);
         begin = c->pattern->n_ops;
         width other;
@@ -483,7 +483,7 @@ static ead_status compile_alternatives(compiler *c, bool behind, width *w) {
     return EAD_OK;
 }
 
-static ead_status compile_literal(compiler *c, width *w) {
+static ead_status compile_literal(pattern_compiler *c, width *w) {
     for (w->least = 0; c->rest.size > 0; w->least++) {
         ead_code_set set = new_set(c);
         uint32_t code;
@@ -523,21 +523,21 @@ static void tabulate_set(const ead_pattern *p, ead_pattern_op *op) {
 /* Whether the byte may come first by way of the operations that `op` leads to without taking any text. */
 static bool passes_on(const ead_pattern_op *op, size_t byte) {
     switch (op->kind) {
-    case EAD_OP_RUN:
+    case EAD_DO_RUN:
         return op->least == 0 && op[1].starts[byte];
-    case EAD_OP_TRY_NEXT:
-    case EAD_OP_TRY_TARGET:
+    case EAD_DO_TRY_NEXT:
+    case EAD_DO_TRY_TARGET:
         return op[1].starts[byte] || op[op->target].starts[byte];
-    case EAD_OP_JUMP:
-    case EAD_OP_IF:
-    case EAD_OP_UNLESS:
+    case EAD_DO_JUMP:
+    case EAD_DO_IF:
+    case EAD_DO_UNLESS:
         return op[op->target].starts[byte];
-    case EAD_OP_LINE_START:
-    case EAD_OP_LINE_END:
-    case EAD_OP_ATOMIC:
+    case EAD_DO_LINE_START:
+    case EAD_DO_LINE_END:
+    case EAD_DO_ATOMIC:
         return op[1].starts[byte];
-    case EAD_OP_BACK:
-    case EAD_OP_MATCH:
+    case EAD_DO_BACK:
+    case EAD_DO_MATCH:
         break;
     }
     return starts_character(byte);
@@ -546,7 +546,7 @@ static bool passes_on(const ead_pattern_op *op, size_t byte) {
 /* Bytes spread from the end to the start, and take a further pass for each loop that they go round. */
 static void tabulate(ead_pattern *p) {
     for (size_t i = 0; i < p->n_ops; i++)
-        if (p->ops[i].kind == EAD_OP_RUN)
+        if (p->ops[i].kind == EAD_DO_RUN)
             tabulate_set(p, &p->ops[i]);
     for (bool changed = true; changed;) {
         changed = false;
@@ -563,21 +563,21 @@ static void tabulate(ead_pattern *p) {
 static void shorten_jumps(ead_pattern *p) {
     for (size_t i = p->n_ops; i-- > 0;) {
         ead_pattern_op *op = &p->ops[i];
-        if (op->kind == EAD_OP_JUMP && op[op->target].kind == EAD_OP_JUMP)
+        if (op->kind == EAD_DO_JUMP && op[op->target].kind == EAD_DO_JUMP)
             op->target += op[op->target].target;
-        if (op->kind == EAD_OP_JUMP && op[op->target].kind == EAD_OP_MATCH)
-            op->kind = EAD_OP_MATCH;
+        if (op->kind == EAD_DO_JUMP && op[op->target].kind == EAD_DO_MATCH)
+            op->kind = EAD_DO_MATCH;
     }
 }
 
-static ead_status compile(compiler *c, bool literal) {
+static ead_status compile(pattern_compiler *c, bool literal) {
     width w;
     EAD_TRY(literal ? compile_literal(c, &w) : compile_alternatives(c, false, &w));
     if (c->rest.size > 0)
         return fail_invalid(c, "a ) closes no group");
     if (w.least == 0)
         return ead_fail(c->err, EAD_ERR_UNSUPPORTED, "can match an empty text, which is not supported");
-    EAD_TRY(append(c, (ead_pattern_op){.kind = EAD_OP_MATCH}));
+    EAD_TRY(append(c, (ead_pattern_op){.kind = EAD_DO_MATCH}));
     shorten_jumps(c->pattern);
     tabulate(c->pattern);
     return EAD_OK;
@@ -586,7 +586,7 @@ static ead_status compile(compiler *c, bool literal) {
 ead_status ead_pattern_compile(ead_str source, bool literal, ead_pattern **out, ead_error *err) {
     if (!(*out = calloc(1, sizeof **out)))
         return ead_fail_nomem(err);
-    compiler c = {.pattern = *out, .rest = source, .err = err};
+    pattern_compiler c = {.pattern = *out, .rest = source, .err = err};
     const ead_status status = compile(&c, literal);
     if (status != EAD_OK) {
         ead_error_prefix(err, "the pattern '%.*s'", EAD_STR_ARG(source));

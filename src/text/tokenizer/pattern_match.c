@@ -9,13 +9,13 @@ typedef struct ead_retreat {
 
 typedef struct {
     const ead_pattern *pattern;
-    ead_matcher *matcher;
+    ead_pattern_matcher *matcher;
     const uint8_t *begin, *end; /* of the text */
     size_t patience;            /* the retreats that may still be taken */
     ead_status status;
 } machine;
 
-void ead_matcher_free(ead_matcher *matcher) {
+void ead_matcher_free(ead_pattern_matcher *matcher) {
     free(matcher->retreats);
 }
 
@@ -68,7 +68,7 @@ static const uint8_t *step_back(const machine *m, const uint8_t *at, uint32_t co
 }
 
 static inline bool push(machine *m, size_t *top, retreat way) {
-    ead_matcher *matcher = m->matcher;
+    ead_pattern_matcher *matcher = m->matcher;
     if (*top == matcher->capacity && !EAD_RESERVE(matcher->retreats, matcher->capacity, *top + 1)) {
         m->status = EAD_ERR_NOMEM;
         return false;
@@ -98,61 +98,61 @@ static inline const ead_pattern_op *pop(machine *m, size_t base, size_t *top, co
     return NULL;
 }
 
-/* Runs from `op` to an EAD_OP_MATCH, on the stack above `base`. Returns where the match ends, or NULL. */
+/* Runs from `op` to an EAD_DO_MATCH, on the stack above `base`. Returns where the match ends, or NULL. */
 static const uint8_t *run(machine *m, const ead_pattern_op *op, const uint8_t *at, size_t base) {
     for (size_t top = base;;) {
         const ead_pattern_op *next = op + 1;
         bool holds = true;
         switch (op->kind) {
-        case EAD_OP_RUN: {
+        case EAD_DO_RUN: {
             holds = take(m, op, &at, op->least) == 0;
             if (!holds || op->least == op->most)
                 break;
             const uint8_t *floor = at;
             take(m, op, &at, op->most - op->least);
-            if (next->kind == EAD_OP_MATCH)
+            if (next->kind == EAD_DO_MATCH)
                 return at;
             holds = at == floor || push(m, &top, (retreat){.op = next, .at = at - 1, .floor = floor});
             break;
         }
-        case EAD_OP_TRY_NEXT: {
+        case EAD_DO_TRY_NEXT: {
             const size_t byte = byte_at(m, at);
-            while (op->kind == EAD_OP_TRY_NEXT && !op[1].starts[byte])
+            while (op->kind == EAD_DO_TRY_NEXT && !op[1].starts[byte])
                 op += op->target;
-            if (op->kind != EAD_OP_TRY_NEXT)
+            if (op->kind != EAD_DO_TRY_NEXT)
                 continue;
             next = op + 1;
             holds = push(m, &top, (retreat){.op = op + op->target, .at = at, .floor = at});
             break;
         }
-        case EAD_OP_TRY_TARGET:
+        case EAD_DO_TRY_TARGET:
             holds = push(m, &top, (retreat){.op = next, .at = at, .floor = at});
             next = op + op->target;
             break;
-        case EAD_OP_JUMP:
+        case EAD_DO_JUMP:
             next = op + op->target;
             break;
-        case EAD_OP_LINE_START:
+        case EAD_DO_LINE_START:
             holds = at == m->begin || (at[-1] == '\n' && at < m->end);
             break;
-        case EAD_OP_LINE_END:
+        case EAD_DO_LINE_END:
             holds = at == m->end || *at == '\n';
             break;
-        case EAD_OP_BACK:
+        case EAD_DO_BACK:
             at = step_back(m, at, op->least);
             holds = at != NULL;
             break;
-        case EAD_OP_ATOMIC:
+        case EAD_DO_ATOMIC:
             at = run(m, next, at, top);
             holds = at != NULL;
             next = op + op->target;
             break;
-        case EAD_OP_IF:
-        case EAD_OP_UNLESS:
-            holds = (run(m, next, at, top) != NULL) == (op->kind == EAD_OP_IF) && m->status == EAD_OK;
+        case EAD_DO_IF:
+        case EAD_DO_UNLESS:
+            holds = (run(m, next, at, top) != NULL) == (op->kind == EAD_DO_IF) && m->status == EAD_OK;
             next = op + op->target;
             break;
-        case EAD_OP_MATCH:
+        case EAD_DO_MATCH:
             return at;
         }
         op = holds ? next : pop(m, base, &top, &at);
@@ -167,7 +167,7 @@ static inline const uint8_t *next_candidate(const machine *m, const uint8_t *at)
     for (;;) {
         while (at < m->end && !first->starts[*at])
             at++;
-        if (at == m->end || *at < 0x80 || first->kind != EAD_OP_RUN || first->least == 0)
+        if (at == m->end || *at < 0x80 || first->kind != EAD_DO_RUN || first->least == 0)
             return at;
         uint32_t code;
         const uint8_t *next = decode(at, &code);
@@ -177,7 +177,7 @@ static inline const uint8_t *next_candidate(const machine *m, const uint8_t *at)
     }
 }
 
-ead_status ead_pattern_find(const ead_pattern *pattern, ead_matcher *matcher, ead_str text, size_t from,
+ead_status ead_pattern_find(const ead_pattern *pattern, ead_pattern_matcher *matcher, ead_str text, size_t from,
                             ead_span *match, ead_error *err) {
     const uint8_t *begin = (const uint8_t *)text.data, *end = begin + text.size;
     machine m = {.pattern = pattern, .matcher = matcher, .begin = begin, .end = end};

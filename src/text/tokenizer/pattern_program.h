@@ -22,27 +22,27 @@ typedef struct {
 
 /* Unless it says otherwise, an operation that succeeds goes on to the next. */
 typedef enum {
-    EAD_OP_RUN,        /* takes `most` characters of the set, and gives them back down to `least` */
-    EAD_OP_TRY_NEXT,   /* if what follows fails, goes to the target */
-    EAD_OP_TRY_TARGET, /* goes to the target, and if that fails, to the next */
-    EAD_OP_JUMP,
-    EAD_OP_LINE_START,
-    EAD_OP_LINE_END,
-    EAD_OP_BACK, /* steps back over `least` characters */
+    EAD_DO_RUN,        /* takes `most` characters of the set, and gives them back down to `least` */
+    EAD_DO_TRY_NEXT,   /* if what follows fails, goes to the target */
+    EAD_DO_TRY_TARGET, /* goes to the target, and if that fails, to the next */
+    EAD_DO_JUMP,
+    EAD_DO_LINE_START,
+    EAD_DO_LINE_END,
+    EAD_DO_BACK, /* steps back over `least` characters */
 
-    /* What follows each of these, up to its own EAD_OP_MATCH, is matched alone and never entered again. The
+    /* What follows each of these, up to its own EAD_DO_MATCH, is matched alone and never entered again. The
      * program then goes on at the target. */
-    EAD_OP_ATOMIC,
-    EAD_OP_IF,     /* it must match, and takes no text */
-    EAD_OP_UNLESS, /* it must not match */
+    EAD_DO_ATOMIC,
+    EAD_DO_IF,     /* it must match, and takes no text */
+    EAD_DO_UNLESS, /* it must not match */
 
-    EAD_OP_MATCH
-} ead_op_kind;
+    EAD_DO_MATCH
+} ead_instruction_kind;
 
 enum { EAD_END_OF_TEXT = 256 };
 
 typedef struct {
-    ead_op_kind kind;
+    ead_instruction_kind kind;
     int32_t target; /* counted from this operation, so that code can be moved and copied */
     uint32_t least, most;
     ead_code_set set;
