@@ -89,7 +89,8 @@ int main(int argc, char **argv) {
     if (argc < 2 || argc > 6)
         check(
             ead_fail(&err, EAD_ERR_ARG, "usage: last_row MODEL [THREADS [ROWS_IN_STEP [PROMPTS [LENGTH]]]]"));
-    last_row_bench b = {.prompts = count_argument(argc, argv, 4, 8), .length = count_argument(argc, argv, 5, 1024)};
+    last_row_bench b = {.prompts = count_argument(argc, argv, 4, 8),
+                        .length = count_argument(argc, argv, 5, 1024)};
     b.chunk = ead_min(b.length, count_argument(argc, argv, 3, b.length));
     b.w = load_workload(argv[1], count_argument(argc, argv, 2, 0), b.prompts, b.length);
     b.wants = memset(reserve(b.chunk, sizeof *b.wants), 0, b.chunk * sizeof *b.wants);

@@ -28,7 +28,8 @@ static ead_status check_ids(const logits_job *j, const int32_t *ids, size_t coun
     return EAD_OK;
 }
 
-static ead_status run_step(const logits_job *j, const int32_t *ids, size_t first, size_t count, ead_error *err) {
+static ead_status run_step(const logits_job *j, const int32_t *ids, size_t first, size_t count,
+                           ead_error *err) {
     ead_head_row wants[STEP];
     int32_t picks[STEP];
     float logprobs[STEP];
@@ -44,7 +45,8 @@ static ead_status run_step(const logits_job *j, const int32_t *ids, size_t first
     return j->executor->run(j->executor, &plan, err);
 }
 
-static ead_status write_logits(logits_job *j, const char *model, const char *in, const char *out, ead_error *err) {
+static ead_status write_logits(logits_job *j, const char *model, const char *in, const char *out,
+                               ead_error *err) {
     EAD_TRY(ead_file_open(in, &j->ids, err));
     EAD_TRY(ead_model_load(model, NULL, &j->model, err));
     const int32_t *ids = (const int32_t *)j->ids.bytes;

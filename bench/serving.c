@@ -112,7 +112,8 @@ static double median(double *values, size_t count) {
     return (values[(count - 1) / 2] + values[count / 2]) / 2;
 }
 
-static void report(const serving_bench *b, const char *name, series *s, const char *unit, bool lower_is_better) {
+static void report(const serving_bench *b, const char *name, series *s, const char *unit,
+                   bool lower_is_better) {
     double gains[MOST_TURNS];
     for (size_t i = 0; i < b->turns; i++)
         gains[i] = lower_is_better ? s->before[i] / s->after[i] : s->after[i] / s->before[i];
@@ -165,8 +166,8 @@ static ead_tokens read_prompt(const serving_bench *b, const char *path) {
 }
 
 /* Decoding speed over a set of prompts. Each turn starts a new drafter, which has learnt nothing. */
-static void compare_drafts(const serving_bench *b, const char *name, ead_draft draft, const char *set, size_t tokens,
-                           float temperature) {
+static void compare_drafts(const serving_bench *b, const char *name, ead_draft draft, const char *set,
+                           size_t tokens, float temperature) {
     glob_t files;
     list_files(b->prompts, set, ".txt", &files);
     series rates;

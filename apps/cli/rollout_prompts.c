@@ -127,7 +127,8 @@ static ead_status read_settings(const rollout *run, rollout_prompt *p, bool chat
 /* ---- The prompt ---- */
 
 /* `source` holds messages, or the text of a user's. The flag's system message is for those that have none. */
-static void list_messages(const options *o, const rollout_prompt *p, const char *source, ead_buffer *messages) {
+static void list_messages(const options *o, const rollout_prompt *p, const char *source,
+                          ead_buffer *messages) {
     const json_t *value = json_object_get(p->asked, source);
     const json_t *role = json_object_get(json_array_get(value, 0), "role");
     if (o->system && !ead_json_is_word(role, "system") && !ead_json_is_word(role, "developer"))
@@ -203,8 +204,8 @@ static ead_status note_attempt(const rollout_prompt *p, ead_status status, ead_t
 }
 
 /* Tries the readable prompt as raw text, and as a chat on the days on which it may have been made. */
-static ead_status gives_its_ids(const rollout *run, rollout_prompt *p, const char *source, int64_t made, bool *same,
-                                ead_error *err) {
+static ead_status gives_its_ids(const rollout *run, rollout_prompt *p, const char *source, int64_t made,
+                                bool *same, ead_error *err) {
     const json_t *value = json_object_get(p->asked, source);
     const ead_str said = ead_json_str(value);
     const bool can_be_raw = ead_json_is_text(value) && !has_chat_flags(run->o) && !has_chat_options(p);

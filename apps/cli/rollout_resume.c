@@ -218,7 +218,8 @@ static ead_status compare(const rollout *run, const earlier *e, const record *r,
     return not_ours(run, e, why, err);
 }
 
-static ead_status settings_in_force(const rollout *run, const rollout_prompt *p, json_t **out, ead_error *err) {
+static ead_status settings_in_force(const rollout *run, const rollout_prompt *p, json_t **out,
+                                    ead_error *err) {
     char *json;
     EAD_TRY(ead_request_settings(run->s.engine, &p->request, &json, err));
     const ead_status status = build_value(ead_str_of(json), "settings", out, err);

@@ -126,6 +126,7 @@ static bool submit_all(job *j, ead_request *requests, ead_reply **replies) {
 }
 
 static bool submit(job *j) {
+    assert(j->n_prompts > 0);
     ead_request *requests = calloc(j->n_prompts, sizeof *requests);
     ead_reply **replies = calloc(j->n_prompts, sizeof *replies);
     const bool submitted = requests && replies ? submit_all(j, requests, replies) : no_memory(j->x);

@@ -44,6 +44,7 @@ ead_capacity ead_capacity_of_budget(const ead_cache_use *use, size_t budget, siz
         paged = (use->divided ? budget - windowed * windowed_bytes : budget) / paged_bytes;
     } else { /* pages then hold only their tokens, and there are enough for every sequence that can run */
         const size_t window = ead_window_pages(outline, use->rows);
+        assert(window > 0);
         paged = windowed + context_pages * ead_min(use->parallel, windowed / window);
     }
     paged = ead_min(paged, EAD_MOST_PAGES);

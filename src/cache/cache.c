@@ -593,7 +593,7 @@ static void merge_with_twin(ead_cache *cache, ead_page_table *table, size_t inde
     for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
         if (own->slots[kind] == EAD_NO_SLOT)
             continue;
-        if (slot_of(cache, twin, kind)) {
+        if (cache->pages[twin].slots[kind] != EAD_NO_SLOT) {
             hold(cache, twin, kind);
         } else {
             attach(cache, twin, kind, own->slots[kind]);

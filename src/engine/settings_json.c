@@ -244,8 +244,8 @@ static ead_status read_bias(settings_reading *r, const setting_field *f, json_t 
     return EAD_OK;
 }
 
-static ead_status read_texts(settings_reading *r, const setting_field *f, const json_t *value, const char *const **out,
-                             size_t *count) {
+static ead_status read_texts(settings_reading *r, const setting_field *f, const json_t *value,
+                             const char *const **out, size_t *count) {
     const bool single = f->kind == STOP && ead_json_is_text(value);
     *count = single ? 1 : json_array_size(value);
     if (f->kind == STOP ? !single && !json_is_array(value) : *count == 0)
@@ -269,7 +269,8 @@ static ead_status read_stop_ids(settings_reading *r, const setting_field *f, con
     return status;
 }
 
-static ead_status read_json(settings_reading *r, const setting_field *f, const json_t *value, const char **out) {
+static ead_status read_json(settings_reading *r, const setting_field *f, const json_t *value,
+                            const char **out) {
     if (ead_json_is_text(value))
         return (*out = ead_json_c_string(value)) ? EAD_OK : expected(f->name, "JSON with no NUL", r->err);
     *out = NULL;
@@ -352,7 +353,8 @@ static ead_status read_word(settings_reading *r, const setting_field *f, const j
     return expected(f->name, list, r->err);
 }
 
-static ead_status read_tool_choice(settings_reading *r, const setting_field *f, const json_t *value, unsigned *out) {
+static ead_status read_tool_choice(settings_reading *r, const setting_field *f, const json_t *value,
+                                   unsigned *out) {
     ead_constraint *c = &r->settings.constraint;
     c->tool_name = ead_json_c_string(json_object_get(json_object_get(value, "function"), "name"));
     if (!json_is_object(value))
@@ -442,7 +444,8 @@ ead_status ead_settings_copy(const ead_settings *settings, ead_settings **out, e
 static ead_status read_over(const ead_settings *base, json_t *object, bool unwraps, ead_settings **out,
                             ead_error *err) {
     *out = NULL;
-    settings_reading r = {.settings = base ? *base : ead_request_defaults().settings, .unwraps = unwraps, .err = err};
+    settings_reading r = {
+        .settings = base ? *base : ead_request_defaults().settings, .unwraps = unwraps, .err = err};
     const ead_status status = read_all(&r, object, out);
     for (size_t i = 0; i < EAD_COUNT(fields); i++)
         free(r.owned[i]);

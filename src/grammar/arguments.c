@@ -73,14 +73,14 @@ static const struct {
 
 static bool take_word(track_cursor c, uint8_t byte) {
     const char *word = words[c.t->candidates - 1].python;
-    return byte == word[c.t->matched++] && (word[c.t->matched] || go(c, IN_JSON));
+    return byte == (uint8_t)word[c.t->matched++] && (word[c.t->matched] || go(c, IN_JSON));
 }
 
 /* Any byte but white space, outside a string. */
 static bool take_token(track_cursor c, uint8_t byte) {
     go(c, IN_JSON);
     for (size_t i = 0; i < EAD_COUNT(words) && c.t->value.phase != EAD_IN_BARE; i++) {
-        if (byte == words[i].python[0]) {
+        if (byte == (uint8_t)words[i].python[0]) {
             c.t->state = IN_WORD;
             c.t->candidates = (uint8_t)(1 + i);
             c.t->matched = 1;
@@ -119,8 +119,8 @@ static bool take_json(track_cursor c, uint8_t byte) {
 
 /* Matches one of two tags, of which `possible` has a bit for each that may come. Returns false to refuse the
  * byte, and otherwise sets *found to the bit of a tag that it completes. */
-static bool take_tag(track_cursor c, const ead_tag *first, const ead_tag *second, unsigned possible, uint8_t byte,
-                     unsigned *found) {
+static bool take_tag(track_cursor c, const ead_tag *first, const ead_tag *second, unsigned possible,
+                     uint8_t byte, unsigned *found) {
     ead_track *t = c.t;
     *found = 0;
     if (t->matched == 0 && !t->on_new_line) {

@@ -23,7 +23,7 @@ void ead_graph_cue(ead_graph g, uint32_t from, char byte, uint32_t to) {
 static void add_tip(ead_graph g, ead_tips *tips, ead_tip tip) {
     enum { MOST_COMPARED = 64 }; /* longer lists are the ends of tools' names, which all differ */
     ead_work_spend(g.work, 16);
-    for (size_t i = 0; i < ead_min(tips->count, MOST_COMPARED); i++) {
+    for (size_t i = 0; i < tips->count && i < MOST_COMPARED; i++) {
         if (tips->data[i].scene == tip.scene) {
             tips->data[i].rare &= tip.rare;
             return;

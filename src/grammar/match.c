@@ -3,7 +3,8 @@
 static bool take_character(ead_open_character *c, uint8_t byte) {
     if (c->missing) {
         const bool continues = byte >= c->least && byte <= c->most;
-        *c = c->missing > 1 ? (ead_open_character){(uint8_t)(c->missing - 1), 0x80, 0xBF} : (ead_open_character){0};
+        *c = c->missing > 1 ? (ead_open_character){(uint8_t)(c->missing - 1), 0x80, 0xBF}
+                            : (ead_open_character){0};
         return continues;
     }
     if (byte < 0x80)

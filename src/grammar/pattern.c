@@ -29,7 +29,7 @@ typedef struct {
     uint8_t op;
     bool negated;
     uint32_t next;
-    uint32_t operand;                /* READ: a set. FORK: the other place. OWE: a lookaround */
+    uint32_t operand;                  /* READ: a set. FORK: the other place. OWE: a lookaround */
     copy_rank rankings[RANKED_COUNTS]; /* READ: its family is its place in the first copy */
 } instruction;
 
@@ -99,7 +99,8 @@ static uint32_t emit(nfa_compiler *c, opcode op, uint32_t next, uint32_t operand
 static uint32_t emit_tree(nfa_compiler *c, const ead_regex *node, uint32_t next);
 
 /* Emits a copy of a repeat's body. The first that is ranked begins at `first`, and rank 0 is none. */
-static uint32_t emit_copy(nfa_compiler *c, const ead_regex *body, uint32_t next, size_t first, uint32_t rank) {
+static uint32_t emit_copy(nfa_compiler *c, const ead_regex *body, uint32_t next, size_t first,
+                          uint32_t rank) {
     const size_t begin = c->program.count;
     const uint32_t start = emit_tree(c, body, next);
     for (size_t at = begin; rank && at < c->program.count; at++) {

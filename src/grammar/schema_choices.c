@@ -171,10 +171,10 @@ static void split_key(choice_split *s) {
 ead_choices ead_choices_of(ead_schemas *c, const ead_terms *terms, size_t at, bool narrow) {
     const ead_term term = terms->data[at];
     choice_split s = {.c = c,
-               .terms = terms,
-               .at = at,
-               .term = term,
-               .role = term.role == EAD_IN_TEST ? EAD_IN_TEST : EAD_IN_BRANCH};
+                      .terms = terms,
+                      .at = at,
+                      .term = term,
+                      .role = term.role == EAD_IN_TEST ? EAD_IN_TEST : EAD_IN_BRANCH};
     switch (term.kind) {
     case EAD_ANY_OF:
     case EAD_ONE_OF:

@@ -198,7 +198,8 @@ static ead_status look_for(checker *c, ead_str text) {
 
 /* Every template keeps a user's text, and nearly all keep an opening system message and a plain turn of the
  * assistant. Those two are excused if the model's own template leaves them out as well. */
-static ead_status require(checker *c, ead_str text, bool is_user, const record_rendering *own, ead_str *rest) {
+static ead_status require(checker *c, ead_str text, bool is_user, const record_rendering *own,
+                          ead_str *rest) {
     bool found, needed = true;
     EAD_TRY(find_text(c, text, rest, &found));
     if (found)

@@ -42,10 +42,10 @@
         .tags =                                                                                            \
             {                                                                                              \
                 .key_open = {"<" DSML space "parameter name=\"", EAD_USUALLY_NEW_LINE},                    \
-                .key_close = {"\" string=\""},                                                             \
-                .value_open = {"true\">"},                                                                 \
-                .json_open = {"false\">"},                                                                 \
-                .value_close = {"</" DSML space "parameter>"},                                             \
+                .key_close = {"\" string=\"", EAD_SAME_LINE},                                              \
+                .value_open = {"true\">", EAD_SAME_LINE},                                                  \
+                .json_open = {"false\">", EAD_SAME_LINE},                                                  \
+                .value_close = {"</" DSML space "parameter>", EAD_SAME_LINE},                              \
                 .end = {"</" DSML space "invoke>", EAD_USUALLY_NEW_LINE},                                  \
             },                                                                                             \
         .markers = {DSML},                                                                                 \
@@ -142,7 +142,7 @@ static const ead_convention conventions[EAD_LAST_TOOL_FORMAT + 1] = {
         .syntax = EAD_SYNTAX_TAGS,
         .tags = {
             .key_open = {"<parameter=", EAD_USUALLY_NEW_LINE},
-            .key_close = {">\n"},
+            .key_close = {">\n", EAD_SAME_LINE},
             .value_close = {"</parameter>", EAD_USUALLY_NEW_LINE},
             .end = {"</function>", EAD_USUALLY_NEW_LINE},
         },
@@ -200,9 +200,9 @@ static const ead_convention conventions[EAD_LAST_TOOL_FORMAT + 1] = {
         .syntax = EAD_SYNTAX_TAGS,
         .tags = {
             .key_open = {"<arg_key>", EAD_RARELY_NEW_LINE},
-            .key_close = {"</arg_key>"},
+            .key_close = {"</arg_key>", EAD_SAME_LINE},
             .value_open = {"<arg_value>", EAD_RARELY_NEW_LINE},
-            .value_close = {"</arg_value>"},
+            .value_close = {"</arg_value>", EAD_SAME_LINE},
             .end = {EAD_CALL_CLOSE, EAD_RARELY_NEW_LINE},
         },
         .markers = {"<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"},

@@ -270,7 +270,7 @@ ALL_LABELS = (
         (named("m-BF16.gguf"), ":F16", NOT_FOUND, "one of: BF16\n"),
         ({f"m-Q2_{i}.gguf": b"x" for i in range(99)}, "", NOT_FOUND, ", ...\n"),
         (named("m-Q8_0-00001-of-00002.gguf"), "", NOT_FOUND, "lacks m-Q8_0-00002-of-00002.gguf"),
-        (MODEL, ":Q8_0", NOT_FOUND, "--quant q8_0"),
+        (MODEL, ":Q8_0", NOT_FOUND, "the option 'quant' to q8_0"),
         (TEXT_FILES | CLUTTER, "", UNSUPPORTED, "neither model.safetensors nor a GGUF"),
         (named("config.json model.safetensors"), "", NOT_FOUND, "lacks tokenizer.json"),
         (sharded("gone.safetensors"), "", NOT_FOUND, "lacks gone.safetensors"),

@@ -29,7 +29,8 @@ CASES = [
         "create_issue",
         "Opens an issue.",
         _object("owner repo title", body=STRING, owner=STRING, repo=STRING, title=STRING),
-        "Open an issue in the repo engine of owner acme, with the title 'Crash' and the body 'It crashes at start'.",
+        "Open an issue in the repo engine of owner acme, "
+        "with the title 'Crash' and the body 'It crashes at start'.",
     ),
     (
         "read_file",

@@ -20,7 +20,7 @@ typedef struct {
 void ead_matcher_free(ead_pattern_matcher *matcher);
 
 /* Finds the first match at or after `from` in valid UTF-8. With none, *match is empty, at the text's end. */
-ead_status ead_pattern_find(const ead_pattern *pattern, ead_pattern_matcher *matcher, ead_str text, size_t from,
-                            ead_span *match, ead_error *err);
+ead_status ead_pattern_find(const ead_pattern *pattern, ead_pattern_matcher *matcher, ead_str text,
+                            size_t from, ead_span *match, ead_error *err);
 
 #endif

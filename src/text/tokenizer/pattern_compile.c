@@ -103,7 +103,8 @@ static ead_code_set new_set(const pattern_compiler *c) {
                           .wide = {.low = LAST_CODE, .high = 0}};
 }
 
-static ead_status add_ranges(pattern_compiler *c, ead_code_set *set, const ead_code_range *ranges, size_t count) {
+static ead_status add_ranges(pattern_compiler *c, ead_code_set *set, const ead_code_range *ranges,
+                             size_t count) {
     ead_pattern *p = c->pattern;
     if (!EAD_RESERVE(p->ranges, p->ranges_capacity, p->n_ranges + count))
         return ead_fail_nomem(c->err);

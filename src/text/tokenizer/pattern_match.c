@@ -177,8 +177,8 @@ static inline const uint8_t *next_candidate(const machine *m, const uint8_t *at)
     }
 }
 
-ead_status ead_pattern_find(const ead_pattern *pattern, ead_pattern_matcher *matcher, ead_str text, size_t from,
-                            ead_span *match, ead_error *err) {
+ead_status ead_pattern_find(const ead_pattern *pattern, ead_pattern_matcher *matcher, ead_str text,
+                            size_t from, ead_span *match, ead_error *err) {
     const uint8_t *begin = (const uint8_t *)text.data, *end = begin + text.size;
     machine m = {.pattern = pattern, .matcher = matcher, .begin = begin, .end = end};
     for (const uint8_t *at = next_candidate(&m, begin + from); at < end; at = next_candidate(&m, at + 1)) {
