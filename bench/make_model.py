@@ -9,6 +9,7 @@ Quantising with llama.cpp's own tool gives the mix of types that published files
 
 import argparse
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+ROUTER_SPREAD = 0.2
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m['role'] }}\n{{ m['content'] }}<|im_end|>\n{% endfor %}"
@@ -40,6 +42,8 @@ class Shape:
     context: int
     rope_base: float
     epsilon: float
+    experts: int = 0  # each as wide as `intermediate`
+    chosen: int = 0
 
 
 SHAPES = {
@@ -47,6 +51,10 @@ SHAPES = {
     "llama-3.2-1b": Shape("llama", "llama-bpe", 128256, 2048, 8192, 16, 32, 8, 64, 131072, 5e5, 1e-5),
     # For weight types: eight layers of Llama-3.2-1B's widths, and so few tokens that the head hardly counts.
     "wide-layers": Shape("llama", "llama-bpe", 8192, 2048, 8192, 8, 32, 8, 64, 8192, 5e5, 1e-5),
+    # Six of Qwen3-30B-A3B's 48 layers, and an eighth of its tokens, so that the head has its usual share.
+    "qwen3-30b-a3b-layers": Shape(
+        "qwen3moe", "qwen2", 18992, 2048, 768, 6, 32, 4, 128, 40960, 1e6, 1e-6, 128, 8
+    ),
     # For last_row.c: so few layers that the head is three quarters of a position's work.
     "four-layers": Shape("llama", "qwen2", 151936, 1024, 2816, 4, 16, 16, 64, 32768, 1e6, 1e-6),
 }
@@ -75,11 +83,14 @@ def tensor_shapes(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
         "attn_v": (kv, shape.hidden),
         "attn_output": (shape.hidden, q),
         "ffn_norm": (shape.hidden,),
-        "ffn_gate": (shape.intermediate, shape.hidden),
-        "ffn_up": (shape.intermediate, shape.hidden),
-        "ffn_down": (shape.hidden, shape.intermediate),
     }
-    if shape.architecture == "qwen3":
+    stack, suffix = ((shape.experts,), "_exps") if shape.experts else ((), "")
+    if shape.experts:
+        block["ffn_gate_inp"] = (shape.experts, shape.hidden)
+    block[f"ffn_gate{suffix}"] = (*stack, shape.intermediate, shape.hidden)
+    block[f"ffn_up{suffix}"] = (*stack, shape.intermediate, shape.hidden)
+    block[f"ffn_down{suffix}"] = (*stack, shape.hidden, shape.intermediate)
+    if shape.architecture.startswith("qwen3"):
         block |= {"attn_q_norm": (shape.head_dim,), "attn_k_norm": (shape.head_dim,)}
     yield "token_embd.weight", (shape.vocabulary, shape.hidden)
     for layer in range(shape.layers):
@@ -101,6 +112,10 @@ def add_metadata(writer: gguf.GGUFWriter, name: str, shape: Shape) -> None:
     writer.add_value_length(shape.head_dim)
     writer.add_rope_freq_base(shape.rope_base)
     writer.add_layer_norm_rms_eps(shape.epsilon)
+    if shape.experts:
+        writer.add_expert_count(shape.experts)
+        writer.add_expert_used_count(shape.chosen)
+        writer.add_expert_feed_forward_length(shape.intermediate)
 
     tokens, merges = vocabulary(shape.vocabulary)
     writer.add_tokenizer_model("gpt2")
@@ -116,13 +131,23 @@ def add_metadata(writer: gguf.GGUFWriter, name: str, shape: Shape) -> None:
     writer.add_chat_template(CHATML)
 
 
+def is_router(tensor: str) -> bool:
+    return tensor.endswith("ffn_gate_inp.weight")
+
+
+def uneven_router(rng: np.random.Generator, dims: tuple[int, ...]) -> NDArray[np.float32]:
+    """Trained routers favour some experts. Here those with longer rows win more often."""
+    gains = rng.lognormal(0, ROUTER_SPREAD, (dims[0], 1))
+    return (0.02 * gains * rng.standard_normal(dims)).astype(np.float32)
+
+
 def write_model(name: str, shape: Shape, path: Path, kind: str = "BF16") -> None:
     number = gguf.GGMLQuantizationType[kind]
     writer = gguf.GGUFWriter(path, shape.architecture)
     add_metadata(writer, name, shape)
     for tensor, dims in tensor_shapes(shape):
         count = int(np.prod(dims))
-        if len(dims) == 1:
+        if len(dims) == 1 or is_router(tensor):
             writer.add_tensor_info(tensor, dims, np.dtype(np.float32), 4 * count)
         else:
             values, size = gguf.GGML_QUANT_SIZES[number]
@@ -138,12 +163,14 @@ def write_model(name: str, shape: Shape, path: Path, kind: str = "BF16") -> None
     for tensor, dims in tensor_shapes(shape):
         if len(dims) == 1:
             writer.write_tensor_data(np.ones(dims, np.float32))
+        elif is_router(tensor):
+            writer.write_tensor_data(uneven_router(rng, dims))
         elif kind == "BF16":
             writer.write_tensor_data(table[rng.integers(0, table.size, dims, np.uint16)])
         else:
             from support.tiny_random import random_blocks
 
-            writer.write_tensor_data(random_blocks(kind, dims[0], dims[1], tensor, 0.02))
+            writer.write_tensor_data(random_blocks(kind, math.prod(dims[:-1]), dims[-1], tensor, 0.02))
     writer.close()
 
 

@@ -121,7 +121,7 @@ static int check_fit(const options *o, const session *s) {
     if (o->streams > o->engine.parallel)
         return refuse("--streams is above --parallel, which is %zu", o->engine.parallel);
     const size_t positions = (o->depth + o->decode + 63) / 64 * 64; /* the cache comes in pages */
-    const size_t window = (s->info.window + o->engine.chunk + 63) / 64 * 64 + 64;
+    const size_t window = (s->info.window + e.chunk + 63) / 64 * 64 + 64;
     const size_t passed = positions > window ? positions - window : 0;
     const double each = (double)positions * (double)s->info.cache_bytes_per_token -
                         (double)passed * (double)s->info.window_bytes_per_token;

@@ -92,10 +92,15 @@ static void describe_model(sheet *s, const ead_model_info *m) {
     add_text(s, "fingerprint", m->fingerprint);
     add_whole(s, "parameters", m->parameters);
     add_whole(s, "weight_bytes", m->weight_bytes);
+    add_whole(s, "resident_bytes", m->resident_bytes);
     add_text(s, "weight_types", m->weight_types);
     add_whole(s, "layers", m->n_layers);
     add_whole(s, "hidden", m->hidden);
     add_whole(s, "feed_forward", m->inner);
+    if (m->n_experts) {
+        add_whole(s, "experts", m->n_experts);
+        add_whole(s, "chosen_experts", m->n_chosen);
+    }
     add_whole(s, "heads", m->n_heads);
     add_whole(s, "key_heads", m->n_kv_heads);
     add_whole(s, "head_dim", m->head_dim);

@@ -147,7 +147,10 @@ static const flag flags[] = {
      "scalar, avx2, avx512, avx512vnni or neon; the default is the best"},
     {"--screen", NULL, "auto|on|off", SCREEN, STEPS, AT(engine.screen),
      "rule out most tokens from a sketch of the head (auto)"},
-    {"--chunk", NULL, "N", COUNT, STEPS, AT(engine.chunk), "the most prompt positions in a step (256)"},
+    {"--chunk", NULL, "N", COUNT, STEPS, AT(engine.chunk),
+     "the most prompt positions in a step (256, or more for a mixture)"},
+    {"--experts-mb", NULL, "N", MEGABYTES, ENGINE, AT(load.expert_bytes),
+     "MiB for a mixture's experts; the rest stay on disk (what is free)"},
     {"--parallel", "-np", "N", COUNT, DRAWN | BENCH, AT(engine.parallel),
      "the most sequences in a step (32)"},
     {"--draft", NULL, "off|lookup|MODEL", NAME, DRAWN | BENCH, AT(draft),
@@ -188,6 +191,8 @@ static const flag flags[] = {
     {"--processed-logprobs", NULL, NULL, SWITCH, SAMPLED, RULE(processed_logprobs),
      "after bias, temperature and filters"},
     {"--prompt-logprobs", NULL, NULL, SWITCH, SAMPLED, AT(request.prompt_logprobs), "score the prompt too"},
+    {"--return-routed-experts", NULL, NULL, SWITCH, SAMPLED, AT(request.routed_experts),
+     "record the experts that a mixture chose"},
 
     {.kind = HEADING, .commands = ALL | SELFTEST, .help = "Help"},
     {"--help", "-h", NULL, SWITCH, ALL | SELFTEST, AT(help), "show this"},
@@ -426,6 +431,8 @@ static int check_effects(command_bit command, const options *o) {
     if (e->device && strcmp(e->device, "cpu") != 0 && (e->isa != EAD_ISA_AUTO || e->screen == EAD_SCREEN_ON))
         return refuse("%s is for the CPU; give it or --device %s", e->isa ? "--isa" : "--screen on",
                       e->device);
+    if (command == RUN && o->request.routed_experts && !o->json)
+        return refuse("--return-routed-experts needs --json");
     if (e->cache_dir_bytes != ead_engine_defaults().cache_dir_bytes && !e->cache_dir)
         return refuse("--cache-dir-mb needs --cache-dir");
     if (command == BENCH && o->draft && strcmp(o->draft, "off") != 0)

@@ -186,6 +186,8 @@ static const char *differing_part(const rollout *run, const record *r, const rol
              !!find_field(&r->fields, "prompt_logprobs") == o->request.prompt_logprobs &&
              fact(r, "top_logprobs") == o->request.n_top,
          "was made with other flags for logprobs"},
+        {!run->s.info.n_experts || !!find_field(&r->fields, "routed_experts") == o->request.routed_experts,
+         "was made with another --return-routed-experts"},
         {has_number(r, "ordinal", (double)p->ordinal) &&
              has_number(r, "index", (double)(run->done % o->request.n)),
          "is out of order"},

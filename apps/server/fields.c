@@ -77,6 +77,8 @@ static const field fields[] = {
     OWN("cache_prompt", BOTH, NULL),
     OWN("prediction", BOTH, NULL),
     OWN("return_token_ids", BOTH, NULL),
+    OWN("return_routed_experts", BOTH, NULL),
+    OWN("routed_experts_prompt_start", BOTH, NULL),
     OWN("response_format", BOTH, NULL),
     OWN("structured_outputs", BOTH, NULL),
     OWN("messages", CHAT, NULL),
@@ -498,6 +500,15 @@ static bool read_logprobs(exchange *x, const json_t *body, order *o) {
     return r->logprobs || !r->n_top || invalid(x, "top_logprobs", "'top_logprobs' needs \"logprobs\": true");
 }
 
+static bool read_routes(exchange *x, const json_t *body, order *o) {
+    static const char start[] = "routed_experts_prompt_start";
+    if (!read_flag(x, body, "return_routed_experts", &o->request.routed_experts) ||
+        !read_count(x, body, start, 0, INT32_MAX, &o->routes_start))
+        return false;
+    return o->request.routed_experts || !o->routes_start ||
+           invalid(x, start, "'%s' needs \"return_routed_experts\": true", start);
+}
+
 static bool read_stream(exchange *x, const json_t *body, order *o) {
     static const char name[] = "stream_options";
     json_t *options = ead_json_member(body, name);
@@ -524,7 +535,7 @@ bool read_order(exchange *x, json_t *body, dialect d, order *o) {
     *o = (order){.dialect = d, .request = ead_request_defaults(), .add_bos = true, .sources = json_object()};
     size_t n = 1;
     const bool ok = read_settings(x, body, o) && read_count(x, body, "n", 1, MOST_N, &n) &&
-                    read_stream(x, body, o) && read_salt(x, body, o) &&
+                    read_stream(x, body, o) && read_salt(x, body, o) && read_routes(x, body, o) &&
                     read_flag(x, body, "echo", &o->echo) && read_logprobs(x, body, o) &&
                     read_flag(x, body, "draft", &o->request.draft) &&
                     read_flag(x, body, "cache_prompt", &o->request.cache_prompt) &&

@@ -11,7 +11,8 @@ typedef struct {
     dialect dialect;
     ead_request request;
     bool stream, include_usage, echo, return_ids, add_bos;
-    bool usual_length; /* a completion without max_tokens, which is cut to fit the context */
+    size_t routes_start; /* the first position whose routed experts are returned */
+    bool usual_length;   /* a completion without max_tokens, which is cut to fit the context */
 
     ead_buffer salt; /* owned, as the rest are */
     ead_settings *settings;

@@ -13,7 +13,7 @@
 
 #include "prompts.h"
 
-enum { USUAL_LENGTH = 16, MOST_RETURNED = 1 << 21, MOST_SETTINGS_MIB = 32 };
+enum { USUAL_LENGTH = 16, MOST_RETURNED = 1 << 21, MOST_SETTINGS_MIB = 32, MILLIONS_OF_ROUTES = 256 };
 
 static void release(job *j, size_t places) {
     j->x->server->choices -= places;
@@ -147,6 +147,24 @@ static bool check_returned(const job *j) {
                                                 returned, MOST_RETURNED);
 }
 
+/* The same holds for the routes of a cached prompt, which each choice repeats. */
+static bool check_routes(const job *j) {
+    const order *o = &j->order;
+    const ead_model_info model = ead_model_get_info(j->x->server->model);
+    size_t positions = 0;
+    for (size_t i = 0; o->request.routed_experts && i < j->n_prompts; i++) {
+        if (o->routes_start > j->prompts[i].tokens.count)
+            return invalid(j->x, "routed_experts_prompt_start",
+                           "'routed_experts_prompt_start' is %zu, but the prompt has %zu tokens",
+                           o->routes_start, j->prompts[i].tokens.count);
+        positions += j->prompts[i].tokens.count * o->request.n;
+    }
+    return positions * model.n_layers * model.n_chosen <= (size_t)MILLIONS_OF_ROUTES * 1000000 ||
+           invalid(j->x, "return_routed_experts",
+                   "the prompts' choices would hold more than %d million routed experts; split the request",
+                   MILLIONS_OF_ROUTES);
+}
+
 /* Each prompt's reply keeps the settings, and a schema or the stop strings can make them long. */
 static bool check_batch(const job *j) {
     return j->n_prompts == 1 || j->n_prompts * j->order.settings_size <= (size_t)MOST_SETTINGS_MIB << 20 ||
@@ -170,7 +188,7 @@ static bool set_up(job *j, json_t *body, dialect d, ead_tokens *prediction) {
         if (d == CHAT ? !read_chat(j->x, body, &j->order.request.settings, &j->prompts[i].tokens)
                       : !read_completion(j, batch ? json_array_get(given, i) : given, &j->prompts[i]))
             return blame_prompt(j, i);
-    if (!check_returned(j) || !submit(j))
+    if (!check_returned(j) || !check_routes(j) || !submit(j))
         return false;
     name_unenforced(j->x, ead_reply_unenforced(j->prompts->reply));
     return true;

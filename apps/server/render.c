@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/routes.h"
 #include "logprobs.h"
 
 /* What follows the first *sent bytes, which then count as sent too. */
@@ -123,6 +124,10 @@ void write_choice(ead_buffer *out, job *j, size_t i, const ead_choice *c) {
         write_ids(out, ",\"prompt_token_ids\":", from->tokens.ids, from->tokens.count);
     if (o->return_ids)
         write_ids(out, ",\"token_ids\":", c->ids + p->ids, c->n_ids - p->ids);
+    if (o->request.routed_experts && c->finish != EAD_RUNNING) {
+        ead_buffer_add_text(out, ",\"routed_experts\":");
+        ead_routes_write(out, ead_reply_routes(from->reply, i % o->request.n), o->routes_start);
+    }
     ead_buffer_add_byte(out, '}');
     p->ids = c->n_ids;
     p->opened = true;

@@ -34,7 +34,11 @@ typedef struct {
     const ead_split *split;    /* keeps only this rank's layers; NULL: all */
     ead_progress_fn *progress;
     void *progress_user;
-    uint64_t reserved[8];
+
+    /* The most memory for a mixture's routed experts. Those that do not fit are read from the model's files
+     * when rows choose them, which changes no reply. 0: what the free memory allows. */
+    uint64_t expert_bytes;
+    uint64_t reserved[7];
 } ead_model_options;
 
 EAD_API ead_model_options ead_model_defaults(void);
@@ -88,7 +92,12 @@ typedef struct {
      * one. */
     uint64_t window;
     uint64_t window_bytes_per_token; /* their part of cache_bytes_per_token */
-    uint64_t reserved[14];
+
+    /* A mixture's routed experts in a layer, and how many of them a position chooses. Both are 0 if it is
+     * none. */
+    uint64_t n_experts, n_chosen;
+    uint64_t resident_bytes; /* the memory that weights take in this process */
+    uint64_t reserved[11];
 } ead_model_info;
 
 /* What its pointers show lives as long as the model. */
@@ -175,7 +184,8 @@ typedef enum {
     EAD_CAN_REGEX,
     EAD_CAN_CHOICE,
     EAD_CAN_TOOLS,
-    EAD_CAN_THINKING_BUDGET
+    EAD_CAN_THINKING_BUDGET,
+    EAD_CAN_ROUTED_EXPERTS
 } ead_capability;
 
 /* Such as "logit_bias". NULL past the last that this library knows. */
@@ -192,7 +202,7 @@ typedef struct {
     size_t threads;     /* for the CPU, as are the next two; 0: as many as there are cores */
     ead_isa isa;
     ead_screen screen;
-    size_t chunk;    /* the most prompt positions in a step */
+    size_t chunk;    /* the most prompt positions in a step; 0: 256, or more for a mixture */
     size_t parallel; /* the most sequences in a step; the others wait */
     size_t context;  /* the longest sequence; 0: the model's limit, or what the cache holds if that is less */
     size_t cache_bytes; /* for keys and values; 0: one context or 2 GiB, within half the free memory */
@@ -231,7 +241,8 @@ typedef struct {
     uint64_t steps, rows, head_rows, generated, cached, drafted, accepted, preempted;
     uint64_t bytes_sent, bytes_received; /* to and from the other ranks of a split */
     size_t running, waiting;
-    uint64_t reserved[16];
+    uint64_t chunk; /* as it was settled */
+    uint64_t reserved[15];
 } ead_engine_info;
 
 EAD_API ead_engine_info ead_engine_get_info(ead_engine *engine);
@@ -342,7 +353,9 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by
     /* Only requests with equal salts share cached positions, snapshots and lookup drafts, so one cannot tell
      * from its speed what another salt has asked. NULL and "" are the same salt. It changes no reply. */
     const char *cache_salt;
-    uint64_t reserved[7];
+
+    bool routed_experts; /* keeps a mixture's routing, for ead_reply_routes and the record */
+    uint64_t reserved[6];
 } ead_request;
 
 /* One choice, with a neutral rule and a fresh seed, until an end token or the end of the context. */
@@ -423,6 +436,19 @@ typedef struct {
 
 /* Takes the first call out of `calls`. False if none has got as far as its name. */
 EAD_API bool ead_next_tool_call(ead_text *calls, ead_tool_call *out);
+
+/* The experts that a mixture chose for each position of the prompt and the reply, the best first. The last
+ * token is never fed back, so it has none. A layer without experts has zeros. */
+typedef struct {
+    const uint16_t *experts; /* [n_positions][n_layers][n_chosen], until the reply is freed */
+    size_t n_positions, n_layers, n_chosen;
+    size_t n_experts; /* to choose from */
+    uint64_t reserved[4];
+} ead_routes;
+
+/* Those of choice i < n, if they were asked for. It has no positions until the choice has stopped or reached
+ * its length. */
+EAD_API ead_routes ead_reply_routes(ead_reply *reply, size_t i);
 
 /* The settings in force: with the seed drawn, max_tokens resolved and the bias sorted. */
 EAD_API const ead_settings *ead_reply_settings(const ead_reply *reply);

@@ -53,6 +53,7 @@ class ModelInfo:
     weight_types: str
     parameters: int
     weight_bytes: int
+    resident_bytes: int  # less than that where experts stay on disk
     vocab: int
     end_ids: list[int]
     chat_template: str | None
@@ -151,6 +152,7 @@ class Engine:
         parallel: int | None = None,
         context: int | None = None,
         cache_bytes: int | None = None,
+        expert_bytes: int | None = None,
         cache_dir: Path | None = None,
         cache_dir_bytes: int | None = None,
         draft: Path = "lookup",
@@ -160,8 +162,12 @@ class Engine:
         def size(name: str, value: int | None) -> int | None:
             return None if value is None else whole(name, value)
 
-        def load(name: Path, quant: Quant | None, template: str | None) -> _native._Model:
-            return _native.load(os.fsencode(name), quant or "none", threads or 0, template, progress)
+        def load(
+            name: Path, quant: Quant | None, template: str | None, experts: int | None
+        ) -> _native._Model:
+            return _native.load(
+                os.fsencode(name), quant or "none", threads or 0, experts or 0, template, progress
+            )
 
         threads = size("threads", threads)
         options = (
@@ -178,8 +184,8 @@ class Engine:
         )
         if draft_quant and draft in ("off", "lookup"):
             raise ArgumentError("draft_quant needs a draft model", "draft_quant")
-        loaded = load(model, quant, chat_template)
-        drafter = draft == "lookup" if draft in ("off", "lookup") else load(draft, draft_quant, None)
+        loaded = load(model, quant, chat_template, size("expert_bytes", expert_bytes))
+        drafter = draft == "lookup" if draft in ("off", "lookup") else load(draft, draft_quant, None, None)
         engine, self._parallel = _native.start(loaded, drafter, *options)
 
         # No local may keep a handle: a traceback could hold it, and with it the weights, past close().

@@ -19,7 +19,13 @@ _Progress: TypeAlias = Callable[[str, int, int], object]
 _Row: TypeAlias = tuple[str, int, int, bytes, int, bytes | None, bool, bytes | None, int]
 
 def load(
-    name: bytes, quant: str, threads: int, template: str | None, progress: _Progress | None, /
+    name: bytes,
+    quant: str,
+    threads: int,
+    expert_bytes: int,
+    template: str | None,
+    progress: _Progress | None,
+    /,
 ) -> _Model: ...
 def model_info(model: _Model, /) -> dict[str, Any]: ...
 def tokenize(model: _Model, text: bytes, add_special_tokens: bool, /) -> list[int]: ...

@@ -1,5 +1,7 @@
 """What calls return. It is all plain data, which outlives its engine and can be pickled."""
 
+import base64
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast, overload
@@ -64,6 +66,12 @@ class Reply:
     @property
     def index(self) -> int:
         return cast(int, self.record["index"])
+
+    @property
+    def routed_experts(self) -> NDArray[np.uint8 | np.uint16] | None:
+        """[position][layer][rank], for the prompt and all of the reply but its last token, if asked for."""
+        text = self.record.get("routed_experts")
+        return None if text is None else np.load(io.BytesIO(base64.b64decode(text)))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Reply):

@@ -74,6 +74,7 @@ class Options(ScoreOptions, total=False):
     logprobs: bool | None
     top_logprobs: int | None
     prompt_logprobs: bool | None
+    return_routed_experts: bool | None
     prediction: ArrayLike | None  # ids: a guess at the reply, which changes only the speed
     cache_salt: str | None  # only requests with equal salts share what is cached
 
@@ -105,6 +106,7 @@ class Request(NamedTuple):
     prediction: bytes | None
     forced: bool = False
     cache_salt: str | None = None
+    routed_experts: bool = False
 
 
 def derive_seed(seed: int, ordinal: int) -> int:
@@ -213,8 +215,20 @@ def make_request(prompt: Any, merged: Mapping[str, Any]) -> Request:
     logprobs = flag("logprobs", options.pop("logprobs", n_top > 0 and not of_prompt))
     guess = to_ids("prediction", options.pop("prediction")).tobytes() if "prediction" in options else None
     salt = c_string("cache_salt", options.pop("cache_salt", None))
+    routed = flag("return_routed_experts", options.pop("return_routed_experts", False))
     settings = settings_json(options)
-    return Request(form, settings, samples, index, n_top, logprobs, of_prompt, guess, cache_salt=salt)
+    return Request(
+        form,
+        settings,
+        samples,
+        index,
+        n_top,
+        logprobs,
+        of_prompt,
+        guess,
+        cache_salt=salt,
+        routed_experts=routed,
+    )
 
 
 def one_request(prompt: Prompt, options: Mapping[str, Any]) -> Request:

@@ -112,10 +112,10 @@ static PyObject *submit(PyObject *module, PyObject *args) {
     ead_request r = ead_request_defaults();
     words prompt, prediction;
     const char *settings;
-    int logprobs, prompt_logprobs, forced, runs;
-    if (!PyArg_ParseTuple(args, "O&(O&sIIO&ppO&pz)p", to_engine, &engine, to_words, &prompt, &settings, &r.n,
+    int logprobs, prompt_logprobs, forced, routed, runs;
+    if (!PyArg_ParseTuple(args, "O&(O&sIIO&ppO&pzp)p", to_engine, &engine, to_words, &prompt, &settings, &r.n,
                           &r.first_index, to_size, &r.n_top, &logprobs, &prompt_logprobs, to_words,
-                          &prediction, &forced, &r.cache_salt, &runs))
+                          &prediction, &forced, &r.cache_salt, &routed, &runs))
         return NULL;
     r.prompt = prompt.data;
     r.n_prompt = prompt.count;
@@ -124,6 +124,7 @@ static PyObject *submit(PyObject *module, PyObject *args) {
     r.logprobs = logprobs;
     r.prompt_logprobs = prompt_logprobs;
     r.forced = forced;
+    r.routed_experts = routed;
     ead_reply *reply = NULL;
     ead_error err;
     ead_status status;

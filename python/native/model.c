@@ -19,14 +19,16 @@ static PyObject *load(PyObject *module, PyObject *args) {
         [EAD_QUANT_NONE] = "none", [EAD_QUANT_Q8_0] = "q8_0", [EAD_QUANT_Q4_0] = "q4_0", NULL};
     ead_model_options options = ead_model_defaults();
     const char *name;
+    size_t expert_bytes = 0;
     PyObject *quant_name, *progress;
-    if (!PyArg_ParseTuple(args, "yOO&zO", &name, &quant_name, to_size, &options.threads,
-                          &options.chat_template, &progress))
+    if (!PyArg_ParseTuple(args, "yOO&O&zO", &name, &quant_name, to_size, &options.threads, to_size,
+                          &expert_bytes, &options.chat_template, &progress))
         return NULL;
     const int quant = find_name("quant", quant_name, quants);
     if (quant < 0)
         return NULL;
     options.quant = (ead_quant)quant;
+    options.expert_bytes = expert_bytes;
     options.progress = report_progress;
     options.progress_user = progress;
     ead_model *model;
@@ -57,13 +59,13 @@ static PyObject *model_info(PyObject *module, PyObject *capsule) {
     const ead_model_info info = ead_model_get_info(model), *m = &info;
     const ead_rule *r = &m->recommended;
     return Py_BuildValue(
-        "{sN ss ss ss sK sK sn sN sz s{sd sI sd sd sd}}", "path", PyUnicode_DecodeFSDefault(m->path),
+        "{sN ss ss ss sK sK sK sn sN sz s{sd sI sd sd sd}}", "path", PyUnicode_DecodeFSDefault(m->path),
         "architecture", m->architecture, "fingerprint", m->fingerprint, "weight_types", m->weight_types,
         "parameters", (unsigned long long)m->parameters, "weight_bytes", (unsigned long long)m->weight_bytes,
-        "vocab", (Py_ssize_t)m->vocab, "end_ids", list_of(m->end_ids, m->n_end_ids), "chat_template",
-        m->chat_template, "recommended", "temperature", ead_short_double(r->temperature), "top_k", r->top_k,
-        "top_p", ead_short_double(r->top_p), "min_p", ead_short_double(r->min_p), "repetition_penalty",
-        ead_short_double(r->repetition_penalty));
+        "resident_bytes", (unsigned long long)m->resident_bytes, "vocab", (Py_ssize_t)m->vocab, "end_ids",
+        list_of(m->end_ids, m->n_end_ids), "chat_template", m->chat_template, "recommended", "temperature",
+        ead_short_double(r->temperature), "top_k", r->top_k, "top_p", ead_short_double(r->top_p), "min_p",
+        ead_short_double(r->min_p), "repetition_penalty", ead_short_double(r->repetition_penalty));
 }
 
 /* ---- Text ---- */

@@ -98,6 +98,14 @@ ead_status ead_file_check_unchanged(const ead_file *file, bool in_place, ead_err
     return EAD_OK;
 }
 
+ead_status ead_file_copy(const ead_file *file, ead_file *copy, ead_error *err) {
+    *copy = (ead_file){.path = strdup(file->path), .size = file->size, .opened = file->opened};
+    if (!copy->path)
+        return ead_fail_errno(err, ENOMEM, file->path);
+    copy->fd = fcntl(file->fd, F_DUPFD_CLOEXEC, 0);
+    return copy->fd < 0 ? ead_fail_errno(err, errno, file->path) : EAD_OK;
+}
+
 void ead_file_close(ead_file *file) {
     free((void *)file->bytes);
     if (file->path && file->fd >= 0)
@@ -116,6 +124,23 @@ ead_status ead_file_read(const ead_file *file, uint64_t offset, void *out, size_
         done += got > 0 ? (size_t)got : 0;
     }
     return EAD_OK;
+}
+
+void ead_file_read_ahead(const ead_file *file, uint64_t offset, size_t size) {
+    posix_fadvise(file->fd, (off_t)offset, (off_t)size, POSIX_FADV_WILLNEED);
+}
+
+int ead_make_folders(char *path) {
+    int code = 0;
+    for (char *slash = path; slash;) {
+        if ((slash = strchr(slash + 1, '/')))
+            *slash = '\0';
+        if (mkdir(path, 0700) != 0 && errno != EEXIST && !code)
+            code = errno;
+        if (slash)
+            *slash = '/';
+    }
+    return code;
 }
 
 bool ead_write_all(int fd, const void *bytes, size_t size) {

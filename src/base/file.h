@@ -32,11 +32,21 @@ ead_status ead_file_load(ead_file *file, size_t size, ead_error *err);
  * taken its path. */
 ead_status ead_file_check_unchanged(const ead_file *file, bool in_place, ead_error *err);
 
+/* Opens the same file once more, with nothing loaded. Close the copy after a failure too. */
+ead_status ead_file_copy(const ead_file *file, ead_file *copy, ead_error *err);
+
 /* Accepts a zeroed file, and one whose opening failed. */
 void ead_file_close(ead_file *file);
 
 /* Reads exactly `size` bytes. Safe from several threads at once. If the system refuses, errno says why. */
 ead_status ead_file_read(const ead_file *file, uint64_t offset, void *out, size_t size, ead_error *err);
+
+/* Asks the system to start reading these bytes, and does not wait for it. */
+void ead_file_read_ahead(const ead_file *file, uint64_t offset, size_t size);
+
+/* Makes a private folder and those above it. Returns 0 or errno's first value, which matters only if the
+ * folder then is not there. It changes the path only for the time being. */
+int ead_make_folders(char *path);
 
 /* False, with errno set, unless all of it was written. */
 bool ead_write_all(int fd, const void *bytes, size_t size);

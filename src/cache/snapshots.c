@@ -137,27 +137,13 @@ static int shrink(ead_snapshots *s, uint64_t target, int64_t before) {
 
 /* ---- Opening ---- */
 
-/* Returns 0 or the first failure, which matters only if the folder then is not there. */
-static int make_folders(char *path) {
-    int code = 0;
-    for (char *slash = path; slash;) {
-        if ((slash = strchr(slash + 1, '/')))
-            *slash = '\0';
-        if (mkdir(path, 0700) != 0 && errno != EEXIST && !code)
-            code = errno;
-        if (slash)
-            *slash = '/';
-    }
-    return code;
-}
-
 static ead_status open_folder(ead_snapshots *s, ead_error *err) {
     const uint64_t least = ead_snapshot_size(s->outline, EAD_PAGE, ead_stored_kinds(s->outline));
     if (s->budget < least)
         return ead_fail(err, EAD_ERR_ARG,
                         "one snapshot of this model takes %.1f MiB; give their folder a larger budget",
                         0x1p-20 * (double)least);
-    const int unmade = make_folders(s->path);
+    const int unmade = ead_make_folders(s->path);
     s->folder = open(s->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int code = s->folder >= 0 && faccessat(s->folder, ".", W_OK | X_OK, AT_EACCESS) == 0 ? 0 : errno;
     if (code == ENOENT && unmade)

@@ -1,39 +1,55 @@
-/* A step's time is fitted as a line in its rows, forgetting old steps as the context grows. */
+/* A step's time is fitted as a line in its load, forgetting old steps as the context grows. */
 #include "draft/pace.h"
 
 #include <math.h>
 
+#include "kernels/math.h"
+
 #define MEMORY 0.98 /* the weight that a step keeps after each later one */
 #define PRIOR_WEIGHT 8.0
 
-static double predict(const ead_pace *pace, double rows) {
-    return pace->seconds + pace->per_row * (rows - pace->rows);
+/* Rows that choose independently read 1 - (1 - chosen)^rows of the experts. A row whose experts nobody else
+ * reads pays for reading them, in place of the usual share. */
+static double load_of(const ead_pace *pace, size_t rows) {
+    const ead_pace_mixture m = pace->mixture;
+    if (m.share == 0)
+        return (double)rows;
+    const double unread = m.chosen < 1 ? ead_exp((float)rows * ead_log((float)(1 - m.chosen))) : 0;
+    const double further_reads = (1 - unread) / m.chosen - 1;
+    return (double)rows + further_reads * m.share * (1 / EAD_USUAL_ROW_SHARE - 1);
+}
+
+static double predict(const ead_pace *pace, double load) {
+    return pace->seconds + pace->per_load * (load - pace->load);
 }
 
 void ead_pace_observe(ead_pace *pace, size_t rows, double seconds) {
-    const double x = (double)rows, off = x - pace->rows;
+    const double x = load_of(pace, rows), off = x - pace->load;
     if (pace->weight > 4) /* a stall says nothing of the cost */
         seconds = fmin(seconds, 2 * predict(pace, x));
     pace->weight = pace->weight * MEMORY + 1;
-    pace->rows += off / pace->weight;
+    pace->load += off / pace->weight;
     pace->seconds += (seconds - pace->seconds) / pace->weight;
-    pace->variance = pace->variance * MEMORY + off * (x - pace->rows);
+    pace->variance = pace->variance * MEMORY + off * (x - pace->load);
     pace->covariance = pace->covariance * MEMORY + off * (seconds - pace->seconds);
 
-    const double usual = pace->seconds * EAD_USUAL_ROW_SHARE / (1 + EAD_USUAL_ROW_SHARE * (pace->rows - 1));
+    const double usual = pace->seconds * EAD_USUAL_ROW_SHARE / (1 + EAD_USUAL_ROW_SHARE * (pace->load - 1));
     const double fitted = (pace->covariance + PRIOR_WEIGHT * usual) / (pace->variance + PRIOR_WEIGHT);
-    pace->per_row = fmin(fmax(fitted, usual / 4), 0.95 * pace->seconds / pace->rows);
+    pace->per_load = fmin(fmax(fitted, usual / 4), 0.95 * pace->seconds / pace->load);
 }
 
 void ead_pace_begin(ead_pace *pace, size_t rows) {
     pace->tokens = (double)rows;
-    pace->duration = predict(pace, (double)rows);
+    pace->rows = rows;
+    pace->duration = predict(pace, load_of(pace, rows));
 }
 
 bool ead_pace_admits(ead_pace *pace, double chance, double seconds) {
-    const double cost = pace->per_row + seconds;
+    const double cost =
+        pace->per_load * (load_of(pace, pace->rows + 1) - load_of(pace, pace->rows)) + seconds;
     if (pace->weight == 0 || chance * pace->duration <= cost * pace->tokens)
         return false;
+    pace->rows++;
     pace->tokens += chance;
     pace->duration += cost;
     return true;

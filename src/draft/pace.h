@@ -8,11 +8,19 @@
 /* The share of a one-row step that each further row adds, until it is measured. */
 #define EAD_USUAL_ROW_SHARE 0.2
 
-/* A zeroed one has measured nothing. */
+/* In a mixture, more rows also read more experts. A zeroed one is a dense model. */
 typedef struct {
-    double weight, rows, seconds, variance, covariance; /* of recent decoding steps */
-    double per_row;                                     /* the fitted cost of one more row */
-    double tokens, duration;                            /* expected of the step being planned */
+    double chosen; /* the share of the routed experts that a row chooses */
+    double share;  /* their part of the weights that one row reads */
+} ead_pace_mixture;
+
+/* A zeroed one has measured nothing. A step's load is the rows that would cost a dense model as much. */
+typedef struct {
+    ead_pace_mixture mixture;
+    double weight, load, seconds, variance, covariance; /* of recent decoding steps */
+    double per_load;                                    /* the fitted cost of one more unit */
+    size_t rows;                                        /* of the step being planned */
+    double tokens, duration;                            /* expected of it */
 } ead_pace;
 
 void ead_pace_observe(ead_pace *pace, size_t rows, double seconds);

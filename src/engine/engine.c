@@ -8,14 +8,14 @@
 #include "engine/settings.h"
 #include "executor/split/split.h"
 
-enum { MOST_CHUNK = 1 << 16, MOST_PARALLEL = 4096 };
+enum { USUAL_CHUNK = 256, MOST_CHUNK = 1 << 16, MOST_PARALLEL = 4096 };
 _Static_assert(MOST_CHUNK + MOST_PARALLEL * (1 + EAD_MAX_DRAFT) <= EAD_MOST_ROWS, "a step fits an executor");
 
 #define USUAL_CACHE_BYTES ((size_t)2 << 30)
 
 ead_engine_options ead_engine_defaults(void) {
     return (ead_engine_options){
-        .chunk = 256, .parallel = 32, .draft = EAD_DRAFT_LOOKUP, .cache_dir_bytes = (uint64_t)8 << 30};
+        .parallel = 32, .draft = EAD_DRAFT_LOOKUP, .cache_dir_bytes = (uint64_t)8 << 30};
 }
 
 /* ---- The engine's thread ---- */
@@ -54,7 +54,7 @@ static ead_status check_options(const ead_model *model, const ead_engine_options
         return ead_fail(err, EAD_ERR_ARG, "the model was loaded without its weights");
     if (!ead_model_has_head(model))
         return ead_fail(err, EAD_ERR_ARG, "only rank 0 of a split starts an engine; the others serve it");
-    if (o->chunk == 0 || o->chunk > MOST_CHUNK)
+    if (o->chunk > MOST_CHUNK)
         return ead_fail(err, EAD_ERR_ARG, "chunk is %zu; it must be from 1 to %d", o->chunk, MOST_CHUNK);
     if (o->parallel == 0 || o->parallel > MOST_PARALLEL)
         return ead_fail(err, EAD_ERR_ARG, "parallel is %zu; it must be from 1 to %d", o->parallel,
@@ -206,6 +206,18 @@ static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_e
                                     &e->scheduler.drafter, err);
 }
 
+static ead_pace_mixture mixture_of(const ead_model *model) {
+    if (model->outline.n_experts == 0)
+        return (ead_pace_mixture){0};
+    ead_weight_set *set = ead_weight_set_hold(model);
+    const ead_pace_mixture mixture = {
+        .chosen = (double)model->outline.n_chosen / (double)model->outline.n_experts,
+        .share = (double)set->weights.routed_step_bytes / (double)set->weights.step_bytes,
+    };
+    ead_weight_set_release(set);
+    return mixture;
+}
+
 static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *err) {
     EAD_TRY(check_options(e->model, o, err));
     EAD_TRY(ead_backend_open(&e->backend, o, err));
@@ -218,11 +230,13 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
     else
         EAD_TRY(ead_executor_create(e->model, &e->backend, size, &e->executor, err));
     EAD_TRY(ead_scheduler_init(&e->scheduler, e->executor, o->chunk, o->parallel, err));
+    e->scheduler.pace.mixture = mixture_of(e->model);
     if (o->reuse_bytes)
         e->scheduler.cache.most_cached = o->reuse_bytes;
     EAD_TRY(make_drafter(e, o, err));
     if (o->cache_dir)
         EAD_TRY(ead_snapshots_open(o, &e->scheduler.cache, &e->scheduler.snapshots, err));
+    e->info.chunk = o->chunk;
     e->info.threads = e->backend.pool ? ead_pool_size(e->backend.pool) : 1;
     e->info.device = e->backend.device ? e->executor->name : "cpu";
     e->info.isa = e->executor->name;
@@ -236,7 +250,9 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
 ead_status ead_engine_create(const ead_model *model, const ead_engine_options *options, ead_engine **out,
                              ead_error *err) {
     *out = NULL;
-    const ead_engine_options defaults = ead_engine_defaults();
+    ead_engine_options settled = options ? *options : ead_engine_defaults();
+    if (settled.chunk == 0)
+        settled.chunk = USUAL_CHUNK * ead_row_factor(&model->outline);
     ead_engine *e = calloc(1, sizeof *e);
     if (!e)
         return ead_fail_nomem(err);
@@ -244,7 +260,7 @@ ead_status ead_engine_create(const ead_model *model, const ead_engine_options *o
     ead_grammars_init(&e->grammars, model);
     pthread_mutex_init(&e->mutex, NULL);
     pthread_cond_init(&e->wake, NULL);
-    ead_status status = set_up(e, options ? options : &defaults, err);
+    ead_status status = set_up(e, &settled, err);
     if (status == EAD_OK)
         *out = e;
     else

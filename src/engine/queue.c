@@ -137,8 +137,30 @@ static void close_request(ead_scheduler *s, ead_reply *reply) {
         s->drafter->forget(s->drafter, reply->drafts);
 }
 
+/* The pages of a sequence that has ended by itself hold every position but its last token's. */
+static void collect_routes(ead_scheduler *s, ead_sequence *q) {
+    const size_t n_layers = s->executor->outline->n_layers, n_chosen = s->executor->outline->n_chosen;
+    const uint32_t *slots = q->table.pages;
+    assert(q->table.length >= q->n_tokens - 1);
+    for (size_t at = 0; at < q->n_tokens - 1; at++) {
+        if (at % EAD_PAGE == 0 &&
+            !s->executor->read_routes(s->executor, slots[at / EAD_PAGE], s->page_routes)) {
+            ead_error error;
+            ead_sequence_fail(q, ead_fail(&error, EAD_ERR_IO, "the other ranks did not send their routes"),
+                              &error);
+            return;
+        }
+        for (size_t layer = 0; layer < n_layers; layer++)
+            memcpy(q->routes + (at * n_layers + layer) * n_chosen,
+                   s->page_routes + (layer * EAD_PAGE + at % EAD_PAGE) * n_chosen,
+                   n_chosen * sizeof *q->routes);
+    }
+}
+
 /* The sequence has finished, and is in no list. If it is its request's last, this may free the request. */
 static void hand_over(ead_scheduler *s, ead_sequence *q) {
+    if (q->routes && ead_is_complete(q->state.finish))
+        collect_routes(s, q);
     if (q->started)
         release_pages(s, q);
     ead_guide_free(q);

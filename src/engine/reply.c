@@ -28,6 +28,8 @@ static void lay_out_sequence(ead_carver *c, ead_reply *reply, const ead_request 
         EAD_CARVE(c, s.logprobs, most);
         EAD_CARVE(c, s.top, most * r->n_top);
     }
+    if (r->routed_experts)
+        EAD_CARVE(c, s.routes, length * reply->shape.n_layers * reply->shape.n_chosen);
     if (c->base) {
         memcpy(s.tokens, r->prompt, r->n_prompt * sizeof *s.tokens);
         s.draft = &reply->drafts[i];
@@ -133,6 +135,11 @@ ead_status ead_reply_create(const ead_model *model, ead_grammars *grammars, cons
         return ead_fail_nomem(err);
     *reply = (ead_reply){
         .request = *request, .model = model, .submitted = ead_seconds(), .unfinished = request->n};
+    reply->shape = (ead_routes){
+        .n_layers = model->outline.n_layers,
+        .n_chosen = model->outline.n_chosen,
+        .n_experts = model->outline.n_experts,
+    };
     reply->own_batch.n_choices = request->n;
     reply->batch = &reply->own_batch;
     reply->request.cache_salt = NULL;
@@ -299,6 +306,17 @@ ead_status ead_reply_read(ead_reply *reply, size_t i, ead_choice *out, ead_error
     if (err)
         *err = s->error;
     return s->status;
+}
+
+ead_routes ead_reply_routes(ead_reply *reply, size_t i) {
+    ead_routes routes = reply->shape;
+    ead_choice choice;
+    if (ead_reply_read(reply, i, &choice, NULL) != EAD_OK || !reply->request.routed_experts ||
+        !ead_is_complete(choice.finish))
+        return routes;
+    routes.experts = reply->sequences[i].routes;
+    routes.n_positions = reply->request.n_prompt + choice.n_ids - 1;
+    return routes;
 }
 
 const char *ead_reply_unenforced(const ead_reply *reply) {

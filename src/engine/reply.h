@@ -31,6 +31,7 @@ struct ead_sequence {
     size_t n_tokens;
     float *logprobs;
     ead_top *top;
+    uint16_t *routes; /* or NULL; filled once it is complete */
     ead_message_state message;
     size_t unscored; /* the prompt's last positions, whose logprobs this sequence has yet to find */
     bool started;    /* it has been admitted before */
@@ -76,6 +77,7 @@ struct ead_reply {
     const ead_model *model;
     ead_weight_set *weights; /* the model's at submission; held until the last choice finishes */
     char fingerprint[EAD_FINGERPRINT_SIZE]; /* a record may be asked for after the model is freed */
+    ead_routes shape;                       /* of the routes, which may be too */
     double submitted;
     float *prompt_logprobs;
     ead_top *prompt_top;
@@ -114,6 +116,10 @@ void ead_reply_destroy(ead_reply *reply);
 void ead_reply_on_cancel(ead_reply *reply, atomic_bool *flag);
 
 bool ead_reply_ends_at(const ead_reply *reply, int32_t id);
+
+static inline bool ead_is_complete(ead_finish finish) {
+    return finish == EAD_STOPPED || finish == EAD_LENGTH;
+}
 
 static inline size_t ead_sequence_generated(const ead_sequence *s) {
     return s->n_tokens - s->reply->request.n_prompt;

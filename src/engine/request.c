@@ -70,6 +70,8 @@ static capability look_up(ead_capability which, const ead_request *r, const ead_
                                      when(c->thinking_budget != EAD_NO_BUDGET, "thinking_budget", NULL),
                                      when(c->reasoning <= EAD_REASONING_AUTO && !model->thinks,
                                           "the chat template has no <think> or other reasoning", endless)},
+        [EAD_CAN_ROUTED_EXPERTS] = {"routed_experts", when(r->routed_experts, "return_routed_experts", NULL),
+                                    when(model->n_experts == 0, "the model is no mixture of experts", NULL)},
     };
     return (unsigned)which < EAD_COUNT(table) ? table[which] : (capability){0};
 }
@@ -208,6 +210,9 @@ ead_status ead_request_resolve(ead_request *r, const ead_model *model, size_t co
     EAD_TRY(ead_ids_check("prediction", r->prediction, r->n_prediction, vocab, err));
     if (r->forced && r->settings.max_tokens != r->n_prediction)
         return ead_refuse(err, "max_tokens", "a forced reply needs max_tokens to equal n_prediction");
+    if (r->routed_experts && r->settings.max_tokens == 0 && (!r->prompt_logprobs || r->n > 1))
+        return ead_refuse(err, "return_routed_experts",
+                          "with max_tokens 0, only one choice that scores the prompt has routed experts");
     r->n_prediction = ead_min(r->n_prediction, r->settings.max_tokens); /* each reply keeps a copy */
     EAD_TRY(check_stops(&r->settings, vocab, err));
     return resolve_constraint(r, model, err);

@@ -15,7 +15,8 @@ ead_status ead_scheduler_init(ead_scheduler *s, ead_executor *executor, size_t c
     s->members = calloc(parallel, sizeof *s->members);
     s->drafts = calloc(parallel, sizeof *s->drafts);
     s->rows = calloc(parallel, sizeof *s->rows);
-    if (!s->running || !s->members || !s->drafts || !s->rows ||
+    s->page_routes = malloc(executor->outline->n_layers * ead_route_bytes(executor->outline) + 1);
+    if (!s->running || !s->page_routes || !s->members || !s->drafts || !s->rows ||
         !ead_plan_init(&s->plan, parallel, executor->max_rows))
         return ead_fail_nomem(err);
     return ead_cache_init(&s->cache, executor, err);
@@ -28,6 +29,7 @@ void ead_scheduler_free(ead_scheduler *s) {
     free(s->members);
     free(s->drafts);
     free(s->rows);
+    free(s->page_routes);
 }
 
 /* ---- Schedule ---- */
@@ -46,7 +48,7 @@ static size_t prefill_budget(const ead_scheduler *s) {
     for (size_t i = 0; i < s->n_running; i++) {
         const ead_sequence *q = s->running[i];
         if (ead_sequence_rows_left(q) == 1 && ead_sequence_generated(q) > 0 && !predicted(q))
-            return ead_min(s->chunk, CHUNK_BESIDE_STREAMS);
+            return ead_min(s->chunk, CHUNK_BESIDE_STREAMS * ead_row_factor(s->executor->outline));
     }
     return s->chunk;
 }

@@ -18,6 +18,18 @@ static inline size_t ead_page_bytes(const ead_outline *outline) {
     return outline->slot[EAD_PAGED].all + outline->slot[EAD_WINDOWED].all;
 }
 
+/* How many times as many rows a step needs as a dense model's does, to use each weight that it reads about as
+ * well. An expert sees only its share of the rows, and a quarter of a dense matrix's rows is enough for it.
+ */
+static inline size_t ead_row_factor(const ead_outline *outline) {
+    return outline->n_experts ? ead_min(8, ead_div_up(outline->n_experts, 4 * outline->n_chosen)) : 1;
+}
+
+/* One layer's part of a page's routes. */
+static inline size_t ead_route_bytes(const ead_outline *outline) {
+    return EAD_PAGE * outline->n_chosen * sizeof(uint16_t);
+}
+
 /* The first page whose slot of this kind the row at this position can see. */
 static inline size_t ead_first_page(const ead_outline *outline, ead_state_kind kind, size_t position) {
     const size_t window = kind == EAD_WINDOWED ? outline->window : 0;
@@ -83,6 +95,10 @@ struct ead_executor {
     /* A slot's bytes are the same on every machine and split. A read fails only once steps do. */
     bool (*read_slot)(ead_executor *self, ead_state_kind kind, uint32_t slot, void *bytes);
     void (*write_slot)(ead_executor *self, ead_state_kind kind, uint32_t slot, const void *bytes);
+
+    /* The experts that a page's positions chose, as [its layers][EAD_PAGE][n_chosen], from the paged slot.
+     * Only an executor that runs mixtures has this call. */
+    bool (*read_routes)(ead_executor *self, uint32_t slot, uint16_t *routes);
 
     /* Gives a slot's memory back until its next use. Without this call, all slots must fit the capacity's
      * bytes. */

@@ -235,6 +235,19 @@ ead_status ead_checkpoint_open_safetensors(const char *path, ead_checkpoint *c, 
     return ead_tensor_sort(&c->tensors, err);
 }
 
+ead_status ead_checkpoint_copy(const ead_checkpoint *c, ead_checkpoint *copy, ead_error *err) {
+    EAD_TRY(begin(copy, c->path, err));
+    ead_tensor_list *tensors = &copy->tensors;
+    if (!EAD_RESERVE(copy->files, copy->files_capacity, c->n_files) ||
+        !EAD_RESERVE(tensors->items, tensors->capacity, c->tensors.count))
+        return ead_fail_nomem(err);
+    tensors->count = c->tensors.count;
+    memcpy(tensors->items, c->tensors.items, tensors->count * sizeof *tensors->items);
+    for (size_t i = 0; i < c->n_files; i++)
+        EAD_TRY(ead_file_copy(&c->files[i], &copy->files[copy->n_files++], err));
+    return EAD_OK;
+}
+
 ead_status ead_checkpoint_read(const ead_checkpoint *c, const ead_tensor *tensor, uint64_t offset, void *out,
                                size_t size, ead_error *err) {
     if (!tensor->data)

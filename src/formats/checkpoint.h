@@ -24,6 +24,9 @@ ead_status ead_checkpoint_open_partial(const char *path, const char *name, size_
 
 /* The tensors of one safetensors file, with no configuration. */
 ead_status ead_checkpoint_open_safetensors(const char *path, ead_checkpoint *checkpoint, ead_error *err);
+
+/* Its open files and its tensors, without the headers. Close the copy after a failure too. */
+ead_status ead_checkpoint_copy(const ead_checkpoint *checkpoint, ead_checkpoint *copy, ead_error *err);
 void ead_checkpoint_close(ead_checkpoint *checkpoint);
 
 /* Reads bytes of one of its tensors. Safe from several threads at once. */

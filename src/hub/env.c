@@ -50,6 +50,11 @@ ead_status ead_hub_env_cache(char out[EAD_PATH_MAX], ead_error *err) {
     return EAD_OK;
 }
 
+bool ead_hub_env_own_cache(char out[EAD_PATH_MAX]) {
+    static const place places[] = {{"XDG_CACHE_HOME", "/eadem"}, {"HOME", "/.cache/eadem"}};
+    return locate(places, EAD_COUNT(places), out, NULL) == EAD_OK && out[0];
+}
+
 const char *ead_hub_env_offline(void) {
     const char *name = ead_hub_env("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
     return is_true(name) ? name : NULL;

@@ -10,6 +10,9 @@ const char *ead_hub_env(const char *name);
 
 ead_status ead_hub_env_cache(char out[EAD_PATH_MAX], ead_error *err);
 
+/* The folder beside that for Eadem's own files. False if the environment gives none. */
+bool ead_hub_env_own_cache(char out[EAD_PATH_MAX]);
+
 /* The name of the variable that forbids the network, or NULL. */
 const char *ead_hub_env_offline(void);
 

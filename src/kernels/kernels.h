@@ -24,6 +24,10 @@ static inline size_t ead_input_size(size_t rows, size_t cols) {
  * with m < 2^-100 is all zeros; one with a non-finite value has a NaN scale and zero integers. */
 typedef void ead_prepare_fn(void *input, ead_type type, size_t rows, size_t row, const float *x, size_t cols);
 
+/* The same for quantised weights, from a row that was prepared `alone`, as row 0 of 1 for any such type. */
+typedef void ead_place_fn(void *input, ead_type type, size_t rows, size_t row, const void *alone,
+                          size_t cols);
+
 /* What a product with weights of `type` takes x to be, rounded to floats. */
 void ead_input_values(float *out, ead_type type, const float *x, size_t cols);
 
@@ -78,6 +82,9 @@ typedef void ead_center_fn(float *out, const float *x, size_t n);
 
 /* out = a + b. */
 typedef void ead_add_fn(float *out, const float *a, const float *b, size_t n);
+
+/* sums = fma(factor, x, sums). */
+typedef void ead_add_scaled_fn(float *sums, const float *x, float factor, size_t n);
 
 /* out = x / divisor. */
 typedef void ead_divide_fn(float *out, const float *x, float divisor, size_t n);
@@ -177,11 +184,13 @@ typedef struct {
     ead_isa isa;
     ead_reading reading; /* the best for this machine */
     ead_prepare_fn *prepare;
+    ead_place_fn *place;
     ead_product_fn *product;
     ead_quantise_fn *quantise;
     ead_rms_norm_fn *rms_norm;
     ead_center_fn *center;
     ead_add_fn *add;
+    ead_add_scaled_fn *add_scaled;
     ead_divide_fn *divide;
     ead_dot_fn *dot;
     ead_nibble_dot_fn *nibble_dot;

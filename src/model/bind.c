@@ -49,6 +49,15 @@ static found_tensor find(const ead_builder *b, const char *both, const char *suf
     return found;
 }
 
+/* transformers keeps stacked experts as bare parameters, whose names lack the usual end. */
+static const char *matrix_suffix(const ead_builder *b, const char *name) {
+    return binds(b) && find(b, name, "").tensor ? "" : ".weight";
+}
+
+bool ead_has_matrix(const ead_builder *b, const char *name) {
+    return binds(b) && find(b, name, matrix_suffix(b, name)).tensor;
+}
+
 void ead_bind_root(ead_builder *b, const char *embedding) {
     static const char *const roots[] = {"", "transformer.", "language_model.model.", "model.language_model.",
                                         "model."};
@@ -61,31 +70,46 @@ void ead_bind_root(ead_builder *b, const char *embedding) {
 
 /* ---- Tensors ---- */
 
-static void check_tensor(ead_builder *b, const ead_tensor *t, size_t length, size_t count) {
-    const bool is_flat = t->shape[2] == 1 && t->shape[3] == 1;
-    if (t->foreign_type[0] && !t->is_fp8)
+/* `depth` matrices of `count` rows of `length`. */
+typedef struct {
+    uint64_t length, count, depth;
+} tensor_shape;
+
+typedef struct {
+    char text[96];
+} shape_text;
+
+static shape_text spell(tensor_shape s) {
+    shape_text out;
+    const int used = s.depth == 1 ? 0 : snprintf(out.text, sizeof out.text, "%" PRIu64 " x ", s.depth);
+    snprintf(out.text + used, sizeof out.text - (size_t)used, "%" PRIu64 " x %" PRIu64, s.count, s.length);
+    return out;
+}
+
+static void check_tensor(ead_builder *b, const ead_tensor *t, tensor_shape needed) {
+    const tensor_shape found = {.length = t->shape[0], .count = t->shape[1], .depth = t->shape[2]};
+    if (t->foreign_type[0] && !t->is_fp8) {
         fail(b, EAD_ERR_UNSUPPORTED,
              "tensor '%s' has the type %s, which is not supported; use a file with only %s", t->name,
              t->foreign_type, ead_type_names());
-    else if (t->shape[0] != length || t->shape[1] != count || !is_flat)
-        fail(b, EAD_ERR_FORMAT,
-             "tensor '%s' is %s%" PRIu64 " x %" PRIu64
-             ", but the configuration needs %zu x %zu; are they of one model?",
-             t->name, is_flat ? "" : "... x ", t->shape[1], t->shape[0], count, length);
+    } else if (memcmp(&found, &needed, sizeof found) != 0 || t->shape[3] != 1) {
+        const shape_text has = spell(found), wants = spell(needed);
+        fail(b, EAD_ERR_FORMAT, "tensor '%s' is %s%s, but the configuration needs %s; are they of one model?",
+             t->name, t->shape[3] == 1 ? "" : "... x ", has.text, wants.text);
+    }
 }
 
 static void mark_used(ead_builder *b, const ead_tensor *tensor) {
     b->used[tensor - b->checkpoint->tensors.items] = true;
 }
 
-/* Adds the binding of a tensor of `count` rows of `length`. */
 static ead_binding *bind(ead_builder *b, const char *name, const char *suffix, ead_presence presence,
-                         size_t length, size_t count) {
+                         tensor_shape shape) {
     if (!binds(b) || presence == EAD_ABSENT)
         return NULL;
     const found_tensor found = find(b, name, suffix);
     if (found.tensor)
-        check_tensor(b, found.tensor, length, count);
+        check_tensor(b, found.tensor, shape);
     else if (presence == EAD_REQUIRED)
         fail(b, EAD_ERR_FORMAT, "tensor '%s' is missing; is the model complete?", found.name);
     if (!found.tensor || !binds(b))
@@ -96,13 +120,15 @@ static ead_binding *bind(ead_builder *b, const char *name, const char *suffix, e
         return NULL;
     }
     mark_used(b, found.tensor);
-    list->items[list->count] = (ead_binding){.tensor = found.tensor, .op = b->program->n_written};
+    list->items[list->count] =
+        (ead_binding){.tensor = found.tensor, .op = b->program->n_written, .layer = b->layer};
     return &list->items[list->count++];
 }
 
 ead_binding *ead_bind_vector(ead_builder *b, const char *name, const char *suffix, ead_presence presence,
                              size_t length, float **vector) {
-    ead_binding *binding = bind(b, name, suffix, presence, length, 1);
+    ead_binding *binding =
+        bind(b, name, suffix, presence, (tensor_shape){.length = length, .count = 1, .depth = 1});
     if (!binding)
         return NULL;
     binding->vector = vector;
@@ -137,8 +163,9 @@ static void bind_scales(ead_builder *b, const char *name, ead_binding *binding) 
     }
     mark_used(b, scales);
     binding->scales = scales;
-    if (binding->transposed)
-        fail(b, EAD_ERR_UNSUPPORTED, "tensor '%s' is both FP8 and transposed, which is not supported",
+    if (binding->transposed || binding->tensor->shape[2] > 1)
+        fail(b, EAD_ERR_UNSUPPORTED,
+             "tensor '%s' is both FP8 and transposed or stacked, which is not supported",
              binding->tensor->name);
     else if (scales->foreign_type[0])
         fail(b, EAD_ERR_UNSUPPORTED,
@@ -171,16 +198,22 @@ ead_binding *ead_bind_matrix(ead_builder *b, ead_matrix_role role, ead_weight we
     *matrix = (ead_matrix){.rows = weight.rows, .cols = cols};
     const bool transposed = weight.transposed && !ead_is_gguf(b->config);
     const size_t rows = weight.stored_rows ? weight.stored_rows : weight.rows;
-    ead_binding *binding =
-        bind(b, weight.name, ".weight", EAD_REQUIRED, transposed ? rows : cols, transposed ? cols : rows);
+    const tensor_shape shape = {
+        .length = transposed ? rows : cols,
+        .count = transposed ? cols : rows,
+        .depth = ead_max(weight.stack.count, 1),
+    };
+    ead_binding *binding = bind(b, weight.name, matrix_suffix(b, weight.name), EAD_REQUIRED, shape);
     if (!binding)
         return NULL;
     assert(!(transposed && weight.stored_rows));
-    matrix->type = loaded_type(b, role, binding->tensor, cols);
+    const ead_type stored = binding->tensor->type;
+    matrix->type =
+        weight.routes && ead_type_is_float(stored) ? EAD_F32 : loaded_type(b, role, binding->tensor, cols);
     binding->matrix = matrix;
-    binding->first_row = weight.first_row;
+    binding->first_row = weight.stack.index * rows + weight.first_row;
     binding->transposed = transposed;
-    binding->looked_up = role == EAD_TOKEN_TABLE || role == EAD_POSITION_TABLE;
+    binding->read_share = role == EAD_IN_LAYER || role == EAD_HEAD_MATRIX;
     binding->elsewhere = !holds_this_layer(b);
     if (binding->tensor->is_fp8)
         bind_scales(b, weight.name, binding);
@@ -223,7 +256,7 @@ bool ead_bind_head(ead_builder *b, ead_presence presence, ead_matrix *matrix) {
     }
     if (head)
         mark_used(b, head);
-    embedding->looked_up = false;
+    embedding->read_share = 1;
     embedding->elsewhere &= !holds_this_layer(b);
     return false;
 }

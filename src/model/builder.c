@@ -124,7 +124,7 @@ static ead_rows project(ead_builder *b, ead_rows x, const ead_weight *weights, s
     size_t width = 0;
     for (size_t i = 0; parts && i < count; i++) {
         bind_linear(b, weights[i], x.width, &parts[i]);
-        width = activation == EAD_LINEAR ? width + weights[i].rows : weights[i].rows;
+        width = activation == EAD_LINEAR ? ead_round_up(width, EAD_PANEL) + weights[i].rows : weights[i].rows;
     }
     const ead_project_op projection = {.parts = parts, .n_parts = count, .activation = activation};
     return write_op(b, (ead_op){.kind = EAD_OP_PROJECT, .in = x.result, .scale = 1, .project = projection},
@@ -195,6 +195,38 @@ ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_norm
         op.attend.key_norm = bind_norm(b, norms.key, heads.width, norms.style);
     }
     return write_op(b, op, heads.n_query * heads.width);
+}
+
+/* ---- Experts ---- */
+
+ead_experts_op ead_new_experts(ead_builder *b, ead_routing routing, ead_activation activation) {
+    ead_expert *experts = allocate(b, ead_expert_count(&routing) * sizeof *experts);
+    return (ead_experts_op){.routing = routing, .activation = activation, .experts = experts};
+}
+
+/* `routing` is NULL for the shared expert. */
+static void bind_expert_part(ead_builder *b, ead_weight weight, size_t cols, const ead_routing *routing,
+                             ead_matrix *matrix) {
+    ead_binding *binding = ead_bind_matrix(b, EAD_IN_LAYER, weight, cols, matrix);
+    if (!binding || !routing)
+        return;
+    binding->routed = true;
+    binding->read_share = (double)routing->n_chosen / (double)routing->n_experts;
+}
+
+void ead_set_expert(ead_builder *b, ead_experts_op *op, size_t index, ead_expert_weights weights) {
+    if (!is_sound(b))
+        return;
+    const ead_routing *routing = index < op->routing.n_experts ? &op->routing : NULL;
+    ead_expert *expert = &op->experts[index];
+    bind_expert_part(b, weights.gate, weights.down.rows, routing, &expert->gate);
+    bind_expert_part(b, weights.up, weights.down.rows, routing, &expert->up);
+    bind_expert_part(b, weights.down, weights.gate.rows, routing, &expert->down);
+}
+
+ead_rows ead_run_experts(ead_builder *b, ead_rows x, ead_rows logits, ead_experts_op op) {
+    op.logits = logits.result;
+    return write_op(b, (ead_op){.kind = EAD_OP_EXPERTS, .in = x.result, .scale = 1, .experts = op}, x.width);
 }
 
 /* ---- The head ---- */

@@ -38,6 +38,12 @@ typedef struct {
 
 typedef enum { EAD_ABSENT, EAD_OPTIONAL, EAD_REQUIRED } ead_presence;
 
+/* One of the matrices that a tensor of three dimensions stacks. With a count of 0, the tensor is one matrix.
+ */
+typedef struct {
+    size_t index, count;
+} ead_stack;
+
 /* A matrix with a row for each output, and its bias. */
 typedef struct {
     const char *name;
@@ -46,6 +52,8 @@ typedef struct {
     size_t first_row, stored_rows; /* if it is only a part of the tensor, which then has no bias */
     size_t paired;                 /* the width of heads whose rows a GGUF orders in rotation pairs, or 0 */
     bool transposed;               /* a folder stores it as [inputs][outputs] */
+    ead_stack stack;
+    bool routes; /* it is held in float32, since a rounding would change which experts run */
 } ead_weight;
 
 typedef struct {
@@ -57,6 +65,9 @@ typedef struct {
 /* Names are looked for under the layer's prefix from here on, until the layers are left. */
 void ead_enter_layer(ead_builder *b, size_t layer);
 void ead_leave_layers(ead_builder *b);
+
+/* For an architecture whose files come in several layouts. It is false wherever nothing is bound. */
+bool ead_has_matrix(const ead_builder *b, const char *name);
 
 /* The first call of a pass. */
 ead_rows ead_embed(ead_builder *b, const char *name, size_t n_tokens, size_t width);
@@ -72,7 +83,7 @@ void ead_add(ead_builder *b, ead_rows x, ead_rows y);
 
 ead_rows ead_project(ead_builder *b, ead_rows x, ead_weight weight);
 
-/* Their results lie side by side. All but the last have whole panels of rows. */
+/* Their results lie side by side, each from the start of a panel. */
 ead_rows ead_project_each(ead_builder *b, ead_rows x, const ead_weight *weights, size_t count);
 
 /* activation(weight x). */
@@ -92,6 +103,15 @@ typedef struct {
 
 /* From [n_query + 2 n_key][width] to [n_query][width]. */
 ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_norms norms);
+
+typedef struct {
+    ead_weight gate, up, down;
+} ead_expert_weights;
+
+/* A mixture is made in three steps: the first, the second for each expert, and the third. */
+ead_experts_op ead_new_experts(ead_builder *b, ead_routing routing, ead_activation activation);
+void ead_set_expert(ead_builder *b, ead_experts_op *op, size_t index, ead_expert_weights weights);
+ead_rows ead_run_experts(ead_builder *b, ead_rows x, ead_rows logits, ead_experts_op op);
 
 typedef struct {
     ead_presence own_matrix; /* without one, the embedding serves */

@@ -36,6 +36,8 @@ static void find_uses(derivation *d, const ead_op *ops, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (reads_rows(&ops[i]))
             use(d, ops[i].in, i);
+        if (ops[i].kind == EAD_OP_EXPERTS)
+            use(d, ops[i].experts.logits, i);
         if (ops[i].add)
             use(d, ops[i].out, i);
     }
@@ -54,7 +56,7 @@ static bool can_finish_with(const ead_op *op, const ead_op *copy) {
         return false;
     if (op->kind == EAD_OP_EMBED)
         return !copy->add && !op->embed.positions;
-    return op->kind == EAD_OP_COPY || op->kind == EAD_OP_PROJECT;
+    return op->kind != EAD_OP_ATTEND;
 }
 
 /* Makes `op` do the work of `next` too, if it can. */
@@ -97,6 +99,8 @@ static bool is_own(const derivation *d, const ead_op *op) {
 }
 
 static size_t state_bytes(const ead_op *op) {
+    if (op->kind == EAD_OP_EXPERTS)
+        return EAD_TILE * op->experts.routing.n_chosen * sizeof(uint16_t);
     if (op->kind != EAD_OP_ATTEND)
         return 0;
     const ead_heads *heads = &op->attend.heads;
@@ -105,7 +109,7 @@ static size_t state_bytes(const ead_op *op) {
 
 /* A window that spans the whole context never passes a page. */
 static ead_state_kind state_kind(const derivation *d, const ead_op *op) {
-    const size_t window = op->attend.heads.window;
+    const size_t window = op->kind == EAD_OP_ATTEND ? op->attend.heads.window : 0;
     return window && window < d->program->outline.context ? EAD_WINDOWED : EAD_PAGED;
 }
 
@@ -155,6 +159,17 @@ static ead_status list_rotations(derivation *d, ead_error *err) {
     return EAD_OK;
 }
 
+static void note_routing(const derivation *d) {
+    ead_outline *outline = &d->program->outline;
+    for (const ead_op *op = d->ops; op < d->ops + d->n_ops; op++) {
+        if (op->kind != EAD_OP_EXPERTS)
+            continue;
+        assert(!outline->n_chosen || outline->n_chosen == op->experts.routing.n_chosen);
+        outline->n_experts = op->experts.routing.n_experts;
+        outline->n_chosen = op->experts.routing.n_chosen;
+    }
+}
+
 /* ---- Activations ---- */
 
 /* Gives the result an activation that is not live. Only results of one width share one, so its padding stays.
@@ -175,8 +190,10 @@ static ead_status take_activation(derivation *d, ead_live_set *live, size_t resu
     return EAD_OK;
 }
 
-static void release_if_last(const derivation *d, ead_live_set *live, size_t result, size_t user) {
-    const result_use *r = &d->results[result];
+/* Turns a result's number into its activation, which is free again if this is its last user. */
+static void settle(const derivation *d, ead_live_set *live, size_t *operand, size_t user) {
+    const result_use *r = &d->results[*operand];
+    *operand = r->activation;
     if (r->last_use > user || !ead_is_live(*live, r->activation))
         return;
     live->activations &= ~(1u << r->activation);
@@ -195,6 +212,15 @@ static void note_cut(derivation *d, size_t layer, ead_live_set live) {
         outline->exit = live;
 }
 
+/* Attention leaves only the wanted rows in its own result. */
+static ead_live_set still_wide(const ead_program *p, const ead_op *narrowing, ead_live_set live) {
+    if (narrowing->kind == EAD_OP_ATTEND) {
+        live.activations &= ~(1u << narrowing->out);
+        live.width -= p->widths[narrowing->out];
+    }
+    return live;
+}
+
 static ead_status place_results(derivation *d, ead_error *err) {
     ead_program *p = d->program;
     find_uses(d, d->ops, d->n_ops);
@@ -205,17 +231,13 @@ static ead_status place_results(derivation *d, ead_error *err) {
             note_cut(d, op->layer, live);
         if (!op->add)
             EAD_TRY(take_activation(d, &live, op->out, err));
-        if (reads_rows(op)) {
-            release_if_last(d, &live, op->in, i);
-            op->in = d->results[op->in].activation;
-        }
-        release_if_last(d, &live, op->out, i);
-        op->out = d->results[op->out].activation;
+        if (reads_rows(op))
+            settle(d, &live, &op->in, i);
+        if (op->kind == EAD_OP_EXPERTS)
+            settle(d, &live, &op->experts.logits, i);
+        settle(d, &live, &op->out, i);
         if (op->narrows)
-            p->narrowed = (ead_live_set){
-                .activations = live.activations & ~(1u << op->out),
-                .width = live.width - p->widths[op->out],
-            };
+            p->narrowed = still_wide(p, op, live);
     }
     p->head_input = d->results[p->head.in].activation;
     return EAD_OK;
@@ -234,6 +256,7 @@ static void keep_own(const derivation *d) {
 static ead_status derive(derivation *d, ead_error *err) {
     fuse(d);
     lay_out_state(d);
+    note_routing(d);
     EAD_TRY(list_rotations(d, err));
     EAD_TRY(place_results(d, err));
     keep_own(d);

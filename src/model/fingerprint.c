@@ -27,6 +27,10 @@ typedef enum {
     LONG_FREQUENCIES,
     GROWTH_RATE,
     GROWTH_PERIOD,
+    EXPERTS,
+    CHOSEN_EXPERTS,
+    SHARED_EXPERT,
+    NORMALISED_WEIGHTS,
     FACTS
 } fact;
 
@@ -50,6 +54,10 @@ static const char *const fact_names[FACTS] = {
     [LONG_FREQUENCIES] = "RoPE",
     [GROWTH_RATE] = "the queries' growth",
     [GROWTH_PERIOD] = "the queries' growth",
+    [EXPERTS] = "the number of experts",
+    [CHOSEN_EXPERTS] = "the experts for each token",
+    [SHARED_EXPERT] = "the shared expert",
+    [NORMALISED_WEIGHTS] = "the experts' weights",
 };
 
 /* Those of one operation. A fact that does not apply is 0, so a new one leaves older fingerprints as they
@@ -61,7 +69,8 @@ typedef struct {
 /* Whoever adds a number to one of these adds its fact too. */
 _Static_assert(sizeof(void *) != 8 ||
                    (sizeof(ead_norm) == 32 && sizeof(ead_project_op) == 24 && sizeof(ead_heads) == 56 &&
-                    sizeof(ead_attend_op) == 72 && sizeof(ead_head_op) == 24 && sizeof(ead_op) == 144),
+                    sizeof(ead_attend_op) == 72 && sizeof(ead_experts_op) == 48 &&
+                    sizeof(ead_head_op) == 24 && sizeof(ead_op) == 144),
                "each number of an operation is a fact");
 
 static uint64_t multiplier(float factor) {
@@ -106,6 +115,14 @@ static void note_attention(fact_set *f, const ead_attend_op *op) {
         note_rotation(f, heads->rotation, heads->width);
 }
 
+static void note_experts(fact_set *f, const ead_experts_op *op) {
+    f->values[ACTIVATION] = op->activation;
+    f->values[EXPERTS] = op->routing.n_experts;
+    f->values[CHOSEN_EXPERTS] = op->routing.n_chosen;
+    f->values[SHARED_EXPERT] = op->routing.shared;
+    f->values[NORMALISED_WEIGHTS] = op->routing.normalises;
+}
+
 static fact_set facts_of_op(const ead_op *op) {
     fact_set f = {.values[SCALE] = multiplier(op->scale)};
     note_norm(&f, op->norm);
@@ -115,6 +132,9 @@ static fact_set facts_of_op(const ead_op *op) {
         break;
     case EAD_OP_ATTEND:
         note_attention(&f, &op->attend);
+        break;
+    case EAD_OP_EXPERTS:
+        note_experts(&f, &op->experts);
         break;
     case EAD_OP_EMBED:
     case EAD_OP_COPY:
@@ -200,16 +220,12 @@ static bool normalises_a_result(const ead_program *p, size_t op) {
 
 /* ---- The whole ---- */
 
-static size_t layer_of(const ead_program *p, const ead_binding *binding) {
-    return binding->op < p->n_written ? p->written[binding->op].layer : p->outline.n_layers;
-}
-
 uint64_t ead_hash_tensors(const ead_model *model, const ead_program *p, const ead_binding_list *bindings) {
     const bool reorders = is_of_release_1(model, p);
     const ead_binding *end = bindings->items + bindings->count;
     uint64_t hash = 0;
     for (const ead_binding *first = bindings->items, *next = first; first < end; first = next) {
-        while (next < end && layer_of(p, next) == layer_of(p, first))
+        while (next < end && next->layer == first->layer)
             next++;
         for (int late = 0; late < 2; late++)
             for (const ead_binding *b = first; b < next; b++)

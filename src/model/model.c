@@ -41,7 +41,7 @@ static ead_status load_text(ead_model *m, const ead_checkpoint *checkpoint, cons
     return ead_chat_describe(m->chat, &m->info, err);
 }
 
-/* A rank without the head has not read all the weights, and so has none. */
+/* A rank without the head has not heard all the weights' hashes, and so has none. */
 static void make_fingerprint(const ead_model *m, ead_weight_set *set) {
     const XXH128_hash_t hash = ead_hash_model(m, &set->program, set->weights.hash);
     if (ead_model_has_head(m))
@@ -73,6 +73,7 @@ static void describe_weights(ead_model *m, const ead_weight_set *set) {
     list_weight_types(&m->info, &set->weights);
     m->info.parameters = set->weights.parameters;
     m->info.weight_bytes = set->weights.bytes;
+    m->info.resident_bytes = set->weights.region_size;
     m->info.step_bytes = set->weights.step_bytes;
 }
 
@@ -82,6 +83,8 @@ static void describe_shape(ead_model_info *info, const ead_program *program) {
         const ead_op *op = &program->written[i];
         if (op->kind == EAD_OP_PROJECT && op->project.activation != EAD_LINEAR)
             info->inner = op->project.parts[0].matrix.rows;
+        if (op->kind == EAD_OP_EXPERTS)
+            info->inner = op->experts.experts[0].gate.rows;
         if (op->kind == EAD_OP_ATTEND) {
             info->n_heads = op->attend.heads.n_query;
             info->n_kv_heads = op->attend.heads.n_key;
@@ -101,6 +104,8 @@ static void describe(ead_model *m) {
     info->context = outline->context;
     info->head_parameters = outline->n_logits * outline->head_width;
     info->layer_parameters = set->weights.step_parameters - info->head_parameters;
+    info->n_experts = outline->n_experts;
+    info->n_chosen = outline->n_chosen;
     info->window = outline->window;
     info->window_bytes_per_token = outline->slot[EAD_WINDOWED].all / EAD_TILE;
     info->cache_bytes_per_token = outline->slot[EAD_PAGED].all / EAD_TILE + info->window_bytes_per_token;
@@ -131,11 +136,23 @@ ead_status ead_model_bind(const ead_model *m, const ead_checkpoint *checkpoint, 
     return ead_program_derive(builder.program, m->own, err);
 }
 
+static ead_status greet_ranks(const ead_model *m, ead_new_weights *fresh, ead_error *err) {
+    const ead_rank_share share = {
+        .layers = m->own,
+        .slot = m->outline.slot,
+        .configuration = ead_hash_model(m, &fresh->set->program, m->outline.context).low64,
+        .bindings = &fresh->bindings,
+    };
+    return ead_ranks_greet(m->ranks, &share, err);
+}
+
 ead_status ead_model_install(ead_model *m, const ead_checkpoint *checkpoint, const ead_model_options *options,
                              ead_new_weights *fresh, ead_error *err) {
     ead_weight_set *set = fresh->set;
     EAD_TRY(ead_weights_load(checkpoint, &fresh->bindings, options, &set->weights, err));
     ead_program_finish(&set->program);
+    if (m->ranks)
+        EAD_TRY(greet_ranks(m, fresh, err));
     set->weights.hash = ead_hash_tensors(m, &set->program, &fresh->bindings);
     make_fingerprint(m, set);
 
@@ -164,16 +181,6 @@ static ead_status choose_layers(ead_model *m, size_t n_layers, const ead_split *
     m->ranks->ring = *split;
     m->ranks->ring.layers = NULL;
     return EAD_OK;
-}
-
-static ead_status greet_ranks(const ead_model *m, const ead_binding_list *bindings, ead_error *err) {
-    const ead_rank_share share = {
-        .layers = m->own,
-        .slot = m->outline.slot,
-        .configuration = ead_hash_model(m, &m->current->set->program, m->outline.context).low64,
-        .bindings = bindings,
-    };
-    return ead_ranks_greet(m->ranks, &share, err);
 }
 
 /* A first build without tensors finds the configuration's faults, which explain more than a tensor's would.
@@ -292,13 +299,13 @@ static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, con
     pthread_mutex_init(&m->current->mutex, NULL);
     EAD_TRY(ead_model_install(m, checkpoint, options, fresh, err));
     describe(m);
+    const ead_weights *loaded = &m->current->set->weights;
+    m->expert_bytes = loaded->experts ? loaded->expert_bytes : SIZE_MAX;
     if (checkpoint->gguf) { /* whose header is about to go */
         ead_config_free(m->config);
         m->config = NULL;
     }
-    if (m->ranks)
-        return greet_ranks(m, &fresh->bindings, err);
-    return checkpoint->gguf ? add_as_typed(m, checkpoint->gguf, err) : EAD_OK;
+    return checkpoint->gguf && !m->ranks ? add_as_typed(m, checkpoint->gguf, err) : EAD_OK;
 }
 
 static ead_status load(ead_model *m, const char *name, const ead_model_options *options, ead_error *err) {

@@ -22,7 +22,7 @@ struct ead_model {
 
     /* How it was loaded, which an update repeats. */
     ead_quant quant;
-    size_t threads;
+    size_t threads, expert_bytes;
 
     /* What describes the weights changes under current's mutex: read it through ead_model_get_info. */
     ead_model_info info;

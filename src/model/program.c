@@ -39,6 +39,7 @@ const char *ead_op_name(ead_op_kind kind) {
         [EAD_OP_COPY] = "norms",
         [EAD_OP_PROJECT] = "projections",
         [EAD_OP_ATTEND] = "attention",
+        [EAD_OP_EXPERTS] = "mixtures of experts",
     };
     return names[kind];
 }

@@ -15,7 +15,9 @@ enum {
     EAD_MAX_WIDTH = 1 << 22,
     EAD_MOST_PARTS = 3,        /* of one projection */
     EAD_MOST_ACTIVATIONS = 32, /* arrays of rows that an executor keeps */
-    EAD_MOST_ROTATIONS = 4
+    EAD_MOST_ROTATIONS = 4,
+    EAD_MOST_EXPERTS = 1024, /* of one layer */
+    EAD_MOST_CHOSEN = 32     /* of those, for one row */
 };
 
 /* ---- Weights. An absent vector is NULL, and a present one is padded with zeros to whole blocks. ---- */
@@ -43,7 +45,14 @@ typedef enum {
 
 /* ---- Operations ---- */
 
-typedef enum { EAD_OP_EMBED, EAD_OP_COPY, EAD_OP_PROJECT, EAD_OP_ATTEND, EAD_OP_KINDS } ead_op_kind;
+typedef enum {
+    EAD_OP_EMBED,
+    EAD_OP_COPY,
+    EAD_OP_PROJECT,
+    EAD_OP_ATTEND,
+    EAD_OP_EXPERTS,
+    EAD_OP_KINDS
+} ead_op_kind;
 
 /* The token's row of one table. The position's row of another is added after the operation's scale. */
 typedef struct {
@@ -51,8 +60,8 @@ typedef struct {
     const ead_matrix *positions; /* or NULL */
 } ead_embed_op;
 
-/* The parts' outputs, each plus its bias, lie side by side. With an activation, it is applied to the first
- * part, which then multiplies the second if there is one. */
+/* The parts' outputs, each plus its bias, lie side by side, each from the start of a panel. With an
+ * activation, it is applied to the first part, which then multiplies the second if there is one. */
 typedef struct {
     const ead_linear *parts;
     size_t n_parts;
@@ -81,8 +90,43 @@ typedef struct {
     const ead_norm *query_norm, *key_norm; /* or NULL */
 } ead_attend_op;
 
+/* down(activation(gate x) * (up x)). */
+typedef struct {
+    ead_matrix gate, up, down;
+} ead_expert;
+
+/* Every row also goes through a shared expert, whose weight is 1, or else the sigmoid of a logit of its own.
+ */
+typedef enum { EAD_NO_SHARED, EAD_PLAIN_SHARED, EAD_GATED_SHARED } ead_shared_expert;
+
+/* A row chooses the experts with the largest logits, and of equal ones the lower. Their weights are a
+ * softmax. */
+typedef struct {
+    size_t n_experts, n_chosen;
+    ead_shared_expert shared;
+    bool normalises; /* the softmax is over the chosen logits alone */
+} ead_routing;
+
+/* The weighted sum of a row's experts, in ascending order, with the shared one last. Each position's choices
+ * are its state, as uint16 [EAD_TILE][n_chosen], so that a cached prefix still knows them. */
+typedef struct {
+    size_t logits; /* a second input */
+    ead_routing routing;
+    ead_activation activation;
+    ead_expert *experts; /* the routed ones, which are equally wide, and then the shared one */
+} ead_experts_op;
+
+static inline size_t ead_expert_count(const ead_routing *routing) {
+    return routing->n_experts + (routing->shared != EAD_NO_SHARED);
+}
+
+/* Where the shared expert's is among the logits: in a part of their projection after the routed experts'. */
+static inline size_t ead_shared_logit(const ead_routing *routing) {
+    return ead_round_up(routing->n_experts, EAD_PANEL);
+}
+
 /* out = kind(norm(in)) * scale, or with `add`, out = out + that. A copy is nothing but those steps. Only a
- * copy or a projection has a norm or adds, and attention has no scale. */
+ * copy or a projection has a norm, and attention neither scales nor adds. */
 typedef struct {
     ead_op_kind kind;
     size_t layer;   /* 0 also before the first layer, and n_layers after the last */
@@ -94,12 +138,13 @@ typedef struct {
         ead_embed_op embed;
         ead_project_op project;
         ead_attend_op attend;
+        ead_experts_op experts;
     };
 
     /* Derived. */
     size_t state_offset, state_bytes; /* its part of a slot, among the layers that this process holds */
     ead_state_kind state;             /* the kind of that slot */
-    bool narrows;                     /* from its result on, only the rows that the head wants go on */
+    bool narrows;                     /* after it, only the rows that the head wants go on */
 } ead_op;
 
 /* logit = cap * tanh(the matrix's product with the rows * scale / cap). */
@@ -135,9 +180,10 @@ typedef struct {
     float logit_scale, logit_cap;
     ead_byte_share slot[EAD_STATE_KINDS];
     uint32_t layer_bytes[EAD_MAX_LAYERS][EAD_STATE_KINDS]; /* each layer's part of those slots */
-    size_t window;            /* the widest of the operations with windowed state, or 0 */
-    ead_live_set entry, exit; /* what this rank takes from the one before it, and gives to the next */
-    size_t widest_cut;        /* between any two layers */
+    size_t window;              /* the widest of the operations with windowed state, or 0 */
+    ead_live_set entry, exit;   /* what this rank takes from the one before it, and gives to the next */
+    size_t n_experts, n_chosen; /* the same in every layer that has experts, or 0 */
+    size_t widest_cut;          /* between any two layers */
 } ead_outline;
 
 typedef struct {

@@ -38,12 +38,17 @@ ead_status ead_ranks_divide(const ead_split *split, size_t n_layers, ead_layer_r
 
 /* ---- The greeting ---- */
 
-enum { MOST_TENSORS = 32 * EAD_MAX_LAYERS };
+enum { MOST_TENSORS = (32 + 3 * EAD_MOST_EXPERTS) * EAD_MAX_LAYERS };
 static const char magic[8] = "EADRING";
 
 typedef struct {
     uint64_t machine, available, slot_bytes[EAD_STATE_KINDS];
 } rank_note;
+
+typedef struct {
+    ead_sample sample;
+    uint64_t hash; /* 0 until a rank that holds it has signed */
+} tensor_note;
 
 /* The first three members keep their places in every protocol. */
 typedef struct {
@@ -52,11 +57,11 @@ typedef struct {
     uint64_t configuration, n_tensors;
     uint64_t next_layer; /* the first that no rank so far holds */
     rank_note notes[EAD_MAX_LAYERS];
-    uint64_t hashes[MOST_TENSORS]; /* only n_tensors of them travel */
+    tensor_note tensors[MOST_TENSORS]; /* only n_tensors of them travel */
 } greeting;
 
 static size_t greeting_size(size_t n_tensors) {
-    return offsetof(greeting, hashes) + n_tensors * sizeof(uint64_t);
+    return offsetof(greeting, tensors) + n_tensors * sizeof(tensor_note);
 }
 
 static void sign(greeting *g, size_t rank, const ead_rank_share *own) {
@@ -95,20 +100,30 @@ static size_t count_tensors(const ead_binding_list *bindings) {
     return count;
 }
 
+/* A hash of 0 is unknown. */
+static bool differ(uint64_t a, uint64_t b) {
+    return a && b && a != b;
+}
+
+static bool agrees(const tensor_note *note, const ead_binding *b) {
+    return note->sample.shape == b->sample.shape && !differ(note->sample.first_row, b->sample.first_row) &&
+           !differ(note->hash, b->hash);
+}
+
 static ead_status compare(const greeting *g, const ead_rank_share *own, ead_error *err) {
     static const char advice[] = "give every rank the same model and 'quant'";
     const size_t n_tensors = count_tensors(own->bindings);
     if (g->n_tensors != n_tensors)
         return ead_fail(err, EAD_ERR_FORMAT, "the weights have %zu tensors, and rank 0's %zu; %s", n_tensors,
                         (size_t)g->n_tensors, advice);
-    const uint64_t *hash = g->hashes;
+    const tensor_note *note = g->tensors;
     for (const ead_binding *b = own->bindings->items; b < own->bindings->items + own->bindings->count; b++) {
         if (b->of_rotation)
             continue;
-        if (!b->elsewhere && b->hash != *hash)
+        if (!agrees(note, b))
             return ead_fail(err, EAD_ERR_FORMAT, "the weights differ from rank 0's in tensor '%s'; %s",
                             b->tensor->name, advice);
-        hash++;
+        note++;
     }
     if (g->configuration != own->configuration)
         return ead_fail(err, EAD_ERR_FORMAT, "the configuration or the vocabulary differs from rank 0's; %s",
@@ -142,9 +157,22 @@ static void begin_greeting(greeting *g, const ead_rank_share *own) {
     g->protocol = EAD_SPLIT_PROTOCOL;
     g->numerics = EAD_NUMERICS;
     g->configuration = own->configuration;
-    for (size_t i = 0; i < own->bindings->count; i++)
-        if (!own->bindings->items[i].of_rotation)
-            g->hashes[g->n_tensors++] = own->bindings->items[i].hash;
+    for (const ead_binding *b = own->bindings->items; b < own->bindings->items + own->bindings->count; b++)
+        if (!b->of_rotation)
+            g->tensors[g->n_tensors++] = (tensor_note){.sample = b->sample, .hash = b->hash};
+}
+
+static void exchange_hashes(greeting *g, ead_binding_list *bindings) {
+    tensor_note *note = g->tensors;
+    for (ead_binding *b = bindings->items; b < bindings->items + bindings->count; b++) {
+        if (b->of_rotation)
+            continue;
+        if (b->elsewhere)
+            b->hash = note->hash;
+        else
+            note->hash = b->hash;
+        note++;
+    }
 }
 
 static ead_status greet(greeting *g, ead_ranks *ranks, const ead_rank_share *own, ead_error *err) {
@@ -157,6 +185,7 @@ static ead_status greet(greeting *g, ead_ranks *ranks, const ead_rank_share *own
     EAD_TRY(ring->receive(ring->user, g, sizeof *g, &size, err));
     EAD_TRY(check_versions(g, size, err));
     EAD_TRY(compare(g, own, err));
+    exchange_hashes(g, own->bindings);
     sign(g, ring->rank, own);
     if (ring->rank > 0)
         return ring->send(ring->user, g, size, err);

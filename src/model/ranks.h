@@ -24,10 +24,11 @@ typedef struct {
     ead_layer_range layers;
     const ead_byte_share *slot; /* for each kind of state */
     uint64_t configuration;     /* a hash of all that decides a reply but the tensors */
-    const ead_binding_list *bindings;
+    ead_binding_list *bindings;
 } ead_rank_share;
 
-/* Sends rank 0's versions and hashes round the ring, for each rank to compare with its share. */
+/* Sends rank 0's versions, hashes and samples round the ring. Each rank compares them with its own, and adds
+ * the hashes of its matrices, which rank 0's bindings then take. */
 ead_status ead_ranks_greet(ead_ranks *ranks, const ead_rank_share *own, ead_error *err);
 
 #endif

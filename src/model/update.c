@@ -16,10 +16,11 @@ static ead_status check_model(const ead_model *m, ead_error *err) {
 }
 
 static ead_status update(ead_model *m, const ead_checkpoint *checkpoint, ead_error *err) {
+    const ead_model_options options = {.threads = m->threads, .expert_bytes = m->expert_bytes};
     ead_new_weights fresh;
     ead_status status = ead_model_bind(m, checkpoint, &fresh, err);
     if (status == EAD_OK)
-        status = ead_model_install(m, checkpoint, &(ead_model_options){.threads = m->threads}, &fresh, err);
+        status = ead_model_install(m, checkpoint, &options, &fresh, err);
     ead_new_weights_free(&fresh);
     return status;
 }

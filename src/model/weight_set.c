@@ -1,6 +1,5 @@
 #include <stdlib.h>
 
-#include "base/system.h"
 #include "model/model.h"
 
 ead_weight_set *ead_weight_set_hold(const ead_model *model) {
@@ -18,6 +17,6 @@ void ead_weight_set_release(ead_weight_set *set) {
     if (!set || --set->holders > 0)
         return;
     ead_program_free(&set->program);
-    ead_region_unmap(set->weights.region, set->weights.region_size);
+    ead_weights_free(&set->weights);
     free(set);
 }

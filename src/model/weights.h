@@ -9,17 +9,28 @@
 #include "formats/fp8.h"
 #include "model/program.h"
 
+typedef struct ead_expert_cache ead_expert_cache;
+
 typedef struct {
     void *region; /* owns every panel and vector */
     size_t region_size;
+    size_t expert_bytes;       /* the part of it that routed experts have */
+    ead_expert_cache *experts; /* or NULL, if that holds them all */
 
     /* Of the whole model, whichever layers are held. */
     size_t bytes;
-    size_t step_bytes; /* read for each step: all but the tables that are only looked up */
+    size_t step_bytes; /* read for one row: of experts only the chosen, and no table that is only looked up */
+    size_t routed_step_bytes; /* the chosen experts' part of that */
     uint64_t parameters, step_parameters;
     uint64_t bytes_of_type[EAD_TYPE_LIMIT]; /* of the matrices */
     uint64_t hash;                          /* of every tensor's type, shape and values, as loaded */
 } ead_weights;
+
+/* Hashes by which a rank can tell that another has other weights, without reading them. */
+typedef struct {
+    uint64_t shape;     /* and type */
+    uint64_t first_row; /* 0 if unknown */
+} ead_sample;
 
 /* Where one tensor, or some rows of one, go, and what is done to them on the way. */
 typedef struct {
@@ -29,13 +40,16 @@ typedef struct {
     float **vector;
     const ead_tensor *scales; /* of an FP8 matrix, one for each `block`; or NULL */
     ead_fp8_block block;
-    size_t op;     /* the index of the operation, as written, that uses it */
+    size_t op; /* the index of the operation, as written, that uses it */
+    size_t layer;
     size_t paired; /* the width of heads whose rows come in rotation pairs, or 0 */
     bool transposed, plus_one;
-    bool looked_up;   /* a step reads only a few of its rows */
-    bool elsewhere;   /* a matrix of another rank, which gets no panels */
-    bool of_rotation; /* a table of factors, which only GGUF keeps as a tensor; it counts as configuration */
-    uint64_t hash;    /* once it is loaded */
+    double read_share; /* of a matrix, by one row on average: 0 for a table that is only looked up */
+    bool routed;       /* a matrix of a routed expert, whose gate, up and down are bound in turn */
+    bool elsewhere;    /* a matrix of another rank, which gets no panels */
+    bool of_rotation;  /* a table of factors, which only GGUF keeps as a tensor; it counts as configuration */
+    uint64_t hash;     /* once it is loaded */
+    ead_sample sample; /* of a matrix, in a split */
 } ead_binding;
 
 typedef struct {
@@ -43,9 +57,20 @@ typedef struct {
     size_t count, capacity;
 } ead_binding_list;
 
-/* Reads, converts, hashes and interleaves what was bound. Rank 0 of a split also hashes what the other ranks
- * hold, and they pass over it. */
+static inline bool ead_is_own_expert(const ead_binding *binding) {
+    return binding->routed && !binding->elsewhere;
+}
+
+/* What it takes in memory, in whole cache lines. */
+static inline size_t ead_binding_bytes(const ead_binding *binding) {
+    if (binding->matrix)
+        return ead_round_up(ead_matrix_bytes(binding->matrix), 64);
+    return ead_round_up(binding->tensor->shape[0], EAD_BLOCK) * sizeof(float);
+}
+
+/* Loads and hashes what was bound, but for other ranks' matrices. Free the weights after a failure too. */
 ead_status ead_weights_load(const ead_checkpoint *checkpoint, ead_binding_list *bindings,
                             const ead_model_options *options, ead_weights *weights, ead_error *err);
+void ead_weights_free(ead_weights *weights);
 
 #endif

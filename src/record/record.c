@@ -5,6 +5,7 @@
 #include "base/float_modes.h"
 #include "base/hash.h"
 #include "base/json_write.h"
+#include "base/routes.h"
 #include "engine/engine.h"
 #include "engine/reply.h"
 #include "engine/request.h"
@@ -60,7 +61,7 @@ static void write_logprobs(ead_buffer *out, const char *prefix, const float *log
     }
 }
 
-static void write_record(ead_buffer *out, const ead_reply *reply, size_t i, const ead_choice *c) {
+static void write_record(ead_buffer *out, ead_reply *reply, size_t i, const ead_choice *c) {
     static const char *const reasons[] = {
         [EAD_STOPPED] = "stop", [EAD_LENGTH] = "length", [EAD_CANCELLED] = "cancelled"};
     const ead_request *r = &reply->request;
@@ -80,6 +81,10 @@ static void write_record(ead_buffer *out, const ead_reply *reply, size_t i, cons
         write_logprobs(out, "", c->logprobs, c->top, r->n_top, 0, c->n_ids);
     if (c->prompt_logprobs)
         write_logprobs(out, "prompt_", c->prompt_logprobs, c->prompt_top, r->n_top, 1, r->n_prompt);
+    if (r->routed_experts && ead_is_complete(c->finish)) {
+        ead_buffer_add_text(out, ",\"routed_experts\":");
+        ead_routes_write(out, ead_reply_routes(reply, i), 0);
+    }
     char digest[17];
     ead_digest(c->ids, c->n_ids, digest);
     ead_buffer_printf(out,

@@ -281,6 +281,9 @@ static ead_status compare(const replay *p, ead_error *err) {
             return ead_fail(err, EAD_ERR_MISMATCH, "its ids hold, but '%s' does not follow from them",
                             derived[i]);
     }
+    if (p->request.routed_experts &&
+        !same(json_object_get(p->given, "routed_experts"), json_object_get(p->fresh, "routed_experts")))
+        return ead_fail(err, EAD_ERR_MISMATCH, "its ids hold, but the replay chooses other 'routed_experts'");
     return EAD_OK;
 }
 
@@ -307,6 +310,7 @@ static ead_status verify(replay *p, ead_engine *engine, const char *json, size_t
     ead_weight_set_release(weights);
     EAD_TRY(status);
     EAD_TRY(read_request(p, err));
+    p->request.routed_experts = engine->model->info.n_experts && json_object_get(p->given, "routed_experts");
     EAD_TRY(check_room(p, engine, err));
     EAD_TRY(run(p, engine, err));
     EAD_TRY(check_origin(p->given, p->reply->fingerprint, err)); /* an update may have come between */

@@ -1,4 +1,6 @@
 /* How many draft rows the pace admits, for steps whose cost is made up. */
+#include <math.h>
+
 #include "draft/pace.h"
 #include "support/unit.h"
 
@@ -62,12 +64,32 @@ static void a_stall_changes_little(void **state) {
     assert_in_range(draft_length(&pace, 1, 0.8, 0), before - 1, before);
 }
 
+/* A step's time, where each row chooses 8 of 128 experts that are most of what one row reads. */
+static double mixture_seconds(size_t rows) {
+    const double experts = 16 * (1 - pow(15.0 / 16, (double)rows));
+    return 0.4 + 0.6 * experts + 0.2 * ((double)rows - 1 - 0.6 * (experts - 1));
+}
+
+/* One stream's rows bring their own experts, and a crowd's find them read already. */
+static void rows_of_a_mixture_get_cheaper_as_they_share_experts(void **state) {
+    (void)state;
+    ead_pace pace = {.mixture = {.chosen = 1.0 / 16, .share = 0.6}};
+    for (size_t i = 0; i < 300; i++)
+        ead_pace_observe(&pace, 1, mixture_seconds(1));
+    assert_int_equal(draft_length(&pace, 1, 0.5, 0), 0);
+    assert_true(draft_length(&pace, 1, 0.9, 0) > 0);
+    ead_pace_begin(&pace, 64);
+    assert_true(pace.duration > 0.95 * mixture_seconds(64) && pace.duration < 1.05 * mixture_seconds(64));
+    assert_true(draft_length(&pace, 64, 0.7, 0) > 0);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nothing_is_drafted_before_a_measurement),
         cmocka_unit_test(the_length_is_near_the_best_for_the_cost),
         cmocka_unit_test(a_full_batch_or_a_slow_drafter_leaves_no_draft),
         cmocka_unit_test(a_stall_changes_little),
+        cmocka_unit_test(rows_of_a_mixture_get_cheaper_as_they_share_experts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -4,6 +4,7 @@
  *     drive_faults fetch NAME
  *     drive_faults text MODEL
  *     drive_faults reply MODEL SETTINGS [draft]     from parsing the settings to writing the records
+ *     drive_faults experts MODEL BYTES              loads it with experts on disk, and replies twice
  *     drive_faults verify MODEL RECORD
  *     drive_faults snapshots MODEL FOLDER BYTES FIRST_ID
  *     drive_faults update MODEL FOLDER [memory]
@@ -188,6 +189,38 @@ static ead_status ask(job *j, ead_engine *engine, const ead_request *request) {
     return status;
 }
 
+/* Whatever fails the first reply, the second must be whole. */
+static ead_status reply_twice(job *j, ead_engine *engine) {
+    static const int32_t prompt[] = {5, 6, 7};
+    ead_request request = ead_request_defaults();
+    request.prompt = prompt;
+    request.n_prompt = EAD_COUNT(prompt);
+    request.settings.max_tokens = 3;
+    request.settings.rule.seed = 1;
+    request.logprobs = true;
+    request.routed_experts = true;
+    const ead_status first = ask(j, engine, &request);
+    end_faults(j);
+    const ead_error error = j->err;
+    REQUIRE(ask(j, engine, &request) == EAD_OK);
+    j->err = error;
+    return first;
+}
+
+static ead_status experts(job *j) {
+    const ead_model_options loading = {.threads = 1, .expert_bytes = strtoull(j->args[1], NULL, 10)};
+    EAD_TRY(ead_model_load(j->args[0], &loading, &j->model, &j->err));
+    const ead_engine_options options = small_engine(j);
+    ead_engine *engine;
+    ead_status status = ead_engine_create(j->model, &options, &engine, &j->err);
+    if (status == EAD_OK)
+        status = reply_twice(j, engine);
+    ead_engine_free(engine);
+    ead_model_free(j->model);
+    j->model = NULL;
+    return status;
+}
+
 /* An engine that has failed a request must serve the next, with nothing half made left in its caches. */
 static void ask_again(job *j, ead_engine *engine, const ead_request *request) {
     end_faults(j);
@@ -274,15 +307,15 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         ead_status (*work)(job *);
-    } jobs[] = {{"load", load},     {"fetch", fetch},   {"text", text},          {"reply", reply},
-                {"verify", verify}, {"update", update}, {"snapshots", snapshots}};
+    } jobs[] = {{"load", load},     {"fetch", fetch},   {"text", text},           {"reply", reply},
+                {"verify", verify}, {"update", update}, {"snapshots", snapshots}, {"experts", experts}};
     static job j;
     REQUIRE(argc >= 3);
     size_t i = 0;
     while (strcmp(argv[1], jobs[i].name) != 0)
         REQUIRE(++i < EAD_COUNT(jobs));
     j.args = argv + 2;
-    if (jobs[i].work != load && jobs[i].work != fetch)
+    if (jobs[i].work != load && jobs[i].work != experts && jobs[i].work != fetch)
         REQUIRE(ead_model_load(j.args[0], &(ead_model_options){.threads = 1}, &j.model, NULL) == EAD_OK);
     if (jobs[i].work == update)
         j.dict = state_dict_open(j.args[1]);

@@ -1,11 +1,12 @@
 /* Runs seeded random workloads, and aborts unless each reply equals its solo, undrafted, cold run.
  *
  *     drive_workloads stepped|threads MODEL none|q8_0 FOLDER FIRST_SEED COUNT LONGEST RANKS DEVICE
+ * EXPERT_BYTES
  *
  * `stepped` steps a scheduler by hand, so that a seed repeats a failure; `threads` uses the public interface
  * from several threads. The draft model is MODEL at Q4_0. The workloads' model is split over RANKS, with rank
- * 0 on DEVICE. The solo runs are whole, on the CPU. Each seed is printed to standard error before it runs,
- * and the totals to standard output as JSON. */
+ * 0 on DEVICE, and each keeps EXPERT_BYTES of its experts. The solo runs are whole, on the CPU. Each seed is
+ * printed to standard error before it runs, and the totals to standard output as JSON. */
 #include <inttypes.h>
 
 #include "base/float_modes.h"
@@ -179,6 +180,18 @@ static void close_stage(stage *st) {
     s->executor->destroy(s->executor);
 }
 
+/* Its keys and values come first. What is left, which is less than one head's, is its routes. */
+static void poison_layer(uint16_t *cells, size_t count, size_t width, size_t used) {
+    const size_t head = 2 * width * EAD_PAGE, rest = (EAD_PAGE - used) * sizeof *cells;
+    for (; count >= head; cells += head, count -= head) {
+        for (size_t d = 0; d < width; d++)
+            memset(cells + d * EAD_PAGE + used, 0xFF, rest);
+        memset(cells + (EAD_PAGE + used) * width, 0xFF, rest * width);
+    }
+    const size_t n_chosen = count / EAD_PAGE;
+    memset(cells + used * n_chosen, 0xFF, rest * n_chosen);
+}
+
 /* Fills each position that holds nothing committed with NaN. */
 static void poison(const ead_scheduler *s, ead_state_kind kind, size_t width, uint16_t *cells) {
     const ead_slot_pool *pool = &s->cache.pools[kind];
@@ -189,11 +202,11 @@ static void poison(const ead_scheduler *s, ead_state_kind kind, size_t width, ui
         if (!rest)
             continue;
         REQUIRE(s->executor->read_slot(s->executor, kind, id, cells));
-        for (uint16_t *tile = cells; tile < cells + pool->bytes / sizeof *tile;
-             tile += 2 * width * EAD_PAGE) {
-            for (size_t d = 0; d < width; d++)
-                memset(tile + d * EAD_PAGE + used, 0xFF, rest);
-            memset(tile + (EAD_PAGE + used) * width, 0xFF, rest * width);
+        const ead_outline *outline = s->executor->outline;
+        for (size_t layer = 0, at = 0; layer < outline->n_layers; layer++) {
+            const size_t count = outline->layer_bytes[layer][kind] / sizeof *cells;
+            poison_layer(cells + at, count, width, used);
+            at += count;
         }
         s->executor->write_slot(s->executor, kind, id, cells);
     }
@@ -419,15 +432,20 @@ static void print_totals(const world *wd) {
 }
 
 int main(int argc, char **argv) {
-    REQUIRE(argc == 10);
+    REQUIRE(argc == 11);
     world wd = {.folder = argv[4], .device = argv[9]};
     const ead_quant quant = strcmp(argv[3], "q8_0") == 0 ? EAD_QUANT_Q8_0 : EAD_QUANT_NONE;
     ead_model *whole = load(argv[2], quant);
     thread_ring ring = {.name = argv[2], .quant = quant, .n_ranks = strtoul(argv[8], NULL, 10)};
+    ring.expert_bytes = strtoul(argv[10], NULL, 10);
     REQUIRE(ring_start(&ring, &wd.model, NULL) == EAD_OK);
     REQUIRE((wd.page = malloc(EAD_PAGE * whole->info.cache_bytes_per_token)));
     wd.draft_model = load(argv[2], EAD_QUANT_Q4_0);
-    wd.source = (job_source){NULL, wd.model->info.vocab, strtoul(argv[7], NULL, 10)};
+    wd.source = (job_source){
+        .vocab = wd.model->info.vocab,
+        .longest = strtoul(argv[7], NULL, 10),
+        .is_mixture = wd.model->info.n_experts > 0,
+    };
     REQUIRE(wd.source.longest >= 8 && wd.source.longest <= MOST_LENGTH);
     const ead_engine_options solo = {
         .threads = 1,

@@ -6,7 +6,7 @@ import os
 import shutil
 
 import pytest
-from support import cli, faults, tiny
+from support import cli, conformance, faults, tiny
 from support.faults import IO, NOMEM, NONE, OK
 from support.mock_hub import REPO, MockHub, blob_id
 from tokenizers import Tokenizer
@@ -135,6 +135,19 @@ def test_a_request_from_its_settings_to_its_records(name, folder, sweep):
 
         reaches = "pthread_create" + ", malloc (background)" * (name != "draft")
         sweep(checker(run, after=served_again), reaches, memory=23, file=17, short=17, signal=17)
+
+
+@pytest.mark.parametrize("start", ["first", "second"])
+def test_experts_on_disk(start, tmp_path, sweep, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+    def before():
+        if start == "first":
+            shutil.rmtree(tmp_path / "cache", ignore_errors=True)
+
+    with faults.library("experts", conformance.named("qwen2moe").model, 24_000) as run:
+        attempt = checker(run, before)
+        sweep(attempt, "pread (background)", memory=37, file=5, short=29, signal=29)
 
 
 def test_a_text_that_outgrows_its_room(tmp_path, sweep):

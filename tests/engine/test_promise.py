@@ -9,7 +9,9 @@ import pytest
 from support import cli, conformance, mpi
 from support.paths import BUILD, FUZZ_BUILD, ROOT
 
-EXAMPLES = [conformance.named(name) for name in ("llama", "gemma3", "qwen3-q4_0", "llama3-grammar2")]
+EXAMPLES = [
+    conformance.named(name) for name in ("llama", "gemma3", "qwen3-q4_0", "llama3-grammar2", "qwen2moe")
+]
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 
 
@@ -138,9 +140,19 @@ def test_device(opencl):
             assert engine.stats().device == "opencl:0"
 
 
-@pytest.mark.parametrize("layers", ["5,1", "1,5", "2,3,1"])
-def test_split(layers, tmp_path):
-    example = conformance.named("gemma3")
+def test_experts_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    example = conformance.named("qwen2moe")
+    with start(example, expert_bytes=24_000) as engine:
+        assert_drawn_again(engine, example.records)
+        assert engine.info.resident_bytes < engine.info.weight_bytes
+
+
+@pytest.mark.parametrize(
+    ("name", "layers"), [("gemma3", "5,1"), ("gemma3", "1,5"), ("gemma3", "2,3,1"), ("qwen2moe", "1,1,1")]
+)
+def test_split(name, layers, tmp_path):
+    example = conformance.named(name)
     command = ("verify", example.model, example.file, "--layers", layers, "--cache-mb", 4)
     conformance.assert_holds(example, mpi.Launcher(tmp_path).call(command, *[()] * len(layers.split(","))))
 

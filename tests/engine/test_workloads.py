@@ -4,17 +4,19 @@ tests/drivers/drive_workloads.c makes and checks them. The tests here check that
 """
 
 import json
+import os
 import subprocess
 
 import pytest
 from support import tiny
 from support.paths import BUILD, FUZZ_BUILD, TSAN_BUILD, driver
+from support.tiny_experts import plant_ties
 
 SHARING = {"finished", "stopped", "cancelled", "cached", "preempted", "lookup accepted", "model accepted"}
 EVERYTHING = SHARING | {"restored", "lookup rejected", "model rejected", "wrong rejected", "right accepted"}
 
 
-def run(mode, model, folder, seeds, longest=192, quant="none", build=BUILD, ranks=1, device="cpu"):
+def run(mode, model, folder, seeds, longest=192, quant="none", build=BUILD, ranks=1, device="cpu", experts=0):
     """Returns the names of what happened at least once."""
     program = driver("drive_workloads", build)
     assert program.exists(), f"{program} is not built; run `make test`"
@@ -29,8 +31,10 @@ def run(mode, model, folder, seeds, longest=192, quant="none", build=BUILD, rank
         longest,
         ranks,
         device,
+        experts,
     ]
-    done = subprocess.run([str(word) for word in words], capture_output=True, text=True, timeout=3600)
+    env = os.environ | {"XDG_CACHE_HOME": str(folder)}
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, env=env, timeout=3600)
     assert done.returncode == 0, "seed " + done.stderr.rpartition("seed ")[2]
     return {name for name, count in json.loads(done.stdout).items() if count}
 
@@ -53,6 +57,32 @@ def model(tmp_path_factory):
 def test_stepped(name, quant, seeds, longest, tmp_path):
     folder = tiny.write_folder(name, tmp_path / "model")
     assert run("stepped", folder, tmp_path, seeds, longest, quant) == EVERYTHING
+
+
+@pytest.fixture(scope="module")
+def mixture(tmp_path_factory):
+    folder = tiny.write_folder("qwen2-moe", tmp_path_factory.mktemp("mixture"))
+    with tiny.edited_weights(folder) as tensors:
+        plant_ties(tensors)
+    return folder
+
+
+FEW_EXPERTS = 8 * 3 * 96 * 34  # bytes, for 8 of the mixture's 12 in Q8_0
+
+
+@pytest.mark.parametrize(
+    ("quant", "ranks", "experts"), [("none", 1, 0), ("q8_0", 1, FEW_EXPERTS), ("q8_0", 2, 0)]
+)
+def test_a_mixture_with_ties_in_its_routers(quant, ranks, experts, mixture, tmp_path):
+    assert (
+        run("stepped", mixture, tmp_path, range(60), 192, quant, ranks=ranks, experts=experts) == EVERYTHING
+    )
+
+
+@pytest.mark.parametrize("build", [FUZZ_BUILD, TSAN_BUILD], ids=["address", "thread"])
+def test_sanitizers_on_a_mixture(build, mixture, tmp_path):
+    met = run("threads", mixture, tmp_path, range(5000, 5003), 130, "q8_0", build, experts=FEW_EXPERTS)
+    assert "finished" in met
 
 
 def test_threads(model, tmp_path):

@@ -55,6 +55,7 @@ static void compare_rows(comparison *c, size_t n) {
     COMPARE_ROW(rms_norm, out, out, y, n, 1e-6f);
     COMPARE_ROW(center, out, out, n);
     COMPARE_ROW(add, out, out, y, n);
+    COMPARE_ROW(add_scaled, out, y, factor, n);
     COMPARE_ROW(divide, out, x, factor, n);
     COMPARE_ROW(rotate, out, out, y, n / 2);
     COMPARE_ROW(activate, out, y, n, EAD_SILU);

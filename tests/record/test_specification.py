@@ -1,5 +1,7 @@
 """The docs suffice: an implementation that follows only them reproduces conformance/ bit for bit."""
 
+import base64
+import io
 import json
 from functools import cache
 from pathlib import Path
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 from specification.arithmetic import exp, fma, log, sin_cos, tanh
 from specification.formats import fingerprint, snapshots
+from specification.forward import routes
 from specification.head import noise
 from specification.model import load
 from specification.reply import replay
@@ -54,6 +57,9 @@ def check(model, record):
     made = replay(model, *request, record["ids"], top, score_prompt="prompt_logprobs" in record)
     for field in ("ids", "text", "finish_reason", "digest", *(name for name in SCORES if name in record)):
         assert exact(made[field]) == exact(record[field]), field
+    if "routed_experts" in record:
+        stored = np.load(io.BytesIO(base64.b64decode(record["routed_experts"])))
+        assert np.array_equal(stored, routes(model, record["prompt_ids"] + record["ids"]))
 
 
 @pytest.mark.parametrize("name", [*SMALL, ROLLOUT, "llama3-grammar.jsonl"])
@@ -84,6 +90,12 @@ def test_snapshots():
 def test_snapshots_with_windows():
     made = snapshots(small_model("gemma3.jsonl"), records("gemma3.jsonl")[0]["prompt_ids"] * 2)
     assert made == {path.name: path.read_bytes() for path in (EXAMPLES / "release-2/snapshots").iterdir()}
+
+
+def test_snapshots_with_routes():
+    name = "release-2/qwen2moe.jsonl"
+    made = snapshots(small_model(name), records(name)[0]["prompt_ids"] * 2)
+    assert made == {path.name: path.read_bytes() for path in (EXAMPLES / "release-2/routes").iterdir()}
 
 
 @pytest.mark.full

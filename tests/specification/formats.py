@@ -12,9 +12,10 @@ from .weights import Matrix
 
 PAGE = 64
 SHORT_FORM = ("llama", "mistral3", "qwen2", "qwen3", "gemma3", "gpt2")
+BLOCK_ORDER = ("ffn_gate", "ffn_up", "ffn_down")
 LAYER_ORDER = (
     *("attn_norm", "attn_q", "attn_k", "attn_v", "attn_qkv", "attn_q_norm", "attn_k_norm", "attn_output"),
-    *("ffn_norm", "ffn_gate", "ffn_up", "ffn_down", "post_attention_norm", "post_ffw_norm"),
+    *("ffn_norm", *BLOCK_ORDER, "post_attention_norm", "post_ffw_norm", "ffn_gate_inp", "ffn_gate_inp_shexp"),
 )
 
 
@@ -34,7 +35,8 @@ def tensor_hash(tensor):
 
 
 def tensors_hash(model):
-    layers = [f"blk.{i}.{name}" for i in range(len(model.layers)) for name in LAYER_ORDER]
+    experts = [f"{expert}.{name}" for expert in [*range(model.experts), "shared"] for name in BLOCK_ORDER]
+    layers = [f"blk.{i}.{name}" for i in range(len(model.layers)) for name in [*LAYER_ORDER, *experts]]
     stems = ["token_embd", "position_embd", *layers, "output_norm", "output"]
     names = [f"{stem}.{part}" for stem in stems for part in ("weight", "bias")]
     return reduce(roll, [tensor_hash(model.tensors[name]) for name in names if name in model.tensors], 0)
@@ -74,8 +76,12 @@ def facts(model):
     norm, residual = {2: bits(model.epsilon)}, {3: multiplier(model.residual_scale)}
     steps = [{0: len(model.layers), 11: bits(model.cap), 12: multiplier(model.logit_scale)}]
     steps.append({3: multiplier(model.embedding_scale)})
+    block = {4: 1}
+    if model.experts:
+        shared = 2 if "blk.0.ffn_gate_inp_shexp.weight" in model.tensors else 0
+        block |= {19: model.experts, 20: model.chosen, 21: shared, 22: model.normalises}
     for layer in model.layers:
-        steps += [norm, attention_facts(model, layer), residual, norm, {4: 1}, residual]
+        steps += [norm, attention_facts(model, layer), residual, norm, block, residual]
     return [pair for step in [*steps, norm] for pair in sorted(step.items()) if pair[1]]
 
 
@@ -113,9 +119,11 @@ def snapshots(model, ids):
     files = {}
     for n in range(PAGE, len(ids) + 1, PAGE):
         kinds = [b""] * 4
-        for layer, (keys, values) in zip(model.layers, cache, strict=True):
+        for layer, (keys, values, routes) in zip(model.layers, cache, strict=True):
             for k, v in zip(keys, values, strict=True):
                 kinds[layer.window > 0] += k[n - PAGE : n].T.tobytes() + v[n - PAGE : n].tobytes()
+            if routes is not None:
+                kinds[0] += routes[n - PAGE : n].astype("<u2").tobytes()
         prefix = id_bytes(ids[:n])
         seed = xxh3_64_intdigest(prefix)
         if kinds[1]:

@@ -87,7 +87,7 @@ def attend(model, prefix, layer, h):
         q, k, v = (linear(model, prefix + name, h) for name in ("attn_q", "attn_k", "attn_v"))
     head_dim = q.shape[1] // model.heads
     q, k, v = (y.reshape(len(h), -1, head_dim).swapaxes(0, 1) for y in (q, k, v))
-    if model.architecture in ("qwen3", "gemma3"):
+    if model.architecture in ("qwen3", "qwen3moe", "gemma3"):
         q, k = norm(model, prefix + "attn_q_norm", q), norm(model, prefix + "attn_k_norm", k)
     if layer.rope:
         q, k = (rotated(y, layer.rope, long=0 < model.long_from < len(h)) for y in (q, k))
@@ -105,9 +105,26 @@ def feed_forward(model, prefix, h):
     return linear(model, prefix + "ffn_down", act(model, linear(model, prefix + "ffn_gate", h)) * up)
 
 
+def mixture(model, prefix, h):
+    """Also returns each position's experts, the best first."""
+    logits = linear(model, prefix + "ffn_gate_inp", h)
+    best = np.argsort(-logits, axis=1, kind="stable")[:, : model.chosen]
+    terms = exp(logits - logits.max(1, keepdims=True))
+    chosen = np.take_along_axis(terms, best, 1)
+    weights = chosen / lane_sum(chosen if model.normalises else terms)[:, None]
+    y = np.zeros_like(h)
+    for expert in np.unique(best):
+        rows, ranks = np.nonzero(best == expert)
+        y[rows] = fma(weights[rows, ranks, None], feed_forward(model, f"{prefix}{expert}.", h[rows]), y[rows])
+    if f"{prefix}shared.ffn_up.weight" in model.tensors:
+        weight = 1 / (1 + exp(-linear(model, prefix + "ffn_gate_inp_shexp", h)))
+        y = fma(weight, feed_forward(model, prefix + "shared.", h), y)
+    return y, best
+
+
 @np.errstate(all="ignore")
 def forward(model, ids):
-    """The last layer's x at each position, and each layer's keys and values."""
+    """The last layer's x at each position, and each layer's keys, values and routes."""
     gemma = model.architecture == "gemma3"
     x = model.tensors[EMBEDDING].rows(ids) * model.embedding_scale
     if model.architecture == "gpt2":
@@ -116,9 +133,10 @@ def forward(model, ids):
     for i, layer in enumerate(model.layers):
         prefix = f"blk.{i}."
         y, keys_and_values = attend(model, prefix, layer, norm(model, prefix + "attn_norm", x))
-        cache.append(keys_and_values)
         x = x + (norm(model, prefix + "post_attention_norm", y) if gemma else y * model.residual_scale)
-        y = feed_forward(model, prefix, norm(model, prefix + "ffn_norm", x))
+        h = norm(model, prefix + "ffn_norm", x)
+        y, routes = mixture(model, prefix, h) if model.experts else (feed_forward(model, prefix, h), None)
+        cache.append((*keys_and_values, routes))
         x = x + (norm(model, prefix + "post_ffw_norm", y) if gemma else y * model.residual_scale)
     return x, cache
 
@@ -129,6 +147,11 @@ def as_generated(model, ids):
     if 0 < model.long_from < len(ids):
         x[: model.long_from], _ = forward(model, ids[: model.long_from])
     return x
+
+
+def routes(model, ids):
+    """[position][layer][rank], for all ids but the last."""
+    return np.stack([chosen for _, _, chosen in forward(model, ids[:-1])[1]], 1)
 
 
 def logits(model, x):

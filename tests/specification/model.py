@@ -38,6 +38,9 @@ class Model:
     logit_scale: F = ONE
     growth_rate: F = ZERO
     growth_period: int = 0
+    experts: int = 0
+    chosen: int = 0
+    normalises: bool = True
 
     @property
     def long_from(self):
@@ -46,7 +49,20 @@ class Model:
 
 def tensor(kind, shape, data):
     data = np.frombuffer(data, np.uint8)
-    return widen(kind, data) if len(shape) == 1 else Matrix(kind, data.reshape(shape[0], -1))
+    return widen(kind, data) if len(shape) == 1 else Matrix(kind, data.reshape(math.prod(shape[:-1]), -1))
+
+
+def part_experts(tensors, count):
+    """Expert e's matrices become those of a feed-forward block called blk.N.e."""
+    for name in [name for name in tensors if "_exps." in name]:
+        stack = tensors.pop(name)
+        for e, rows in enumerate(np.split(stack.data, count)):
+            tensors[name.replace("ffn_", f"{e}.ffn_").replace("_exps", "")] = Matrix(stack.kind, rows)
+    for name in [name for name in tensors if "_shexp." in name]:
+        if "gate_inp" in name:
+            tensors[name] = Matrix(Type.F32, tensors[name].view(np.uint8)[None])
+        else:
+            tensors[name.replace("ffn_", "shared.ffn_").replace("_shexp", "")] = tensors.pop(name)
 
 
 def unpaired(weights, head_dim):
@@ -75,8 +91,9 @@ def read_gguf(path):
 
     growth_rate = F(config.get("attention.temperature_scale", 0))
     gemma_scale = np.sqrt(F(config["embedding_length"])) if architecture == "gemma3" else 1
-    if architecture in ("llama", "smollm3", "granite", "mistral3"):
+    if architecture in ("llama", "smollm3", "granite", "granitemoe", "mistral3"):
         tensors |= {n: unpaired(t, head_dim) for n, t in tensors.items() if "attn_q." in n or "attn_k." in n}
+    part_experts(tensors, config.get("expert_count"))
     epsilon = "layer_norm_epsilon" if architecture == "gpt2" else "layer_norm_rms_epsilon"
     return Model(
         architecture,
@@ -93,6 +110,9 @@ def read_gguf(path):
         logit_scale=1 / F(config.get("logit_scale", 1)),
         growth_rate=growth_rate,
         growth_period=config["rope.scaling.original_context_length"] if growth_rate else 0,
+        experts=config.get("expert_count", 0),
+        chosen=config.get("expert_used_count", 0),
+        normalises=architecture != "qwen2moe",
     )
 
 
@@ -151,6 +171,6 @@ def load(path, quant=None):
     if head and head.kind == embedding.kind and np.array_equal(head.data, embedding.data):
         del tensors[HEAD]
     for name, weights in tensors.items():
-        if quant and isinstance(weights, Matrix) and name != POSITIONS:
+        if quant and isinstance(weights, Matrix) and name != POSITIONS and "gate_inp" not in name:
             tensors[name] = weights.quantised(Type.Q8_0 if name in (EMBEDDING, HEAD) else Type[quant.upper()])
     return model

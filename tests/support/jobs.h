@@ -23,6 +23,7 @@ typedef struct {
     ead_engine *engine; /* with no drafter */
     size_t vocab;
     size_t longest; /* a prompt with its reply */
+    bool is_mixture;
 } job_source;
 
 static inline void free_job(job *j) {
@@ -137,6 +138,7 @@ static inline void make_job(const job_source *source, uint64_t *dice, job *jobs,
         (r->logprobs || r->prompt_logprobs) && one_in(dice, 3) ? random_below(dice, EAD_MAX_TOP + 1) : 0;
     r->draft = !one_in(dice, 8);
     r->cache_prompt = !one_in(dice, 6);
+    r->routed_experts = source->is_mixture && r->settings.max_tokens && !one_in(dice, 3);
     if (one_in(dice, 3))
         choose_stops(source, dice, j);
     for (uint32_t i = 0; i < r->n; i++)
@@ -147,6 +149,14 @@ static inline void make_job(const job_source *source, uint64_t *dice, job *jobs,
 
 static inline bool same_bits(const void *a, const void *b, size_t size) {
     return size == 0 || memcmp(a, b, size) == 0;
+}
+
+static inline void check_routes(const job *j, ead_reply *reply, size_t i) {
+    const ead_routes got = ead_reply_routes(reply, i), want = ead_reply_routes(j->solo[i], 0);
+    const size_t n_positions = j->request.routed_experts ? j->request.n_prompt + j->expected[i].n_ids - 1 : 0;
+    REQUIRE(got.n_positions == n_positions && want.n_positions == n_positions);
+    REQUIRE(same_bits(got.experts, want.experts,
+                      n_positions * got.n_layers * got.n_chosen * sizeof *got.experts));
 }
 
 /* A finished choice must equal its solo run, and a running or cancelled one must be the start of it. */
@@ -177,6 +187,7 @@ static inline ead_choice check_choice(const job *j, ead_reply *reply, size_t i) 
     if (got.finish != EAD_RUNNING) {
         REQUIRE(got.finish == want->finish && got.n_ids == want->n_ids && got.text_size == want->text_size);
         REQUIRE(i > 0 || (got.prompt_logprobs != NULL) == r->prompt_logprobs);
+        check_routes(j, reply, i);
     }
     return got;
 }

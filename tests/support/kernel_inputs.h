@@ -136,8 +136,15 @@ static inline float *multiply(inputs *in, const ead_kernels *k, const ead_matrix
                               size_t rows, size_t stride, size_t skip) {
     void *input = guarded(in, ead_input_size(rows, m->cols));
     float *out = guarded(in, rows * stride * sizeof *out);
-    for (size_t r = 0; r < rows; r++)
-        k->prepare(input, m->type, rows, r, x + r * m->cols, m->cols);
+    void *alone = guarded(in, ead_input_size(1, m->cols));
+    for (size_t r = 0; r < rows; r++) {
+        if (r % 3 == 1 && !ead_type_is_float(m->type)) { /* the other way to the same form */
+            k->prepare(alone, EAD_Q5_1, 1, 0, x + r * m->cols, m->cols);
+            k->place(input, m->type, rows, r, alone, m->cols);
+        } else {
+            k->prepare(input, m->type, rows, r, x + r * m->cols, m->cols);
+        }
+    }
     const size_t n_panels = ead_div_up(m->rows, (1 + skip) * EAD_PANEL);
     k->product(
         &(ead_product){m->type, m->panels, n_panels, m->cols, input, rows, out, stride, skip, k->reading});

@@ -12,6 +12,7 @@ from support.tiny_random import BLOCKS, random_blocks
 from support.tiny_variants import BOS_ID, EOS_ID, TOKENS, VARIANTS, fingerprint, sequence, weights
 
 GGUF_VARIANTS = [name for name, variant in VARIANTS.items() if not variant.not_in_gguf]
+MIXTURES = [name for name, variant in VARIANTS.items() if variant.experts]
 KINDS = [*DTYPES, *BLOCKS]  # every weight type
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "EOS_ID",
     "GGUF_VARIANTS",
     "KINDS",
+    "MIXTURES",
     "SPELLINGS",
     "TOKENS",
     "VARIANTS",

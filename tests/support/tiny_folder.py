@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+from support.tiny_experts import as_published, fused
 from support.tiny_random import Floats, random_floats
 from support.tiny_variants import (
     BOS_ID,
@@ -27,7 +28,7 @@ from support.tiny_variants import (
 
 Json = dict[str, Any]
 
-SPELLINGS = ("old", "new")  # of config.json: transformers 4's and 5's
+SPELLINGS = ("old", "new")  # of config.json and of experts: transformers 4's and 5's
 DTYPES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 _CLASSES = {
     "llama": "LlamaForCausalLM",
@@ -40,6 +41,10 @@ _CLASSES = {
     "granite": "GraniteForCausalLM",
     "ministral3": "Ministral3ForCausalLM",
     "phi3": "Phi3ForCausalLM",
+    "mixtral": "MixtralForCausalLM",
+    "qwen2_moe": "Qwen2MoeForCausalLM",
+    "qwen3_moe": "Qwen3MoeForCausalLM",
+    "granitemoe": "GraniteMoeForCausalLM",
 }
 
 
@@ -59,6 +64,16 @@ def _gpt2_config(v: Variant) -> Json:
 
 def _rope(base: float, scaling: Json | None) -> Json:
     return {"rope_type": "default", "rope_theta": base} | (scaling or {})
+
+
+def _mixture_keys(v: Variant) -> Json:
+    keys = {
+        "num_experts" if v.family.startswith("qwen") else "num_local_experts": v.experts,
+        "num_experts_per_tok": v.chosen,
+        "moe_intermediate_size": v.expert_inner,
+        "shared_expert_intermediate_size": v.shared_inner,
+    }
+    return {key: value for key, value in keys.items() if value}
 
 
 def _llama_config(v: Variant, new: bool) -> Json:
@@ -84,16 +99,16 @@ def _llama_config(v: Variant, new: bool) -> Json:
     else:
         config |= {"rope_theta": v.rope_base, "rope_scaling": v.rope_scaling}
 
-    if v.family in ("llama", "granite"):
+    if v.family in ("llama", "granite", "granitemoe"):
         config |= {"attention_bias": v.biases, "mlp_bias": v.biases}
-    elif v.family in ("qwen2", "qwen3"):
+    elif v.family.startswith("qwen"):
         # Published Qwen configurations name a window that they do not use.
         config |= {"use_sliding_window": False, "sliding_window": None if new else 16, "max_window_layers": 1}
         if new:
             config["layer_types"] = ["full_attention"] * v.layers
     else:
         config["sliding_window"] = v.window
-    return config | v.own_keys
+    return config | _mixture_keys(v) | v.own_keys
 
 
 def _phi_config(v: Variant, new: bool) -> Json:
@@ -283,7 +298,9 @@ def write_folder(name: str, folder: Path, dtype: str = "F32", shards: int = 1, s
     """Creates and returns `folder`. Every dtype, shard count and spelling describes the same model."""
     v = VARIANTS[name]
     head = "language_model." if v.multimodal else ""
-    tensors = {(head if n == "lm_head.weight" else v.prefix) + n: t for n, t in weights(name).items()}
+    fuses = spelling == "new" and v.family != "granitemoe"
+    laid_out = fused(weights(name)) if fuses else as_published(v.family, weights(name))
+    tensors = {(head if n == "lm_head.weight" else v.prefix) + n: t for n, t in laid_out.items()}
     folder.mkdir(parents=True, exist_ok=True)
     _write_json(folder / "config.json", config(name, spelling, dtype))
     _write_weights(folder, tensors | _unused_tensors(v), dtype, shards)

@@ -9,6 +9,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from support.tiny_experts import stacked
 from support.tiny_random import BLOCKS, Floats, random_blocks
 from support.tiny_variants import (
     BOS_ID,
@@ -24,11 +25,13 @@ from support.tiny_variants import (
 
 
 def _architecture(v: Variant) -> str:
-    return {"mistral": "llama", "ministral3": "mistral3"}.get(v.family, v.family)
+    return {"mistral": "llama", "mixtral": "llama", "ministral3": "mistral3"}.get(
+        v.family, v.family.replace("_", "")
+    )
 
 
 def _is_converted_as_llama(v: Variant) -> bool:
-    return _architecture(v) in ("llama", "smollm3", "granite", "mistral3")
+    return _architecture(v) in ("llama", "smollm3", "granite", "granitemoe", "mistral3")
 
 
 def _file_type(kind: str) -> gguf.LlamaFileType:
@@ -66,11 +69,20 @@ def _add_own_keys(writer: gguf.GGUFWriter, v: Variant) -> None:
         _add_phi_keys(writer, v)
     elif v.family == "smollm3":
         writer.add_array("smollm3.attention.rope_pattern", [bool(x) for x in v.own_keys["no_rope_layers"]])
-    elif v.family == "granite":
+    elif v.family in ("granite", "granitemoe"):
         writer.add_attention_scale(v.own_keys["attention_multiplier"])
         writer.add_embedding_scale(v.own_keys["embedding_multiplier"])
         writer.add_residual_scale(v.own_keys["residual_multiplier"])
         writer.add_logit_scale(v.own_keys["logits_scaling"])
+
+
+def _add_mixture(writer: gguf.GGUFWriter, v: Variant) -> None:
+    writer.add_expert_count(v.experts)
+    writer.add_expert_used_count(v.chosen)
+    if v.expert_inner:
+        writer.add_expert_feed_forward_length(v.expert_inner)
+    if v.shared_inner:
+        writer.add_expert_shared_feed_forward_length(v.shared_inner)
 
 
 def _add_dimensions(writer: gguf.GGUFWriter, v: Variant) -> None:
@@ -85,7 +97,7 @@ def _add_dimensions(writer: gguf.GGUFWriter, v: Variant) -> None:
     writer.add_head_count_kv(v.kv_heads)
     writer.add_layer_norm_rms_eps(v.epsilon)
     writer.add_rope_freq_base(v.rope_base)
-    if v.family not in ("qwen2", "smollm3", "granite", "phi3"):
+    if v.family not in ("qwen2", "qwen2_moe", "smollm3", "granite", "granitemoe", "phi3"):
         writer.add_key_length(v.head_dim)
         writer.add_value_length(v.head_dim)
     if v.rope_scaling and v.rope_scaling["rope_type"] == "linear":
@@ -132,13 +144,14 @@ def _pair_rows(values: Floats, head_dim: int) -> Floats:
 
 def _tensors(name: str) -> Iterator[tuple[str, Floats]]:
     v = VARIANTS[name]
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[_architecture(v).upper()], v.layers)
+    (number,) = (number for number, text in gguf.MODEL_ARCH_NAMES.items() if text == _architecture(v))
+    names = gguf.get_tensor_name_map(number, v.layers)
     if v.rope_scaling and v.rope_scaling["rope_type"] == "llama3":
         yield "rope_freqs.weight", _llama3_divisors(v, v.rope_scaling)
     if v.rope_scaling and v.rope_scaling["rope_type"] == "longrope":
         for length in ("long", "short"):
             yield f"rope_factors_{length}.weight", np.array(v.rope_scaling[f"{length}_factor"], np.float32)
-    for source, values in weights(name).items():
+    for source, values in stacked(weights(name)).items():
         module, part = source.rsplit(".", 1)
         target = names.get_name(module if v.family == "gpt2" or module == "lm_head" else f"model.{module}")
         assert target is not None, source
@@ -148,14 +161,16 @@ def _tensors(name: str) -> Iterator[tuple[str, Floats]]:
             values = values + np.float32(1)
         elif module.endswith(("c_attn", "c_proj", "c_fc")):
             values = np.ascontiguousarray(values.T)
+        elif module.endswith("shared_expert_gate"):
+            values = values[0]
         yield f"{target}.{part}", values
 
 
 def _encode(values: Floats, kind: str, seed: str | None) -> NDArray[Any]:
     if seed is not None and kind in BLOCKS:
-        rows, columns = values.shape
+        *rows, columns = values.shape
         std = round(float(values.std(dtype=np.float64)), 3)
-        return random_blocks(kind, rows, columns, seed, std)
+        return random_blocks(kind, math.prod(rows), columns, seed, std).reshape(*rows, -1)
     return gguf.quants.quantize(values, gguf.GGMLQuantizationType[kind])
 
 
@@ -208,10 +223,12 @@ def write_gguf(
     writer.add_file_type(_file_type("F32" if twin else kind))
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     _add_dimensions(writer, v)
+    if v.experts:
+        _add_mixture(writer, v)
     _add_own_keys(writer, v)
     _add_tokenizer(writer, v)
     for tensor, values in tensors.items():
-        always_f32 = values.ndim == 1 or roles[tensor] == "position_embd"
+        always_f32 = values.ndim == 1 or roles[tensor] in ("position_embd", "ffn_gate_inp")
         own_kind = "F32" if always_f32 else (kinds or {}).get(roles[tensor], kind)
         data = _encode(values, own_kind, f"{name} {tensor}" if random else None)
         if twin:

@@ -53,6 +53,11 @@ class Variant:
     window: int | None = None
     multimodal: bool = False
     own_keys: dict[str, Any] = field(default_factory=dict)  # those of config.json that only this family has
+    # Mixtures only.
+    experts: int = 0
+    chosen: int = 0
+    expert_inner: int = 0  # unless it is `intermediate`
+    shared_inner: int = 0
     # Gemma only.
     local_rope_base: float = 10000.0
     window_pattern: int = 6  # every this many layers, one is global
@@ -76,6 +81,12 @@ _GEMMA = Variant(
     query_scalar=64,
 )
 _GPT2 = Variant("gpt2", intermediate=384, kv_heads=3, tied=True, prefix="")
+_GRANITE_MULTIPLIERS = {
+    "embedding_multiplier": 0.7,
+    "attention_multiplier": 0.14,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.1,
+}
 
 VARIANTS = {
     "llama": Variant("llama", hidden=288, intermediate=352, heads=9, kv_heads=3),
@@ -152,12 +163,7 @@ VARIANTS = {
         "granite",
         tied=True,
         biases=True,
-        own_keys={
-            "embedding_multiplier": 0.7,
-            "attention_multiplier": 0.14,
-            "residual_multiplier": 0.6,
-            "logits_scaling": 1.1,
-        },
+        own_keys=_GRANITE_MULTIPLIERS,
     ),
     "ministral3": Variant(
         "ministral3",
@@ -189,12 +195,40 @@ VARIANTS = {
             "long_factor": [1.08 + 0.6 * pair for pair in range(12)],
         },
     ),
+    "mixtral": Variant("mixtral", intermediate=64, experts=4, chosen=2),
+    "qwen2-moe": Variant("qwen2_moe", experts=6, chosen=3, expert_inner=32, shared_inner=96),
+    "qwen3-moe": Variant(
+        "qwen3_moe",
+        heads=4,
+        kv_heads=2,
+        experts=20,
+        chosen=4,
+        expert_inner=32,
+        own_keys={"norm_topk_prob": True},
+    ),
+    "qwen3-moe-sparse": Variant(
+        "qwen3_moe",
+        layers=4,
+        experts=5,
+        chosen=1,
+        expert_inner=40,
+        own_keys={"decoder_sparse_step": 2, "mlp_only_layers": [3], "norm_topk_prob": False},
+        not_in_gguf="GGUF has no keys for dense layers among the mixtures",
+    ),
+    "granite-moe": Variant(
+        "granitemoe", intermediate=64, tied=True, experts=8, chosen=3, own_keys=_GRANITE_MULTIPLIERS
+    ),
 }
 
 
 def sequence(name: str, length: int = 200) -> list[int]:
     """Seeded ids, all within the tokenizer."""
     return [int(word) % len(TOKENS) for word in words(f"{name} ids", length)]
+
+
+def mixes(v: Variant, layer: int) -> bool:
+    in_step = (layer + 1) % v.own_keys.get("decoder_sparse_step", 1) == 0
+    return v.experts > 0 and in_step and layer not in v.own_keys.get("mlp_only_layers", [])
 
 
 class _Builder:
@@ -237,19 +271,35 @@ class _Builder:
             self.conv1d(f"h.{layer}.mlp.c_proj", v.hidden, v.intermediate)
         self.norm("ln_f", v.hidden)
 
+    def feed_forward(self, module: str, inner: int) -> None:
+        v = self.variant
+        self.linear(f"{module}.gate_proj", inner, v.hidden, 1.0, v.biases)
+        self.linear(f"{module}.up_proj", inner, v.hidden, 1.0, v.biases)
+        self.linear(f"{module}.down_proj", v.hidden, inner, 1.0, v.biases)
+
+    def mixture(self, module: str) -> None:
+        v = self.variant
+        self.linear(f"{module}.gate", v.experts, v.hidden, 2.0)
+        for expert in range(v.experts):
+            self.feed_forward(f"{module}.experts.{expert}", v.expert_inner or v.intermediate)
+        if v.shared_inner:
+            self.feed_forward(f"{module}.shared_expert", v.shared_inner)
+            self.linear(f"{module}.shared_expert_gate", 1, v.hidden)
+
     def llama_layer(self, at: str) -> None:
         v = self.variant
         q, kv = v.heads * v.head_dim, v.kv_heads * v.head_dim
-        qkv_bias = v.biases or v.family == "qwen2"
+        qkv_bias = v.biases or v.family in ("qwen2", "qwen2_moe")
         self.norm(f"{at}.input_layernorm", v.hidden)
         self.linear(f"{at}.self_attn.q_proj", q, v.hidden, 1.5, qkv_bias)
         self.linear(f"{at}.self_attn.k_proj", kv, v.hidden, 1.5, qkv_bias)
         self.linear(f"{at}.self_attn.v_proj", kv, v.hidden, 1.0, qkv_bias)
         self.linear(f"{at}.self_attn.o_proj", v.hidden, q, 0.5, v.biases)
-        self.linear(f"{at}.mlp.gate_proj", v.intermediate, v.hidden, 1.0, v.biases)
-        self.linear(f"{at}.mlp.up_proj", v.intermediate, v.hidden, 1.0, v.biases)
-        self.linear(f"{at}.mlp.down_proj", v.hidden, v.intermediate, 1.0, v.biases)
-        if v.family in ("qwen3", "gemma3"):
+        if mixes(v, int(at.rpartition(".")[2])):
+            self.mixture(f"{at}.mlp")
+        else:
+            self.feed_forward(f"{at}.mlp", v.intermediate)
+        if v.family in ("qwen3", "qwen3_moe", "gemma3"):
             self.norm(f"{at}.self_attn.q_norm", v.head_dim, 1.5)
             self.norm(f"{at}.self_attn.k_norm", v.head_dim, 1.5)
         if v.family == "gemma3":
@@ -280,7 +330,7 @@ class _Builder:
 
 
 def weights(name: str) -> dict[str, Floats]:
-    """The tensors in transformers' layout, under its names less the variant's prefix."""
+    """The tensors in transformers' layout, under its names less the variant's prefix. Experts are as in Qwen's."""
     builder = _Builder(name)
     if builder.variant.family == "gpt2":
         builder.gpt2()

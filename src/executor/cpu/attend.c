@@ -274,7 +274,8 @@ static void add_run(attention *a, const ead_placed_run *placed) {
     }
 }
 
-void ead_cpu_attend(ead_cpu *cpu, const ead_op *op) {
+ead_status ead_cpu_attend(ead_cpu *cpu, const ead_op *op, ead_error *err) {
+    (void)err;
     attention a = {
         .cpu = cpu,
         .op = op,
@@ -287,4 +288,5 @@ void ead_cpu_attend(ead_cpu *cpu, const ead_op *op) {
         add_run(&a, &cpu->runs[i]);
     ead_pool_run(cpu->pool, a.heads.n_key * ead_div_up(a.n_stored, EAD_TILE), store_task, &a);
     ead_pool_run(cpu->pool, a.heads.n_key * a.shares * a.n_blocks, attend_task, &a);
+    return EAD_OK;
 }

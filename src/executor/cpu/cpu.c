@@ -7,10 +7,9 @@
 #include "kernels/math.h"
 
 static ead_cpu_op_fn *const operations[EAD_OP_KINDS] = {
-    [EAD_OP_EMBED] = ead_cpu_embed,
-    [EAD_OP_COPY] = ead_cpu_copy,
-    [EAD_OP_PROJECT] = ead_cpu_project,
-    [EAD_OP_ATTEND] = ead_cpu_attend,
+    [EAD_OP_EMBED] = ead_cpu_embed,         [EAD_OP_COPY] = ead_cpu_copy,
+    [EAD_OP_PROJECT] = ead_cpu_project,     [EAD_OP_ATTEND] = ead_cpu_attend,
+    [EAD_OP_EXPERTS] = ead_cpu_run_experts,
 };
 
 /* ---- A step ---- */
@@ -74,7 +73,7 @@ static void move_stream(const ead_cpu *cpu, ead_live_set live, direction way) {
     }
 }
 
-/* Leaves only the wanted rows in an activation, as they are in the result of the operation that narrows. */
+/* Leaves only the wanted rows in an activation. */
 static void drop_unwanted_rows(const ead_cpu *cpu, size_t which) {
     size_t end = 0, kept = 0;
     for (const ead_run *run = cpu->plan->runs; run < cpu->plan->runs + cpu->plan->n_runs; run++) {
@@ -102,7 +101,7 @@ static ead_status run(ead_executor *self, const ead_plan *plan, ead_error *err) 
     ead_cpu_for_rows(cpu, cpu->n_rows, find_angles, NULL);
     move_stream(cpu, program->outline.entry, FROM_STREAM);
     for (const ead_op *op = program->ops; op < program->ops + program->n_ops && cpu->n_rows; op++) {
-        operations[op->kind](cpu, op);
+        EAD_TRY(operations[op->kind](cpu, op, err));
         if (op->narrows)
             narrow(cpu);
     }
@@ -136,6 +135,18 @@ static bool read_slot(ead_executor *self, ead_state_kind kind, uint32_t slot, vo
 
 static void write_slot(ead_executor *self, ead_state_kind kind, uint32_t slot, const void *bytes) {
     memcpy(slot_at(self, kind, slot), bytes, slot_bytes(self, kind));
+}
+
+static bool read_routes(ead_executor *self, uint32_t slot, uint16_t *routes) {
+    const ead_cpu *cpu = (ead_cpu *)self;
+    const char *state = slot_at(self, EAD_PAGED, slot);
+    const size_t bytes = ead_route_bytes(self->outline);
+    const ead_layer_range own = cpu->model->own;
+    memset(routes, 0, own.count * bytes);
+    for (const ead_op *op = cpu->program->ops; op < cpu->program->ops + cpu->program->n_ops; op++)
+        if (op->kind == EAD_OP_EXPERTS)
+            memcpy((char *)routes + (op->layer - own.first) * bytes, state + op->state_offset, bytes);
+    return true;
 }
 
 static void discard_slot(ead_executor *self, ead_state_kind kind, uint32_t slot) {
@@ -172,6 +183,7 @@ static void use_weights(ead_executor *self, const ead_weight_set *set) {
         return;
     cpu->serial = set->serial;
     cpu->program = &set->program;
+    cpu->expert_cache = set->weights.experts;
     if (cpu->head)
         ead_head_use_weights(cpu->head, set->program.head.matrix);
 }
@@ -232,6 +244,7 @@ static size_t lay_out(ead_cpu *cpu) {
         EAD_CARVE(&c, cpu->activations[i], rows * cpu->strides[i]);
     }
     EAD_CARVE(&c, cpu->input, ead_input_size(rows, most.input));
+    cpu->experts = ead_cpu_experts_lay_out(cpu, &c);
     return c.used;
 }
 
@@ -240,6 +253,7 @@ static ead_status set_up(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, e
     const ead_model *model = cpu->model;
     cpu->serial = set->serial;
     cpu->program = &set->program;
+    cpu->expert_cache = set->weights.experts;
     EAD_TRY(ead_kernels_init(&cpu->kernels, isa, err));
     cpu->base.name = ead_isa_name(cpu->kernels.isa);
 
@@ -276,6 +290,7 @@ ead_status ead_cpu_executor_create(const ead_model *model, const ead_backend *ba
         .copy_slot = copy_slot,
         .read_slot = read_slot,
         .write_slot = write_slot,
+        .read_routes = read_routes,
         .discard_slot = discard_slot,
         .use_weights = use_weights,
         .destroy = destroy,

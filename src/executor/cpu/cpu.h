@@ -2,6 +2,7 @@
 #ifndef EAD_EXECUTOR_CPU_H
 #define EAD_EXECUTOR_CPU_H
 
+#include "base/carve.h"
 #include "executor/executor.h"
 #include "model/model.h"
 
@@ -47,11 +48,14 @@ typedef struct {
     float *queries, *sums; /* [EAD_TASK_QUERIES][the widest head] */
 } ead_cpu_scratch;
 
+typedef struct ead_cpu_experts ead_cpu_experts;
+
 typedef struct {
     ead_executor base;
     const ead_model *model;
-    const ead_program *program; /* of the weights in use */
-    uint64_t serial;            /* theirs */
+    const ead_program *program;     /* of the weights in use */
+    uint64_t serial;                /* theirs */
+    ead_expert_cache *expert_cache; /* theirs, or NULL */
     ead_kernels kernels;
     ead_pool *pool;
     ead_head *head;                  /* or NULL */
@@ -68,6 +72,7 @@ typedef struct {
     ead_query_row *query_rows;
     size_t *stored_rows; /* rows whose keys and values are stored before attention starts */
     ead_query_block *blocks;
+    ead_cpu_experts *experts; /* or NULL */
     ead_cpu_scratch *scratch; /* for each thread */
 
     const ead_plan *plan;
@@ -89,7 +94,11 @@ void ead_cpu_normalise(const ead_cpu *cpu, float *out, const float *x, const ead
 void ead_cpu_deliver(const ead_cpu *cpu, const ead_op *op, float *out, float *result, size_t count);
 
 /* One for each kind of operation. */
-typedef void ead_cpu_op_fn(ead_cpu *cpu, const ead_op *op);
-ead_cpu_op_fn ead_cpu_embed, ead_cpu_copy, ead_cpu_project, ead_cpu_attend;
+typedef ead_status ead_cpu_op_fn(ead_cpu *cpu, const ead_op *op, ead_error *err);
+ead_cpu_op_fn ead_cpu_embed, ead_cpu_copy, ead_cpu_project, ead_cpu_attend, ead_cpu_run_experts;
+
+/* Carves the scratch of the program's mixtures. Returns NULL if it has none, or the carver has no memory yet.
+ */
+ead_cpu_experts *ead_cpu_experts_lay_out(const ead_cpu *cpu, ead_carver *carver);
 
 #endif

@@ -87,7 +87,7 @@ static void multiply_task(void *context, size_t task, size_t thread) {
     const size_t slab = task / p->first_task[p->n_outputs], within = task % p->first_task[p->n_outputs];
     size_t part = 0, offset = 0;
     for (; within >= p->first_task[part + 1]; part++)
-        offset += op->project.parts[part].matrix.rows;
+        offset += ead_round_up(op->project.parts[part].matrix.rows, EAD_PANEL);
     const cells c = find_cells(p, slab, part, within - p->first_task[part]);
 
     const size_t count = c.rows * c.pieces * c.width;
@@ -105,7 +105,8 @@ static void multiply_task(void *context, size_t task, size_t thread) {
     }
 }
 
-void ead_cpu_project(ead_cpu *cpu, const ead_op *op) {
+ead_status ead_cpu_project(ead_cpu *cpu, const ead_op *op, ead_error *err) {
+    (void)err;
     const ead_linear *parts = op->project.parts;
     projection p = {.cpu = cpu, .op = op, .cols = parts[0].matrix.cols};
     for (size_t part = 0; part < op->project.n_parts; part++) {
@@ -130,4 +131,5 @@ void ead_cpu_project(ead_cpu *cpu, const ead_op *op) {
     ead_cpu_for_rows(cpu, cpu->n_rows, prepare_row, &p);
     ead_pool_run(cpu->pool, ead_div_up(cpu->n_rows, p.slab_rows) * p.first_task[p.n_outputs], multiply_task,
                  &p);
+    return EAD_OK;
 }

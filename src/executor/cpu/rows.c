@@ -52,8 +52,10 @@ static void copy_row(ead_cpu *cpu, const void *context, size_t row, size_t threa
     ead_cpu_deliver(cpu, op, out, result, width);
 }
 
-void ead_cpu_copy(ead_cpu *cpu, const ead_op *op) {
+ead_status ead_cpu_copy(ead_cpu *cpu, const ead_op *op, ead_error *err) {
+    (void)err;
     ead_cpu_for_rows(cpu, cpu->n_rows, copy_row, op);
+    return EAD_OK;
 }
 
 static void embed_row(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
@@ -69,6 +71,8 @@ static void embed_row(ead_cpu *cpu, const void *context, size_t row, size_t thre
     }
 }
 
-void ead_cpu_embed(ead_cpu *cpu, const ead_op *op) {
+ead_status ead_cpu_embed(ead_cpu *cpu, const ead_op *op, ead_error *err) {
+    (void)err;
     ead_cpu_for_rows(cpu, cpu->n_rows, embed_row, op);
+    return EAD_OK;
 }

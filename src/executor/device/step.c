@@ -216,7 +216,7 @@ static void project(step *s, const ead_op *op, const ead_device_op *own) {
         args.parts[i] =
             (ead_part_args){matrix->type, (uint32_t)matrix->rows, beside ? groups : EAD_NOWHERE, column};
         groups += beside ? (uint32_t)ead_div_up(matrix->rows, EAD_GROUP / args.ways) : 0;
-        column += (uint32_t)matrix->rows;
+        column += (uint32_t)ead_round_up(matrix->rows, EAD_PANEL);
     }
     const ead_device_ptr buffers[] = {ready ? s->rows[op->in] : x->floats,
                                       ready ? x->handed : x->blocks,

@@ -161,13 +161,15 @@ static size_t write_step(split *s, const ead_run *runs, size_t n_runs) {
 static ead_status run(ead_executor *self, const ead_plan *plan, ead_error *err) {
     split *s = (split *)self;
     s->stage.wanted = *plan;
-    const size_t slices = ead_max(ead_div_up(plan->n_rows, EAD_SLICE_ROWS),
-                                  ead_min(2 * s->ranks->ring.n_ranks, plan->n_rows / LEAST_SLICE_ROWS));
+    const size_t factor = ead_row_factor(self->outline);
+    const size_t slices =
+        ead_max(ead_div_up(plan->n_rows, EAD_SLICE_ROWS * factor),
+                ead_min(2 * s->ranks->ring.n_ranks, plan->n_rows / (LEAST_SLICE_ROWS * factor)));
     for (plan_cursor at = {plan->runs, 0, plan->wants, plan->n_rows}; at.left > 0;) {
         ead_run runs[EAD_SLICE_ROWS];
         size_t n_runs = 0;
         const size_t rest = at.left - ead_min(at.left, ead_div_up(plan->n_rows, slices));
-        while (at.left > rest)
+        while (at.left > rest && n_runs < EAD_SLICE_ROWS)
             runs[n_runs++] = cut_run(&at, at.left - rest);
         pass(s, write_step(s, runs, n_runs));
     }
@@ -185,15 +187,23 @@ static void copy_slot(ead_executor *self, ead_state_kind kind, uint32_t to, uint
                 (ead_wire_header){EAD_WIRE_COPY, .slot = ead_wire_slot(kind, to), .from = from});
 }
 
-static bool read_slot(ead_executor *self, ead_state_kind kind, uint32_t slot, void *bytes) {
-    split *s = (split *)self;
-    s->stage.slot = bytes;
-    s->stage.slot_asked = ead_wire_slot(kind, slot);
-    pass_header(s, (ead_wire_header){EAD_WIRE_READ, .slot = s->stage.slot_asked});
+static bool ask(split *s, ead_wire_header question, void *answer) {
+    s->stage.answer = answer;
+    s->stage.question = question;
+    pass_header(s, question);
     finish_all(s);
-    const bool arrived = s->status == EAD_OK && !s->stage.slot;
-    s->stage.slot = NULL;
+    const bool arrived = s->status == EAD_OK && !s->stage.answer;
+    s->stage.answer = NULL;
     return arrived;
+}
+
+static bool read_slot(ead_executor *self, ead_state_kind kind, uint32_t slot, void *bytes) {
+    return ask((split *)self, (ead_wire_header){EAD_WIRE_READ, .slot = ead_wire_slot(kind, slot)}, bytes);
+}
+
+static bool read_routes(ead_executor *self, uint32_t slot, uint16_t *routes) {
+    return ask((split *)self, (ead_wire_header){EAD_WIRE_ROUTES, .slot = ead_wire_slot(EAD_PAGED, slot)},
+               routes);
 }
 
 static void write_slot(ead_executor *self, ead_state_kind kind, uint32_t slot, const void *bytes) {
@@ -261,6 +271,7 @@ ead_status ead_split_executor_create(const ead_model *model, const ead_backend *
         .copy_slot = copy_slot,
         .read_slot = read_slot,
         .write_slot = write_slot,
+        .read_routes = read_routes,
         .use_weights = use_weights,
         .destroy = destroy,
         .outline = &model->outline,

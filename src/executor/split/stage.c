@@ -158,6 +158,21 @@ static ead_status step(ead_stage *stage, ead_error *err) {
 
 /* ---- Slots. Their bytes go layer by layer, so each rank's part is in one piece. ---- */
 
+static const char unreadable[] = "asks for a page that cannot be read";
+
+/* This rank has put so many bytes after the message. On rank 0 they complete it. */
+static const char *add_to_answer(ead_stage *stage, size_t size) {
+    const ead_wire_header *header = stage->message;
+    stage->size += size;
+    if (!stage->answer)
+        return NULL;
+    if (header->kind != stage->question.kind || header->slot != stage->question.slot)
+        return "holds a page that was not asked for";
+    memcpy(stage->answer, header + 1, stage->size - sizeof *header);
+    stage->answer = NULL;
+    return NULL;
+}
+
 static const char *move_slot(ead_stage *stage) {
     ead_executor *local = stage->local;
     const ead_wire_header *header = stage->message;
@@ -183,15 +198,24 @@ static const char *move_slot(ead_stage *stage) {
         if (size != share.before)
             return wrong_size;
         if (!local->read_slot(local, kind, slot, bytes + share.before))
-            return "asks for a page that cannot be read";
-        stage->size += share.own;
-        if (stage->slot && header->slot != stage->slot_asked)
-            return "holds a page that was not asked for";
-        if (stage->slot)
-            memcpy(stage->slot, bytes, share.all);
-        stage->slot = NULL;
+            return unreadable;
+        return add_to_answer(stage, share.own);
     }
     return NULL;
+}
+
+static const char *add_routes(ead_stage *stage) {
+    ead_executor *local = stage->local;
+    const ead_layer_range own = stage->model->own;
+    const size_t bytes = ead_route_bytes(local->outline);
+    const uint32_t slot = stage->message->slot / EAD_STATE_KINDS;
+    if (!exists(stage, EAD_PAGED, slot))
+        return no_page;
+    if (bytes == 0 || stage->size != sizeof *stage->message + own.first * bytes)
+        return wrong_size;
+    if (!local->read_routes(local, slot, (uint16_t *)((char *)stage->message + stage->size)))
+        return unreadable;
+    return add_to_answer(stage, own.count * bytes);
 }
 
 ead_status ead_stage_act(ead_stage *stage, ead_error *err) {
@@ -204,6 +228,9 @@ ead_status ead_stage_act(ead_stage *stage, ead_error *err) {
         case EAD_WIRE_READ:
         case EAD_WIRE_WRITE:
             fault = move_slot(stage);
+            break;
+        case EAD_WIRE_ROUTES:
+            fault = add_routes(stage);
             break;
         case EAD_WIRE_OPEN:
             fault = stage->size == sizeof(ead_wire_open) ? NULL : wrong_size;

@@ -16,10 +16,10 @@ typedef struct {
     size_t most_pages;
     ead_run runs[EAD_SLICE_ROWS];
 
-    /* Only on rank 0: where results go. Steps use up the wants, and a read sets `slot` to NULL. */
+    /* Only on rank 0: where results go. Steps use up the wants, and a read sets `answer` to NULL. */
     ead_plan wanted;
-    void *slot;
-    uint32_t slot_asked;
+    void *answer;
+    ead_wire_header question;
 } ead_stage;
 
 /* Borrows the model and the backend. Close it after a failure too. */

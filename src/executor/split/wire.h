@@ -4,6 +4,7 @@
  *     open    the number of slots of each kind
  *     step    n_runs runs, n_links links, and for each row its token (to rank 1) or its live activations
  *     read    the slot's bytes for the layers before the receiver's
+ *     routes  the page's routes for those layers
  *     write   the slot's bytes for the receiver's layers and those after them
  *
  * A run names only its last slot of each kind. Each rank remembers which slot comes before which, and a link
@@ -14,7 +15,8 @@
 
 #include "executor/executor.h"
 
-enum { EAD_SLICE_ROWS = 64 }; /* the most runs in a step message, and but for a draft the most rows */
+/* The most runs in a step message. But for a draft, it has at most ead_row_factor times as many rows. */
+enum { EAD_SLICE_ROWS = 64 };
 
 typedef enum {
     EAD_WIRE_OPEN = 1, /* an engine starts */
@@ -22,7 +24,8 @@ typedef enum {
     EAD_WIRE_COPY,
     EAD_WIRE_READ,
     EAD_WIRE_WRITE,
-    EAD_WIRE_CLOSE
+    EAD_WIRE_CLOSE,
+    EAD_WIRE_ROUTES
 } ead_wire_kind;
 
 typedef struct {

@@ -36,6 +36,12 @@ void ead_prepare_scalar(void *input, ead_type type, size_t rows, size_t row, con
         quantise_block((scalar_block *)input + row * blocks + b, x + b * EAD_BLOCK);
 }
 
+void ead_place_scalar(void *input, ead_type type, size_t rows, size_t row, const void *alone, size_t cols) {
+    (void)type, (void)rows;
+    const size_t blocks = cols / EAD_BLOCK;
+    memcpy((scalar_block *)input + row * blocks, alone, blocks * sizeof(scalar_block));
+}
+
 void ead_input_values(float *out, ead_type type, const float *x, size_t cols) {
     memcpy(out, x, cols * sizeof *x);
     for (size_t at = 0; !ead_type_is_float(type) && at < cols; at += EAD_BLOCK) {

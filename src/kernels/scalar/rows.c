@@ -44,6 +44,11 @@ static void add(float *out, const float *a, const float *b, size_t n) {
         out[i] = a[i] + b[i];
 }
 
+static void add_scaled(float *sums, const float *x, float factor, size_t n) {
+    for (size_t i = 0; i < n; i++)
+        sums[i] = fmaf(factor, x[i], sums[i]);
+}
+
 static void divide(float *out, const float *x, float divisor, size_t n) {
     for (size_t i = 0; i < n; i++)
         out[i] = x[i] / divisor;
@@ -140,11 +145,13 @@ void ead_kernels_use_scalar(ead_kernels *kernels) {
         .isa = EAD_ISA_SCALAR,
         .reading = {.streams = EAD_MOST_STREAMS, .ahead = 3072},
         .prepare = ead_prepare_scalar,
+        .place = ead_place_scalar,
         .product = ead_product_scalar,
         .quantise = ead_quantise_scalar,
         .rms_norm = rms_norm,
         .center = center,
         .add = add,
+        .add_scaled = add_scaled,
         .divide = divide,
         .dot = dot,
         .nibble_dot = nibble_dot,

@@ -51,14 +51,45 @@ INLINE size_t count_parts(ead_type type, bool unpacked) {
     return unpacked && has_byte_codes(ead_layout_of(type)) ? BYTE_CODE_PARTS : 1;
 }
 
+/* Where one row's blocks go among prepared rows, and in what form. */
+typedef struct {
+    input_block *next;
+    size_t height, parts;
+    ead_layout layout;
+} row_writer;
+
+INLINE row_writer start_row(void *input, ead_type type, size_t rows, size_t row, size_t blocks) {
+    const size_t first = row / TILE_ROWS * TILE_ROWS, parts = count_parts(type, unpacks(type, rows));
+    const bool as_bytes = unpacks(type, rows) && folds_to_bytes(ead_layout_of(type));
+    return (row_writer){
+        .next = (input_block *)input + first * blocks * parts + (row - first),
+        .height = ead_min(TILE_ROWS, rows - first),
+        .parts = parts,
+        .layout = ead_layout_of(as_bytes ? EAD_Q8_0 : type),
+    };
+}
+
+/* The next block has its `q` and its `scale`. */
+INLINE void finish_block(row_writer *w) {
+    write_corrections(w->next, w->layout);
+    if (w->parts > 1)
+        split_input(w->next, w->next + w->height);
+    w->next += w->parts * w->height;
+}
+
+void FOR_ISA(ead_place)(void *input, ead_type type, size_t rows, size_t row, const void *alone, size_t cols) {
+    const input_block *blocks = alone;
+    row_writer w = start_row(input, type, rows, row, cols / EAD_BLOCK);
+    for (size_t b = 0; b < cols / EAD_BLOCK; b++) {
+        *w.next = blocks[b];
+        finish_block(&w);
+    }
+}
+
 void FOR_ISA(ead_prepare_quantised)(void *input, ead_type type, size_t rows, size_t row, const float *x,
                                     size_t cols) {
-    const size_t blocks = cols / EAD_BLOCK, first = row / TILE_ROWS * TILE_ROWS;
-    const size_t height = ead_min(TILE_ROWS, rows - first), parts = count_parts(type, unpacks(type, rows));
-    if (unpacks(type, rows) && folds_to_bytes(ead_layout_of(type)))
-        type = EAD_Q8_0;
-    const ead_layout layout = ead_layout_of(type);
-    input_block *out = (input_block *)input + first * blocks * parts + (row - first);
+    const size_t blocks = cols / EAD_BLOCK;
+    row_writer w = start_row(input, type, rows, row, blocks);
     for (size_t at = 0; at < blocks; at += LANES) {
         const size_t count = ead_min(LANES, blocks - at);
         const vf largest = largest_of_blocks(x, count);
@@ -66,16 +97,14 @@ void FOR_ISA(ead_prepare_quantised)(void *input, ead_type type, size_t rows, siz
         float scales[LANES], factors[LANES];
         v_store(scales, v_select(finite, (vf)((vi)(largest / 127) & usable), v_splat(NAN)));
         v_store(factors, (vf)((vi)(127 / largest) & usable));
-        for (size_t b = 0; b < count; b++, x += EAD_BLOCK, out += parts * height) {
+        for (size_t b = 0; b < count; b++, x += EAD_BLOCK) {
             vi q[BLOCK_VECTORS];
             EAD_UNROLL
             for (size_t v = 0; v < BLOCK_VECTORS; v++)
                 q[v] = factors[b] == 0 ? (vi){0} : v_round(v_load(x + v * LANES) * factors[b]);
-            out->scale = scales[b];
-            v_store_block(out->q, q);
-            write_corrections(out, layout);
-            if (parts > 1)
-                split_input(out, out + height);
+            w.next->scale = scales[b];
+            v_store_block(w.next->q, q);
+            finish_block(&w);
         }
     }
 }

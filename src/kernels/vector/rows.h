@@ -75,6 +75,12 @@ static void add(float *out, const float *a, const float *b, size_t n) {
         v_store_part(out + i, n - i, v_load_part(a + i, n - i, 0) + v_load_part(b + i, n - i, 0));
 }
 
+static void add_scaled(float *sums, const float *x, float factor, size_t n) {
+    for (size_t i = 0; i < n; i += LANES)
+        v_store_part(sums + i, n - i,
+                     v_fma(v_splat(factor), v_load_part(x + i, n - i, 0), v_load_part(sums + i, n - i, 0)));
+}
+
 static void divide(float *out, const float *x, float divisor, size_t n) {
     for (size_t i = 0; i < n; i += LANES)
         v_store_part(out + i, n - i, v_load_part(x + i, n - i, 0) / divisor);
@@ -227,6 +233,7 @@ static void use_row_kernels(ead_kernels *kernels) {
     kernels->rms_norm = rms_norm;
     kernels->center = center;
     kernels->add = add;
+    kernels->add_scaled = add_scaled;
     kernels->divide = divide;
     kernels->dot = dot;
     kernels->nibble_dot = nibble_dot;

@@ -24,6 +24,7 @@ static void product(const ead_product *p) {
 static void use_vector_kernels(ead_kernels *kernels, ead_isa isa) {
     kernels->isa = isa;
     kernels->prepare = prepare;
+    kernels->place = FOR_ISA(ead_place);
     kernels->product = product;
     kernels->quantise = quantise_weights;
     kernels->attend = attend;

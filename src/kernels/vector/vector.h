@@ -53,6 +53,7 @@ INLINE vb v_high_nibbles(vb x);
 INLINE vb v_look_up(sixteen_bytes table, vb indices);
 
 ead_prepare_fn FOR_ISA(ead_prepare_quantised);
+ead_place_fn FOR_ISA(ead_place);
 ead_product_fn FOR_ISA(ead_product_quantised);
 
 INLINE vf v_load(const void *x) {

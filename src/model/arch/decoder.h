@@ -15,6 +15,10 @@ typedef struct {
     ead_heads full, sliding; /* of a layer without and with the window */
     bool slides[EAD_MAX_LAYERS];
     ead_head_style head;
+
+    bool mixes[EAD_MAX_LAYERS]; /* its feed-forward block is a mixture of experts */
+    ead_routing routing;
+    size_t expert_inner, shared_inner;
 } ead_decoder;
 
 /* ---- decoder_keys.c ---- */
@@ -51,9 +55,15 @@ static inline ead_heads ead_heads_of(const ead_decoder *d, size_t layer) {
 ead_rows ead_self_attention(ead_builder *b, const ead_decoder *d, ead_rows x, ead_heads heads,
                             ead_head_norms norms);
 
-/* down(activation(gate x) * (up x)). */
+/* down(activation(gate x) * (up x)), or in a layer that mixes, a mixture of such experts. */
 ead_rows ead_feed_forward(ead_builder *b, const ead_decoder *d, ead_rows x);
 
 #define EAD_NO_HEAD_NORMS ((ead_head_norms){0})
+
+/* ---- decoder_experts.c ---- */
+
+/* Reads the routing, and which layers mix, if any do. */
+void ead_read_mixture(ead_config *c, ead_decoder *d);
+ead_rows ead_mixture(ead_builder *b, const ead_decoder *d, ead_rows x);
 
 #endif

@@ -16,6 +16,8 @@ ead_rows ead_self_attention(ead_builder *b, const ead_decoder *d, ead_rows x, ea
 }
 
 ead_rows ead_feed_forward(ead_builder *b, const ead_decoder *d, ead_rows x) {
+    if (d->mixes[b->layer])
+        return ead_mixture(b, d, x);
     const ead_weight gate = {
         .name = "mlp.gate_proj|ffn_gate", .rows = d->inner, .bias = d->feed_forward_bias};
     const ead_weight up = {.name = "mlp.up_proj|ffn_up", .rows = d->inner, .bias = d->feed_forward_bias};

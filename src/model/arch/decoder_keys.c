@@ -24,9 +24,6 @@ static void refuse_variants(ead_config *c) {
         ead_config_refuse(c, "scale_attn_weights|");
     if (ead_config_has(c, "attn_logit_softcapping|"))
         ead_config_refuse(c, "attn_logit_softcapping|");
-    if (ead_read_size(c, "|expert_count", 0, INT32_MAX) > 1)
-        ead_config_fail(c, EAD_ERR_UNSUPPORTED,
-                        "mixture-of-experts models are not supported; use a dense one");
 }
 
 /* Elsewhere null means a default. For these, transformers has no meaning for it. */
@@ -140,6 +137,7 @@ ead_decoder ead_read_decoder(ead_builder *b, ead_activation activation, size_t p
     ead_config *c = b->config;
     ead_decoder d = ead_read_shape(b, activation);
     d.inner = ead_read_size(c, "intermediate_size|feed_forward_length", EAD_NEEDED, EAD_MAX_WIDTH);
+    ead_read_mixture(c, &d);
     const double usual_epsilon = ead_is_gguf(c) ? NAN : 1e-6;
     d.norm.epsilon = (float)ead_read_number(
         c, "rms_norm_eps,layer_norm_epsilon|attention.layer_norm_rms_epsilon", usual_epsilon);

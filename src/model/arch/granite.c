@@ -1,4 +1,5 @@
-/* Dense Granite: Llama, with multipliers on the embedding, the scores, each block's result and the logits. */
+/* Granite, dense or with experts: Llama, with multipliers on the embedding, the scores, each block's result
+ * and the logits. */
 #include "model/arch/decoder.h"
 
 static float read_multiplier(ead_config *c, const char *key) {
@@ -36,5 +37,14 @@ const ead_architecture ead_arch_granite = {
     .name = "granite",
     .gguf_name = "granite",
     .defaults = "{\"max_position_embeddings\": 2048, \"attention_multiplier\": 1}",
+    .build = build,
+};
+
+const ead_architecture ead_arch_granitemoe = {
+    .name = "granitemoe",
+    .gguf_name = "granitemoe",
+    .defaults = "{\"max_position_embeddings\": 2048, \"attention_multiplier\": 1, \"num_local_experts\": 8,"
+                " \"num_experts_per_tok\": 2}",
+    .has_experts = true,
     .build = build,
 };

@@ -7,12 +7,16 @@
     X(gemma3)            \
     X(gpt2)              \
     X(granite)           \
+    X(granitemoe)        \
     X(llama)             \
     X(ministral3)        \
     X(mistral)           \
+    X(mixtral)           \
     X(phi3)              \
     X(qwen2)             \
+    X(qwen2_moe)         \
     X(qwen3)             \
+    X(qwen3_moe)         \
     X(smollm3)           \
     /* end */
 

@@ -1,4 +1,4 @@
-/* Llama, and Mistral, which adds a sliding window. */
+/* Llama; Mistral, which adds a sliding window; and Mixtral, which has experts. */
 #include "model/arch/decoder.h"
 
 static void build(ead_builder *b) {
@@ -31,5 +31,15 @@ const ead_architecture ead_arch_mistral = {
     .defaults = "{\"max_position_embeddings\": 131072, \"num_key_value_heads\": 8,"
                 " \"sliding_window\": 4096, \"use_sliding_window\": true}",
     .of_release_1 = true,
+    .build = build,
+};
+
+/* So do these. */
+const ead_architecture ead_arch_mixtral = {
+    .name = "mixtral",
+    .defaults = "{\"max_position_embeddings\": 131072, \"num_key_value_heads\": 8, \"rms_norm_eps\": 1e-5,"
+                " \"rope_theta\": 1e6, \"use_sliding_window\": true, \"num_local_experts\": 8,"
+                " \"num_experts_per_tok\": 2}",
+    .has_experts = true,
     .build = build,
 };

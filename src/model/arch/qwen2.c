@@ -1,4 +1,4 @@
-/* Qwen2 and Qwen2.5: Llama, with biases on queries, keys and values. */
+/* Qwen2 and Qwen2.5: Llama, with biases on queries, keys and values. Their mixtures have a shared expert. */
 #include "model/arch/decoder.h"
 
 static void build(ead_builder *b) {
@@ -6,6 +6,9 @@ static void build(ead_builder *b) {
     d.qkv_bias = EAD_REQUIRED;
     if (!ead_is_gguf(b->config))
         d.output_bias = EAD_ABSENT; /* whatever attention_bias says */
+    if (d.routing.shared != EAD_NO_SHARED)
+        d.routing.shared = EAD_GATED_SHARED;
+    d.routing.normalises = ead_read_flag(b->config, "norm_topk_prob|expert_weights_norm", false);
 
     const ead_rows x = ead_embed(b, "embed_tokens|token_embd", d.n_tokens, d.hidden);
     for (size_t i = 0; i < d.n_layers; i++) {
@@ -25,5 +28,16 @@ const ead_architecture ead_arch_qwen2 = {
     .defaults = "{\"max_position_embeddings\": 32768, \"num_key_value_heads\": 32,"
                 " \"sliding_window\": 4096, \"max_window_layers\": 28}",
     .of_release_1 = true,
+    .build = build,
+};
+
+const ead_architecture ead_arch_qwen2_moe = {
+    .name = "qwen2_moe",
+    .gguf_name = "qwen2moe",
+    .defaults =
+        "{\"max_position_embeddings\": 32768, \"num_key_value_heads\": 16, \"intermediate_size\": 5632,"
+        " \"moe_intermediate_size\": 1408, \"shared_expert_intermediate_size\": 5632,"
+        " \"num_experts_per_tok\": 4}",
+    .has_experts = true,
     .build = build,
 };

@@ -1,4 +1,4 @@
-/* Qwen3: Llama, with a norm on each query and key head. */
+/* Qwen3, dense or with experts: Llama, with a norm on each query and key head. */
 #include "model/arch/decoder.h"
 
 static void build(ead_builder *b) {
@@ -27,5 +27,15 @@ const ead_architecture ead_arch_qwen3 = {
     .defaults = "{\"max_position_embeddings\": 32768, \"num_key_value_heads\": 32, \"head_dim\": 128,"
                 " \"sliding_window\": 4096, \"max_window_layers\": 28}",
     .of_release_1 = true,
+    .build = build,
+};
+
+const ead_architecture ead_arch_qwen3_moe = {
+    .name = "qwen3_moe",
+    .gguf_name = "qwen3moe",
+    .defaults = "{\"max_position_embeddings\": 32768, \"num_key_value_heads\": 4, \"sliding_window\": 4096,"
+                " \"intermediate_size\": 6144, \"moe_intermediate_size\": 768, \"num_experts_per_tok\": 8,"
+                " \"norm_topk_prob\": false}",
+    .has_experts = true,
     .build = build,
 };
