@@ -298,7 +298,7 @@ def test_hot_experts_are_kept(model):
 
     def bytes_to_repeat(token):
         before = bytes_read()
-        engine.generate([token] * 200, max_tokens=1, cache_salt=str(before))
+        engine.generate([token] * 200, max_tokens=0, prompt_logprobs=True)
         return bytes_read() - before
 
     bytes_to_repeat(5)
