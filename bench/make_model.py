@@ -18,7 +18,8 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-ROUTER_SPREAD = 0.2
+ROUTER_SPREAD = 0.2  # gives a quarter of the experts half of the rows, as in Granite's real mixture
+FAINT_ATTENTION = 1 / 64  # random attention averages the rows, until all of them choose the same experts
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m['role'] }}\n{{ m['content'] }}<|im_end|>\n{% endfor %}"
@@ -162,7 +163,8 @@ def write_model(name: str, shape: Shape, path: Path, kind: str = "BF16") -> None
     table: NDArray[np.uint16] = (normal.view(np.uint32) >> 16).astype(np.uint16)
     for tensor, dims in tensor_shapes(shape):
         if len(dims) == 1:
-            writer.write_tensor_data(np.ones(dims, np.float32))
+            is_faint = shape.experts and tensor.endswith("attn_norm.weight")
+            writer.write_tensor_data(np.full(dims, FAINT_ATTENTION if is_faint else 1, np.float32))
         elif is_router(tensor):
             writer.write_tensor_data(uneven_router(rng, dims))
         elif kind == "BF16":

@@ -19,10 +19,10 @@ static inline size_t ead_page_bytes(const ead_outline *outline) {
 }
 
 /* How many times as many rows a step needs as a dense model's does, to use each weight that it reads about as
- * well. An expert sees only its share of the rows, and a quarter of a dense matrix's rows is enough for it.
+ * well. An expert sees only its share of the rows, and half of a dense matrix's rows is enough for it.
  */
 static inline size_t ead_row_factor(const ead_outline *outline) {
-    return outline->n_experts ? ead_min(8, ead_div_up(outline->n_experts, 4 * outline->n_chosen)) : 1;
+    return outline->n_experts ? ead_min(8, ead_div_up(outline->n_experts, 2 * outline->n_chosen)) : 1;
 }
 
 /* One layer's part of a page's routes. */
