@@ -109,7 +109,10 @@ static ead_status choose_budget(const ead_engine *e, const ead_engine_options *o
     size_t budget = o->cache_bytes;
     if (!budget) {
         const size_t usual = ead_max(ead_context_bytes(use, context, o->parallel), USUAL_CACHE_BYTES);
-        budget = ead_min(usual, ead_min(available / 2, most));
+        const size_t step =
+            ead_step_bytes(&e->backend, e->model, ead_scheduler_max_rows(o->chunk, o->parallel));
+        const size_t spare = memory_for_cache(e->model, here - ead_min(here / 2, step));
+        budget = ead_min(usual, ead_min(spare / 2, most));
         budget = o->context && context_bytes <= available ? ead_max(budget, context_bytes) : budget;
     }
     if (budget > available)

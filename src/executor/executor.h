@@ -133,6 +133,9 @@ void ead_backend_close(ead_backend *backend);
 /* The memory that would be left for the model's cache. */
 ead_status ead_backend_room(const ead_backend *backend, const ead_model *model, size_t *room, ead_error *err);
 
+/* What steps of this many rows will take of that memory on the CPU. A device has its own, and gives 0. */
+size_t ead_step_bytes(const ead_backend *backend, const ead_model *model, size_t max_rows);
+
 /* The most pages of one sequence. */
 size_t ead_most_pages(const ead_outline *outline, ead_capacity capacity);
 

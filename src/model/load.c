@@ -46,7 +46,7 @@ static void count(loader *l) {
 
 /* Experts leave a quarter of the spare memory, within these bounds, for keys, values and a step's rows. */
 static size_t usual_expert_bytes(size_t spare) {
-    const size_t least_left = (size_t)128 << 20, most_left = (size_t)2 << 30;
+    const size_t least_left = (size_t)192 << 20, most_left = (size_t)4 << 30;
     return spare - ead_min(spare, ead_max(least_left, ead_min(spare / 4, most_left)));
 }
 

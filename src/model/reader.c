@@ -103,17 +103,23 @@ static void convert_row(const ead_reader *r, const ead_binding *b, uint8_t *out,
         r->kernels.quantise(out, matrix->type, wide, matrix->cols);
 }
 
+/* A thread's buffer holds one row as floats, a panel's rows as loaded, and a task's rows as stored. */
+static bool make_room(thread_state *t, const matrix_read *m) {
+    const ead_matrix *matrix = m->binding->matrix;
+    const size_t stored_bytes = ead_type_bytes(m->binding->tensor->type, matrix->cols);
+    const size_t code_bytes = m->scales ? matrix->cols : 0;
+    const size_t needed = matrix->cols * sizeof(float) +
+                          EAD_PANEL * ead_type_bytes(matrix->type, matrix->cols) +
+                          ead_min(m->task_rows, matrix->rows) * (stored_bytes + code_bytes);
+    return EAD_RESERVE(t->scratch, t->capacity, needed);
+}
+
 static ead_status load_rows(const ead_reader *r, matrix_read *m, size_t first, thread_state *self) {
     const ead_binding *b = m->binding;
     const ead_matrix *matrix = b->matrix;
     const size_t count = ead_min(m->task_rows, matrix->rows - first);
     const size_t stored_bytes = ead_type_bytes(b->tensor->type, matrix->cols);
     const size_t loaded_bytes = ead_type_bytes(matrix->type, matrix->cols);
-    const size_t code_bytes = m->scales ? matrix->cols : 0;
-    const size_t needed =
-        matrix->cols * sizeof(float) + EAD_PANEL * loaded_bytes + count * (stored_bytes + code_bytes);
-    if (!EAD_RESERVE(self->scratch, self->capacity, needed))
-        return ead_fail_nomem(&self->error);
     float *wide = (float *)self->scratch;
     uint8_t *converted = (uint8_t *)(wide + matrix->cols), *raw = converted + EAD_PANEL * loaded_bytes;
     EAD_TRY(read_rows(r, m, first, count, raw, &self->error));
@@ -185,8 +191,13 @@ static uint64_t with_shape(uint64_t hash, const ead_matrix *matrix) {
     return ead_roll(ead_roll(ead_roll(hash, matrix->type), matrix->rows), matrix->cols);
 }
 
-static ead_status run_tasks(ead_reader *r, ead_pool *pool, size_t n_tasks, ead_error *err) {
-    ead_pool_run(pool, n_tasks, load_task, r);
+/* The pool's threads allocate nothing, since glibc would reserve 64 MB of address space for each. */
+static ead_status run_tasks(ead_reader *r, ead_pool *pool, size_t n_reads, ead_error *err) {
+    for (thread_state *t = r->threads; t < r->threads + ead_pool_size(pool); t++)
+        for (size_t i = 0; i < n_reads; i++)
+            if (!make_room(t, &r->reads[i]))
+                return ead_fail_nomem(err);
+    ead_pool_run(pool, n_reads ? r->reads[n_reads - 1].end_task : 0, load_task, r);
     ead_status status = EAD_OK;
     for (thread_state *t = r->threads; t < r->threads + ead_pool_size(pool); t++) {
         if (t->status != EAD_OK)
@@ -206,7 +217,7 @@ ead_status ead_read_matrices(ead_reader *r, ead_pool *pool, ead_binding *const *
         n_tasks = r->reads[begun].end_task;
     }
     if (status == EAD_OK)
-        status = run_tasks(r, pool, n_tasks, err);
+        status = run_tasks(r, pool, count, err);
     for (size_t i = 0; i < begun; i++) {
         hashes[i] = with_shape(r->reads[i].sum, bindings[i]->matrix);
         free(r->reads[i].whole);
@@ -235,7 +246,7 @@ ead_status ead_read_sample(const ead_reader *r, ead_binding *b, ead_error *err) 
     if (!b->transposed) {
         own.status = begin_matrix(r, &m, &part, 0, &own.error);
         if (own.status == EAD_OK)
-            own.status = load_rows(r, &m, 0, &own);
+            own.status = make_room(&own, &m) ? load_rows(r, &m, 0, &own) : ead_fail_nomem(&own.error);
     }
     free(m.scales);
     free(own.scratch);

@@ -138,9 +138,11 @@ def test_routes_are_those_of_transformers(name, tmp_path):
 
     folder, ids = tiny.write_folder(name, tmp_path), tiny.sequence(name)
     ours = decoded(cli.score(folder, ids, "--return-routed-experts")["routed_experts"])
-    _, routers = routed_logits(folder, ids[:-1])
-    theirs = np.argsort(-routers, axis=-1)[..., : ours.shape[-1]]
-    assert np.array_equal(np.sort(ours), np.sort(theirs)) and (ours == theirs).mean() > 0.99
+    _, routers = routed_logits(folder, ids[:-1], ours)
+    scores = routers if name == "granite-moe" else np.log(routers)  # the others rank probabilities
+    best = -np.sort(-scores)[..., : ours.shape[-1]]
+    shortfall = np.abs(best - np.take_along_axis(scores, ours.astype(np.int64), -1))
+    assert shortfall.max() < 0.01 and (shortfall == 0).mean() > 0.99, "only near ties may fall otherwise"
 
 
 # ---- Files ----

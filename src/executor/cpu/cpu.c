@@ -248,6 +248,16 @@ static size_t lay_out(ead_cpu *cpu) {
     return c.used;
 }
 
+size_t ead_step_bytes(const ead_backend *backend, const ead_model *model, size_t max_rows) {
+    if (backend->device)
+        return 0;
+    ead_weight_set *set = ead_weight_set_hold(model);
+    const size_t bytes =
+        lay_out(&(ead_cpu){.base.max_rows = max_rows, .program = &set->program, .pool = backend->pool});
+    ead_weight_set_release(set);
+    return bytes;
+}
+
 static ead_status set_up(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, ead_screen screen,
                          ead_error *err) {
     const ead_model *model = cpu->model;
@@ -259,7 +269,9 @@ static ead_status set_up(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, e
 
     ead_head_options head = ead_head_options_of(model);
     head.isa = isa;
-    const bool minor = ead_matrix_bytes(set->program.head.matrix) < set->weights.step_bytes / 10;
+    /* The screen is not worth its memory where the head takes little of a step's time. */
+    const bool minor =
+        set->weights.experts || ead_matrix_bytes(set->program.head.matrix) < set->weights.step_bytes / 10;
     head.screen = screen == EAD_SCREEN_AUTO && minor ? EAD_SCREEN_OFF : screen;
     if (ead_model_has_head(model))
         EAD_TRY(ead_head_attach(&head, set->program.head.matrix, cpu->pool, &cpu->head, err));
