@@ -31,21 +31,27 @@ static size_t windowed_part(const ead_cache_use *use, size_t budget, size_t cont
     return ead_min(count, (budget - context_pages * bytes[EAD_PAGED].all) / bytes[EAD_WINDOWED].all);
 }
 
+/* Otherwise a paged slot holds at most a mixture's routes. They are so small that a budget would buy millions
+ * of pages, and the cache's tables for those would take more memory than the routes. */
+static bool has_paged_keys(const ead_outline *outline) {
+    return !outline->window || outline->slot[EAD_PAGED].all > outline->n_layers * ead_route_bytes(outline);
+}
+
 ead_capacity ead_capacity_of_budget(const ead_cache_use *use, size_t budget, size_t context) {
     const ead_outline *outline = use->outline;
     const size_t paged_bytes = outline->slot[EAD_PAGED].all, windowed_bytes = outline->slot[EAD_WINDOWED].all;
     const size_t context_pages = ead_div_up(context, EAD_PAGE);
     assert(ead_context_bytes(use, context, 1) <= budget);
-    size_t windowed = 0, paged;
+    size_t windowed = 0, paged = EAD_MOST_PAGES;
     if (windowed_bytes)
         windowed =
             use->divided && paged_bytes ? windowed_part(use, budget, context_pages) : budget / windowed_bytes;
-    if (paged_bytes) {
+    if (paged_bytes)
         paged = (use->divided ? budget - windowed * windowed_bytes : budget) / paged_bytes;
-    } else { /* pages then hold only their tokens, and there are enough for every sequence that can run */
+    if (!has_paged_keys(outline)) { /* it is enough that every sequence which can run has its pages */
         const size_t window = ead_window_pages(outline, use->rows);
         assert(window > 0);
-        paged = windowed + context_pages * ead_min(use->parallel, windowed / window);
+        paged = ead_min(paged, windowed + context_pages * ead_min(use->parallel, windowed / window));
     }
     paged = ead_min(paged, EAD_MOST_PAGES);
     windowed = ead_min(windowed, paged);

@@ -124,6 +124,29 @@ def test_a_dense_layer_has_zeros_and_a_dense_model_no_routes(tmp_path):
     assert "no mixture of experts" in cli.refusal("run", dense, "--json", *ROUTED)
 
 
+@pytest.fixture(scope="module")
+def sliding(tmp_path_factory):
+    with variant("mixtral", window=20):
+        return tiny.write_folder("changed", tmp_path_factory.mktemp("sliding"))
+
+
+def test_routes_outlast_a_sliding_window(sliding, tmp_path):
+    wanted = reply(sliding)
+    snapshots = ("--cache-dir", tmp_path / "snapshots", "--chunk", 7)
+    assert reply(sliding, *snapshots) == wanted
+    restored = cli.record(sliding, *ROUTED, *snapshots)
+    assert restored["stats"]["cached"] == 128 and restored | {"stats": None} == wanted
+    split = mpi.Launcher(tmp_path).output(("run", sliding, "--json", *ROUTED), (), ())
+    assert json.loads(split) | {"stats": None} == wanted
+
+
+def test_pages_that_hold_only_routes_do_not_exhaust_memory(sliding):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+
+    assert reply(sliding, preexec_fn=limit) == reply(sliding)
+
+
 def test_ties_go_to_the_lower_expert(tmp_path):
     with tiny.edited_weights(tiny.write_folder("qwen3-moe", tmp_path)) as tensors:
         for layer in (0, 1):
