@@ -1,9 +1,11 @@
 #include "model/expert_cache.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "kernels/math.h"
 #include "model/reader.h"
+#include "model/saved_hashes.h"
 
 enum { PARTS = 3 }; /* gate, up and down */
 
@@ -34,6 +36,7 @@ typedef struct {
 struct ead_expert_cache {
     pthread_mutex_t mutex;
     ead_checkpoint checkpoint;
+    char hashes_path[EAD_PATH_MAX]; /* of the saved ones, or empty */
     ead_reader *reader;
     stored_expert *experts;
     stored_expert **holders;
@@ -107,6 +110,7 @@ ead_status ead_expert_cache_create(const ead_checkpoint *checkpoint, const ead_b
     c->holders = calloc(c->n_experts, sizeof *c->holders);
     if (!c->experts || !c->holders)
         return ead_fail_nomem(err);
+    ead_hashes_path(checkpoint, bindings, c->hashes_path);
     list_experts(c, checkpoint, bindings);
     for (stored_layer *layer = c->layers; layer < c->layers + EAD_MAX_LAYERS; layer++)
         if (layer->count)
@@ -228,6 +232,10 @@ static ead_status read_arrivals(ead_expert_cache *c, const arrivals *a, ead_pool
         const ead_tensor *tensor = a->parts[i]->tensor;
         if (hashes[i] == a->parts[i]->hash)
             continue;
+        /* A write through a mapping may leave the file's times alone, and the next load must not trust them.
+         */
+        if (c->hashes_path[0])
+            unlink(c->hashes_path);
         ead_error_set(err, "tensor '%s' has changed since the model was loaded; load it again", tensor->name);
         ead_error_prefix(err, "%s", c->checkpoint.files[tensor->file].path);
         return EAD_ERR_IO;

@@ -62,6 +62,12 @@ static bool find_file(const ead_checkpoint *checkpoint, const ead_binding_list *
     return ead_path_join(file->path, file->folder, name, NULL) == EAD_OK;
 }
 
+void ead_hashes_path(const ead_checkpoint *checkpoint, const ead_binding_list *bindings,
+                     char out[EAD_PATH_MAX]) {
+    saved_file saved;
+    snprintf(out, EAD_PATH_MAX, "%s", find_file(checkpoint, bindings, &saved) ? saved.path : "");
+}
+
 static bool is_sound(const saved_file *expected, const ead_file *file) {
     if (file->size != expected->size + sizeof(uint64_t))
         return false;

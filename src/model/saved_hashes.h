@@ -13,4 +13,8 @@ bool ead_hashes_restore(const ead_checkpoint *checkpoint, ead_binding_list *bind
 
 void ead_hashes_save(const ead_checkpoint *checkpoint, const ead_binding_list *bindings);
 
+/* Gives the path of that file, or "" if there is no place for it. */
+void ead_hashes_path(const ead_checkpoint *checkpoint, const ead_binding_list *bindings,
+                     char out[EAD_PATH_MAX]);
+
 #endif

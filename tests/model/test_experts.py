@@ -349,6 +349,17 @@ def test_a_file_that_changes_gives_an_error_and_then_a_new_fingerprint(expected,
     assert start(path)[0].info.fingerprint == cli.info(path)["fingerprint"] != expected[0]["model"]
 
 
+def test_loading_again_mends_a_change_that_left_the_files_times_alone(tmp_path):
+    path = tiny.write_gguf("qwen3-moe", tmp_path / "model.gguf")
+    (tensor,) = (t for t in gguf.GGUFReader(path, "r+").tensors if t.name == "blk.1.ffn_up_exps.weight")
+    tensor.data[...] *= 2
+    engine, _ = start(path)
+    tensor.data[...] *= 2  # the mapping's pages are dirty already, so the system does not notice
+    with pytest.raises(eadem.Error, match="load it again"):
+        ask(engine)
+    assert ask(start(path)[0]) == reply(path)
+
+
 def test_a_file_that_is_deleted_or_cut(expected, tmp_path):
     path = tiny.write_gguf("qwen3-moe", tmp_path / "model.gguf")
     first, second = start(path)[0], start(path)[0]
