@@ -16,6 +16,7 @@ from specification import forward
 from specification.model import load
 from support import cli, mpi, tiny, tiny_experts, tiny_fp8
 from support.served import serve
+from support.tiny_folder import edit_json
 from support.tiny_gguf import with_keys
 
 IDS = tiny.sequence("experts", 150)
@@ -213,6 +214,20 @@ def test_a_wrong_mixture_is_refused(keys, words, tmp_path):
     assert words in cli.refusal(
         "info", tiny.write_gguf("qwen3-moe", tmp_path / "m.gguf", edit=with_keys(keys))
     )
+
+
+def test_the_first_ggufs_of_qwen2_moe_state_no_widths_of_experts(tmp_path):
+    widths = {f"qwen2moe.expert_{kind}feed_forward_length": None for kind in ("", "shared_")}
+    with variant("qwen2-moe", intermediate=96):  # as wide as the shared expert, and as the three chosen ones
+        old = tiny.write_gguf("changed", tmp_path / "old.gguf", edit=with_keys(widths))
+        assert reply(old) == reply(tiny.write_gguf("changed", tmp_path / "new.gguf"))
+
+
+@pytest.mark.parametrize("name", ["mixtral", "granite-moe"])
+def test_only_qwen_reads_norm_topk_prob(name, tmp_path):
+    wanted = reply(tiny.write_folder(name, tmp_path))
+    edit_json(tmp_path / "config.json", norm_topk_prob=False)
+    assert reply(tmp_path) == wanted
 
 
 def test_a_missing_expert_is_named(tmp_path):

@@ -64,6 +64,12 @@ CHANGES = {
             )
         ),
     ],
+    "qwen2-moe": [
+        {"norm_topk_prob": True},
+        {"use_sliding_window": True, "max_window_layers": 28},
+        {"use_sliding_window": True, "layer_types": ["sliding_attention"] * 2},
+    ],
+    "qwen3-moe": [{"norm_topk_prob": False}],
     "phi3": [{"sliding_window": 20}, {"sliding_window": None}, {"partial_rotary_factor": 0.4}],
     "phi4-mini": [
         {"original_max_position_embeddings": 100},

@@ -30,7 +30,7 @@ void ead_read_mixture(ead_config *c, ead_decoder *d) {
     r->n_experts = ead_read_size(c, count_key, EAD_NEEDED, EAD_MOST_EXPERTS);
     const size_t most_chosen = ead_min(r->n_experts, EAD_MOST_CHOSEN);
     r->n_chosen = ead_read_size(c, "num_experts_per_tok|expert_used_count", EAD_NEEDED, (int64_t)most_chosen);
-    r->normalises = ead_read_flag(c, "norm_topk_prob|expert_weights_norm", true);
+    r->normalises = true;
     d->expert_inner = ead_read_size(c, "moe_intermediate_size|expert_feed_forward_length", (int64_t)d->inner,
                                     EAD_MAX_WIDTH);
     d->shared_inner = ead_read_size(c, "shared_expert_intermediate_size|expert_shared_feed_forward_length", 0,
