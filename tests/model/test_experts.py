@@ -316,7 +316,7 @@ def test_experts_come_back_from_any_file(form, tmp_path):
 
 
 def test_too_little_room_for_a_layer_is_refused(model):
-    with pytest.raises(eadem.ArgumentError, match="one step may need 0.7 MiB"):
+    with pytest.raises(eadem.ArgumentError, match=r"one step may need 0\.7 MiB"):
         start(model, 19)
 
 
