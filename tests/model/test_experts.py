@@ -16,6 +16,7 @@ from specification import forward
 from specification.model import load
 from support import cli, mpi, tiny, tiny_experts, tiny_fp8
 from support.served import serve
+from support.tiny_folder import edit_json
 from support.tiny_gguf import with_keys
 
 IDS = tiny.sequence("experts", 150)
@@ -124,6 +125,29 @@ def test_a_dense_layer_has_zeros_and_a_dense_model_no_routes(tmp_path):
     assert "no mixture of experts" in cli.refusal("run", dense, "--json", *ROUTED)
 
 
+@pytest.fixture(scope="module")
+def sliding(tmp_path_factory):
+    with variant("mixtral", window=20):
+        return tiny.write_folder("changed", tmp_path_factory.mktemp("sliding"))
+
+
+def test_routes_outlast_a_sliding_window(sliding, tmp_path):
+    wanted = reply(sliding)
+    snapshots = ("--cache-dir", tmp_path / "snapshots", "--chunk", 7)
+    assert reply(sliding, *snapshots) == wanted
+    restored = cli.record(sliding, *ROUTED, *snapshots)
+    assert restored["stats"]["cached"] == 128 and restored | {"stats": None} == wanted
+    split = mpi.Launcher(tmp_path).output(("run", sliding, "--json", *ROUTED), (), ())
+    assert json.loads(split) | {"stats": None} == wanted
+
+
+def test_pages_that_hold_only_routes_do_not_exhaust_memory(sliding):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (1 << 30, 1 << 30))
+
+    assert reply(sliding, preexec_fn=limit) == reply(sliding)
+
+
 def test_ties_go_to_the_lower_expert(tmp_path):
     with tiny.edited_weights(tiny.write_folder("qwen3-moe", tmp_path)) as tensors:
         for layer in (0, 1):
@@ -192,6 +216,20 @@ def test_a_wrong_mixture_is_refused(keys, words, tmp_path):
     assert words in cli.refusal(
         "info", tiny.write_gguf("qwen3-moe", tmp_path / "m.gguf", edit=with_keys(keys))
     )
+
+
+def test_the_first_ggufs_of_qwen2_moe_state_no_widths_of_experts(tmp_path):
+    widths = {f"qwen2moe.expert_{kind}feed_forward_length": None for kind in ("", "shared_")}
+    with variant("qwen2-moe", intermediate=96):  # as wide as the shared expert, and as the three chosen ones
+        old = tiny.write_gguf("changed", tmp_path / "old.gguf", edit=with_keys(widths))
+        assert reply(old) == reply(tiny.write_gguf("changed", tmp_path / "new.gguf"))
+
+
+@pytest.mark.parametrize("name", ["mixtral", "granite-moe"])
+def test_only_qwen_reads_norm_topk_prob(name, tmp_path):
+    wanted = reply(tiny.write_folder(name, tmp_path))
+    edit_json(tmp_path / "config.json", norm_topk_prob=False)
+    assert reply(tmp_path) == wanted
 
 
 def test_a_missing_expert_is_named(tmp_path):
@@ -280,7 +318,7 @@ def test_experts_come_back_from_any_file(form, tmp_path):
 
 
 def test_too_little_room_for_a_layer_is_refused(model):
-    with pytest.raises(eadem.ArgumentError, match="one step may need 0.7 MiB"):
+    with pytest.raises(eadem.ArgumentError, match=r"one step may need 0\.7 MiB"):
         start(model, 19)
 
 
@@ -326,6 +364,17 @@ def test_a_file_that_changes_gives_an_error_and_then_a_new_fingerprint(expected,
     with pytest.raises(eadem.Error, match=r"blk\.1\.ffn_up_exps\.weight' has changed"):
         ask(engine)
     assert start(path)[0].info.fingerprint == cli.info(path)["fingerprint"] != expected[0]["model"]
+
+
+def test_loading_again_mends_a_change_that_left_the_files_times_alone(tmp_path):
+    path = tiny.write_gguf("qwen3-moe", tmp_path / "model.gguf")
+    (tensor,) = (t for t in gguf.GGUFReader(path, "r+").tensors if t.name == "blk.1.ffn_up_exps.weight")
+    tensor.data[...] *= 2
+    engine, _ = start(path)
+    tensor.data[...] *= 2  # the mapping's pages are dirty already, so the system does not notice
+    with pytest.raises(eadem.Error, match="load it again"):
+        ask(engine)
+    assert ask(start(path)[0]) == reply(path)
 
 
 def test_a_file_that_is_deleted_or_cut(expected, tmp_path):
