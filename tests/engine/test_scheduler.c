@@ -1,8 +1,11 @@
 /* The scheduler's policy and the checks of a request, with no model. */
 #include "support/scheduler_rig.h"
 
-static const ead_model able_model = {
-    .info = {.vocab = FAKE_VOCAB, .n_end_ids = 1, .thinks = true, .tool_format = EAD_TOOLS_HERMES}};
+static const ead_model able_model = {.info = {.vocab = FAKE_VOCAB,
+                                              .n_end_ids = 1,
+                                              .thinks = true,
+                                              .tool_format = EAD_TOOLS_HERMES,
+                                              .n_experts = 2}};
 
 /* ---- Batching ---- */
 
@@ -332,6 +335,7 @@ static void each_capability_is_refused_by_name(void **state) {
     needs[EAD_CAN_CHOICE].settings.constraint.n_choices = 1;
     needs[EAD_CAN_TOOLS].settings.constraint.tools = "[]";
     needs[EAD_CAN_THINKING_BUDGET].settings.constraint.thinking_budget = 1;
+    needs[EAD_CAN_ROUTED_EXPERTS].routed_experts = true;
     for (ead_capability c = 0; ead_capability_name(c); c++) {
         char words[64];
         snprintf(words, sizeof words, "does not offer %s", ead_capability_name(c));

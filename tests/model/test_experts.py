@@ -5,6 +5,7 @@ import io
 import json
 import os
 import resource
+import tempfile
 from dataclasses import replace
 from unittest import mock
 
@@ -12,10 +13,11 @@ import eadem
 import gguf
 import numpy as np
 import pytest
+from make_model import Shape, write_model
 from specification import forward
 from specification.model import load
 from support import cli, mpi, tiny, tiny_experts, tiny_fp8
-from support.served import serve
+from support.served import Server, eventually, serve
 from support.tiny_folder import edit_json
 from support.tiny_gguf import with_keys
 
@@ -276,11 +278,26 @@ def test_tens_of_thousands_of_tensors_in_a_split(tmp_path):
     assert json.loads(split) | {"stats": None} == alone
 
 
+def test_no_rank_reads_the_weights_of_another(tmp_path):
+    shape = Shape("qwen3moe", "qwen2", 512, 256, 256, 8, 2, 1, 128, 512, 1e6, 1e-6, experts=16, chosen=2)
+    write_model("medium", shape, file := tmp_path / "model.gguf")
+    job = mpi.Launcher(tmp_path)
+    with (
+        tempfile.TemporaryFile() as log,
+        job.start(("serve", file, "--port", 0, "--layers", "2,6"), (), (), stderr=log) as process,
+    ):
+        server = Server(process, log)
+        eventually(server.is_ready)
+        shares = [bytes_read(job.pid(rank)) / file.stat().st_size for rank in (0, 1)]
+        server.client.close()
+    assert 0.24 < shares[0] < 0.3 and 0.74 < shares[1] < 0.8
+
+
 # ---- Experts on disk ----
 
 
-def bytes_read():
-    with open("/proc/self/io") as file:
+def bytes_read(process="self"):
+    with open(f"/proc/{process}/io") as file:
         return int(file.readline().split()[1])
 
 
@@ -389,8 +406,6 @@ def test_a_file_that_is_deleted_or_cut(expected, tmp_path):
 
 
 def test_a_memory_limit_is_enough_to_leave_experts_on_disk(tmp_path):
-    from make_model import Shape, write_model
-
     shape = Shape("qwen3moe", "qwen2", 512, 512, 512, 10, 4, 2, 128, 512, 1e6, 1e-6, experts=32, chosen=2)
     write_model("large", shape, file := tmp_path / "model.gguf")
     half = file.stat().st_size // 2
