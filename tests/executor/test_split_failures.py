@@ -1,5 +1,6 @@
 """A split whose ranks disagree, die or fall silent ends with a message, and gives no wrong token."""
 
+import json
 import os
 import signal
 import subprocess
@@ -24,12 +25,21 @@ def job(tmp_path):
     return mpi.Launcher(tmp_path)
 
 
-def test_one_other_weight_is_refused_by_name(job, model, tmp_path):
+def test_other_weights_are_refused_by_name(job, model, tmp_path):
+    other = tiny.write_folder("gemma3-scalar", tmp_path / "other")
+    with tiny.edited_weights(other) as tensors:
+        tensors["model.layers.2.mlp.up_proj.weight"][0, 50] += 0.001
+    message = job.refusal(("info",), (model,), (model,), (other,))
+    assert "rank 2 on" in message and "rank 0's in tensor 'model.layers.2.mlp.up_proj.weight'" in message
+
+
+def test_the_fingerprint_is_of_the_weights_that_the_ranks_hold(job, model, tmp_path):
+    """No other rank reads this row of the matrix."""
     other = tiny.write_folder("gemma3-scalar", tmp_path / "other")
     with tiny.edited_weights(other) as tensors:
         tensors["model.layers.2.mlp.up_proj.weight"][100, 50] += 0.001
-    message = job.refusal(("info",), (model,), (model,), (other,))
-    assert "rank 2 on" in message and "rank 0's in tensor 'model.layers.2.mlp.up_proj.weight'" in message
+    split = json.loads(job.output(("info", "--json"), (model,), (model,), (other,)))
+    assert split["fingerprint"] == cli.info(other)["fingerprint"] != cli.info(model)["fingerprint"]
 
 
 def test_another_configuration_is_refused(job, model, tmp_path):

@@ -223,7 +223,7 @@ def test_release_1_records_of_a_mistyped_file_verify(tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"model_type": "qwen3_moe"}, ["'qwen3_moe' is not supported", "use one of", "llama"]),
+        ({"model_type": "jamba"}, ["'jamba' is not supported", "use one of", "llama"]),
         ({"model_type": None}, ["'model_type' is missing"]),
         ({"model_type": "mistral3", "text_config": {"model_type": "mistral4"}}, ["'mistral4' is not"]),
         ({"rope_scaling": {"rope_type": "yarn", "factor": 0.5}}, ["YaRN's factor is 0.5"]),
@@ -271,7 +271,7 @@ def test_refused_configuration(folder, change, words):
         ({"qwen3.rope.scaling.type": "novel", "qwen3.rope.scaling.factor": 4.0}, ["'novel'"]),
         ({"qwen3.rope.scaling.type": "longrope"}, ["rope_factors_short", "missing"]),
         ({"qwen3.rope.scaling.type": "yarn", "qwen3.rope.scaling.yarn_ext_factor": 0.5}, ["ext_factor"]),
-        ({"qwen3.expert_count": 8}, ["mixture-of-experts"]),
+        ({"qwen3.expert_count": 8}, ["'qwen3.expert_used_count' is missing"]),
         ({"qwen3.pooling_type": 3}, ["qwen3.pooling_type", "not supported"]),
         ({"qwen3.rope.dimension_count": 64}, ["dimension_count", "only 128"]),
         ({"qwen3.block_count": None}, ["qwen3.block_count", "missing"]),

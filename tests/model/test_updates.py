@@ -81,7 +81,7 @@ def test_bad_tensors_are_named_and_change_nothing(pair, tmp_path):
         "null": "tensors is NULL",
         "transposed": f"{tensor} is 224 x 160, but the configuration needs 160 x 224",
         "flat": f"{tensor} is 1 x 35840",
-        "stacked": f"{tensor} is ... x 160 x 224",
+        "stacked": f"{tensor} is 2 x 160 x 224",
         "five dimensions": f"{tensor} has 5 dimensions",
         "quantised": f"{tensor} is not F32, F16 or BF16",
         "no data": f"{tensor} has no data",

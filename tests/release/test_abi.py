@@ -19,6 +19,7 @@ OUTPUTS = {
     "ead_engine_info",
     "ead_message",
     "ead_model_info",
+    "ead_routes",
     "ead_tool_call",
 }
 

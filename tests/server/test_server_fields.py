@@ -113,6 +113,7 @@ NEEDS = {
     "choice": [{"choice": ["a"]}],
     "tools": [{"tools": [TOOL]}],
     "thinking_budget": [{"thinking_budget": 1}],
+    "routed_experts": [{"return_routed_experts": True}],
 }
 NEUTRAL = {
     **{"logit_bias": {}, "presence_penalty": 0, "frequency_penalty": 0, "repetition_penalty": 1, "top_k": -1},
@@ -123,7 +124,7 @@ NEUTRAL = {
 
 @pytest.fixture(scope="module")
 def able(tmp_path_factory):
-    folder = tiny.write_folder("mistral", tmp_path_factory.mktemp("able"))
+    folder = tiny.write_folder("mixtral", tmp_path_factory.mktemp("able"))
     tiny.edit_json(folder / "tokenizer_config.json", chat_template=TEMPLATE)
     return folder
 
@@ -154,9 +155,9 @@ def test_neutral_values_need_no_capability(able):
 
 def test_what_the_template_lacks_is_published_and_refused(server):
     lacking = [name for name, offered in capabilities(server).items() if not offered]
-    assert lacking == ["tools", "thinking_budget"]
+    assert lacking == ["tools", "thinking_budget", "routed_experts"]
     for name in lacking:
-        assert server.refusal(CHAT | NEEDS[name][0])["param"] == name
+        assert [server.refusal(CHAT | NEEDS[name][0])["param"]] == list(NEEDS[name][0])
 
 
 # ---- The table ----
