@@ -221,11 +221,34 @@ static enum MHD_Result answer(transfer *t) {
 
 /* ---- Requests ---- */
 
+static size_t declared_length(const transfer *t) {
+    const char *declared = header(t, "Content-Length");
+    return declared ? strtoull(declared, NULL, 10) : 0;
+}
+
+/* An answer that comes before the body ends the connection, and the client may then never read it. So a body
+ * of a known, usual size is passed over first. Meanwhile the server stands in for the request's context. */
+static enum MHD_Result begin_without_memory(server *s, struct MHD_Connection *connection, void **context) {
+    const transfer t = {.connection = connection};
+    if (declared_length(&t) > MOST_DISCARDED || header(&t, "Expect") || header(&t, "Transfer-Encoding"))
+        return MHD_queue_response(connection, 503, s->out_of_memory);
+    *context = s;
+    return MHD_YES;
+}
+
+static enum MHD_Result go_on_without_memory(server *s, struct MHD_Connection *connection,
+                                            size_t *piece_size) {
+    if (*piece_size == 0)
+        return MHD_queue_response(connection, 503, s->out_of_memory);
+    *piece_size = 0;
+    return MHD_YES;
+}
+
 static enum MHD_Result begin(server *s, struct MHD_Connection *connection, const char *path,
                              const char *method, void **context) {
     transfer *t = *context = calloc(1, sizeof *t);
     if (!t)
-        return MHD_queue_response(connection, 503, s->out_of_memory);
+        return begin_without_memory(s, connection, context);
     s->exchanges++;
     t->connection = connection;
     t->x = (exchange){.server = s,
@@ -233,8 +256,7 @@ static enum MHD_Result begin(server *s, struct MHD_Connection *connection, const
                       .began = clock_seconds(),
                       .socket =
                           MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd};
-    const char *declared = header(t, "Content-Length");
-    const size_t length = declared ? strtoull(declared, NULL, 10) : 0;
+    const size_t length = declared_length(t);
     t->admitted = admit(t, path, method, length);
     return !t->admitted && (length > MOST_DISCARDED || header(t, "Expect")) ? answer(t) : MHD_YES;
 }
@@ -253,6 +275,8 @@ enum MHD_Result on_request(void *user, struct MHD_Connection *connection, const 
                            const char *method, const char *version, const char *piece, size_t *piece_size,
                            void **context) {
     (void)version;
+    if (*context == user)
+        return go_on_without_memory(user, connection, piece_size);
     transfer *t = *context;
     if (!t)
         return begin(user, connection, path, method, context);
@@ -282,7 +306,7 @@ void on_completion(void *user, struct MHD_Connection *connection, void **context
     (void)connection;
     server *s = user;
     transfer *t = *context;
-    if (!t)
+    if (!t || *context == user)
         return;
     if (how != MHD_REQUEST_TERMINATED_COMPLETED_OK && t->x.status == 200 &&
         !(t->events.ended && t->events.unsent.size == 0))

@@ -150,7 +150,7 @@ static bool check_returned(const job *j) {
 /* The same holds for the routes of a cached prompt, which each choice repeats. */
 static bool check_routes(const job *j) {
     const order *o = &j->order;
-    const ead_model_info model = ead_model_get_info(j->x->server->model);
+    const ead_model_info *model = &j->x->server->info;
     size_t positions = 0;
     for (size_t i = 0; o->request.routed_experts && i < j->n_prompts; i++) {
         if (o->routes_start > j->prompts[i].tokens.count)
@@ -159,7 +159,7 @@ static bool check_routes(const job *j) {
                            o->routes_start, j->prompts[i].tokens.count);
         positions += j->prompts[i].tokens.count * o->request.n;
     }
-    return positions * model.n_layers * model.n_chosen <= (size_t)MILLIONS_OF_ROUTES * 1000000 ||
+    return positions * model->n_layers * model->n_chosen <= (size_t)MILLIONS_OF_ROUTES * 1000000 ||
            invalid(j->x, "return_routed_experts",
                    "the prompts' choices would hold more than %d million routed experts; split the request",
                    MILLIONS_OF_ROUTES);

@@ -60,6 +60,7 @@ class Victim:
         """The status, and the answer without what differs between runs."""
         self.connection.request("POST" if body else "GET", path, body and json.dumps(body).encode())
         response = receive(self.connection)
+        assert not response.will_close
         if response.status == 200 and body and body.get("stream"):
             chunks = events(response.data)
             return (503, chunks[-1]) if "error" in chunks[-1] else (200, join(chunks))
