@@ -12,7 +12,10 @@
 #include "executor/split/wire.h"
 #include "support/thread_ring.h"
 
-enum { PROMPT = 70, REPLY = 2, DAMAGED_WORDS = 9 };
+enum { PROMPT = 70, REPLY = 2 };
+
+/* Through the first token of a step with one run. */
+enum { DAMAGED_WORDS = (sizeof(ead_wire_header) + sizeof(ead_wire_run)) / sizeof(uint32_t) + 1 };
 
 typedef enum { NONE, LOST, SHORTER, LONGER, WORD } fault_kind;
 

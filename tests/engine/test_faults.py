@@ -82,7 +82,7 @@ def test_loading(form, folder, tmp_path, sweep):
         "gguf": lambda: [tiny.write_gguf("llama-tied", tmp_path / "m.gguf", "Q4_0")],
         "gguf parts": lambda: [tiny.write_gguf("llama-tied", tmp_path / "m.gguf", "Q4_0", shards=2)],
     }[form]()
-    reaches = "malloc, mmap, lstat, open, fstat, close" + ", pread" * (form != "text_only")
+    reaches = "malloc, lstat, open, fstat, close" + ", mmap, pread" * (form != "text_only")
     with faults.library("load", *words) as run:
         thin = 1 if form == "text_only" else 3
         sweep(

@@ -124,8 +124,12 @@ def test_new_spelling_in_bf16_shards_is_the_same_model(recorder, name, tmp_path)
     assert_matches(record, references.load(name))
 
 
+# llama.cpp reads neither YaRN's betas from a file nor Phi's sliding window.
+BEYOND_LLAMA_CPP = ("qwen2-yarn", "phi3")
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("name", tiny.GGUF_VARIANTS)
+@pytest.mark.parametrize("name", [name for name in tiny.GGUF_VARIANTS if name not in BEYOND_LLAMA_CPP])
 def test_llama_cpp_reads_the_gguf_as_the_same_model(name, tmp_path):
     pytest.importorskip("llama_cpp", reason="llama-cpp-python is an optional peer")
     from divergence import log_softmax, peer_logits
@@ -134,5 +138,7 @@ def test_llama_cpp_reads_the_gguf_as_the_same_model(name, tmp_path):
     logits = peer_logits(1, tiny.write_gguf(name, tmp_path / "model.gguf"), reference.ids[:-1])
     logprobs = [log_softmax(row)[following] for row, following in zip(logits, reference.ids[1:], strict=True)]
     errors = np.abs(logprobs - reference.logprobs)
+    if name == "phi4-mini":  # llama.cpp takes the long factors from the first position on
+        errors = errors[tiny.VARIANTS[name].rope_scaling["original_max_position_embeddings"] :]
     assert errors.mean() < 0.005
     assert errors.max() < 0.1
