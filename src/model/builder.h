@@ -48,12 +48,12 @@ typedef struct {
 typedef struct {
     const char *name;
     size_t rows;
-    ead_presence bias;
     size_t first_row, stored_rows; /* if it is only a part of the tensor, which then has no bias */
     size_t paired;                 /* the width of heads whose rows a GGUF orders in rotation pairs, or 0 */
-    bool transposed;               /* a folder stores it as [inputs][outputs] */
     ead_stack stack;
-    bool routes; /* it is held in float32, since a rounding would change which experts run */
+    ead_presence bias;
+    bool transposed; /* a folder stores it as [inputs][outputs] */
+    bool routes;     /* it is held in float32, since a rounding would change which experts run */
 } ead_weight;
 
 typedef struct {

@@ -34,6 +34,7 @@ typedef struct {
 } stored_layer;
 
 struct ead_expert_cache {
+    ead_expert_source source;
     pthread_mutex_t mutex;
     ead_checkpoint checkpoint;
     char hashes_path[EAD_PATH_MAX]; /* of the saved ones, or empty */
@@ -118,9 +119,8 @@ ead_status ead_expert_cache_create(const ead_checkpoint *checkpoint, const ead_b
     return EAD_OK;
 }
 
-void ead_expert_cache_free(ead_expert_cache *c) {
-    if (!c)
-        return;
+static void destroy(ead_expert_source *source) {
+    ead_expert_cache *c = (ead_expert_cache *)source;
     ead_reader_free(c->reader);
     ead_checkpoint_close(&c->checkpoint);
     pthread_mutex_destroy(&c->mutex);
@@ -257,8 +257,8 @@ static ead_status bring_in(ead_expert_cache *c, const stored_layer *layer, ead_p
     return EAD_OK;
 }
 
-ead_status ead_expert_cache_hold(ead_expert_cache *c, ead_expert_demand demand, ead_pool *pool,
-                                 ead_error *err) {
+static ead_status hold(ead_expert_source *source, ead_expert_demand demand, ead_pool *pool, ead_error *err) {
+    ead_expert_cache *c = (ead_expert_cache *)source;
     pthread_mutex_lock(&c->mutex);
     note_demand(c, demand);
     const ead_status status = bring_in(c, &c->layers[demand.layer], pool, err);
@@ -267,6 +267,13 @@ ead_status ead_expert_cache_hold(ead_expert_cache *c, ead_expert_demand demand, 
     return status;
 }
 
-void ead_expert_cache_release(ead_expert_cache *c) {
-    pthread_mutex_unlock(&c->mutex);
+static void release(ead_expert_source *source) {
+    pthread_mutex_unlock(&((ead_expert_cache *)source)->mutex);
+}
+
+ead_expert_source *ead_expert_cache_source(ead_expert_cache *c) {
+    if (!c)
+        return NULL;
+    c->source = (ead_expert_source){.hold = hold, .release = release, .destroy = destroy};
+    return &c->source;
 }

@@ -8,10 +8,14 @@
 
 #include "model/weights.h"
 
-/* Keeps the checkpoint's files open. It has no memory for experts yet. Free it after a failure too. */
+typedef struct ead_expert_cache ead_expert_cache;
+
+/* Keeps the checkpoint's files open. It has no memory for experts yet. Destroy it after a failure too. */
 ead_status ead_expert_cache_create(const ead_checkpoint *checkpoint, const ead_binding_list *bindings,
                                    ead_expert_cache **out, ead_error *err);
-void ead_expert_cache_free(ead_expert_cache *cache);
+
+/* Which also destroys it. Gives NULL for NULL. */
+ead_expert_source *ead_expert_cache_source(ead_expert_cache *cache);
 
 /* The least memory that it can work with: a step may choose all of a layer's experts. */
 size_t ead_expert_cache_least(const ead_expert_cache *cache);
@@ -19,16 +23,5 @@ size_t ead_expert_cache_least(const ead_expert_cache *cache);
 /* Takes its slots from `memory`, and the hashes from the bindings that it was created with. */
 void ead_expert_cache_start(ead_expert_cache *cache, const ead_binding_list *bindings, void *memory,
                             size_t size);
-
-typedef struct {
-    size_t layer, n_rows;
-    const uint32_t *choosers; /* for each of the layer's routed experts, how many of those rows chose it */
-} ead_expert_demand;
-
-/* On success, the chosen experts have their panels until they are released. Engines that share the model
- * take turns. */
-ead_status ead_expert_cache_hold(ead_expert_cache *cache, ead_expert_demand demand, ead_pool *pool,
-                                 ead_error *err);
-void ead_expert_cache_release(ead_expert_cache *cache);
 
 #endif

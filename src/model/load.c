@@ -14,6 +14,7 @@ typedef struct {
     ead_weights *weights;
     ead_pool *pool;
     ead_reader *reader;
+    ead_expert_cache *cache; /* which the weights own; or NULL */
 
     size_t fixed_bytes, routed_bytes; /* of this rank's other weights, and of its routed experts */
     bool knows_hashes;                /* of the experts that stay on disk */
@@ -58,8 +59,10 @@ static ead_status plan_experts(loader *l, size_t available, ead_error *err) {
     w->expert_bytes = l->routed_bytes;
     if (l->routed_bytes <= budget || l->checkpoint->n_files == 0)
         return EAD_OK;
-    EAD_TRY(ead_expert_cache_create(l->checkpoint, l->bindings, &w->experts, err));
-    const size_t least = ead_expert_cache_least(w->experts);
+    const ead_status status = ead_expert_cache_create(l->checkpoint, l->bindings, &l->cache, err);
+    w->experts = ead_expert_cache_source(l->cache);
+    EAD_TRY(status);
+    const size_t least = ead_expert_cache_least(l->cache);
     if (stated && stated < least)
         return ead_fail(err, EAD_ERR_ARG, "the experts are to have %.1f MiB, but one step may need %.1f MiB",
                         0x1p-20 * (double)stated, 0x1p-20 * (double)least);
@@ -92,7 +95,7 @@ static void start_expert_cache(const loader *l) {
     const ead_weights *w = l->weights;
     uint8_t *slots = (uint8_t *)w->region + l->fixed_bytes;
     memset(slots, 0, w->expert_bytes);
-    ead_expert_cache_start(w->experts, l->bindings, slots, w->expert_bytes);
+    ead_expert_cache_start(l->cache, l->bindings, slots, w->expert_bytes);
     if (!l->knows_hashes)
         ead_hashes_save(l->checkpoint, l->bindings);
 }
@@ -140,7 +143,7 @@ static ead_status load_vector(loader *l, ead_binding *b, ead_error *err) {
 static ead_status load_matrix(loader *l, ead_binding *b, ead_error *err) {
     if (l->options->split && l->options->split->n_ranks > 1)
         EAD_TRY(ead_read_sample(l->reader, b, err));
-    const bool stays_on_disk = b->routed && l->weights->experts;
+    const bool stays_on_disk = b->routed && l->cache;
     if (b->elsewhere || (stays_on_disk && l->knows_hashes))
         return EAD_OK;
     if (l->n_batched == EAD_MOST_READ ||
@@ -157,13 +160,13 @@ static ead_status load_all(loader *l, ead_error *err) {
     EAD_TRY(reserve(l, err));
     EAD_TRY(ead_reader_create(l->checkpoint, &l->reader, err));
     EAD_TRY(ead_pool_create(l->options->threads, &l->pool, err));
-    l->knows_hashes = l->weights->experts && ead_hashes_restore(l->checkpoint, l->bindings);
+    l->knows_hashes = l->cache && ead_hashes_restore(l->checkpoint, l->bindings);
     l->total = l->fixed_bytes + (l->knows_hashes ? 0 : l->routed_bytes);
     for (ead_binding *b = l->bindings->items; b < l->bindings->items + l->bindings->count; b++)
         EAD_TRY(b->matrix ? load_matrix(l, b, err) : load_vector(l, b, err));
     EAD_TRY(finish_batch(l, err));
     EAD_TRY(ead_checkpoint_check_unchanged(l->checkpoint, err));
-    if (l->weights->experts)
+    if (l->cache)
         start_expert_cache(l);
     return EAD_OK;
 }
@@ -175,9 +178,4 @@ ead_status ead_weights_load(const ead_checkpoint *checkpoint, ead_binding_list *
     ead_reader_free(l.reader);
     ead_pool_destroy(l.pool);
     return status;
-}
-
-void ead_weights_free(ead_weights *weights) {
-    ead_expert_cache_free(weights->experts);
-    ead_region_unmap(weights->region, weights->region_size);
 }

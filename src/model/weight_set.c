@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "base/system.h"
 #include "model/model.h"
 
 ead_weight_set *ead_weight_set_hold(const ead_model *model) {
@@ -17,6 +18,8 @@ void ead_weight_set_release(ead_weight_set *set) {
     if (!set || --set->holders > 0)
         return;
     ead_program_free(&set->program);
-    ead_weights_free(&set->weights);
+    if (set->weights.experts)
+        set->weights.experts->destroy(set->weights.experts);
+    ead_region_unmap(set->weights.region, set->weights.region_size);
     free(set);
 }

@@ -9,13 +9,26 @@
 #include "formats/fp8.h"
 #include "model/program.h"
 
-typedef struct ead_expert_cache ead_expert_cache;
+typedef struct {
+    size_t layer, n_rows;
+    const uint32_t *choosers; /* for each of the layer's routed experts, how many of those rows chose it */
+} ead_expert_demand;
+
+/* Where routed experts come from if not all are in memory. An executor knows nothing else of files. */
+typedef struct ead_expert_source {
+    /* On success, the chosen experts have their panels until they are released. Engines that share the model
+     * take turns. */
+    ead_status (*hold)(struct ead_expert_source *self, ead_expert_demand demand, ead_pool *pool,
+                       ead_error *err);
+    void (*release)(struct ead_expert_source *self);
+    void (*destroy)(struct ead_expert_source *self);
+} ead_expert_source;
 
 typedef struct {
     void *region; /* owns every panel and vector */
     size_t region_size;
-    size_t expert_bytes;       /* the part of it that routed experts have */
-    ead_expert_cache *experts; /* or NULL, if that holds them all */
+    size_t expert_bytes;        /* the part of it that routed experts have */
+    ead_expert_source *experts; /* or NULL, if that holds them all */
 
     /* Of the whole model, whichever layers are held. */
     size_t bytes;
@@ -68,9 +81,9 @@ static inline size_t ead_binding_bytes(const ead_binding *binding) {
     return ead_round_up(binding->tensor->shape[0], EAD_BLOCK) * sizeof(float);
 }
 
-/* Loads and hashes what was bound, but for other ranks' matrices. Free the weights after a failure too. */
+/* Loads and hashes what was bound, but for other ranks' matrices. The weights keep what they own after a
+ * failure too. */
 ead_status ead_weights_load(const ead_checkpoint *checkpoint, ead_binding_list *bindings,
                             const ead_model_options *options, ead_weights *weights, ead_error *err);
-void ead_weights_free(ead_weights *weights);
 
 #endif

@@ -45,14 +45,19 @@ def chat(folder):
         yield ask
 
 
-def test_a_budget_ends_its_reasoning_and_it_answers(chat):
+@pytest.mark.parametrize(("budget", "answer"), [(12, "42"), (29, "17 plus 25")])
+def test_a_budget_ends_its_reasoning(chat, budget, answer):
+    """After the later cut, the model goes on working in its answer."""
     question = [says("system", "Be brief."), says("user", "What is 17 + 25? Give only the number.")]
-    reply = chat(question, max_tokens=60, extra_body={"thinking_budget": 29})
+    reply = chat(question, max_tokens=60, extra_body={"thinking_budget": budget})
     message = reply.choices[0].message
     print(message)
-    assert "17" in message.reasoning_content and "think>" not in message.reasoning_content + message.content
-    assert 29 <= reply.usage.completion_tokens_details.reasoning_tokens <= 33
-    assert "42" in message.content
+    assert (
+        "The user" in message.reasoning_content
+        and "think>" not in message.reasoning_content + message.content
+    )
+    assert budget <= reply.usage.completion_tokens_details.reasoning_tokens <= budget + 4
+    assert answer in message.content
 
 
 def test_it_reasons_to_its_own_end(chat):

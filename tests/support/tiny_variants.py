@@ -330,7 +330,7 @@ class _Builder:
 
 
 def weights(name: str) -> dict[str, Floats]:
-    """The tensors in transformers' layout, under its names less the variant's prefix. Experts are as in Qwen's."""
+    """The tensors in transformers' layout, under its names less the prefix. Experts lie as Qwen's do."""
     builder = _Builder(name)
     if builder.variant.family == "gpt2":
         builder.gpt2()

@@ -183,7 +183,7 @@ static void use_weights(ead_executor *self, const ead_weight_set *set) {
         return;
     cpu->serial = set->serial;
     cpu->program = &set->program;
-    cpu->expert_cache = set->weights.experts;
+    cpu->expert_source = set->weights.experts;
     if (cpu->head)
         ead_head_use_weights(cpu->head, set->program.head.matrix);
 }
@@ -263,7 +263,7 @@ static ead_status set_up(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, e
     const ead_model *model = cpu->model;
     cpu->serial = set->serial;
     cpu->program = &set->program;
-    cpu->expert_cache = set->weights.experts;
+    cpu->expert_source = set->weights.experts;
     EAD_TRY(ead_kernels_init(&cpu->kernels, isa, err));
     cpu->base.name = ead_isa_name(cpu->kernels.isa);
 

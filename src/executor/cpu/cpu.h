@@ -53,9 +53,9 @@ typedef struct ead_cpu_experts ead_cpu_experts;
 typedef struct {
     ead_executor base;
     const ead_model *model;
-    const ead_program *program;     /* of the weights in use */
-    uint64_t serial;                /* theirs */
-    ead_expert_cache *expert_cache; /* theirs, or NULL */
+    const ead_program *program;       /* of the weights in use */
+    uint64_t serial;                  /* theirs */
+    ead_expert_source *expert_source; /* theirs, or NULL */
     ead_kernels kernels;
     ead_pool *pool;
     ead_head *head;                  /* or NULL */

@@ -11,7 +11,6 @@
 
 #include "executor/cpu/cpu.h"
 #include "kernels/math.h"
-#include "model/expert_cache.h"
 
 enum {
     CELLS = EAD_SLAB_ROWS * EAD_TASK_PANELS * EAD_PANEL, /* half of a thread's */
@@ -143,7 +142,8 @@ static void rank_experts(const float *logits, size_t n_experts, size_t n_chosen,
 static void choose(const mixture *m, const float *logits, choice *out) {
     const ead_kernels *k = &m->cpu->kernels;
     const ead_routing *r = &m->routing;
-    uint32_t best[EAD_MOST_CHOSEN];
+    assert(r->n_chosen <= r->n_experts);
+    uint32_t best[EAD_MOST_CHOSEN] = {0};
     float terms[EAD_MOST_CHOSEN];
     rank_experts(logits, r->n_experts, r->n_chosen, best);
     for (size_t i = 0; i < r->n_chosen; i++)
@@ -390,10 +390,11 @@ ead_status ead_cpu_run_experts(ead_cpu *cpu, const ead_op *op, ead_error *err) {
         return EAD_OK;
     sort_picks(&m);
     const ead_expert_demand demand = {.layer = op->layer, .n_rows = m.n_rows, .choosers = m.memory->counts};
-    if (cpu->expert_cache)
-        EAD_TRY(ead_expert_cache_hold(cpu->expert_cache, demand, cpu->pool, err));
+    ead_expert_source *source = cpu->expert_source;
+    if (source)
+        EAD_TRY(source->hold(source, demand, cpu->pool, err));
     run_slabs(&m);
-    if (cpu->expert_cache)
-        ead_expert_cache_release(cpu->expert_cache);
+    if (source)
+        source->release(source);
     return EAD_OK;
 }
