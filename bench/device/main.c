@@ -22,7 +22,7 @@ typedef struct {
     double copy_rate; /* bytes read and written in a second */
     ead_head_row wants[STREAMS];
     int32_t ids[STREAMS];
-} bench;
+} device_bench;
 
 static int compare_seconds(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
@@ -71,7 +71,7 @@ static void copy(void *context) {
     ead_device_finish(a->memory.device);
 }
 
-static void time_copy(bench *b, size_t size) {
+static void time_copy(device_bench *b, size_t size) {
     arrays a = {.sizes = {size, size}};
     reserve(b->device, &a);
     b->copy_rate = 2.0 * COPIES * (double)size / median_seconds(copy, &a);
@@ -84,17 +84,18 @@ static void time_copy(bench *b, size_t size) {
 typedef struct {
     ead_executor *executor;
     ead_plan plan;
-} step;
+} timed_step;
 
 static void run_step(void *context) {
-    const step *s = context;
+    const timed_step *s = context;
     ead_error err;
     succeed(s->executor->run(s->executor, &s->plan, &err), &err);
     REQUIRE(s->plan.ids[0] >= 0);
 }
 
 /* Streams share the pages before `position`, and each has a last one of its own. */
-static double time_step(bench *b, ead_executor *executor, size_t streams, size_t position, size_t rows) {
+static double time_step(device_bench *b, ead_executor *executor, size_t streams, size_t position,
+                        size_t rows) {
     static int32_t tokens[PROMPT];
     static uint32_t pages[STREAMS][PAGES];
     ead_run runs[STREAMS];
@@ -112,10 +113,10 @@ static double time_step(bench *b, ead_executor *executor, size_t streams, size_t
     }
     return median_seconds(
         run_step,
-        &(step){executor, {runs, streams, streams * rows, b->wants, streams, b->ids, logprobs, NULL}});
+        &(timed_step){executor, {runs, streams, streams * rows, b->wants, streams, b->ids, logprobs, NULL}});
 }
 
-static void time_model(bench *b, ead_type type, size_t prompt) {
+static void time_model(device_bench *b, ead_type type, size_t prompt) {
     b->shape.types = &type;
     b->shape.n_types = 1;
     ead_model *model = generate_model(&(inputs){0}, b->shape, (ead_layer_range){0});
@@ -149,7 +150,7 @@ static void time_model(bench *b, ead_type type, size_t prompt) {
 enum { WEIGHTS, HIDDEN, LOGITS, IDS };
 
 typedef struct {
-    bench *bench;
+    device_bench *bench;
     ead_device_head *head;
     arrays arrays;
     size_t rows;
@@ -192,7 +193,7 @@ static void project_and_pick(void *context) {
     read_ids(j);
 }
 
-static void time_head(bench *b) {
+static void time_head(device_bench *b) {
     const size_t vocab = b->shape.n_logits, width = b->shape.hidden, bytes = vocab * width * sizeof(uint16_t);
     const bool compared =
         b->choice.driver == EAD_DRIVER_CUDA && cublas_open(b->choice.index, b->device->stream);
@@ -238,9 +239,9 @@ static void time_head(bench *b) {
 static void time_device(ead_device *device, const ead_device_choice *choice, void *given) {
     const size_t shrink = given ? strtoul(given, NULL, 10) : device->is_cpu ? 8 : 1;
     REQUIRE(shrink >= 1 && 16 % shrink == 0);
-    bench b = {device, *choice,
-               .shape = {LLAMA, 16 / shrink, 2048 / shrink, 8192 / shrink, 32 / shrink, ead_div_up(8, shrink),
-                         64, 128256 / shrink / shrink, .context = 2 * DEPTH}};
+    device_bench b = {device, *choice,
+                      .shape = {LLAMA, 16 / shrink, 2048 / shrink, 8192 / shrink, 32 / shrink,
+                                ead_div_up(8, shrink), 64, 128256 / shrink / shrink, .context = 2 * DEPTH}};
     for (size_t i = 0; i < STREAMS; i++)
         b.wants[i] = (ead_head_row){.want = EAD_WANT_TOKEN, .rule = &greedy};
     time_copy(&b, ((size_t)512 << 20) / shrink / shrink);

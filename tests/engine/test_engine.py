@@ -239,7 +239,10 @@ def test_a_prompt_past_the_context_is_refused(model):
 # ---- Memory ----
 
 
-def test_the_engine_allocates_nothing_after_submission(model, tmp_path):
+@pytest.mark.parametrize("is_mixture", [False, True])
+def test_the_engine_allocates_nothing_after_submission(is_mixture, model, tmp_path_factory, tmp_path):
+    if is_mixture:
+        model = tiny.write_folder("qwen2-moe", tmp_path_factory.mktemp("mixture"))
     output = subprocess.check_output([driver("drive_allocations"), model, tmp_path], text=True, timeout=600)
     counts = {name: int(count) for name, count in map(str.split, output.splitlines())}
     assert counts.pop("listing") > 0  # the guard can see
