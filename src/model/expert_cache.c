@@ -1,11 +1,9 @@
 #include "model/expert_cache.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "kernels/math.h"
 #include "model/reader.h"
-#include "model/saved_hashes.h"
 
 enum { PARTS = 3 }; /* gate, up and down */
 
@@ -37,7 +35,7 @@ struct ead_expert_cache {
     ead_expert_source source;
     pthread_mutex_t mutex;
     ead_checkpoint checkpoint;
-    char hashes_path[EAD_PATH_MAX]; /* of the saved ones, or empty */
+    ead_saved_hashes saved;
     ead_reader *reader;
     stored_expert *experts;
     stored_expert **holders;
@@ -111,7 +109,6 @@ ead_status ead_expert_cache_create(const ead_checkpoint *checkpoint, const ead_b
     c->holders = calloc(c->n_experts, sizeof *c->holders);
     if (!c->experts || !c->holders)
         return ead_fail_nomem(err);
-    ead_hashes_path(checkpoint, bindings, c->hashes_path);
     list_experts(c, checkpoint, bindings);
     for (stored_layer *layer = c->layers; layer < c->layers + EAD_MAX_LAYERS; layer++)
         if (layer->count)
@@ -155,8 +152,9 @@ static void divide_memory(ead_expert_cache *c, uint8_t *memory, size_t size) {
     }
 }
 
-void ead_expert_cache_start(ead_expert_cache *c, const ead_binding_list *bindings, void *memory,
-                            size_t size) {
+void ead_expert_cache_start(ead_expert_cache *c, const ead_binding_list *bindings,
+                            const ead_saved_hashes *saved, void *memory, size_t size) {
+    c->saved = *saved;
     size_t n_parts = 0;
     for (const ead_binding *b = bindings->items; b < bindings->items + bindings->count; b++) {
         if (!ead_is_own_expert(b))
@@ -232,10 +230,7 @@ static ead_status read_arrivals(ead_expert_cache *c, const arrivals *a, ead_pool
         const ead_tensor *tensor = a->parts[i]->tensor;
         if (hashes[i] == a->parts[i]->hash)
             continue;
-        /* A write through a mapping may leave the file's times alone, and the next load must not trust them.
-         */
-        if (c->hashes_path[0])
-            unlink(c->hashes_path);
+        ead_hashes_forget(&c->saved); /* a write through a mapping may have left the file's times alone */
         ead_error_set(err, "tensor '%s' has changed since the model was loaded; load it again", tensor->name);
         ead_error_prefix(err, "%s", c->checkpoint.files[tensor->file].path);
         return EAD_ERR_IO;

@@ -6,7 +6,7 @@
 #ifndef EAD_MODEL_EXPERT_CACHE_H
 #define EAD_MODEL_EXPERT_CACHE_H
 
-#include "model/weights.h"
+#include "model/saved_hashes.h"
 
 typedef struct ead_expert_cache ead_expert_cache;
 
@@ -21,7 +21,7 @@ ead_expert_source *ead_expert_cache_source(ead_expert_cache *cache);
 size_t ead_expert_cache_least(const ead_expert_cache *cache);
 
 /* Takes its slots from `memory`, and the hashes from the bindings that it was created with. */
-void ead_expert_cache_start(ead_expert_cache *cache, const ead_binding_list *bindings, void *memory,
-                            size_t size);
+void ead_expert_cache_start(ead_expert_cache *cache, const ead_binding_list *bindings,
+                            const ead_saved_hashes *saved, void *memory, size_t size);
 
 #endif

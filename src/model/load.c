@@ -17,7 +17,8 @@ typedef struct {
     ead_expert_cache *cache; /* which the weights own; or NULL */
 
     size_t fixed_bytes, routed_bytes; /* of this rank's other weights, and of its routed experts */
-    bool knows_hashes;                /* of the experts that stay on disk */
+    ead_saved_hashes saved;           /* of the experts that stay on disk */
+    bool knows_hashes;                /* of those experts, without reading them */
     size_t used;                      /* of the region */
     size_t done, total;               /* bytes to read */
 
@@ -91,13 +92,13 @@ static ead_status reserve(loader *l, ead_error *err) {
 }
 
 /* Memory counts only once it is touched, and an engine sizes its cache by what is free. */
-static void start_expert_cache(const loader *l) {
+static void start_expert_cache(loader *l) {
     const ead_weights *w = l->weights;
     uint8_t *slots = (uint8_t *)w->region + l->fixed_bytes;
     memset(slots, 0, w->expert_bytes);
-    ead_expert_cache_start(l->cache, l->bindings, slots, w->expert_bytes);
+    ead_expert_cache_start(l->cache, l->bindings, &l->saved, slots, w->expert_bytes);
     if (!l->knows_hashes)
-        ead_hashes_save(l->checkpoint, l->bindings);
+        ead_hashes_save(&l->saved, l->bindings);
 }
 
 /* ---- Reading ---- */
@@ -160,7 +161,10 @@ static ead_status load_all(loader *l, ead_error *err) {
     EAD_TRY(reserve(l, err));
     EAD_TRY(ead_reader_create(l->checkpoint, &l->reader, err));
     EAD_TRY(ead_pool_create(l->options->threads, &l->pool, err));
-    l->knows_hashes = l->cache && ead_hashes_restore(l->checkpoint, l->bindings);
+    if (l->cache) {
+        l->saved = ead_hashes_locate(l->checkpoint, l->bindings);
+        l->knows_hashes = ead_hashes_restore(&l->saved, l->bindings);
+    }
     l->total = l->fixed_bytes + (l->knows_hashes ? 0 : l->routed_bytes);
     for (ead_binding *b = l->bindings->items; b < l->bindings->items + l->bindings->count; b++)
         EAD_TRY(b->matrix ? load_matrix(l, b, err) : load_vector(l, b, err));

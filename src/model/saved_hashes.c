@@ -10,12 +10,6 @@
 #include "base/mix.h"
 #include "hub/env.h"
 
-typedef struct {
-    char folder[EAD_PATH_MAX], path[EAD_PATH_MAX];
-    uint64_t seed; /* of the checksum */
-    size_t size;   /* of the hashes */
-} saved_file;
-
 static uint64_t roll_all(uint64_t hash, const uint64_t *words, size_t count) {
     for (size_t i = 0; i < count; i++)
         hash = ead_roll(hash, words[i]);
@@ -50,36 +44,31 @@ static uint64_t hash_versions(uint64_t hash, const ead_checkpoint *checkpoint) {
 }
 
 /* The name leaves out the files' versions, so that a model which is saved again replaces its own hashes. */
-static bool find_file(const ead_checkpoint *checkpoint, const ead_binding_list *bindings, saved_file *file) {
+ead_saved_hashes ead_hashes_locate(const ead_checkpoint *checkpoint, const ead_binding_list *bindings) {
+    ead_saved_hashes saved = {0};
     char whole_path[PATH_MAX], name[32];
-    if (!realpath(checkpoint->path, whole_path) || !ead_hub_env_own_cache(file->folder))
-        return false;
-    file->size = 0;
-    const uint64_t layout = hash_layout(bindings, &file->size);
-    file->seed = hash_versions(layout, checkpoint);
+    if (!realpath(checkpoint->path, whole_path) || !ead_hub_env_own_cache(saved.folder))
+        return saved;
+    const uint64_t layout = hash_layout(bindings, &saved.size);
+    saved.seed = hash_versions(layout, checkpoint);
     snprintf(name, sizeof name, "%016" PRIx64 ".hashes",
              (uint64_t)XXH3_64bits_withSeed(whole_path, strlen(whole_path), layout));
-    return ead_path_join(file->path, file->folder, name, NULL) == EAD_OK;
+    if (ead_path_join(saved.path, saved.folder, name, NULL) != EAD_OK)
+        saved.path[0] = 0;
+    return saved;
 }
 
-void ead_hashes_path(const ead_checkpoint *checkpoint, const ead_binding_list *bindings,
-                     char out[EAD_PATH_MAX]) {
-    saved_file saved;
-    snprintf(out, EAD_PATH_MAX, "%s", find_file(checkpoint, bindings, &saved) ? saved.path : "");
-}
-
-static bool is_sound(const saved_file *expected, const ead_file *file) {
+static bool is_sound(const ead_saved_hashes *expected, const ead_file *file) {
     if (file->size != expected->size + sizeof(uint64_t))
         return false;
     const uint64_t checksum = XXH3_64bits_withSeed(file->bytes, expected->size, expected->seed);
     return memcmp(file->bytes + expected->size, &checksum, sizeof checksum) == 0;
 }
 
-bool ead_hashes_restore(const ead_checkpoint *checkpoint, ead_binding_list *bindings) {
-    saved_file saved;
+bool ead_hashes_restore(const ead_saved_hashes *saved, ead_binding_list *bindings) {
     ead_file file = {0};
-    const bool found = find_file(checkpoint, bindings, &saved) &&
-                       ead_file_open(saved.path, &file, NULL) == EAD_OK && is_sound(&saved, &file);
+    const bool found =
+        saved->path[0] && ead_file_open(saved->path, &file, NULL) == EAD_OK && is_sound(saved, &file);
     const uint8_t *next = file.bytes;
     for (ead_binding *b = bindings->items; found && b < bindings->items + bindings->count; b++) {
         if (!ead_is_own_expert(b))
@@ -92,21 +81,25 @@ bool ead_hashes_restore(const ead_checkpoint *checkpoint, ead_binding_list *bind
 }
 
 /* A file that is written only in part fails its checksum. */
-void ead_hashes_save(const ead_checkpoint *checkpoint, const ead_binding_list *bindings) {
-    saved_file saved;
-    if (!find_file(checkpoint, bindings, &saved))
+void ead_hashes_save(ead_saved_hashes *saved, const ead_binding_list *bindings) {
+    if (!saved->path[0])
         return;
     ead_buffer bytes = {0};
     for (const ead_binding *b = bindings->items; b < bindings->items + bindings->count; b++)
         if (ead_is_own_expert(b))
             ead_buffer_add(&bytes, &b->hash, sizeof b->hash);
-    const uint64_t checksum = XXH3_64bits_withSeed(bytes.data, bytes.size, saved.seed);
+    const uint64_t checksum = XXH3_64bits_withSeed(bytes.data, bytes.size, saved->seed);
     ead_buffer_add(&bytes, &checksum, sizeof checksum);
-    ead_make_folders(saved.folder);
-    const int fd = bytes.failed ? -1 : open(saved.path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    ead_make_folders(saved->folder);
+    const int fd = bytes.failed ? -1 : open(saved->path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd >= 0) {
         ead_write_all(fd, bytes.data, bytes.size);
         close(fd);
     }
     ead_buffer_free(&bytes);
+}
+
+void ead_hashes_forget(const ead_saved_hashes *saved) {
+    if (saved->path[0])
+        unlink(saved->path);
 }

@@ -8,13 +8,20 @@
 
 #include "model/weights.h"
 
+typedef struct {
+    char folder[EAD_PATH_MAX];
+    char path[EAD_PATH_MAX]; /* empty if there is no place for the file */
+    uint64_t seed;           /* of the checksum */
+    size_t size;             /* of the hashes */
+} ead_saved_hashes;
+
+ead_saved_hashes ead_hashes_locate(const ead_checkpoint *checkpoint, const ead_binding_list *bindings);
+
 /* True if it has given each of this rank's routed experts its hash. */
-bool ead_hashes_restore(const ead_checkpoint *checkpoint, ead_binding_list *bindings);
+bool ead_hashes_restore(const ead_saved_hashes *saved, ead_binding_list *bindings);
 
-void ead_hashes_save(const ead_checkpoint *checkpoint, const ead_binding_list *bindings);
+void ead_hashes_save(ead_saved_hashes *saved, const ead_binding_list *bindings);
 
-/* Gives the path of that file, or "" if there is no place for it. */
-void ead_hashes_path(const ead_checkpoint *checkpoint, const ead_binding_list *bindings,
-                     char out[EAD_PATH_MAX]);
+void ead_hashes_forget(const ead_saved_hashes *saved);
 
 #endif

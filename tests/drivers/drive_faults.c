@@ -189,15 +189,20 @@ static ead_status ask(job *j, ead_engine *engine, const ead_request *request) {
     return status;
 }
 
+static ead_request seeded_request(const int32_t *prompt, size_t n_prompt, size_t max_tokens) {
+    ead_request request = ead_request_defaults();
+    request.prompt = prompt;
+    request.n_prompt = n_prompt;
+    request.settings.max_tokens = max_tokens;
+    request.settings.rule.seed = 1;
+    request.logprobs = true;
+    return request;
+}
+
 /* Whatever fails the first reply, the second must be whole. */
 static ead_status reply_twice(job *j, ead_engine *engine) {
     static const int32_t prompt[] = {5, 6, 7};
-    ead_request request = ead_request_defaults();
-    request.prompt = prompt;
-    request.n_prompt = EAD_COUNT(prompt);
-    request.settings.max_tokens = 3;
-    request.settings.rule.seed = 1;
-    request.logprobs = true;
+    ead_request request = seeded_request(prompt, EAD_COUNT(prompt), 3);
     request.routed_experts = true;
     const ead_status first = ask(j, engine, &request);
     end_faults(j);
@@ -279,12 +284,7 @@ static ead_status snapshots(job *j) {
     ead_engine_options options = small_engine(j);
     options.cache_dir = j->args[1];
     options.cache_dir_bytes = strtoull(j->args[2], NULL, 10);
-    ead_request request = ead_request_defaults();
-    request.prompt = prompt;
-    request.n_prompt = EAD_COUNT(prompt);
-    request.settings.max_tokens = 2;
-    request.settings.rule.seed = 1;
-    request.logprobs = true;
+    const ead_request request = seeded_request(prompt, EAD_COUNT(prompt), 2);
     return run_engine(j, &options, &request);
 }
 
