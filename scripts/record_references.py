@@ -6,6 +6,7 @@ PYTHONPATH=tests python scripts/record_references.py [NAME ...]
 import argparse
 import hashlib
 import json
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -21,13 +22,13 @@ REAL_LENGTH = 768
 
 def float32_logits(folder: Path, ids: list[int]) -> torch.Tensor:
     """[ids - 1][rows of the head]"""
-    sees_images = AutoConfig.from_pretrained(folder).model_type == "mistral3"
+    sees_images = AutoConfig.from_pretrained(folder).model_type in ("mistral3", "qwen3_5")
     loader = AutoModelForImageTextToText if sees_images else AutoModelForCausalLM
     model, loading = loader.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     # transformers fills a missing tensor with random values. Only the vision side may go without.
-    missing = [key for key in loading["missing_keys"] if "vision" not in key and "multi_modal" not in key]
+    missing = [key for key in loading["missing_keys"] if not re.search("vision|visual|multi_modal", key)]
     if missing:
         raise ValueError(f"{folder} lacks {missing[0]}")
     rope = getattr(model.config, "rope_parameters", None) or {}

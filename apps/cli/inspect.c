@@ -104,6 +104,10 @@ static void describe_model(sheet *s, const ead_model_info *m) {
     add_whole(s, "heads", m->n_heads);
     add_whole(s, "key_heads", m->n_kv_heads);
     add_whole(s, "head_dim", m->head_dim);
+    if (m->state_bytes) {
+        add_whole(s, "state_bytes", m->state_bytes);
+        ead_buffer_add_text(begin_fact(s, "mtp"), m->has_mtp ? "true" : "false");
+    }
     add_whole(s, "model_context", m->context);
     add_whole(s, "vocabulary", m->vocab);
     ead_buffer_add_byte(begin_fact(s, "end_ids"), '[');

@@ -153,8 +153,9 @@ static const flag flags[] = {
      "MiB for a mixture's experts; the rest stay on disk (what is free)"},
     {"--parallel", "-np", "N", COUNT, DRAWN | BENCH, AT(engine.parallel),
      "the most sequences in a step (32)"},
-    {"--draft", NULL, "off|lookup|MODEL", NAME, DRAWN | BENCH, AT(draft),
-     "how to guess tokens ahead (lookup)"},
+    {"--draft", NULL, "auto|off|lookup|mtp|MODEL", NAME, DRAWN | BENCH, AT(draft),
+     "how to guess tokens ahead (auto: lookup, and MTP if there is one)"},
+    {"--mtp", NULL, "FILE", NAME, ENGINE, AT(load.mtp), "a GGUF model's MTP layer (its own, or one beside it)"},
     {"--draft-quant", NULL, "q8_0|q4_0", QUANT, DRAWN, AT(draft_quant), "quantise the draft model"},
     {"--cache-dir", NULL, "FOLDER", NAME, REPLIES, AT(engine.cache_dir), "keep the cache across runs"},
     {"--cache-dir-mb", NULL, "N", MEGABYTES, REPLIES, AT(engine.cache_dir_bytes),
@@ -163,7 +164,7 @@ static const flag flags[] = {
     {.kind = HEADING, .commands = ENGINE, .help = "These only bound its length"},
     {"--context", "-c", "N", COUNT, ENGINE, AT(engine.context),
      "the longest sequence; the default is the model's"},
-    {"--cache-mb", NULL, "N", MEGABYTES, ENGINE, AT(engine.cache_bytes), "MiB for keys and values"},
+    {"--cache-mb", NULL, "N", MEGABYTES, ENGINE, AT(engine.cache_bytes), "MiB for keys, values and states"},
 
     {.kind = HEADING, .commands = ENGINE, .help = "For eadem-mpi, which splits the layers over ranks"},
     {"--layers", NULL, "N,N,...", LAYERS, ENGINE, 0, "how many each rank holds, rank 0 the last ones (even)"},
@@ -437,7 +438,7 @@ static int check_effects(command_bit command, const options *o) {
         return refuse("--cache-dir-mb needs --cache-dir");
     if (command == BENCH && o->draft && strcmp(o->draft, "off") != 0)
         return refuse("bench times plain decoding, so --draft can only be off");
-    if (o->draft_quant && (!o->draft || strcmp(o->draft, "off") == 0 || strcmp(o->draft, "lookup") == 0))
+    if (o->draft_quant && o->engine.draft != EAD_DRAFT_MODEL)
         return refuse("--draft-quant needs --draft MODEL");
     return EXIT_SUCCESS;
 }
@@ -449,6 +450,16 @@ static bool needs_model(command_bit command, const options *o) {
         return command != SELFTEST;
     return e->device || e->isa || e->context || e->cache_bytes || o->load.quant || o->template_file ||
            o->n_layers;
+}
+
+/* Any other name is a model's. */
+static ead_draft draft_of_name(const char *name) {
+    static const char *const names[] = {
+        [EAD_DRAFT_OFF] = "off", [EAD_DRAFT_LOOKUP] = "lookup", [EAD_DRAFT_MTP] = "mtp", [EAD_DRAFT_AUTO] = "auto"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (names[i] && strcmp(name, names[i]) == 0)
+            return (ead_draft)i;
+    return EAD_DRAFT_MODEL;
 }
 
 static int check_together(command_bit command, options *o) {
@@ -475,6 +486,8 @@ static int check_together(command_bit command, options *o) {
     ead_request *r = &o->request;
     r->logprobs |= r->settings.rule.processed_logprobs || (r->n_top && !r->prompt_logprobs);
     o->load.threads = o->engine.threads;
+    if (o->draft)
+        o->engine.draft = draft_of_name(o->draft);
     return check_effects(command, o);
 }
 

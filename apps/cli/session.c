@@ -17,20 +17,18 @@ int start_engine(const options *o, session *s) {
     engine.log = show_log;
     ead_engine_free(s->engine);
     s->engine = NULL;
-    if (o->draft && strcmp(o->draft, "off") == 0) {
-        engine.draft = EAD_DRAFT_OFF;
-    } else if (o->draft && strcmp(o->draft, "lookup") != 0) {
+    if (engine.draft == EAD_DRAFT_MODEL) {
         ead_model_options load = load_options(o);
         load.quant = o->draft_quant;
         load.split = NULL;
         load.expert_bytes = 0;
+        load.mtp = NULL;
         const ead_status status =
             s->draft_model ? EAD_OK : ead_model_load(o->draft, &load, &s->draft_model, &err);
         if (status == EAD_ERR_NOT_FOUND)
-            return refuse("--draft must be off, lookup or a model; %s", err.message);
+            return refuse("--draft must be auto, off, lookup, mtp or a model; %s", err.message);
         if (status != EAD_OK)
             return report(status, &err);
-        engine.draft = EAD_DRAFT_MODEL;
         engine.draft_model = s->draft_model;
     }
     if (engine.device && strncmp(engine.device, "opencl", strlen("opencl")) == 0 && isatty(STDERR_FILENO))

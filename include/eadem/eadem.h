@@ -38,7 +38,11 @@ typedef struct {
     /* The most memory for a mixture's routed experts. Those that do not fit are read from the model's files
      * when rows choose them, which changes no reply. 0: what the free memory allows. */
     uint64_t expert_bytes;
-    uint64_t reserved[7];
+
+    /* A GGUF file with the model's MTP layer, which drafts. NULL: the model's own, or else that of a file beside
+     * it whose name is "mtp-" and the model's. */
+    const char *mtp;
+    uint64_t reserved[6];
 } ead_model_options;
 
 EAD_API ead_model_options ead_model_defaults(void);
@@ -97,7 +101,9 @@ typedef struct {
      * none. */
     uint64_t n_experts, n_chosen;
     uint64_t resident_bytes; /* the memory that weights take in this process */
-    uint64_t reserved[11];
+    uint64_t state_bytes;    /* of recurrent layers, for one sequence or one saved state; or 0 */
+    uint64_t has_mtp;        /* 1 if it has a layer that drafts */
+    uint64_t reserved[9];
 } ead_model_info;
 
 /* What its pointers show lives as long as the model. */
@@ -191,7 +197,13 @@ typedef enum {
 /* Such as "logit_bias". NULL past the last that this library knows. */
 EAD_API const char *ead_capability_name(ead_capability capability);
 
-typedef enum { EAD_DRAFT_OFF, EAD_DRAFT_LOOKUP, EAD_DRAFT_MODEL } ead_draft;
+typedef enum {
+    EAD_DRAFT_OFF,
+    EAD_DRAFT_LOOKUP, /* from earlier text */
+    EAD_DRAFT_MODEL,
+    EAD_DRAFT_MTP, /* with the model's own layer for multi-token prediction */
+    EAD_DRAFT_AUTO /* lookup, and MTP too if the model has it */
+} ead_draft;
 
 /* Receives one line about something that changed no reply, on the engine's thread or the one that starts it.
  */
@@ -205,7 +217,7 @@ typedef struct {
     size_t chunk;    /* the most prompt positions in a step; 0: 256, or more for a mixture */
     size_t parallel; /* the most sequences in a step; the others wait */
     size_t context;  /* the longest sequence; 0: the model's limit, or what the cache holds if that is less */
-    size_t cache_bytes; /* for keys and values; 0: one context or 2 GiB, within half the free memory */
+    size_t cache_bytes; /* for keys, values and states; 0: one context or 2 GiB, within half the free memory */
     size_t reuse_bytes; /* past this much from finished sequences, their memory is used before any more is
                            touched; 0: they stay until the cache is full */
     ead_draft draft;

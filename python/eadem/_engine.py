@@ -133,7 +133,8 @@ class Engine:
     """Loads a GGUF file, a Hugging Face folder or a hub name org/repo[:quant], and serves it.
 
     Any number of threads may call it, and their requests share steps. Only `quant` and `chat_template` can
-    change a reply, and `context` its greatest length. `draft` is "off", "lookup" or a smaller model.
+    change a reply, and `context` its greatest length. `draft` is "auto", "off", "lookup", "mtp" or a
+    smaller model. `mtp` names a GGUF model's separate MTP layer.
     `device` is "cpu", "opencl" or "cuda", or one such as "cuda:1".
     `progress` hears of downloading and loading, as (what, bytes done, bytes in all).
     """
@@ -155,18 +156,20 @@ class Engine:
         expert_bytes: int | None = None,
         cache_dir: Path | None = None,
         cache_dir_bytes: int | None = None,
-        draft: Path = "lookup",
+        draft: Path = "auto",
         draft_quant: Quant | None = None,
+        mtp: Path | None = None,
         progress: Callable[[str, int, int], object] | None = None,
     ) -> None:
         def size(name: str, value: int | None) -> int | None:
             return None if value is None else whole(name, value)
 
         def load(
-            name: Path, quant: Quant | None, template: str | None, experts: int | None
+            name: Path, quant: Quant | None, template: str | None, experts: int | None, mtp: Path | None
         ) -> _native._Model:
+            layer = None if mtp is None else os.fsencode(mtp)
             return _native.load(
-                os.fsencode(name), quant or "none", threads or 0, experts or 0, template, progress
+                os.fsencode(name), quant or "none", threads or 0, experts or 0, template, layer, progress
             )
 
         threads = size("threads", threads)
@@ -182,10 +185,11 @@ class Engine:
             None if cache_dir is None else os.fsencode(cache_dir),
             size("cache_dir_bytes", cache_dir_bytes),
         )
-        if draft_quant and draft in ("off", "lookup"):
+        method = draft if isinstance(draft, str) and draft in ("auto", "off", "lookup", "mtp") else None
+        if draft_quant and method:
             raise ArgumentError("draft_quant needs a draft model", "draft_quant")
-        loaded = load(model, quant, chat_template, size("expert_bytes", expert_bytes))
-        drafter = draft == "lookup" if draft in ("off", "lookup") else load(draft, draft_quant, None, None)
+        loaded = load(model, quant, chat_template, size("expert_bytes", expert_bytes), mtp)
+        drafter = method or load(draft, draft_quant, None, None, None)
         engine, self._parallel = _native.start(loaded, drafter, *options)
 
         # No local may keep a handle: a traceback could hold it, and with it the weights, past close().

@@ -24,6 +24,7 @@ def load(
     threads: int,
     expert_bytes: int,
     template: str | None,
+    mtp: bytes | None,
     progress: _Progress | None,
     /,
 ) -> _Model: ...
@@ -49,7 +50,7 @@ def update_from_path(model: _Model, path: bytes, /) -> None: ...
 # Also returns the most sequences in a step. None keeps an option's default.
 def start(
     model: _Model,
-    draft: bool | _Model,
+    draft: str | _Model,
     device: str,
     isa: str,
     screen: str,

@@ -45,10 +45,15 @@ static PyObject *start(PyObject *module, PyObject *args) {
                           to_screen, &o.screen, to_option, &o.threads, to_option, &o.chunk, to_option,
                           &o.parallel, to_option, &o.context, to_option, &o.cache_bytes, &folder, to_option,
                           &folder_bytes) ||
-        (!PyBool_Check(draft) && !to_model(draft, &draft_model)) ||
+        (!PyUnicode_Check(draft) && !to_model(draft, &draft_model)) ||
         (folder != Py_None && !PyArg_Parse(folder, "y", &o.cache_dir)))
         return NULL;
-    o.draft = draft_model ? EAD_DRAFT_MODEL : draft == Py_True ? EAD_DRAFT_LOOKUP : EAD_DRAFT_OFF;
+    static const char *const drafts[] = {[EAD_DRAFT_OFF] = "off", [EAD_DRAFT_LOOKUP] = "lookup", [EAD_DRAFT_MODEL] = "model",
+        [EAD_DRAFT_MTP] = "mtp", [EAD_DRAFT_AUTO] = "auto", NULL};
+    const int method = draft_model ? EAD_DRAFT_MODEL : find_name("draft", draft, drafts);
+    if (method < 0)
+        return NULL;
+    o.draft = (ead_draft)method;
     o.draft_model = draft_model;
     o.cache_dir_bytes = folder_bytes;
     o.log = show_log;

@@ -20,9 +20,10 @@ static PyObject *load(PyObject *module, PyObject *args) {
     ead_model_options options = ead_model_defaults();
     const char *name;
     size_t expert_bytes = 0;
-    PyObject *quant_name, *progress;
-    if (!PyArg_ParseTuple(args, "yOO&O&zO", &name, &quant_name, to_size, &options.threads, to_size,
-                          &expert_bytes, &options.chat_template, &progress))
+    PyObject *quant_name, *mtp, *progress;
+    if (!PyArg_ParseTuple(args, "yOO&O&zOO", &name, &quant_name, to_size, &options.threads, to_size,
+                          &expert_bytes, &options.chat_template, &mtp, &progress) ||
+(mtp != Py_None && !PyArg_Parse(mtp, "y", &options.mtp)))
         return NULL;
     const int quant = find_name("quant", quant_name, quants);
     if (quant < 0)

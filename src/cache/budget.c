@@ -1,18 +1,27 @@
 #include "cache/budget.h"
 
-enum { WINDOWS_PER_PLACE = 3 }; /* one in use, and those kept at the ends of a prompt and of its reply */
+/* Windows or recurrent states: one in use, and those kept at the ends of a prompt and of its reply. */
+enum { KEPT_PER_PLACE = 3 };
 
-size_t ead_context_bytes(const ead_cache_use *use, size_t context, size_t n_windows) {
+size_t ead_context_bytes(const ead_cache_use *use, size_t context, size_t n_sequences) {
     const ead_byte_share *bytes = use->outline->slot;
     const size_t pages = ead_div_up(context, EAD_PAGE);
-    const size_t windowed = ead_min(pages, n_windows * ead_window_pages(use->outline, use->rows));
-    return pages * bytes[EAD_PAGED].all + windowed * bytes[EAD_WINDOWED].all;
+    const size_t windowed = ead_min(pages, n_sequences * ead_window_pages(use->outline, use->rows));
+    return pages * bytes[EAD_PAGED].all + windowed * bytes[EAD_WINDOWED].all +
+           n_sequences * ead_state_bytes(use->outline);
 }
 
-size_t ead_longest_context(const ead_cache_use *use, size_t budget, size_t limit, size_t n_windows) {
+/* As many as are wanted, within half of the budget, but at least one. */
+static size_t states_within(const ead_outline *outline, size_t budget, size_t wanted) {
+    const size_t bytes = ead_state_bytes(outline);
+    return bytes ? ead_max(1, ead_min(wanted, budget / 2 / bytes)) : 0;
+}
+
+size_t ead_longest_context(const ead_cache_use *use, size_t budget, size_t limit, size_t n_sequences) {
     const ead_byte_share *bytes = use->outline->slot;
-    const size_t windowed = n_windows * ead_window_pages(use->outline, use->rows);
-    size_t pages = budget / ead_page_bytes(use->outline);
+    const size_t windowed = n_sequences * ead_window_pages(use->outline, use->rows);
+    budget -= states_within(use->outline, budget, n_sequences) * ead_state_bytes(use->outline);
+    size_t pages = ead_page_bytes(use->outline) ? budget / ead_page_bytes(use->outline) : EAD_MOST_PAGES;
     if (pages >= windowed && bytes[EAD_PAGED].all)
         pages = (budget - windowed * bytes[EAD_WINDOWED].all) / bytes[EAD_PAGED].all;
     else if (pages >= windowed)
@@ -27,7 +36,7 @@ static size_t windowed_part(const ead_cache_use *use, size_t budget, size_t cont
     const size_t window = ead_window_pages(use->outline, use->rows);
     size_t count = budget / ead_page_bytes(use->outline);
     if (window < context_pages)
-        count = ead_min(count, WINDOWS_PER_PLACE * use->parallel * window);
+        count = ead_min(count, KEPT_PER_PLACE * use->parallel * window);
     return ead_min(count, (budget - context_pages * bytes[EAD_PAGED].all) / bytes[EAD_WINDOWED].all);
 }
 
@@ -37,11 +46,10 @@ static bool has_paged_keys(const ead_outline *outline) {
     return !outline->window || outline->slot[EAD_PAGED].all > outline->n_layers * ead_route_bytes(outline);
 }
 
-ead_capacity ead_capacity_of_budget(const ead_cache_use *use, size_t budget, size_t context) {
+static ead_capacity buy_pages(const ead_cache_use *use, size_t budget, size_t context) {
     const ead_outline *outline = use->outline;
     const size_t paged_bytes = outline->slot[EAD_PAGED].all, windowed_bytes = outline->slot[EAD_WINDOWED].all;
     const size_t context_pages = ead_div_up(context, EAD_PAGE);
-    assert(ead_context_bytes(use, context, 1) <= budget);
     size_t windowed = 0, paged = EAD_MOST_PAGES;
     if (windowed_bytes)
         windowed =
@@ -53,10 +61,28 @@ ead_capacity ead_capacity_of_budget(const ead_cache_use *use, size_t budget, siz
         assert(window > 0);
         paged = ead_min(paged, windowed + context_pages * ead_min(use->parallel, windowed / window));
     }
+    if (!ead_page_bytes(outline)) /* pages then hold only tokens, for saved states to hang on */
+        paged = context_pages * KEPT_PER_PLACE * use->parallel;
     paged = ead_min(paged, EAD_MOST_PAGES);
     windowed = ead_min(windowed, paged);
     return (ead_capacity){
         .slots = {[EAD_PAGED] = paged, [EAD_WINDOWED] = windowed},
         .bytes = ead_min(budget, paged * paged_bytes + windowed * windowed_bytes),
     };
+}
+
+ead_capacity ead_capacity_of_budget(const ead_cache_use *use, size_t budget, size_t context) {
+    const size_t state_bytes = ead_state_bytes(use->outline), least = ead_context_bytes(use, context, 1);
+    assert(least <= budget);
+    if (!state_bytes)
+        return buy_pages(use, budget, context);
+    const size_t fixed = ead_min(states_within(use->outline, budget, KEPT_PER_PLACE * use->parallel),
+                                 1 + (budget - least) / state_bytes);
+    ead_capacity capacity = buy_pages(use, budget - (use->divided ? fixed : 1) * state_bytes, context);
+    const size_t left = use->divided ? budget - capacity.bytes : budget;
+    const size_t n_states = ead_min(left / state_bytes, EAD_MOST_PAGES);
+    capacity.slots[EAD_RECURRENT] = n_states;
+    capacity.bytes = ead_min(budget, capacity.bytes + n_states * state_bytes);
+    capacity.places = ead_min(n_states, use->parallel);
+    return capacity;
 }

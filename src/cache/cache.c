@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "base/mix.h"
 #include "base/system.h"
+#include "cache/recurrent.h"
 
 _Static_assert((uint64_t)EAD_MOST_PAGES *EAD_PAGE < UINT32_MAX, "an entry's number fits 32 bits");
 
@@ -36,14 +36,16 @@ ead_status ead_cache_init(ead_cache *cache, ead_executor *executor, ead_error *e
     if (!cache->pages || !cache->entries || !cache->buckets)
         return ead_fail_nomem(err);
     cache->pages[count].first_child = EAD_NO_PAGE;
+    cache->pages[count].first_state = EAD_NO_SLOT;
     for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
         if (!ead_slots_init(&cache->pools[kind], executor->capacity.slots[kind],
                             executor->outline->slot[kind].all))
             return ead_fail_nomem(err);
-    return EAD_OK;
+    return ead_states_init(cache) ? EAD_OK : ead_fail_nomem(err);
 }
 
 void ead_cache_free(ead_cache *cache) {
+    ead_states_free(cache);
     for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
         ead_slots_destroy(&cache->pools[kind]);
     free(cache->pages);
@@ -64,9 +66,7 @@ typedef struct {
 
 static prefix empty_prefix(const ead_cache *cache, uint32_t parent, const ead_partition *partition,
                            const int32_t *tokens) {
-    uint64_t hash = ead_roll(cache->seed, parent);
-    hash = ead_roll(hash, partition->salt.words[0]);
-    hash = ead_roll(hash, partition->owner + partition->long_context);
+    const uint64_t hash = ead_hash_of_parent(cache, parent, partition);
     return (prefix){.parent = parent, .partition = partition, .tokens = tokens, .hash = hash};
 }
 
@@ -223,11 +223,12 @@ static void attach(ead_cache *cache, uint32_t id, ead_state_kind kind, uint32_t 
 /* Frees a page that has no child, and no holder but the caller. */
 static void discard(ead_cache *cache, uint32_t id) {
     assert(cache->pages[id].first_child == EAD_NO_PAGE);
+    ead_states_discard(cache, id, NULL);
     if (cache->pages[id].parent != EAD_NO_PAGE) {
         leave_index(cache, id);
         leave_tree(cache, id);
     }
-    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+    for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++)
         detach(cache, id, kind);
     cache->pages[id] = (ead_page){0};
 }
@@ -273,8 +274,9 @@ bool ead_cache_has_room(const ead_cache *cache, ead_need need) {
 
 size_t ead_cache_spare_pages(const ead_cache *cache) {
     const ead_executor *executor = cache->executor;
-    size_t pages = (executor->capacity.bytes - count_bytes(cache).held) / ead_page_bytes(executor->outline);
-    for (const ead_slot_pool *pool = cache->pools; pool < cache->pools + EAD_STATE_KINDS; pool++)
+    const size_t page_bytes = ead_page_bytes(executor->outline);
+    size_t pages = page_bytes ? (executor->capacity.bytes - count_bytes(cache).held) / page_bytes : SIZE_MAX;
+    for (const ead_slot_pool *pool = cache->pools; pool < cache->pools + EAD_PAGE_KINDS; pool++)
         if (pool->count)
             pages = ead_min(pages, pool->count - pool->n_held);
     return pages;
@@ -284,10 +286,15 @@ size_t ead_cache_spare_pages(const ead_cache *cache) {
 static void evict(ead_cache *cache, ead_state_kind kind) {
     const ead_slot *slot = ead_slots_cheapest(&cache->pools[kind]);
     assert(slot);
-    if (kind == EAD_PAGED)
-        discard(cache, slot->page);
-    else
+    const uint32_t id = (uint32_t)(slot - cache->pools[kind].slots);
+    if (kind == EAD_PAGED) {
+        discard(cache, id);
+    } else if (kind == EAD_WINDOWED) {
         detach(cache, slot->page, kind);
+    } else {
+        ead_state_unlink(cache, id);
+        ead_slots_free(&cache->pools[kind], id);
+    }
 }
 
 static bool is_cheaper(const ead_slot *a, const ead_slot *b) {
@@ -320,7 +327,7 @@ static bool give_back_memory(ead_cache *cache) {
 }
 
 /* There must be room for it. */
-static uint32_t take_slot(ead_cache *cache, ead_state_kind kind) {
+uint32_t ead_cache_take_slot(ead_cache *cache, ead_state_kind kind) {
     ead_slot_pool *pool = &cache->pools[kind];
     while (pool->n_warm == 0) {
         const byte_counts bytes = count_bytes(cache);
@@ -337,10 +344,10 @@ static uint32_t take_slot(ead_cache *cache, ead_state_kind kind) {
 
 /* Holds a new page that has only its paged slot. */
 static uint32_t take_bare_page(ead_cache *cache, const ead_partition *partition) {
-    const uint32_t id = take_slot(cache, EAD_PAGED);
+    const uint32_t id = ead_cache_take_slot(cache, EAD_PAGED);
     ead_page *page = &cache->pages[id];
-    *page = (ead_page){.parent = EAD_NO_PAGE, .first_child = EAD_NO_PAGE, .partition = *partition};
-    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+    *page = (ead_page){.parent = EAD_NO_PAGE, .first_child = EAD_NO_PAGE, .first_state = EAD_NO_SLOT, .partition = *partition};
+    for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++)
         page->slots[kind] = EAD_NO_SLOT;
     attach(cache, id, EAD_PAGED, id);
     slot_of(cache, id, EAD_PAGED)->kept = true;
@@ -350,7 +357,7 @@ static uint32_t take_bare_page(ead_cache *cache, const ead_partition *partition)
 static uint32_t take_page(ead_cache *cache, const ead_partition *partition) {
     const uint32_t id = take_bare_page(cache, partition);
     if (has_window(cache))
-        attach(cache, id, EAD_WINDOWED, take_slot(cache, EAD_WINDOWED));
+        attach(cache, id, EAD_WINDOWED, ead_cache_take_slot(cache, EAD_WINDOWED));
     return id;
 }
 
@@ -375,12 +382,15 @@ ead_match ead_cache_match(const ead_cache *cache, const ead_partition *partition
         const child next = best_child(cache, parent, partition, tokens + match.common, limit - match.common);
         if (next.common == 0)
             break;
+        const ead_tree_place end = {
+            .parent = parent, .partition = partition, .tokens = tokens + match.common, .count = next.common};
+        const size_t resumable = ead_cache_recurs(cache) ? ead_last_state(cache, end) : next.common;
         match.common += next.common;
         if (lacks_window(cache, next.id)) {
             unbroken = index + 1;
-        } else if (window_start(cache, match.common) >= unbroken) {
-            const bool is_part = next.common < EAD_PAGE;
-            match.length = match.common;
+        } else if (resumable && window_start(cache, index * EAD_PAGE + resumable) >= unbroken) {
+            const bool is_part = resumable < EAD_PAGE;
+            match.length = index * EAD_PAGE + resumable;
             match.pins_slot = is_part && has_window(cache) && is_held(cache, next.id, EAD_PAGED) &&
                               !is_held(cache, next.id, EAD_WINDOWED);
             last = is_part ? parent : next.id;
@@ -396,7 +406,12 @@ ead_need ead_cache_need_to_start(const ead_cache *cache, ead_match match, size_t
     const size_t unshared = n_pages - window_start(cache, match.length) - match.held[EAD_WINDOWED];
     const size_t windowed = ead_min(unshared, ead_window_pages(cache->executor->outline, rows));
     return (ead_need){
-        {[EAD_PAGED] = n_pages - match.held[EAD_PAGED], [EAD_WINDOWED] = windowed + match.pins_slot}};
+        {[EAD_PAGED] = n_pages - match.held[EAD_PAGED], [EAD_WINDOWED] = windowed + match.pins_slot,
+[EAD_RECURRENT] = ead_cache_recurs(cache)}};
+}
+
+static bool lacks_state(const ead_cache *cache, const ead_page_table *table) {
+    return ead_cache_recurs(cache) && !table->state.is_held;
 }
 
 ead_need ead_cache_need_to_go_on(const ead_cache *cache, const ead_page_table *table, size_t goal,
@@ -404,7 +419,7 @@ ead_need ead_cache_need_to_go_on(const ead_cache *cache, const ead_page_table *t
     const size_t all = ead_div_up(goal, EAD_PAGE), pages = all - ead_min(all, table->n_pages);
     const size_t window = ead_window_pages(cache->executor->outline, rows);
     const size_t windowed = ead_min(pages, window - ead_min(window, table->n_windowed));
-    return (ead_need){{[EAD_PAGED] = pages, [EAD_WINDOWED] = windowed}};
+    return (ead_need){{[EAD_PAGED] = pages, [EAD_WINDOWED] = windowed, [EAD_RECURRENT] = lacks_state(cache, table)}};
 }
 
 /* The first page whose slot of this kind the table holds. */
@@ -413,14 +428,16 @@ static size_t first_held(const ead_page_table *table, ead_state_kind kind) {
 }
 
 void ead_cache_suspend_hold(ead_cache *cache, const ead_page_table *table) {
-    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+    cache->pools[EAD_RECURRENT].n_held -= table->state.is_held;
+    for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++)
         for (size_t i = first_held(table, kind); i < table->n_pages; i++)
             if (--slot_of(cache, table->pages[i], kind)->holders == 0)
                 cache->pools[kind].n_held--;
 }
 
 void ead_cache_restore_hold(ead_cache *cache, const ead_page_table *table) {
-    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+    cache->pools[EAD_RECURRENT].n_held += table->state.is_held;
+    for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++)
         for (size_t i = first_held(table, kind); i < table->n_pages; i++)
             if (slot_of(cache, table->pages[i], kind)->holders++ == 0)
                 cache->pools[kind].n_held++;
@@ -444,6 +461,8 @@ static void renew(ead_cache *cache, const ead_page_table *table, size_t index) {
 }
 
 void ead_cache_keep(ead_cache *cache, ead_page_table *table, size_t position) {
+    if (ead_cache_recurs(cache) && position > table->length)
+        ead_table_mark(table, position);
     if (!has_window(cache))
         return;
     const size_t first = window_start(cache, position - ead_min(position, EAD_PAGE));
@@ -460,7 +479,7 @@ bool ead_cache_widen(ead_cache *cache, ead_page_table *table, const void *bytes)
     if (slot_of(cache, id, EAD_WINDOWED)) {
         hold(cache, id, EAD_WINDOWED);
     } else if (bytes && ead_cache_has_room(cache, (ead_need){{[EAD_WINDOWED] = 1}})) {
-        const uint32_t slot = take_slot(cache, EAD_WINDOWED);
+        const uint32_t slot = ead_cache_take_slot(cache, EAD_WINDOWED);
         attach(cache, id, EAD_WINDOWED, slot);
         cache->executor->write_slot(cache->executor, EAD_WINDOWED, slot, bytes);
     } else {
@@ -518,7 +537,7 @@ bool ead_cache_insert(ead_cache *cache, ead_page_table *table, const int32_t *to
 
 static uint32_t copy_page(ead_cache *cache, uint32_t source) {
     const uint32_t id = take_page(cache, &cache->pages[source].partition);
-    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+    for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++)
         if (cache->pools[kind].bytes)
             cache->executor->copy_slot(cache->executor, kind, cache->pages[id].slots[kind],
                                        cache->pages[source].slots[kind]);
@@ -528,6 +547,7 @@ static uint32_t copy_page(ead_cache *cache, uint32_t source) {
 /* Takes a page's tokens out of the tree, with all that follows them. Its slots keep what they hold. */
 static void empty_page(ead_cache *cache, uint32_t id) {
     discard_below(cache, id);
+    ead_states_discard(cache, id, NULL);
     leave_index(cache, id);
     cache->pages[id].n_tokens = 0;
     cache->pages[id].on_disk = 0;
@@ -536,7 +556,7 @@ static void empty_page(ead_cache *cache, uint32_t id) {
 /* Holds a page for the caller alone that starts as the part does. Returns EAD_NO_PAGE if there is no room. */
 static uint32_t take_part(ead_cache *cache, child part) {
     const bool is_unused = !is_held(cache, part.id, EAD_PAGED);
-    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+    for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++)
         hold(cache, part.id, kind);
     if (is_unused && cache->pages[part.id].n_tokens == part.common)
         return part.id; /* nothing is lost by writing on after it */
@@ -546,18 +566,13 @@ static uint32_t take_part(ead_cache *cache, child part) {
         return part.id;
     }
     const uint32_t id = has_room ? copy_page(cache, part.id) : EAD_NO_PAGE;
-    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+    for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++)
         release(cache, part.id, kind);
     return id;
 }
 
-/* Fills an empty table up to the length of its match. False if the last part of a page finds no room. */
-static bool take_match(ead_cache *cache, ead_page_table *table, const int32_t *tokens, size_t length) {
-    ead_cache_share(cache, table, tokens, length);
-    while (has_window(cache) && first_held(table, EAD_WINDOWED) > window_start(cache, length))
-        ead_cache_widen(cache, table, NULL);
-    if (table->length == length)
-        return true;
+/* False if it finds no room. */
+static bool take_last_part(ead_cache *cache, ead_page_table *table, const int32_t *tokens, size_t length) {
     const uint32_t id = take_part(cache, next_child(cache, table, tokens, length));
     if (id == EAD_NO_PAGE)
         return false;
@@ -566,21 +581,45 @@ static bool take_match(ead_cache *cache, ead_page_table *table, const int32_t *t
     return true;
 }
 
+/* Fills an empty table up to the length of its match. False if the last part of a page finds no room. */
+static bool take_match(ead_cache *cache, ead_page_table *table, const int32_t *tokens, size_t length) {
+    ead_cache_share(cache, table, tokens, length);
+    while (has_window(cache) && first_held(table, EAD_WINDOWED) > window_start(cache, length))
+        ead_cache_widen(cache, table, NULL);
+    if (!ead_cache_recurs(cache) || length == 0)
+        return table->length == length || take_last_part(cache, table, tokens, length);
+
+    const uint32_t saved = ead_state_at(cache, ead_place_in_table(cache, table, tokens, length));
+    ead_slots_hold(&cache->pools[EAD_RECURRENT], saved);
+    const bool is_whole = table->length == length || take_last_part(cache, table, tokens, length);
+    if (is_whole)
+        ead_recurrent_start(cache, table, saved);
+    else
+        ead_slots_release(&cache->pools[EAD_RECURRENT], saved, cache->clock++);
+    return is_whole;
+}
+
 void ead_cache_reuse(ead_cache *cache, ead_page_table *table, const int32_t *tokens, size_t limit) {
     assert(table->n_pages == 0);
     const ead_match match = ead_cache_match(cache, &table->partition, tokens, limit);
-    if (!take_match(cache, table, tokens, match.length)) {
+    for (size_t length = match.length; !take_match(cache, table, tokens, length);) {
         const size_t whole = table->length;
         ead_cache_release(cache, table);
-        take_match(cache, table, tokens, ead_cache_match(cache, &table->partition, tokens, whole).length);
+        length = ead_cache_match(cache, &table->partition, tokens, whole).length;
     }
     ead_cache_keep(cache, table, match.common); /* where two sequences part, a third is likely to */
 }
 
 bool ead_cache_grow(ead_cache *cache, ead_page_table *table, size_t positions) {
-    const size_t wanted = ead_div_up(positions, EAD_PAGE);
-    if (wanted > table->n_pages && wanted - table->n_pages > ead_cache_spare_pages(cache))
+    const size_t wanted = ead_div_up(positions, EAD_PAGE), more = wanted - ead_min(wanted, table->n_pages);
+    const ead_need need = {{
+        [EAD_PAGED] = more,
+        [EAD_WINDOWED] = has_window(cache) ? more : 0,
+        [EAD_RECURRENT] = lacks_state(cache, table),
+    }};
+    if (!ead_cache_has_room(cache, need))
         return false;
+    ead_recurrent_start(cache, table, EAD_NO_SLOT);
     while (table->n_pages < wanted)
         append(cache, table, take_page(cache, &table->partition));
     return true;
@@ -590,7 +629,7 @@ bool ead_cache_grow(ead_cache *cache, ead_page_table *table, size_t positions) {
  * over any slot that it has lost. */
 static void merge_with_twin(ead_cache *cache, ead_page_table *table, size_t index, uint32_t twin) {
     ead_page *own = &cache->pages[table->pages[index]];
-    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
+    for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++) {
         if (own->slots[kind] == EAD_NO_SLOT)
             continue;
         if (cache->pages[twin].slots[kind] != EAD_NO_SLOT) {
@@ -625,6 +664,7 @@ void ead_cache_commit(ead_cache *cache, ead_page_table *table, const int32_t *to
     }
     for (; first_held(table, EAD_WINDOWED) < window_start(cache, length); table->n_windowed--)
         pass(cache, table, first_held(table, EAD_WINDOWED));
+    ead_recurrent_commit(cache, table);
 }
 
 /* True if a page that is not full holds nothing that a match could not find elsewhere. */
@@ -665,11 +705,13 @@ void ead_cache_cut(ead_cache *cache, ead_page_table *table, size_t n_pages) {
 }
 
 void ead_cache_release(ead_cache *cache, ead_page_table *table) {
+    ead_recurrent_release(cache, table);
     ead_cache_keep(cache, table, table->length);
     ead_cache_cut(cache, table, 0);
 }
 
 static void forget_partition(ead_cache *cache, const ead_partition *partition, int32_t first_token) {
+    ead_states_discard(cache, cache->root, partition);
     for (;;) {
         const child first = best_child(cache, cache->root, partition, &first_token, 1);
         if (first.common == 0)
@@ -690,4 +732,5 @@ void ead_cache_forget(ead_cache *cache, const ead_partition *partition, int32_t 
 void ead_cache_clear(ead_cache *cache) {
     assert(cache->pools[EAD_PAGED].n_held == 0);
     discard_below(cache, cache->root);
+    ead_states_discard(cache, cache->root, NULL);
 }

@@ -6,17 +6,21 @@
  * page holds, under the page's parent and its tokens through that position. No call takes longer as the cache
  * grows.
  *
- * A page has a slot of each kind of state (slots.h). Its number is that of its paged slot, which it has for
+ * A page has a paged slot and a windowed one (slots.h). Its number is that of its paged slot, which it has for
  * life. It can lose its windowed slot, and get one again from a sequence that computes the same tokens. A
  * sequence holds only the windowed slots that its next row sees, so a match rounds down to a position whose
  * window is all there. Slots that a window has passed are evicted first, except those that are kept because
  * some sequence is likely to resume there. Kept slots and pages are evicted together, by age.
+ *
+ * Recurrent state cannot be wound back. A running sequence holds one, and saves copies at its table's marks and at
+ * its end (states.h). A match rounds down to the last saved state. Those are evicted by age, with the pages.
  *
  * All kinds share one budget. When it is spent, free slots of one kind give their memory up for another. */
 #ifndef EAD_CACHE_CACHE_H
 #define EAD_CACHE_CACHE_H
 
 #include "base/carve.h"
+#include "base/mix.h"
 #include "cache/salt.h"
 #include "cache/slots.h"
 #include "executor/executor.h"
@@ -37,7 +41,8 @@ static inline bool ead_partition_equal(const ead_partition *a, const ead_partiti
 typedef struct {
     uint32_t parent; /* EAD_NO_PAGE until it has tokens */
     uint32_t first_child, next_sibling, previous_sibling;
-    uint32_t slots[EAD_STATE_KINDS]; /* each holds all of the page's positions, or is EAD_NO_SLOT */
+    uint32_t first_state; /* of the saved ones that hang on it, or EAD_NO_SLOT */
+    uint32_t slots[EAD_PAGE_KINDS]; /* each holds all of the page's positions, or is EAD_NO_SLOT */
     uint32_t n_tokens;
     uint32_t on_disk; /* a bit for each kind that its snapshot is known to hold */
     ead_partition partition;
@@ -61,7 +66,39 @@ typedef struct {
     uint32_t *buckets;
     size_t n_buckets; /* a power of two */
     uint64_t seed;    /* random, so that no choice of prompts can crowd a bucket */
+
+    struct ead_saved_state *states; /* for each recurrent slot */
+    uint32_t *state_buckets;
+    uint32_t *free_places; /* a stack */
+    size_t n_free_places;
+    bool is_stored; /* snapshots are taken of it */
 } ead_cache;
+
+static inline bool ead_cache_recurs(const ead_cache *cache) {
+    return cache->pools[EAD_RECURRENT].bytes > 0;
+}
+
+/* The start of the hash of any tokens after this page. */
+static inline uint64_t ead_hash_of_parent(const ead_cache *cache, uint32_t parent, const ead_partition *partition) {
+    const uint64_t hash = ead_roll(ead_roll(cache->seed, parent), partition->salt.words[0]);
+    return ead_roll(hash, partition->owner + partition->long_context);
+}
+
+enum {
+    EAD_MOST_MARKS = 24,
+    EAD_LEAST_SAVED = 8 /* positions since the last saved state; computing fewer costs about as much as a copy */
+};
+
+/* A sequence's recurrent state (recurrent.h). */
+typedef struct {
+    bool is_held;
+    uint32_t slot, place;
+    size_t length;   /* the positions that it has taken in */
+    size_t saved_at; /* the last position on its way that has a saved state */
+    uint32_t marks[EAD_MOST_MARKS];
+    ead_save saves[EAD_MOST_SAVES]; /* of the run that is out; their slots are held */
+    size_t n_marks, n_saves;
+} ead_table_state;
 
 /* One sequence's hold on the cache. Its arrays have an entry for each page of the whole sequence. */
 typedef struct {
@@ -71,22 +108,14 @@ typedef struct {
     ead_partition partition;
     size_t n_pages, n_windowed;
     size_t length; /* positions that are computed and committed */
+    ead_table_state state;
 } ead_page_table;
 
 /* An empty table for a sequence of up to this many positions. */
 ead_page_table ead_page_table_carve(ead_carver *carver, size_t positions, ead_partition partition);
 
-/* `tokens` are those of the run's own rows. */
-static inline ead_run ead_run_of(const ead_page_table *table, const int32_t *tokens, size_t position,
-                                 size_t n_rows) {
-    return (ead_run){
-        .tokens = tokens,
-        .slots = {[EAD_PAGED] = table->pages, [EAD_WINDOWED] = table->windowed},
-        .position = position,
-        .n_rows = n_rows,
-        .long_context = table->partition.long_context,
-    };
-}
+/* Has the recurrent state saved whenever the sequence passes this position. Marks past the most are dropped. */
+void ead_table_mark(ead_page_table *table, size_t position);
 
 ead_status ead_cache_init(ead_cache *cache, ead_executor *executor, ead_error *err);
 void ead_cache_free(ead_cache *cache);
@@ -135,8 +164,13 @@ void ead_cache_reuse(ead_cache *cache, ead_page_table *table, const int32_t *tok
  * table need not have reached it. */
 void ead_cache_keep(ead_cache *cache, ead_page_table *table, size_t position);
 
-/* Gives the table pages for this many positions, evicting if it must. All or nothing. */
+/* Gives the table pages for this many positions, and a recurrent state if it has none, evicting if it must. All or nothing. */
 bool ead_cache_grow(ead_cache *cache, ead_page_table *table, size_t positions);
+
+/* A run over the table's pages, of which the first `n_sure` rows will be committed. `tokens` are those of its own
+ * rows. Unless that commit follows, the table can only be released. */
+ead_run ead_cache_run(ead_cache *cache, ead_page_table *table, const int32_t *tokens, size_t position,
+                      size_t n_rows, size_t n_sure);
 
 /* Records that the positions below `length` hold `tokens`, and moves the window on. Positions past them, such
  * as those of rejected drafts, are simply written again. */
@@ -165,6 +199,12 @@ bool ead_cache_insert(ead_cache *cache, ead_page_table *table, const int32_t *to
 /* Holds the windowed slot of the page before those whose slots the table holds. If that page has none, it
  * gets one with these bytes. False if they are then NULL, or there is no room. */
 bool ead_cache_widen(ead_cache *cache, ead_page_table *table, const void *bytes);
+
+/* The slot of the saved state at the end of a full page, or EAD_NO_SLOT. */
+uint32_t ead_cache_state_after(const ead_cache *cache, uint32_t page);
+
+/* Saves a state with these bytes at the table's end. False if there is no room. */
+bool ead_cache_insert_state(ead_cache *cache, const ead_page_table *table, const void *bytes);
 
 /* Shortens the table to this many of its full pages. */
 void ead_cache_cut(ead_cache *cache, ead_page_table *table, size_t n_pages);

@@ -126,7 +126,8 @@ static const char *read_start(reader *r, int32_t *ids) {
         return problem;
     if (memcmp(h->magic, magic, sizeof magic) != 0)
         return damaged;
-    if ((h->format != BY_LAYER && h->format != format_of(s->outline)) || h->numerics != EAD_NUMERICS)
+    const bool is_of_release_1 = h->format == BY_LAYER && !ead_state_bytes(s->outline);
+    if ((!is_of_release_1 && h->format != format_of(s->outline)) || h->numerics != EAD_NUMERICS)
         return "has another format or numerics version";
     if (memcmp(h->fingerprint, s->fingerprint, sizeof h->fingerprint) != 0)
         return "is of another model";

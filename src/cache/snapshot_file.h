@@ -1,6 +1,6 @@
-/* The file that holds one page of the cache. docs/formats.md has its layout. A model without windowed state
- * has format 1, with all layers in order. One with it writes format 2, which holds each kind of state apart
- * and may lack some, and reads both. */
+/* The file that holds one page of the cache. docs/formats.md has its layout. A model with only paged state
+ * has format 1, with all layers in order. The others write format 2, which holds each kind of state apart
+ * and may lack some. A model with a window reads both. */
 #ifndef EAD_CACHE_SNAPSHOT_FILE_H
 #define EAD_CACHE_SNAPSHOT_FILE_H
 
@@ -29,7 +29,7 @@ uint64_t ead_snapshot_size(const ead_outline *outline, size_t n_ids, uint32_t ki
 
 typedef struct {
     int32_t *ids;   /* scratch, with room for the snapshot's */
-    uint8_t *bytes; /* with room for a whole page */
+    uint8_t *bytes; /* with room for a slot of every kind */
     uint32_t kinds; /* that the file holds */
 } ead_snapshot_contents;
 

@@ -175,7 +175,7 @@ ead_status ead_snapshots_open(const ead_engine_options *options, ead_cache *cach
         .budget = options->cache_dir_bytes,
         .log = options->log,
         .log_user = options->log_user,
-        .page.bytes = malloc(ead_page_bytes(cache->executor->outline)),
+        .page.bytes = malloc(ead_page_bytes(cache->executor->outline) + ead_state_bytes(cache->executor->outline)),
         .page.ids = malloc(n_pages * EAD_PAGE * sizeof *s->page.ids),
         .ids = malloc(n_pages * EAD_PAGE * sizeof *s->ids),
         .queue = malloc(n_pages * sizeof *s->queue),
@@ -183,6 +183,7 @@ ead_status ead_snapshots_open(const ead_engine_options *options, ead_cache *cach
     };
     const bool allocated = s->path && s->page.bytes && s->page.ids && s->ids && s->queue && s->used_at;
     ead_status status = allocated ? open_folder(s, err) : ead_fail_nomem(err);
+    cache->is_stored = status == EAD_OK;
     if (status == EAD_OK)
         *out = s;
     else
@@ -273,6 +274,31 @@ static void restore_window(ead_snapshots *s, ead_page_table *table, const int32_
     }
 }
 
+/* Cuts the table at its last page that has a saved state or can be given one, or else to `least`. */
+static void restore_state(ead_snapshots *s, ead_page_table *table, const int32_t *tokens, size_t least) {
+    for (; table->length > least; ead_cache_cut(s->cache, table, table->n_pages - 1)) {
+        const uint32_t id = table->pages[table->n_pages - 1];
+        uint32_t *on_disk = &s->cache->pages[id].on_disk;
+        if (ead_cache_state_after(s->cache, id) != EAD_NO_SLOT)
+            return;
+        if (!*on_disk || *on_disk >> EAD_RECURRENT & 1)
+            *on_disk = load_slot(s, table, tokens, table->length, EAD_RECURRENT);
+        if (*on_disk >> EAD_RECURRENT & 1 && ead_cache_insert_state(s->cache, table, s->page.bytes))
+            return;
+    }
+}
+
+/* A sequence resumes only where it has both its window and its recurrent state. */
+static void restore_end(ead_snapshots *s, ead_page_table *table, const int32_t *tokens, size_t least) {
+    for (size_t tried = SIZE_MAX; table->length < tried;) {
+        if (ead_cache_recurs(s->cache))
+            restore_state(s, table, tokens, least);
+        tried = table->length;
+        if (s->outline->window)
+            restore_window(s, table, tokens, least);
+    }
+}
+
 static bool is_stored(const ead_snapshots *s, const ead_page_table *table, const int32_t *tokens,
                       size_t n_ids) {
     const ead_snapshot snapshot =
@@ -293,8 +319,7 @@ void ead_snapshots_restore(ead_snapshots *s, ead_page_table *table, const int32_
     ead_cache_share(s->cache, table, tokens, end);
     while (table->length < end && restore_page(s, table, tokens))
         ;
-    if (s->outline->window)
-        restore_window(s, table, tokens, match.length);
+    restore_end(s, table, tokens, match.length);
     ead_cache_release(s->cache, table);
 }
 
@@ -355,21 +380,26 @@ static bool fits(const ead_snapshots *s, uint64_t size, uint64_t replaced) {
     return s->used - ead_min(s->used, replaced) + size <= s->budget;
 }
 
-static uint32_t kinds_of(const ead_snapshots *s, const ead_page *page) {
+/* A page's snapshot also holds any recurrent state that is saved at its end. */
+static uint32_t slot_of(const ead_snapshots *s, uint32_t id, ead_state_kind kind) {
+    return kind == EAD_RECURRENT ? ead_cache_state_after(s->cache, id) : s->cache->pages[id].slots[kind];
+}
+
+static uint32_t kinds_of(const ead_snapshots *s, uint32_t id) {
     uint32_t kinds = 0;
     for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
-        kinds |= page->slots[kind] != EAD_NO_SLOT ? 1u << kind : 0;
+        kinds |= slot_of(s, id, kind) != EAD_NO_SLOT ? 1u << kind : 0;
     return kinds & ead_stored_kinds(s->outline);
 }
 
 /* Puts the page's slots of these kinds into s->page, in order. */
-static bool gather_slots(ead_snapshots *s, const ead_page *page, uint32_t kinds) {
+static bool gather_slots(ead_snapshots *s, uint32_t id, uint32_t kinds) {
     ead_executor *executor = s->cache->executor;
     uint8_t *bytes = s->page.bytes;
     for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
         if (!(kinds >> kind & 1))
             continue;
-        if (!executor->read_slot(executor, kind, page->slots[kind], bytes))
+        if (!executor->read_slot(executor, kind, slot_of(s, id, kind), bytes))
             return false;
         bytes += s->outline->slot[kind].all;
     }
@@ -381,7 +411,7 @@ static bool store_page(ead_snapshots *s, uint32_t id, int64_t used_at) {
     ead_page *page = &s->cache->pages[id];
     if (page->n_tokens < EAD_PAGE || page->partition.owner) /* it was evicted meanwhile */
         return false;
-    const uint32_t kinds = kinds_of(s, page);
+    const uint32_t kinds = kinds_of(s, id);
     if (!kinds && !page->on_disk)
         return false;
     const size_t n_ids = gather_ids(s, id);
@@ -395,7 +425,7 @@ static bool store_page(ead_snapshots *s, uint32_t id, int64_t used_at) {
     if ((page->on_disk & kinds) == kinds && set_used_at(s, name, used_at))
         return false;
     const uint64_t size = ead_snapshot_size(s->outline, n_ids, kinds);
-    if (!kinds || size > s->budget || !gather_slots(s, page, kinds))
+    if (!kinds || size > s->budget || !gather_slots(s, id, kinds))
         return false;
     uint64_t replaced; /* that file may be good, so it stays until the new one takes its name */
     int code = measure(s, name, &replaced);

@@ -7,7 +7,17 @@
 #include "cache/cache.h"
 #include "draft/pace.h"
 
-enum { EAD_MAX_DRAFT = 15 };
+struct ead_sequence;
+
+/* Gives the mask, or NULL, for the token after `drafted` tokens of the draft, which grows by one token between
+ * calls. False if the draft cannot go on. */
+typedef bool ead_look_ahead_fn(struct ead_sequence *sequence, size_t drafted, const uint32_t **mask);
+
+/* A drafter's last guess, whether or not that was run. */
+typedef struct {
+    int32_t tokens[EAD_MAX_DRAFT];
+    size_t count, position; /* that of the first */
+} ead_guess;
 
 /* A sequence as a drafter sees it. Those of one request lie in one array, in the order of their indexes. */
 typedef struct {
@@ -17,11 +27,14 @@ typedef struct {
     int32_t *tokens; /* the prompt, the reply so far, and then this step's draft */
     size_t n_tokens; /* without that draft */
     size_t length;   /* of that draft */
+    ead_page_table *target; /* the sequence's own table */
+    struct ead_sequence *sequence;
+    ead_look_ahead_fn *look_ahead;
 
     /* The drafter's own. */
-    int32_t guess[EAD_MAX_DRAFT]; /* its last guess, whether or not that was run */
-    size_t n_guess, guessed_at;   /* the position of guess[0] */
-    size_t match;                 /* lookup: the length of the match behind the guess */
+    ead_guess guess, mtp_guess;
+    size_t mtp_length; /* that is to be drafted in this step */
+    size_t match;      /* lookup: the length of the match behind the guess */
     ead_page_table table; /* a draft model's cache; for any drafter, it names the request's partition */
     size_t trial_steps;   /* a draft model: steps in which it still drafts, whether or not that pays */
 } ead_sequence_draft;
@@ -57,6 +70,15 @@ struct ead_drafter {
 
 ead_status ead_lookup_drafter_create(ead_drafter **out, ead_error *err);
 
+/* Lookup's two halves, for a drafter that weighs it against another source. The first makes a guess of up to the
+ * draft's length, and returns the chance of its first token. The second drafts as much of it as pays. */
+double ead_lookup_guess(ead_drafter *lookup, ead_sequence_draft *draft);
+void ead_lookup_admit(ead_drafter *lookup, ead_sequence_draft *draft, ead_pace *pace);
+
+/* Borrows the cache, whose model has an MTP layer. */
+ead_status ead_mtp_drafter_create(ead_cache *cache, size_t parallel, bool with_lookup, ead_drafter **out,
+                                  ead_error *err);
+
 /* True if the two models give the same ids to all but a few tokens, as those of one family do. */
 bool ead_model_can_draft_for(const ead_model *draft, const ead_model *target);
 
@@ -71,10 +93,10 @@ typedef struct {
 } ead_guess_verdict;
 
 /* Judges the guess once, and forgets it. */
-static inline ead_guess_verdict ead_judge_guess(ead_sequence_draft *d) {
-    const size_t known = ead_min(d->n_guess, d->n_tokens - d->guessed_at);
-    const size_t hits = ead_common_prefix(d->guess, d->tokens + d->guessed_at, known);
-    d->n_guess = 0;
+static inline ead_guess_verdict ead_judge_guess(const ead_sequence_draft *d, ead_guess *guess) {
+    const size_t known = ead_min(guess->count, d->n_tokens - guess->position);
+    const size_t hits = ead_common_prefix(guess->tokens, d->tokens + guess->position, known);
+    guess->count = 0;
     return (ead_guess_verdict){hits, hits < known};
 }
 

@@ -92,7 +92,7 @@ static match find_match(const history *past, const ead_sequence_draft *d) {
 }
 
 static void learn(history *past, ead_sequence_draft *d) {
-    const ead_guess_verdict verdict = ead_judge_guess(d);
+    const ead_guess_verdict verdict = ead_judge_guess(d, &d->guess);
     for (size_t i = 0; i < verdict.hits + verdict.missed; i++) {
         double *chance = chance_of(past, d, d->match + i);
         *chance += LEARNING_RATE * ((i < verdict.hits) - *chance);
@@ -101,28 +101,36 @@ static void learn(history *past, ead_sequence_draft *d) {
 
 static void guess(history *past, ead_sequence_draft *d) {
     const match found = find_match(past, d);
-    d->guessed_at = d->n_tokens;
+    d->guess.position = d->n_tokens;
     d->match = found.length;
     const size_t known = found.length ? (size_t)(found.end - found.next) : 0;
     const bool cycles = found.end == d->tokens + d->n_tokens; /* it runs on into the guess itself */
     for (size_t i = 0; i < d->length && (i < known ? found.next[i] != BOUNDARY : cycles); i++)
-        d->guess[d->n_guess++] = i < known ? found.next[i] : d->guess[i - known];
+        d->guess.tokens[d->guess.count++] = i < known ? found.next[i] : d->guess.tokens[i - known];
+}
+
+double ead_lookup_guess(ead_drafter *base, ead_sequence_draft *d) {
+    history *past = history_of((lookup *)base, d);
+    learn(past, d);
+    guess(past, d);
+    return d->guess.count ? *chance_of(past, d, d->match) : 0;
+}
+
+void ead_lookup_admit(ead_drafter *base, ead_sequence_draft *d, ead_pace *pace) {
+    history *past = history_of((lookup *)base, d);
+    double chance = 1;
+    for (d->length = 0; d->length < d->guess.count; d->length++) {
+        chance *= *chance_of(past, d, d->match + d->length);
+        if (!ead_pace_admits(pace, chance, 0))
+            break;
+        d->tokens[d->n_tokens + d->length] = d->guess.tokens[d->length];
+    }
 }
 
 static void propose(ead_drafter *base, ead_sequence_draft *const *drafts, size_t count, ead_pace *pace) {
-    lookup *self = (lookup *)base;
     for (size_t i = 0; i < count; i++) {
-        ead_sequence_draft *d = drafts[i];
-        history *past = history_of(self, d);
-        learn(past, d);
-        guess(past, d);
-        double chance = 1;
-        for (d->length = 0; d->length < d->n_guess; d->length++) {
-            chance *= *chance_of(past, d, d->match + d->length);
-            if (!ead_pace_admits(pace, chance, 0))
-                break;
-            d->tokens[d->n_tokens + d->length] = d->guess[d->length];
-        }
+        ead_lookup_guess(base, drafts[i]);
+        ead_lookup_admit(base, drafts[i], pace);
     }
 }
 

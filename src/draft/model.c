@@ -4,8 +4,6 @@
  *
  * Either model may have a few tokens that the other lacks. The draft model reads a stand-in for one that it
  * lacks, and a draft ends before one that the target lacks. */
-#include <math.h>
-
 #include "base/system.h"
 #include "draft/drafter.h"
 #include "executor/plan.h"
@@ -17,7 +15,6 @@ enum { TRIAL_STEPS = 4, TRIAL_LENGTH = 2 };
 enum { STAND_IN = 0, TOKENS_PER_DIFFERENCE = 32 };
 
 #define PRIOR_CHANCE 0.7
-#define TRIAL_SHARE 0.02 /* of the time spent decoding */
 #define LEARNING_RATE 0.05
 
 typedef struct {
@@ -33,8 +30,7 @@ typedef struct {
     size_t context;
     ead_salt_slots slots;
     double chances[EAD_SALT_SLOTS]; /* that a draft is accepted, given that those before it were */
-    double seconds;                 /* to draft one token for one sequence */
-    double savings;                 /* seconds that a trial may take */
+    ead_draft_cost cost;
 } drafter;
 
 bool ead_model_can_draft_for(const ead_model *draft, const ead_model *target) {
@@ -56,14 +52,14 @@ static double *chance_of(drafter *self, const ead_sequence_draft *d) {
 
 /* The guesses but the last were fed to the model, so those that came true are in its cache already. */
 static void learn(drafter *self, ead_sequence_draft *d) {
-    const size_t fed = d->n_guess ? d->n_guess - 1 : 0;
-    const ead_guess_verdict verdict = ead_judge_guess(d);
+    const size_t fed = d->guess.count ? d->guess.count - 1 : 0;
+    const ead_guess_verdict verdict = ead_judge_guess(d, &d->guess);
     double *chance = chance_of(self, d);
     for (size_t i = 0; i < verdict.hits + verdict.missed; i++)
         *chance += LEARNING_RATE * ((i < verdict.hits) - *chance);
     if (fed && verdict.hits)
         ead_cache_commit(&self->cache, &d->table, d->tokens,
-                         ead_min(d->guessed_at + ead_min(fed, verdict.hits), d->n_tokens - 1));
+                         ead_min(d->guess.position + ead_min(fed, verdict.hits), d->n_tokens - 1));
 }
 
 /* When drafts do not pay, they are tried again whenever the savings cover a trial, in case that has changed.
@@ -73,17 +69,15 @@ static size_t choose_length(drafter *self, ead_sequence_draft *d, size_t context
     size_t length = 0;
     const double each = *chance_of(self, d);
     double chance = each;
-    for (; length < most && ead_pace_admits(pace, chance, self->seconds); length++)
+    for (; length < most && ead_pace_admits(pace, chance, self->cost.seconds); length++)
         chance *= each;
     if (length || !most)
         return length;
 
     const double behind = (double)(d->n_tokens - d->table.length);
-    const double price = (EAD_USUAL_ROW_SHARE * behind + TRIAL_STEPS * TRIAL_LENGTH) * self->seconds;
-    if (d->trial_steps == 0 && self->savings >= price) {
+    const double price = (EAD_USUAL_ROW_SHARE * behind + TRIAL_STEPS * TRIAL_LENGTH) * self->cost.seconds;
+    if (d->trial_steps == 0 && ead_draft_cost_affords(&self->cost, price))
         d->trial_steps = TRIAL_STEPS;
-        self->savings = 0;
-    }
     if (d->trial_steps == 0)
         return 0;
     d->trial_steps--;
@@ -108,7 +102,7 @@ static bool reserve(drafter *self, ead_sequence_draft *d) {
     ead_page_table *table = &d->table;
     if (table->n_pages == 0) {
         ead_cache_reuse(cache, table, d->tokens, d->n_tokens - 1);
-        ead_cache_keep(cache, table, d->request->n_prompt);
+        ead_cache_keep(cache, table, d->request->n_prompt - ead_cache_recurs(cache));
     }
     const size_t goal = d->n_tokens + d->length - 1, rows = self->executor->max_rows + EAD_MAX_DRAFT;
     if (ead_cache_has_room(cache, ead_cache_need_to_go_on(cache, table, goal, rows)) &&
@@ -125,12 +119,12 @@ static void add_run(drafter *self, ead_sequence_draft *d, size_t from, size_t ro
         tokens[i] = (size_t)id < self->model->info.vocab ? id : STAND_IN;
     }
     self->members[self->plan.n_runs] = d;
-    ead_plan_add_run(&self->plan, ead_run_of(&d->table, tokens, from, rows));
+    ead_plan_add_run(&self->plan, ead_cache_run(&self->cache, &d->table, tokens, from, rows, d->guess.count ? 0 : rows));
 }
 
 /* The bias is sorted, so the entries for tokens that the draft model lacks are its last. */
 static void add_want(drafter *self, const ead_sequence_draft *d) {
-    ead_head_row row = ead_draft_row(d, d->n_guess);
+    ead_head_row row = ead_draft_row(d, d->guess.count);
     ead_rule *rule = &self->rules[self->plan.n_wants];
     *rule = *row.rule;
     while (rule->n_bias && (size_t)rule->bias[rule->n_bias - 1].id >= self->model->info.vocab)
@@ -146,7 +140,7 @@ static void plan_round(drafter *self, ead_sequence_draft *const *drafts, size_t 
     ead_plan_clear(plan);
     for (size_t i = 0; i < count; i++) {
         ead_sequence_draft *d = drafts[i];
-        const size_t made = d->n_guess, end = d->n_tokens + made;
+        const size_t made = d->guess.count, end = d->n_tokens + made;
         if (made == d->length)
             continue;
         const size_t from = made ? end - 1 : d->table.length;
@@ -162,33 +156,27 @@ static void take_round(drafter *self, bool ran) {
     for (size_t i = 0; i < self->plan.n_runs; i++) {
         const ead_run *run = &self->plan.runs[i];
         ead_sequence_draft *d = self->members[i];
-        if (ran && d->n_guess == 0)
+        if (ran && d->guess.count == 0)
             ead_cache_commit(&self->cache, &d->table, d->tokens, run->position + run->n_rows);
+        else if (d->guess.count == 0)
+            ead_cache_release(&self->cache, &d->table);
         if (ran && ead_accepted_count(id, run->n_wanted) && (size_t)*id < d->vocab) {
-            d->tokens[d->n_tokens + d->n_guess] = *id;
-            d->guess[d->n_guess++] = *id;
+            d->tokens[d->n_tokens + d->guess.count] = *id;
+            d->guess.tokens[d->guess.count++] = *id;
         } else {
-            d->length = d->n_guess;
+            d->length = d->guess.count;
         }
         id += run->n_wanted;
     }
 }
 
-/* A stall says nothing of the cost, and too high a figure stops the drafts that would correct it. */
-static void observe_cost(drafter *self, double seconds) {
-    if (self->seconds == 0 || seconds < self->seconds / 2)
-        self->seconds = seconds;
-    else
-        self->seconds += LEARNING_RATE * (fmin(seconds, 2 * self->seconds) - self->seconds);
-}
-
 static void propose(ead_drafter *base, ead_sequence_draft *const *drafts, size_t count, ead_pace *pace) {
     drafter *self = (drafter *)base;
-    self->savings += TRIAL_SHARE * pace->duration;
+    ead_draft_cost_save_up(&self->cost, pace);
     for (size_t i = 0; i < count; i++) {
         ead_sequence_draft *d = drafts[i];
         learn(self, d);
-        d->guessed_at = d->n_tokens;
+        d->guess.position = d->n_tokens;
         const size_t context = enter_context(self, d);
         d->length = choose_length(self, d, context, pace);
         if (d->length && !reserve(self, d))
@@ -199,7 +187,7 @@ static void propose(ead_drafter *base, ead_sequence_draft *const *drafts, size_t
         const bool ran = self->executor->run(self->executor, &self->plan, NULL) == EAD_OK;
         const double each = (ead_seconds() - start) / (double)self->plan.n_runs;
         if (self->plan.n_rows <= 2 * self->plan.n_runs) /* not catching up */
-            observe_cost(self, each);
+            ead_draft_cost_observe(&self->cost, each);
         take_round(self, ran);
     }
 }

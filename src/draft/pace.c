@@ -54,3 +54,27 @@ bool ead_pace_admits(ead_pace *pace, double chance, double seconds) {
     pace->duration += cost;
     return true;
 }
+
+/* ---- A drafter's own cost ---- */
+
+#define TRIAL_SHARE 0.02 /* of the time spent decoding */
+#define LEARNING_RATE 0.05
+
+/* A stall says nothing of the cost, and too high a figure stops the drafts that would correct it. */
+void ead_draft_cost_observe(ead_draft_cost *cost, double seconds) {
+    if (cost->seconds == 0 || seconds < cost->seconds / 2)
+        cost->seconds = seconds;
+    else
+        cost->seconds += LEARNING_RATE * (fmin(seconds, 2 * cost->seconds) - cost->seconds);
+}
+
+void ead_draft_cost_save_up(ead_draft_cost *cost, const ead_pace *pace) {
+    cost->savings += TRIAL_SHARE * pace->duration;
+}
+
+bool ead_draft_cost_affords(ead_draft_cost *cost, double price) {
+    if (cost->savings < price)
+        return false;
+    cost->savings = 0;
+    return true;
+}

@@ -32,4 +32,18 @@ void ead_pace_begin(ead_pace *pace, size_t rows);
  * `seconds` is what drafting it costs beside the row. */
 bool ead_pace_admits(ead_pace *pace, double chance, double seconds);
 
+/* What a drafter's own work costs. Drafts that do not seem to pay are tried again now and then, out of savings. */
+typedef struct {
+    double seconds; /* to draft one token for one sequence */
+    double savings; /* seconds that a trial may take */
+} ead_draft_cost;
+
+void ead_draft_cost_observe(ead_draft_cost *cost, double seconds);
+
+/* Once in each step, after ead_pace_begin. */
+void ead_draft_cost_save_up(ead_draft_cost *cost, const ead_pace *pace);
+
+/* True if the savings cover this price. They are then spent. */
+bool ead_draft_cost_affords(ead_draft_cost *cost, double price);
+
 #endif

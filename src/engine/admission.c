@@ -117,7 +117,7 @@ static bool fits_beside(const ead_scheduler *s, const ead_sequence *q, demand ot
     ead_need need = ead_cache_need_to_start(&s->cache, match_of(s, q), ead_sequence_goal(q), s->chunk);
     const size_t headroom = others.n_sequences / SEQUENCES_PER_SPARE_PAGE;
     const bool borrows = need.slots[EAD_PAGED] * MUCH_SHORTER <= others.promised.slots[EAD_PAGED];
-    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+    for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++)
         if (s->executor->capacity.slots[kind])
             need.slots[kind] += headroom + (borrows ? 0 : others.promised.slots[kind]);
     return ead_cache_has_room(&s->cache, need);
@@ -159,14 +159,23 @@ static bool could_fit(ead_scheduler *s, const ead_sequence *q) {
 
 /* ---- Shared prefixes ---- */
 
+/* How much of this one's prompt the other must share to be worth waiting for. What the other has computed is in the
+ * cache already, unless the state is recurrent. */
+static size_t worthwhile_prefix(const ead_scheduler *s, const ead_sequence *q, const ead_sequence *other,
+                                size_t cached) {
+    const bool is_sibling = other->reply == q->reply;
+    if (ead_cache_recurs(&s->cache))
+        return ead_max(cached + (is_sibling ? EAD_LEAST_SAVED : WORTH_WAITING), other->table.length + 1);
+    return ead_max(cached, other->table.length) + (is_sibling ? 1 : WORTH_WAITING);
+}
+
 /* The running sequence that is about to compute more of this one's prompt than the cache has now, or NULL.
  * This is how the choices of a request, and requests with a common prefix, come to share one prefill. */
 static ead_sequence *find_leader(const ead_scheduler *s, const ead_sequence *q, size_t cached) {
     for (size_t i = 0; i < s->n_running; i++) {
         ead_sequence *other = s->running[i];
         const size_t n_prompt = other->reply->request.n_prompt;
-        const size_t worthwhile =
-            ead_max(cached, other->table.length) + (other->reply == q->reply ? 1 : WORTH_WAITING);
+        const size_t worthwhile = worthwhile_prefix(s, q, other, cached);
         if (other->table.length < n_prompt && worthwhile <= ead_min(n_prompt, ead_sequence_first_wanted(q)) &&
             ead_partition_equal(&other->table.partition, &q->table.partition) &&
             ead_common_prefix(other->tokens, q->tokens, worthwhile) == worthwhile)
@@ -226,12 +235,12 @@ static ead_reply *next_request(const ead_scheduler *s, const admission *a) {
 
 /* The sequence keeps its place, so that later arrivals cannot starve it. The leader inherits its turn for
  * rows, so that a short prompt does not wait behind a long one by waiting for a prefix. It also keeps the
- * window where the two part. */
+ * window or the recurrent state where the two part. */
 static void wait_for_leader(ead_scheduler *s, admission *a, const ead_sequence *q, ead_sequence *leader,
                             size_t cached) {
     ead_queue_entry *queue = &q->reply->queue, *leading = &leader->reply->queue;
     leading->prefill = ead_min(leading->prefill, ead_sequence_goal(q) - cached);
-    if (s->executor->outline->window) {
+    if (s->executor->outline->window || ead_cache_recurs(&s->cache)) {
         const size_t limit = ead_min(leader->n_tokens, ead_sequence_first_wanted(q));
         ead_cache_keep(&s->cache, &leader->table, ead_common_prefix(leader->tokens, q->tokens, limit));
     }
@@ -287,11 +296,11 @@ static void take_up_weights(ead_scheduler *s) {
     s->executor->use_weights(s->executor, reply->weights);
     if (s->drafter && s->drafter->resume)
         s->drafter->resume(s->drafter);
-    if (strcmp(s->fingerprint, reply->fingerprint) != 0) {
-        memcpy(s->fingerprint, reply->fingerprint, sizeof s->fingerprint);
+    if (strcmp(s->state_name, reply->state_name) != 0) {
+        memcpy(s->state_name, reply->state_name, sizeof s->state_name);
         ead_cache_clear(&s->cache);
         if (s->snapshots)
-            ead_snapshots_set_model(s->snapshots, s->fingerprint);
+            ead_snapshots_set_model(s->snapshots, s->state_name);
     }
 }
 

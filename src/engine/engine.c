@@ -15,7 +15,7 @@ _Static_assert(MOST_CHUNK + MOST_PARALLEL * (1 + EAD_MAX_DRAFT) <= EAD_MOST_ROWS
 
 ead_engine_options ead_engine_defaults(void) {
     return (ead_engine_options){
-        .parallel = 32, .draft = EAD_DRAFT_LOOKUP, .cache_dir_bytes = (uint64_t)8 << 30};
+        .parallel = 32, .draft = EAD_DRAFT_AUTO, .cache_dir_bytes = (uint64_t)8 << 30};
 }
 
 /* ---- The engine's thread ---- */
@@ -62,7 +62,11 @@ static ead_status check_options(const ead_model *model, const ead_engine_options
     if (o->context > model->info.context)
         return ead_fail(err, EAD_ERR_ARG, "context is %zu, but the model's limit is %zu", o->context,
                         model->info.context);
-    if ((unsigned)o->draft > EAD_DRAFT_MODEL || (o->draft == EAD_DRAFT_MODEL) != (o->draft_model != NULL))
+    if ((unsigned)o->draft > EAD_DRAFT_AUTO)
+        return ead_fail(err, EAD_ERR_ARG, "draft is %d, which is no ead_draft", (int)o->draft);
+    if (o->draft == EAD_DRAFT_MTP && !model->outline.has_mtp)
+        return ead_fail(err, EAD_ERR_ARG, "the model has no MTP layer to draft with; use 'auto' or 'lookup'");
+    if ((o->draft == EAD_DRAFT_MODEL) != (o->draft_model != NULL))
         return ead_fail(err, EAD_ERR_ARG, "draft_model and EAD_DRAFT_MODEL must be given together");
     const ead_model *draft = o->draft_model;
     if (draft && !draft->current)
@@ -91,7 +95,8 @@ static size_t memory_for_cache(const ead_model *model, size_t here) {
 /* Kinds of state share a budget by each reserving all of it, and giving back the memory that they do not use.
  */
 static bool must_divide(const ead_engine *e, const ead_model *model, size_t budget) {
-    return e->backend.device || model->ranks || budget > ead_free_address_space() / (EAD_STATE_KINDS + 1);
+    const size_t kinds = ead_state_bytes(&model->outline) ? EAD_STATE_KINDS : EAD_PAGE_KINDS;
+    return e->backend.device || model->ranks || budget > ead_free_address_space() / (kinds + 1);
 }
 
 static ead_status choose_budget(const ead_engine *e, const ead_engine_options *o, const ead_cache_use *use,
@@ -122,7 +127,7 @@ static ead_status choose_budget(const ead_engine *e, const ead_engine_options *o
     if (budget > most)
         return ead_fail(err, EAD_ERR_ARG, "the cache is to have %.0f MiB, but this model's limit is %.0f MiB",
                         0x1p-20 * (double)budget, 0x1p-20 * (double)most);
-    const size_t least = o->context ? context_bytes : page_bytes;
+    const size_t least = o->context ? context_bytes : ead_context_bytes(use, EAD_PAGE, 1);
     if (budget < least)
         return ead_fail(err, o->cache_bytes ? EAD_ERR_ARG : EAD_ERR_NOMEM,
                         "a context of %zu needs %.1f MiB of cache, but there is %.1f MiB",
@@ -132,7 +137,7 @@ static ead_status choose_budget(const ead_engine *e, const ead_engine_options *o
     return EAD_OK;
 }
 
-/* In a divided cache, a context that nobody asked for must leave every place its window. */
+/* In a divided cache, a context that nobody asked for must leave every place its window and its state. */
 static size_t windows_beside_context(const ead_cache_use *use) {
     return use->divided ? use->parallel : 1;
 }
@@ -188,8 +193,8 @@ static ead_status size_draft_cache(const ead_engine *e, const ead_model *draft, 
         .outline = &draft->outline, .rows = size->max_rows + EAD_MAX_DRAFT, .parallel = size->max_runs};
     const size_t page_bytes = ead_page_bytes(use.outline);
     const size_t n_pages = e->info.cache_bytes / ead_page_bytes(&e->model->outline);
-    const size_t wanted = ead_max(n_pages * page_bytes, ead_context_bytes(&use, e->info.context, 1));
-    const size_t budget = ead_max(page_bytes, ead_min(wanted, spare / 2));
+    const size_t wanted = ead_max(n_pages * page_bytes, ead_context_bytes(&use, e->info.context, 1)) + 2 * use.parallel * ead_state_bytes(use.outline);
+    const size_t budget = ead_max(ead_context_bytes(&use, EAD_PAGE, 1), ead_min(wanted, spare / 2));
     use.divided = must_divide(e, draft, budget);
     size->capacity =
         ead_capacity_of_budget(&use, budget, ead_longest_context(&use, budget, e->info.context, 1));
@@ -197,7 +202,10 @@ static ead_status size_draft_cache(const ead_engine *e, const ead_model *draft, 
 }
 
 static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_error *err) {
-    if (o->draft == EAD_DRAFT_LOOKUP)
+    const bool is_auto = o->draft == EAD_DRAFT_AUTO;
+    if (o->draft == EAD_DRAFT_MTP || (is_auto && e->model->outline.has_mtp))
+        return ead_mtp_drafter_create(&e->scheduler.cache, o->parallel, is_auto, &e->scheduler.drafter, err);
+    if (o->draft == EAD_DRAFT_LOOKUP || is_auto)
         return ead_lookup_drafter_create(&e->scheduler.drafter, err);
     if (o->draft == EAD_DRAFT_OFF)
         return EAD_OK;

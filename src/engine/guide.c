@@ -53,42 +53,65 @@ static ead_status make_mask(const ead_sequence *s, const ead_cursor *cursor, siz
     return EAD_OK;
 }
 
-/* Whatever goes wrong ahead of the next draw only shortens the draft: the reply may never get there. */
-static size_t legal_draft(ead_sequence *s) {
+static ead_status make_first_mask(ead_sequence *s, ead_error *err) {
     ead_guide *g = &s->guide;
-    if (s->draft->length == 0 || (g->cursor && ead_cursor_copy(g->ahead, g->cursor, NULL) != EAD_OK))
-        return 0;
-    for (size_t i = 0; i < s->draft->length; i++) {
-        const int32_t id = s->tokens[s->n_tokens + i];
-        bool moved = true;
-        if (id < 0 || (size_t)id >= s->reply->model->info.vocab ||
-            !allows(g->masks + i * mask_words(s), id) || ead_reply_ends_at(s->reply, id) ||
-            (g->ahead && ead_cursor_advance(g->ahead, id, &moved, NULL) != EAD_OK) || !moved ||
-            make_mask(s, g->ahead, i + 1, NULL) != EAD_OK)
-            return i;
-    }
-    return s->draft->length;
-}
-
-static ead_status prepare(ead_sequence *s, ead_error *err) {
-    ead_guide *g = &s->guide;
+    if (g->n_masks > 0)
+        return EAD_OK;
     if (s->reply->masks)
         EAD_TRY(make_cursors(s, err));
-    if (!EAD_RESERVE(g->masks, g->capacity, (s->draft->length + 1) * mask_words(s)))
+    if (!EAD_RESERVE(g->masks, g->capacity, mask_words(s)))
         return ead_fail_nomem(err);
     EAD_TRY(make_mask(s, g->cursor, 0, err));
-    s->draft->length = legal_draft(s);
+    g->n_masks = 1;
     return EAD_OK;
+}
+
+/* Moves past one more token of the draft. Whatever goes wrong ahead of the next draw only shortens the draft: the
+ * reply may never get there. */
+static bool make_next_mask(ead_sequence *s) {
+    ead_guide *g = &s->guide;
+    const size_t i = g->n_masks - 1;
+    const int32_t id = s->tokens[s->n_tokens + i];
+    bool moved = true;
+    if (id < 0 || (size_t)id >= s->reply->model->info.vocab || !allows(g->masks + i * mask_words(s), id) ||
+        ead_reply_ends_at(s->reply, id) || !EAD_RESERVE(g->masks, g->capacity, (i + 2) * mask_words(s)) ||
+        (i == 0 && g->cursor && ead_cursor_copy(g->ahead, g->cursor, NULL) != EAD_OK) ||
+        (g->ahead && ead_cursor_advance(g->ahead, id, &moved, NULL) != EAD_OK) || !moved ||
+        make_mask(s, g->ahead, i + 1, NULL) != EAD_OK)
+        return false;
+    g->n_masks++;
+    return true;
+}
+
+/* Returns how many of the draft's first `count` tokens have a mask after them. */
+static size_t follow_draft(ead_sequence *s, size_t count) {
+    ead_guide *g = &s->guide;
+    while (g->n_masks <= count && !g->is_stuck)
+        g->is_stuck = !make_next_mask(s);
+    return ead_min(count, g->n_masks - 1);
 }
 
 static bool is_masked(const ead_sequence *s, size_t drafted) {
     return s->reply->masks || is_too_short(s, drafted);
 }
 
+bool ead_guide_look_ahead(ead_sequence *s, size_t drafted, const uint32_t **mask) {
+    if (drafted && ead_reply_ends_at(s->reply, s->tokens[s->n_tokens + drafted - 1]))
+        return false;
+    if (is_masked(s, 0) && (make_first_mask(s, NULL) != EAD_OK || follow_draft(s, drafted) < drafted))
+        return false;
+    *mask = ead_guide_mask(s, drafted);
+    return true;
+}
+
 void ead_guide_prepare(ead_sequence *s) {
+    if (!is_masked(s, 0))
+        return;
     ead_error error;
-    const ead_status status = is_masked(s, 0) ? prepare(s, &error) : EAD_OK;
-    if (status != EAD_OK)
+    const ead_status status = make_first_mask(s, &error);
+    if (status == EAD_OK)
+        s->draft->length = follow_draft(s, s->draft->length);
+    else
         ead_sequence_fail(s, status, &error);
 }
 
@@ -97,6 +120,8 @@ const uint32_t *ead_guide_mask(const ead_sequence *s, size_t drafted) {
 }
 
 void ead_guide_advance(ead_sequence *s) {
+    s->guide.n_masks = 0;
+    s->guide.is_stuck = false;
     if (!s->guide.cursor || s->state.finish != EAD_RUNNING)
         return;
     ead_error error;

@@ -11,6 +11,9 @@
  */
 size_t ead_guide_draft(ead_sequence *s, size_t room);
 
+/* For a drafter. The masks that it makes serve the step too. */
+ead_look_ahead_fn ead_guide_look_ahead;
+
 /* Makes the masks of the next draw and the draft's rows, and cuts the draft at its first illegal token. If
  * the next draw can have no mask, the sequence fails. */
 void ead_guide_prepare(ead_sequence *s);

@@ -4,6 +4,8 @@
 #include <time.h>
 
 #include "base/system.h"
+#include "engine/guide.h"
+#include "engine/marks.h"
 #include "engine/message.h"
 #include "engine/request.h"
 #include "engine/settings.h"
@@ -22,6 +24,7 @@ static void lay_out_sequence(ead_carver *c, ead_reply *reply, const ead_request 
         .index = s.index,
         .tokens = s.tokens,
         .n_tokens = s.n_tokens,
+        .look_ahead = ead_guide_look_ahead,
         .table = ead_page_table_carve(c, length, reply->partition),
     };
     if (r->logprobs) {
@@ -32,6 +35,8 @@ static void lay_out_sequence(ead_carver *c, ead_reply *reply, const ead_request 
         EAD_CARVE(c, s.routes, length * reply->shape.n_layers * reply->shape.n_chosen);
     if (c->base) {
         memcpy(s.tokens, r->prompt, r->n_prompt * sizeof *s.tokens);
+        draft.sequence = &reply->sequences[i];
+        draft.target = &draft.sequence->table;
         s.draft = &reply->drafts[i];
         *s.draft = draft;
         reply->sequences[i] = s;
@@ -90,6 +95,7 @@ static ead_status set_up(ead_reply *reply, const ead_request *r, ead_error *err)
     for (ead_sequence *s = reply->sequences; s < reply->sequences + r->n; s++) {
         s->state = (ead_choice){.ids = s->tokens + r->n_prompt, .logprobs = s->logprobs, .top = s->top};
     }
+    ead_reply_mark(reply);
     if (!list_ends(reply))
         return ead_fail_nomem(err);
     return ead_request_check_rule(&reply->request.settings.rule, reply->model->info.vocab, err);
@@ -145,8 +151,10 @@ ead_status ead_reply_create(const ead_model *model, ead_grammars *grammars, cons
     reply->request.cache_salt = NULL;
     reply->partition.salt = ead_salt_of(request->cache_salt);
     reply->partition.owner = request->cache_prompt ? 0 : (uintptr_t)reply;
-    if ((reply->weights = ead_weight_set_hold(model)))
+    if ((reply->weights = ead_weight_set_hold(model))) {
         memcpy(reply->fingerprint, reply->weights->fingerprint, sizeof reply->fingerprint);
+        memcpy(reply->state_name, reply->weights->state_name, sizeof reply->state_name);
+    }
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);

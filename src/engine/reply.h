@@ -17,6 +17,8 @@ typedef struct {
     ead_cursor *cursor, *ahead;
     uint32_t *masks; /* [1 + n_draft][words] */
     size_t capacity;
+    size_t n_masks; /* that are made for the next draw and its draft; `ahead` stands at the last */
+    bool is_stuck;  /* the draft cannot go past that one */
     ead_id_list forced;
 } ead_guide;
 
@@ -77,6 +79,7 @@ struct ead_reply {
     const ead_model *model;
     ead_weight_set *weights; /* the model's at submission; held until the last choice finishes */
     char fingerprint[EAD_FINGERPRINT_SIZE]; /* a record may be asked for after the model is freed */
+    char state_name[EAD_FINGERPRINT_SIZE];  /* the weights' */
     ead_routes shape;                       /* of the routes, which may be too */
     double submitted;
     float *prompt_logprobs;

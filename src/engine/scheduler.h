@@ -30,7 +30,7 @@ typedef struct {
     ead_snapshots *snapshots; /* or NULL */
     size_t chunk, parallel;
     ead_cache cache;
-    char fingerprint[EAD_FINGERPRINT_SIZE]; /* of the weights that filled the cache */
+    char state_name[EAD_FINGERPRINT_SIZE]; /* of the weights that filled the cache */
     ead_pace pace;
     ead_counters counters;
 

@@ -8,10 +8,16 @@
 #include "head/rows.h"
 #include "model/weight_set.h"
 
-/* A page is this many positions of a sequence. It has a slot for each kind of state. */
+/* A page is this many positions of a sequence. It has a slot for each kind of state but the recurrent. */
 enum { EAD_PAGE = 64 };
 
 enum { EAD_MOST_PAGES = 1 << 24, EAD_MOST_ROWS = 1 << 18 }; /* of an executor */
+
+enum { EAD_MAX_DRAFT = 15, EAD_MOST_SAVES = 8 }; /* of a run with recurrent state */
+
+static inline size_t ead_state_bytes(const ead_outline *outline) {
+    return outline->slot[EAD_RECURRENT].all;
+}
 
 /* The bytes of a page with all its slots, in all layers. */
 static inline size_t ead_page_bytes(const ead_outline *outline) {
@@ -45,25 +51,46 @@ static inline size_t ead_window_pages(const ead_outline *outline, size_t n_rows)
 typedef struct {
     size_t slots[EAD_STATE_KINDS];
     size_t bytes; /* the most that may be in use at once, in all layers */
+    size_t places; /* for the pending rows of this many sequences with recurrent state */
 } ead_capacity;
 
-/* This many pages, each with all its slots. */
+/* This many pages, each with all its slots, and as many recurrent states. */
 static inline ead_capacity ead_capacity_of_pages(const ead_outline *outline, size_t n_pages) {
+    const size_t n_states = ead_state_bytes(outline) ? n_pages : 0;
     return (ead_capacity){
-        .slots = {[EAD_PAGED] = n_pages, [EAD_WINDOWED] = outline->window ? n_pages : 0},
-        .bytes = n_pages * ead_page_bytes(outline),
+        .slots = {[EAD_PAGED] = n_pages, [EAD_WINDOWED] = outline->window ? n_pages : 0, [EAD_RECURRENT] = n_states},
+        .bytes = n_pages * (ead_page_bytes(outline) + ead_state_bytes(outline)),
+        .places = n_states,
     };
 }
+
+/* The state after this many positions is to be copied into the slot. */
+typedef struct {
+    uint32_t position, slot;
+} ead_save;
+
+/* A run's recurrent state. It takes in only rows whose tokens are sure. The others, such as a draft's, leave what
+ * it needs of them *pending* in the sequence's place, and the next run's position says how many were accepted. So a
+ * rejected draft needs no undoing.
+ *
+ * Either after == before, and the run adds to the pending rows; or it takes them all in, and some of its own. */
+typedef struct {
+    uint32_t slot, place;
+    size_t before, after;  /* the positions that the slot has taken in; with none before, it may hold anything */
+    const ead_save *saves; /* ascending, past the run's position and up to `after` */
+    size_t n_saves;
+} ead_run_state;
 
 /* Consecutive positions of one sequence. No other run of the plan reads the positions that it writes. */
 typedef struct {
     const int32_t *tokens; /* [n_rows] */
     const uint32_t
-        *slots[EAD_STATE_KINDS]; /* by page, and valid from ead_first_page through the last row's */
+        *slots[EAD_PAGE_KINDS]; /* by page, and valid from ead_first_page through the last row's */
     size_t position;             /* of the first row */
     size_t n_rows;
     size_t n_wanted;   /* the last rows, which go on to the head */
     bool long_context; /* the sequence has more positions than the outline's long_from */
+    ead_run_state state; /* zero for a model without any */
 } ead_run;
 
 typedef struct {
@@ -90,6 +117,10 @@ typedef struct ead_executor ead_executor;
 /* Calls take effect in the order in which they are made. */
 struct ead_executor {
     ead_status (*run)(ead_executor *self, const ead_plan *plan, ead_error *err);
+
+    /* Runs only the MTP layer, for runs of one wanted row that is not sure. The first follows the sequence's last
+     * accepted row, and each later one the one before it. Only an executor of a model with that layer has this. */
+    ead_status (*draft)(ead_executor *self, const ead_plan *plan, ead_error *err);
     void (*copy_slot)(ead_executor *self, ead_state_kind kind, uint32_t to, uint32_t from);
 
     /* A slot's bytes are the same on every machine and split. A read fails only once steps do. */

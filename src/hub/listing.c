@@ -196,8 +196,7 @@ static ead_str find_label(ead_str stem) {
     return label;
 }
 
-/* False for all but a model's only or first file: projectors, draft heads and importance matrices are
- * GGUF files too. */
+/* False for all but a GGUF's only or first file. */
 static bool parse_gguf_name(const char *path, gguf_name *out) {
     static const char split[] = "-#####-of-#####";
     ead_str stem = ead_str_of(path);
@@ -215,8 +214,38 @@ static bool parse_gguf_name(const char *path, gguf_name *out) {
     const char *slash = strrchr(path, '/');
     *out =
         (gguf_name){path, stem, after(stem, slash ? (size_t)(slash + 1 - path) : 0), find_label(stem), parts};
-    return !holds(out->name, "mmproj") && !starts_like(out->name, "mtp-") &&
-           (out->label.size || !holds(out->name, "imatrix"));
+    return true;
+}
+
+static const char mtp_prefix[] = "mtp-";
+
+/* Projectors, MTP layers and importance matrices are GGUF files too. */
+static bool is_model(const gguf_name *file) {
+    return !holds(file->name, "mmproj") && !starts_like(file->name, mtp_prefix) &&
+           (file->label.size || !holds(file->name, "imatrix"));
+}
+
+/* The name up to its label, without the separator. */
+static ead_str family_of(const gguf_name *file) {
+    const bool is_labelled = file->label.size && file->label.data > file->name.data;
+    return is_labelled ? (ead_str){file->name.data, (size_t)(file->label.data - file->name.data) - 1} : file->name;
+}
+
+void ead_mtp_consider(ead_mtp_search *search, const char *model, const char *candidate) {
+    gguf_name own, other;
+    if (!parse_gguf_name(model, &own) || !parse_gguf_name(candidate, &other) || other.parts ||
+        !starts_like(other.name, mtp_prefix) || strlen(candidate) >= sizeof search->best)
+        return;
+    other.name = after(other.name, strlen(mtp_prefix));
+    const ead_str own_folder = {model, (size_t)(own.name.data - model)};
+    const ead_str folder = {candidate, (size_t)(other.name.data - candidate) - strlen(mtp_prefix)};
+    if (!ead_str_equal(own_folder, folder) || !ead_str_equal(family_of(&own), family_of(&other)))
+        return;
+    const int fit = ead_str_equal(own.label, other.label) ? 3 : starts_like(other.label, "Q") ? 2 : 1;
+    if (fit > search->fit || (fit == search->fit && strcmp(candidate, search->best) < 0)) {
+        search->fit = fit;
+        memcpy(search->best, candidate, strlen(candidate) + 1);
+    }
 }
 
 /* Steps through a listing's models. `at` starts as json_object_iter's result. */
@@ -224,7 +253,7 @@ static bool next_gguf(json_t *listing, void **at, gguf_name *out) {
     while (*at) {
         const char *path = json_object_iter_key(*at);
         *at = json_object_iter_next(listing, *at);
-        if (parse_gguf_name(path, out))
+        if (parse_gguf_name(path, out) && is_model(out))
             return true;
     }
     return false;
@@ -310,7 +339,10 @@ static ead_status choose_gguf(json_t *listing, const char *label, bool weights, 
                  file.path + file.stem.size + strlen("-00001"));
         EAD_TRY(choose_file(listing, path, choice, err));
     }
-    return EAD_OK;
+    ead_mtp_search mtp = {0};
+    for (void *at = json_object_iter(listing); weights && at; at = json_object_iter_next(listing, at))
+        ead_mtp_consider(&mtp, file.path, json_object_iter_key(at));
+    return mtp.fit ? choose_file(listing, mtp.best, choice, err) : EAD_OK;
 }
 
 ead_status ead_hub_choose(json_t *listing, const char *label, bool weights, ead_hub_choice *choice,

@@ -45,6 +45,15 @@ bool ead_hub_listing_is_sound(json_t *listing);
 ead_status ead_hub_choose(json_t *listing, const char *label, bool weights, ead_hub_choice *choice,
                           ead_error *err);
 
+/* The search for a GGUF model's separate MTP layer. Its name is "mtp-" and the model's, with any label. The
+ * model's own label is best, and then a quantised one. A search starts zeroed. */
+typedef struct {
+    int fit;
+    char best[256];
+} ead_mtp_search;
+
+void ead_mtp_consider(ead_mtp_search *search, const char *model, const char *candidate);
+
 /* Adds the shards that a parsed EAD_HUB_INDEX names. */
 ead_status ead_hub_choose_shards(json_t *listing, const json_t *index, ead_hub_choice *choice,
                                  ead_error *err);

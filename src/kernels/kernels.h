@@ -101,7 +101,7 @@ typedef float ead_nibble_dot_fn(const uint32_t *words, const float *x, size_t n)
 typedef void ead_rotate_fn(float *out, const float *x, const float *turns, size_t half);
 
 /* x = x / (1 + exp(-z)), then times `up` unless that is NULL. For SiLU z = x. GELU is the tanh form:
- * z = x * fma(x * x, EAD_GELU_CUBIC, EAD_GELU_LINEAR). */
+ * z = x * fma(x * x, EAD_GELU_CUBIC, EAD_GELU_LINEAR). The sigmoid is SiLU with 1 for a numerator. */
 typedef void ead_activate_fn(float *x, const float *up, size_t n, ead_activation activation);
 
 /* Rounds to F16, to nearest even, after clamping to +-65504. A NaN stays one. */
@@ -135,6 +135,43 @@ typedef struct {
 } ead_attention;
 
 typedef void ead_attend_fn(const ead_attention *tile);
+
+/* ---- Recurrent layers ---- */
+
+enum { EAD_MOST_TAPS = 8 };
+
+/* out[i] = fma(weights[tap * stride + i], rows[tap][i], .) from zero, for ascending taps. */
+typedef struct {
+    const float *rows[EAD_MOST_TAPS];
+    const float *weights;
+    size_t n_taps, stride;
+    size_t count; /* a multiple of EAD_PANEL */
+    float *out;
+} ead_convolution;
+
+typedef void ead_convolve_fn(const ead_convolution *convolution);
+
+/* x = exp(e), where e = rate * ead_softplus(x + bias); or 0 if e < EAD_LEAST_DECAY_EXPONENT. */
+typedef void ead_decay_fn(float *x, size_t n, float bias, float rate);
+
+/* Takes one head's state S through one row or more. For each row in turn, and each column j:
+ *
+ *     m = fma(key[i], S[i][j], .) from zero, i ascending;   u = fma(-decay, m, value[j]) * strength
+ *     S[i][j] = fma(key[i], u, S[i][j] * decay)
+ *     out[j] = fma(query[i], S[i][j], .) from zero, i ascending
+ *
+ * A state is [value_width / EAD_PANEL][key_width][EAD_PANEL]. */
+typedef struct {
+    const float *before;
+    float *after; /* may be `before` */
+    size_t key_width, value_width, n_rows;
+    const float *queries, *keys;     /* [n_rows][key_width] */
+    const float *values;             /* [n_rows][value_width] */
+    const float *decays, *strengths; /* [n_rows] */
+    float *out;                      /* [n_rows][value_width] */
+} ead_delta_rule;
+
+typedef void ead_delta_fn(const ead_delta_rule *rule);
 
 /* ---- Logits ---- */
 
@@ -199,6 +236,9 @@ typedef struct {
     ead_narrow_fn *narrow;
     ead_widen_fn *widen;
     ead_attend_fn *attend;
+    ead_convolve_fn *convolve;
+    ead_decay_fn *decay;
+    ead_delta_fn *delta;
     ead_max_fn *max;
     ead_exp_sum_fn *exp_sum;
     ead_mass_fn *mass;

@@ -12,6 +12,9 @@ float ead_exp(float x);
 /* Under 1.5 ulp, for a positive, normal, finite x. */
 float ead_log(float x);
 
+/* log(1 + exp(x)). Under 4 ulp, from -87 up. */
+float ead_softplus(float x);
+
 /* Under 2 ulp. */
 float ead_tanh(float x);
 

@@ -34,15 +34,18 @@ typedef struct {
     const ead_tensor *tensor; /* or NULL */
 } found_tensor;
 
+/* A folder has its MTP layer under a root of its own. A GGUF has all of it in one more block. */
 static found_tensor find(const ead_builder *b, const char *both, const char *suffix) {
     const ead_str name = ead_config_side(b->config, both);
+    const bool is_mtp_block = b->program->is_mtp && ead_is_gguf(b->config);
     const char *root = b->root;
     if (both == head_name)
         root = strcmp(root, "language_model.model.") == 0 ? "language_model." : "";
     char layer[32] = "";
     const char *layers = b->config->arch->layers ? b->config->arch->layers : "layers";
-    if (b->in_layer)
-        snprintf(layer, sizeof layer, "%s.%zu.", ead_is_gguf(b->config) ? "blk" : layers, b->layer);
+    if (b->in_layer || is_mtp_block)
+        snprintf(layer, sizeof layer, "%s.%zu.", ead_is_gguf(b->config) ? "blk" : layers,
+                 is_mtp_block ? b->mtp_block : b->layer);
     found_tensor found;
     snprintf(found.name, sizeof found.name, "%s%s%.*s%s", root, layer, EAD_STR_ARG(name), suffix);
     found.tensor = name.size ? ead_tensor_find(&b->checkpoint->tensors, found.name) : NULL;
@@ -66,6 +69,24 @@ void ead_bind_root(ead_builder *b, const char *embedding) {
         if (ead_is_gguf(b->config) || find(b, embedding, ".weight").tensor)
             return;
     }
+}
+
+/* The root of the tensor's name if it is of the MTP layer of a model with this many layers, or else NULL. */
+static const char *mtp_root_of(ead_str name, size_t n_layers) {
+    static const char *const roots[] = {"mtp.", "model.mtp."};
+    for (size_t i = 0; i < EAD_COUNT(roots); i++)
+        if (ead_str_starts(name, roots[i]))
+            return roots[i];
+    char block[32];
+    snprintf(block, sizeof block, "blk.%zu.", n_layers);
+    return ead_str_starts(name, block) ? "" : NULL;
+}
+
+const char *ead_mtp_root(const ead_checkpoint *checkpoint, size_t n_layers) {
+    const char *root = NULL;
+    for (size_t i = 0; i < checkpoint->tensors.count && !root; i++)
+        root = mtp_root_of(ead_str_of(checkpoint->tensors.items[i].name), n_layers);
+    return root;
 }
 
 /* ---- Tensors ---- */
@@ -125,10 +146,7 @@ static ead_binding *bind(ead_builder *b, const char *name, const char *suffix, e
     return &list->items[list->count++];
 }
 
-ead_binding *ead_bind_vector(ead_builder *b, const char *name, const char *suffix, ead_presence presence,
-                             size_t length, float **vector) {
-    ead_binding *binding =
-        bind(b, name, suffix, presence, (tensor_shape){.length = length, .count = 1, .depth = 1});
+static ead_binding *as_vector(ead_builder *b, ead_binding *binding, float **vector) {
     if (!binding)
         return NULL;
     binding->vector = vector;
@@ -136,6 +154,20 @@ ead_binding *ead_bind_vector(ead_builder *b, const char *name, const char *suffi
         fail(b, EAD_ERR_UNSUPPORTED, "tensor '%s' is a quantised vector, which is not supported",
              binding->tensor->name);
     return binding;
+}
+
+ead_binding *ead_bind_vector(ead_builder *b, const char *name, const char *suffix, ead_presence presence,
+                             size_t length, float **vector) {
+    const tensor_shape shape = {.length = length, .count = 1, .depth = 1};
+    return as_vector(b, bind(b, name, suffix, presence, shape), vector);
+}
+
+/* A folder's tensor has a middle dimension of 1. */
+void ead_bind_taps(ead_builder *b, const char *name, size_t n_channels, size_t n_taps, float **vector) {
+    const bool is_flat = ead_is_gguf(b->config);
+    const tensor_shape shape = {
+        .length = n_taps, .count = is_flat ? n_channels : 1, .depth = is_flat ? 1 : n_channels};
+    as_vector(b, bind(b, name, ".weight", EAD_REQUIRED, shape), vector);
 }
 
 /* There is one scale for the whole tensor, for each row, or for each block of the configuration's size. */
@@ -209,7 +241,7 @@ ead_binding *ead_bind_matrix(ead_builder *b, ead_matrix_role role, ead_weight we
     assert(!(transposed && weight.stored_rows));
     const ead_type stored = binding->tensor->type;
     matrix->type =
-        weight.routes && ead_type_is_float(stored) ? EAD_F32 : loaded_type(b, role, binding->tensor, cols);
+        weight.unrounded && ead_type_is_float(stored) ? EAD_F32 : loaded_type(b, role, binding->tensor, cols);
     binding->matrix = matrix;
     binding->first_row = weight.stack.index * rows + weight.first_row;
     binding->transposed = transposed;
@@ -248,6 +280,8 @@ bool ead_bind_head(ead_builder *b, ead_presence presence, ead_matrix *matrix) {
     ead_binding *embedding = b->bindings->items;
     while (embedding->matrix != b->embedding)
         embedding++;
+    if (b->program->feeds_mtp)
+        embedding->elsewhere &= !holds_this_layer(b);
     const ead_tensor *head = find(b, head_name, ".weight").tensor;
     if (head ? !is_copy(b, head, embedding->tensor) : presence == EAD_REQUIRED) {
         const ead_weight weight = {.name = head_name, .rows = b->embedding->rows};
@@ -279,16 +313,23 @@ static bool is_spare(ead_str name) {
         name = (ead_str){name.data + strlen("model."), name.size - strlen("model.")};
     return ead_str_ends(name, "rotary_emb.inv_freq") || ead_str_ends(name, ".attn.bias") ||
            ead_str_ends(name, ".attn.masked_bias") || ead_str_starts(name, "vision_tower.") ||
-           ead_str_starts(name, "multi_modal_projector.") || ead_str_starts(name, "v.") ||
+           ead_str_starts(name, "visual.") || ead_str_starts(name, "multi_modal_projector.") || ead_str_starts(name, "v.") ||
            ead_str_starts(name, "mm.");
+}
+
+/* A model and its MTP layer are bound in turn, so each passes over the other's tensors. */
+static bool is_of_other_program(const ead_builder *b, ead_str name) {
+    if (b->program->is_mtp)
+        return !mtp_root_of(name, b->mtp_block);
+    return b->config->arch->build_mtp && mtp_root_of(name, b->program->outline.n_layers);
 }
 
 void ead_refuse_unbound(ead_builder *b) {
     for (size_t i = 0; binds(b) && i < b->checkpoint->tensors.count; i++) {
-        const char *name = b->checkpoint->tensors.items[i].name;
-        if (!b->used[i] && !is_spare(ead_str_of(name)) && !scales_activations(ead_str_of(name)))
+        const ead_str name = ead_str_of(b->checkpoint->tensors.items[i].name);
+        if (!b->used[i] && !is_spare(name) && !scales_activations(name) && !is_of_other_program(b, name))
             fail(b, EAD_ERR_UNSUPPORTED,
-                 "tensor '%s' has no place in a %s model of this configuration; use a plain one", name,
+                 "tensor '%s' has no place in a %s model of this configuration; use a plain one", name.data,
                  b->config->arch->name);
     }
 }

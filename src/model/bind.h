@@ -17,6 +17,11 @@ ead_binding *ead_bind_matrix(ead_builder *b, ead_matrix_role role, ead_weight we
 ead_binding *ead_bind_vector(ead_builder *b, const char *name, const char *suffix, ead_presence presence,
                              size_t length, float **vector);
 
+void ead_bind_taps(ead_builder *b, const char *name, size_t n_channels, size_t n_taps, float **vector);
+
+/* What the names of the checkpoint's MTP tensors start with, or NULL if it has none. */
+const char *ead_mtp_root(const ead_checkpoint *checkpoint, size_t n_layers);
+
 /* Whether the head has a matrix of its own, which is then bound. If not, the embedding is to serve. */
 bool ead_bind_head(ead_builder *b, ead_presence presence, ead_matrix *matrix);
 

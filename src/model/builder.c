@@ -56,6 +56,7 @@ void ead_leave_layers(ead_builder *b) {
 ead_rows ead_embed(ead_builder *b, const char *name, size_t n_tokens, size_t width) {
     if (!(b->embedding = allocate(b, sizeof *b->embedding)))
         return no_rows;
+    b->program->embedding = b->embedding;
     ead_bind_root(b, name);
     ead_bind_matrix(b, EAD_TOKEN_TABLE, (ead_weight){.name = name, .rows = n_tokens}, width, b->embedding);
     return write_op(b, (ead_op){.kind = EAD_OP_EMBED, .scale = 1, .embed.tokens = b->embedding}, width);
@@ -83,8 +84,8 @@ static const ead_norm *bind_norm(ead_builder *b, const char *name, size_t width,
         return NULL;
     *norm = (ead_norm){.width = width, .epsilon = style.epsilon, .center = style.center};
     ead_binding *weight = ead_bind_vector(b, name, ".weight", EAD_REQUIRED, width, &norm->weight);
-    if (weight)
-        weight->plus_one = style.less_one && !ead_is_gguf(b->config);
+    if (weight && style.less_one && !ead_is_gguf(b->config))
+        weight->form = EAD_LESS_ONE;
     ead_bind_vector(b, name, ".bias", style.center ? EAD_REQUIRED : EAD_ABSENT, width, &norm->bias);
     return norm;
 }
@@ -188,13 +189,61 @@ static void check_heads(ead_builder *b, ead_heads heads) {
 
 ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_norms norms) {
     check_heads(b, heads);
-    assert(!is_sound(b) || qkv.width == (heads.n_query + 2 * heads.n_key) * heads.width);
+    assert(!is_sound(b) || qkv.width == (ead_query_heads(&heads) + 2 * heads.n_key) * heads.width);
+    heads.skips_first = b->program->is_mtp;
     ead_op op = {.kind = EAD_OP_ATTEND, .in = qkv.result, .scale = 1, .attend.heads = heads};
     if (norms.query) {
         op.attend.query_norm = bind_norm(b, norms.query, heads.width, norms.style);
         op.attend.key_norm = bind_norm(b, norms.key, heads.width, norms.style);
     }
     return write_op(b, op, heads.n_query * heads.width);
+}
+
+/* ---- Recurrent layers ---- */
+
+ead_rows ead_convolve(ead_builder *b, ead_rows x, const char *name, size_t n_channels, size_t n_taps) {
+    if (n_channels % EAD_PANEL || n_taps < 2)
+        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED,
+                        "a convolution of %zu channels over %zu positions is not supported", n_channels, n_taps);
+    ead_vector *weights = allocate(b, sizeof *weights);
+    if (!weights)
+        return no_rows;
+    const ead_convolve_op convolution = {.n_channels = n_channels, .n_taps = n_taps, .weights = weights};
+    ead_bind_taps(b, name, n_channels, n_taps, &weights->values);
+    return write_op(b, (ead_op){.kind = EAD_OP_CONVOLVE, .in = x.result, .scale = 1, .convolve = convolution},
+                    n_channels);
+}
+
+static void check_delta_heads(ead_builder *b, ead_delta_heads heads) {
+    if (heads.key_width % EAD_PANEL || heads.value_width % EAD_PANEL || heads.value_width == 0 ||
+        ead_max(heads.key_width, heads.value_width) > EAD_MAX_HEAD_DIM)
+        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED,
+                        "recurrent heads of %zu by %zu are not supported; both must be multiples of %d up to %d",
+                        heads.key_width, heads.value_width, EAD_PANEL, EAD_MAX_HEAD_DIM);
+    if (heads.n_value % heads.n_key)
+        ead_config_fail(b->config, EAD_ERR_FORMAT, "%zu value heads cannot share %zu key heads", heads.n_value,
+                        heads.n_key);
+}
+
+ead_rows ead_run_delta(ead_builder *b, ead_rows qkv, ead_rows gates, ead_delta_heads heads,
+                       ead_delta_weights weights) {
+    check_delta_heads(b, heads);
+    ead_vector *rates = allocate(b, sizeof *rates), *biases = allocate(b, sizeof *biases);
+    if (!rates || !biases)
+        return no_rows;
+    ead_binding *binding = ead_bind_vector(b, weights.rates, "", EAD_REQUIRED, heads.n_value, &rates->values);
+    if (binding && !ead_is_gguf(b->config))
+        binding->form = EAD_LOG_OF_NEGATIVE;
+    ead_bind_vector(b, weights.step_biases, "", EAD_REQUIRED, heads.n_value, &biases->values);
+    const ead_delta_op rule = {
+        .heads = heads,
+        .gates_at = qkv.width,
+        .rates = rates,
+        .step_biases = biases,
+        .norm = bind_norm(b, weights.norm, heads.value_width, weights.style),
+    };
+    const ead_op op = {.kind = EAD_OP_DELTA, .in = qkv.result, .second = gates.result, .scale = 1, .delta = rule};
+    return write_op(b, op, heads.n_value * heads.value_width);
 }
 
 /* ---- Experts ---- */
@@ -225,8 +274,8 @@ void ead_set_expert(ead_builder *b, ead_experts_op *op, size_t index, ead_expert
 }
 
 ead_rows ead_run_experts(ead_builder *b, ead_rows x, ead_rows logits, ead_experts_op op) {
-    op.logits = logits.result;
-    return write_op(b, (ead_op){.kind = EAD_OP_EXPERTS, .in = x.result, .scale = 1, .experts = op}, x.width);
+    const ead_op mixture = {.kind = EAD_OP_EXPERTS, .in = x.result, .second = logits.result, .scale = 1, .experts = op};
+    return write_op(b, mixture, x.width);
 }
 
 /* ---- The head ---- */
@@ -248,12 +297,33 @@ void ead_predict(ead_builder *b, ead_rows x, ead_head_style style, size_t contex
     b->program->outline.context = has_table ? context : ead_min(context, MOST_ROTATED_POSITIONS);
 }
 
+/* ---- An MTP layer ---- */
+
+ead_rows ead_embed_as_model(ead_builder *b, size_t width) {
+    return write_op(b, (ead_op){.kind = EAD_OP_EMBED, .scale = 1}, width);
+}
+
+void ead_predict_as_model(ead_builder *b, ead_rows x) {
+    b->program->head.in = x.result;
+}
+
+ead_rows ead_recall(ead_builder *b, size_t width) {
+    return write_op(b, (ead_op){.kind = EAD_OP_RECALL, .scale = 1}, width);
+}
+
+ead_rows ead_join(ead_builder *b, ead_rows first, ead_rows second) {
+    const ead_op op = {.kind = EAD_OP_JOIN, .in = first.result, .second = second.result, .scale = 1};
+    return write_op(b, op, first.width + second.width);
+}
+
+/* ---- The whole ---- */
+
 ead_status ead_build(ead_builder *b, ead_error *err) {
-    b->root = "";
+    b->root = b->root ? b->root : "";
     b->used = b->checkpoint ? calloc(b->checkpoint->tensors.count + 1, sizeof *b->used) : NULL;
     if (b->checkpoint && !b->used)
         return ead_fail_nomem(err);
-    b->config->arch->build(b);
+    (b->program->is_mtp ? b->config->arch->build_mtp : b->config->arch->build)(b);
     ead_refuse_unbound(b);
     free(b->used);
     return ead_config_outcome(b->config, err);

@@ -22,6 +22,7 @@ typedef struct ead_builder {
     ead_layer_range own;
     ead_binding_list *bindings;
     const char *root; /* what the names of all tensors but the head start with */
+    size_t mtp_block; /* of an MTP layer: the number of the model's layers, which is its block's in a GGUF */
     bool *used;       /* for each tensor of the checkpoint */
 } ead_builder;
 
@@ -53,7 +54,7 @@ typedef struct {
     ead_stack stack;
     ead_presence bias;
     bool transposed; /* a folder stores it as [inputs][outputs] */
-    bool routes;     /* it is held in float32, since a rounding would change which experts run */
+    bool unrounded;  /* it is held in float32, since it steers what follows, as a router does */
 } ead_weight;
 
 typedef struct {
@@ -101,8 +102,21 @@ typedef struct {
     ead_norm_style style;
 } ead_head_norms;
 
-/* From [n_query + 2 n_key][width] to [n_query][width]. */
+/* From queries, keys and values to [n_query][width]. */
 ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_norms norms);
+
+/* Of the first `n_channels` columns, with SiLU. */
+ead_rows ead_convolve(ead_builder *b, ead_rows x, const char *name, size_t n_channels, size_t n_taps);
+
+/* The first two names have their ends. A folder holds the logarithms of the rates' negatives. */
+typedef struct {
+    const char *rates, *step_biases, *norm;
+    ead_norm_style style;
+} ead_delta_weights;
+
+/* Gives [n_value][value_width]. `gates` has what ead_delta_op takes, after as many columns as `qkv` has. */
+ead_rows ead_run_delta(ead_builder *b, ead_rows qkv, ead_rows gates, ead_delta_heads heads,
+                       ead_delta_weights weights);
 
 typedef struct {
     ead_weight gate, up, down;
@@ -120,5 +134,16 @@ typedef struct {
 
 /* The last call of a pass. `context` is the most positions that the model takes. */
 void ead_predict(ead_builder *b, ead_rows x, ead_head_style style, size_t context);
+
+/* ---- For an MTP layer, which has its model's embedding and head ---- */
+
+ead_rows ead_embed_as_model(ead_builder *b, size_t width);
+void ead_predict_as_model(ead_builder *b, ead_rows x);
+
+/* The model's hidden state at the position before. Position 0 has none, so attention passes over it. */
+ead_rows ead_recall(ead_builder *b, size_t width);
+
+/* The two side by side. */
+ead_rows ead_join(ead_builder *b, ead_rows first, ead_rows second);
 
 #endif

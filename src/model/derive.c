@@ -23,7 +23,11 @@ typedef struct {
 } derivation;
 
 static bool reads_rows(const ead_op *op) {
-    return op->kind != EAD_OP_EMBED;
+    return op->kind != EAD_OP_EMBED && op->kind != EAD_OP_RECALL;
+}
+
+static bool has_second_input(const ead_op *op) {
+    return op->kind == EAD_OP_EXPERTS || op->kind == EAD_OP_DELTA || op->kind == EAD_OP_JOIN;
 }
 
 static void use(derivation *d, size_t result, size_t user) {
@@ -36,8 +40,8 @@ static void find_uses(derivation *d, const ead_op *ops, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (reads_rows(&ops[i]))
             use(d, ops[i].in, i);
-        if (ops[i].kind == EAD_OP_EXPERTS)
-            use(d, ops[i].experts.logits, i);
+        if (has_second_input(&ops[i]))
+            use(d, ops[i].second, i);
         if (ops[i].add)
             use(d, ops[i].out, i);
     }
@@ -56,7 +60,7 @@ static bool can_finish_with(const ead_op *op, const ead_op *copy) {
         return false;
     if (op->kind == EAD_OP_EMBED)
         return !copy->add && !op->embed.positions;
-    return op->kind != EAD_OP_ATTEND;
+    return op->kind == EAD_OP_COPY || op->kind == EAD_OP_PROJECT || op->kind == EAD_OP_EXPERTS;
 }
 
 /* Makes `op` do the work of `next` too, if it can. */
@@ -98,31 +102,60 @@ static bool is_own(const derivation *d, const ead_op *op) {
     return op->layer >= d->own.first && (op->layer < d->own.first + d->own.count || has_head(d));
 }
 
-static size_t state_bytes(const ead_op *op) {
-    if (op->kind == EAD_OP_EXPERTS)
-        return EAD_TILE * op->experts.routing.n_chosen * sizeof(uint16_t);
-    if (op->kind != EAD_OP_ATTEND)
-        return 0;
-    const ead_heads *heads = &op->attend.heads;
-    return heads->n_key * 2 * EAD_TILE * heads->width * sizeof(uint16_t);
-}
+typedef struct {
+    ead_state_kind kind;
+    size_t bytes, pending_bytes;
+} op_state;
 
 /* A window that spans the whole context never passes a page. */
-static ead_state_kind state_kind(const derivation *d, const ead_op *op) {
-    const size_t window = op->kind == EAD_OP_ATTEND ? op->attend.heads.window : 0;
-    return window && window < d->program->outline.context ? EAD_WINDOWED : EAD_PAGED;
+static op_state state_of_attention(const ead_program *p, const ead_heads *heads) {
+    return (op_state){
+        .kind = heads->window && heads->window < p->outline.context ? EAD_WINDOWED : EAD_PAGED,
+        .bytes = heads->n_key * 2 * EAD_TILE * heads->width * sizeof(uint16_t),
+    };
 }
 
-static void place_state(const derivation *d, ead_op *op) {
+static op_state recurrent_floats(size_t in_slot, size_t pending) {
+    return (op_state){
+        .kind = EAD_RECURRENT, .bytes = in_slot * sizeof(float), .pending_bytes = pending * sizeof(float)};
+}
+
+static op_state state_of_delta(const ead_delta_heads *heads) {
+    return recurrent_floats(heads->n_value * heads->key_width * heads->value_width,
+                            heads->n_value * ead_delta_pending_floats(heads));
+}
+
+static op_state state_of(const ead_program *p, const ead_op *op) {
+    const size_t width = ead_round_up(p->result_widths[op->out], EAD_PANEL);
+    switch (op->kind) {
+    case EAD_OP_ATTEND:
+        return state_of_attention(p, &op->attend.heads);
+    case EAD_OP_EXPERTS: /* nobody asks for an MTP layer's routes */
+        return (op_state){.bytes = p->is_mtp ? 0 : EAD_TILE * op->experts.routing.n_chosen * sizeof(uint16_t)};
+    case EAD_OP_CONVOLVE:
+        return recurrent_floats((op->convolve.n_taps - 1) * width, width);
+    case EAD_OP_DELTA:
+        return state_of_delta(&op->delta.heads);
+    case EAD_OP_RECALL:
+        return recurrent_floats(width, width);
+    default:
+        return (op_state){0};
+    }
+}
+
+static void place_state(const derivation *d, ead_op *op, op_state state) {
     ead_outline *outline = &d->program->outline;
-    op->state = state_kind(d, op);
-    ead_byte_share *slot = &outline->slot[op->state];
+    ead_byte_share *slot = &outline->slot[state.kind];
+    op->state = state.kind;
+    op->state_bytes = state.bytes;
     op->state_offset = slot->own;
-    slot->before += op->layer < d->own.first ? op->state_bytes : 0;
-    slot->own += is_own(d, op) ? op->state_bytes : 0;
-    slot->all += op->state_bytes;
-    outline->layer_bytes[op->layer][op->state] += (uint32_t)op->state_bytes;
-    if (op->state == EAD_WINDOWED)
+    op->pending_offset = d->program->pending_bytes;
+    slot->before += op->layer < d->own.first ? state.bytes : 0;
+    slot->own += is_own(d, op) ? state.bytes : 0;
+    slot->all += state.bytes;
+    d->program->pending_bytes += is_own(d, op) ? state.pending_bytes : 0;
+    outline->layer_bytes[op->layer][state.kind] += (uint32_t)state.bytes;
+    if (state.kind == EAD_WINDOWED)
         outline->window = ead_max(outline->window, op->attend.heads.window);
 }
 
@@ -130,13 +163,13 @@ static void place_state(const derivation *d, ead_op *op) {
 static void lay_out_state(derivation *d) {
     ead_op *last = NULL;
     for (ead_op *op = d->ops; op < d->ops + d->n_ops; op++) {
-        op->state_bytes = state_bytes(op);
-        if (op->state_bytes == 0)
+        const op_state state = state_of(d->program, op);
+        if (state.bytes == 0)
             continue;
-        place_state(d, op);
+        place_state(d, op, state);
         last = op;
     }
-    if (last && has_head(d))
+    if (last && has_head(d) && !d->program->feeds_mtp)
         last->narrows = true;
 }
 
@@ -233,8 +266,8 @@ static ead_status place_results(derivation *d, ead_error *err) {
             EAD_TRY(take_activation(d, &live, op->out, err));
         if (reads_rows(op))
             settle(d, &live, &op->in, i);
-        if (op->kind == EAD_OP_EXPERTS)
-            settle(d, &live, &op->experts.logits, i);
+        if (has_second_input(op))
+            settle(d, &live, &op->second, i);
         settle(d, &live, &op->out, i);
         if (op->narrows)
             p->narrowed = still_wide(p, op, live);
@@ -264,8 +297,8 @@ static ead_status derive(derivation *d, ead_error *err) {
 }
 
 ead_status ead_program_derive(ead_program *p, ead_layer_range own, ead_error *err) {
-    p->outline.n_logits = p->head.matrix->rows;
-    p->outline.head_width = p->head.matrix->cols;
+    p->outline.n_logits = p->is_mtp ? 0 : p->head.matrix->rows;
+    p->outline.head_width = p->result_widths[p->head.in];
     p->outline.logit_scale = p->head.scale;
     p->outline.logit_cap = p->head.cap;
     derivation d = {

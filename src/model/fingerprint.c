@@ -31,6 +31,11 @@ typedef enum {
     CHOSEN_EXPERTS,
     SHARED_EXPERT,
     NORMALISED_WEIGHTS,
+    GATED_HEADS,
+    TAPS,
+    VALUE_HEADS,
+    VALUE_WIDTH,
+    TILED_HEADS,
     FACTS
 } fact;
 
@@ -58,6 +63,11 @@ static const char *const fact_names[FACTS] = {
     [CHOSEN_EXPERTS] = "the experts for each token",
     [SHARED_EXPERT] = "the shared expert",
     [NORMALISED_WEIGHTS] = "the experts' weights",
+    [GATED_HEADS] = "the attention heads",
+    [TAPS] = "the convolution",
+    [VALUE_HEADS] = "the recurrent heads",
+    [VALUE_WIDTH] = "the recurrent heads",
+    [TILED_HEADS] = "the recurrent heads",
 };
 
 /* Those of one operation. A fact that does not apply is 0, so a new one leaves older fingerprints as they
@@ -69,8 +79,8 @@ typedef struct {
 /* Whoever adds a number to one of these adds its fact too. */
 _Static_assert(sizeof(void *) != 8 ||
                    (sizeof(ead_norm) == 32 && sizeof(ead_project_op) == 24 && sizeof(ead_heads) == 56 &&
-                    sizeof(ead_attend_op) == 72 && sizeof(ead_experts_op) == 48 &&
-                    sizeof(ead_head_op) == 24 && sizeof(ead_op) == 144),
+                    sizeof(ead_attend_op) == 72 && sizeof(ead_experts_op) == 40 && sizeof(ead_convolve_op) == 24 && sizeof(ead_delta_op) == 72 &&
+                    sizeof(ead_head_op) == 24 && sizeof(ead_op) == 160),
                "each number of an operation is a fact");
 
 static uint64_t multiplier(float factor) {
@@ -109,6 +119,7 @@ static void note_attention(fact_set *f, const ead_attend_op *op) {
     f->values[HEAD_WIDTH] = heads->width;
     f->values[WINDOW] = heads->window;
     f->values[ATTENTION_SCALE] = ead_float_bits(heads->scale);
+    f->values[GATED_HEADS] = heads->gated;
     f->values[GROWTH_RATE] = ead_float_bits(heads->growth.rate);
     f->values[GROWTH_PERIOD] = heads->growth.period;
     if (heads->rotation)
@@ -121,6 +132,15 @@ static void note_experts(fact_set *f, const ead_experts_op *op) {
     f->values[CHOSEN_EXPERTS] = op->routing.n_chosen;
     f->values[SHARED_EXPERT] = op->routing.shared;
     f->values[NORMALISED_WEIGHTS] = op->routing.normalises;
+}
+
+static void note_delta(fact_set *f, const ead_delta_op *op) {
+    note_norm(f, op->norm);
+    f->values[KEY_HEADS] = op->heads.n_key;
+    f->values[HEAD_WIDTH] = op->heads.key_width;
+    f->values[VALUE_HEADS] = op->heads.n_value;
+    f->values[VALUE_WIDTH] = op->heads.value_width;
+    f->values[TILED_HEADS] = op->heads.tiled;
 }
 
 static fact_set facts_of_op(const ead_op *op) {
@@ -136,6 +156,14 @@ static fact_set facts_of_op(const ead_op *op) {
     case EAD_OP_EXPERTS:
         note_experts(&f, &op->experts);
         break;
+    case EAD_OP_CONVOLVE:
+        f.values[TAPS] = op->convolve.n_taps;
+        break;
+    case EAD_OP_DELTA:
+        note_delta(&f, &op->delta);
+        break;
+    case EAD_OP_RECALL:
+    case EAD_OP_JOIN:
     case EAD_OP_EMBED:
     case EAD_OP_COPY:
     case EAD_OP_KINDS:

@@ -29,7 +29,7 @@ typedef struct {
 static void count(loader *l) {
     ead_weights *w = l->weights;
     for (const ead_binding *b = l->bindings->items; b < l->bindings->items + l->bindings->count; b++) {
-        const uint64_t parameters = b->matrix ? b->matrix->rows * b->matrix->cols : b->tensor->shape[0];
+        const uint64_t parameters = ead_binding_values(b);
         const size_t bytes = ead_binding_bytes(b);
         const size_t step_bytes = (size_t)(b->read_share * (double)bytes);
         w->bytes += bytes;

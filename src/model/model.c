@@ -9,6 +9,7 @@
 #include "hub/hub.h"
 #include "model/arch/arch.h"
 #include "model/fingerprint.h"
+#include "model/mtp.h"
 #include "text/chat/chat.h"
 
 ead_model_options ead_model_defaults(void) {
@@ -41,12 +42,19 @@ static ead_status load_text(ead_model *m, const ead_checkpoint *checkpoint, cons
     return ead_chat_describe(m->chat, &m->info, err);
 }
 
+static void write_name(char name[EAD_FINGERPRINT_SIZE], XXH128_hash_t hash) {
+    snprintf(name, EAD_FINGERPRINT_SIZE, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+}
+
 /* A rank without the head has not heard all the weights' hashes, and so has none. */
 static void make_fingerprint(const ead_model *m, ead_weight_set *set) {
+    if (!ead_model_has_head(m))
+        return;
     const XXH128_hash_t hash = ead_hash_model(m, &set->program, set->weights.hash);
-    if (ead_model_has_head(m))
-        snprintf(set->fingerprint, sizeof set->fingerprint, "%016" PRIx64 "%016" PRIx64, hash.high64,
-                 hash.low64);
+    write_name(set->fingerprint, hash);
+    const size_t digits = EAD_FINGERPRINT_SIZE - 1;
+    write_name(set->state_name,
+               set->mtp ? XXH3_128bits_withSeed(set->fingerprint, digits, set->mtp->weights.hash) : hash);
 }
 
 /* The largest share first. */
@@ -73,7 +81,7 @@ static void describe_weights(ead_model *m, const ead_weight_set *set) {
     list_weight_types(&m->info, &set->weights);
     m->info.parameters = set->weights.parameters;
     m->info.weight_bytes = set->weights.bytes;
-    m->info.resident_bytes = set->weights.region_size;
+    m->info.resident_bytes = set->weights.region_size + (set->mtp ? set->mtp->weights.region_size : 0);
     m->info.step_bytes = set->weights.step_bytes;
 }
 
@@ -107,6 +115,8 @@ static void describe(ead_model *m) {
     info->n_experts = outline->n_experts;
     info->n_chosen = outline->n_chosen;
     info->window = outline->window;
+    info->state_bytes = outline->slot[EAD_RECURRENT].all;
+    info->has_mtp = outline->has_mtp;
     info->window_bytes_per_token = outline->slot[EAD_WINDOWED].all / EAD_TILE;
     info->cache_bytes_per_token = outline->slot[EAD_PAGED].all / EAD_TILE + info->window_bytes_per_token;
 }
@@ -119,10 +129,9 @@ ead_status ead_program_sketch(ead_config *config, ead_program *program, ead_erro
 
 ead_status ead_model_bind(const ead_model *m, const ead_checkpoint *checkpoint, ead_new_weights *fresh,
                           ead_error *err) {
-    *fresh = (ead_new_weights){.set = calloc(1, sizeof *fresh->set)};
-    if (!fresh->set)
+    if (!(fresh->set = ead_weight_set_create()))
         return ead_fail_nomem(err);
-    fresh->set->holders = 1;
+    fresh->set->program.feeds_mtp = m->outline.has_mtp;
     ead_config copy = *m->config;
     ead_builder builder = {
         .config = &copy,
@@ -136,19 +145,35 @@ ead_status ead_model_bind(const ead_model *m, const ead_checkpoint *checkpoint, 
     return ead_program_derive(builder.program, m->own, err);
 }
 
-static ead_status greet_ranks(const ead_model *m, ead_new_weights *fresh, ead_error *err) {
-    const ead_rank_share share = {
+/* Only rank 0 needs the MTP layer. The others learn from it that slots are larger. */
+static ead_status greet_ranks(ead_model *m, ead_new_weights *fresh, ead_error *err) {
+    ead_rank_share share = {
         .layers = m->own,
         .slot = m->outline.slot,
         .configuration = ead_hash_model(m, &fresh->set->program, m->outline.context).low64,
         .bindings = &fresh->bindings,
+        .has_mtp = m->outline.has_mtp,
     };
-    return ead_ranks_greet(m->ranks, &share, err);
+    EAD_TRY(ead_ranks_greet(m->ranks, &share, err));
+    return share.has_mtp && !m->outline.has_mtp && m->arch->build_mtp ? ead_mtp_add_state(m, err) : EAD_OK;
+}
+
+static ead_status install_mtp(const ead_model *m, ead_new_weights *fresh, ead_error *err) {
+    if (fresh->mtp_source)
+        return ead_mtp_load(m, fresh->mtp_source, &fresh->set->mtp, err);
+    ead_weight_set *old = m->outline.has_mtp ? ead_weight_set_hold(m) : NULL;
+    if (old) {
+        fresh->set->mtp = old->mtp;
+        old->mtp->holders++;
+    }
+    ead_weight_set_release(old);
+    return EAD_OK;
 }
 
 ead_status ead_model_install(ead_model *m, const ead_checkpoint *checkpoint, const ead_model_options *options,
                              ead_new_weights *fresh, ead_error *err) {
     ead_weight_set *set = fresh->set;
+    EAD_TRY(install_mtp(m, fresh, err)); /* first, since experts may take whatever memory is left */
     EAD_TRY(ead_weights_load(checkpoint, &fresh->bindings, options, &set->weights, err));
     ead_program_finish(&set->program);
     if (m->ranks)
@@ -197,9 +222,10 @@ static ead_status read_outline(ead_model *m, const ead_split *split, ead_error *
     return status;
 }
 
-/* Everything that can be refused without reading the weights is refused here. */
-static ead_status prepare(ead_model *m, const ead_checkpoint *checkpoint, const ead_model_options *options,
-                          ead_new_weights *fresh, ead_error *err) {
+/* Everything that can be refused without reading the weights is refused here. `separate` is for an MTP layer's
+ * own file; with NULL, no such layer is looked for. */
+static ead_status prepare(ead_model *m, const ead_checkpoint *checkpoint, ead_checkpoint *separate,
+                          const ead_model_options *options, ead_new_weights *fresh, ead_error *err) {
     if (options->text_only)
         return load_text(m, checkpoint, options->chat_template, err);
     EAD_TRY(ead_config_open(checkpoint, &m->config, err));
@@ -207,6 +233,10 @@ static ead_status prepare(ead_model *m, const ead_checkpoint *checkpoint, const 
     EAD_TRY(read_outline(m, options->split, err));
     m->quant = options->quant;
     m->threads = options->threads;
+    if (separate)
+        EAD_TRY(ead_mtp_find(m, checkpoint, options->mtp, separate, &fresh->mtp_source, err));
+    if (fresh->mtp_source)
+        EAD_TRY(ead_mtp_add_state(m, err));
     if (checkpoint->has_all_tensors)
         EAD_TRY(ead_model_bind(m, checkpoint, fresh, err));
     EAD_TRY(load_text(m, checkpoint, options->chat_template, err));
@@ -240,7 +270,7 @@ static ead_status check_before_download(const void *user, const ead_checkpoint *
     ead_new_weights fresh = {0};
     const bool first_part = checkpoint->gguf && !checkpoint->has_all_tensors && !options->text_only;
     const ead_status status = first_part ? check_first_part(m, checkpoint, options, err)
-                                         : prepare(m, checkpoint, options, &fresh, err);
+                                         : prepare(m, checkpoint, NULL, options, &fresh, err);
     ead_new_weights_free(&fresh);
     ead_model_free(m);
     return status;
@@ -273,6 +303,7 @@ static ead_status add_as_typed(ead_model *m, const ead_gguf *gguf, ead_error *er
     view->current.set = &view->set;
     view->set.weights = m->current->set->weights;
     view->set.program = m->current->set->program;
+    view->set.mtp = m->current->set->mtp;
     view->set.holders = 1;
     make_fingerprint(typed, &view->set);
     memcpy(typed->info.fingerprint, view->set.fingerprint, sizeof typed->info.fingerprint);
@@ -288,9 +319,9 @@ static void free_as_typed(ead_model *typed) {
     free(typed);
 }
 
-static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, const ead_model_options *options,
+static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, ead_checkpoint *separate, const ead_model_options *options,
                              ead_new_weights *fresh, ead_error *err) {
-    EAD_TRY(prepare(m, checkpoint, options, fresh, err));
+    EAD_TRY(prepare(m, checkpoint, separate, options, fresh, err));
     if (options->text_only)
         return ead_checkpoint_check_unchanged(checkpoint, err);
     assert(checkpoint->has_all_tensors && fresh->set);
@@ -324,12 +355,13 @@ static ead_status load(ead_model *m, const char *name, const ead_model_options *
         .check_user = options,
     };
     EAD_TRY(ead_hub_locate(name, &hub, m->path, err));
-    ead_checkpoint checkpoint;
+    ead_checkpoint checkpoint, separate = {0};
     ead_new_weights fresh = {0};
     ead_status status = ead_checkpoint_open(m->path, !options->text_only, &checkpoint, err);
     if (status == EAD_OK)
-        status = load_parts(m, &checkpoint, options, &fresh, err);
+        status = load_parts(m, &checkpoint, &separate, options, &fresh, err);
     ead_new_weights_free(&fresh);
+    ead_checkpoint_close(&separate);
     ead_checkpoint_close(&checkpoint);
     return status;
 }

@@ -37,12 +37,13 @@ static inline bool ead_model_has_head(const ead_model *model) {
 typedef struct {
     ead_weight_set *set;
     ead_binding_list bindings;
+    const ead_checkpoint *mtp_source; /* or NULL, which leaves the model any MTP layer that it has */
 } ead_new_weights;
 
 /* Writes a program that has only its numbers. Free it after a failure too. */
 ead_status ead_program_sketch(struct ead_config *config, ead_program *program, ead_error *err);
 
-/* Needs only the model's configuration. Free `fresh` after a failure too. */
+/* Needs only the model's configuration and outline. Free `fresh` after a failure too. */
 ead_status ead_model_bind(const ead_model *model, const ead_checkpoint *checkpoint, ead_new_weights *fresh,
                           ead_error *err);
 

@@ -40,6 +40,10 @@ const char *ead_op_name(ead_op_kind kind) {
         [EAD_OP_PROJECT] = "projections",
         [EAD_OP_ATTEND] = "attention",
         [EAD_OP_EXPERTS] = "mixtures of experts",
+        [EAD_OP_CONVOLVE] = "recurrent layers",
+        [EAD_OP_DELTA] = "recurrent layers",
+        [EAD_OP_RECALL] = "MTP layers",
+        [EAD_OP_JOIN] = "MTP layers",
     };
     return names[kind];
 }

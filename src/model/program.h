@@ -13,14 +13,19 @@
 enum {
     EAD_MAX_LAYERS = 512,
     EAD_MAX_WIDTH = 1 << 22,
-    EAD_MOST_PARTS = 3,        /* of one projection */
+    EAD_MOST_PARTS = 4,        /* of one projection */
     EAD_MOST_ACTIVATIONS = 32, /* arrays of rows that an executor keeps */
     EAD_MOST_ROTATIONS = 4,
+    EAD_MOST_DELTA_HEADS = 1024,
     EAD_MOST_EXPERTS = 1024, /* of one layer */
     EAD_MOST_CHOSEN = 32     /* of those, for one row */
 };
 
 /* ---- Weights. An absent vector is NULL, and a present one is padded with zeros to whole blocks. ---- */
+
+typedef struct {
+    float *values;
+} ead_vector;
 
 typedef struct {
     float *weight, *bias;
@@ -40,7 +45,9 @@ typedef struct {
 typedef enum {
     EAD_PAGED,    /* a slot for each page of a sequence */
     EAD_WINDOWED, /* a slot for each page that the next row's window reaches */
-    EAD_STATE_KINDS
+    EAD_RECURRENT, /* one slot for a sequence, which each row rewrites */
+    EAD_STATE_KINDS,
+    EAD_PAGE_KINDS = EAD_RECURRENT /* the kinds before it belong to pages */
 } ead_state_kind;
 
 /* ---- Operations ---- */
@@ -51,12 +58,16 @@ typedef enum {
     EAD_OP_PROJECT,
     EAD_OP_ATTEND,
     EAD_OP_EXPERTS,
+    EAD_OP_CONVOLVE,
+    EAD_OP_DELTA,
+    EAD_OP_RECALL,
+    EAD_OP_JOIN,
     EAD_OP_KINDS
 } ead_op_kind;
 
 /* The token's row of one table. The position's row of another is added after the operation's scale. */
 typedef struct {
-    const ead_matrix *tokens;
+    const ead_matrix *tokens;    /* in an MTP layer, NULL for the model's */
     const ead_matrix *positions; /* or NULL */
 } ead_embed_op;
 
@@ -79,11 +90,18 @@ typedef struct {
     size_t width;
     size_t window; /* the positions that a query sees, its own included; 0 for all */
     float scale;
+    bool gated;       /* a gate follows each query head, and its sigmoid multiplies the head's result */
+    bool skips_first; /* no query sees position 0 */
     ead_rotation *rotation; /* or NULL */
     ead_query_growth growth;
 } ead_heads;
 
-/* Takes [n_query + 2 n_key][width]. Normalises and rotates queries and keys, stores keys and values, and
+/* The heads in a row that come before its keys. */
+static inline size_t ead_query_heads(const ead_heads *heads) {
+    return heads->gated ? 2 * heads->n_query : heads->n_query;
+}
+
+/* Takes queries, keys and values side by side. Normalises and rotates queries and keys, stores keys and values, and
  * attends. Its part of a slot is [n_key]{keys, values}, as ead_attention wants them. */
 typedef struct {
     ead_heads heads;
@@ -107,10 +125,9 @@ typedef struct {
     bool normalises; /* the softmax is over the chosen logits alone */
 } ead_routing;
 
-/* The weighted sum of a row's experts, in ascending order, with the shared one last. Each position's choices
+/* The second input has the logits. Gives the weighted sum of a row's experts, in ascending order, with the shared one last. Each position's choices
  * are its state, as uint16 [EAD_TILE][n_chosen], so that a cached prefix still knows them. */
 typedef struct {
-    size_t logits; /* a second input */
     ead_routing routing;
     ead_activation activation;
     ead_expert *experts; /* the routed ones, which are equally wide, and then the shared one */
@@ -125,12 +142,44 @@ static inline size_t ead_shared_logit(const ead_routing *routing) {
     return ead_round_up(routing->n_experts, EAD_PANEL);
 }
 
+/* For each of the input's first channels: a weighted sum over its last n_taps positions, and then SiLU. Its
+ * state is the input of the n_taps - 1 positions before the next, as [position][channel]. */
+typedef struct {
+    size_t n_channels, n_taps;
+    const ead_vector *weights; /* [n_taps][n_channels], the oldest position's first */
+} ead_convolve_op;
+
+typedef struct {
+    size_t n_key, n_value; /* there are as many query heads as key heads */
+    size_t key_width, value_width;
+    bool tiled; /* value head h has key head h % n_key; otherwise neighbours share one */
+} ead_delta_heads;
+
+/* The gated delta rule. The input has queries, keys and values side by side. From column `gates_at`, the second
+ * input has the output's gates, then each value head's strength, then its step, each part from the start of a
+ * panel. Its state is a matrix for each value head, as ead_delta_rule has it. */
+typedef struct {
+    ead_delta_heads heads;
+    size_t gates_at;
+    const ead_vector *rates, *step_biases; /* [n_value] */
+    const ead_norm *norm;       /* of each head's output */
+} ead_delta_op;
+
+/* What a row leaves of itself for one value head, until it is known to be accepted. */
+static inline size_t ead_delta_pending_floats(const ead_delta_heads *heads) {
+    return heads->key_width + heads->value_width + EAD_PANEL;
+}
+
+/* Two operations have no numbers. A join puts its second input after its first. A recall has no input: in an MTP
+ * layer, it gives the model's hidden state at the position before, which is also its state. */
+
 /* out = kind(norm(in)) * scale, or with `add`, out = out + that. A copy is nothing but those steps. Only a
- * copy or a projection has a norm, and attention neither scales nor adds. */
+ * copy or a projection has a norm, and only those, an embedding and a mixture scale or add. */
 typedef struct {
     ead_op_kind kind;
     size_t layer;   /* 0 also before the first layer, and n_layers after the last */
     size_t in, out; /* as written, each result has a number of its own; as derived, these are activations */
+    size_t second;  /* another input, for the kinds that have one */
     const ead_norm *norm; /* or NULL */
     float scale;
     bool add;
@@ -139,10 +188,13 @@ typedef struct {
         ead_project_op project;
         ead_attend_op attend;
         ead_experts_op experts;
+        ead_convolve_op convolve;
+        ead_delta_op delta;
     };
 
     /* Derived. */
     size_t state_offset, state_bytes; /* its part of a slot, among the layers that this process holds */
+    size_t pending_offset;            /* its part of a pending row, if that slot is recurrent */
     ead_state_kind state;             /* the kind of that slot */
     bool narrows;                     /* after it, only the rows that the head wants go on */
 } ead_op;
@@ -184,6 +236,7 @@ typedef struct {
     ead_live_set entry, exit;   /* what this rank takes from the one before it, and gives to the next */
     size_t n_experts, n_chosen; /* the same in every layer that has experts, or 0 */
     size_t widest_cut;          /* between any two layers */
+    bool has_mtp;               /* whose state ends each slot */
 } ead_outline;
 
 typedef struct {
@@ -192,7 +245,10 @@ typedef struct {
     size_t n_written, written_capacity;
     size_t *result_widths;
     size_t n_results, results_capacity;
+    const ead_matrix *embedding;
     ead_head_op head;
+    bool is_mtp;    /* it is a model's MTP layer, which drafts through the model's head */
+    bool feeds_mtp; /* so every row's hidden state is needed */
     void **blocks; /* the memory that operations point to */
     size_t n_blocks, blocks_capacity;
 
@@ -202,6 +258,7 @@ typedef struct {
     size_t widths[EAD_MOST_ACTIVATIONS], n_activations;
     ead_live_set narrowed; /* what must lose its unwanted rows when an operation narrows */
     size_t head_input;     /* an activation */
+    size_t pending_bytes;  /* of a drafted row: what recurrent operations need to take it in later */
     ead_rotation *rotations[EAD_MOST_ROTATIONS];
     size_t n_rotations;
     ead_outline outline;

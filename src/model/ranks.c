@@ -54,7 +54,7 @@ typedef struct {
 typedef struct {
     char magic[8];
     uint32_t protocol, numerics;
-    uint64_t configuration, n_tensors;
+    uint64_t configuration, n_tensors, has_mtp;
     uint64_t next_layer; /* the first that no rank so far holds */
     rank_note notes[EAD_MAX_LAYERS];
     tensor_note tensors[MOST_TENSORS]; /* only n_tensors of them travel */
@@ -157,6 +157,7 @@ static void begin_greeting(greeting *g, const ead_rank_share *own) {
     g->protocol = EAD_SPLIT_PROTOCOL;
     g->numerics = EAD_NUMERICS;
     g->configuration = own->configuration;
+    g->has_mtp = own->has_mtp;
     for (const ead_binding *b = own->bindings->items; b < own->bindings->items + own->bindings->count; b++)
         if (!b->of_rotation)
             g->tensors[g->n_tensors++] = (tensor_note){.sample = b->sample, .hash = b->hash};
@@ -175,7 +176,7 @@ static void exchange_hashes(greeting *g, ead_binding_list *bindings) {
     }
 }
 
-static ead_status greet(greeting *g, ead_ranks *ranks, const ead_rank_share *own, ead_error *err) {
+static ead_status greet(greeting *g, ead_ranks *ranks, ead_rank_share *own, ead_error *err) {
     const ead_split *ring = &ranks->ring;
     if (ring->rank == 0) {
         begin_greeting(g, own);
@@ -186,6 +187,7 @@ static ead_status greet(greeting *g, ead_ranks *ranks, const ead_rank_share *own
     EAD_TRY(check_versions(g, size, err));
     EAD_TRY(compare(g, own, err));
     exchange_hashes(g, own->bindings);
+    own->has_mtp = g->has_mtp;
     sign(g, ring->rank, own);
     if (ring->rank > 0)
         return ring->send(ring->user, g, size, err);
@@ -193,7 +195,7 @@ static ead_status greet(greeting *g, ead_ranks *ranks, const ead_rank_share *own
     return EAD_OK;
 }
 
-ead_status ead_ranks_greet(ead_ranks *ranks, const ead_rank_share *own, ead_error *err) {
+ead_status ead_ranks_greet(ead_ranks *ranks, ead_rank_share *own, ead_error *err) {
     assert(own->bindings->count <= MOST_TENSORS);
     greeting *g = calloc(1, sizeof *g);
     const ead_status status = g ? greet(g, ranks, own, err) : ead_fail_nomem(err);

@@ -9,7 +9,7 @@
 #include "model/weights.h"
 
 /* Names the layouts of the greeting and of the messages in executor/split/wire.h. */
-enum { EAD_SPLIT_PROTOCOL = 3 };
+enum { EAD_SPLIT_PROTOCOL = 4 };
 
 typedef struct {
     ead_split ring;    /* without its `layers` */
@@ -25,10 +25,11 @@ typedef struct {
     const ead_byte_share *slot; /* for each kind of state */
     uint64_t configuration;     /* a hash of all that decides a reply but the tensors */
     ead_binding_list *bindings;
+    bool has_mtp; /* rank 0's is what counts, and the greeting sets the others' */
 } ead_rank_share;
 
 /* Sends rank 0's versions, hashes and samples round the ring. Each rank compares them with its own, and adds
  * the hashes of its matrices, which rank 0's bindings then take. */
-ead_status ead_ranks_greet(ead_ranks *ranks, const ead_rank_share *own, ead_error *err);
+ead_status ead_ranks_greet(ead_ranks *ranks, ead_rank_share *own, ead_error *err);
 
 #endif

@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 #include "base/hash.h"
 #include "base/mix.h"
+#include "kernels/math.h"
 
 enum { READ_BYTES = 192 << 10 };
 
@@ -157,7 +158,7 @@ static void load_task(void *context, size_t task, size_t thread) {
 
 /* Reads all of a tensor into memory that the caller frees, also on failure. */
 static ead_status read_whole(const ead_reader *r, const ead_tensor *tensor, uint8_t **out, ead_error *err) {
-    size_t size = ead_type_bytes(tensor->type, tensor->shape[0] * tensor->shape[1]);
+    size_t size = ead_type_bytes(tensor->type, tensor->shape[0] * tensor->shape[1] * tensor->shape[2]);
     if (!(*out = malloc(size)))
         return ead_fail_nomem(err);
     return ead_checkpoint_read(r->checkpoint, tensor, 0, *out, size, err);
@@ -254,17 +255,22 @@ ead_status ead_read_sample(const ead_reader *r, ead_binding *b, ead_error *err) 
     return own.status == EAD_OK ? EAD_OK : ead_fail(err, own.status, "%s", own.error.message);
 }
 
+static float restore(float stored, ead_stored_form form) {
+    return form == EAD_LESS_ONE ? stored + 1 : form == EAD_LOG_OF_NEGATIVE ? -ead_exp(stored) : stored;
+}
+
 ead_status ead_read_vector(const ead_reader *r, ead_binding *binding, ead_error *err) {
     const ead_tensor *tensor = binding->tensor;
+    const size_t count = ead_binding_values(binding), columns = tensor->shape[0], rows = count / columns;
     float *out = *binding->vector;
     uint8_t *raw;
     ead_status status = read_whole(r, tensor, &raw, err);
-    for (size_t i = 0; status == EAD_OK && i < tensor->shape[0]; i++) {
-        ead_widen(out + i, tensor->type, raw + ead_type_bytes(tensor->type, source_row(binding, i)), 1);
-        if (binding->plus_one)
-            out[i] += 1;
+    for (size_t i = 0; status == EAD_OK && i < count; i++) {
+        const size_t source = i % rows * columns + source_row(binding, i / rows);
+        ead_widen(out + i, tensor->type, raw + ead_type_bytes(tensor->type, source), 1);
+        out[i] = restore(out[i], binding->form);
     }
     free(raw);
-    binding->hash = XXH3_64bits(out, tensor->shape[0] * sizeof *out);
+    binding->hash = XXH3_64bits(out, count * sizeof *out);
     return status;
 }

@@ -1,6 +1,7 @@
 /* Gives a loaded model other weights, by the same steps that loaded its first. */
 #include "base/float_modes.h"
 #include "eadem/weights.h"
+#include "model/bind.h"
 #include "model/config.h"
 #include "model/fingerprint.h"
 
@@ -17,7 +18,8 @@ static ead_status check_model(const ead_model *m, ead_error *err) {
 
 static ead_status update(ead_model *m, const ead_checkpoint *checkpoint, ead_error *err) {
     const ead_model_options options = {.threads = m->threads, .expert_bytes = m->expert_bytes};
-    ead_new_weights fresh;
+    const bool brings_mtp = m->outline.has_mtp && ead_mtp_root(checkpoint, m->outline.n_layers);
+    ead_new_weights fresh = {.mtp_source = brings_mtp ? checkpoint : NULL};
     ead_status status = ead_model_bind(m, checkpoint, &fresh, err);
     if (status == EAD_OK)
         status = ead_model_install(m, checkpoint, &options, &fresh, err);

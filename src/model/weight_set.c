@@ -3,6 +3,13 @@
 #include "base/system.h"
 #include "model/model.h"
 
+ead_weight_set *ead_weight_set_create(void) {
+    ead_weight_set *set = calloc(1, sizeof *set);
+    if (set)
+        set->holders = 1;
+    return set;
+}
+
 ead_weight_set *ead_weight_set_hold(const ead_model *model) {
     ead_current_weights *current = model->current;
     if (!current)
@@ -17,6 +24,7 @@ ead_weight_set *ead_weight_set_hold(const ead_model *model) {
 void ead_weight_set_release(ead_weight_set *set) {
     if (!set || --set->holders > 0)
         return;
+    ead_weight_set_release(set->mtp);
     ead_program_free(&set->program);
     if (set->weights.experts)
         set->weights.experts->destroy(set->weights.experts);

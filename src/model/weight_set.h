@@ -13,6 +13,10 @@ typedef struct ead_weight_set {
     ead_weights weights;
     ead_program program;
     char fingerprint[EAD_FINGERPRINT_SIZE];
+    struct ead_weight_set *mtp; /* held; or NULL */
+
+    /* Names the state that these weights leave in a cache: the fingerprint, or a hash of that and the MTP layer. */
+    char state_name[EAD_FINGERPRINT_SIZE];
     uint64_t serial; /* counts the model's updates; a later set may reuse an address, but not this */
     atomic_size_t holders;
 } ead_weight_set;
@@ -22,6 +26,9 @@ typedef struct {
     pthread_mutex_t mutex;
     ead_weight_set *set;
 } ead_current_weights;
+
+/* An empty one, which the caller holds; or NULL. */
+ead_weight_set *ead_weight_set_create(void);
 
 /* The model's weights as they are now, or NULL if it has none. Any thread may hold and release them. */
 ead_weight_set *ead_weight_set_hold(const ead_model *model);

@@ -45,18 +45,22 @@ typedef struct {
     uint64_t first_row; /* 0 if unknown */
 } ead_sample;
 
+/* What a file holds of each value of a vector. */
+typedef enum { EAD_AS_IT_IS, EAD_LESS_ONE, EAD_LOG_OF_NEGATIVE } ead_stored_form;
+
 /* Where one tensor, or some rows of one, go, and what is done to them on the way. */
 typedef struct {
     const ead_tensor *tensor;
     size_t first_row;   /* of a matrix within the tensor */
     ead_matrix *matrix; /* with its shape and its type as loaded set; or else */
-    float **vector;
+    float **vector;     /* which takes a tensor of several rows column by column */
     const ead_tensor *scales; /* of an FP8 matrix, one for each `block`; or NULL */
     ead_fp8_block block;
     size_t op; /* the index of the operation, as written, that uses it */
     size_t layer;
     size_t paired; /* the width of heads whose rows come in rotation pairs, or 0 */
-    bool transposed, plus_one;
+    ead_stored_form form;
+    bool transposed;
     double read_share; /* of a matrix, by one row on average: 0 for a table that is only looked up */
     bool routed;       /* a matrix of a routed expert, whose gate, up and down are bound in turn */
     bool elsewhere;    /* a matrix of another rank, which gets no panels */
@@ -74,11 +78,16 @@ static inline bool ead_is_own_expert(const ead_binding *binding) {
     return binding->routed && !binding->elsewhere;
 }
 
+static inline size_t ead_binding_values(const ead_binding *binding) {
+    const uint64_t *shape = binding->tensor->shape;
+    return binding->matrix ? binding->matrix->rows * binding->matrix->cols : shape[0] * shape[1] * shape[2];
+}
+
 /* What it takes in memory, in whole cache lines. */
 static inline size_t ead_binding_bytes(const ead_binding *binding) {
     if (binding->matrix)
         return ead_round_up(ead_matrix_bytes(binding->matrix), 64);
-    return ead_round_up(binding->tensor->shape[0], EAD_BLOCK) * sizeof(float);
+    return ead_round_up(ead_binding_values(binding), EAD_BLOCK) * sizeof(float);
 }
 
 /* Loads and hashes what was bound, but for other ranks' matrices. The weights keep what they own after a

@@ -40,9 +40,9 @@ static void begin_windowed(size_t n_full, size_t extra_pages, bool divided) {
 }
 
 /* Checks what the user's next row would see, and computes up to `length`. */
-static void run_to(const user *u, size_t length) {
+static void run_to(user *u, size_t length) {
     const size_t from = u->table.length;
-    const ead_run run = ead_run_of(&u->table, u->tokens + from, from, length - from);
+    const ead_run run = ead_cache_run(&cache, &u->table, u->tokens + from, from, length - from, length - from);
     fake_compute(&fake, &run);
 }
 
@@ -54,7 +54,7 @@ static int end(void **state) {
 
 static void check(void) {
     holder_counts holders = {0};
-    for (const user *u = users; u < users + USERS; u++) {
+    for (user *u = users; u < users + USERS; u++) {
         check_table(&cache, &u->table, u->tokens, &holders);
         run_to(u, u->table.length);
     }

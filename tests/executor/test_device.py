@@ -48,7 +48,7 @@ def assert_equal_rollouts(model, *flags, device=ON_OPENCL, prompts=PROMPTS, **op
 def subjects():
     usual = [("llama-tied", None), ("qwen3", "Q8_0"), ("gemma3-scalar", None), ("gpt2", "Q4_0")]
     usual += [("ministral3", None), ("phi4-mini", None)]
-    dense = [name for name in tiny.VARIANTS if name not in tiny.MIXTURES]
+    dense = [name for name in tiny.VARIANTS if name not in tiny.MIXTURES + tiny.HYBRIDS]
     every = [(name, None) for name in dense] + [("wide", kind) for kind in tiny.KINDS]
     return usual + [pytest.param(*pair, marks=pytest.mark.full) for pair in every if pair not in usual]
 

@@ -76,7 +76,8 @@ def test_gguf(name, tmp_path):
     assert_matches_reference(whole, name)
     expected = answer(whole, name)
     assert answer(tiny.write_gguf(name, tmp_path / "split.gguf", shards=3), name) == expected
-    if name != "llama3":  # whose GGUF holds RoPE's divisors as its converter rounded them
+    # These hold RoPE's divisors, or rates of decay, as their converter rounded them.
+    if name not in ("llama3", *tiny.HYBRIDS):
         assert answer(tiny.write_folder(name, tmp_path / "folder"), name) == expected
 
 

@@ -11,6 +11,8 @@ from support.paths import ROOT, SMOL
 
 DATA = ROOT / "tests" / "data"
 PROSE = DATA / "opticks.txt"
+TRAINED = DATA / "trained-qwen35"  # by scripts/train_hybrid.py
+MTP_KEYS = {"num_mtp_layers": 1, "mtp_layer_types": ["full_attention"]}  # what transformers' MtpModel needs
 REAL_MODELS = {"smollm2-135m": SMOL, "distilgpt2": "distilbert/distilgpt2"}
 
 

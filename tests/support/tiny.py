@@ -13,6 +13,7 @@ from support.tiny_variants import BOS_ID, EOS_ID, TOKENS, VARIANTS, fingerprint,
 
 GGUF_VARIANTS = [name for name, variant in VARIANTS.items() if not variant.not_in_gguf]
 MIXTURES = [name for name, variant in VARIANTS.items() if variant.experts]
+HYBRIDS = [name for name, variant in VARIANTS.items() if variant.interval]
 KINDS = [*DTYPES, *BLOCKS]  # every weight type
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "DTYPES",
     "EOS_ID",
     "GGUF_VARIANTS",
+    "HYBRIDS",
     "KINDS",
     "MIXTURES",
     "SPELLINGS",

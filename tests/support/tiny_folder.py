@@ -23,6 +23,7 @@ from support.tiny_variants import (
     TOKENS,
     VARIANTS,
     Variant,
+    recurs,
     weights,
 )
 
@@ -45,6 +46,8 @@ _CLASSES = {
     "qwen2_moe": "Qwen2MoeForCausalLM",
     "qwen3_moe": "Qwen3MoeForCausalLM",
     "granitemoe": "GraniteMoeForCausalLM",
+    "qwen3_5": "Qwen3_5ForCausalLM",
+    "qwen3_5_moe": "Qwen3_5MoeForCausalLM",
 }
 
 
@@ -124,6 +127,38 @@ def _phi_config(v: Variant, new: bool) -> Json:
     return config | {"rope_scaling": scaling or None, "partial_rotary_factor": v.rotated}
 
 
+def _hybrid_config(v: Variant, new: bool) -> Json:
+    """Published files have the new spelling. The old one leaves out what has transformers' default."""
+    config = _llama_config(v, new=True) | {
+        "model_type": f"{v.family}_text",
+        "head_dim": v.head_dim,
+        "full_attention_interval": v.interval,
+        "layer_types": ["linear_attention" if recurs(v, i) else "full_attention" for i in range(v.layers)],
+        "linear_conv_kernel_dim": v.taps,
+        "linear_num_key_heads": v.key_heads,
+        "linear_num_value_heads": v.value_heads,
+        "linear_key_head_dim": v.key_dim,
+        "linear_value_head_dim": v.value_dim,
+        "mtp_num_hidden_layers": int(v.mtp),
+        "eos_token_id": EOS_ID,
+    }
+    unused = ["use_sliding_window", "sliding_window", "max_window_layers"]
+    if new:
+        sections = {"mrope_interleaved": True, "mrope_section": [3, 3, 2]}
+        config["rope_parameters"] |= sections | {"partial_rotary_factor": v.rotated}
+    for key in unused + ["intermediate_size"] * bool(v.experts) + ["layer_types"] * (not new):
+        del config[key]
+    if not v.multimodal:
+        return config
+    return {
+        "architectures": ["Qwen3_5ForConditionalGeneration"],
+        "model_type": v.family,
+        "tie_word_embeddings": v.tied,
+        "text_config": config,
+        "vision_config": {"depth": 1, "hidden_size": 8, "intermediate_size": 8, "num_heads": 1},
+    }
+
+
 def wrapped_as_mistral3(text_config: Json) -> Json:
     vision = {"model_type": "pixtral", "hidden_size": 8, "intermediate_size": 8, "head_dim": 8}
     return {
@@ -194,6 +229,8 @@ def config(name: str, spelling: str = "old", dtype: str = "F32") -> Json:
         specific = _multimodal_config(v, new) if v.multimodal else _gemma_config(v, new)
     elif v.family == "phi3":
         specific = _phi_config(v, new)
+    elif v.interval:
+        specific = _hybrid_config(v, new)
     else:
         specific = _llama_config(v, new)
     ids = {"bos_token_id": BOS_ID, "eos_token_id": EOS_ID}
@@ -216,6 +253,8 @@ def _unused_tensors(v: Variant) -> dict[str, Floats]:
             "vision_tower.ln_pre.weight": random_floats(0, (8,), 1),
             "multi_modal_projector.norm.weight": random_floats(1, (8,), 1),
         }
+    if v.multimodal and v.interval:
+        return {"model.visual.merger.norm.weight": random_floats(0, (8,), 1)}
     if v.multimodal:
         return {
             "vision_tower.vision_model.embeddings.patch_embedding.weight": random_floats(0, (8, 3, 2, 2), 1),
@@ -297,10 +336,10 @@ def edited_weights(folder: Path) -> Iterator[dict[str, Floats]]:
 def write_folder(name: str, folder: Path, dtype: str = "F32", shards: int = 1, spelling: str = "old") -> Path:
     """Creates and returns `folder`. Every dtype, shard count and spelling describes the same model."""
     v = VARIANTS[name]
-    head = "language_model." if v.multimodal else ""
+    head = "language_model." if v.prefix.startswith("language_model.") else ""
     fuses = spelling == "new" and v.family != "granitemoe"
     laid_out = fused(weights(name)) if fuses else as_published(v.family, weights(name))
-    tensors = {(head if n == "lm_head.weight" else v.prefix) + n: t for n, t in laid_out.items()}
+    tensors = {(head if n.startswith(("lm_head.", "mtp.")) else v.prefix) + n: t for n, t in laid_out.items()}
     folder.mkdir(parents=True, exist_ok=True)
     _write_json(folder / "config.json", config(name, spelling, dtype))
     _write_weights(folder, tensors | _unused_tensors(v), dtype, shards)

@@ -9,6 +9,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from support import tiny_hybrid
 from support.tiny_experts import stacked
 from support.tiny_random import BLOCKS, Floats, random_blocks
 from support.tiny_variants import (
@@ -67,6 +68,8 @@ def _add_phi_keys(writer: gguf.GGUFWriter, v: Variant) -> None:
 def _add_own_keys(writer: gguf.GGUFWriter, v: Variant) -> None:
     if v.family == "phi3":
         _add_phi_keys(writer, v)
+    elif v.interval:
+        tiny_hybrid.add_keys(writer, v)
     elif v.family == "smollm3":
         writer.add_array("smollm3.attention.rope_pattern", [bool(x) for x in v.own_keys["no_rope_layers"]])
     elif v.family in ("granite", "granitemoe"):
@@ -86,10 +89,11 @@ def _add_mixture(writer: gguf.GGUFWriter, v: Variant) -> None:
 
 
 def _add_dimensions(writer: gguf.GGUFWriter, v: Variant) -> None:
-    writer.add_block_count(v.layers)
+    writer.add_block_count(v.layers + v.mtp)
     writer.add_context_length(v.context)
     writer.add_embedding_length(v.hidden)
-    writer.add_feed_forward_length(v.intermediate)
+    if v.family != "qwen3_5_moe":
+        writer.add_feed_forward_length(v.intermediate)
     writer.add_head_count(v.heads)
     if v.family == "gpt2":
         writer.add_layer_norm_eps(v.epsilon)
@@ -145,13 +149,17 @@ def _pair_rows(values: Floats, head_dim: int) -> Floats:
 def _tensors(name: str) -> Iterator[tuple[str, Floats]]:
     v = VARIANTS[name]
     (number,) = (number for number, text in gguf.MODEL_ARCH_NAMES.items() if text == _architecture(v))
-    names = gguf.get_tensor_name_map(number, v.layers)
+    names = gguf.get_tensor_name_map(number, v.layers + v.mtp)
     if v.rope_scaling and v.rope_scaling["rope_type"] == "llama3":
         yield "rope_freqs.weight", _llama3_divisors(v, v.rope_scaling)
     if v.rope_scaling and v.rope_scaling["rope_type"] == "longrope":
         for length in ("long", "short"):
             yield f"rope_factors_{length}.weight", np.array(v.rope_scaling[f"{length}_factor"], np.float32)
-    for source, values in stacked(weights(name)).items():
+    sources = stacked(weights(name))
+    if v.interval:
+        sources, named = tiny_hybrid.converted(v, sources)
+        yield from named.items()
+    for source, values in sources.items():
         module, part = source.rsplit(".", 1)
         target = names.get_name(module if v.family == "gpt2" or module == "lm_head" else f"model.{module}")
         assert target is not None, source
@@ -212,7 +220,7 @@ def write_gguf(
     if v.not_in_gguf:
         raise ValueError(f"{name} has no GGUF form: {v.not_in_gguf}")
     tensors = dict(_tensors(name))
-    roles = {tensor: tensor.split(".")[-2] for tensor in tensors}
+    roles = {tensor: tensor.removesuffix(".weight").removesuffix(".bias").split(".")[-1] for tensor in tensors}
     if unknown := set(kinds or {}) - set(roles.values()):
         raise ValueError(f"{name} has no tensor called {min(unknown)}")
 
@@ -228,7 +236,7 @@ def write_gguf(
     _add_own_keys(writer, v)
     _add_tokenizer(writer, v)
     for tensor, values in tensors.items():
-        always_f32 = values.ndim == 1 or roles[tensor] in ("position_embd", "ffn_gate_inp")
+        always_f32 = values.ndim == 1 or roles[tensor] in ("position_embd", "ffn_gate_inp", "ssm_conv1d")
         own_kind = "F32" if always_f32 else (kinds or {}).get(roles[tensor], kind)
         data = _encode(values, own_kind, f"{name} {tensor}" if random else None)
         if twin:

@@ -58,6 +58,14 @@ class Variant:
     chosen: int = 0
     expert_inner: int = 0  # unless it is `intermediate`
     shared_inner: int = 0
+    # Qwen3.5 only.
+    interval: int = 0  # every this many layers one attends, and the others are recurrent
+    key_heads: int = 2
+    value_heads: int = 6
+    key_dim: int = 32
+    value_dim: int = 32
+    taps: int = 4
+    mtp: bool = False
     # Gemma only.
     local_rope_base: float = 10000.0
     window_pattern: int = 6  # every this many layers, one is global
@@ -81,6 +89,7 @@ _GEMMA = Variant(
     query_scalar=64,
 )
 _GPT2 = Variant("gpt2", intermediate=384, kv_heads=3, tied=True, prefix="")
+_QWEN35 = Variant("qwen3_5", heads=4, kv_heads=2, head_dim=64, rotated=0.25, interval=2, mtp=True)
 _GRANITE_MULTIPLIERS = {
     "embedding_multiplier": 0.7,
     "attention_multiplier": 0.14,
@@ -218,6 +227,14 @@ VARIANTS = {
     "granite-moe": Variant(
         "granitemoe", intermediate=64, tied=True, experts=8, chosen=3, own_keys=_GRANITE_MULTIPLIERS
     ),
+    "qwen35": replace(
+        _QWEN35, layers=4, interval=4, tied=True, multimodal=True, prefix="model.language_model."
+    ),
+    "qwen35-moe": replace(
+        _QWEN35, family="qwen3_5_moe", value_heads=4, experts=6, chosen=2, expert_inner=32, shared_inner=64
+    ),
+    # Its last layer is recurrent, and the value heads cross a panel.
+    "qwen35-odd": replace(_QWEN35, layers=3, value_heads=18, key_dim=16, value_dim=48, taps=3, mtp=False),
 }
 
 
@@ -229,6 +246,10 @@ def sequence(name: str, length: int = 200) -> list[int]:
 def mixes(v: Variant, layer: int) -> bool:
     in_step = (layer + 1) % v.own_keys.get("decoder_sparse_step", 1) == 0
     return v.experts > 0 and in_step and layer not in v.own_keys.get("mlp_only_layers", [])
+
+
+def recurs(v: Variant, layer: int) -> bool:
+    return v.interval > 0 and (layer + 1) % v.interval != 0
 
 
 class _Builder:
@@ -253,7 +274,7 @@ class _Builder:
         self.draw(f"{module}.bias", (outputs,), 0.3)
 
     def norm(self, module: str, size: int, gain: float = 1.0) -> None:
-        implied = 1.0 if self.variant.family == "gemma3" else 0.0
+        implied = 1.0 if self.variant.family == "gemma3" or self.variant.interval else 0.0
         self.draw(f"{module}.weight", (size,), 0.2 * gain, gain - implied)
         if self.variant.family == "gpt2":
             self.draw(f"{module}.bias", (size,), 0.2)
@@ -310,13 +331,55 @@ class _Builder:
         else:
             self.norm(f"{at}.post_attention_layernorm", v.hidden)
 
+    def delta_net(self, module: str) -> None:
+        """The heads' memories last from a few positions to a few hundred."""
+        v = self.variant
+        values = v.value_heads * v.value_dim
+        channels = 2 * v.key_heads * v.key_dim + values
+        for part, rows in {"qkv": channels, "z": values, "b": v.value_heads, "a": v.value_heads}.items():
+            self.linear(f"{module}.in_proj_{part}", rows, v.hidden)
+        self.draw(f"{module}.conv1d.weight", (channels, 1, v.taps), 0.6)
+        self.draw(f"{module}.A_log", (v.value_heads,), 1.0, -1.0)
+        self.draw(f"{module}.dt_bias", (v.value_heads,), 1.5, -2.0)
+        self.draw(f"{module}.norm.weight", (v.value_dim,), 0.2, 1.0)
+        self.linear(f"{module}.out_proj", v.hidden, values, 0.5)
+
+    def hybrid_layer(self, at: str, is_recurrent: bool) -> None:
+        v = self.variant
+        self.norm(f"{at}.input_layernorm", v.hidden)
+        self.norm(f"{at}.post_attention_layernorm", v.hidden)
+        if v.experts:
+            self.mixture(f"{at}.mlp")
+        else:
+            self.feed_forward(f"{at}.mlp", v.intermediate)
+        if is_recurrent:
+            self.delta_net(f"{at}.linear_attn")
+            return
+        for part, heads in {"q": 2 * v.heads, "k": v.kv_heads, "v": v.kv_heads}.items():
+            self.linear(f"{at}.self_attn.{part}_proj", heads * v.head_dim, v.hidden)
+        self.linear(f"{at}.self_attn.o_proj", v.hidden, v.heads * v.head_dim)
+        self.norm(f"{at}.self_attn.q_norm", v.head_dim, 1.5)
+        self.norm(f"{at}.self_attn.k_norm", v.head_dim, 1.5)
+
+    def mtp(self) -> None:
+        v = self.variant
+        self.hybrid_layer("mtp.layers.0", is_recurrent=False)
+        self.linear("mtp.fc", v.hidden, 2 * v.hidden)
+        for norm in ("pre_fc_norm_embedding", "pre_fc_norm_hidden", "norm"):
+            self.norm(f"mtp.{norm}", v.hidden)
+
     def llama(self) -> None:
         v = self.variant
         # Gemma enlarges its embedding on the way in. At full size, every token would predict itself.
         shrink = 8.0 if v.family == "gemma3" else 1.0
         self.linear("embed_tokens", v.vocab, v.hidden, 2.5 / shrink)
         for layer in range(v.layers):
-            self.llama_layer(f"layers.{layer}")
+            if v.interval:
+                self.hybrid_layer(f"layers.{layer}", recurs(v, layer))
+            else:
+                self.llama_layer(f"layers.{layer}")
+        if v.mtp:
+            self.mtp()
         self.norm("norm", v.hidden, shrink)
         if not v.tied:
             self.linear("lm_head", v.vocab, v.hidden, 2.5)

@@ -44,7 +44,7 @@ static void fetch_head(const attention *a, float *out, size_t row, size_t head, 
 }
 
 static void fetch_query(const attention *a, float *out, size_t row, size_t head) {
-    fetch_head(a, out, row, head, a->op->attend.query_norm);
+    fetch_head(a, out, row, a->heads.gated ? 2 * head : head, a->op->attend.query_norm);
     const ead_query_growth growth = a->heads.growth;
     if (!growth.period)
         return;
@@ -63,12 +63,12 @@ static void store(const attention *a, size_t row, size_t key_head) {
 
     float key[EAD_MAX_HEAD_DIM];
     uint16_t halves[EAD_MAX_HEAD_DIM];
-    fetch_head(a, key, row, heads->n_query + key_head, a->op->attend.key_norm);
+    fetch_head(a, key, row, ead_query_heads(heads) + key_head, a->op->attend.key_norm);
     cpu->kernels.narrow(halves, key, width);
     for (size_t d = 0; d < width; d++)
         keys[d * EAD_TILE + slot] = halves[d];
     const float *value =
-        ead_cpu_row(cpu, a->op->in, row) + (heads->n_query + heads->n_key + key_head) * width;
+        ead_cpu_row(cpu, a->op->in, row) + (ead_query_heads(heads) + heads->n_key + key_head) * width;
     cpu->kernels.narrow(keys + (EAD_TILE + slot) * width, value, width);
 }
 
@@ -84,7 +84,7 @@ static void store_task(void *context, size_t task, size_t thread) {
 
 static size_t first_seen(const attention *a, size_t position) {
     const size_t window = a->heads.window;
-    return window && position >= window ? position + 1 - window : 0;
+    return window && position >= window ? position + 1 - window : a->heads.skips_first;
 }
 
 static const ead_row_place *place_of(const attention *a, const ead_query_row *row) {
@@ -138,6 +138,18 @@ static visit next_visit(const attention *a, const ead_query_block *b, visit last
 
 /* ---- Tasks ---- */
 
+/* May change the sums. */
+static void deliver_head(const attention *a, const ead_query_row *row, size_t head, float *sums, float total) {
+    const ead_cpu *cpu = a->cpu;
+    const size_t width = a->heads.width;
+    float *out = ead_cpu_row(cpu, a->op->out, row->out) + head * width;
+    cpu->kernels.divide(a->heads.gated ? sums : out, sums, total, width);
+    if (!a->heads.gated)
+        return;
+    memcpy(out, ead_cpu_row(cpu, a->op->in, row->in) + (2 * head + 1) * width, width * sizeof *out);
+    cpu->kernels.activate(out, sums, width, EAD_SIGMOID);
+}
+
 /* Attends with `heads` query heads from `first_head`, for each row of the block. `after` is the tile that the
  * thread is likely to need next, or NULL. */
 static void attend_block(const attention *a, const ead_query_block *b, size_t first_head, size_t heads,
@@ -183,9 +195,7 @@ static void attend_block(const attention *a, const ead_query_block *b, size_t fi
         });
     }
     for (size_t i = 0; i < n; i++)
-        cpu->kernels.divide(ead_cpu_row(cpu, a->op->out, b->rows[i / heads].out) +
-                                (first_head + i % heads) * width,
-                            scratch->sums + i * width, sum[i], width);
+        deliver_head(a, &b->rows[i / heads], first_head + i % heads, scratch->sums + i * width, sum[i]);
 }
 
 /* NULL past the last task. */

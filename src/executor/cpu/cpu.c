@@ -1,117 +1,9 @@
-/* The CPU executor: its memory, and a step from tokens to the head. */
+/* The CPU executor: its memory, and its slots. */
 #include "executor/cpu/cpu.h"
 
 #include "base/carve.h"
 #include "base/system.h"
 #include "head/attach.h"
-#include "kernels/math.h"
-
-static ead_cpu_op_fn *const operations[EAD_OP_KINDS] = {
-    [EAD_OP_EMBED] = ead_cpu_embed,         [EAD_OP_COPY] = ead_cpu_copy,
-    [EAD_OP_PROJECT] = ead_cpu_project,     [EAD_OP_ATTEND] = ead_cpu_attend,
-    [EAD_OP_EXPERTS] = ead_cpu_run_experts,
-};
-
-/* ---- A step ---- */
-
-/* A run's last page is its own, so two runs differ before either ends. */
-static bool has_earlier_pages(const ead_run *a, const ead_run *b) {
-    const size_t last = ead_min(a->position + a->n_rows - 1, b->position + b->n_rows - 1) / EAD_PAGE;
-    size_t i = 0;
-    while (i < last && a->slots[EAD_PAGED][i] == b->slots[EAD_PAGED][i])
-        i++;
-    return a->slots[EAD_PAGED][i] < b->slots[EAD_PAGED][i];
-}
-
-static void place_rows(ead_cpu *cpu) {
-    const ead_plan *plan = cpu->plan;
-    cpu->n_rows = 0;
-    for (size_t index = 0, wanted = 0; index < plan->n_runs; index++) {
-        const ead_run *r = &plan->runs[index];
-        size_t at = index;
-        for (; at > 0 && has_earlier_pages(r, cpu->runs[at - 1].run); at--)
-            cpu->runs[at] = cpu->runs[at - 1];
-        cpu->runs[at] = (ead_placed_run){.run = r, .first_row = cpu->n_rows, .first_wanted = wanted};
-        for (size_t i = 0; i < r->n_rows; i++)
-            cpu->places[cpu->n_rows++] = (ead_row_place){
-                .token = r->tokens ? r->tokens[i] : 0,
-                .position = r->position + i,
-                .run = r,
-            };
-        wanted += r->n_wanted;
-    }
-}
-
-/* A row's angles are the same in every layer, so they are worked out once. */
-static void find_angles(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
-    (void)context, (void)thread;
-    const float position = (float)cpu->places[row].position;
-    for (size_t table = 0; table < cpu->program->n_rotations; table++) {
-        const ead_rotation *rotation = cpu->program->rotations[table];
-        const size_t half = rotation->rope.width / 2;
-        float *cosines = cpu->cos_sin[table] + row * 2 * half, *sines = cosines + half;
-        const float *frequencies = ead_frequencies(rotation, cpu->places[row].run->long_context);
-        for (size_t i = 0; i < half; i++) {
-            ead_sin_cos(position * frequencies[i], &sines[i], &cosines[i]);
-            sines[i] *= rotation->rope.amplitude;
-            cosines[i] *= rotation->rope.amplitude;
-        }
-    }
-}
-
-typedef enum { FROM_STREAM, TO_STREAM } direction;
-
-static void move_stream(const ead_cpu *cpu, ead_live_set live, direction way) {
-    float *stream = cpu->plan->stream;
-    for (size_t row = 0; live.width && row < cpu->plan->n_rows; row++) {
-        for (size_t i = 0; i < cpu->program->n_activations; i++) {
-            const size_t width = ead_is_live(live, i) ? cpu->program->widths[i] : 0;
-            float *own = ead_cpu_row(cpu, i, row);
-            memcpy(way == TO_STREAM ? stream : own, way == TO_STREAM ? own : stream, width * sizeof *own);
-            stream += width;
-        }
-    }
-}
-
-/* Leaves only the wanted rows in an activation. */
-static void drop_unwanted_rows(const ead_cpu *cpu, size_t which) {
-    size_t end = 0, kept = 0;
-    for (const ead_run *run = cpu->plan->runs; run < cpu->plan->runs + cpu->plan->n_runs; run++) {
-        end += run->n_rows;
-        if (kept + run->n_wanted < end)
-            memmove(ead_cpu_row(cpu, which, kept), ead_cpu_row(cpu, which, end - run->n_wanted),
-                    run->n_wanted * cpu->strides[which] * sizeof(float));
-        kept += run->n_wanted;
-    }
-}
-
-static void narrow(ead_cpu *cpu) {
-    for (size_t i = 0; i < cpu->program->n_activations; i++)
-        if (ead_is_live(cpu->program->narrowed, i))
-            drop_unwanted_rows(cpu, i);
-    cpu->n_rows = cpu->plan->n_wants;
-}
-
-static ead_status run(ead_executor *self, const ead_plan *plan, ead_error *err) {
-    ead_cpu *cpu = (ead_cpu *)self;
-    const ead_program *program = cpu->program;
-    assert(plan->n_rows <= self->max_rows);
-    cpu->plan = plan;
-    place_rows(cpu);
-    ead_cpu_for_rows(cpu, cpu->n_rows, find_angles, NULL);
-    move_stream(cpu, program->outline.entry, FROM_STREAM);
-    for (const ead_op *op = program->ops; op < program->ops + program->n_ops && cpu->n_rows; op++) {
-        EAD_TRY(operations[op->kind](cpu, op, err));
-        if (op->narrows)
-            narrow(cpu);
-    }
-    move_stream(cpu, program->outline.exit, TO_STREAM);
-    if (!cpu->head)
-        return EAD_OK;
-    return ead_head_from_hidden(cpu->head, cpu->activations[program->head_input],
-                                cpu->strides[program->head_input], plan->wants, plan->n_wants, plan->ids,
-                                plan->logprobs, err);
-}
 
 /* ---- Slots ---- */
 
@@ -177,15 +69,26 @@ static void copy_slot(ead_executor *self, ead_state_kind kind, uint32_t to, uint
 
 /* ---- Starting and stopping ---- */
 
+static void take_weights(ead_cpu *cpu, const ead_weight_set *set) {
+    cpu->serial = set->serial;
+    cpu->program = &set->program;
+    cpu->expert_source = set->weights.experts;
+}
+
 static void use_weights(ead_executor *self, const ead_weight_set *set) {
     ead_cpu *cpu = (ead_cpu *)self;
     if (set->serial == cpu->serial) /* the head keeps what it has built from them */
         return;
-    cpu->serial = set->serial;
-    cpu->program = &set->program;
-    cpu->expert_source = set->weights.experts;
+    take_weights(cpu, set);
+    if (cpu->mtp)
+        take_weights(cpu->mtp, set->mtp);
     if (cpu->head)
         ead_head_use_weights(cpu->head, set->program.head.matrix);
+}
+
+static void free_scratch(ead_cpu *cpu) {
+    ead_region_unmap(cpu->pending, cpu->pending_size);
+    ead_region_unmap(cpu->region, cpu->region_size);
 }
 
 static void destroy(ead_executor *self) {
@@ -193,13 +96,16 @@ static void destroy(ead_executor *self) {
     ead_head_free(cpu->head);
     for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
         ead_region_unmap(cpu->cache[kind], reserved_bytes(self, kind));
-    ead_region_unmap(cpu->region, cpu->region_size);
+    if (cpu->mtp)
+        free_scratch(cpu->mtp);
+    free_scratch(cpu);
+    free(cpu->mtp);
     free(cpu);
 }
 
 /* The most floats that any operation needs of each kind of scratch. */
 typedef struct {
-    size_t row, head;
+    size_t row, head, delta;
     size_t input; /* for each row: a product's parts may each want another form of it */
 } scratch_widths;
 
@@ -210,6 +116,8 @@ static scratch_widths measure(const ead_program *program) {
         most.row = ead_max(most.row, ead_max(in, program->widths[op->out]));
         if (op->kind == EAD_OP_ATTEND)
             most.head = ead_max(most.head, op->attend.heads.width);
+        if (op->kind == EAD_OP_DELTA)
+            most.delta = ead_max(most.delta, ead_cpu_delta_floats(&op->delta.heads));
         if (op->kind == EAD_OP_PROJECT)
             most.input = ead_max(most.input, op->project.n_parts * in);
     }
@@ -228,11 +136,13 @@ static size_t lay_out(ead_cpu *cpu) {
         EAD_CARVE(&c, scratch.cells, 2 * EAD_SLAB_ROWS * EAD_TASK_PANELS * EAD_PANEL);
         EAD_CARVE(&c, scratch.queries, EAD_TASK_QUERIES * most.head);
         EAD_CARVE(&c, scratch.sums, EAD_TASK_QUERIES * most.head);
+        EAD_CARVE(&c, scratch.delta, most.delta);
         if (cpu->scratch)
             cpu->scratch[t] = scratch;
     }
     EAD_CARVE(&c, cpu->places, rows);
     EAD_CARVE(&c, cpu->runs, rows);
+    EAD_CARVE(&c, cpu->unwanted_runs, program->is_mtp ? rows : 0);
     EAD_CARVE(&c, cpu->query_rows, rows);
     EAD_CARVE(&c, cpu->stored_rows, rows);
     EAD_CARVE(&c, cpu->blocks, rows);
@@ -252,18 +162,50 @@ size_t ead_step_bytes(const ead_backend *backend, const ead_model *model, size_t
     if (backend->device)
         return 0;
     ead_weight_set *set = ead_weight_set_hold(model);
-    const size_t bytes =
-        lay_out(&(ead_cpu){.base.max_rows = max_rows, .program = &set->program, .pool = backend->pool});
+    size_t bytes = 0;
+    for (const ead_weight_set *part = set; part; part = part->mtp)
+        bytes += lay_out(&(ead_cpu){.base.max_rows = max_rows, .program = &part->program, .pool = backend->pool});
     ead_weight_set_release(set);
     return bytes;
+}
+
+static ead_status reserve_scratch(ead_cpu *cpu, ead_error *err) {
+    const ead_program *program = cpu->program;
+    cpu->region_size = lay_out(cpu);
+    cpu->pending_size = ead_most_pending(program) * cpu->base.capacity.places * program->pending_bytes;
+    cpu->region = ead_region_map(cpu->region_size);
+    cpu->pending = cpu->pending_size ? ead_region_map(cpu->pending_size) : NULL;
+    if (!cpu->region || (cpu->pending_size && !cpu->pending))
+        return ead_fail(err, EAD_ERR_NOMEM, "the system refused %.2f GB for a step's rows; ask for fewer",
+                        1e-9 * (double)(cpu->region_size + cpu->pending_size));
+    lay_out(cpu);
+    return EAD_OK;
+}
+
+/* Its part of each slot follows the model's. */
+static ead_status set_up_mtp(ead_cpu *cpu, const ead_weight_set *set, ead_error *err) {
+    ead_cpu *mtp = calloc(1, sizeof *mtp);
+    if (!mtp)
+        return ead_fail_nomem(err);
+    cpu->mtp = mtp;
+    cpu->base.draft = ead_cpu_draft;
+    mtp->base.outline = cpu->base.outline;
+    mtp->base.capacity = cpu->base.capacity;
+    mtp->base.max_rows = cpu->base.max_rows;
+    mtp->target = cpu;
+    mtp->kernels = cpu->kernels;
+    mtp->pool = cpu->pool;
+    take_weights(mtp, set);
+    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+        if (set->program.outline.slot[kind].own)
+            mtp->cache[kind] = cpu->cache[kind] + cpu->program->outline.slot[kind].own;
+    return reserve_scratch(mtp, err);
 }
 
 static ead_status set_up(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, ead_screen screen,
                          ead_error *err) {
     const ead_model *model = cpu->model;
-    cpu->serial = set->serial;
-    cpu->program = &set->program;
-    cpu->expert_source = set->weights.experts;
+    take_weights(cpu, set);
     EAD_TRY(ead_kernels_init(&cpu->kernels, isa, err));
     cpu->base.name = ead_isa_name(cpu->kernels.isa);
 
@@ -283,12 +225,8 @@ static ead_status set_up(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, e
                             "the system refused %.2f GB for the cache; ask for a smaller one",
                             1e-9 * (double)cache_bytes);
     }
-    cpu->region_size = lay_out(cpu);
-    if (!(cpu->region = ead_region_map(cpu->region_size)))
-        return ead_fail(err, EAD_ERR_NOMEM, "the system refused %.2f GB for a step's rows; ask for fewer",
-                        1e-9 * (double)cpu->region_size);
-    lay_out(cpu);
-    return EAD_OK;
+    EAD_TRY(reserve_scratch(cpu, err));
+    return set->mtp ? set_up_mtp(cpu, set->mtp, err) : EAD_OK;
 }
 
 ead_status ead_cpu_executor_create(const ead_model *model, const ead_backend *backend, ead_executor_size size,
@@ -298,7 +236,7 @@ ead_status ead_cpu_executor_create(const ead_model *model, const ead_backend *ba
     if (!cpu)
         return ead_fail_nomem(err);
     cpu->base = (ead_executor){
-        .run = run,
+        .run = ead_cpu_run,
         .copy_slot = copy_slot,
         .read_slot = read_slot,
         .write_slot = write_slot,

@@ -46,12 +46,16 @@ typedef struct {
     float *row;            /* as wide as any activation */
     float *cells;          /* [2][EAD_SLAB_ROWS][EAD_TASK_PANELS][EAD_PANEL] */
     float *queries, *sums; /* [EAD_TASK_QUERIES][the widest head] */
+    float *delta;          /* as ead_cpu_delta_floats measures it */
 } ead_cpu_scratch;
 
 typedef struct ead_cpu_experts ead_cpu_experts;
 
-typedef struct {
+/* What runs one program. An MTP layer has one of its own, which shares the model's slots and head. */
+typedef struct ead_cpu {
     ead_executor base;
+    struct ead_cpu *mtp;          /* or NULL */
+    const struct ead_cpu *target; /* of an MTP layer: the model's */
     const ead_model *model;
     const ead_program *program;       /* of the weights in use */
     uint64_t serial;                  /* theirs */
@@ -59,7 +63,9 @@ typedef struct {
     ead_kernels kernels;
     ead_pool *pool;
     ead_head *head;                  /* or NULL */
-    uint8_t *cache[EAD_STATE_KINDS]; /* [slot][each operation's part] */
+    uint8_t *cache[EAD_STATE_KINDS]; /* [slot][each operation's part], from this program's first */
+    uint8_t *pending; /* [row][place][each operation's part], so that short drafts touch little of it */
+    size_t pending_size;
 
     void *region; /* owns all that follows */
     size_t region_size;
@@ -69,6 +75,7 @@ typedef struct {
     float *cos_sin[EAD_MOST_ROTATIONS]; /* [row][width]: the cosines, and then the sines */
     ead_row_place *places;
     ead_placed_run *runs; /* sorted by their pages, so that those that share some are neighbours */
+    ead_run *unwanted_runs; /* of an MTP layer: the model's runs, with no wanted row */
     ead_query_row *query_rows;
     size_t *stored_rows; /* rows whose keys and values are stored before attention starts */
     ead_query_block *blocks;
@@ -81,6 +88,21 @@ typedef struct {
 
 static inline float *ead_cpu_row(const ead_cpu *cpu, size_t which, size_t row) {
     return cpu->activations[which] + row * cpu->strides[which];
+}
+
+static inline float *ead_cpu_state(const ead_cpu *cpu, const ead_op *op, uint32_t slot) {
+    return (float *)(cpu->cache[EAD_RECURRENT] + slot * cpu->base.outline->slot[EAD_RECURRENT].own + op->state_offset);
+}
+
+/* An MTP layer drafts while a whole accepted draft may still be pending. */
+static inline size_t ead_most_pending(const ead_program *program) {
+    return program->is_mtp ? 2 * EAD_MAX_DRAFT : EAD_MAX_DRAFT;
+}
+
+static inline float *ead_cpu_pending(const ead_cpu *cpu, const ead_op *op, const ead_run *run, size_t index) {
+    assert(index < ead_most_pending(cpu->program) && run->state.place < cpu->base.capacity.places);
+    const size_t row = index * cpu->base.capacity.places + run->state.place;
+    return (float *)(cpu->pending + row * cpu->program->pending_bytes + op->pending_offset);
 }
 
 /* Runs fn for items 0 to count - 1, in tasks large enough to be worth another thread. */
@@ -96,6 +118,17 @@ void ead_cpu_deliver(const ead_cpu *cpu, const ead_op *op, float *out, float *re
 /* One for each kind of operation. */
 typedef ead_status ead_cpu_op_fn(ead_cpu *cpu, const ead_op *op, ead_error *err);
 ead_cpu_op_fn ead_cpu_embed, ead_cpu_copy, ead_cpu_project, ead_cpu_attend, ead_cpu_run_experts;
+ead_cpu_op_fn ead_cpu_convolve, ead_cpu_delta, ead_cpu_recall, ead_cpu_join;
+
+/* After an MTP layer's pass: keeps the hidden states that `source` has for the same rows, for the next recall. */
+void ead_cpu_remember(const ead_cpu *mtp, const ead_cpu *source);
+
+/* A thread's scratch for these heads. */
+size_t ead_cpu_delta_floats(const ead_delta_heads *heads);
+
+/* step.c: an executor's two calls that run a plan. */
+ead_status ead_cpu_run(ead_executor *self, const ead_plan *plan, ead_error *err);
+ead_status ead_cpu_draft(ead_executor *self, const ead_plan *plan, ead_error *err);
 
 /* Carves the scratch of the program's mixtures. Returns NULL if it has none, or the carver has no memory yet.
  */

@@ -183,8 +183,9 @@ static void route_row(ead_cpu *cpu, const void *context, size_t row, size_t thre
     (void)thread;
     const mixture *m = context;
     choice *choices = m->memory->choices + row * m->n_choices;
-    choose(m, ead_cpu_row(cpu, m->op->experts.logits, row), choices);
-    store_choices(m, &cpu->places[row], choices);
+    choose(m, ead_cpu_row(cpu, m->op->second, row), choices);
+    if (m->op->state_bytes)
+        store_choices(m, &cpu->places[row], choices);
     if (makes_picks(m, row) && !ead_type_is_float(m->block_type))
         cpu->kernels.prepare(blocks_of(m, row), m->block_type, 1, 0, ead_cpu_row(cpu, m->op->in, row),
                              m->width);

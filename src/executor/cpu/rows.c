@@ -61,9 +61,10 @@ ead_status ead_cpu_copy(ead_cpu *cpu, const ead_op *op, ead_error *err) {
 static void embed_row(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
     const ead_op *op = context;
     const ead_row_place *place = &cpu->places[row];
-    const size_t width = op->embed.tokens->cols;
+    const ead_matrix *tokens = cpu->target ? cpu->target->program->embedding : op->embed.tokens;
+    const size_t width = tokens->cols;
     float *out = ead_cpu_row(cpu, op->out, row), *spare = cpu->scratch[thread].row;
-    ead_matrix_row(out, op->embed.tokens, (size_t)place->token);
+    ead_matrix_row(out, tokens, (size_t)place->token);
     ead_cpu_deliver(cpu, op, out, out, width);
     if (op->embed.positions) {
         ead_matrix_row(spare, op->embed.positions, place->position);
@@ -74,5 +75,20 @@ static void embed_row(ead_cpu *cpu, const void *context, size_t row, size_t thre
 ead_status ead_cpu_embed(ead_cpu *cpu, const ead_op *op, ead_error *err) {
     (void)err;
     ead_cpu_for_rows(cpu, cpu->n_rows, embed_row, op);
+    return EAD_OK;
+}
+
+static void join_row(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
+    (void)thread;
+    const ead_op *op = context;
+    const size_t *widths = cpu->program->widths;
+    float *out = ead_cpu_row(cpu, op->out, row);
+    memcpy(out, ead_cpu_row(cpu, op->in, row), widths[op->in] * sizeof *out);
+    memcpy(out + widths[op->in], ead_cpu_row(cpu, op->second, row), widths[op->second] * sizeof *out);
+}
+
+ead_status ead_cpu_join(ead_cpu *cpu, const ead_op *op, ead_error *err) {
+    (void)err;
+    ead_cpu_for_rows(cpu, cpu->n_rows, join_row, op);
     return EAD_OK;
 }

@@ -37,7 +37,7 @@ static size_t query_group(const ead_device_executor *x) {
 
 /* A run's list has this many slots for each page. */
 static size_t kinds_listed(const ead_device_executor *x) {
-    return x->base.outline->window ? EAD_STATE_KINDS : 1;
+    return x->base.outline->window ? EAD_PAGE_KINDS : 1;
 }
 
 /* Returns the end of the list. */
@@ -334,6 +334,8 @@ static const char *find_lack(const ead_program *program) {
             continue;
         const ead_heads *heads = &op->attend.heads;
         first = first ? first : heads;
+        if (heads->gated)
+            return "gated attention";
         if (heads->n_query != first->n_query || heads->n_key != first->n_key || heads->width != first->width)
             return "layers whose heads differ";
     }

@@ -17,12 +17,15 @@ static ead_status serve_engine(ead_stage *stage, const ead_split *ring, ead_erro
 static bool starts_engine(const ead_outline *outline, const ead_wire_open *open) {
     const size_t rows = open->header.max_rows;
     const size_t pages = open->n_slots[EAD_PAGED], windowed = open->n_slots[EAD_WINDOWED];
+    const size_t states = open->n_slots[EAD_RECURRENT];
+    if (states > EAD_MOST_PAGES || open->n_places > states || (open->n_places > 0) != (ead_state_bytes(outline) > 0))
+        return false;
     return open->header.kind == EAD_WIRE_OPEN && rows > 0 && rows <= EAD_MOST_ROWS && pages > 0 &&
            pages <= EAD_MOST_PAGES && windowed <= pages && (windowed > 0) == (outline->window > 0);
 }
 
 static ead_executor_size size_of(const ead_wire_open *open) {
-    ead_executor_size size = {.max_rows = open->header.max_rows};
+    ead_executor_size size = {.max_rows = open->header.max_rows, .capacity.places = open->n_places};
     for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
         size.capacity.slots[kind] = open->n_slots[kind];
     return size;

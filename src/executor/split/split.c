@@ -93,6 +93,18 @@ typedef struct {
     size_t left;               /* rows of the plan */
 } plan_cursor;
 
+/* Gives a part of a run its share of the recurrence. */
+static void cut_state(ead_run *part, bool is_first) {
+    ead_run_state *state = &part->state;
+    const size_t end = part->position + part->n_rows;
+    state->before = is_first ? state->before : part->position;
+    state->after = ead_min(state->after, end);
+    for (; state->n_saves && state->saves->position <= part->position; state->n_saves--)
+        state->saves++;
+    while (state->n_saves && state->saves[state->n_saves - 1].position > end)
+        state->n_saves--;
+}
+
 /* Takes `rows` from the cursor's run, and more where the cut would part a draft from the row before it. */
 static ead_run cut_run(plan_cursor *at, size_t rows) {
     const ead_run *run = at->run;
@@ -105,6 +117,7 @@ static ead_run cut_run(plan_cursor *at, size_t rows) {
     part.position += first;
     part.n_rows = end - first;
     part.n_wanted = end - ead_min(end, ead_max(first, first_wanted));
+    cut_state(&part, first == 0);
     at->left -= end - first;
     at->row = end % run->n_rows;
     if (end == run->n_rows) {
@@ -131,9 +144,25 @@ static size_t write_links(split *s, const ead_run *run, ead_state_kind kind, siz
     return count;
 }
 
+static void write_state(ead_wire_state *wired, const ead_run_state *state) {
+    *wired = (ead_wire_state){
+        .slot = state->slot,
+        .place = state->place,
+        .before = (uint32_t)state->before,
+        .after = (uint32_t)state->after,
+        .n_saves = (uint32_t)state->n_saves,
+    };
+    for (size_t i = 0; i < state->n_saves; i++)
+        wired->saves[i] = state->saves[i];
+}
+
 static size_t write_step(split *s, const ead_run *runs, size_t n_runs) {
     ead_wire_run *wired = (ead_wire_run *)(s->outgoing + 1);
-    ead_wire_link *links = (ead_wire_link *)(wired + n_runs);
+    ead_wire_state *states = (ead_wire_state *)(wired + n_runs);
+    const size_t n_states = ead_wire_states(s->base.outline, n_runs);
+    for (size_t i = 0; i < n_states; i++)
+        write_state(&states[i], &runs[i].state);
+    ead_wire_link *links = (ead_wire_link *)(states + n_states);
     size_t n_links = 0, n_rows = 0;
     for (const ead_run *run = runs; run < runs + n_runs; run++, wired++) {
         const size_t last = (run->position + run->n_rows - 1) / EAD_PAGE;
@@ -143,7 +172,7 @@ static size_t write_step(split *s, const ead_run *runs, size_t n_runs) {
             .n_wanted = (uint32_t)run->n_wanted,
             .long_context = run->long_context,
         };
-        for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
+        for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++) {
             if (s->base.capacity.slots[kind] == 0)
                 continue;
             wired->last_slots[kind] = run->slots[kind][last];
@@ -155,7 +184,7 @@ static size_t write_step(split *s, const ead_run *runs, size_t n_runs) {
     for (const ead_run *run = runs; run < runs + n_runs; n_rows += run++->n_rows)
         memcpy(tokens + n_rows, run->tokens, run->n_rows * sizeof *tokens);
     *s->outgoing = (ead_wire_header){EAD_WIRE_STEP, .n_runs = (uint32_t)n_runs, .n_links = (uint32_t)n_links};
-    return ead_wire_step_size(n_runs, n_links, n_rows, 1);
+    return ead_wire_step_size(s->base.outline, n_runs, n_links, n_rows, 0);
 }
 
 static ead_status run(ead_executor *self, const ead_plan *plan, ead_error *err) {
@@ -178,6 +207,14 @@ static ead_status run(ead_executor *self, const ead_plan *plan, ead_error *err) 
     if (s->status == EAD_OK && s->stage.wanted.n_wants)
         note(s, ead_stage_refuse(s->stage.model, s->stage.size, "leaves out rows", &s->error));
     return outcome(s, err);
+}
+
+/* The MTP layer and its state are all on this rank, so a draft sends nothing. */
+static ead_status draft(ead_executor *self, const ead_plan *plan, ead_error *err) {
+    split *s = (split *)self;
+    finish_all(s);
+    EAD_TRY(outcome(s, err));
+    return s->stage.local->draft(s->stage.local, plan, err);
 }
 
 /* ---- Slots ---- */
@@ -237,15 +274,17 @@ static void destroy(ead_executor *self) {
 static ead_status set_up(split *s, const ead_model *model, const ead_backend *backend,
                          const ead_engine_options *options, ead_executor_size size, ead_error *err) {
     ead_executor *base = &s->base;
-    s->outgoing = malloc(ead_wire_capacity(base->outline, size, 1));
+    s->outgoing = malloc(ead_wire_capacity(base->outline, size, 0));
     s->before = calloc(ead_wire_slots(size.capacity), sizeof *s->before);
     if (!s->outgoing || !s->before)
         return ead_fail_nomem(err);
     EAD_TRY(ead_stage_open(&s->stage, model, backend, options, size, err));
     base->name = s->stage.local->name;
     base->head_on_device = s->stage.local->head_on_device;
+    base->draft = s->stage.local->draft ? draft : NULL;
     s->opened = true;
-    ead_wire_open open = {.header = {.kind = EAD_WIRE_OPEN, .max_rows = (uint32_t)size.max_rows}};
+    ead_wire_open open = {.header = {.kind = EAD_WIRE_OPEN, .max_rows = (uint32_t)size.max_rows},
+.n_places = (uint32_t)size.capacity.places};
     for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
         open.n_slots[kind] = (uint32_t)size.capacity.slots[kind];
     memcpy(s->outgoing, &open, sizeof open);

@@ -25,7 +25,7 @@ ead_status ead_stage_open(ead_stage *stage, const ead_model *model, const ead_ba
     };
     stage->message = malloc(stage->capacity);
     stage->before = calloc(ead_wire_slots(size.capacity), sizeof *stage->before);
-    stage->slots = calloc(stage->most_pages * EAD_SLICE_ROWS * EAD_STATE_KINDS, sizeof *stage->slots);
+    stage->slots = calloc(stage->most_pages * EAD_SLICE_ROWS * EAD_PAGE_KINDS, sizeof *stage->slots);
     if (!stage->message || !stage->before || !stage->slots)
         return ead_fail_nomem(err);
     size.max_runs = EAD_SLICE_ROWS;
@@ -67,7 +67,7 @@ static bool exists(const ead_stage *stage, ead_state_kind kind, uint32_t slot) {
 static const char *take_links(ead_stage *stage, const ead_wire_link *links, size_t count) {
     for (const ead_wire_link *link = links; link < links + count; link++) {
         const ead_state_kind kind = link->slot % EAD_STATE_KINDS;
-        if (!exists(stage, kind, link->slot / EAD_STATE_KINDS) || !exists(stage, kind, link->before))
+        if (kind == EAD_RECURRENT || !exists(stage, kind, link->slot / EAD_STATE_KINDS) || !exists(stage, kind, link->before))
             return no_page;
         stage->before[link->slot] = link->before;
     }
@@ -88,12 +88,12 @@ static const char *take_run(ead_stage *stage, const ead_wire_run *run, ead_plan 
         .n_wanted = run->n_wanted,
         .long_context = run->long_context,
     };
-    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
+    for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++) {
         if (stage->local->capacity.slots[kind] == 0)
             continue;
         if (!exists(stage, kind, run->last_slots[kind]))
             return no_page;
-        uint32_t *slots = stage->slots + (plan->n_runs * EAD_STATE_KINDS + kind) * stage->most_pages;
+        uint32_t *slots = stage->slots + (plan->n_runs * EAD_PAGE_KINDS + kind) * stage->most_pages;
         const size_t first = ead_first_page(&stage->model->outline, kind, run->position);
         slots[n_pages - 1] = run->last_slots[kind];
         for (size_t i = n_pages - 1; i > first; i--)
@@ -103,6 +103,33 @@ static const char *take_run(ead_stage *stage, const ead_wire_run *run, ead_plan 
     plan->n_runs++;
     plan->n_rows += run->n_rows;
     plan->n_wants += run->n_wanted;
+    return NULL;
+}
+
+static const char *take_state(const ead_stage *stage, const ead_wire_state *state, ead_run *run) {
+    static const char impossible[] = "has a recurrent state that does not fit its run";
+    const size_t end = run->position + run->n_rows;
+    if (!exists(stage, EAD_RECURRENT, state->slot) || state->place >= stage->local->capacity.places)
+        return no_page;
+    if (state->before > run->position || run->position - state->before > EAD_MAX_DRAFT ||
+        state->after <= run->position || state->after > end || end - state->after > EAD_MAX_DRAFT ||
+        state->n_saves > EAD_MOST_SAVES)
+        return impossible;
+    for (size_t i = 0; i < state->n_saves; i++) {
+        const ead_save save = state->saves[i];
+        if (!exists(stage, EAD_RECURRENT, save.slot) || save.slot == state->slot)
+            return no_page;
+        if (save.position <= (i ? state->saves[i - 1].position : run->position) || save.position > state->after)
+            return impossible;
+    }
+    run->state = (ead_run_state){
+        .slot = state->slot,
+        .place = state->place,
+        .before = state->before,
+        .after = state->after,
+        .saves = state->saves,
+        .n_saves = state->n_saves,
+    };
     return NULL;
 }
 
@@ -117,25 +144,29 @@ static const char *take_tokens(const ead_stage *stage, const int32_t *tokens, ea
 
 static const char *take_step(ead_stage *stage, ead_plan *plan) {
     const ead_model *model = stage->model;
+    const ead_outline *outline = &model->outline;
     const size_t n_runs = stage->message->n_runs, n_links = stage->message->n_links;
-    if (n_runs == 0 || n_runs > EAD_SLICE_ROWS || stage->size < ead_wire_step_size(n_runs, n_links, 0, 0))
+    if (n_runs == 0 || n_runs > EAD_SLICE_ROWS || stage->size < ead_wire_step_size(outline, n_runs, n_links, 0, 0))
         return wrong_size;
     ead_wire_run *runs = (ead_wire_run *)(stage->message + 1);
-    ead_wire_link *links = (ead_wire_link *)(runs + n_runs);
+    ead_wire_state *states = (ead_wire_state *)(runs + n_runs);
+    ead_wire_link *links = (ead_wire_link *)(states + ead_wire_states(outline, n_runs));
     const char *fault = take_links(stage, links, n_links);
     for (size_t i = 0; i < n_runs && !fault; i++)
         fault = take_run(stage, &runs[i], plan);
+    for (size_t i = 0; i < ead_wire_states(outline, n_runs) && !fault; i++)
+        fault = take_state(stage, &states[i], &plan->runs[i]);
     if (fault)
         return fault;
-    const size_t width = model->own.first ? model->outline.entry.width : 1;
-    const size_t grown = ead_wire_step_size(n_runs, n_links, plan->n_rows, model->outline.exit.width);
-    if (stage->size != ead_wire_step_size(n_runs, n_links, plan->n_rows, width) || grown > stage->capacity)
+    const size_t size = ead_wire_step_size(outline, n_runs, n_links, plan->n_rows, outline->entry.width);
+    const size_t grown = ead_wire_step_size(outline, n_runs, n_links, plan->n_rows, outline->exit.width);
+    if (stage->size != size || grown > stage->capacity)
         return wrong_size;
     if (ead_model_has_head(model) && plan->n_wants > stage->wanted.n_wants)
         return "wants results that were not asked for";
-    void *rows = links + n_links;
-    plan->stream = rows;
-    fault = model->own.first ? NULL : take_tokens(stage, rows, plan);
+    int32_t *tokens = (int32_t *)(links + n_links);
+    plan->stream = (float *)(tokens + plan->n_rows);
+    fault = take_tokens(stage, tokens, plan);
     if (!fault && !ead_model_has_head(model))
         stage->size = grown;
     return fault;

@@ -12,7 +12,7 @@ typedef struct {
     size_t size, capacity;
 
     uint32_t *before; /* for each slot, by its number on the wire */
-    uint32_t *slots;  /* [EAD_SLICE_ROWS][EAD_STATE_KINDS][most_pages] */
+    uint32_t *slots;  /* [EAD_SLICE_ROWS][EAD_PAGE_KINDS][most_pages] */
     size_t most_pages;
     ead_run runs[EAD_SLICE_ROWS];
 

@@ -31,6 +31,11 @@ EAD_FUNCTION float ead_log(float x) {
     return log_parts((float)((int32_t)(bits >> 23) - 127), f);
 }
 
+EAD_FUNCTION float ead_softplus(float x) {
+    const float rest = ead_exp(-fabsf(x));
+    return (x < 0 ? 0 : x) + (rest < EAD_LOG_SMALL ? log_parts(0, rest) : ead_log(1 + rest));
+}
+
 EAD_FUNCTION float ead_tanh(float x) {
     float size = fabsf(x), square = x * x;
     if (size < EAD_TANH_SMALL)

@@ -66,7 +66,7 @@ static void activate(float *x, const float *up, size_t n, ead_activation activat
     assert(activation != EAD_LINEAR);
     for (size_t i = 0; i < n; i++) {
         float z = activation == EAD_GELU ? x[i] * fmaf(x[i] * x[i], EAD_GELU_CUBIC, EAD_GELU_LINEAR) : x[i];
-        float y = x[i] / (1 + ead_exp(-z));
+        float y = (activation == EAD_SIGMOID ? 1 : x[i]) / (1 + ead_exp(-z));
         x[i] = up ? y * up[i] : y;
     }
 }
@@ -160,6 +160,9 @@ void ead_kernels_use_scalar(ead_kernels *kernels) {
         .narrow = narrow,
         .widen = ead_widen,
         .attend = ead_attend_scalar,
+        .convolve = ead_convolve_scalar,
+        .decay = ead_decay_scalar,
+        .delta = ead_delta_scalar,
         .max = ead_max_scalar,
         .exp_sum = ead_exp_sum_scalar,
         .mass = mass,

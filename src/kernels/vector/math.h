@@ -64,4 +64,12 @@ INLINE vf v_log(vf x) {
     return v_log_parts(e, f);
 }
 
+INLINE vf v_softplus(vf x) {
+    const vf rest = v_exp_bounded(-v_abs(x));
+    vf e, f;
+    v_log_split(1 + rest, &e, &f);
+    const vf small = v_log_parts(e, v_select(rest < EAD_LOG_SMALL, rest, f)); /* e is 0 there already */
+    return v_select(x < 0, v_splat(0), x) + small;
+}
+
 #endif

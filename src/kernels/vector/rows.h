@@ -102,7 +102,7 @@ static void activate(float *x, const float *up, size_t n, ead_activation activat
         vf v = v_load_part(x + i, n - i, 0), z = v;
         if (activation == EAD_GELU)
             z = v * v_fma(v * v, v_splat(EAD_GELU_CUBIC), v_splat(EAD_GELU_LINEAR));
-        vf y = v / (1 + v_exp(-z));
+        vf y = (activation == EAD_SIGMOID ? v_splat(1) : v) / (1 + v_exp(-z));
         v_store_part(x + i, n - i, up ? y * v_load_part(up + i, n - i, 0) : y);
     }
 }

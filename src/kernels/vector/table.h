@@ -5,6 +5,7 @@
 #include "kernels/vector/attention.h"
 #include "kernels/vector/float_product.h"
 #include "kernels/vector/quantise.h"
+#include "kernels/vector/recurrence.h"
 #include "kernels/vector/rows.h"
 
 static void prepare(void *input, ead_type type, size_t rows, size_t row, const float *x, size_t cols) {
@@ -28,6 +29,9 @@ static void use_vector_kernels(ead_kernels *kernels, ead_isa isa) {
     kernels->product = product;
     kernels->quantise = quantise_weights;
     kernels->attend = attend;
+    kernels->convolve = convolve;
+    kernels->decay = decay;
+    kernels->delta = delta;
     use_row_kernels(kernels);
 }
 

@@ -15,6 +15,7 @@ struct ead_architecture {
 
     /* Reads the configuration, and writes the forward pass. */
     void (*build)(ead_builder *b);
+    void (*build_mtp)(ead_builder *b); /* the same for the layer that drafts (mtp.h); or NULL */
 };
 
 ead_status ead_architecture_find(ead_str name, bool gguf, const ead_architecture **out, ead_error *err);

@@ -27,8 +27,12 @@ typedef struct {
  * the window unless the configuration lists them; with 0, all have it if there is one. */
 ead_decoder ead_read_decoder(ead_builder *b, ead_activation activation, size_t period);
 
-/* The same without the heads' rotations and windows. */
+/* The same without the windows; and also without the feed-forward blocks, the norms and the rotations. */
+ead_decoder ead_read_blocks(ead_builder *b, ead_activation activation);
 ead_decoder ead_read_shape(ead_builder *b, ead_activation activation);
+
+/* Whether a folder lists its layers' types. If so, flags those of this type; the others must be full. */
+bool ead_read_layer_types(ead_config *c, const char *type, size_t n_layers, bool *flags);
 
 /* ---- rope_keys.c ---- */
 
@@ -61,6 +65,8 @@ ead_rows ead_feed_forward(ead_builder *b, const ead_decoder *d, ead_rows x);
 #define EAD_NO_HEAD_NORMS ((ead_head_norms){0})
 
 /* ---- decoder_experts.c ---- */
+
+#define EAD_EXPERT_WIDTH_KEY "moe_intermediate_size|expert_feed_forward_length"
 
 /* Reads the routing, and which layers mix, if any do. */
 void ead_read_mixture(ead_config *c, ead_decoder *d);

@@ -2,7 +2,7 @@
 
 ead_rows ead_self_attention(ead_builder *b, const ead_decoder *d, ead_rows x, ead_heads heads,
                             ead_head_norms norms) {
-    const size_t queries = heads.n_query * heads.width, keys = heads.n_key * heads.width;
+    const size_t queries = ead_query_heads(&heads) * heads.width, keys = heads.n_key * heads.width;
     const size_t paired = d->paired ? heads.width : 0;
     const ead_weight parts[] = {
         {.name = "self_attn.q_proj|attn_q", .rows = queries, .bias = d->qkv_bias, .paired = paired},

@@ -31,7 +31,7 @@ void ead_read_mixture(ead_config *c, ead_decoder *d) {
     const size_t most_chosen = ead_min(r->n_experts, EAD_MOST_CHOSEN);
     r->n_chosen = ead_read_size(c, "num_experts_per_tok|expert_used_count", EAD_NEEDED, (int64_t)most_chosen);
     r->normalises = true;
-    d->expert_inner = ead_read_size(c, "moe_intermediate_size|expert_feed_forward_length", (int64_t)d->inner,
+    d->expert_inner = ead_read_size(c, EAD_EXPERT_WIDTH_KEY, (int64_t)d->inner,
                                     EAD_MAX_WIDTH);
     d->shared_inner = ead_read_size(c, "shared_expert_intermediate_size|expert_shared_feed_forward_length", 0,
                                     EAD_MAX_WIDTH);
@@ -130,8 +130,8 @@ static void bind_shared(ead_builder *b, const ead_decoder *d, ead_experts_op *op
 
 ead_rows ead_mixture(ead_builder *b, const ead_decoder *d, ead_rows x) {
     const ead_weight routers[] = {
-        {.name = find_router(b), .rows = d->routing.n_experts, .routes = true},
-        {.name = "mlp.shared_expert_gate|ffn_gate_inp_shexp", .rows = 1, .routes = true},
+        {.name = find_router(b), .rows = d->routing.n_experts, .unrounded = true},
+        {.name = "mlp.shared_expert_gate|ffn_gate_inp_shexp", .rows = 1, .unrounded = true},
     };
     const ead_rows logits = ead_project_each(b, x, routers, d->routing.shared == EAD_GATED_SHARED ? 2 : 1);
     ead_experts_op op = ead_new_experts(b, d->routing, d->activation);

@@ -78,6 +78,9 @@ ead_decoder ead_read_shape(ead_builder *b, ead_activation activation) {
 
     ead_decoder d = {.activation = activation};
     d.n_layers = ead_read_size(c, "num_hidden_layers,n_layer|block_count", EAD_NEEDED, EAD_MAX_LAYERS);
+    if (c->arch->build_mtp) /* a GGUF counts those blocks too */
+        d.n_layers -= ead_read_size(c, "|nextn_predict_layers", 0, (int64_t)ead_min(1, d.n_layers - 1));
+    d.n_layers = ead_max(d.n_layers, 1); /* after a fault */
     d.n_tokens = count_tokens(c);
     d.context = ead_read_size(c, "max_position_embeddings,n_positions|context_length", EAD_NEEDED, INT32_MAX);
     d.hidden = ead_read_size(c, "hidden_size,n_embd|embedding_length", EAD_NEEDED, EAD_MAX_WIDTH);
@@ -95,17 +98,16 @@ ead_decoder ead_read_shape(ead_builder *b, ead_activation activation) {
 
 /* ---- Windows ---- */
 
-static void read_layer_types(ead_config *c, const json_t *types, ead_decoder *d) {
-    if (json_array_size(types) != d->n_layers)
+bool ead_read_layer_types(ead_config *c, const char *type, size_t n_layers, bool *flags) {
+    const json_t *types = ead_json_member(c->root, "layer_types");
+    if (types && json_array_size(types) != n_layers)
         ead_config_fail(c, EAD_ERR_FORMAT, "'layer_types' does not have one entry for each layer");
-    for (size_t i = 0; i < d->n_layers; i++) {
-        d->slides[i] = ead_json_is_word(json_array_get(types, i), "sliding_attention");
-        if (d->slides[i] && !d->sliding.window)
-            ead_config_fail(c, EAD_ERR_FORMAT,
-                            "'layer_types' has sliding layers, but there is no sliding_window");
-        if (!d->slides[i] && !ead_json_is_word(json_array_get(types, i), "full_attention"))
+    for (size_t i = 0; types && i < n_layers; i++) {
+        flags[i] = ead_json_is_word(json_array_get(types, i), type);
+        if (!flags[i] && !ead_json_is_word(json_array_get(types, i), "full_attention"))
             ead_config_refuse(c, "layer_types");
     }
+    return types != NULL;
 }
 
 /* A GGUF's pattern is a period, or a flag for each layer. */
@@ -126,17 +128,20 @@ static void read_windows(ead_config *c, size_t period, ead_decoder *d) {
     d->sliding = d->full;
     if (ead_read_flag(c, "use_sliding_window|", ead_is_gguf(c)))
         d->sliding.window = ead_read_size(c, "sliding_window|attention.sliding_window", 0, INT32_MAX);
-    const json_t *types = ead_json_member(c->root, "layer_types");
-    if (types)
-        read_layer_types(c, types, d);
-    else
+    if (!ead_read_layer_types(c, "sliding_attention", d->n_layers, d->slides))
         read_pattern(c, period, d);
+    for (size_t i = 0; i < d->n_layers; i++)
+        if (d->slides[i] && !d->sliding.window)
+            ead_config_fail(c, EAD_ERR_FORMAT,
+                            "'layer_types' has sliding layers, but there is no sliding_window");
 }
 
-ead_decoder ead_read_decoder(ead_builder *b, ead_activation activation, size_t period) {
+ead_decoder ead_read_blocks(ead_builder *b, ead_activation activation) {
     ead_config *c = b->config;
     ead_decoder d = ead_read_shape(b, activation);
-    d.inner = ead_read_size(c, "intermediate_size|feed_forward_length", EAD_NEEDED, EAD_MAX_WIDTH);
+    const bool has_other_width = c->arch->has_experts && ead_config_has(c, EAD_EXPERT_WIDTH_KEY);
+    d.inner = ead_read_size(c, "intermediate_size|feed_forward_length", has_other_width ? 1 : EAD_NEEDED,
+                            EAD_MAX_WIDTH);
     ead_read_mixture(c, &d);
     const double usual_epsilon = ead_is_gguf(c) ? NAN : 1e-6;
     d.norm.epsilon = (float)ead_read_number(
@@ -146,6 +151,12 @@ ead_decoder ead_read_decoder(ead_builder *b, ead_activation activation, size_t p
 
     /* Qwen tells its users to add YaRN to config.json, where the context stays the original one. */
     d.context = ead_max(d.context, (size_t)fmin(fmax(rope.yarn.factor * rope.trained_on, 0), INT32_MAX));
+    return d;
+}
+
+ead_decoder ead_read_decoder(ead_builder *b, ead_activation activation, size_t period) {
+    ead_config *c = b->config;
+    ead_decoder d = ead_read_blocks(b, activation);
     read_windows(c, period, &d);
     if (period || ead_has_sliding_rope(c))
         d.sliding.rotation = ead_rotate(b, ead_read_sliding_rope(c, d.full.width));

@@ -16,6 +16,8 @@
     X(qwen2)             \
     X(qwen2_moe)         \
     X(qwen3)             \
+    X(qwen3_5)           \
+    X(qwen3_5_moe)       \
     X(qwen3_moe)         \
     X(smollm3)           \
     /* end */
@@ -34,6 +36,8 @@ ead_str ead_unwrap_type(ead_str type, ead_str stated) {
     } wrappers[] = {
         {.name = "gemma3", .usual = "gemma3_text"},
         {.name = "mistral3", .usual = "mistral", .takes_any = true},
+        {.name = "qwen3_5", .usual = "qwen3_5_text"},
+        {.name = "qwen3_5_moe", .usual = "qwen3_5_moe_text"},
     };
     for (size_t i = 0; i < EAD_COUNT(wrappers); i++)
         if (ead_str_is(type, wrappers[i].name))

@@ -1,0 +1,143 @@
+#include "cache/recurrent.h"
+
+static const ead_need one_state = {{[EAD_RECURRENT] = 1}};
+
+ead_tree_place ead_place_in_table(const ead_cache *cache, const ead_page_table *table, const int32_t *tokens,
+                                  size_t length) {
+    const size_t index = (length - 1) / EAD_PAGE;
+    return (ead_tree_place){
+        .parent = index ? table->pages[index - 1] : cache->root,
+        .partition = &table->partition,
+        .tokens = tokens ? tokens + index * EAD_PAGE : cache->pages[table->pages[index]].tokens,
+        .count = length - index * EAD_PAGE,
+    };
+}
+
+void ead_recurrent_start(ead_cache *cache, ead_page_table *table, uint32_t saved) {
+    ead_table_state *state = &table->state;
+    if (!ead_cache_recurs(cache) || state->is_held)
+        return;
+    assert(cache->n_free_places > 0);
+    state->is_held = true;
+    state->place = cache->free_places[--cache->n_free_places];
+    state->length = table->length;
+    state->saved_at = table->length;
+    if (saved != EAD_NO_SLOT && !ead_cache_has_room(cache, one_state)) {
+        ead_state_unlink(cache, saved);
+        state->slot = saved;
+        state->saved_at = 0;
+        return;
+    }
+    state->slot = ead_cache_take_slot(cache, EAD_RECURRENT);
+    if (saved == EAD_NO_SLOT)
+        return;
+    cache->executor->copy_slot(cache->executor, EAD_RECURRENT, state->slot, saved);
+    ead_slots_release(&cache->pools[EAD_RECURRENT], saved, cache->clock++);
+}
+
+/* ---- Saving ---- */
+
+void ead_table_mark(ead_page_table *table, size_t position) {
+    ead_table_state *state = &table->state;
+    for (size_t i = 0; i < state->n_marks; i++)
+        if (state->marks[i] == position)
+            return;
+    if (state->n_marks < EAD_MOST_MARKS)
+        state->marks[state->n_marks++] = (uint32_t)position;
+}
+
+/* The first position after `from` that is worth a save, or SIZE_MAX. Snapshots hold only whole pages, so they
+ * need the start of a mark's page too. */
+static size_t next_save(const ead_cache *cache, const ead_table_state *state, size_t from) {
+    size_t next = SIZE_MAX;
+    for (const uint32_t *mark = state->marks; mark < state->marks + state->n_marks; mark++) {
+        const size_t page_start = (size_t)*mark / EAD_PAGE * EAD_PAGE;
+        if (*mark > from && *mark >= state->saved_at + EAD_LEAST_SAVED)
+            next = ead_min(next, *mark);
+        if (cache->is_stored && page_start > from)
+            next = ead_min(next, page_start);
+    }
+    return next;
+}
+
+static void plan_saves(ead_cache *cache, ead_table_state *state, size_t from, size_t end) {
+    assert(state->n_saves == 0);
+    for (size_t at = next_save(cache, state, from); at <= end; at = next_save(cache, state, at)) {
+        if (!ead_cache_has_room(cache, one_state))
+            return;
+        /* Of too many, the last is the likeliest to be wanted. */
+        if (state->n_saves < EAD_MOST_SAVES)
+            state->saves[state->n_saves++].slot = ead_cache_take_slot(cache, EAD_RECURRENT);
+        state->saves[state->n_saves - 1].position = (uint32_t)at;
+        state->saved_at = at;
+    }
+}
+
+ead_run ead_cache_run(ead_cache *cache, ead_page_table *table, const int32_t *tokens, size_t position,
+                      size_t n_rows, size_t n_sure) {
+    ead_run run = {
+        .tokens = tokens,
+        .slots = {[EAD_PAGED] = table->pages, [EAD_WINDOWED] = table->windowed},
+        .position = position,
+        .n_rows = n_rows,
+        .long_context = table->partition.long_context,
+    };
+    ead_table_state *state = &table->state;
+    if (!state->is_held)
+        return run;
+    assert(state->length <= position && (n_sure == 0 || position == table->length));
+    run.state = (ead_run_state){.slot = state->slot, .place = state->place, .before = state->length};
+    if (n_sure) {
+        state->length = position + n_sure;
+        plan_saves(cache, state, position, state->length);
+        run.state.saves = state->saves;
+        run.state.n_saves = state->n_saves;
+    }
+    run.state.after = state->length;
+    return run;
+}
+
+static void save_or_free(ead_cache *cache, const ead_page_table *table, ead_save save) {
+    if (save.position <= table->length)
+        ead_state_save(cache, save.slot, ead_place_in_table(cache, table, NULL, save.position));
+    else
+        ead_slots_free(&cache->pools[EAD_RECURRENT], save.slot);
+}
+
+void ead_recurrent_commit(ead_cache *cache, ead_page_table *table) {
+    ead_table_state *state = &table->state;
+    for (size_t i = 0; i < state->n_saves; i++)
+        save_or_free(cache, table, state->saves[i]);
+    state->n_saves = 0;
+}
+
+void ead_recurrent_release(ead_cache *cache, ead_page_table *table) {
+    ead_table_state *state = &table->state;
+    if (!state->is_held)
+        return;
+    ead_recurrent_commit(cache, table);
+    if (state->length >= state->saved_at + EAD_LEAST_SAVED)
+        save_or_free(cache, table, (ead_save){.position = (uint32_t)state->length, .slot = state->slot});
+    else
+        ead_slots_free(&cache->pools[EAD_RECURRENT], state->slot);
+    cache->free_places[cache->n_free_places++] = state->place;
+    state->is_held = false;
+}
+
+/* ---- Stored state ---- */
+
+uint32_t ead_cache_state_after(const ead_cache *cache, uint32_t id) {
+    const ead_page *page = &cache->pages[id];
+    const ead_tree_place end = {
+        .parent = page->parent, .partition = &page->partition, .tokens = page->tokens, .count = EAD_PAGE};
+    return ead_state_at(cache, end);
+}
+
+bool ead_cache_insert_state(ead_cache *cache, const ead_page_table *table, const void *bytes) {
+    if (!ead_cache_has_room(cache, one_state))
+        return false;
+    const uint32_t slot = ead_cache_take_slot(cache, EAD_RECURRENT);
+    cache->executor->write_slot(cache->executor, EAD_RECURRENT, slot, bytes);
+    ead_state_save(cache, slot, ead_place_in_table(cache, table, NULL, table->length));
+    return true;
+}
