@@ -11,7 +11,7 @@ import argparse
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gguf
@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 ROUTER_SPREAD = 0.2  # gives a quarter of the experts half of the rows, as in Granite's real mixture
 FAINT_ATTENTION = 1 / 64  # random attention averages the rows, until all of them choose the same experts
+KEY_HEADS, RECURRENT_WIDTH, TAPS, INTERVAL = 16, 128, 4, 4  # of every Qwen3.5
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m['role'] }}\n{{ m['content'] }}<|im_end|>\n{% endfor %}"
@@ -45,8 +46,12 @@ class Shape:
     epsilon: float
     experts: int = 0  # each as wide as `intermediate`
     chosen: int = 0
+    value_heads: int = 0  # of Qwen3.5's recurrent layers
+    mtp: bool = False
 
 
+QWEN35_SMALL = Shape("qwen35", "qwen35", 248320, 1024, 3584, 24, 8, 2, 256, 262144, 1e7, 1e-6, value_heads=16)
+QWEN35_MEDIUM = replace(QWEN35_SMALL, hidden=2560, intermediate=9216, layers=32, heads=16, kv_heads=4, value_heads=32)
 SHAPES = {
     "qwen3-0.6b": Shape("qwen3", "qwen2", 151936, 1024, 3072, 28, 16, 8, 128, 40960, 1e6, 1e-6),
     "llama-3.2-1b": Shape("llama", "llama-bpe", 128256, 2048, 8192, 16, 32, 8, 64, 131072, 5e5, 1e-5),
@@ -56,6 +61,10 @@ SHAPES = {
     "qwen3-30b-a3b-layers": Shape(
         "qwen3moe", "qwen2", 18992, 2048, 768, 6, 32, 4, 128, 40960, 1e6, 1e-6, 128, 8
     ),
+    "qwen3.5-0.8b": QWEN35_SMALL,
+    "qwen3.5-0.8b-mtp": replace(QWEN35_SMALL, mtp=True),
+    "qwen3.5-4b": QWEN35_MEDIUM,
+    "qwen3.5-4b-mtp": replace(QWEN35_MEDIUM, mtp=True),
     # For last_row.c: so few layers that the head is three quarters of a position's work.
     "four-layers": Shape("llama", "qwen2", 151936, 1024, 2816, 4, 16, 16, 64, 32768, 1e6, 1e-6),
 }
@@ -73,6 +82,30 @@ def vocabulary(size: int) -> tuple[list[str], list[str]]:
     runs = ("".join(run) for n in itertools.count(2) for run in itertools.product(letters, repeat=n))
     merged = list(itertools.islice(runs, size - 256 - len(SPECIAL_TOKENS)))
     return byte_symbols() + merged + SPECIAL_TOKENS, [f"{run[:-1]} {run[-1]}" for run in merged]
+
+
+def hybrid_block(shape: Shape, layer: int, block: dict[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    """Qwen3.5's, from Qwen3's."""
+    block = {name.replace("ffn_norm", "post_attention_norm"): dims for name, dims in block.items()}
+    block["attn_q"] = (2 * shape.heads * shape.head_dim, shape.hidden)
+    if layer == shape.layers:
+        norms = {f"nextn.{name}": (shape.hidden,) for name in ("enorm", "hnorm", "shared_head_norm")}
+        return block | norms | {"nextn.eh_proj": (shape.hidden, 2 * shape.hidden)}
+    if (layer + 1) % INTERVAL == 0:
+        return block
+    values = shape.value_heads * RECURRENT_WIDTH
+    channels = 2 * KEY_HEADS * RECURRENT_WIDTH + values
+    return {name: dims for name, dims in block.items() if name == "attn_norm" or not name.startswith("attn")} | {
+        "attn_qkv": (channels, shape.hidden),
+        "attn_gate": (values, shape.hidden),
+        "ssm_beta": (shape.value_heads, shape.hidden),
+        "ssm_alpha": (shape.value_heads, shape.hidden),
+        "ssm_conv1d": (channels, TAPS),
+        "ssm_a": (shape.value_heads,),
+        "ssm_dt": (shape.value_heads,),
+        "ssm_norm": (RECURRENT_WIDTH,),
+        "ssm_out": (shape.hidden, values),
+    }
 
 
 def tensor_shapes(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
@@ -94,16 +127,30 @@ def tensor_shapes(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
     if shape.architecture.startswith("qwen3"):
         block |= {"attn_q_norm": (shape.head_dim,), "attn_k_norm": (shape.head_dim,)}
     yield "token_embd.weight", (shape.vocabulary, shape.hidden)
-    for layer in range(shape.layers):
-        for name, dims in block.items():
-            yield f"blk.{layer}.{name}.weight", dims
+    ends = {"ssm_a": "", "ssm_dt": ".bias"}
+    for layer in range(shape.layers + shape.mtp):
+        for name, dims in (hybrid_block(shape, layer, block) if shape.value_heads else block).items():
+            yield f"blk.{layer}.{name}{ends.get(name, '.weight')}", dims
     yield "output_norm.weight", (shape.hidden,)
+
+
+def add_recurrence(writer: gguf.GGUFWriter, shape: Shape) -> None:
+    writer.add_rope_dimension_count(shape.head_dim // 4)
+    writer.add_rope_dimension_sections([11, 11, 10, 0])
+    writer.add_ssm_conv_kernel(TAPS)
+    writer.add_ssm_state_size(RECURRENT_WIDTH)
+    writer.add_ssm_group_count(KEY_HEADS)
+    writer.add_ssm_time_step_rank(shape.value_heads)
+    writer.add_ssm_inner_size(shape.value_heads * RECURRENT_WIDTH)
+    writer.add_full_attention_interval(INTERVAL)
+    if shape.mtp:
+        writer.add_nextn_predict_layers(1)
 
 
 def add_metadata(writer: gguf.GGUFWriter, name: str, shape: Shape) -> None:
     writer.add_name(f"{name} with random weights")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_BF16)
-    writer.add_block_count(shape.layers)
+    writer.add_block_count(shape.layers + shape.mtp)
     writer.add_context_length(shape.context)
     writer.add_embedding_length(shape.hidden)
     writer.add_feed_forward_length(shape.intermediate)
@@ -117,6 +164,8 @@ def add_metadata(writer: gguf.GGUFWriter, name: str, shape: Shape) -> None:
         writer.add_expert_count(shape.experts)
         writer.add_expert_used_count(shape.chosen)
         writer.add_expert_feed_forward_length(shape.intermediate)
+    if shape.value_heads:
+        add_recurrence(writer, shape)
 
     tokens, merges = vocabulary(shape.vocabulary)
     writer.add_tokenizer_model("gpt2")
@@ -148,7 +197,7 @@ def write_model(name: str, shape: Shape, path: Path, kind: str = "BF16") -> None
     add_metadata(writer, name, shape)
     for tensor, dims in tensor_shapes(shape):
         count = int(np.prod(dims))
-        if len(dims) == 1 or is_router(tensor):
+        if len(dims) == 1 or is_router(tensor) or "conv1d" in tensor:
             writer.add_tensor_info(tensor, dims, np.dtype(np.float32), 4 * count)
         else:
             values, size = gguf.GGML_QUANT_SIZES[number]
@@ -162,7 +211,9 @@ def write_model(name: str, shape: Shape, path: Path, kind: str = "BF16") -> None
     normal = 0.02 * rng.standard_normal(1 << 16, np.float32)
     table: NDArray[np.uint16] = (normal.view(np.uint32) >> 16).astype(np.uint16)
     for tensor, dims in tensor_shapes(shape):
-        if len(dims) == 1:
+        if tensor.endswith(("ssm_a", "conv1d.weight")):
+            writer.write_tensor_data(-rng.random(dims, np.float32))
+        elif len(dims) == 1:
             is_faint = shape.experts and tensor.endswith("attn_norm.weight")
             writer.write_tensor_data(np.full(dims, FAINT_ATTENTION if is_faint else 1, np.float32))
         elif is_router(tensor):

@@ -20,8 +20,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 REAL_LENGTH = 768
 
 
-def float32_logits(folder: Path, ids: list[int]) -> torch.Tensor:
-    """[ids - 1][rows of the head]"""
+def float32_model(folder: Path) -> Any:
     sees_images = AutoConfig.from_pretrained(folder).model_type in ("mistral3", "qwen3_5")
     loader = AutoModelForImageTextToText if sees_images else AutoModelForCausalLM
     model, loading = loader.from_pretrained(
@@ -31,6 +30,12 @@ def float32_logits(folder: Path, ids: list[int]) -> torch.Tensor:
     missing = [key for key in loading["missing_keys"] if not re.search("vision|visual|multi_modal", key)]
     if missing:
         raise ValueError(f"{folder} lacks {missing[0]}")
+    return model
+
+
+def float32_logits(folder: Path, ids: list[int]) -> torch.Tensor:
+    """[ids - 1][rows of the head]"""
+    model = float32_model(folder)
     rope = getattr(model.config, "rope_parameters", None) or {}
     with torch.inference_mode():
         logits: torch.Tensor = model(torch.tensor([ids[:-1]])).logits[0]
@@ -66,9 +71,9 @@ def record_model(name: str) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as scratch:
             folder = tiny.write_folder(name, Path(scratch))
             return record_folder(folder, tiny.sequence(name), tiny.fingerprint(name))
-    folder = Path(
-        snapshot_download(references.REAL_MODELS[name], allow_patterns=["*.json", "model.safetensors"])
-    )
+    source = references.REAL_MODELS[name]
+    patterns = ["*.json", "model.safetensors"]
+    folder = source if isinstance(source, Path) else Path(snapshot_download(source, allow_patterns=patterns))
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     ids = tokenizer.encode(references.PROSE.read_text("utf-8"), add_special_tokens=False).ids[:REAL_LENGTH]
     with (folder / "model.safetensors").open("rb") as file:

@@ -2,6 +2,7 @@
 
 /* Windows or recurrent states: one in use, and those kept at the ends of a prompt and of its reply. */
 enum { KEPT_PER_PLACE = 3 };
+enum { MORE_STATES = 8 }; /* for the other marks of a long prompt */
 
 size_t ead_context_bytes(const ead_cache_use *use, size_t context, size_t n_sequences) {
     const ead_byte_share *bytes = use->outline->slot;
@@ -76,7 +77,7 @@ ead_capacity ead_capacity_of_budget(const ead_cache_use *use, size_t budget, siz
     assert(least <= budget);
     if (!state_bytes)
         return buy_pages(use, budget, context);
-    const size_t fixed = ead_min(states_within(use->outline, budget, KEPT_PER_PLACE * use->parallel),
+    const size_t fixed = ead_min(states_within(use->outline, budget, KEPT_PER_PLACE * use->parallel + MORE_STATES),
                                  1 + (budget - least) / state_bytes);
     ead_capacity capacity = buy_pages(use, budget - (use->divided ? fixed : 1) * state_bytes, context);
     const size_t left = use->divided ? budget - capacity.bytes : budget;

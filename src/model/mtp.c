@@ -58,6 +58,9 @@ ead_status ead_mtp_find(const ead_model *m, const ead_checkpoint *own, const cha
     if (named && !own->gguf)
         return ead_fail(err, EAD_ERR_ARG, "a separate MTP layer goes with a GGUF model, but %s is a folder",
                         own->path);
+    if (own->gguf && m->arch->build_mtp && ead_mtp_root(own, m->outline.n_layers) && !ead_tensor_find(&own->tensors, "blk.0.attn_norm.weight"))
+        return ead_fail(err, EAD_ERR_ARG, "%s holds only an MTP layer; give it as the option 'mtp' of its model",
+                        own->path);
     if (!m->arch->build_mtp || !ead_model_has_head(m))
         return EAD_OK;
     if (!named && ead_mtp_root(own, m->outline.n_layers))

@@ -212,16 +212,17 @@ static void use_at_random(void) {
             u->table.partition.salt.words[3] = one_in(&dice, 8); /* which the index does not hash */
             memset(u->tokens, 0, sizeof u->tokens);
             memset(u->keeps, 0, sizeof u->keeps);
+            u->table.state.n_marks = 0;
             u->tokens[random_below(&dice, LONGEST / 20) * 20] = 1;
             const size_t limit = random_below(&dice, LONGEST + 1);
             const ead_match found = ead_cache_match(&cache, &u->table.partition, u->tokens, limit);
             assert_int_equal(found.common, longest_match(u, limit));
-            assert_true(found.length == found.common || fake.outline.window);
+            assert_true(found.length == found.common || fake.outline.window || ead_cache_recurs(&cache));
             const size_t goal = ead_min(LONGEST, found.length + EAD_PAGE);
             const bool fits =
                 ead_cache_has_room(&cache, ead_cache_need_to_start(&cache, found, goal, EAD_PAGE));
             reused += reuse(u, limit);
-            assert_true(u->table.length == found.length || (!fits && u->table.length % EAD_PAGE == 0));
+            assert_true(u->table.length == found.length || (!fits && (u->table.length % EAD_PAGE == 0 || ead_cache_recurs(&cache))));
             assert_true(!fits || compute(u, goal));
         } else {
             const size_t length = ead_min(LONGEST, u->table.length + random_below(&dice, 90));
@@ -230,7 +231,7 @@ static void use_at_random(void) {
             ead_cache_trim(&cache, &u->table);
         }
     }
-    assert_true(reused > 0 && refused > 0 && fake.copies > 0);
+    assert_true(reused > 0 && refused > 0 && (fake.copies > 0 || ead_page_bytes(&fake.outline) == 0));
 }
 
 static void random_use_keeps_the_invariants(void **state) {
@@ -309,6 +310,88 @@ static void random_use_with_windows_keeps_the_invariants(void **state) {
     }
 }
 
+/* ---- Recurrent state ---- */
+
+/* The budget holds the longest sequence, and this many states more. */
+static void begin_recurrent(ead_outline pages, size_t extra_states, bool divided) {
+    const ead_outline outline = with_state(pages, 10);
+    const ead_cache_use use = {.outline = &outline, .rows = EAD_PAGE, .parallel = USERS, .divided = divided};
+    const size_t budget = ead_context_bytes(&use, LONGEST, 1) + extra_states * ead_state_bytes(&outline);
+    begin_with(&outline, ead_capacity_of_budget(&use, budget, LONGEST));
+}
+
+static void a_match_rounds_down_to_a_saved_state(void **state) {
+    (void)state;
+    begin_recurrent(fake_outline(1, 0, 0), 4, false);
+    ead_table_mark(&a->table, 70);
+    ead_table_mark(&a->table, 128);
+    ead_table_mark(&a->table, 128 + EAD_LEAST_SAVED - 1);
+    assert_true(compute(a, 300));
+    assert_int_equal(cached(b), 128);
+    release(a);
+    assert_int_equal(cached(b), 300);
+    part_at(b, 127);
+    assert_int_equal(reuse(b, LONGEST), 70);
+    prefill(b, 200);
+    part_at(&users[2], 127);
+    assert_int_equal(reuse(&users[2], LONGEST), 127);
+}
+
+static void a_state_with_pending_rows_is_saved_before_them(void **state) {
+    (void)state;
+    begin_recurrent(fake_outline(1, 0, 0), 2, false);
+    assert_true(ead_cache_grow(&cache, &a->table, 70));
+    const ead_run run = ead_cache_run(&cache, &a->table, a->tokens, 0, 70, 60);
+    fake_compute(&fake, &run);
+    ead_cache_commit(&cache, &a->table, a->tokens, 66);
+    release(a);
+    assert_int_equal(reuse(b, LONGEST), 60);
+}
+
+static void a_state_whose_run_failed_is_dropped(void **state) {
+    (void)state;
+    begin_recurrent(fake_outline(1, 0, 0), 2, false);
+    assert_true(compute(a, 30));
+    ead_table_mark(&a->table, 40);
+    run_to(a, 50);
+    release(a);
+    assert_int_equal(cached(b), 0);
+}
+
+static void the_only_state_is_taken_over(void **state) {
+    (void)state;
+    begin_recurrent(fake_outline(1, 0, 0), 0, true);
+    assert_true(compute(a, 128));
+    assert_false(compute(b, 1));
+    release(a);
+    assert_int_equal(reuse(b, LONGEST), 128);
+    assert_int_equal(fake.copies, 0);
+    release(b);
+    assert_int_equal(cached(a), 128);
+}
+
+static void saved_states_count_against_the_budget(void **state) {
+    (void)state;
+    begin_recurrent(fake_outline(1, 0, 0), 2, false);
+    for (int32_t round = 1; round <= 8; round++) {
+        a->tokens[0] = round;
+        assert_true(compute(a, 20));
+        release(a);
+    }
+    assert_int_equal(ead_slots_cached(&cache.pools[EAD_RECURRENT]), 3);
+    assert_int_equal(cached(a), 20);
+}
+
+static void random_use_with_recurrent_state_keeps_the_invariants(void **state) {
+    const ead_outline pages[] = {fake_outline(1, 0, 0), fake_outline(1, 3, WINDOW), fake_outline(0, 0, 0)};
+    for (size_t i = 0; i < 2 * EAD_COUNT(pages); i++) {
+        if (i)
+            end(state);
+        begin_recurrent(pages[i / 2], i < 4 ? 4 : 2, i % 2);
+        use_at_random();
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(past_a_limit_cached_pages_are_taken_before_free_ones, end),
@@ -325,6 +408,12 @@ int main(void) {
         cmocka_unit_test_teardown(a_fork_gets_its_window_back_and_keeps_it, end),
         cmocka_unit_test_teardown(memory_passes_between_the_kinds, end),
         cmocka_unit_test_teardown(random_use_with_windows_keeps_the_invariants, end),
+        cmocka_unit_test_teardown(a_match_rounds_down_to_a_saved_state, end),
+        cmocka_unit_test_teardown(a_state_with_pending_rows_is_saved_before_them, end),
+        cmocka_unit_test_teardown(a_state_whose_run_failed_is_dropped, end),
+        cmocka_unit_test_teardown(the_only_state_is_taken_over, end),
+        cmocka_unit_test_teardown(saved_states_count_against_the_budget, end),
+        cmocka_unit_test_teardown(random_use_with_recurrent_state_keeps_the_invariants, end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,7 +6,9 @@
  * `stepped` steps a scheduler by hand, so that a seed repeats a failure; `threads` uses the public interface
  * from several threads. The draft model is MODEL at Q4_0. The workloads' model is split over RANKS, with rank
  * 0 on DEVICE, and each keeps EXPERT_BYTES of its experts. The solo runs are whole, on the CPU. Each seed is
- * printed to standard error before it runs, and the totals to standard output as JSON. */
+ * printed to standard error before it runs, and the totals to standard output as JSON.
+ *
+ * A model with recurrent state also gets constraints, and PLANTED_FAULT in the environment gives its executor one. */
 #include <inttypes.h>
 
 #include "base/float_modes.h"
@@ -21,8 +23,8 @@
 
 enum { MOST_JOBS = 6, MOST_STEPS = 20000, CLIENTS = 4, SUBMISSIONS = 6 };
 
-typedef enum { OFF, LOOKUP, MODEL, WRONG, RIGHT, DRAFTERS } drafter_kind;
-static const char *const drafter_names[] = {"off", "lookup", "model", "wrong", "right"};
+typedef enum { OFF, LOOKUP, MODEL, WRONG, RIGHT, MTP, AUTO, DRAFTERS } drafter_kind;
+static const char *const drafter_names[] = {"off", "lookup", "model", "wrong", "right", "mtp", "auto"};
 
 typedef struct {
     ead_model *model, *draft_model;
@@ -43,7 +45,7 @@ typedef struct {
     size_t n_jobs;
     drafter_kind kind;
     size_t chunk, parallel;
-    size_t extra_pages; /* that the cache has beyond one longest sequence */
+    size_t extra_pages, extra_states; /* that the cache has beyond one longest sequence */
     bool divided;
     const char *cache_dir;
 } workload;
@@ -68,7 +70,7 @@ static bool check_reply(const workload *w, const job *j, ead_reply *reply, bool 
         w->world->finished += got.finish != EAD_CANCELLED;
         w->world->stopped += got.finish == EAD_STOPPED;
         w->world->cancelled += got.finish == EAD_CANCELLED;
-        if (!j->request.n_prediction) {
+        if (!j->request.n_prediction && !j->request.settings.constraint.regex) {
             REQUIRE(w->kind != WRONG || got.accepted == 0);
             REQUIRE(w->kind != RIGHT || got.accepted == got.drafted);
         }
@@ -82,6 +84,7 @@ typedef struct {
     ead_drafter oracle; /* knows each reply, and drafts it or never does */
     workload *load;
     ead_scheduler scheduler;
+    ead_grammars grammars;
     ead_reply *replies[MOST_JOBS]; /* NULL before arrival and once freed */
     const ead_reply *submitted[MOST_JOBS];
 } stage;
@@ -119,7 +122,7 @@ static ead_cache_use use_of(const workload *w, const ead_model *model) {
 }
 
 static size_t budget_of(const workload *w, const ead_cache_use *use) {
-    return ead_context_bytes(use, w->world->source.longest, 1) +
+    return ead_context_bytes(use, w->world->source.longest, 1 + w->extra_states) +
            w->extra_pages * ead_page_bytes(use->outline);
 }
 
@@ -143,12 +146,35 @@ static ead_executor *make_executor(const workload *w, const ead_model *model) {
     return executor;
 }
 
+static ead_status (*run_soundly)(ead_executor *self, const ead_plan *plan, ead_error *err);
+
+static ead_status run_with_fault(ead_executor *self, const ead_plan *plan, ead_error *err) {
+    const char *fault = getenv("PLANTED_FAULT");
+    for (ead_run *run = plan->runs; run < plan->runs + plan->n_runs; run++) {
+        ead_run_state *state = &run->state;
+        if (fault && strcmp(fault, "no rollback") == 0) {
+            state->before = run->position;
+            state->after = run->position + run->n_rows;
+        } else if (state->n_saves == 1 && state->saves[0].position < state->after) {
+            static ead_save late[EAD_MOST_ROWS];
+            late[run - plan->runs] = (ead_save){state->saves[0].position + 1, state->saves[0].slot};
+            state->saves = &late[run - plan->runs];
+        }
+    }
+    return run_soundly(self, plan, err);
+}
+
 static void open_stage(stage *st, workload *w) {
     *st = (stage){{propose, release, .destroy = destroy}, .load = w};
     const ead_model *model = w->world->model;
     ead_scheduler *s = &st->scheduler;
     REQUIRE(ead_scheduler_init(s, make_executor(w, model), w->chunk, w->parallel, NULL) == EAD_OK);
-    if (w->kind == LOOKUP)
+    ead_grammars_init(&st->grammars, model);
+    run_soundly = s->executor->run;
+    s->executor->run = getenv("PLANTED_FAULT") ? run_with_fault : run_soundly;
+    if (w->kind == MTP || w->kind == AUTO)
+        REQUIRE(ead_mtp_drafter_create(&s->cache, w->parallel, w->kind == AUTO, &s->drafter, NULL) == EAD_OK);
+    else if (w->kind == LOOKUP)
         REQUIRE(ead_lookup_drafter_create(&s->drafter, NULL) == EAD_OK);
     else if (w->kind == MODEL) /* its context ends early, so that sequences outgrow it */
         REQUIRE(ead_model_drafter_create(w->world->draft_model, make_executor(w, w->world->draft_model),
@@ -157,7 +183,7 @@ static void open_stage(stage *st, workload *w) {
     else if (w->kind != OFF)
         s->drafter = &st->oracle;
     const ead_engine_options disk = {.cache_dir = w->cache_dir,
-                                     .cache_dir_bytes = 12 * ead_page_bytes(&model->outline),
+                                     .cache_dir_bytes = 12 * (ead_page_bytes(&model->outline) + ead_state_bytes(&model->outline)),
                                      .log = log_is_a_failure};
     if (w->cache_dir)
         REQUIRE(ead_snapshots_open(&disk, &s->cache, &s->snapshots, NULL) == EAD_OK);
@@ -171,6 +197,9 @@ static void close_stage(stage *st) {
             s->counters.running == 0 && s->counters.waiting == 0);
     for (size_t id = 0; id < s->cache.root; id++)
         REQUIRE(s->cache.pages[id].partition.owner == 0); /* private pages are gone */
+    REQUIRE(s->cache.pools[EAD_RECURRENT].n_held == 0);
+    for (size_t id = 0; id < s->cache.pools[EAD_RECURRENT].count; id++)
+        REQUIRE(s->cache.states[id].n_tokens == 0 || s->cache.states[id].partition.owner == 0);
     st->load->world->cached += s->counters.cached;
     st->load->world->preempted += s->counters.preempted;
     ead_snapshots_close(s->snapshots);
@@ -178,6 +207,7 @@ static void close_stage(stage *st) {
         s->drafter->destroy(s->drafter);
     ead_scheduler_free(s);
     s->executor->destroy(s->executor);
+    ead_grammars_free(&st->grammars);
 }
 
 /* Its keys and values come first. What is left, which is less than one head's, is its routes. */
@@ -203,22 +233,33 @@ static void poison(const ead_scheduler *s, ead_state_kind kind, size_t width, ui
             continue;
         REQUIRE(s->executor->read_slot(s->executor, kind, id, cells));
         const ead_outline *outline = s->executor->outline;
-        for (size_t layer = 0, at = 0; layer < outline->n_layers; layer++) {
+        size_t at = 0;
+        for (size_t layer = 0; layer < outline->n_layers; layer++) {
             const size_t count = outline->layer_bytes[layer][kind] / sizeof *cells;
             poison_layer(cells + at, count, width, used);
             at += count;
         }
+        poison_layer(cells + at, pool->bytes / sizeof *cells - at, width, used); /* the MTP layer */
         s->executor->write_slot(s->executor, kind, id, cells);
     }
+}
+
+static void poison_free_states(const ead_scheduler *s, void *bytes) {
+    const ead_slot_pool *pool = &s->cache.pools[EAD_RECURRENT];
+    memset(bytes, 0xFF, pool->bytes);
+    for (size_t i = 0; i < pool->n_free; i++)
+        s->executor->write_slot(s->executor, EAD_RECURRENT, pool->free[i], bytes);
 }
 
 static void step(stage *st) {
     ead_scheduler *s = &st->scheduler;
     workload *w = st->load;
     /* On a split, reading a page waits for all that is on its way, which most steps must find in flight. */
-    if (!w->world->model->ranks || one_in(&w->dice, 8))
-        for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
+    if (!w->world->model->ranks || one_in(&w->dice, 8)) {
+        for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++)
             poison(s, kind, w->world->model->info.head_dim, w->world->page);
+        poison_free_states(s, w->world->page);
+    }
     s->pace = (ead_pace){0}; /* a step so slow that the real clock decides nothing */
     ead_pace_observe(&s->pace, 1, 1e9);
     const bool fresh = s->counters.steps == 0;
@@ -239,7 +280,7 @@ static void submit(stage *st, size_t i) {
     const world *wd = st->load->world;
     ead_request request = st->load->jobs[i].request;
     REQUIRE(ead_request_resolve(&request, wd->model, wd->source.longest, 0, NULL) == EAD_OK);
-    REQUIRE(ead_reply_create(wd->model, NULL, &request, &st->replies[i], NULL) == EAD_OK);
+    REQUIRE(ead_reply_create(wd->model, &st->grammars, &request, &st->replies[i], NULL) == EAD_OK);
     for (size_t other = 0; other < MOST_JOBS; other++) /* a freed reply's address may come again */
         if (other == i || st->submitted[other] == st->replies[i])
             st->submitted[other] = other == i ? st->replies[i] : NULL;
@@ -356,7 +397,9 @@ static void run_threads(workload *w) {
     options.threads = 1 + random_below(&w->dice, 3);
     options.chunk = w->chunk;
     options.parallel = w->parallel;
-    options.draft = w->kind == MODEL ? EAD_DRAFT_MODEL : w->kind == LOOKUP ? EAD_DRAFT_LOOKUP : EAD_DRAFT_OFF;
+    static const ead_draft drafts[DRAFTERS] = {
+        [LOOKUP] = EAD_DRAFT_LOOKUP, [MODEL] = EAD_DRAFT_MODEL, [MTP] = EAD_DRAFT_MTP, [AUTO] = EAD_DRAFT_AUTO};
+    options.draft = drafts[w->kind];
     options.draft_model = w->kind == MODEL ? wd->draft_model : NULL;
     ead_cache_use use = use_of(w, wd->model);
     use.rows = ead_max(w->chunk, 1 + EAD_MAX_DRAFT);
@@ -397,10 +440,11 @@ static void run_threads(workload *w) {
 
 static void run_workload(world *wd, uint64_t seed, bool stepped) {
     static const size_t chunks[] = {1, 3, 7, 16, 63, 64, 100, 512};
-    workload w = {wd, random_start(seed), .kind = seed % DRAFTERS};
+    workload w = {wd, random_start(seed), .kind = seed % (wd->model->outline.has_mtp ? DRAFTERS : MTP)};
     w.chunk = chunks[random_below(&w.dice, EAD_COUNT(chunks))];
     w.parallel = 1 + random_below(&w.dice, 8);
     w.extra_pages = random_below(&w.dice, seed % 2 ? 2 : 12);
+    w.extra_states = wd->model->info.state_bytes ? random_below(&w.dice, seed % 5 ? 8 : 2) : 0;
     w.divided = seed % 3 == 0;
     w.cache_dir = seed % 4 == 0 ? wd->folder : NULL;
     w.n_jobs = 2 + random_below(&w.dice, MOST_JOBS - 1);
@@ -439,19 +483,20 @@ int main(int argc, char **argv) {
     thread_ring ring = {.name = argv[2], .quant = quant, .n_ranks = strtoul(argv[8], NULL, 10)};
     ring.expert_bytes = strtoul(argv[10], NULL, 10);
     REQUIRE(ring_start(&ring, &wd.model, NULL) == EAD_OK);
-    REQUIRE((wd.page = malloc(EAD_PAGE * whole->info.cache_bytes_per_token)));
+    REQUIRE((wd.page = malloc(EAD_PAGE * whole->info.cache_bytes_per_token + whole->info.state_bytes)));
     wd.draft_model = load(argv[2], EAD_QUANT_Q4_0);
     wd.source = (job_source){
         .vocab = wd.model->info.vocab,
         .longest = strtoul(argv[7], NULL, 10),
         .is_mixture = wd.model->info.n_experts > 0,
+        .constrains = wd.model->info.state_bytes > 0,
     };
     REQUIRE(wd.source.longest >= 8 && wd.source.longest <= MOST_LENGTH);
     const ead_engine_options solo = {
         .threads = 1,
         .chunk = MOST_LENGTH,
         .parallel = 1,
-        .cache_bytes = MOST_LENGTH * wd.model->info.cache_bytes_per_token,
+        .cache_bytes = MOST_LENGTH * wd.model->info.cache_bytes_per_token + wd.model->info.state_bytes,
     };
     REQUIRE(ead_engine_create(whole, &solo, &wd.source.engine, NULL) == EAD_OK);
     REQUIRE(ead_backend_open(&wd.backend, &(ead_engine_options){.device = wd.device, .threads = 1}, NULL) ==

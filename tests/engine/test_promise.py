@@ -10,7 +10,7 @@ from support import cli, conformance, mpi
 from support.paths import BUILD, FUZZ_BUILD, ROOT
 
 EXAMPLES = [
-    conformance.named(name) for name in ("llama", "gemma3", "qwen3-q4_0", "llama3-grammar2", "qwen2moe")
+    conformance.named(name) for name in ("llama", "gemma3", "qwen3-q4_0", "llama3-grammar2", "qwen2moe", "qwen35")
 ]
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 
@@ -43,8 +43,9 @@ def test_batch(example):
     with start(example, parallel=1) as alone:
         assert_drawn_again(alone, records[::-1])
     neighbours = [{"prompt_ids": [5 + i] * 60, "max_tokens": 150, "ignore_eos": True} for i in range(3)]
-    five_pages = 5 * 64 * cli.info(example.model)["cache_bytes_per_token"]
-    with start(example, cache_bytes=five_pages) as crowded:
+    info = cli.info(example.model)
+    five_pages = 5 * 64 * info["cache_bytes_per_token"]
+    with start(example, cache_bytes=five_pages + 2 * info.get("state_bytes", 0)) as crowded:
         assert_drawn_again(crowded, records, neighbours)
         assert crowded.stats().preempted > 0
 
@@ -62,7 +63,7 @@ def test_chunking(example):
 
 @each_example
 def test_drafts(example):
-    with start(example, draft="lookup") as engine:
+    with start(example, draft="auto") as engine:
         assert_drawn_again(engine, example.records)
     with start(example, draft=example.model, draft_quant=example.quant, parallel=1) as engine:
         assert_drawn_again(engine, example.records)
@@ -79,14 +80,15 @@ def test_drafts(example):
     assert stats["drafted"] > stats["accepted"] or "grammar" in record  # which cuts an illegal guess off
 
 
-def test_cache(tmp_path):
-    example = conformance.named("gemma3")
+@pytest.mark.parametrize(("name", "computed"), [("gemma3", 1), ("qwen35", 6)])  # from its last saved state
+def test_cache(name, computed, tmp_path):
+    example = conformance.named(name)
     first = example.records[:1]
     with start(example, cache_dir=tmp_path) as engine:
         assert_drawn_again(engine, first)
         assert engine.stats().cached == 0
         assert_drawn_again(engine, first)
-        assert engine.stats().cached == len(first[0]["prompt_ids"]) - 1
+        assert engine.stats().cached == len(first[0]["prompt_ids"]) - computed
     with start(example, cache_dir=tmp_path) as restarted:
         assert_drawn_again(restarted, first)
         assert restarted.stats().cached == 64
@@ -149,7 +151,7 @@ def test_experts_on_disk(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "layers"), [("gemma3", "5,1"), ("gemma3", "1,5"), ("gemma3", "2,3,1"), ("qwen2moe", "1,1,1")]
+    ("name", "layers"), [("gemma3", "5,1"), ("gemma3", "1,5"), ("gemma3", "2,3,1"), ("qwen2moe", "1,1,1"), ("qwen35", "1,2,1")]
 )
 def test_split(name, layers, tmp_path):
     example = conformance.named(name)

@@ -1,4 +1,4 @@
-/* The scheduler with sliding windows and with a long context, on the fake executor. */
+/* The scheduler with sliding windows, recurrent state and a long context, on the fake executor. */
 #include <dirent.h>
 #include <unistd.h>
 
@@ -94,6 +94,57 @@ static void choices_share_one_prefill_and_one_window(void **state) {
     assert_int_equal(scheduler.counters.rows, 1989 + 6 * 5);
     assert_int_equal(scheduler.counters.preempted, 0);
     assert_true(scheduler.counters.steps <= ead_div_up(1990, CHUNK) + 5);
+}
+
+/* ---- Recurrent state ---- */
+
+static void begin_recurrent(size_t context, size_t extra_states) {
+    const ead_outline outline = with_state(fake_outline(1, 0, 0), 8);
+    const ead_cache_use use = {.outline = &outline, .rows = CHUNK, .parallel = PARALLEL};
+    begin_with(&outline, ead_capacity_of_budget(&use, ead_context_bytes(&use, context, 1 + extra_states), context),
+               CHUNK, PARALLEL);
+}
+
+static void choices_start_from_one_saved_state(void **state) {
+    (void)state;
+    begin_recurrent(2048, 8);
+    ead_request request = counting(0, 1923, 5); /* its last chunk has three rows */
+    request.n = 6;
+    reused_by(request);
+    assert_int_equal(scheduler.counters.rows, 1922 + 6 * 5);
+    assert_true(scheduler.counters.steps <= ead_div_up(1923, CHUNK) + 5);
+}
+
+static void those_who_wait_for_a_prefix_find_its_state(void **state) {
+    (void)state;
+    begin_recurrent(2048, 8);
+    for (int32_t question = 1; question <= 3; question++)
+        submit(parting_at(700, question, 1200, 1));
+    drain();
+    assert_int_equal(choice(replies[1], 0).cached, 700);
+    assert_int_equal(choice(replies[2], 0).cached, 700);
+}
+
+static void a_changed_end_costs_a_few_times_its_length(void **state) {
+    for (size_t changed = 3; changed < 1000; changed = changed * 3 / 2) {
+        if (changed > 3)
+            end(state);
+        begin_recurrent(6000, 8);
+        reused_by(counting(0, 6000, 1));
+        assert_true(6000 - reused_by(parting_at(6000 - changed, 1, 6000, 1)) <= 4 * changed + 3 * EAD_PAGE);
+        assert_true(6000 - reused_by(parting_at(6000 - changed, 2, 6000, 1)) < changed + EAD_LEAST_SAVED);
+    }
+}
+
+static void a_long_prediction_is_checked_a_draft_at_a_time(void **state) {
+    (void)state;
+    begin_recurrent(512, 1);
+    ead_request request = counting(0, 200, 100);
+    request.prediction = request.prompt + 100;
+    request.n_prompt = 100;
+    request.n_prediction = 100;
+    reused_by(request);
+    assert_int_equal(scheduler.counters.steps, ead_div_up(100, 1 + EAD_MAX_DRAFT));
 }
 
 /* ---- The long context. The fake executor checks that each result is computed in the right one. ---- */
@@ -226,6 +277,10 @@ int main(void) {
         cmocka_unit_test_teardown(choices_that_become_long_share_their_second_prefill, end),
         cmocka_unit_test_teardown(a_long_prompt_is_scored_in_both_contexts, end),
         cmocka_unit_test(every_request_finishes_with_the_right_state),
+        cmocka_unit_test_teardown(choices_start_from_one_saved_state, end),
+        cmocka_unit_test_teardown(those_who_wait_for_a_prefix_find_its_state, end),
+        cmocka_unit_test_teardown(a_changed_end_costs_a_few_times_its_length, end),
+        cmocka_unit_test_teardown(a_long_prediction_is_checked_a_draft_at_a_time, end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

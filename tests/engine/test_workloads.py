@@ -8,7 +8,7 @@ import os
 import subprocess
 
 import pytest
-from support import tiny
+from support import references, tiny
 from support.paths import BUILD, FUZZ_BUILD, TSAN_BUILD, driver
 from support.tiny_experts import plant_ties
 
@@ -83,6 +83,40 @@ def test_a_mixture_with_ties_in_its_routers(quant, ranks, experts, mixture, tmp_
 def test_sanitizers_on_a_mixture(build, mixture, tmp_path):
     met = run("threads", mixture, tmp_path, range(5000, 5003), 130, "q8_0", build, experts=FEW_EXPERTS)
     assert "finished" in met
+
+
+WITH_MTP = EVERYTHING | {"mtp accepted", "mtp rejected", "auto accepted", "auto rejected"}
+
+
+def run_hybrid(*args, **options):
+    """A constraint's own drafts count for the drafter, and may cut the right one short."""
+    return run(*args, **options) - {"wrong accepted", "right rejected"}
+
+
+@pytest.mark.parametrize(("ranks", "seeds"), [(1, range(42)), (2, range(100, 135))])
+def test_a_trained_hybrid_with_everything_on(ranks, seeds, tmp_path):
+    assert run_hybrid("stepped", references.TRAINED, tmp_path, seeds, 192, "q8_0", ranks=ranks) == WITH_MTP
+
+
+@pytest.mark.parametrize("fault", ["no rollback", "late save"])
+def test_a_fault_in_the_recurrent_state_is_caught(fault, tmp_path, monkeypatch):
+    monkeypatch.setenv("PLANTED_FAULT", fault)
+    with pytest.raises(AssertionError, match=r"jobs\.h.*same_bits"):
+        run("stepped", references.TRAINED, tmp_path, range(42), 192, "q8_0")
+
+
+@pytest.mark.parametrize(("build", "ranks"), [(FUZZ_BUILD, 2), (TSAN_BUILD, 1)], ids=["address", "thread"])
+def test_sanitizers_on_a_hybrid(build, ranks, tmp_path):
+    assert "finished" in run("threads", references.TRAINED, tmp_path, range(5, 7), 80, "q8_0", build, ranks)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("name", "ranks"), [("qwen35", 3), ("qwen35-moe", 2), ("qwen35-odd", 1)])
+def test_hybrids_at_length(name, ranks, tmp_path):
+    folder = tiny.write_folder(name, tmp_path / "model")
+    expected = WITH_MTP if tiny.VARIANTS[name].mtp else EVERYTHING
+    assert run_hybrid("stepped", folder, tmp_path, range(300), 320, "q8_0", ranks=ranks) == expected
+    assert run("threads", folder, tmp_path, range(1000, 1060), ranks=ranks) >= {"cached", "preempted"}
 
 
 def test_threads(model, tmp_path):

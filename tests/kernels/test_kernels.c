@@ -61,6 +61,8 @@ static void compare_rows(comparison *c, size_t n) {
     COMPARE_ROW(activate, out, y, n, EAD_SILU);
     COMPARE_ROW(activate, out, y, n, EAD_GELU);
     COMPARE_ROW(activate, out, NULL, n, EAD_GELU);
+    COMPARE_ROW(activate, out, y, n, EAD_SIGMOID);
+    COMPARE_ROW(decay, out, n, 0.5f, -11.0f);
     COMPARE_ROW(soft_cap, out, n, 0.3f, 0);
     COMPARE_ROW(soft_cap, out, n, 1.7f, 3);
     COMPARE_ROW(mask, out, bits, n);
@@ -176,6 +178,46 @@ static void compare_attention(comparison *c, size_t width, size_t n) {
     release_inputs(&c->in);
 }
 
+static void compare_convolution(comparison *c, size_t n_taps, size_t count) {
+    ead_convolution want = {.n_taps = n_taps, .stride = count + EAD_PANEL, .count = count};
+    want.weights = random_floats(&c->in, (n_taps - 1) * want.stride + count);
+    for (size_t tap = 0; tap < n_taps; tap++)
+        want.rows[tap] = random_floats(&c->in, count);
+    ead_convolution got = want;
+    want.out = guarded(&c->in, count * sizeof(float));
+    got.out = guarded(&c->in, count * sizeof(float));
+    scalar.convolve(&want);
+    c->k->convolve(&got);
+    expect(c, "convolve", same_floats(want.out, got.out, count), count);
+    release_inputs(&c->in);
+}
+
+/* Into another state, and then in place. */
+static void compare_delta(comparison *c, size_t key_width, size_t value_width, size_t n_rows) {
+    const size_t cells = key_width * value_width;
+    ead_delta_rule want = {.key_width = key_width, .value_width = value_width, .n_rows = n_rows};
+    want.before = random_floats(&c->in, cells);
+    want.queries = random_floats(&c->in, n_rows * key_width);
+    want.keys = random_floats(&c->in, n_rows * key_width);
+    want.values = random_floats(&c->in, n_rows * value_width);
+    want.decays = random_floats(&c->in, n_rows);
+    want.strengths = random_floats(&c->in, n_rows);
+    ead_delta_rule got = want;
+    want.after = guarded(&c->in, cells * sizeof(float));
+    got.after = guarded(&c->in, cells * sizeof(float));
+    want.out = guarded(&c->in, n_rows * value_width * sizeof(float));
+    got.out = guarded(&c->in, n_rows * value_width * sizeof(float));
+    for (int round = 0; round < 2; round++) {
+        scalar.delta(&want);
+        c->k->delta(&got);
+        const bool same = same_floats(want.after, got.after, cells);
+        expect(c, "delta", same && same_floats(want.out, got.out, n_rows * value_width), 1000 * n_rows + value_width);
+        want.before = want.after;
+        got.before = got.after;
+    }
+    release_inputs(&c->in);
+}
+
 /* Stops soon after the first difference. */
 static comparison compare_all(const ead_kernels *k) {
     static const size_t sizes[] = {0,  1,  2,  7,  8,  9,   15,  16,  17,   31,   32,
@@ -187,6 +229,10 @@ static comparison compare_all(const ead_kernels *k) {
         for (size_t i = 0; i < 4 * EAD_COUNT(sizes); i++) {
             compare_rows(&c, sizes[i / 4]);
             compare_logits(&c, sizes[i / 4]);
+        }
+        for (size_t i = 0; i < 30; i++) {
+            compare_convolution(&c, 2 + i % (EAD_MOST_TAPS - 1), EAD_PANEL * (1 + i));
+            compare_delta(&c, widths[i % 6], widths[i / 5], 1 + i % 7);
         }
         for (size_t i = 0; i < 200; i++)
             compare_quantising(&c, i % 2 ? EAD_Q8_0 : EAD_Q4_0, i / 2 * EAD_BLOCK);
@@ -246,6 +292,12 @@ static void product_with_one_cell_off(const ead_product *p) {
         p->out[4 * p->stride] = nextafterf(p->out[4 * p->stride], INFINITY);
 }
 
+static void delta_with_one_cell_off(const ead_delta_rule *rule) {
+    scalar.delta(rule);
+    if (rule->n_rows == 3)
+        rule->after[5] = nextafterf(rule->after[5], INFINITY);
+}
+
 static void assert_caught(const ead_kernels *wrong, const char *name) {
     const comparison c = compare_all(wrong);
     assert_string_equal(c.culprit ? c.culprit : "nothing", name);
@@ -253,15 +305,17 @@ static void assert_caught(const ead_kernels *wrong, const char *name) {
 
 static void wrong_kernels_are_caught(void **state) {
     (void)state;
-    ead_kernels wrong[4] = {scalar, scalar, scalar, scalar};
+    ead_kernels wrong[5] = {scalar, scalar, scalar, scalar, scalar};
     wrong[0].dot = dot_in_one_lane;
     wrong[1].divide = divide_by_reciprocal;
     wrong[2].attend = attend_with_one_cell_off;
     wrong[3].product = product_with_one_cell_off;
+    wrong[4].delta = delta_with_one_cell_off;
     assert_caught(&wrong[0], "dot");
     assert_caught(&wrong[1], "divide");
     assert_caught(&wrong[2], "attend");
     assert_caught(&wrong[3], "Q4_0");
+    assert_caught(&wrong[4], "delta");
 }
 
 static void a_missing_instruction_set_is_refused_by_name(void **state) {

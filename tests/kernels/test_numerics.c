@@ -23,6 +23,10 @@ static double worst_ulp(float (*ours)(float), double (*truth)(double), float low
     return worst;
 }
 
+static double softplus(double x) {
+    return log1p(exp(x));
+}
+
 static void elementary_functions_keep_their_stated_error(void **state) {
     (void)state;
     assert_true(worst_ulp(ead_exp, exp, 0x1p-30f, 88) < 1.5);
@@ -31,6 +35,8 @@ static void elementary_functions_keep_their_stated_error(void **state) {
     assert_true(worst_ulp(ead_log, log, 0.25f, 4) < 1.5);
     assert_true(worst_ulp(ead_tanh, tanh, 0x1p-20f, 100) < 2);
     assert_true(worst_ulp(ead_tanh, tanh, -0.25f, -2) < 2);
+    assert_true(worst_ulp(ead_softplus, softplus, 0x1p-30f, 500) < 4);
+    assert_true(worst_ulp(ead_softplus, softplus, -0x1p-30f, -87) < 4);
 
     assert_true(ead_exp(0) == 1 && ead_log(1) == 0 && ead_tanh(INFINITY) == 1);
     assert_true(ead_exp(-87) > 0 && ead_exp(-87.00001f) == 0 && ead_exp(-INFINITY) == 0);

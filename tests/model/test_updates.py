@@ -42,6 +42,7 @@ def pair(tmp_path_factory):
         ("gemma3-scalar", "F32", "q8_0"),
         ("gpt2", "F16", "none"),
         ("phi4-mini", "BF16", "q8_0"),
+        ("qwen35", "BF16", "q8_0"),
     ],
 )
 def test_an_update_equals_a_fresh_load(name, dtype, quant, tmp_path):

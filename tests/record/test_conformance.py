@@ -75,6 +75,15 @@ def test_snapshots_of_format_2_open_and_are_still_written_so(tmp_path):
     assert contents(tmp_path / "new") == contents(stored)
 
 
+def test_snapshots_with_recurrent_state_open_and_are_still_written_so(tmp_path):
+    example, stored = conformance.named("qwen35moe"), conformance.RELEASE_2 / "states"
+    request = (example.model, "--prompt-ids", example.records[0]["prompt_ids"] * 4, "--seed", 1, "-n", 4)
+    restored = cli.record(*request, "--logprobs", "--cache-dir", shutil.copytree(stored, tmp_path / "old"))
+    fresh = cli.record(*request, "--logprobs", "--cache-dir", tmp_path / "new")
+    assert restored["stats"]["cached"] == 128 and restored["logprobs"] == fresh["logprobs"]
+    assert contents(tmp_path / "new") == contents(stored)
+
+
 def test_a_rollout_resumes(tmp_path):
     whole = (FOLDER / "rollout" / "output.jsonl").read_bytes()
     begun = b"".join(whole.splitlines(keepends=True)[:3])

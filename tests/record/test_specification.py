@@ -98,6 +98,12 @@ def test_snapshots_with_routes():
     assert made == {path.name: path.read_bytes() for path in (EXAMPLES / "release-2/routes").iterdir()}
 
 
+def test_snapshots_with_recurrent_state():
+    name = "release-2/qwen35moe.jsonl"
+    made = snapshots(small_model(name), records(name)[0]["prompt_ids"] * 4)
+    assert made == {path.name: path.read_bytes() for path in (EXAMPLES / "release-2/states").iterdir()}
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("name", REAL)
 def test_real_weights(name, smol):

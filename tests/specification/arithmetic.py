@@ -94,6 +94,11 @@ def log(x):
     return parts(((b >> 23) - 127).astype(F), ((b & 0x7FFFFF) + 0x3F3504F3).view(F) - 1)
 
 
+def softplus(x):
+    r = exp(-np.abs(x))
+    return np.maximum(x, 0) + np.where(r < 0.375, parts(np.zeros_like(r), r), log(1 + r))
+
+
 def tanh(x):
     a = np.abs(x)
     small = fma(a * (a * a), poly(TANH, a * a), a)

@@ -15,6 +15,7 @@ SHORT_FORM = ("llama", "mistral3", "qwen2", "qwen3", "gemma3", "gpt2")
 BLOCK_ORDER = ("ffn_gate", "ffn_up", "ffn_down")
 LAYER_ORDER = (
     *("attn_norm", "attn_q", "attn_k", "attn_v", "attn_qkv", "attn_q_norm", "attn_k_norm", "attn_output"),
+    *("attn_gate", "ssm_beta", "ssm_alpha", "ssm_conv1d", "ssm_a", "ssm_dt", "ssm_norm", "ssm_out"),
     *("ffn_norm", *BLOCK_ORDER, "post_attention_norm", "post_ffw_norm", "ffn_gate_inp", "ffn_gate_inp_shexp"),
 )
 
@@ -57,11 +58,17 @@ def multiplier(value):
     return 0 if value == 1 else bits(value)
 
 
-def attention_facts(model, layer):
-    head_dim = model.tensors["blk.0.attn_output.weight"].columns // model.heads
+def recurrent_facts(model, prefix):
+    r = model.recurrence
+    rule = {2: bits(model.epsilon), 6: r.key_heads, 7: r.key_width, 25: r.value_heads, 26: r.value_width, 27: 1}
+    return [{24: len(model.tensors[prefix + "ssm_conv1d.weight"])}, rule]
+
+
+def attention_facts(model, prefix, layer):
+    head_dim = model.tensors[prefix + "attn_output.weight"].columns // model.heads
     found = {5: model.heads, 6: model.key_heads, 7: head_dim, 8: layer.window, 9: bits(model.scale)}
-    found |= {17: bits(model.growth_rate), 18: model.growth_period}
-    if "blk.0.attn_q_norm.weight" in model.tensors:
+    found |= {17: bits(model.growth_rate), 18: model.growth_period, 23: model.recurrence is not None}
+    if prefix + "attn_q_norm.weight" in model.tensors:
         found[2] = bits(model.epsilon)
     if rope := layer.rope:
         width = 2 * len(rope.frequencies)
@@ -80,8 +87,10 @@ def facts(model):
     if model.experts:
         shared = 2 if "blk.0.ffn_gate_inp_shexp.weight" in model.tensors else 0
         block |= {19: model.experts, 20: model.chosen, 21: shared, 22: model.normalises}
-    for layer in model.layers:
-        steps += [norm, attention_facts(model, layer), residual, norm, block, residual]
+    for i, layer in enumerate(model.layers):
+        prefix = f"blk.{i}."
+        mixer = recurrent_facts(model, prefix) if layer.recurs else [attention_facts(model, prefix, layer)]
+        steps += [norm, *mixer, residual, norm, block, residual]
     return [pair for step in [*steps, norm] for pair in sorted(step.items()) if pair[1]]
 
 
@@ -112,21 +121,32 @@ def fingerprint(model):
     return xxh3_128_hexdigest(fields + id_bytes(sorted(model.vocabulary.ends)))
 
 
+def recurrent_state(model, ids):
+    state = b""
+    for layer, (history, s, _) in zip(model.layers, forward(model, ids)[1], strict=True):
+        if layer.recurs:
+            state += history.tobytes() + s.reshape(*s.shape[:2], -1, 16).swapaxes(1, 2).tobytes()
+    return state
+
+
 def snapshots(model, ids):
-    """The name and the bytes of the file for each whole page of these ids. No window may span the context."""
+    """The name and the bytes of the file for each whole page of these ids. No window may span the context, and
+    only the last page has a recurrent state."""
     owner = fingerprint(model).encode()
     _, cache = forward(model, ids)
     files = {}
     for n in range(PAGE, len(ids) + 1, PAGE):
         kinds = [b""] * 4
         for layer, (keys, values, routes) in zip(model.layers, cache, strict=True):
-            for k, v in zip(keys, values, strict=True):
+            for k, v in [] if layer.recurs else zip(keys, values, strict=True):
                 kinds[layer.window > 0] += k[n - PAGE : n].T.tobytes() + v[n - PAGE : n].tobytes()
             if routes is not None:
                 kinds[0] += routes[n - PAGE : n].astype("<u2").tobytes()
+        if model.recurrence and n + PAGE > len(ids):
+            kinds[2] = recurrent_state(model, ids[:n])
         prefix = id_bytes(ids[:n])
         seed = xxh3_64_intdigest(prefix)
-        if kinds[1]:
+        if kinds[1] or model.recurrence:
             entries = [(len(kind), xxh3_64_intdigest(kind, seed) if kind else 0) for kind in kinds]
             checked = b"".join(struct.pack("<QQ", *entry) for entry in entries)
             version, body = 2, checked + b"".join(kinds)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .arithmetic import F, chain, constants, dot, exp, fma, lane_sum, log, sin_cos
+from .arithmetic import F, chain, constants, dot, exp, fma, lane_sum, log, sin_cos, softplus
 from .model import EMBEDDING, HEAD, POSITIONS
 
 TILE = 64
@@ -34,6 +34,10 @@ def uses_gelu(model):
 def act(model, x):
     z = x * fma(x * x, *GELU) if uses_gelu(model) else x
     return x / (1 + exp(-z))
+
+
+def sigmoid(x):
+    return 1 / (1 + exp(-x))
 
 
 def rotated(heads, rope, long):
@@ -85,17 +89,54 @@ def attend(model, prefix, layer, h):
         q, k, v = np.split(qkv, [-2 * keys, -keys], -1)
     else:
         q, k, v = (linear(model, prefix + name, h) for name in ("attn_q", "attn_k", "attn_v"))
+    if model.recurrence:
+        q, gate = (half.reshape(len(h), -1) for half in np.split(q.reshape(len(h), model.heads, -1), 2, -1))
     head_dim = q.shape[1] // model.heads
     q, k, v = (y.reshape(len(h), -1, head_dim).swapaxes(0, 1) for y in (q, k, v))
-    if model.architecture in ("qwen3", "qwen3moe", "gemma3"):
+    if model.architecture in ("qwen3", "qwen3moe", "gemma3") or model.recurrence:
         q, k = norm(model, prefix + "attn_q_norm", q), norm(model, prefix + "attn_k_norm", k)
     if layer.rope:
         q, k = (rotated(y, layer.rope, long=0 < model.long_from < len(h)) for y in (q, k))
     if model.growth_period:
         q = grown(model, q)
     keys, values = stored(k), stored(v)
-    out = attention(q, keys, values, model.scale, layer.window)
-    return linear(model, prefix + "attn_output", out.swapaxes(0, 1).reshape(len(h), -1)), (keys, values)
+    out = attention(q, keys, values, model.scale, layer.window).swapaxes(0, 1).reshape(len(h), -1)
+    out = sigmoid(gate) * out if model.recurrence else out
+    return linear(model, prefix + "attn_output", out), (keys, values)
+
+
+def convolved(weights, x):
+    """`weights` is [tap][channel]. Also returns the inputs that the next position will need."""
+    padded = np.vstack([np.zeros((len(weights) - 1, x.shape[1]), F), x])
+    rows = np.stack([padded[tap : tap + len(x)] for tap in range(len(weights))])
+    return chain(weights[:, None], rows), padded[len(x) :]
+
+
+def delta_rule(q, k, v, decays, strengths):
+    """The first three are [position][head][width]. Also returns the last state, as [head][key][value]."""
+    s, out = np.zeros((*k.shape[1:], v.shape[-1]), F), np.zeros_like(v)
+    for at, (a, b) in enumerate(zip(decays[..., None], strengths[..., None], strict=True)):
+        m = chain(k[at].T[..., None], s.swapaxes(0, 1))
+        u = fma(-a, m, v[at]) * b
+        s = fma(k[at][..., None], u[:, None], s * a[..., None])
+        out[at] = chain(q[at].T[..., None], s.swapaxes(0, 1))
+    return out, s
+
+
+def delta_net(model, prefix, h):
+    r, tensors = model.recurrence, model.tensors
+    mixed, history = convolved(tensors[prefix + "ssm_conv1d.weight"], linear(model, prefix + "attn_qkv", h))
+    q, k, v = np.split(act(model, mixed), [r.key_heads * r.key_width, 2 * r.key_heads * r.key_width], -1)
+    shared = np.arange(r.value_heads) % r.key_heads
+    q, k = (y.reshape(len(h), r.key_heads, -1)[:, shared] for y in (q, k))
+    q = q / (np.sqrt(dot(q, q) + F(1e-6)) * np.sqrt(F(r.key_width)))[..., None]
+    k = k / np.sqrt(dot(k, k) + F(1e-6))[..., None]
+    steps = softplus(linear(model, prefix + "ssm_alpha", h) + tensors[prefix + "ssm_dt.bias"])
+    exponents = tensors[prefix + "ssm_a.weight"] * steps
+    decays, strengths = np.where(exponents < -40, 0, exp(exponents)), sigmoid(linear(model, prefix + "ssm_beta", h))
+    out, s = delta_rule(q, k, v.reshape(len(h), r.value_heads, -1), decays, strengths)
+    out = act(model, linear(model, prefix + "attn_gate", h)) * norm(model, prefix + "ssm_norm", out).reshape(v.shape)
+    return linear(model, prefix + "ssm_out", out), (history, s)
 
 
 def feed_forward(model, prefix, h):
@@ -117,14 +158,14 @@ def mixture(model, prefix, h):
         rows, ranks = np.nonzero(best == expert)
         y[rows] = fma(weights[rows, ranks, None], feed_forward(model, f"{prefix}{expert}.", h[rows]), y[rows])
     if f"{prefix}shared.ffn_up.weight" in model.tensors:
-        weight = 1 / (1 + exp(-linear(model, prefix + "ffn_gate_inp_shexp", h)))
+        weight = sigmoid(linear(model, prefix + "ffn_gate_inp_shexp", h))
         y = fma(weight, feed_forward(model, prefix + "shared.", h), y)
     return y, best
 
 
 @np.errstate(all="ignore")
 def forward(model, ids):
-    """The last layer's x at each position, and each layer's keys, values and routes."""
+    """The last layer's x at each position, and each layer's two parts of state and its routes."""
     gemma = model.architecture == "gemma3"
     x = model.tensors[EMBEDDING].rows(ids) * model.embedding_scale
     if model.architecture == "gpt2":
@@ -132,11 +173,12 @@ def forward(model, ids):
     cache = []
     for i, layer in enumerate(model.layers):
         prefix = f"blk.{i}."
-        y, keys_and_values = attend(model, prefix, layer, norm(model, prefix + "attn_norm", x))
+        h = norm(model, prefix + "attn_norm", x)
+        y, state = delta_net(model, prefix, h) if layer.recurs else attend(model, prefix, layer, h)
         x = x + (norm(model, prefix + "post_attention_norm", y) if gemma else y * model.residual_scale)
         h = norm(model, prefix + "ffn_norm", x)
         y, routes = mixture(model, prefix, h) if model.experts else (feed_forward(model, prefix, h), None)
-        cache.append((*keys_and_values, routes))
+        cache.append((*state, routes))
         x = x + (norm(model, prefix + "post_ffw_norm", y) if gemma else y * model.residual_scale)
     return x, cache
 

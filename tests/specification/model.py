@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +11,10 @@ from gguf import MODEL_ARCH, GGUFReader, TensorNameMap
 
 from . import rope, vocabulary
 from .arithmetic import F
-from .weights import Matrix, Type, decode_fp8, widen
+from .weights import FLOATS, Matrix, Type, decode_fp8, widen
 
 EMBEDDING, POSITIONS, HEAD = "token_embd.weight", "position_embd.weight", "output.weight"
+UNROUNDED = "gate_inp|ssm_alpha|ssm_beta"
 ZERO, ONE = F(0), F(1)
 
 
@@ -20,6 +22,15 @@ ZERO, ONE = F(0), F(1)
 class Layer:
     window: int
     rope: rope.Rope | None
+    recurs: bool = False
+
+
+@dataclass
+class Recurrence:
+    key_heads: int
+    value_heads: int
+    key_width: int
+    value_width: int
 
 
 @dataclass
@@ -41,6 +52,7 @@ class Model:
     experts: int = 0
     chosen: int = 0
     normalises: bool = True
+    recurrence: Recurrence | None = None
 
     @property
     def long_from(self):
@@ -65,6 +77,27 @@ def part_experts(tensors, count):
             tensors[name.replace("ffn_", "shared.ffn_").replace("_shexp", "")] = tensors.pop(name)
 
 
+def read_recurrence(config, tensors):
+    """Also gives Qwen3.5's tensors the names and shapes that the forward pass uses."""
+    heads, values = config["ssm.time_step_rank"], config["ssm.inner_size"]
+    merged = {"attn_qkv_gate": ("attn_qkv", "attn_gate", -values), "ssm_beta_alpha": ("ssm_beta", "ssm_alpha", heads)}
+    for name in list(tensors):
+        block, _, role = name.removesuffix(".weight").rpartition(".")
+        if role in merged:
+            *parts, cut = merged[role]
+            both = tensors.pop(name)
+            for part, rows in zip(parts, np.split(both.data, [cut]), strict=True):
+                tensors[f"{block}.{part}.weight"] = Matrix(both.kind, rows)
+        elif role in ("ssm_a", "post_attention_norm"):
+            tensors[f"{block}.{role.replace('post_attention', 'ffn')}.weight"] = tensors.pop(name)
+        elif role == "ssm_conv1d":
+            tensors[name] = widen(tensors[name].kind, tensors[name].data).T.copy()
+    for name in [name for name in tensors if "ssm_alpha" in name or "ssm_beta" in name]:
+        if tensors[name].kind in FLOATS:
+            tensors[name] = Matrix(Type.F32, widen(tensors[name].kind, tensors[name].data).view(np.uint8))
+    return Recurrence(config["ssm.group_count"], heads, config["ssm.state_size"], values // heads)
+
+
 def unpaired(weights, head_dim):
     if isinstance(weights, Matrix):
         return Matrix(weights.kind, unpaired(weights.data, head_dim))
@@ -81,7 +114,11 @@ def read_gguf(path):
     heads = config["attention.head_count"]
     head_dim = config.get("attention.key_length", config["embedding_length"] // heads)
 
+    is_hybrid = architecture.startswith("qwen35")
+
     def layer(i):
+        if is_hybrid and (i + 1) % config["full_attention_interval"]:
+            return Layer(0, None, recurs=True)
         if architecture == "gpt2" or (architecture == "smollm3" and not config["attention.rope_pattern"][i]):
             return Layer(0, None)
         if architecture == "gemma3" and i % 6 != 5:
@@ -99,7 +136,7 @@ def read_gguf(path):
         architecture,
         tensors,
         vocabulary.from_gguf(keys),
-        [layer(i) for i in range(config["block_count"])],
+        [layer(i) for i in range(config["block_count"] - config.get("nextn_predict_layers", 0))],
         heads,
         key_heads=config.get("attention.head_count_kv", heads),
         epsilon=F(config[f"attention.{epsilon}"]),
@@ -113,6 +150,7 @@ def read_gguf(path):
         experts=config.get("expert_count", 0),
         chosen=config.get("expert_used_count", 0),
         normalises=architecture != "qwen2moe",
+        recurrence=read_recurrence(config, tensors) if is_hybrid else None,
     )
 
 
@@ -171,6 +209,6 @@ def load(path, quant=None):
     if head and head.kind == embedding.kind and np.array_equal(head.data, embedding.data):
         del tensors[HEAD]
     for name, weights in tensors.items():
-        if quant and isinstance(weights, Matrix) and name != POSITIONS and "gate_inp" not in name:
+        if quant and isinstance(weights, Matrix) and name != POSITIONS and not re.search(UNROUNDED, name):
             tensors[name] = weights.quantised(Type.Q8_0 if name in (EMBEDDING, HEAD) else Type[quant.upper()])
     return model

@@ -2,7 +2,7 @@
 #ifndef EAD_TESTS_CACHE_INVARIANTS_H
 #define EAD_TESTS_CACHE_INVARIANTS_H
 
-#include "cache/cache.h"
+#include "cache/states.h"
 #include "support/require.h"
 
 enum { MOST_CHECKED_PAGES = 256 };
@@ -20,6 +20,12 @@ static inline void check_table(const ead_cache *cache, const ead_page_table *tab
         outline->window ? ead_first_page(outline, EAD_WINDOWED, table->length) : table->n_pages;
     REQUIRE(first_windowed + table->n_windowed == table->n_pages);
     REQUIRE(table->length <= table->n_pages * EAD_PAGE);
+    const ead_table_state *state = &table->state;
+    REQUIRE(state->n_saves == 0 && (state->is_held || !ead_cache_recurs(cache) || table->n_pages == 0));
+    if (state->is_held) {
+        REQUIRE(state->length <= table->length && table->length - state->length <= EAD_MAX_DRAFT);
+        holders->of[EAD_RECURRENT][state->slot]++;
+    }
     for (size_t i = 0; i < table->n_pages; i++) {
         const ead_page *page = &cache->pages[table->pages[i]];
         const size_t count = ead_min(EAD_PAGE, table->length - ead_min(table->length, i * EAD_PAGE));
@@ -86,7 +92,7 @@ static inline void check_pool(const ead_cache *cache, ead_state_kind kind, const
         for (uint32_t id = slots[head].newer; id != head; id = slots[id].newer, n_cached++) {
             REQUIRE(states[id] == HELD && slots[slots[id].newer].older == id);
             const ead_page *page = &cache->pages[slots[id].page];
-            REQUIRE(slots[id].kept == (head > pool->count) && page->n_tokens > 0);
+            REQUIRE(slots[id].kept == (head > pool->count) && (kind == EAD_RECURRENT || page->n_tokens > 0));
             REQUIRE(kind != EAD_PAGED || states[page->parent] == HELD); /* children are evicted first */
             states[id] = CACHED;
         }
@@ -94,10 +100,28 @@ static inline void check_pool(const ead_cache *cache, ead_state_kind kind, const
     REQUIRE(n_cached == ead_slots_cached(pool));
     for (uint32_t id = 0; id < pool->count; id++) {
         REQUIRE(slots[id].holders == holders[id] && (states[id] == HELD) == (holders[id] > 0));
+        if (kind == EAD_RECURRENT) {
+            REQUIRE(holders[id] <= 1 && (cache->states[id].n_tokens > 0) == (states[id] == CACHED));
+            continue;
+        }
         const ead_page *page = &cache->pages[slots[id].page];
         REQUIRE(states[id] == FREE || page->slots[kind] == id);
         REQUIRE(holders[id] <= 1 || page->n_tokens == EAD_PAGE);
     }
+}
+
+/* Returns the number of saved states that hang on the page, each of which the index must find. */
+static inline size_t check_saved_states(const ead_cache *cache, uint32_t page) {
+    size_t count = 0;
+    uint32_t previous = EAD_NO_SLOT;
+    for (uint32_t id = cache->pages[page].first_state; id != EAD_NO_SLOT; id = cache->states[id].next, count++) {
+        const ead_saved_state *state = &cache->states[id];
+        const ead_tree_place place = {page, &state->partition, state->tokens, state->n_tokens};
+        REQUIRE(state->previous == previous && ead_state_at(cache, place) == id);
+        REQUIRE(page == cache->root || cache->pages[page].n_tokens == EAD_PAGE);
+        previous = id;
+    }
+    return count;
 }
 
 /* `holders` is what check_table counted over all tables. */
@@ -109,7 +133,9 @@ static inline void check_cache(const ead_cache *cache, const holder_counts *hold
         resident += ead_slots_resident(&cache->pools[kind]) * cache->pools[kind].bytes;
     }
     REQUIRE(resident <= cache->executor->capacity.bytes);
+    size_t saved = check_saved_states(cache, cache->root);
     for (uint32_t id = 0; id < cache->root; id++) {
+        saved += states[EAD_PAGED][id] == FREE ? 0 : check_saved_states(cache, id);
         const ead_page *page = &cache->pages[id];
         REQUIRE(states[EAD_PAGED][id] != FREE || page->n_tokens == 0);
         with_window += states[EAD_PAGED][id] != FREE && page->slots[EAD_WINDOWED] != EAD_NO_SLOT;
@@ -117,6 +143,8 @@ static inline void check_cache(const ead_cache *cache, const holder_counts *hold
         positions += page->n_tokens;
     }
     REQUIRE(with_window == cache->pools[EAD_WINDOWED].count - cache->pools[EAD_WINDOWED].n_free);
+    REQUIRE(saved == ead_slots_cached(&cache->pools[EAD_RECURRENT]));
+    REQUIRE(cache->n_free_places + cache->pools[EAD_RECURRENT].n_held == cache->executor->capacity.places);
     REQUIRE(check_index(cache) == positions);
     REQUIRE(check_tree(cache, cache->root) == with_tokens);
 }

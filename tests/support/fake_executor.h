@@ -13,6 +13,7 @@ typedef struct {
     ead_executor base;
     ead_outline outline;
     uint64_t cells[EAD_STATE_KINDS][FAKE_PAGES][EAD_PAGE];
+    int32_t pending[FAKE_PAGES][EAD_MAX_DRAFT]; /* each place's tokens */
     bool touched[EAD_STATE_KINDS][FAKE_PAGES];
     size_t resident; /* the bytes of the touched slots */
     size_t copies, discards, last_rows;
@@ -29,10 +30,38 @@ static inline uint64_t *fake_touch(fake_executor *fake, ead_state_kind kind, uin
     return fake->cells[kind][slot];
 }
 
+/* A recurrent state is one cell, which only its slot and its pending tokens lead to. */
+static inline void fake_recur(fake_executor *fake, const ead_run *run) {
+    const ead_run_state *state = &run->state;
+    const int32_t *tokens = run->tokens - run->position;
+    REQUIRE(state->place < fake->base.capacity.places && run->position - state->before <= EAD_MAX_DRAFT);
+    uint64_t *cell = fake_touch(fake, EAD_RECURRENT, state->slot), hash = state->before ? *cell : 0, right = 0;
+    int32_t *pending = fake->pending[state->place];
+    for (size_t at = 0; at < run->position; at++) {
+        right = ead_roll(right, (uint64_t)tokens[at]);
+        hash = at < state->before ? hash : ead_roll(hash, (uint64_t)pending[at - state->before]);
+    }
+    REQUIRE(hash == right);
+    size_t n_saved = 0;
+    for (size_t at = run->position; at < run->position + run->n_rows; at++) {
+        hash = ead_roll(hash, (uint64_t)tokens[at]);
+        REQUIRE(at < state->after + EAD_MAX_DRAFT);
+        if (at < state->after)
+            *cell = hash;
+        else
+            pending[at - state->after] = tokens[at];
+        if (n_saved < state->n_saves && state->saves[n_saved].position == at + 1)
+            *fake_touch(fake, EAD_RECURRENT, state->saves[n_saved++].slot) = hash;
+    }
+    REQUIRE(n_saved == state->n_saves);
+}
+
 /* Checks each cell of the pages that the run sees, and writes those of its rows. */
 static inline void fake_compute(fake_executor *fake, const ead_run *run) {
     const int32_t *tokens = run->tokens - run->position;
-    for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
+    if (ead_state_bytes(&fake->outline) && (run->n_rows || run->position))
+        fake_recur(fake, run);
+    for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++) {
         const size_t first = ead_first_page(&fake->outline, kind, run->position) * EAD_PAGE;
         uint64_t hash = 2 * kind + run->long_context;
         for (size_t at = 0; fake->outline.slot[kind].all && at < run->position + run->n_rows; at++) {
@@ -116,9 +145,15 @@ static inline ead_outline fake_outline(size_t n_full, size_t n_sliding, size_t w
     };
 }
 
+/* With a recurrent state as large as this many layers' parts of a page. */
+static inline ead_outline with_state(ead_outline outline, size_t size) {
+    outline.slot[EAD_RECURRENT].all = size * FAKE_SLOT_BYTES;
+    return outline;
+}
+
 static inline void fake_init(fake_executor *fake, const ead_outline *outline, ead_capacity capacity,
                              size_t max_rows) {
-    REQUIRE(capacity.slots[EAD_PAGED] <= FAKE_PAGES);
+    REQUIRE(capacity.slots[EAD_PAGED] <= FAKE_PAGES && capacity.slots[EAD_RECURRENT] <= FAKE_PAGES);
     memset(fake, 0, sizeof *fake);
     fake->outline = *outline;
     fake->poisonous = INT32_MAX;

@@ -23,7 +23,7 @@ typedef struct {
     ead_engine *engine; /* with no drafter */
     size_t vocab;
     size_t longest; /* a prompt with its reply */
-    bool is_mixture;
+    bool is_mixture, constrains;
 } job_source;
 
 static inline void free_job(job *j) {
@@ -42,7 +42,7 @@ static inline void run_alone(const job_source *source, job *j, uint32_t i) {
     while (!ead_reply_wait(j->solo[i], -1))
         ;
     REQUIRE(ead_reply_read(j->solo[i], 0, &j->expected[i], NULL) == EAD_OK);
-    REQUIRE(j->expected[i].cached == 0 && j->expected[i].drafted == 0);
+    REQUIRE(j->expected[i].cached == 0 && (j->expected[i].drafted == 0 || request.settings.constraint.regex));
 }
 
 /* Lengths crowd around the edges of pages. */
@@ -139,7 +139,10 @@ static inline void make_job(const job_source *source, uint64_t *dice, job *jobs,
     r->draft = !one_in(dice, 8);
     r->cache_prompt = !one_in(dice, 6);
     r->routed_experts = source->is_mixture && r->settings.max_tokens && !one_in(dice, 3);
-    if (one_in(dice, 3))
+    static const char *const patterns[] = {"[a-z ]*", "(the [a-z]{1,6} )+is\\.", "[0-9]{3}( and [a-z]+)*"};
+    if (source->constrains && !r->settings.ignore_eos && one_in(dice, 2))
+        r->settings.constraint.regex = patterns[random_below(dice, EAD_COUNT(patterns))];
+    else if (one_in(dice, 3))
         choose_stops(source, dice, j);
     for (uint32_t i = 0; i < r->n; i++)
         run_alone(source, j, i);

@@ -13,7 +13,12 @@ DATA = ROOT / "tests" / "data"
 PROSE = DATA / "opticks.txt"
 TRAINED = DATA / "trained-qwen35"  # by scripts/train_hybrid.py
 MTP_KEYS = {"num_mtp_layers": 1, "mtp_layer_types": ["full_attention"]}  # what transformers' MtpModel needs
-REAL_MODELS = {"smollm2-135m": SMOL, "distilgpt2": "distilbert/distilgpt2"}
+REAL_MODELS: dict[str, str | Path] = {
+    "smollm2-135m": SMOL,
+    "distilgpt2": "distilbert/distilgpt2",
+    TRAINED.name: TRAINED,
+}
+DRAFTING = (TRAINED.name, "qwen35", "qwen35-moe")  # whose drafts scripts/record_drafts.py keeps
 
 
 @dataclass(frozen=True)

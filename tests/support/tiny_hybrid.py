@@ -41,7 +41,7 @@ def add_keys(writer: gguf.GGUFWriter, v: Variant) -> None:
         writer.add_array(f"{writer.arch}.attention.recurrent_layers", [*flags, False])
 
 
-def _tiled(v: Variant, values: Floats, first: int) -> Floats:
+def tiled(v: Variant, values: Floats, first: int) -> Floats:
     """The rows from `first` on, with each key head's first value head first, then each one's second."""
     grouped = np.arange(first, len(values)).reshape(v.key_heads, v.value_heads // v.key_heads, -1)
     return values[[*range(first), *grouped.swapaxes(0, 1).ravel()]]
@@ -51,9 +51,9 @@ def _recurrent(v: Variant, part: str, values: Floats) -> Floats:
     if part == "norm.weight":
         return values
     if part == "out_proj.weight":
-        return np.ascontiguousarray(_tiled(v, values.T, 0).T)
+        return np.ascontiguousarray(tiled(v, values.T, 0).T)
     has_keys = part in ("in_proj_qkv.weight", "conv1d.weight")
-    values = _tiled(v, values, 2 * v.key_heads * v.key_dim if has_keys else 0)
+    values = tiled(v, values, 2 * v.key_heads * v.key_dim if has_keys else 0)
     if part == "A_log":
         return -np.exp(values.astype(np.float64)).astype(np.float32)
     return values[:, 0] if part == "conv1d.weight" else values

@@ -4,8 +4,10 @@ import base64
 import importlib.util
 import json
 import os
+import unicodedata
 from pathlib import Path
 
+import gguf
 import pytest
 from support import tokenizer_styles as styles
 from support.paths import ROOT
@@ -22,11 +24,15 @@ def vocab_file(name, suffix=""):
     return path
 
 
-def assert_llama_cpp_cases(model, name):
+def llama_cpp_cases(name):
     cases = vocab_file(name, ".inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
     expected = [list(map(int, line.split())) for line in vocab_file(name, ".out").read_text().splitlines()]
     assert len(cases) > 40
-    assert_ids(model, cases, expected)
+    return cases, expected
+
+
+def assert_llama_cpp_cases(model, name):
+    assert_ids(model, *llama_cpp_cases(name))
 
 
 def package_file(package, name):
@@ -39,6 +45,24 @@ def package_file(package, name):
 @pytest.mark.parametrize("name", ["gpt-2", "llama-spm", "phi-3", "refact"])
 def test_llama_cpp_vocabulary(name):
     assert_llama_cpp_cases(vocab_file(name), name)
+
+
+@pytest.mark.full
+def test_qwen35_vocabulary():
+    """Its makers' tokenizer composes accents first, and llama.cpp does not. So three cases have other ids."""
+    from transformers import Qwen3_5Tokenizer
+
+    file = vocab_file("qwen35")
+    fields = gguf.GGUFReader(file).fields
+    vocab = {token: index for index, token in enumerate(fields["tokenizer.ggml.tokens"].contents())}
+    merges = [tuple(merge.split(" ")) for merge in fields["tokenizer.ggml.merges"].contents()]
+    oracle = Qwen3_5Tokenizer(vocab=vocab, merges=merges).backend_tokenizer
+    cases, listed = llama_cpp_cases("qwen35")
+    expected = oracle_ids(oracle, cases)
+    differing = [case for case, a, b in zip(cases, listed, expected, strict=True) if a != b]
+    assert len(differing) == 3 and not any(unicodedata.is_normalized("NFC", case) for case in differing)
+    assert_ids(file, cases, expected)
+    assert_ids(file, texts(5000), oracle_ids(oracle, texts(5000)))
 
 
 def test_llama2_around_special_tokens():
