@@ -124,7 +124,7 @@ static int check_fit(const options *o, const session *s) {
     const size_t window = (s->info.window + e.chunk + 63) / 64 * 64 + 64;
     const size_t passed = positions > window ? positions - window : 0;
     const double each = (double)positions * (double)s->info.cache_bytes_per_token -
-                        (double)passed * (double)s->info.window_bytes_per_token;
+                        (double)passed * (double)s->info.window_bytes_per_token + (double)s->info.state_bytes;
     const double needed = (double)o->streams * each;
     if (needed > (double)e.cache_bytes)
         return refuse("these streams need %.0f MiB of cache; raise --cache-mb", needed / (1 << 20) + 0.5);

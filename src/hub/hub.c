@@ -41,6 +41,7 @@ bool ead_hub_is_name(const char *text) {
 static ead_status fill(fetch *f, json_t *listing, ead_hub_client *client, ead_hub_choice *choice,
                        ead_error *err) {
     EAD_TRY(ead_hub_choose(listing, f->label, f->options->weights, choice, err));
+    choice->count -= choice->has_mtp && !client; /* another program may have cached the model alone */
     EAD_TRY(ead_hub_cache_fill(&f->cache, choice, client, f->options, err));
     EAD_TRY(ead_hub_cache_path(&f->cache, choice->gguf ? choice->files[0].path : NULL, f->path, err));
     if (!choice->sharded)

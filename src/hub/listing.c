@@ -342,7 +342,8 @@ static ead_status choose_gguf(json_t *listing, const char *label, bool weights, 
     ead_mtp_search mtp = {0};
     for (void *at = json_object_iter(listing); weights && at; at = json_object_iter_next(listing, at))
         ead_mtp_consider(&mtp, file.path, json_object_iter_key(at));
-    return mtp.fit ? choose_file(listing, mtp.best, choice, err) : EAD_OK;
+    choice->has_mtp = mtp.fit > 0;
+    return choice->has_mtp ? choose_file(listing, mtp.best, choice, err) : EAD_OK;
 }
 
 ead_status ead_hub_choose(json_t *listing, const char *label, bool weights, ead_hub_choice *choice,

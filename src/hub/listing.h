@@ -27,6 +27,7 @@ typedef struct {
     size_t count, capacity;
     size_t n_leading; /* the first files, by which a model is judged before the others are fetched */
     bool gguf;        /* files[0] is the model; otherwise the folder is */
+    bool has_mtp;     /* the last file is a separate MTP layer, without which the model runs too */
     bool sharded;     /* EAD_HUB_INDEX names more files */
 } ead_hub_choice;
 

@@ -207,7 +207,7 @@ def test_an_update_takes_effect_only_when_whole(client, hub):
 
 
 QUANTS = """m-Q4_0.gguf m-Q4_0_4_4.gguf m-BF16.gguf m.f16.gguf mmproj-m-F16.gguf m-mmproj-f32.gguf
-    mtp-m-Q4_0.gguf m-Q4_K_M.gguf m-Q2_K.gguf m-UD-Q2_K.gguf m-UD-Q4_K_XL.gguf m_iq4_nl.gguf imatrix.gguf
+    mtp-other-Q4_0.gguf m-Q4_K_M.gguf m-Q2_K.gguf m-UD-Q2_K.gguf m-UD-Q4_K_XL.gguf m_iq4_nl.gguf imatrix.gguf
     Q8_0/m-00002-of-00002.gguf Q8_0/m-00001-of-00002.gguf m-q5_0-00001-of-00002.gguf m-q5_0.gguf
     m-q5_0-00002-of-00002.gguf big-Q6_K.gguf small-Q6_K-imat.gguf"""
 
@@ -231,6 +231,8 @@ QUANTS = """m-Q4_0.gguf m-Q4_0_4_4.gguf m-BF16.gguf m.f16.gguf mmproj-m-F16.gguf
         ("m-Q4_0.gguf m-Q8_0.gguf config.json", "", "m-Q8_0.gguf"),
         ("m-F16.gguf m-Q4_0.gguf", "", "m-Q4_0.gguf"),
         ("mmproj-Q8_0.gguf m.gguf m.imatrix.gguf", "", "m.gguf"),
+        ("m-Q4_K_M.gguf mtp-m-BF16.gguf mtp-m-Q8_0.gguf", "", "m-Q4_K_M.gguf mtp-m-Q8_0.gguf"),
+        ("m-Q8_0.gguf mtp-m-Q4_0.gguf mtp-m-Q8_0.gguf", "", "m-Q8_0.gguf mtp-m-Q8_0.gguf"),
         ("m-Q8_0.gguf model.safetensors", ":Q8_0", "m-Q8_0.gguf"),
     ],
     ids=lambda value: "many" if value is QUANTS else None,
