@@ -59,7 +59,7 @@ static void print_attention(const ead_kernels *k, const uint16_t *cache) {
 }
 
 int main(int argc, char **argv) {
-    static const size_t row_counts[] = {1, 2, 4, 8, 16, MOST_ROWS};
+    static const size_t row_counts[] = {1, 2, 3, 4, 5, 6, 8, 12, 16, MOST_ROWS};
     static float x[COLS], out[MOST_ROWS * PANELS * EAD_PANEL];
     static _Alignas(64) float input[MOST_ROWS * COLS];
     ead_kernels k;

@@ -12,7 +12,7 @@ enum { BYTE_CODE_BIAS = 0, EXTRA_VECTORS = 1, FOLDS_FACTORS = false };
 
 #include "kernels/vector/quantised_product.h"
 
-typedef ints tile_ints[TILE_ROWS][STRIP];
+typedef ints tile_ints[LONE_TILE_ROWS][STRIP];
 
 /* An instruction set defines these. */
 INLINE ints v_load_signed_bytes(const void *bytes); /* 2 * LANES of them, as 16-bit integers */

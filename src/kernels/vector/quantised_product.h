@@ -13,6 +13,10 @@
 #include "kernels/vector/weights.h"
 
 enum { TILE_ROWS = 4, PANEL_STRIPS = PANEL_VECTORS / PANEL_STRIP };
+
+/* A step with drafts has a few rows more than a tile. Where so few are not unpacked, they make one taller tile,
+ * since a second would decode the weights again. */
+enum { LONE_TILE_ROWS = (int)UNPACK_ROWS > TILE_ROWS + 2 ? TILE_ROWS + 2 : TILE_ROWS };
 enum { STRETCH = 32 / TILE_PANELS }; /* blocks: whole segments, whose unpacked copy fits the first cache */
 
 /* Prepared rows lie as [tile][block][part][row]. */
@@ -25,7 +29,7 @@ typedef struct {
     };
 } input_block;
 
-typedef vf tile[TILE_ROWS][STRIP];
+typedef vf tile[LONE_TILE_ROWS][STRIP];
 
 /* An instruction set defines these. The first fills in the rest of an input block from `q` and `scale`. The
  * second gives the dot products of nr rows with nv vectors. Those are below 2^24, and so exact as floats. */
@@ -47,6 +51,10 @@ INLINE bool unpacks(ead_type type, size_t rows) {
     return rows >= (ead_layout_of(type).bits == 8 ? UNPACK_Q8_0_ROWS : UNPACK_ROWS);
 }
 
+INLINE size_t tile_height(size_t rows) {
+    return rows <= LONE_TILE_ROWS ? LONE_TILE_ROWS : TILE_ROWS;
+}
+
 INLINE size_t count_parts(ead_type type, bool unpacked) {
     return unpacked && has_byte_codes(ead_layout_of(type)) ? BYTE_CODE_PARTS : 1;
 }
@@ -59,11 +67,12 @@ typedef struct {
 } row_writer;
 
 INLINE row_writer start_row(void *input, ead_type type, size_t rows, size_t row, size_t blocks) {
-    const size_t first = row / TILE_ROWS * TILE_ROWS, parts = count_parts(type, unpacks(type, rows));
+    const size_t height = tile_height(rows);
+    const size_t first = row / height * height, parts = count_parts(type, unpacks(type, rows));
     const bool as_bytes = unpacks(type, rows) && folds_to_bytes(ead_layout_of(type));
     return (row_writer){
         .next = (input_block *)input + first * blocks * parts + (row - first),
-        .height = ead_min(TILE_ROWS, rows - first),
+        .height = ead_min(height, rows - first),
         .parts = parts,
         .layout = ead_layout_of(as_bytes ? EAD_Q8_0 : type),
     };
@@ -167,7 +176,7 @@ INLINE const input_block *tile_input(const ead_product *p, const stretch *job, s
 /* Goes through all the panels of a pass at once, as they lie. */
 INLINE void packed_tile(const ead_product *p, stretch *job, ead_type type, size_t nr, size_t row) {
     const ead_layout layout = ead_layout_of(type);
-    const bool few = p->rows <= EAD_FEW_ROWS || unpacks(type, EAD_FEW_ROWS + 1);
+    const bool few = p->rows <= LONE_TILE_ROWS || unpacks(type, EAD_FEW_ROWS + 1);
     const input_block *x = tile_input(p, job, 1, nr, row);
     const product_pass pass = job->pass;
     uintptr_t fetch = pass.fetch;
@@ -295,7 +304,7 @@ INLINE void run_product(const ead_product *p, ead_type type) {
     const ead_layout layout = ead_layout_of(type);
     const bool unpacked = unpacks(type, p->rows);
     const size_t blocks = p->cols / EAD_BLOCK, most = STRETCH / count_parts(type, unpacked);
-    const size_t tiles = ead_div_up(p->rows, TILE_ROWS);
+    const size_t tiles = ead_div_up(p->rows, tile_height(p->rows));
     const size_t sweeps = unpacked ? (1 + tiles) * PANEL_STRIPS : tiles; /* unpacking is one */
     for (size_t index = 0, passes = count_passes(p); index < passes; index++) {
         for (size_t first = 0; first < blocks; first += most) {
@@ -303,6 +312,10 @@ INLINE void run_product(const ead_product *p, ead_type type) {
                            ead_min(most, blocks - first)};
             if (unpacked)
                 run_unpacked(p, &job, type);
+            else if ((int)LONE_TILE_ROWS > TILE_ROWS && p->rows == LONE_TILE_ROWS - 1)
+                packed_tile(p, &job, type, LONE_TILE_ROWS - 1, 0);
+            else if ((int)LONE_TILE_ROWS > TILE_ROWS && p->rows == LONE_TILE_ROWS)
+                packed_tile(p, &job, type, LONE_TILE_ROWS, 0);
             else
                 FOR_TILES(packed_tile, p, &job, type);
         }
