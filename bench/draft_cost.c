@@ -1,4 +1,5 @@
-/* Times a step that checks drafted rows against a plain one, in turns, and a round of the MTP layer if there is one.
+/* Times a step that checks drafted rows against a plain one, in turns, and a round of the MTP layer if there
+ * is one.
  *
  *     draft_cost MODEL [THREADS [ROUNDS]]
  *
@@ -82,14 +83,16 @@ int main(int argc, char **argv) {
     draft_bench b = {.w = load_workload(argv[1], count_argument(argc, argv, 2, 2), 1, length)};
     b.greedy = ead_rule_defaults();
     b.greedy.temperature = 0;
-    const ead_executor_size size = {
-        .max_rows = DEPTH, .max_runs = 1, .capacity = ead_capacity_of_pages(&b.w.model->outline, b.w.pages_each)};
+    const ead_executor_size size = {.max_rows = DEPTH,
+                                    .max_runs = 1,
+                                    .capacity = ead_capacity_of_pages(&b.w.model->outline, b.w.pages_each)};
     const ead_backend backend = {.pool = b.w.pool, .screen = EAD_SCREEN_OFF};
     check(ead_executor_create(b.w.model, &backend, size, &b.executor, &err));
     check(ead_cache_init(&b.cache, b.executor, &err));
     ead_carver measured = {0};
     ead_page_table_carve(&measured, length, (ead_partition){0});
-    b.table = ead_page_table_carve(&(ead_carver){.base = reserve(measured.used, 1)}, length, (ead_partition){0});
+    b.table =
+        ead_page_table_carve(&(ead_carver){.base = reserve(measured.used, 1)}, length, (ead_partition){0});
     measure(&b, rounds);
     ead_cache_free(&b.cache);
     b.executor->destroy(b.executor);

@@ -51,7 +51,9 @@ class Shape:
 
 
 QWEN35_SMALL = Shape("qwen35", "qwen35", 248320, 1024, 3584, 24, 8, 2, 256, 262144, 1e7, 1e-6, value_heads=16)
-QWEN35_MEDIUM = replace(QWEN35_SMALL, hidden=2560, intermediate=9216, layers=32, heads=16, kv_heads=4, value_heads=32)
+QWEN35_MEDIUM = replace(
+    QWEN35_SMALL, hidden=2560, intermediate=9216, layers=32, heads=16, kv_heads=4, value_heads=32
+)
 SHAPES = {
     "qwen3-0.6b": Shape("qwen3", "qwen2", 151936, 1024, 3072, 28, 16, 8, 128, 40960, 1e6, 1e-6),
     "llama-3.2-1b": Shape("llama", "llama-bpe", 128256, 2048, 8192, 16, 32, 8, 64, 131072, 5e5, 1e-5),
@@ -95,7 +97,9 @@ def hybrid_block(shape: Shape, layer: int, block: dict[str, tuple[int, ...]]) ->
         return block
     values = shape.value_heads * RECURRENT_WIDTH
     channels = 2 * KEY_HEADS * RECURRENT_WIDTH + values
-    return {name: dims for name, dims in block.items() if name == "attn_norm" or not name.startswith("attn")} | {
+    return {
+        name: dims for name, dims in block.items() if name == "attn_norm" or not name.startswith("attn")
+    } | {
         "attn_qkv": (channels, shape.hidden),
         "attn_gate": (values, shape.hidden),
         "ssm_beta": (shape.value_heads, shape.hidden),

@@ -65,7 +65,9 @@ def record_model(name: str) -> dict[str, Any]:
 
 def main() -> None:
     for name in references.DRAFTING:
-        references.path(f"{name}-drafts").write_text(json.dumps(record_model(name), separators=(",", ":")) + "\n")
+        references.path(f"{name}-drafts").write_text(
+            json.dumps(record_model(name), separators=(",", ":")) + "\n"
+        )
         print("recorded", name)
 
 

@@ -155,7 +155,8 @@ static const flag flags[] = {
      "the most sequences in a step (32)"},
     {"--draft", NULL, "auto|off|lookup|mtp|MODEL", NAME, DRAWN | BENCH, AT(draft),
      "how to guess tokens ahead (auto: lookup, and MTP if there is one)"},
-    {"--mtp", NULL, "FILE", NAME, ENGINE, AT(load.mtp), "a GGUF model's MTP layer (its own, or one beside it)"},
+    {"--mtp", NULL, "FILE", NAME, ENGINE, AT(load.mtp),
+     "a GGUF model's MTP layer (its own, or one beside it)"},
     {"--draft-quant", NULL, "q8_0|q4_0", QUANT, DRAWN, AT(draft_quant), "quantise the draft model"},
     {"--cache-dir", NULL, "FOLDER", NAME, REPLIES, AT(engine.cache_dir), "keep the cache across runs"},
     {"--cache-dir-mb", NULL, "N", MEGABYTES, REPLIES, AT(engine.cache_dir_bytes),
@@ -454,8 +455,10 @@ static bool needs_model(command_bit command, const options *o) {
 
 /* Any other name is a model's. */
 static ead_draft draft_of_name(const char *name) {
-    static const char *const names[] = {
-        [EAD_DRAFT_OFF] = "off", [EAD_DRAFT_LOOKUP] = "lookup", [EAD_DRAFT_MTP] = "mtp", [EAD_DRAFT_AUTO] = "auto"};
+    static const char *const names[] = {[EAD_DRAFT_OFF] = "off",
+                                        [EAD_DRAFT_LOOKUP] = "lookup",
+                                        [EAD_DRAFT_MTP] = "mtp",
+                                        [EAD_DRAFT_AUTO] = "auto"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (names[i] && strcmp(name, names[i]) == 0)
             return (ead_draft)i;

@@ -91,7 +91,7 @@ static int fit_cache(rollout *run, size_t longest) {
     if (o.engine.cache_bytes)
         return EXIT_SUCCESS;
     o.engine.reuse_bytes = KEPT_SEQUENCES * (longest + PAGE_SLACK) * run->s.info.cache_bytes_per_token +
-        (KEPT_SEQUENCES + o.engine.parallel) * run->s.info.state_bytes;
+                           (KEPT_SEQUENCES + o.engine.parallel) * run->s.info.state_bytes;
     o.engine.context = longest;
     return start_engine(&o, &run->s);
 }

@@ -39,8 +39,8 @@ typedef struct {
      * when rows choose them, which changes no reply. 0: what the free memory allows. */
     uint64_t expert_bytes;
 
-    /* A GGUF file with the model's MTP layer, which drafts. NULL: the model's own, or else that of a file beside
-     * it whose name is "mtp-" and the model's. */
+    /* A GGUF file with the model's MTP layer, which drafts. NULL: the model's own, or else that of a file
+     * beside it whose name is "mtp-" and the model's. */
     const char *mtp;
     uint64_t reserved[6];
 } ead_model_options;
@@ -217,7 +217,8 @@ typedef struct {
     size_t chunk;    /* the most prompt positions in a step; 0: 256, or more for a mixture */
     size_t parallel; /* the most sequences in a step; the others wait */
     size_t context;  /* the longest sequence; 0: the model's limit, or what the cache holds if that is less */
-    size_t cache_bytes; /* for keys, values and states; 0: one context or 2 GiB, within half the free memory */
+    size_t
+        cache_bytes; /* for keys, values and states; 0: one context or 2 GiB, within half the free memory */
     size_t reuse_bytes; /* past this much from finished sequences, their memory is used before any more is
                            touched; 0: they stay until the cache is full */
     ead_draft draft;

@@ -23,7 +23,7 @@ static PyObject *load(PyObject *module, PyObject *args) {
     PyObject *quant_name, *mtp, *progress;
     if (!PyArg_ParseTuple(args, "yOO&O&zOO", &name, &quant_name, to_size, &options.threads, to_size,
                           &expert_bytes, &options.chat_template, &mtp, &progress) ||
-(mtp != Py_None && !PyArg_Parse(mtp, "y", &options.mtp)))
+        (mtp != Py_None && !PyArg_Parse(mtp, "y", &options.mtp)))
         return NULL;
     const int quant = find_name("quant", quant_name, quants);
     if (quant < 0)

@@ -77,8 +77,9 @@ ead_capacity ead_capacity_of_budget(const ead_cache_use *use, size_t budget, siz
     assert(least <= budget);
     if (!state_bytes)
         return buy_pages(use, budget, context);
-    const size_t fixed = ead_min(states_within(use->outline, budget, KEPT_PER_PLACE * use->parallel + MORE_STATES),
-                                 1 + (budget - least) / state_bytes);
+    const size_t fixed =
+        ead_min(states_within(use->outline, budget, KEPT_PER_PLACE * use->parallel + MORE_STATES),
+                1 + (budget - least) / state_bytes);
     ead_capacity capacity = buy_pages(use, budget - (use->divided ? fixed : 1) * state_bytes, context);
     const size_t left = use->divided ? budget - capacity.bytes : budget;
     const size_t n_states = ead_min(left / state_bytes, EAD_MOST_PAGES);

@@ -12,7 +12,8 @@ typedef struct {
     bool divided;    /* memory cannot pass from one kind of state to another, so each gets a fixed part */
 } ead_cache_use;
 
-/* The bytes that hold one whole context, with the windows and recurrent states of this many sequences in all. */
+/* The bytes that hold one whole context, with the windows and recurrent states of this many sequences in all.
+ */
 size_t ead_context_bytes(const ead_cache_use *use, size_t context, size_t n_sequences);
 
 /* The longest context, up to `limit`, for which those bytes are within the budget. */

@@ -346,7 +346,10 @@ uint32_t ead_cache_take_slot(ead_cache *cache, ead_state_kind kind) {
 static uint32_t take_bare_page(ead_cache *cache, const ead_partition *partition) {
     const uint32_t id = ead_cache_take_slot(cache, EAD_PAGED);
     ead_page *page = &cache->pages[id];
-    *page = (ead_page){.parent = EAD_NO_PAGE, .first_child = EAD_NO_PAGE, .first_state = EAD_NO_SLOT, .partition = *partition};
+    *page = (ead_page){.parent = EAD_NO_PAGE,
+                       .first_child = EAD_NO_PAGE,
+                       .first_state = EAD_NO_SLOT,
+                       .partition = *partition};
     for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++)
         page->slots[kind] = EAD_NO_SLOT;
     attach(cache, id, EAD_PAGED, id);
@@ -405,9 +408,9 @@ ead_need ead_cache_need_to_start(const ead_cache *cache, ead_match match, size_t
     const size_t n_pages = ead_div_up(goal, EAD_PAGE);
     const size_t unshared = n_pages - window_start(cache, match.length) - match.held[EAD_WINDOWED];
     const size_t windowed = ead_min(unshared, ead_window_pages(cache->executor->outline, rows));
-    return (ead_need){
-        {[EAD_PAGED] = n_pages - match.held[EAD_PAGED], [EAD_WINDOWED] = windowed + match.pins_slot,
-[EAD_RECURRENT] = ead_cache_recurs(cache)}};
+    return (ead_need){{[EAD_PAGED] = n_pages - match.held[EAD_PAGED],
+                       [EAD_WINDOWED] = windowed + match.pins_slot,
+                       [EAD_RECURRENT] = ead_cache_recurs(cache)}};
 }
 
 static bool lacks_state(const ead_cache *cache, const ead_page_table *table) {
@@ -419,7 +422,8 @@ ead_need ead_cache_need_to_go_on(const ead_cache *cache, const ead_page_table *t
     const size_t all = ead_div_up(goal, EAD_PAGE), pages = all - ead_min(all, table->n_pages);
     const size_t window = ead_window_pages(cache->executor->outline, rows);
     const size_t windowed = ead_min(pages, window - ead_min(window, table->n_windowed));
-    return (ead_need){{[EAD_PAGED] = pages, [EAD_WINDOWED] = windowed, [EAD_RECURRENT] = lacks_state(cache, table)}};
+    return (ead_need){
+        {[EAD_PAGED] = pages, [EAD_WINDOWED] = windowed, [EAD_RECURRENT] = lacks_state(cache, table)}};
 }
 
 /* The first page whose slot of this kind the table holds. */

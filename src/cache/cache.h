@@ -6,14 +6,15 @@
  * page holds, under the page's parent and its tokens through that position. No call takes longer as the cache
  * grows.
  *
- * A page has a paged slot and a windowed one (slots.h). Its number is that of its paged slot, which it has for
- * life. It can lose its windowed slot, and get one again from a sequence that computes the same tokens. A
+ * A page has a paged slot and a windowed one (slots.h). Its number is that of its paged slot, which it has
+ * for life. It can lose its windowed slot, and get one again from a sequence that computes the same tokens. A
  * sequence holds only the windowed slots that its next row sees, so a match rounds down to a position whose
  * window is all there. Slots that a window has passed are evicted first, except those that are kept because
  * some sequence is likely to resume there. Kept slots and pages are evicted together, by age.
  *
- * Recurrent state cannot be wound back. A running sequence holds one, and saves copies at its table's marks and at
- * its end (states.h). A match rounds down to the last saved state. Those are evicted by age, with the pages.
+ * Recurrent state cannot be wound back. A running sequence holds one, and saves copies at its table's marks
+ * and at its end (states.h). A match rounds down to the last saved state. Those are evicted by age, with the
+ * pages.
  *
  * All kinds share one budget. When it is spent, free slots of one kind give their memory up for another. */
 #ifndef EAD_CACHE_CACHE_H
@@ -41,7 +42,7 @@ static inline bool ead_partition_equal(const ead_partition *a, const ead_partiti
 typedef struct {
     uint32_t parent; /* EAD_NO_PAGE until it has tokens */
     uint32_t first_child, next_sibling, previous_sibling;
-    uint32_t first_state; /* of the saved ones that hang on it, or EAD_NO_SLOT */
+    uint32_t first_state;           /* of the saved ones that hang on it, or EAD_NO_SLOT */
     uint32_t slots[EAD_PAGE_KINDS]; /* each holds all of the page's positions, or is EAD_NO_SLOT */
     uint32_t n_tokens;
     uint32_t on_disk; /* a bit for each kind that its snapshot is known to hold */
@@ -79,14 +80,16 @@ static inline bool ead_cache_recurs(const ead_cache *cache) {
 }
 
 /* The start of the hash of any tokens after this page. */
-static inline uint64_t ead_hash_of_parent(const ead_cache *cache, uint32_t parent, const ead_partition *partition) {
+static inline uint64_t ead_hash_of_parent(const ead_cache *cache, uint32_t parent,
+                                          const ead_partition *partition) {
     const uint64_t hash = ead_roll(ead_roll(cache->seed, parent), partition->salt.words[0]);
     return ead_roll(hash, partition->owner + partition->long_context);
 }
 
 enum {
     EAD_MOST_MARKS = 24,
-    EAD_LEAST_SAVED = 8 /* positions since the last saved state; computing fewer costs about as much as a copy */
+    EAD_LEAST_SAVED =
+        8 /* positions since the last saved state; computing fewer costs about as much as a copy */
 };
 
 /* A sequence's recurrent state (recurrent.h). */
@@ -114,7 +117,8 @@ typedef struct {
 /* An empty table for a sequence of up to this many positions. */
 ead_page_table ead_page_table_carve(ead_carver *carver, size_t positions, ead_partition partition);
 
-/* Has the recurrent state saved whenever the sequence passes this position. Marks past the most are dropped. */
+/* Has the recurrent state saved whenever the sequence passes this position. Marks past the most are dropped.
+ */
 void ead_table_mark(ead_page_table *table, size_t position);
 
 ead_status ead_cache_init(ead_cache *cache, ead_executor *executor, ead_error *err);
@@ -164,11 +168,12 @@ void ead_cache_reuse(ead_cache *cache, ead_page_table *table, const int32_t *tok
  * table need not have reached it. */
 void ead_cache_keep(ead_cache *cache, ead_page_table *table, size_t position);
 
-/* Gives the table pages for this many positions, and a recurrent state if it has none, evicting if it must. All or nothing. */
+/* Gives the table pages for this many positions, and a recurrent state if it has none, evicting if it must.
+ * All or nothing. */
 bool ead_cache_grow(ead_cache *cache, ead_page_table *table, size_t positions);
 
-/* A run over the table's pages, of which the first `n_sure` rows will be committed. `tokens` are those of its own
- * rows. Unless that commit follows, the table can only be released. */
+/* A run over the table's pages, of which the first `n_sure` rows will be committed. `tokens` are those of its
+ * own rows. Unless that commit follows, the table can only be released. */
 ead_run ead_cache_run(ead_cache *cache, ead_page_table *table, const int32_t *tokens, size_t position,
                       size_t n_rows, size_t n_sure);
 

@@ -175,7 +175,8 @@ ead_status ead_snapshots_open(const ead_engine_options *options, ead_cache *cach
         .budget = options->cache_dir_bytes,
         .log = options->log,
         .log_user = options->log_user,
-        .page.bytes = malloc(ead_page_bytes(cache->executor->outline) + ead_state_bytes(cache->executor->outline)),
+        .page.bytes =
+            malloc(ead_page_bytes(cache->executor->outline) + ead_state_bytes(cache->executor->outline)),
         .page.ids = malloc(n_pages * EAD_PAGE * sizeof *s->page.ids),
         .ids = malloc(n_pages * EAD_PAGE * sizeof *s->ids),
         .queue = malloc(n_pages * sizeof *s->queue),

@@ -1,6 +1,6 @@
-/* Saved recurrent states, and how to find them. A state that has taken in n positions hangs on the page before
- * the one with position n - 1, or on the root, and is known by the tokens from there on. So it serves any page
- * that starts with those tokens, and goes when the page that it hangs on does. */
+/* Saved recurrent states, and how to find them. A state that has taken in n positions hangs on the page
+ * before the one with position n - 1, or on the root, and is known by the tokens from there on. So it serves
+ * any page that starts with those tokens, and goes when the page that it hangs on does. */
 #ifndef EAD_CACHE_STATES_H
 #define EAD_CACHE_STATES_H
 
@@ -33,7 +33,8 @@ uint32_t ead_state_at(const ead_cache *cache, ead_tree_place place);
 /* The tokens of the last state on the way to this place from its parent, or 0. */
 size_t ead_last_state(const ead_cache *cache, ead_tree_place place);
 
-/* Saves a slot that the caller holds, and releases it. If the place has a state already, that one is renewed. */
+/* Saves a slot that the caller holds, and releases it. If the place has a state already, that one is renewed.
+ */
 void ead_state_save(ead_cache *cache, uint32_t slot, ead_tree_place place);
 
 /* Takes a state out of the tree. Its slot stays held or cached, for the caller to use or free. */

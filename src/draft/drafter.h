@@ -9,8 +9,8 @@
 
 struct ead_sequence;
 
-/* Gives the mask, or NULL, for the token after `drafted` tokens of the draft, which grows by one token between
- * calls. False if the draft cannot go on. */
+/* Gives the mask, or NULL, for the token after `drafted` tokens of the draft, which grows by one token
+ * between calls. False if the draft cannot go on. */
 typedef bool ead_look_ahead_fn(struct ead_sequence *sequence, size_t drafted, const uint32_t **mask);
 
 /* A drafter's last guess, whether or not that was run. */
@@ -22,19 +22,19 @@ typedef struct {
 /* A sequence as a drafter sees it. Those of one request lie in one array, in the order of their indexes. */
 typedef struct {
     const ead_request *request;
-    size_t vocab;    /* of the model that checks the draft */
-    uint32_t index;  /* the choice's number */
-    int32_t *tokens; /* the prompt, the reply so far, and then this step's draft */
-    size_t n_tokens; /* without that draft */
-    size_t length;   /* of that draft */
+    size_t vocab;           /* of the model that checks the draft */
+    uint32_t index;         /* the choice's number */
+    int32_t *tokens;        /* the prompt, the reply so far, and then this step's draft */
+    size_t n_tokens;        /* without that draft */
+    size_t length;          /* of that draft */
     ead_page_table *target; /* the sequence's own table */
     struct ead_sequence *sequence;
     ead_look_ahead_fn *look_ahead;
 
     /* The drafter's own. */
     ead_guess guess, mtp_guess;
-    size_t mtp_length; /* that is to be drafted in this step */
-    size_t match;      /* lookup: the length of the match behind the guess */
+    size_t mtp_length;    /* that is to be drafted in this step */
+    size_t match;         /* lookup: the length of the match behind the guess */
     ead_page_table table; /* a draft model's cache; for any drafter, it names the request's partition */
     size_t trial_steps;   /* a draft model: steps in which it still drafts, whether or not that pays */
 } ead_sequence_draft;
@@ -70,8 +70,8 @@ struct ead_drafter {
 
 ead_status ead_lookup_drafter_create(ead_drafter **out, ead_error *err);
 
-/* Lookup's two halves, for a drafter that weighs it against another source. The first makes a guess of up to the
- * draft's length, and returns the chance of its first token. The second drafts as much of it as pays. */
+/* Lookup's two halves, for a drafter that weighs it against another source. The first makes a guess of up to
+ * the draft's length, and returns the chance of its first token. The second drafts as much of it as pays. */
 double ead_lookup_guess(ead_drafter *lookup, ead_sequence_draft *draft);
 void ead_lookup_admit(ead_drafter *lookup, ead_sequence_draft *draft, ead_pace *pace);
 

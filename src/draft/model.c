@@ -4,10 +4,10 @@
  *
  * Either model may have a few tokens that the other lacks. The draft model reads a stand-in for one that it
  * lacks, and a draft ends before one that the target lacks. */
+#include "model/model.h"
 #include "base/system.h"
 #include "draft/drafter.h"
 #include "executor/plan.h"
-#include "model/model.h"
 
 /* A trial drafts two tokens, since the second one's step has no catching up, and so shows the cost. */
 enum { TRIAL_STEPS = 4, TRIAL_LENGTH = 2 };
@@ -119,7 +119,8 @@ static void add_run(drafter *self, ead_sequence_draft *d, size_t from, size_t ro
         tokens[i] = (size_t)id < self->model->info.vocab ? id : STAND_IN;
     }
     self->members[self->plan.n_runs] = d;
-    ead_plan_add_run(&self->plan, ead_cache_run(&self->cache, &d->table, tokens, from, rows, d->guess.count ? 0 : rows));
+    ead_plan_add_run(&self->plan,
+                     ead_cache_run(&self->cache, &d->table, tokens, from, rows, d->guess.count ? 0 : rows));
 }
 
 /* The bias is sorted, so the entries for tokens that the draft model lacks are its last. */

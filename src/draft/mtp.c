@@ -1,8 +1,9 @@
-/* Drafts with the model's own MTP layer, whose keys and values the model's steps have left in the model's cache. A
- * round runs that layer for one row of each sequence, and draws through the model's head with the sequence's own
- * noise, bias and mask.
+/* Drafts with the model's own MTP layer, whose keys and values the model's steps have left in the model's
+ * cache. A round runs that layer for one row of each sequence, and draws through the model's head with the
+ * sequence's own noise, bias and mask.
  *
- * Lookup may come with it. Its guesses cost nothing and can be long, so they go first where they are as likely. */
+ * Lookup may come with it. Its guesses cost nothing and can be long, so they go first where they are as
+ * likely. */
 #include <stdlib.h>
 
 #include "base/system.h"
@@ -64,7 +65,8 @@ static void choose_source(drafter *self, ead_sequence_draft *d, ead_pace *pace) 
     d->mtp_guess.position = d->n_tokens;
     const bool has_hidden_state = d->n_tokens > 1;
     const double rival = self->lookup ? ead_lookup_guess(self->lookup, d) : 0;
-    d->mtp_length = has_hidden_state && rival < *chance_of(self, d, 0) ? choose_length(self, d, d->length, pace) : 0;
+    d->mtp_length =
+        has_hidden_state && rival < *chance_of(self, d, 0) ? choose_length(self, d, d->length, pace) : 0;
     if (!ead_cache_grow(self->cache, d->target, d->n_tokens + d->mtp_length))
         d->mtp_length = 0;
     d->length = 0;

@@ -32,7 +32,8 @@ void ead_pace_begin(ead_pace *pace, size_t rows);
  * `seconds` is what drafting it costs beside the row. */
 bool ead_pace_admits(ead_pace *pace, double chance, double seconds);
 
-/* What a drafter's own work costs. Drafts that do not seem to pay are tried again now and then, out of savings. */
+/* What a drafter's own work costs. Drafts that do not seem to pay are tried again now and then, out of
+ * savings. */
 typedef struct {
     double seconds; /* to draft one token for one sequence */
     double savings; /* seconds that a trial may take */

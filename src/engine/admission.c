@@ -159,8 +159,8 @@ static bool could_fit(ead_scheduler *s, const ead_sequence *q) {
 
 /* ---- Shared prefixes ---- */
 
-/* How much of this one's prompt the other must share to be worth waiting for. What the other has computed is in the
- * cache already, unless the state is recurrent. */
+/* How much of this one's prompt the other must share to be worth waiting for. What the other has computed is
+ * in the cache already, unless the state is recurrent. */
 static size_t worthwhile_prefix(const ead_scheduler *s, const ead_sequence *q, const ead_sequence *other,
                                 size_t cached) {
     const bool is_sibling = other->reply == q->reply;

@@ -193,7 +193,8 @@ static ead_status size_draft_cache(const ead_engine *e, const ead_model *draft, 
         .outline = &draft->outline, .rows = size->max_rows + EAD_MAX_DRAFT, .parallel = size->max_runs};
     const size_t page_bytes = ead_page_bytes(use.outline);
     const size_t n_pages = e->info.cache_bytes / ead_page_bytes(&e->model->outline);
-    const size_t wanted = ead_max(n_pages * page_bytes, ead_context_bytes(&use, e->info.context, 1)) + 2 * use.parallel * ead_state_bytes(use.outline);
+    const size_t wanted = ead_max(n_pages * page_bytes, ead_context_bytes(&use, e->info.context, 1)) +
+                          2 * use.parallel * ead_state_bytes(use.outline);
     const size_t budget = ead_max(ead_context_bytes(&use, EAD_PAGE, 1), ead_min(wanted, spare / 2));
     use.divided = must_divide(e, draft, budget);
     size->capacity =

@@ -66,8 +66,8 @@ static ead_status make_first_mask(ead_sequence *s, ead_error *err) {
     return EAD_OK;
 }
 
-/* Moves past one more token of the draft. Whatever goes wrong ahead of the next draw only shortens the draft: the
- * reply may never get there. */
+/* Moves past one more token of the draft. Whatever goes wrong ahead of the next draw only shortens the draft:
+ * the reply may never get there. */
 static bool make_next_mask(ead_sequence *s) {
     ead_guide *g = &s->guide;
     const size_t i = g->n_masks - 1;

@@ -20,8 +20,8 @@ static size_t after_first(const int32_t *ids, size_t from, size_t end, int32_t i
     return from < end ? from + 1 : end;
 }
 
-/* The next turn parts where the reply's opens, since templates drop what they put there for reasoning. An edit
- * parts after the start of the last message, and another conversation after the first message. */
+/* The next turn parts where the reply's opens, since templates drop what they put there for reasoning. An
+ * edit parts after the start of the last message, and another conversation after the first message. */
 static void mark_turns(const ead_reply *reply, ead_page_table *table) {
     const int32_t *ids = reply->request.prompt;
     const size_t end = reply->request.n_prompt - 1, least = end - ead_min(end, LONGEST_CUE);

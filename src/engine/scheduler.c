@@ -113,7 +113,8 @@ static void add_drafts(ead_scheduler *s, size_t budget) {
             continue;
         if (predicted(q)) {
             const bool stays_pending = ead_cache_recurs(&s->cache) && !q->reply->request.forced;
-            q->draft->length = draft_room(s, q, ead_min(predicted(q), EAD_MAX_DRAFT + (stays_pending ? 0 : budget)));
+            q->draft->length =
+                draft_room(s, q, ead_min(predicted(q), EAD_MAX_DRAFT + (stays_pending ? 0 : budget)));
             budget -= q->draft->length - ead_min(q->draft->length, EAD_MAX_DRAFT);
             memcpy(q->tokens + q->n_tokens, q->reply->request.prediction + ead_sequence_generated(q),
                    q->draft->length * sizeof *q->tokens);
@@ -177,7 +178,8 @@ static bool schedule(ead_scheduler *s) {
         s->members[s->plan.n_runs] = q;
         const size_t position = q->table.length, n_rows = s->rows[i] + q->draft->length;
         const size_t n_sure = q->reply->request.forced ? n_rows : s->rows[i];
-        ead_plan_add_run(&s->plan, ead_cache_run(&s->cache, &q->table, q->tokens + position, position, n_rows, n_sure));
+        ead_plan_add_run(&s->plan,
+                         ead_cache_run(&s->cache, &q->table, q->tokens + position, position, n_rows, n_sure));
         add_wants(&s->plan, q, s->rows[i]);
     }
     return decoding;

@@ -50,7 +50,7 @@ static inline size_t ead_window_pages(const ead_outline *outline, size_t n_rows)
 /* The slots that an executor has of each kind: none of a kind that its model lacks, except for paged ones. */
 typedef struct {
     size_t slots[EAD_STATE_KINDS];
-    size_t bytes; /* the most that may be in use at once, in all layers */
+    size_t bytes;  /* the most that may be in use at once, in all layers */
     size_t places; /* for the pending rows of this many sequences with recurrent state */
 } ead_capacity;
 
@@ -58,7 +58,9 @@ typedef struct {
 static inline ead_capacity ead_capacity_of_pages(const ead_outline *outline, size_t n_pages) {
     const size_t n_states = ead_state_bytes(outline) ? n_pages : 0;
     return (ead_capacity){
-        .slots = {[EAD_PAGED] = n_pages, [EAD_WINDOWED] = outline->window ? n_pages : 0, [EAD_RECURRENT] = n_states},
+        .slots = {[EAD_PAGED] = n_pages,
+                  [EAD_WINDOWED] = outline->window ? n_pages : 0,
+                  [EAD_RECURRENT] = n_states},
         .bytes = n_pages * (ead_page_bytes(outline) + ead_state_bytes(outline)),
         .places = n_states,
     };
@@ -69,27 +71,28 @@ typedef struct {
     uint32_t position, slot;
 } ead_save;
 
-/* A run's recurrent state. It takes in only rows whose tokens are sure. The others, such as a draft's, leave what
- * it needs of them *pending* in the sequence's place, and the next run's position says how many were accepted. So a
- * rejected draft needs no undoing.
+/* A run's recurrent state. It takes in only rows whose tokens are sure. The others, such as a draft's, leave
+ * what it needs of them *pending* in the sequence's place, and the next run's position says how many were
+ * accepted. So a rejected draft needs no undoing.
  *
- * Either after == before, and the run adds to the pending rows; or it takes them all in, and some of its own. */
+ * Either after == before, and the run adds to the pending rows; or it takes them all in, and some of its own.
+ */
 typedef struct {
     uint32_t slot, place;
-    size_t before, after;  /* the positions that the slot has taken in; with none before, it may hold anything */
+    size_t before,
+        after; /* the positions that the slot has taken in; with none before, it may hold anything */
     const ead_save *saves; /* ascending, past the run's position and up to `after` */
     size_t n_saves;
 } ead_run_state;
 
 /* Consecutive positions of one sequence. No other run of the plan reads the positions that it writes. */
 typedef struct {
-    const int32_t *tokens; /* [n_rows] */
-    const uint32_t
-        *slots[EAD_PAGE_KINDS]; /* by page, and valid from ead_first_page through the last row's */
-    size_t position;             /* of the first row */
+    const int32_t *tokens;                 /* [n_rows] */
+    const uint32_t *slots[EAD_PAGE_KINDS]; /* by page, and valid from ead_first_page through the last row's */
+    size_t position;                       /* of the first row */
     size_t n_rows;
-    size_t n_wanted;   /* the last rows, which go on to the head */
-    bool long_context; /* the sequence has more positions than the outline's long_from */
+    size_t n_wanted;     /* the last rows, which go on to the head */
+    bool long_context;   /* the sequence has more positions than the outline's long_from */
     ead_run_state state; /* zero for a model without any */
 } ead_run;
 
@@ -118,8 +121,9 @@ typedef struct ead_executor ead_executor;
 struct ead_executor {
     ead_status (*run)(ead_executor *self, const ead_plan *plan, ead_error *err);
 
-    /* Runs only the MTP layer, for runs of one wanted row that is not sure. The first follows the sequence's last
-     * accepted row, and each later one the one before it. Only an executor of a model with that layer has this. */
+    /* Runs only the MTP layer, for runs of one wanted row that is not sure. The first follows the sequence's
+     * last accepted row, and each later one the one before it. Only an executor of a model with that layer
+     * has this. */
     ead_status (*draft)(ead_executor *self, const ead_plan *plan, ead_error *err);
     void (*copy_slot)(ead_executor *self, ead_state_kind kind, uint32_t to, uint32_t from);
 

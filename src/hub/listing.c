@@ -228,7 +228,8 @@ static bool is_model(const gguf_name *file) {
 /* The name up to its label, without the separator. */
 static ead_str family_of(const gguf_name *file) {
     const bool is_labelled = file->label.size && file->label.data > file->name.data;
-    return is_labelled ? (ead_str){file->name.data, (size_t)(file->label.data - file->name.data) - 1} : file->name;
+    return is_labelled ? (ead_str){file->name.data, (size_t)(file->label.data - file->name.data) - 1}
+                       : file->name;
 }
 
 void ead_mtp_consider(ead_mtp_search *search, const char *model, const char *candidate) {

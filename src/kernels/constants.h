@@ -15,7 +15,8 @@
 #define EAD_SQRT_HALF_BITS 0x3F3504F3u
 #define EAD_TANH_SMALL 0.625f
 #define EAD_LOG_SMALL 0.375f
-#define EAD_LEAST_DECAY_EXPONENT (-40.0f) /* a smaller decay would only make subnormal numbers, which are slow */
+#define EAD_LEAST_DECAY_EXPONENT \
+    (-40.0f)                          /* a smaller decay would only make subnormal numbers, which are slow */
 #define EAD_GELU_LINEAR 0x1.988454p0f /* 2 sqrt(2 / pi) */
 #define EAD_GELU_CUBIC 0x1.2444f2p-4f /* that, times 0.044715 */
 #define EAD_F16_MAX 65504.0f

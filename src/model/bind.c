@@ -313,8 +313,8 @@ static bool is_spare(ead_str name) {
         name = (ead_str){name.data + strlen("model."), name.size - strlen("model.")};
     return ead_str_ends(name, "rotary_emb.inv_freq") || ead_str_ends(name, ".attn.bias") ||
            ead_str_ends(name, ".attn.masked_bias") || ead_str_starts(name, "vision_tower.") ||
-           ead_str_starts(name, "visual.") || ead_str_starts(name, "multi_modal_projector.") || ead_str_starts(name, "v.") ||
-           ead_str_starts(name, "mm.");
+           ead_str_starts(name, "visual.") || ead_str_starts(name, "multi_modal_projector.") ||
+           ead_str_starts(name, "v.") || ead_str_starts(name, "mm.");
 }
 
 /* A model and its MTP layer are bound in turn, so each passes over the other's tensors. */

@@ -204,7 +204,8 @@ ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_norm
 ead_rows ead_convolve(ead_builder *b, ead_rows x, const char *name, size_t n_channels, size_t n_taps) {
     if (n_channels % EAD_PANEL || n_taps < 2)
         ead_config_fail(b->config, EAD_ERR_UNSUPPORTED,
-                        "a convolution of %zu channels over %zu positions is not supported", n_channels, n_taps);
+                        "a convolution of %zu channels over %zu positions is not supported", n_channels,
+                        n_taps);
     ead_vector *weights = allocate(b, sizeof *weights);
     if (!weights)
         return no_rows;
@@ -217,12 +218,13 @@ ead_rows ead_convolve(ead_builder *b, ead_rows x, const char *name, size_t n_cha
 static void check_delta_heads(ead_builder *b, ead_delta_heads heads) {
     if (heads.key_width % EAD_PANEL || heads.value_width % EAD_PANEL || heads.value_width == 0 ||
         ead_max(heads.key_width, heads.value_width) > EAD_MAX_HEAD_DIM)
-        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED,
-                        "recurrent heads of %zu by %zu are not supported; both must be multiples of %d up to %d",
-                        heads.key_width, heads.value_width, EAD_PANEL, EAD_MAX_HEAD_DIM);
+        ead_config_fail(
+            b->config, EAD_ERR_UNSUPPORTED,
+            "recurrent heads of %zu by %zu are not supported; both must be multiples of %d up to %d",
+            heads.key_width, heads.value_width, EAD_PANEL, EAD_MAX_HEAD_DIM);
     if (heads.n_value % heads.n_key)
-        ead_config_fail(b->config, EAD_ERR_FORMAT, "%zu value heads cannot share %zu key heads", heads.n_value,
-                        heads.n_key);
+        ead_config_fail(b->config, EAD_ERR_FORMAT, "%zu value heads cannot share %zu key heads",
+                        heads.n_value, heads.n_key);
 }
 
 ead_rows ead_run_delta(ead_builder *b, ead_rows qkv, ead_rows gates, ead_delta_heads heads,
@@ -242,7 +244,8 @@ ead_rows ead_run_delta(ead_builder *b, ead_rows qkv, ead_rows gates, ead_delta_h
         .step_biases = biases,
         .norm = bind_norm(b, weights.norm, heads.value_width, weights.style),
     };
-    const ead_op op = {.kind = EAD_OP_DELTA, .in = qkv.result, .second = gates.result, .scale = 1, .delta = rule};
+    const ead_op op = {
+        .kind = EAD_OP_DELTA, .in = qkv.result, .second = gates.result, .scale = 1, .delta = rule};
     return write_op(b, op, heads.n_value * heads.value_width);
 }
 
@@ -274,7 +277,8 @@ void ead_set_expert(ead_builder *b, ead_experts_op *op, size_t index, ead_expert
 }
 
 ead_rows ead_run_experts(ead_builder *b, ead_rows x, ead_rows logits, ead_experts_op op) {
-    const ead_op mixture = {.kind = EAD_OP_EXPERTS, .in = x.result, .second = logits.result, .scale = 1, .experts = op};
+    const ead_op mixture = {
+        .kind = EAD_OP_EXPERTS, .in = x.result, .second = logits.result, .scale = 1, .experts = op};
     return write_op(b, mixture, x.width);
 }
 

@@ -131,7 +131,8 @@ static op_state state_of(const ead_program *p, const ead_op *op) {
     case EAD_OP_ATTEND:
         return state_of_attention(p, &op->attend.heads);
     case EAD_OP_EXPERTS: /* nobody asks for an MTP layer's routes */
-        return (op_state){.bytes = p->is_mtp ? 0 : EAD_TILE * op->experts.routing.n_chosen * sizeof(uint16_t)};
+        return (op_state){.bytes =
+                              p->is_mtp ? 0 : EAD_TILE * op->experts.routing.n_chosen * sizeof(uint16_t)};
     case EAD_OP_CONVOLVE:
         return recurrent_floats((op->convolve.n_taps - 1) * width, width);
     case EAD_OP_DELTA:

@@ -222,8 +222,8 @@ static ead_status read_outline(ead_model *m, const ead_split *split, ead_error *
     return status;
 }
 
-/* Everything that can be refused without reading the weights is refused here. `separate` is for an MTP layer's
- * own file; with NULL, no such layer is looked for. */
+/* Everything that can be refused without reading the weights is refused here. `separate` is for an MTP
+ * layer's own file; with NULL, no such layer is looked for. */
 static ead_status prepare(ead_model *m, const ead_checkpoint *checkpoint, ead_checkpoint *separate,
                           const ead_model_options *options, ead_new_weights *fresh, ead_error *err) {
     if (options->text_only)
@@ -319,8 +319,8 @@ static void free_as_typed(ead_model *typed) {
     free(typed);
 }
 
-static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, ead_checkpoint *separate, const ead_model_options *options,
-                             ead_new_weights *fresh, ead_error *err) {
+static ead_status load_parts(ead_model *m, const ead_checkpoint *checkpoint, ead_checkpoint *separate,
+                             const ead_model_options *options, ead_new_weights *fresh, ead_error *err) {
     EAD_TRY(prepare(m, checkpoint, separate, options, fresh, err));
     if (options->text_only)
         return ead_checkpoint_check_unchanged(checkpoint, err);

@@ -36,31 +36,33 @@ static ead_status find_beside(const char *model, char path[EAD_PATH_MAX], ead_er
     ead_mtp_search search = {0};
     const int code = list_beside(name, folder, &search);
     if (code)
-        return ead_fail(err, code == ENOMEM ? EAD_ERR_NOMEM : EAD_ERR_IO, "cannot list the folder of %s: %s", model,
-                        strerror(code));
+        return ead_fail(err, code == ENOMEM ? EAD_ERR_NOMEM : EAD_ERR_IO, "cannot list the folder of %s: %s",
+                        model, strerror(code));
     path[0] = '\0';
     return search.best[0] ? ead_path_join(path, folder[0] ? folder : ".", search.best, err) : EAD_OK;
 }
 
-static ead_status open_separate(const ead_model *m, const char *path, ead_checkpoint *separate, ead_error *err) {
+static ead_status open_separate(const ead_model *m, const char *path, ead_checkpoint *separate,
+                                ead_error *err) {
     EAD_TRY(ead_checkpoint_open(path, true, separate, err));
     if (separate->gguf && ead_mtp_root(separate, m->outline.n_layers))
         return EAD_OK;
-    return ead_fail(err, EAD_ERR_FORMAT, "%s is no GGUF file with the MTP layer of a model of %zu layers", path,
-                    m->outline.n_layers);
+    return ead_fail(err, EAD_ERR_FORMAT, "%s is no GGUF file with the MTP layer of a model of %zu layers",
+                    path, m->outline.n_layers);
 }
 
-ead_status ead_mtp_find(const ead_model *m, const ead_checkpoint *own, const char *named, ead_checkpoint *separate,
-                        const ead_checkpoint **source, ead_error *err) {
+ead_status ead_mtp_find(const ead_model *m, const ead_checkpoint *own, const char *named,
+                        ead_checkpoint *separate, const ead_checkpoint **source, ead_error *err) {
     *source = NULL;
     if (named && !m->arch->build_mtp)
         return ead_fail(err, EAD_ERR_ARG, "a %s model takes no MTP layer", m->arch->name);
     if (named && !own->gguf)
         return ead_fail(err, EAD_ERR_ARG, "a separate MTP layer goes with a GGUF model, but %s is a folder",
                         own->path);
-    if (own->gguf && m->arch->build_mtp && ead_mtp_root(own, m->outline.n_layers) && !ead_tensor_find(&own->tensors, "blk.0.attn_norm.weight"))
-        return ead_fail(err, EAD_ERR_ARG, "%s holds only an MTP layer; give it as the option 'mtp' of its model",
-                        own->path);
+    if (own->gguf && m->arch->build_mtp && ead_mtp_root(own, m->outline.n_layers) &&
+        !ead_tensor_find(&own->tensors, "blk.0.attn_norm.weight"))
+        return ead_fail(err, EAD_ERR_ARG,
+                        "%s holds only an MTP layer; give it as the option 'mtp' of its model", own->path);
     if (!m->arch->build_mtp || !ead_model_has_head(m))
         return EAD_OK;
     if (!named && ead_mtp_root(own, m->outline.n_layers))
@@ -120,7 +122,8 @@ static ead_status load(const ead_model *m, const ead_checkpoint *source, ead_wei
     return EAD_OK;
 }
 
-ead_status ead_mtp_load(const ead_model *m, const ead_checkpoint *source, ead_weight_set **out, ead_error *err) {
+ead_status ead_mtp_load(const ead_model *m, const ead_checkpoint *source, ead_weight_set **out,
+                        ead_error *err) {
     if (!(*out = ead_weight_set_create()))
         return ead_fail_nomem(err);
     ead_binding_list bindings = {0};

@@ -43,8 +43,8 @@ typedef struct {
  * ---- */
 
 typedef enum {
-    EAD_PAGED,    /* a slot for each page of a sequence */
-    EAD_WINDOWED, /* a slot for each page that the next row's window reaches */
+    EAD_PAGED,     /* a slot for each page of a sequence */
+    EAD_WINDOWED,  /* a slot for each page that the next row's window reaches */
     EAD_RECURRENT, /* one slot for a sequence, which each row rewrites */
     EAD_STATE_KINDS,
     EAD_PAGE_KINDS = EAD_RECURRENT /* the kinds before it belong to pages */
@@ -90,8 +90,8 @@ typedef struct {
     size_t width;
     size_t window; /* the positions that a query sees, its own included; 0 for all */
     float scale;
-    bool gated;       /* a gate follows each query head, and its sigmoid multiplies the head's result */
-    bool skips_first; /* no query sees position 0 */
+    bool gated;             /* a gate follows each query head, and its sigmoid multiplies the head's result */
+    bool skips_first;       /* no query sees position 0 */
     ead_rotation *rotation; /* or NULL */
     ead_query_growth growth;
 } ead_heads;
@@ -101,8 +101,8 @@ static inline size_t ead_query_heads(const ead_heads *heads) {
     return heads->gated ? 2 * heads->n_query : heads->n_query;
 }
 
-/* Takes queries, keys and values side by side. Normalises and rotates queries and keys, stores keys and values, and
- * attends. Its part of a slot is [n_key]{keys, values}, as ead_attention wants them. */
+/* Takes queries, keys and values side by side. Normalises and rotates queries and keys, stores keys and
+ * values, and attends. Its part of a slot is [n_key]{keys, values}, as ead_attention wants them. */
 typedef struct {
     ead_heads heads;
     const ead_norm *query_norm, *key_norm; /* or NULL */
@@ -125,8 +125,9 @@ typedef struct {
     bool normalises; /* the softmax is over the chosen logits alone */
 } ead_routing;
 
-/* The second input has the logits. Gives the weighted sum of a row's experts, in ascending order, with the shared one last. Each position's choices
- * are its state, as uint16 [EAD_TILE][n_chosen], so that a cached prefix still knows them. */
+/* The second input has the logits. Gives the weighted sum of a row's experts, in ascending order, with the
+ * shared one last. Each position's choices are its state, as uint16 [EAD_TILE][n_chosen], so that a cached
+ * prefix still knows them. */
 typedef struct {
     ead_routing routing;
     ead_activation activation;
@@ -155,14 +156,14 @@ typedef struct {
     bool tiled; /* value head h has key head h % n_key; otherwise neighbours share one */
 } ead_delta_heads;
 
-/* The gated delta rule. The input has queries, keys and values side by side. From column `gates_at`, the second
- * input has the output's gates, then each value head's strength, then its step, each part from the start of a
- * panel. Its state is a matrix for each value head, as ead_delta_rule has it. */
+/* The gated delta rule. The input has queries, keys and values side by side. From column `gates_at`, the
+ * second input has the output's gates, then each value head's strength, then its step, each part from the
+ * start of a panel. Its state is a matrix for each value head, as ead_delta_rule has it. */
 typedef struct {
     ead_delta_heads heads;
     size_t gates_at;
     const ead_vector *rates, *step_biases; /* [n_value] */
-    const ead_norm *norm;       /* of each head's output */
+    const ead_norm *norm;                  /* of each head's output */
 } ead_delta_op;
 
 /* What a row leaves of itself for one value head, until it is known to be accepted. */
@@ -170,8 +171,8 @@ static inline size_t ead_delta_pending_floats(const ead_delta_heads *heads) {
     return heads->key_width + heads->value_width + EAD_PANEL;
 }
 
-/* Two operations have no numbers. A join puts its second input after its first. A recall has no input: in an MTP
- * layer, it gives the model's hidden state at the position before, which is also its state. */
+/* Two operations have no numbers. A join puts its second input after its first. A recall has no input: in an
+ * MTP layer, it gives the model's hidden state at the position before, which is also its state. */
 
 /* out = kind(norm(in)) * scale, or with `add`, out = out + that. A copy is nothing but those steps. Only a
  * copy or a projection has a norm, and only those, an embedding and a mixture scale or add. */
@@ -249,7 +250,7 @@ typedef struct {
     ead_head_op head;
     bool is_mtp;    /* it is a model's MTP layer, which drafts through the model's head */
     bool feeds_mtp; /* so every row's hidden state is needed */
-    void **blocks; /* the memory that operations point to */
+    void **blocks;  /* the memory that operations point to */
     size_t n_blocks, blocks_capacity;
 
     /* Derived. */

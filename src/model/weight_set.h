@@ -15,7 +15,8 @@ typedef struct ead_weight_set {
     char fingerprint[EAD_FINGERPRINT_SIZE];
     struct ead_weight_set *mtp; /* held; or NULL */
 
-    /* Names the state that these weights leave in a cache: the fingerprint, or a hash of that and the MTP layer. */
+    /* Names the state that these weights leave in a cache: the fingerprint, or a hash of that and the MTP
+     * layer. */
     char state_name[EAD_FINGERPRINT_SIZE];
     uint64_t serial; /* counts the model's updates; a later set may reuse an address, but not this */
     atomic_size_t holders;

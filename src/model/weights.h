@@ -51,9 +51,9 @@ typedef enum { EAD_AS_IT_IS, EAD_LESS_ONE, EAD_LOG_OF_NEGATIVE } ead_stored_form
 /* Where one tensor, or some rows of one, go, and what is done to them on the way. */
 typedef struct {
     const ead_tensor *tensor;
-    size_t first_row;   /* of a matrix within the tensor */
-    ead_matrix *matrix; /* with its shape and its type as loaded set; or else */
-    float **vector;     /* which takes a tensor of several rows column by column */
+    size_t first_row;         /* of a matrix within the tensor */
+    ead_matrix *matrix;       /* with its shape and its type as loaded set; or else */
+    float **vector;           /* which takes a tensor of several rows column by column */
     const ead_tensor *scales; /* of an FP8 matrix, one for each `block`; or NULL */
     ead_fp8_block block;
     size_t op; /* the index of the operation, as written, that uses it */

@@ -42,7 +42,8 @@ static void begin_windowed(size_t n_full, size_t extra_pages, bool divided) {
 /* Checks what the user's next row would see, and computes up to `length`. */
 static void run_to(user *u, size_t length) {
     const size_t from = u->table.length;
-    const ead_run run = ead_cache_run(&cache, &u->table, u->tokens + from, from, length - from, length - from);
+    const ead_run run =
+        ead_cache_run(&cache, &u->table, u->tokens + from, from, length - from, length - from);
     fake_compute(&fake, &run);
 }
 
@@ -222,7 +223,8 @@ static void use_at_random(void) {
             const bool fits =
                 ead_cache_has_room(&cache, ead_cache_need_to_start(&cache, found, goal, EAD_PAGE));
             reused += reuse(u, limit);
-            assert_true(u->table.length == found.length || (!fits && (u->table.length % EAD_PAGE == 0 || ead_cache_recurs(&cache))));
+            assert_true(u->table.length == found.length ||
+                        (!fits && (u->table.length % EAD_PAGE == 0 || ead_cache_recurs(&cache))));
             assert_true(!fits || compute(u, goal));
         } else {
             const size_t length = ead_min(LONGEST, u->table.length + random_below(&dice, 90));

@@ -2,8 +2,8 @@
  *
  *     drive_mtp MODEL RANKS SNAPSHOTS|- REGEX|- COUNT ID...
  *
- * The request runs twice, so that the second starts from the cache. Each line is JSON: a draft of three tokens with
- * its position, or a finished reply. */
+ * The request runs twice, so that the second starts from the cache. Each line is JSON: a draft of three
+ * tokens with its position, or a finished reply. */
 #include "base/float_modes.h"
 #include "cache/budget.h"
 #include "engine/request.h"
@@ -37,7 +37,8 @@ static void release(ead_drafter *self, ead_sequence_draft *draft, bool finished)
     mtp->release(mtp, draft, finished);
 }
 
-static void run_request(ead_scheduler *s, const ead_model *model, ead_grammars *grammars, ead_request request) {
+static void run_request(ead_scheduler *s, const ead_model *model, ead_grammars *grammars,
+                        ead_request request) {
     ead_reply *reply;
     REQUIRE(ead_request_resolve(&request, model, CONTEXT, 0, NULL) == EAD_OK);
     REQUIRE(ead_reply_create(model, grammars, &request, &reply, NULL) == EAD_OK);
@@ -64,8 +65,9 @@ static ead_executor *make_executor(const ead_model *model, const ead_backend *ba
         .capacity = ead_capacity_of_budget(&use, 8 * ead_context_bytes(&use, CONTEXT, 1), CONTEXT),
     };
     ead_executor *executor;
-    REQUIRE((model->ranks ? ead_split_executor_create(model, backend, &(ead_engine_options){0}, size, &executor, NULL)
-                          : ead_executor_create(model, backend, size, &executor, NULL)) == EAD_OK);
+    REQUIRE((model->ranks
+                 ? ead_split_executor_create(model, backend, &(ead_engine_options){0}, size, &executor, NULL)
+                 : ead_executor_create(model, backend, size, &executor, NULL)) == EAD_OK);
     return executor;
 }
 

@@ -8,7 +8,8 @@
  * 0 on DEVICE, and each keeps EXPERT_BYTES of its experts. The solo runs are whole, on the CPU. Each seed is
  * printed to standard error before it runs, and the totals to standard output as JSON.
  *
- * A model with recurrent state also gets constraints, and PLANTED_FAULT in the environment gives its executor one. */
+ * A model with recurrent state also gets constraints, and PLANTED_FAULT in the environment gives its executor
+ * one. */
 #include <inttypes.h>
 
 #include "base/float_modes.h"
@@ -182,9 +183,10 @@ static void open_stage(stage *st, workload *w) {
                                          NULL) == EAD_OK);
     else if (w->kind != OFF)
         s->drafter = &st->oracle;
-    const ead_engine_options disk = {.cache_dir = w->cache_dir,
-                                     .cache_dir_bytes = 12 * (ead_page_bytes(&model->outline) + ead_state_bytes(&model->outline)),
-                                     .log = log_is_a_failure};
+    const ead_engine_options disk = {
+        .cache_dir = w->cache_dir,
+        .cache_dir_bytes = 12 * (ead_page_bytes(&model->outline) + ead_state_bytes(&model->outline)),
+        .log = log_is_a_failure};
     if (w->cache_dir)
         REQUIRE(ead_snapshots_open(&disk, &s->cache, &s->snapshots, NULL) == EAD_OK);
 }
@@ -397,8 +399,10 @@ static void run_threads(workload *w) {
     options.threads = 1 + random_below(&w->dice, 3);
     options.chunk = w->chunk;
     options.parallel = w->parallel;
-    static const ead_draft drafts[DRAFTERS] = {
-        [LOOKUP] = EAD_DRAFT_LOOKUP, [MODEL] = EAD_DRAFT_MODEL, [MTP] = EAD_DRAFT_MTP, [AUTO] = EAD_DRAFT_AUTO};
+    static const ead_draft drafts[DRAFTERS] = {[LOOKUP] = EAD_DRAFT_LOOKUP,
+                                               [MODEL] = EAD_DRAFT_MODEL,
+                                               [MTP] = EAD_DRAFT_MTP,
+                                               [AUTO] = EAD_DRAFT_AUTO};
     options.draft = drafts[w->kind];
     options.draft_model = w->kind == MODEL ? wd->draft_model : NULL;
     ead_cache_use use = use_of(w, wd->model);

@@ -137,7 +137,17 @@ def test_one_snapshot_serves_every_kind_of_request(tmp_path):
 
 
 def test_a_damaged_state_costs_only_a_prefill(tmp_path):
-    request = ("run", MODEL, "--json", "--prompt-ids", references.load(MODEL.name).ids[:200], "-n", 9, "-s", 1)
+    request = (
+        "run",
+        MODEL,
+        "--json",
+        "--prompt-ids",
+        references.load(MODEL.name).ids[:200],
+        "-n",
+        9,
+        "-s",
+        1,
+    )
     expected = cli.replies(cli.output(*request, "--cache-dir", tmp_path).encode())
     last = max(tmp_path.iterdir(), key=lambda path: path.stat().st_size)
     last.write_bytes(last.read_bytes()[:-4] + b"\xff" * 4)

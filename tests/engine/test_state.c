@@ -101,7 +101,8 @@ static void choices_share_one_prefill_and_one_window(void **state) {
 static void begin_recurrent(size_t context, size_t extra_states) {
     const ead_outline outline = with_state(fake_outline(1, 0, 0), 8);
     const ead_cache_use use = {.outline = &outline, .rows = CHUNK, .parallel = PARALLEL};
-    begin_with(&outline, ead_capacity_of_budget(&use, ead_context_bytes(&use, context, 1 + extra_states), context),
+    begin_with(&outline,
+               ead_capacity_of_budget(&use, ead_context_bytes(&use, context, 1 + extra_states), context),
                CHUNK, PARALLEL);
 }
 

@@ -211,7 +211,8 @@ static void compare_delta(comparison *c, size_t key_width, size_t value_width, s
         scalar.delta(&want);
         c->k->delta(&got);
         const bool same = same_floats(want.after, got.after, cells);
-        expect(c, "delta", same && same_floats(want.out, got.out, n_rows * value_width), 1000 * n_rows + value_width);
+        expect(c, "delta", same && same_floats(want.out, got.out, n_rows * value_width),
+               1000 * n_rows + value_width);
         want.before = want.after;
         got.before = got.after;
     }

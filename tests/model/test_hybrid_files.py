@@ -124,7 +124,19 @@ def convert(folder, file, *flags):
     if not source:
         pytest.skip("set EADEM_LLAMA_CPP to llama.cpp's source folder")
     pre = "qwen35" if Path(folder) == references.TRAINED else "gpt-2"
-    command = [sys.executable, "-c", CONVERT, source, pre, folder, "--outfile", file, "--outtype", "f32", *flags]
+    command = [
+        sys.executable,
+        "-c",
+        CONVERT,
+        source,
+        pre,
+        folder,
+        "--outfile",
+        file,
+        "--outtype",
+        "f32",
+        *flags,
+    ]
     subprocess.run(command, check=True, capture_output=True)
     return file
 

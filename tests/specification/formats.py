@@ -60,7 +60,14 @@ def multiplier(value):
 
 def recurrent_facts(model, prefix):
     r = model.recurrence
-    rule = {2: bits(model.epsilon), 6: r.key_heads, 7: r.key_width, 25: r.value_heads, 26: r.value_width, 27: 1}
+    rule = {
+        2: bits(model.epsilon),
+        6: r.key_heads,
+        7: r.key_width,
+        25: r.value_heads,
+        26: r.value_width,
+        27: 1,
+    }
     return [{24: len(model.tensors[prefix + "ssm_conv1d.weight"])}, rule]
 
 

@@ -133,9 +133,14 @@ def delta_net(model, prefix, h):
     k = k / np.sqrt(dot(k, k) + F(1e-6))[..., None]
     steps = softplus(linear(model, prefix + "ssm_alpha", h) + tensors[prefix + "ssm_dt.bias"])
     exponents = tensors[prefix + "ssm_a.weight"] * steps
-    decays, strengths = np.where(exponents < -40, 0, exp(exponents)), sigmoid(linear(model, prefix + "ssm_beta", h))
+    decays, strengths = (
+        np.where(exponents < -40, 0, exp(exponents)),
+        sigmoid(linear(model, prefix + "ssm_beta", h)),
+    )
     out, s = delta_rule(q, k, v.reshape(len(h), r.value_heads, -1), decays, strengths)
-    out = act(model, linear(model, prefix + "attn_gate", h)) * norm(model, prefix + "ssm_norm", out).reshape(v.shape)
+    out = act(model, linear(model, prefix + "attn_gate", h)) * norm(model, prefix + "ssm_norm", out).reshape(
+        v.shape
+    )
     return linear(model, prefix + "ssm_out", out), (history, s)
 
 

@@ -80,7 +80,10 @@ def part_experts(tensors, count):
 def read_recurrence(config, tensors):
     """Also gives Qwen3.5's tensors the names and shapes that the forward pass uses."""
     heads, values = config["ssm.time_step_rank"], config["ssm.inner_size"]
-    merged = {"attn_qkv_gate": ("attn_qkv", "attn_gate", -values), "ssm_beta_alpha": ("ssm_beta", "ssm_alpha", heads)}
+    merged = {
+        "attn_qkv_gate": ("attn_qkv", "attn_gate", -values),
+        "ssm_beta_alpha": ("ssm_beta", "ssm_alpha", heads),
+    }
     for name in list(tensors):
         block, _, role = name.removesuffix(".weight").rpartition(".")
         if role in merged:

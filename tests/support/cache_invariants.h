@@ -114,7 +114,8 @@ static inline void check_pool(const ead_cache *cache, ead_state_kind kind, const
 static inline size_t check_saved_states(const ead_cache *cache, uint32_t page) {
     size_t count = 0;
     uint32_t previous = EAD_NO_SLOT;
-    for (uint32_t id = cache->pages[page].first_state; id != EAD_NO_SLOT; id = cache->states[id].next, count++) {
+    for (uint32_t id = cache->pages[page].first_state; id != EAD_NO_SLOT;
+         id = cache->states[id].next, count++) {
         const ead_saved_state *state = &cache->states[id];
         const ead_tree_place place = {page, &state->partition, state->tokens, state->n_tokens};
         REQUIRE(state->previous == previous && ead_state_at(cache, place) == id);

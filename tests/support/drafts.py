@@ -15,7 +15,9 @@ def load(name):
 def drive(model, prompt, count, ranks=1, snapshots="-", regex="-"):
     """For each of two runs: the reply, and its drafts by position."""
     runs, drafts = [], {}
-    for line in cli.output(model, ranks, snapshots, regex, count, *prompt, program=[driver("drive_mtp")]).split():
+    for line in cli.output(
+        model, ranks, snapshots, regex, count, *prompt, program=[driver("drive_mtp")]
+    ).split():
         value = json.loads(line)
         if "draft" in value:
             drafts[value["position"]] = value["draft"]

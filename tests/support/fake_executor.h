@@ -35,7 +35,8 @@ static inline void fake_recur(fake_executor *fake, const ead_run *run) {
     const ead_run_state *state = &run->state;
     const int32_t *tokens = run->tokens - run->position;
     REQUIRE(state->place < fake->base.capacity.places && run->position - state->before <= EAD_MAX_DRAFT);
-    uint64_t *cell = fake_touch(fake, EAD_RECURRENT, state->slot), hash = state->before ? *cell : 0, right = 0;
+    uint64_t *cell = fake_touch(fake, EAD_RECURRENT, state->slot), hash = state->before ? *cell : 0,
+             right = 0;
     int32_t *pending = fake->pending[state->place];
     for (size_t at = 0; at < run->position; at++) {
         right = ead_roll(right, (uint64_t)tokens[at]);

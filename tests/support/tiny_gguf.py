@@ -220,7 +220,9 @@ def write_gguf(
     if v.not_in_gguf:
         raise ValueError(f"{name} has no GGUF form: {v.not_in_gguf}")
     tensors = dict(_tensors(name))
-    roles = {tensor: tensor.removesuffix(".weight").removesuffix(".bias").split(".")[-1] for tensor in tensors}
+    roles = {
+        tensor: tensor.removesuffix(".weight").removesuffix(".bias").split(".")[-1] for tensor in tensors
+    }
     if unknown := set(kinds or {}) - set(roles.values()):
         raise ValueError(f"{name} has no tensor called {min(unknown)}")
 

@@ -139,7 +139,8 @@ static visit next_visit(const attention *a, const ead_query_block *b, visit last
 /* ---- Tasks ---- */
 
 /* May change the sums. */
-static void deliver_head(const attention *a, const ead_query_row *row, size_t head, float *sums, float total) {
+static void deliver_head(const attention *a, const ead_query_row *row, size_t head, float *sums,
+                         float total) {
     const ead_cpu *cpu = a->cpu;
     const size_t width = a->heads.width;
     float *out = ead_cpu_row(cpu, a->op->out, row->out) + head * width;

@@ -164,7 +164,8 @@ size_t ead_step_bytes(const ead_backend *backend, const ead_model *model, size_t
     ead_weight_set *set = ead_weight_set_hold(model);
     size_t bytes = 0;
     for (const ead_weight_set *part = set; part; part = part->mtp)
-        bytes += lay_out(&(ead_cpu){.base.max_rows = max_rows, .program = &part->program, .pool = backend->pool});
+        bytes +=
+            lay_out(&(ead_cpu){.base.max_rows = max_rows, .program = &part->program, .pool = backend->pool});
     ead_weight_set_release(set);
     return bytes;
 }

@@ -74,7 +74,7 @@ typedef struct ead_cpu {
     uint8_t *input;                     /* a product's rows, prepared */
     float *cos_sin[EAD_MOST_ROTATIONS]; /* [row][width]: the cosines, and then the sines */
     ead_row_place *places;
-    ead_placed_run *runs; /* sorted by their pages, so that those that share some are neighbours */
+    ead_placed_run *runs;   /* sorted by their pages, so that those that share some are neighbours */
     ead_run *unwanted_runs; /* of an MTP layer: the model's runs, with no wanted row */
     ead_query_row *query_rows;
     size_t *stored_rows; /* rows whose keys and values are stored before attention starts */
@@ -91,7 +91,8 @@ static inline float *ead_cpu_row(const ead_cpu *cpu, size_t which, size_t row) {
 }
 
 static inline float *ead_cpu_state(const ead_cpu *cpu, const ead_op *op, uint32_t slot) {
-    return (float *)(cpu->cache[EAD_RECURRENT] + slot * cpu->base.outline->slot[EAD_RECURRENT].own + op->state_offset);
+    return (float *)(cpu->cache[EAD_RECURRENT] + slot * cpu->base.outline->slot[EAD_RECURRENT].own +
+                     op->state_offset);
 }
 
 /* An MTP layer drafts while a whole accepted draft may still be pending. */
@@ -120,7 +121,8 @@ typedef ead_status ead_cpu_op_fn(ead_cpu *cpu, const ead_op *op, ead_error *err)
 ead_cpu_op_fn ead_cpu_embed, ead_cpu_copy, ead_cpu_project, ead_cpu_attend, ead_cpu_run_experts;
 ead_cpu_op_fn ead_cpu_convolve, ead_cpu_delta, ead_cpu_recall, ead_cpu_join;
 
-/* After an MTP layer's pass: keeps the hidden states that `source` has for the same rows, for the next recall. */
+/* After an MTP layer's pass: keeps the hidden states that `source` has for the same rows, for the next
+ * recall. */
 void ead_cpu_remember(const ead_cpu *mtp, const ead_cpu *source);
 
 /* A thread's scratch for these heads. */

@@ -1,6 +1,6 @@
-/* The gated delta rule on the CPU. A task takes one value head of one run through its rows, a batch at a time:
- * first those that an earlier step left pending, then its own. Rows that may yet be rejected work on a copy of
- * the state. */
+/* The gated delta rule on the CPU. A task takes one value head of one run through its rows, a batch at a
+ * time: first those that an earlier step left pending, then its own. Rows that may yet be rejected work on a
+ * copy of the state. */
 #include <math.h>
 
 #include "executor/cpu/cpu.h"
@@ -75,7 +75,8 @@ static void fetch_row(head_task *t, size_t i, size_t row) {
     const size_t key_head = heads->tiled ? t->head % heads->n_key : t->head / (heads->n_value / heads->n_key);
     const size_t all_keys = heads->n_key * t->key_width;
     const float *queries = ead_cpu_row(t->cpu, t->op->in, row), *keys = queries + all_keys;
-    fetch_unit(t, t->queries + i * t->key_width, queries + key_head * t->key_width, sqrtf((float)t->key_width));
+    fetch_unit(t, t->queries + i * t->key_width, queries + key_head * t->key_width,
+               sqrtf((float)t->key_width));
     fetch_unit(t, t->keys + i * t->key_width, keys + key_head * t->key_width, 1);
     memcpy(t->values + i * t->value_width, keys + all_keys + t->head * t->value_width,
            t->value_width * sizeof(float));
@@ -98,13 +99,15 @@ static void run_batch(head_task *t, size_t start, size_t end, const float *befor
     const ead_kernels *k = &t->cpu->kernels;
     const ead_delta_op *op = &t->op->delta;
     const ead_run_state *state = &t->run->state;
-    const size_t count = end - start, n_pending = ead_min(count, t->run->position - ead_min(start, t->run->position));
+    const size_t count = end - start,
+                 n_pending = ead_min(count, t->run->position - ead_min(start, t->run->position));
     for (size_t i = 0; i < n_pending; i++)
         fetch_pending(t, i, start + i - state->before);
     for (size_t i = n_pending; i < count; i++)
         fetch_row(t, i, row_at(t, start + i));
     k->activate(t->strengths + n_pending, NULL, count - n_pending, EAD_SIGMOID);
-    k->decay(t->decays + n_pending, count - n_pending, op->step_biases->values[t->head], op->rates->values[t->head]);
+    k->decay(t->decays + n_pending, count - n_pending, op->step_biases->values[t->head],
+             op->rates->values[t->head]);
     k->delta(&(ead_delta_rule){
         .before = before,
         .after = after,
@@ -128,14 +131,17 @@ static void run_batch(head_task *t, size_t start, size_t end, const float *befor
 /* A batch ends wherever the state is to be left or saved. */
 static void run_head(head_task *t) {
     const ead_run_state *state = &t->run->state;
-    const size_t last = t->run->position + t->run->n_rows, bytes = t->key_width * t->value_width * sizeof(float);
+    const size_t last = t->run->position + t->run->n_rows,
+                 bytes = t->key_width * t->value_width * sizeof(float);
     float *own = state_in(t, state->slot), *current = own;
     if (state->before == 0)
         memset(own, 0, bytes);
     size_t n_saved = 0;
     for (size_t start = state->before, end; start < last; start = end) {
         const bool is_sure = start < state->after, saves = n_saved < state->n_saves;
-        end = ead_min(start + BATCH_ROWS, saves ? state->saves[n_saved].position : is_sure ? state->after : last);
+        end = ead_min(start + BATCH_ROWS, saves     ? state->saves[n_saved].position
+                                          : is_sure ? state->after
+                                                    : last);
         float *next = is_sure ? own : t->copy;
         run_batch(t, start, end, current, next);
         current = next;

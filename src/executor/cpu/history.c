@@ -36,7 +36,8 @@ static const float *input_at(const stretch *s, size_t position, size_t back) {
         return zeros;
     position -= back;
     if (position >= run->position)
-        return ead_cpu_row(s->job->source, s->job->input, s->first_row + position - run->position) + s->channel;
+        return ead_cpu_row(s->job->source, s->job->input, s->first_row + position - run->position) +
+               s->channel;
     if (position >= run->state.before)
         return pending_row(s, position - run->state.before);
     return held_row(s, run->state.slot, s->job->depth - (run->state.before - position));

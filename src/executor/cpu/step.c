@@ -7,7 +7,8 @@ static ead_cpu_op_fn *const operations[EAD_OP_KINDS] = {
     [EAD_OP_EMBED] = ead_cpu_embed,         [EAD_OP_COPY] = ead_cpu_copy,
     [EAD_OP_PROJECT] = ead_cpu_project,     [EAD_OP_ATTEND] = ead_cpu_attend,
     [EAD_OP_EXPERTS] = ead_cpu_run_experts, [EAD_OP_CONVOLVE] = ead_cpu_convolve,
-[EAD_OP_DELTA] = ead_cpu_delta, [EAD_OP_RECALL] = ead_cpu_recall, [EAD_OP_JOIN] = ead_cpu_join,
+    [EAD_OP_DELTA] = ead_cpu_delta,         [EAD_OP_RECALL] = ead_cpu_recall,
+    [EAD_OP_JOIN] = ead_cpu_join,
 };
 
 /* A run's last page is its own, so two runs differ before either ends. */
@@ -113,7 +114,8 @@ static ead_status run_head(ead_head *head, const ead_cpu *source, const ead_plan
 /* With no wanted row, the layer goes only as far as storing its keys and values. */
 static ead_status feed_mtp(ead_cpu *cpu, ead_error *err) {
     ead_cpu *mtp = cpu->mtp;
-    const ead_plan plan = {.runs = mtp->unwanted_runs, .n_runs = cpu->plan->n_runs, .n_rows = cpu->plan->n_rows};
+    const ead_plan plan = {
+        .runs = mtp->unwanted_runs, .n_runs = cpu->plan->n_runs, .n_rows = cpu->plan->n_rows};
     for (size_t i = 0; i < plan.n_runs; i++) {
         plan.runs[i] = cpu->plan->runs[i];
         plan.runs[i].n_wanted = 0;

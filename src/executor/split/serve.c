@@ -18,7 +18,8 @@ static bool starts_engine(const ead_outline *outline, const ead_wire_open *open)
     const size_t rows = open->header.max_rows;
     const size_t pages = open->n_slots[EAD_PAGED], windowed = open->n_slots[EAD_WINDOWED];
     const size_t states = open->n_slots[EAD_RECURRENT];
-    if (states > EAD_MOST_PAGES || open->n_places > states || (open->n_places > 0) != (ead_state_bytes(outline) > 0))
+    if (states > EAD_MOST_PAGES || open->n_places > states ||
+        (open->n_places > 0) != (ead_state_bytes(outline) > 0))
         return false;
     return open->header.kind == EAD_WIRE_OPEN && rows > 0 && rows <= EAD_MOST_ROWS && pages > 0 &&
            pages <= EAD_MOST_PAGES && windowed <= pages && (windowed > 0) == (outline->window > 0);

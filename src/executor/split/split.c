@@ -284,7 +284,7 @@ static ead_status set_up(split *s, const ead_model *model, const ead_backend *ba
     base->draft = s->stage.local->draft ? draft : NULL;
     s->opened = true;
     ead_wire_open open = {.header = {.kind = EAD_WIRE_OPEN, .max_rows = (uint32_t)size.max_rows},
-.n_places = (uint32_t)size.capacity.places};
+                          .n_places = (uint32_t)size.capacity.places};
     for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
         open.n_slots[kind] = (uint32_t)size.capacity.slots[kind];
     memcpy(s->outgoing, &open, sizeof open);

@@ -67,7 +67,8 @@ static bool exists(const ead_stage *stage, ead_state_kind kind, uint32_t slot) {
 static const char *take_links(ead_stage *stage, const ead_wire_link *links, size_t count) {
     for (const ead_wire_link *link = links; link < links + count; link++) {
         const ead_state_kind kind = link->slot % EAD_STATE_KINDS;
-        if (kind == EAD_RECURRENT || !exists(stage, kind, link->slot / EAD_STATE_KINDS) || !exists(stage, kind, link->before))
+        if (kind == EAD_RECURRENT || !exists(stage, kind, link->slot / EAD_STATE_KINDS) ||
+            !exists(stage, kind, link->before))
             return no_page;
         stage->before[link->slot] = link->before;
     }
@@ -119,7 +120,8 @@ static const char *take_state(const ead_stage *stage, const ead_wire_state *stat
         const ead_save save = state->saves[i];
         if (!exists(stage, EAD_RECURRENT, save.slot) || save.slot == state->slot)
             return no_page;
-        if (save.position <= (i ? state->saves[i - 1].position : run->position) || save.position > state->after)
+        if (save.position <= (i ? state->saves[i - 1].position : run->position) ||
+            save.position > state->after)
             return impossible;
     }
     run->state = (ead_run_state){
@@ -146,7 +148,8 @@ static const char *take_step(ead_stage *stage, ead_plan *plan) {
     const ead_model *model = stage->model;
     const ead_outline *outline = &model->outline;
     const size_t n_runs = stage->message->n_runs, n_links = stage->message->n_links;
-    if (n_runs == 0 || n_runs > EAD_SLICE_ROWS || stage->size < ead_wire_step_size(outline, n_runs, n_links, 0, 0))
+    if (n_runs == 0 || n_runs > EAD_SLICE_ROWS ||
+        stage->size < ead_wire_step_size(outline, n_runs, n_links, 0, 0))
         return wrong_size;
     ead_wire_run *runs = (ead_wire_run *)(stage->message + 1);
     ead_wire_state *states = (ead_wire_state *)(runs + n_runs);

@@ -14,8 +14,8 @@
 
 enum { TILE_ROWS = 4, PANEL_STRIPS = PANEL_VECTORS / PANEL_STRIP };
 
-/* A step with drafts has a few rows more than a tile. Where so few are not unpacked, they make one taller tile,
- * since a second would decode the weights again. */
+/* A step with drafts has a few rows more than a tile. Where so few are not unpacked, they make one taller
+ * tile, since a second would decode the weights again. */
 enum { LONE_TILE_ROWS = (int)UNPACK_ROWS > TILE_ROWS + 2 ? TILE_ROWS + 2 : TILE_ROWS };
 enum { STRETCH = 32 / TILE_PANELS }; /* blocks: whole segments, whose unpacked copy fits the first cache */
 

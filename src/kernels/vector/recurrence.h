@@ -16,7 +16,8 @@ static void convolve(const ead_convolution *c) {
 static void decay(float *x, size_t n, float bias, float rate) {
     for (size_t i = 0; i < n; i += LANES) {
         const vf exponent = rate * v_softplus(v_load_part(x + i, n - i, 0) + bias);
-        v_store_part(x + i, n - i, v_select(exponent < EAD_LEAST_DECAY_EXPONENT, v_splat(0), v_exp(exponent)));
+        v_store_part(x + i, n - i,
+                     v_select(exponent < EAD_LEAST_DECAY_EXPONENT, v_splat(0), v_exp(exponent)));
     }
 }
 
@@ -29,15 +30,16 @@ typedef struct {
 } band;
 
 INLINE size_t cell_of(const band *s, size_t key_width, size_t i, size_t v) {
-    return (s->column + v / PANEL_VECTORS * EAD_PANEL) * key_width + i * EAD_PANEL + v % PANEL_VECTORS * LANES;
+    return (s->column + v / PANEL_VECTORS * EAD_PANEL) * key_width + i * EAD_PANEL +
+           v % PANEL_VECTORS * LANES;
 }
 
 INLINE void recall_first(const ead_delta_rule *d, band *s) {
     for (size_t i = 0; i < d->key_width; i++) {
         EAD_UNROLL
         for (size_t v = 0; v < s->n_vectors; v++)
-            s->recalled[v] =
-                v_fma(v_splat(d->keys[i]), v_load(d->before + cell_of(s, d->key_width, i, v)), s->recalled[v]);
+            s->recalled[v] = v_fma(v_splat(d->keys[i]), v_load(d->before + cell_of(s, d->key_width, i, v)),
+                                   s->recalled[v]);
     }
 }
 

@@ -31,8 +31,7 @@ void ead_read_mixture(ead_config *c, ead_decoder *d) {
     const size_t most_chosen = ead_min(r->n_experts, EAD_MOST_CHOSEN);
     r->n_chosen = ead_read_size(c, "num_experts_per_tok|expert_used_count", EAD_NEEDED, (int64_t)most_chosen);
     r->normalises = true;
-    d->expert_inner = ead_read_size(c, EAD_EXPERT_WIDTH_KEY, (int64_t)d->inner,
-                                    EAD_MAX_WIDTH);
+    d->expert_inner = ead_read_size(c, EAD_EXPERT_WIDTH_KEY, (int64_t)d->inner, EAD_MAX_WIDTH);
     d->shared_inner = ead_read_size(c, "shared_expert_intermediate_size|expert_shared_feed_forward_length", 0,
                                     EAD_MAX_WIDTH);
     r->shared = d->shared_inner ? EAD_PLAIN_SHARED : EAD_NO_SHARED;

@@ -119,7 +119,8 @@ static void build_mtp(ead_builder *b) {
     const ead_decoder *d = &h.common;
     ead_rows token = ead_embed_as_model(b, d->hidden);
     token = ead_normalise(b, token, "pre_fc_norm_embedding|nextn.enorm", d->norm);
-    const ead_rows before = ead_normalise(b, ead_recall(b, d->hidden), "pre_fc_norm_hidden|nextn.hnorm", d->norm);
+    const ead_rows before =
+        ead_normalise(b, ead_recall(b, d->hidden), "pre_fc_norm_hidden|nextn.hnorm", d->norm);
     const ead_rows both = ead_join(b, token, before);
     const ead_rows x = ead_project(b, both, (ead_weight){.name = "fc|nextn.eh_proj", .rows = d->hidden});
     run_layer(b, &h, 0, x);
@@ -127,10 +128,10 @@ static void build_mtp(ead_builder *b) {
     ead_predict_as_model(b, ead_normalise(b, x, "norm|nextn.shared_head_norm", d->norm));
 }
 
-#define SHARED_DEFAULTS                                                                                    \
-    "\"vocab_size\": 248320, \"max_position_embeddings\": 32768, \"num_attention_heads\": 16,"             \
-    " \"head_dim\": 256, \"partial_rotary_factor\": 0.25, \"linear_conv_kernel_dim\": 4,"                  \
-    " \"linear_key_head_dim\": 128, \"linear_value_head_dim\": 128, \"linear_num_key_heads\": 16,"         \
+#define SHARED_DEFAULTS                                                                            \
+    "\"vocab_size\": 248320, \"max_position_embeddings\": 32768, \"num_attention_heads\": 16,"     \
+    " \"head_dim\": 256, \"partial_rotary_factor\": 0.25, \"linear_conv_kernel_dim\": 4,"          \
+    " \"linear_key_head_dim\": 128, \"linear_value_head_dim\": 128, \"linear_num_key_heads\": 16," \
     " \"linear_num_value_heads\": 32"
 
 const ead_architecture ead_arch_qwen3_5 = {
