@@ -48,7 +48,7 @@ static int32_t prefill(const last_row_bench *b, ead_executor *executor, size_t p
             b->wants[i] = logits ? (ead_head_row){.want = EAD_WANT_LOGITS, .logits = logits + i * n_logits}
                                  : (ead_head_row){.want = EAD_WANT_TOKEN, .rule = &greedy};
         check(executor->run(
-            executor, &(ead_plan){&run, 1, run.n_rows, b->wants, run.n_wanted, b->ids, NULL, NULL}, &err));
+            executor, &(ead_plan){.runs = &run, .n_runs = 1, .n_rows = run.n_rows, .wants = b->wants, .n_wants = run.n_wanted, .ids = b->ids, .logprobs = NULL}, &err));
     }
     if (!logits)
         return b->ids[0];

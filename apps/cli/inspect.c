@@ -108,6 +108,10 @@ static void describe_model(sheet *s, const ead_model_info *m) {
         add_whole(s, "state_bytes", m->state_bytes);
         ead_buffer_add_text(begin_fact(s, "mtp"), m->has_mtp ? "true" : "false");
     }
+    if (m->pooling) {
+        add_text(s, "pooling", pooling_names[m->pooling]);
+        add_whole(s, "dimensions", m->dimensions);
+    }
     add_whole(s, "model_context", m->context);
     add_whole(s, "vocabulary", m->vocab);
     ead_buffer_add_byte(begin_fact(s, "end_ids"), '[');

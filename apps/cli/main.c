@@ -14,7 +14,7 @@ static const command commands[] = {
     {"run", "MODEL [-p TEXT]", "Write one reply; with no prompt, read standard input or chat", RUN,
      run_command},
 #ifdef EADEM_SERVER
-    {"serve", "MODEL [--port P]", "Answer OpenAI's HTTP requests", SERVE, serve_command},
+    {"serve", "MODEL [--port P]", "Answer OpenAI's and Anthropic's HTTP requests", SERVE, serve_command},
 #endif
     {"rollout", "MODEL PROMPTS -o OUT", "Write samples for each prompt of a file, as records", ROLLOUT,
      rollout_command},

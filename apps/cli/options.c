@@ -23,6 +23,7 @@ typedef enum {
     COUNT,
     MEGABYTES,
     QUANT,
+    POOLING,
     ISA,
     SCREEN,
     BIAS,
@@ -77,6 +78,7 @@ static const flag flags[] = {
     {"--max-body-mb", NULL, "N", MEGABYTES, SERVE, AT(serve.max_body), "a request's size, in MiB (8)"},
     {"--max-connections", NULL, "N", COUNT, SERVE, AT(serve.max_connections), "open at once (256)"},
     {"--max-queue", NULL, "N", COUNT, SERVE, AT(serve.max_queue), "choices that run or wait (1024)"},
+    {"--max-stored-mb", NULL, "N", MEGABYTES, SERVE, AT(serve.max_stored), "MiB for the responses that later ones may name (256)"},
     {"--timeout", NULL, "SECONDS", COUNT, SERVE, AT(serve.timeout),
      "drop a client that is silent for so long (60)"},
 
@@ -114,6 +116,7 @@ static const flag flags[] = {
 
     {.kind = HEADING, .commands = ENGINE, .help = "These change the answer"},
     {"--quant", NULL, "q8_0|q4_0", QUANT, ENGINE, AT(load.quant), "quantise float weights while loading"},
+    {"--pooling", NULL, "mean|cls|last", POOLING, SERVE | INFO, AT(load.pooling), "how hidden states become an embedding (the model's own)"},
     {"--max-tokens", "-n", "N", SIZE, SAMPLED, AT(request.settings.max_tokens), "the most new tokens"},
     {"--temp", "--temperature", "T", FLOAT, DRAWN, RULE(temperature),
      "0 is greedy (1; in the chats of run and serve, the model's own)"},
@@ -200,6 +203,7 @@ static const flag flags[] = {
     {"--help", "-h", NULL, SWITCH, ALL | SELFTEST, AT(help), "show this"},
 };
 
+const char *const pooling_names[POOLINGS] = {"none", "mean", "cls", "last"};
 const char *const isa_names[ISAS] = {"auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"};
 
 static const flag *const flags_end = flags + sizeof flags / sizeof *flags;
@@ -319,6 +323,10 @@ static const char *set_value(options *o, const flag *f, const char *word) {
     case QUANT:
         *(ead_quant *)place = (ead_quant)(index = find_word(word, quants, 3));
         return index >= 0 ? NULL : "q8_0 or q4_0";
+    case POOLING:
+        index = find_word(word, pooling_names, POOLINGS);
+        *(ead_pooling *)place = (ead_pooling)index;
+        return index > 0 ? NULL : "mean, cls or last";
     case ISA:
         *(ead_isa *)place = (ead_isa)(index = find_word(word, isa_names, ISAS));
         return index >= 0 ? NULL : "scalar, avx2, avx512, avx512vnni or neon";

@@ -60,6 +60,9 @@ void free_options(options *o);
 void print_options(command_bit command);
 extern const char *const isa_names[ISAS];
 
+enum { POOLINGS = EAD_POOL_LAST + 1 };
+extern const char *const pooling_names[POOLINGS];
+
 /* The flags' settings, with `base` for the sampling settings that were not given. */
 ead_settings settings_over(const options *o, ead_rule base);
 

@@ -23,6 +23,7 @@ int start_engine(const options *o, session *s) {
         load.split = NULL;
         load.expert_bytes = 0;
         load.mtp = NULL;
+        load.pooling = EAD_POOL_UNSET;
         const ead_status status =
             s->draft_model ? EAD_OK : ead_model_load(o->draft, &load, &s->draft_model, &err);
         if (status == EAD_ERR_NOT_FOUND)

@@ -1,9 +1,37 @@
-/* Parses a request's body, and says in which field and entry it went wrong. */
+/* Finds room for a request's body, parses it, and says in which field and entry it went wrong. */
 #include <stdio.h>
 
 #include "exchange.h"
 
-enum { MOST_DEPTH = 64 };
+enum { MOST_DEPTH = 64, FREE_BODY = 64 << 10, MODEST_SHARE = 8 };
+
+void release_body(exchange *x) {
+    server *s = x->server;
+    if (!x->held)
+        return;
+    pthread_mutex_lock(&s->mutex);
+    s->held_bodies -= x->held;
+    pthread_cond_broadcast(&s->body_released);
+    pthread_mutex_unlock(&s->mutex);
+    x->held = 0;
+}
+
+/* There is room for two of the largest bodies. As much again as one of them is kept for modest ones, such as an
+ * agent's, which therefore wait neither for those nor, in any likely number, for each other. */
+void hold_body(exchange *x, size_t more) {
+    server *s = x->server;
+    release_body(x);
+    x->body_size += more;
+    if (x->body_size <= FREE_BODY)
+        return;
+    const size_t most = s->options.max_body, room = (x->body_size <= most / MODEST_SHARE ? 3 : 2) * most;
+    pthread_mutex_lock(&s->mutex);
+    while (s->held_bodies && s->held_bodies + x->body_size > room)
+        pthread_cond_wait(&s->body_released, &s->mutex);
+    x->held = x->body_size;
+    s->held_bodies += x->held;
+    pthread_mutex_unlock(&s->mutex);
+}
 
 static void explain(exchange *x, const ead_json_fault *fault) {
     const char *field = fault->keys[0], *entry = fault->keys[1];

@@ -20,14 +20,26 @@ bool fail(exchange *x, unsigned status, const char *code, const char *fmt, ...) 
     return false;
 }
 
+EAD_PRINTF(4, 0) static void refuse_field(exchange *x, const char *code, const char *param, const char *fmt, va_list args) {
+    vsnprintf(x->message, sizeof x->message, fmt, args);
+    x->status = 400;
+    x->code = code;
+    snprintf(x->param, sizeof x->param, "%s", param ? param : "");
+}
+
 bool invalid(exchange *x, const char *param, const char *fmt, ...) {
     va_list args;
     va_start(args, fmt);
-    vsnprintf(x->message, sizeof x->message, fmt, args);
+    refuse_field(x, NULL, param, fmt, args);
     va_end(args);
-    x->status = 400;
-    x->code = NULL;
-    snprintf(x->param, sizeof x->param, "%s", param ? param : "");
+    return false;
+}
+
+bool unsupported(exchange *x, const char *param, const char *fmt, ...) {
+    va_list args;
+    va_start(args, fmt);
+    refuse_field(x, "unsupported_parameter", param, fmt, args);
+    va_end(args);
     return false;
 }
 
@@ -75,6 +87,14 @@ json_t *error_json(const exchange *x) {
                      x->code);
 }
 
+static bool is_named(const char *list, const char *name) {
+    const size_t size = strlen(name);
+    for (const char *at = list; (at = strstr(at, name)); at += size)
+        if ((at == list || at[-1] == ' ') && (!at[size] || at[size] == ','))
+            return true;
+    return false;
+}
+
 /* The name is the client's text, so it is percent-encoded for the header and the log. */
 static void ignore(exchange *x, const char *kind, const char *parent, const char *name) {
     char safe[3 * LONGEST_NAME + 64];
@@ -84,6 +104,8 @@ static void ignore(exchange *x, const char *kind, const char *parent, const char
         const unsigned char byte = (unsigned char)name[i];
         size += snprintf(safe + size, 4, isalnum(byte) || byte == '_' || byte == '-' ? "%c" : "%%%02X", byte);
     }
+    if (is_named(x->ignored, safe))
+        return;
     const size_t used = strlen(x->ignored);
     const bool full = used && x->ignored[used - 1] == '.';
     const bool fits = used + (size_t)size + sizeof ", , ..." <= sizeof x->ignored;
@@ -104,8 +126,12 @@ void ignore_field(exchange *x, const char *parent, const char *name) {
     ignore(x, "unknown field", parent, name);
 }
 
-void ignore_hint(exchange *x, const char *name) {
-    ignore(x, "hint", NULL, name);
+void ignore_hint(exchange *x, const char *parent, const char *name) {
+    ignore(x, "hint", parent, name);
+}
+
+void ignore_tool(exchange *x, const char *type) {
+    ignore(x, "built-in tool", "tools", type);
 }
 
 /* The paths hold the client's keys, so they are percent-encoded, as a URI's fragment is. */

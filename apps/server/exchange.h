@@ -4,12 +4,12 @@
 #define EAD_SERVER_EXCHANGE_H
 
 #include <pthread.h>
-#include <semaphore.h>
 #include <stdatomic.h>
 
 #include "metrics.h"
 #include "output.h"
 #include "server.h"
+#include "store.h"
 
 enum { DISCONNECTED = 499 }; /* nginx's status for a client that left; it is counted, and never sent */
 
@@ -28,9 +28,11 @@ struct server {
     char fingerprint[96];
 
     atomic_size_t connections, exchanges, choices;
-    sem_t large_bodies; /* a parsed body takes many times its size, so few are held at once */
-    pthread_mutex_t mutex;
-    json_t *ignored; /* under the mutex: the unknown fields that the log has named */
+    pthread_mutex_t mutex; /* for the next two */
+    json_t *ignored;       /* the unknown fields that the log has named */
+    size_t held_bodies;    /* bytes of those that are being read */
+    pthread_cond_t body_released;
+    store store;
     metrics metrics;
 };
 
@@ -41,6 +43,7 @@ typedef struct {
     int socket;
     double began;
     const char *key; /* the API key that let it in, or NULL if the server has none */
+    size_t body_size, held; /* with what it brings from the store; and its part of the server's held_bodies */
 
     /* A handler sets one of these, or refuses. */
     char *answer, *page; /* JSON, and plain text */
@@ -53,19 +56,28 @@ typedef struct {
         unenforced[1024]; /* for headers: the unknown fields, and the parts of schemas left free */
 } exchange;
 
-/* `body` is an object, or NULL for a GET. False once it has refused. */
+/* `body` is an object, or NULL unless the method is POST. False once it has refused. */
 typedef bool handler(exchange *x, json_t *body);
+
+typedef struct protocol protocol;
 
 typedef struct route {
     const char *method, *path;
     handler *handle;
+    json_t *(*error)(const exchange *x); /* the body of a refusal; NULL for OpenAI's */
 } route;
 
-/* routes.c. Also without /v1 in front. NULL if there is none. */
-const route *find_route(const char *path, const char **operand);
+/* routes.c. Also without /v1 in front. NULL if there is none, and one of another method if the path has only
+ * such. */
+const route *find_route(const char *method, const char *path, const char **operand);
 
 /* body.c. NULL once it has refused. */
 json_t *parse_body(exchange *x, ead_str text);
+
+/* A parsed body takes many times its size. The first counts so many more bytes as this one's, and waits until the
+ * server has room for all of it. */
+void hold_body(exchange *x, size_t more);
+void release_body(exchange *x);
 
 /* names.c. The last refuses a body whose `model` clearly means another one. */
 bool is_our_model(const server *s, const char *name);
@@ -76,6 +88,7 @@ bool check_model(exchange *x, const json_t *body);
 bool fail(exchange *x, unsigned status, const char *code, const char *fmt, ...)
     __attribute__((format(printf, 4, 5)));
 bool invalid(exchange *x, const char *param, const char *fmt, ...) __attribute__((format(printf, 3, 4)));
+bool unsupported(exchange *x, const char *param, const char *fmt, ...) __attribute__((format(printf, 3, 4)));
 bool no_memory(exchange *x);
 
 /* True for EAD_OK. `param` is blamed unless the error names a field. */
@@ -96,7 +109,10 @@ json_t *error_json(const exchange *x);
 void ignore_field(exchange *x, const char *parent, const char *name);
 
 /* The same for a field that is known, but only a hint. */
-void ignore_hint(exchange *x, const char *name);
+void ignore_hint(exchange *x, const char *parent, const char *name);
+
+/* The same for a tool of this type, which only its maker's servers can run. */
+void ignore_tool(exchange *x, const char *type);
 
 void name_unenforced(exchange *x, const char *paths);
 

@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_N = 128, NOWHERE = 0, BOTH = CHAT | COMPLETION, AS_HINT = 4 };
+enum { MOST_N = 128, NOWHERE = 0, BOTH = CHAT | COMPLETION, AS_HINT = 4, IN_CHOICES = 8 };
 
 typedef struct {
     const char *name;
-    unsigned dialects;   /* where it is applied */
+    unsigned dialects;   /* where it is applied; IN_CHOICES if only a reply that has choices can show it */
     const char *setting; /* what the library calls it, if it is passed on */
     const char *neutral; /* JSON: the values that ask for nothing, beside null */
 } field;
@@ -69,20 +69,20 @@ static const field fields[] = {
     ALIAS("thinking_budget_tokens", "thinking_budget", "[-1]"),
     ALIAS("reasoning_budget", "thinking_budget", "[-1]"),
 
-    OWN("n", BOTH, NULL),
+    OWN("n", BOTH | IN_CHOICES, "[1]"),
     OWN("stream", BOTH, NULL),
     OWN("stream_options", BOTH, NULL),
-    OWN("logprobs", BOTH, NULL),
+    OWN("logprobs", BOTH | IN_CHOICES, "[false]"),
     OWN("draft", BOTH, NULL),
     OWN("cache_prompt", BOTH, NULL),
     OWN("prediction", BOTH, NULL),
     OWN("return_token_ids", BOTH, NULL),
-    OWN("return_routed_experts", BOTH, NULL),
+    OWN("return_routed_experts", BOTH | IN_CHOICES, "[false]"),
     OWN("routed_experts_prompt_start", BOTH, NULL),
     OWN("response_format", BOTH, NULL),
     OWN("structured_outputs", BOTH, NULL),
-    OWN("messages", CHAT, NULL),
-    OWN("top_logprobs", CHAT, "[0]"),
+    OWN("messages", CHAT | IN_CHOICES, NULL),
+    OWN("top_logprobs", CHAT | IN_CHOICES, "[0]"),
     OWN("chat_template_kwargs", CHAT, "[{}]"),
     OWN("continue_final_message", CHAT, "[false]"),
     OWN("add_generation_prompt", CHAT, NULL),
@@ -199,7 +199,7 @@ bool read_flag(exchange *x, const json_t *object, const char *name, bool *out) {
     return true;
 }
 
-static bool read_count(exchange *x, const json_t *object, const char *name, int least, int most,
+bool read_count(exchange *x, const json_t *object, const char *name, int least, int most,
                        size_t *out) {
     const json_t *value = ead_json_member(object, name);
     int64_t whole = (int64_t)*out;
@@ -253,20 +253,24 @@ static bool gather_field(gathering *g, const char *name, json_t *value) {
     if (!f)
         ignore_field(g->x, NULL, name);
     else if (f->dialects == AS_HINT && !neutral)
-        ignore_hint(g->x, name);
+        ignore_hint(g->x, NULL, name);
     if (!f || f->dialects == AS_HINT || neutral)
         return true;
     if (f->dialects & g->order->dialect)
         return !f->setting || gather(g, f->setting, value, name);
     if (f->dialects)
-        invalid(g->x, name, "'%s' belongs to /v1/%scompletions", name, f->dialects == CHAT ? "chat/" : "");
-    else if (f->neutral)
-        invalid(g->x, name, "'%s' is not supported; leave it out, or give a value among %s", name,
-                f->neutral);
-    else
-        invalid(g->x, name, "'%s' is not supported; leave it out", name);
-    g->x->code = "unsupported_parameter";
-    return false;
+        return unsupported(g->x, name, "'%s' belongs to /v1/%scompletions", name, f->dialects & CHAT ? "chat/" : "");
+    if (f->neutral)
+        return unsupported(g->x, name, "'%s' is not supported; leave it out, or give a value among %s", name, f->neutral);
+    return unsupported(g->x, name, "'%s' is not supported; leave it out", name);
+}
+
+bool check_outside_chat(exchange *x, const char *name, const json_t *value) {
+    const field *f = find_field(name);
+    bool neutral = true;
+    if (f && f->dialects & IN_CHOICES && !find_neutral(f, value, &neutral))
+        return no_memory(x);
+    return neutral || unsupported(x, name, "'%s' belongs to /v1/chat/completions", name);
 }
 
 static bool gather_format(gathering *g, json_t *format) {
@@ -521,7 +525,7 @@ static bool read_stream(exchange *x, const json_t *body, order *o) {
 }
 
 /* No key holds a newline, so two keys never make one salt. */
-static bool read_salt(exchange *x, const json_t *body, order *o) {
+bool read_salt(exchange *x, const json_t *body, order *o) {
     const json_t *given = ead_json_member(body, "cache_salt");
     const char *own = given ? ead_json_c_string(given) : "";
     if (!own)

@@ -30,8 +30,15 @@ bool order_succeeded(exchange *x, const order *o, ead_status status, const ead_e
 /* Whether it gives a seed, other than the -1 that asks for a fresh one. */
 bool names_seed(const json_t *body);
 
-/* Leaves *out as it is where the field is missing or null. */
+/* Refuses a field of a chat whose effect another protocol's reply could not show. */
+bool check_outside_chat(exchange *x, const char *name, const json_t *value);
+
+/* Gives the order's request the salt of the API key and of `cache_salt`. */
+bool read_salt(exchange *x, const json_t *body, order *o);
+
+/* These leave *out as it is where the field is missing or null. */
 bool read_flag(exchange *x, const json_t *object, const char *name, bool *out);
+bool read_count(exchange *x, const json_t *object, const char *name, int least, int most, size_t *out);
 
 /* Names each member that is not in the list, which ends in NULL. */
 void ignore_others(exchange *x, const char *parent, json_t *object, const char *const *known);

@@ -7,7 +7,6 @@
 #include "deliver.h"
 
 enum {
-    LARGE_BODY = 64 << 10,
     /* A client that is still sending may miss a refusal, so its body is read first. */
     MOST_DISCARDED = 64 << 20,
     SURPLUS_SECONDS = 2,
@@ -96,7 +95,9 @@ static bool is_route(const exchange *x, const char *path) {
 static bool admit(transfer *t, const char *path, const char *method, size_t length) {
     exchange *x = &t->x;
     const server *s = x->server;
-    const route *r = x->route = find_route(path, &x->operand);
+    const char *asked = strcmp(method, "HEAD") == 0 ? "GET" : method;
+    const route *r = find_route(asked, path, &x->operand);
+    x->route = r;
     const bool is_health = is_route(x, "/health");
     const bool surplus =
         MHD_get_connection_info(t->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
@@ -109,7 +110,7 @@ static bool admit(transfer *t, const char *path, const char *method, size_t leng
         return false;
     if (!r)
         return fail(x, 404, "not_found", "there is no route %.200s", path);
-    if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, r->method) != 0)
+    if (strcmp(asked, r->method) != 0)
         return fail(x, 405, "method_not_allowed", "this route takes %s", r->method);
     if (!s->ready || (s->draining && !is_route(x, "/metrics")))
         return fail(x, 503, "unavailable",
@@ -154,7 +155,7 @@ static enum MHD_Result respond(transfer *t, struct MHD_Response *r, const char *
         add_header(r, t->origin && t->origin[0], "Access-Control-Allow-Origin", t->origin) &&
         add_header(r, t->origin, "Access-Control-Expose-Headers",
                    "X-Eadem-Ignored, X-Eadem-Unenforced, Retry-After") &&
-        add_header(r, t->preflight, "Access-Control-Allow-Methods", "GET, POST") &&
+        add_header(r, t->preflight, "Access-Control-Allow-Methods", "GET, POST, DELETE") &&
         add_header(r, asked && asked[0], "Access-Control-Allow-Headers", asked);
     if (!ok)
         no_memory(x);
@@ -189,17 +190,14 @@ static ssize_t read_events(void *user, uint64_t position, char *out, size_t room
 
 static bool handle(transfer *t) {
     exchange *x = &t->x;
-    if (strcmp(x->route->method, "GET") == 0)
+    if (strcmp(x->route->method, "POST") != 0)
         return x->route->handle(x, NULL);
-    const bool large = t->received > LARGE_BODY;
-    while (large && sem_wait(&x->server->large_bodies) != 0)
-        ;
+    hold_body(x, t->received);
     json_t *body = parse_body(x, ead_buffer_view(&t->body));
     ead_buffer_free(&t->body);
     const bool ok = body && check_model(x, body) && x->route->handle(x, body);
     json_decref(body);
-    if (large)
-        sem_post(&x->server->large_bodies);
+    release_body(x);
     return ok;
 }
 
@@ -208,7 +206,7 @@ static enum MHD_Result answer(transfer *t) {
     if (t->admitted && t->preflight)
         return respond_text(t, strdup(""), NULL);
     if (!t->admitted || !handle(t) || (x->job && !x->job->order.stream && !deliver_whole(x->job)))
-        return x->status == DISCONNECTED ? MHD_NO : respond_json(t, error_json(x));
+        return x->status == DISCONNECTED ? MHD_NO : respond_json(t, x->route && x->route->error ? x->route->error(x) : error_json(x));
     if (x->answer)
         return respond_text(t, x->answer, "application/json");
     if (x->page)

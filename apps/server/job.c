@@ -22,44 +22,60 @@ static void release(job *j, size_t places) {
 
 static void on_news(void *user, bool finished) {
     job *j = user;
-    if (finished)
+    if (finished && j->order.request.task == EAD_GENERATE)
         release(j, j->order.request.n);
     if (finished || j->order.stream)
         eventfd_write(j->wake, 1);
 }
 
-static bool join_queue(job *j) {
+static bool join_queue(job *j, size_t places) {
     server *s = j->x->server;
     const size_t most = s->options.max_queue;
-    if (j->n_choices > most)
-        return invalid(j->x, j->n_prompts > 1 ? "prompt" : "n",
-                       "the request has %zu choices, but the server's --max-queue is %zu", j->n_choices,
-                       most);
+    if (places > most)
+        return invalid(j->x, j->n_prompts > 1 ? j->list : "n",
+                       "the request has %zu choices, but the server's --max-queue is %zu", places, most);
     size_t before = s->choices;
     do {
-        if (before + j->n_choices > most)
+        if (before + places > most)
             return fail(j->x, 429, "queue_full", "the queue holds %zu of %zu choices; try again soon", before,
                         most);
-    } while (!atomic_compare_exchange_weak(&s->choices, &before, before + j->n_choices));
-    j->held = j->n_choices;
+    } while (!atomic_compare_exchange_weak(&s->choices, &before, before + places));
+    j->held = places;
     return true;
 }
 
-static bool equip(job *j) {
-    uint64_t entropy[3];
-    j->prompts = calloc(j->n_prompts, sizeof *j->prompts);
-    j->progress = calloc(j->n_choices, sizeof *j->progress);
-    if (!j->prompts || !j->progress)
-        return no_memory(j->x);
-    if ((j->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0 || getentropy(entropy, sizeof entropy) != 0)
-        return fail(j->x, 503, NULL, "the server cannot take a request: %s", strerror(errno));
-    snprintf(j->id, sizeof j->id, "%s-%016" PRIx64 "%016" PRIx64,
-             j->order.dialect == CHAT ? "chatcmpl" : "cmpl", entropy[0], entropy[1]);
-    j->fresh_seed = entropy[2] >> 11; /* below 2^53, which every JSON reader holds */
+job *job_create(exchange *x, const protocol *p, const char *id_prefix) {
+    job *j = calloc(1, sizeof *j);
+    if (!j) {
+        no_memory(x);
+        return NULL;
+    }
+    j->x = x;
+    j->protocol = p;
+    j->list = "prompt";
     j->created = time(NULL);
+    j->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    uint64_t entropy[3];
+    if (j->wake < 0 || getentropy(entropy, sizeof entropy) != 0) {
+        fail(x, 503, NULL, "the server cannot take a request: %s", strerror(errno));
+        job_free(j);
+        return NULL;
+    }
+    snprintf(j->id, sizeof j->id, "%s%016" PRIx64 "%016" PRIx64, id_prefix, entropy[0], entropy[1]);
+    j->fresh_seed = entropy[2] >> 11; /* below 2^53, which every JSON reader holds */
+    return j;
+}
+
+bool job_reserve(job *j, size_t n_prompts, size_t places) {
+    j->n_prompts = n_prompts;
+    j->n_choices = n_prompts * j->order.request.n;
     j->order.request.notify = on_news;
     j->order.request.notify_user = j;
-    return true;
+    if (!join_queue(j, places))
+        return false;
+    j->prompts = calloc(j->n_prompts, sizeof *j->prompts);
+    j->progress = calloc(j->n_choices, sizeof *j->progress);
+    return (j->prompts && j->progress) || no_memory(j->x);
 }
 
 static bool read_completion(job *j, json_t *given, prompt *p) {
@@ -92,7 +108,7 @@ static ead_request request_for(const job *j, const prompt *p) {
     ead_request r = j->order.request;
     r.prompt = p->tokens.ids;
     r.n_prompt = p->tokens.count;
-    if (r.settings.rule.seed == EAD_FRESH_SEED && !is_repeated(j, p))
+    if (r.settings.rule.seed == EAD_FRESH_SEED && (r.task != EAD_GENERATE || !is_repeated(j, p)))
         r.settings.rule.seed = j->fresh_seed;
     const size_t usual = r.settings.min_tokens > USUAL_LENGTH ? r.settings.min_tokens : USUAL_LENGTH;
     if (j->order.usual_length && r.n_prompt + usual <= ead_engine_get_info(j->x->server->engine).context)
@@ -103,8 +119,11 @@ static ead_request request_for(const job *j, const prompt *p) {
 static bool blame_prompt(const job *j, size_t i) {
     exchange *x = j->x;
     const size_t used = strlen(x->message);
-    if (j->n_prompts > 1 && (strcmp(x->param, "prompt") == 0 || strcmp(x->param, "max_tokens") == 0))
-        snprintf(x->message + used, sizeof x->message - used, " (in prompt[%zu])", i);
+    const bool is_prompt = strcmp(x->param, "prompt") == 0;
+    if (j->n_prompts > 1 && (is_prompt || strcmp(x->param, "max_tokens") == 0))
+        snprintf(x->message + used, sizeof x->message - used, " (in %s[%zu])", j->list, i);
+    if (is_prompt)
+        snprintf(x->param, sizeof x->param, "%s", j->list);
     return false;
 }
 
@@ -122,10 +141,10 @@ static bool submit_all(job *j, ead_request *requests, ead_reply **replies) {
     const ead_status status = ead_submit_batch(engine, requests, j->n_prompts, replies, &err);
     for (size_t i = 0; i < j->n_prompts; i++)
         j->prompts[i].reply = replies[i];
-    return order_succeeded(j->x, &j->order, status, &err);
+    return order_succeeded(j->x, &j->order, status, &err) || (j->n_prompts == 1 && blame_prompt(j, 0));
 }
 
-static bool submit(job *j) {
+bool job_submit(job *j) {
     assert(j->n_prompts > 0);
     ead_request *requests = calloc(j->n_prompts, sizeof *requests);
     ead_reply **replies = calloc(j->n_prompts, sizeof *replies);
@@ -166,55 +185,51 @@ static bool check_routes(const job *j) {
 }
 
 /* Each prompt's reply keeps the settings, and a schema or the stop strings can make them long. */
-static bool check_batch(const job *j) {
-    return j->n_prompts == 1 || j->n_prompts * j->order.settings_size <= (size_t)MOST_SETTINGS_MIB << 20 ||
+static bool check_batch(const job *j, size_t count) {
+    return count == 1 || count * j->order.settings_size <= (size_t)MOST_SETTINGS_MIB << 20 ||
            invalid(j->x, "prompt",
                    "%zu prompts with %zu bytes of settings each come to more than %d MiB; split the request",
-                   j->n_prompts, j->order.settings_size, MOST_SETTINGS_MIB);
+                   count, j->order.settings_size, MOST_SETTINGS_MIB);
 }
 
-static bool set_up(job *j, json_t *body, dialect d, ead_tokens *prediction) {
-    if (!read_order(j->x, body, d, &j->order))
+static bool submit_generation(job *j, const json_t *body) {
+    ead_tokens prediction = {0};
+    bool ok = check_returned(j) && check_routes(j) && read_prediction(j->x, body, &prediction);
+    j->order.request.prediction = prediction.ids;
+    j->order.request.n_prediction = prediction.count;
+    ok = ok && job_submit(j);
+    ead_free(prediction.ids);
+    if (ok)
+        name_unenforced(j->x, ead_reply_unenforced(j->prompts->reply));
+    return ok;
+}
+
+bool job_submit_chat(job *j, json_t *body, const json_t *listed) {
+    if (!read_order(j->x, body, CHAT, &j->order) || !job_reserve(j, 1, j->order.request.n) ||
+        !read_chat(j->x, body, listed, &j->order.request.settings, &j->prompts->tokens))
         return false;
+    ead_digest(j->prompts->tokens.ids, j->prompts->tokens.count, j->prompt_digest);
+    return submit_generation(j, body);
+}
+
+bool job_submit_completion(job *j, json_t *body) {
     json_t *given = ead_json_member(body, "prompt");
     const bool batch = json_is_array(json_array_get(given, 0)) || ead_json_is_text(json_array_get(given, 0));
-    j->n_prompts = batch ? json_array_size(given) : 1;
-    j->n_choices = j->n_prompts * j->order.request.n;
-    if (!check_batch(j) || !join_queue(j) || !equip(j) || !read_prediction(j->x, body, prediction))
+    const size_t count = batch ? json_array_size(given) : 1;
+    if (!read_order(j->x, body, COMPLETION, &j->order) || !check_batch(j, count) || !job_reserve(j, count, count * j->order.request.n))
         return false;
-    j->order.request.prediction = prediction->ids;
-    j->order.request.n_prediction = prediction->count;
-    for (size_t i = 0; i < j->n_prompts; i++)
-        if (d == CHAT ? !read_chat(j->x, body, &j->order.request.settings, &j->prompts[i].tokens)
-                      : !read_completion(j, batch ? json_array_get(given, i) : given, &j->prompts[i]))
+    for (size_t i = 0; i < count; i++)
+        if (!read_completion(j, batch ? json_array_get(given, i) : given, &j->prompts[i]))
             return blame_prompt(j, i);
-    if (!check_returned(j) || !check_routes(j) || !submit(j))
-        return false;
-    name_unenforced(j->x, ead_reply_unenforced(j->prompts->reply));
-    return true;
+    return submit_generation(j, body);
 }
 
-static bool start(exchange *x, json_t *body, dialect d) {
-    job *j = calloc(1, sizeof *j);
-    if (!j)
-        return no_memory(x);
-    j->x = x;
-    j->wake = -1;
-    ead_tokens prediction = {0};
-    if (set_up(j, body, d, &prediction))
-        x->job = j;
+bool job_hand_over(job *j, bool submitted) {
+    if (submitted)
+        j->x->job = j;
     else
         job_free(j);
-    ead_free(prediction.ids);
-    return x->job != NULL;
-}
-
-bool start_chat(exchange *x, json_t *body) {
-    return start(x, body, CHAT);
-}
-
-bool start_completion(exchange *x, json_t *body) {
-    return start(x, body, COMPLETION);
+    return submitted;
 }
 
 void job_free(job *j) {
@@ -228,6 +243,8 @@ void job_free(job *j) {
     release(j, j->held);
     if (j->wake >= 0)
         close(j->wake);
+    if (j->state)
+        j->protocol->free_state(j->state);
     free_order(&j->order);
     free(j->prompts);
     free(j->progress);

@@ -31,7 +31,7 @@ static ead_text bytes_in_text(const ead_model *model, int32_t id) {
     return bytes;
 }
 
-/* ---- Chat ---- */
+/* ---- Chats and Responses ---- */
 
 static json_t *chat_entry(const ead_model *model, int32_t id, float logprob) {
     const ead_text bytes = bytes_in_text(model, id);
@@ -42,18 +42,18 @@ static json_t *chat_entry(const ead_model *model, int32_t id, float logprob) {
                      "bytes", array);
 }
 
-void write_chat_logprobs(ead_buffer *out, const job *j, const ead_choice *c, size_t from) {
+void write_token_logprobs(ead_buffer *out, const job *j, const ead_choice *c, size_t from, size_t to) {
     const ead_model *model = j->x->server->model;
     const size_t n_top = j->order.request.n_top;
-    ead_buffer_add_text(out, "{\"content\":[");
-    for (size_t i = from; !out->failed && i < c->n_ids; i++) {
+    ead_buffer_add_byte(out, '[');
+    for (size_t i = from; !out->failed && i < to; i++) {
         json_t *entry = chat_entry(model, c->ids[i], c->logprobs[i]), *top = json_array();
         for (size_t k = i * n_top; k < (i + 1) * n_top && c->top[k].id >= 0; k++)
             ead_json_append(&top, chat_entry(model, c->top[k].id, c->top[k].logprob));
         ead_json_put(&entry, "top_logprobs", top);
         write_value(out, comma(i - from), entry);
     }
-    ead_buffer_add_text(out, "],\"refusal\":null}");
+    ead_buffer_add_byte(out, ']');
 }
 
 /* ---- Completions ---- */

@@ -4,8 +4,8 @@
 
 #include "job.h"
 
-/* For the choice's ids from `from` on. */
-void write_chat_logprobs(ead_buffer *out, const job *j, const ead_choice *c, size_t from);
+/* A list with an entry for each of the choice's ids from `from` up to `to`. */
+void write_token_logprobs(ead_buffer *out, const job *j, const ead_choice *c, size_t from, size_t to);
 
 /* For the prompt, if `echoed` is given, and then the ids that `p` has not seen. It moves p->text. */
 void write_completion_logprobs(ead_buffer *out, const job *j, const prompt *echoed, const ead_choice *c,

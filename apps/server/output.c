@@ -19,3 +19,15 @@ void write_ids(ead_buffer *out, const char *before, const int32_t *ids, size_t c
         ead_buffer_printf(out, "%s%d", comma(i), ids[i]);
     ead_buffer_add_byte(out, ']');
 }
+
+void write_text(ead_buffer *out, const char *before, ead_text text) {
+    write_string(out, before, (ead_str){text.data, text.size});
+}
+
+void open_event(ead_buffer *out, const char *type) {
+    ead_buffer_printf(out, "event: %s\ndata: {\"type\":\"%s\"", type, type);
+}
+
+void close_event(ead_buffer *out, const char *last) {
+    ead_buffer_printf(out, "%s}\n\n", last);
+}

@@ -70,15 +70,14 @@ static void apply_reasoning(exchange *x, const json_t *body, const ead_chat_fiel
     const bool unmet = !info->takes_effort && effort && strcmp(effort, "none") != 0;
     for (size_t i = 0; unmet && i < EAD_COUNT(names); i++)
         if (ead_json_member(body, names[i]))
-            ignore_hint(x, names[i]);
+            ignore_hint(x, NULL, names[i]);
     ignore_others(x, "thinking", ead_json_member(body, "thinking"),
                   (const char *[]){"type", "budget_tokens", NULL});
     ignore_others(x, "reasoning", ead_json_member(body, "reasoning"),
                   (const char *[]){"effort", "enabled", "max_tokens", NULL});
 }
 
-static bool render_chat(exchange *x, const json_t *body, ead_conversation c, ead_tokens *out) {
-    const json_t *offered = ead_json_member(body, "tools");
+static bool render_chat(exchange *x, const json_t *body, const json_t *offered, ead_conversation c, ead_tokens *out) {
     char *messages = ead_json_dump(ead_json_member(body, "messages"));
     char *tools = offered ? ead_json_dump(offered) : NULL;
     c.messages = messages;
@@ -92,8 +91,10 @@ static bool render_chat(exchange *x, const json_t *body, ead_conversation c, ead
     return ok;
 }
 
-bool read_chat(exchange *x, const json_t *body, ead_settings *settings, ead_tokens *out) {
+bool read_chat(exchange *x, const json_t *body, const json_t *tools, ead_settings *settings, ead_tokens *out) {
     const server_options *o = &x->server->options;
+    if (!(x->server->info.tasks >> EAD_GENERATE & 1))
+        return unsupported(x, "model", "the model does not generate; use /v1/%s", x->server->info.tasks >> EAD_EMBED & 1 ? "embeddings" : "rerank");
     if (!x->server->info.chat_template)
         return invalid(x, "messages",
                        "this model has no chat template; use /v1/completions, or start the server with "
@@ -111,7 +112,7 @@ bool read_chat(exchange *x, const json_t *body, ead_settings *settings, ead_toke
     bool ok = succeeded(x, ead_chat_fields_read(body, &defaults, &fields, &err), &err, NULL);
     if (ok)
         apply_reasoning(x, body, &fields, settings);
-    ok = ok && render_chat(x, body, fields.conversation, out);
+    ok = ok && render_chat(x, body, tools, fields.conversation, out);
     ead_chat_fields_free(&fields);
     return ok;
 }

@@ -4,8 +4,8 @@
 
 #include "exchange.h"
 
-/* Renders `messages` with `tools` and the template's options. The settings may gain a thinking budget. */
-bool read_chat(exchange *x, const json_t *body, ead_settings *settings, ead_tokens *out);
+/* Renders `messages` with the template's options and these tools, which may be NULL. The settings may gain a thinking budget. */
+bool read_chat(exchange *x, const json_t *body, const json_t *tools, ead_settings *settings, ead_tokens *out);
 
 /* A string, or an array of ids. */
 bool read_tokens(exchange *x, const json_t *value, const char *name, bool add_bos, ead_tokens *out);

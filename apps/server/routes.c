@@ -2,8 +2,9 @@
 #include <string.h>
 
 #include "base/chat_fields.h"
-#include "job.h"
+#include "fields.h"
 #include "prompts.h"
+#include "protocol.h"
 
 static bool answer(exchange *x, json_t *value) {
     x->answer = ead_json_dump(value);
@@ -64,7 +65,7 @@ static bool tokenize_messages(exchange *x, json_t *body, ead_tokens *out) {
     ead_settings settings = ead_request_defaults().settings;
     if (names_seed(body))
         settings.rule.seed = 0; /* which fixes the date, as it does in a chat */
-    return read_chat(x, body, &settings, out);
+    return read_chat(x, body, ead_json_member(body, "tools"), &settings, out);
 }
 
 static bool tokenize_text(exchange *x, json_t *body, const char *name, ead_tokens *out) {
@@ -156,26 +157,39 @@ static bool tokenizer_info(exchange *x, json_t *body) {
 }
 
 static const route routes[] = {
-    {"POST", "/chat/completions", start_chat},
-    {"POST", "/completions", start_completion},
-    {"POST", "/tokenize", tokenize},
-    {"POST", "/detokenize", detokenize},
-    {"GET", "/tokenizer_info", tokenizer_info},
-    {"GET", "/models", list_models},
-    {"GET", "/models/", show_model},
-    {"GET", "/metrics", show_metrics},
-    {"GET", "/health", health},
+    {"POST", "/chat/completions", start_chat, NULL},
+    {"POST", "/completions", start_completion, NULL},
+    {"POST", "/responses", start_response, NULL},
+    {"POST", "/responses/input_tokens", count_response_tokens, NULL},
+    {"GET", "/responses/", show_response, NULL},
+    {"DELETE", "/responses/", delete_response, NULL},
+    {"POST", "/messages", start_message, message_error},
+    {"POST", "/messages/count_tokens", count_message_tokens, message_error},
+    {"POST", "/embeddings", start_embeddings, NULL},
+    {"POST", "/rerank", start_rerank, NULL},
+    {"POST", "/v2/rerank", start_rerank, NULL},
+    {"POST", "/tokenize", tokenize, NULL},
+    {"POST", "/detokenize", detokenize, NULL},
+    {"GET", "/tokenizer_info", tokenizer_info, NULL},
+    {"GET", "/models", list_models, NULL},
+    {"GET", "/models/", show_model, NULL},
+    {"GET", "/metrics", show_metrics, NULL},
+    {"GET", "/health", health, NULL},
 };
 
-const route *find_route(const char *path, const char **operand) {
-    path += strncmp(path, "/v1/", 4) == 0 ? 3 : 0;
-    for (const route *r = routes; r < routes + sizeof routes / sizeof *routes; r++) {
+/* Anthropic's clients add /v1 themselves, also to a base URL that has it. */
+const route *find_route(const char *method, const char *path, const char **operand) {
+    while (strncmp(path, "/v1/", 4) == 0)
+        path += 3;
+    const route *found = NULL;
+    for (const route *r = routes; r < routes + EAD_COUNT(routes); r++) {
         const size_t size = strlen(r->path);
-        if (strncmp(path, r->path, size) != 0)
+        if (strncmp(path, r->path, size) != 0 || (path[size] && r->path[size - 1] != '/' && strcmp(path + size, "/") != 0))
             continue;
-        *operand = path + size;
-        if (!path[size] || r->path[size - 1] == '/' || strcmp(*operand, "/") == 0)
-            return r;
+        if (!found || (strcmp(found->method, method) != 0 && strcmp(r->method, method) == 0)) {
+            found = r;
+            *operand = path + size;
+        }
     }
-    return NULL;
+    return found;
 }

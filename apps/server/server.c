@@ -12,7 +12,6 @@
 #include "http.h"
 
 enum {
-    LARGE_BODIES = 2,
     SURPLUS_CONNECTIONS = 256, /* accepted past the limit, so that they can be told */
     FILES_PER_CONNECTION = 2,
     OTHER_FILES = 64
@@ -21,6 +20,13 @@ enum {
 static bool has_bad_item(const char *list) {
     return list && (!list[0] || list[0] == ',' || list[strlen(list) - 1] == ',' || strstr(list, ",,") ||
                     strpbrk(list, " \t\r\n"));
+}
+
+static size_t count_items(const char *list) {
+    size_t count = list != NULL;
+    for (; list && *list; list++)
+        count += *list == ',';
+    return count;
 }
 
 static ead_status check_options(server *s, ead_error *err) {
@@ -102,10 +108,10 @@ ead_status server_start(const server_options *options, server **out, ead_error *
     s->options = *options;
     s->started = time(NULL);
     pthread_mutex_init(&s->mutex, NULL);
-    sem_init(&s->large_bodies, 0, LARGE_BODIES);
+    pthread_cond_init(&s->body_released, NULL);
     s->ignored = json_object();
     s->out_of_memory = make_out_of_memory_response();
-    if (!s->ignored || !s->out_of_memory)
+    if (!store_init(&s->store, options->max_stored, count_items(options->api_keys)) || !s->ignored || !s->out_of_memory)
         return ead_fail_nomem(err);
     int fd = -1;
     ead_status status = check_options(s, err);
@@ -150,7 +156,8 @@ void server_free(server *s) {
     if (s->out_of_memory)
         MHD_destroy_response(s->out_of_memory);
     json_decref(s->ignored);
-    sem_destroy(&s->large_bodies);
+    store_free(&s->store);
+    pthread_cond_destroy(&s->body_released);
     pthread_mutex_destroy(&s->mutex);
     free(s);
 }

@@ -1,4 +1,4 @@
-/* An HTTP server for OpenAI's routes, over one engine. It reaches that through the public headers. */
+/* An HTTP server for OpenAI's and Anthropic's routes, over one engine. It reaches that through the public headers. */
 #ifndef EAD_SERVER_H
 #define EAD_SERVER_H
 
@@ -18,7 +18,7 @@ typedef struct {
     int64_t time;
     bool today; /* each chat has the date on which it arrives, even with a seed */
 
-    size_t max_bias, max_body, max_connections, max_queue;
+    size_t max_bias, max_body, max_connections, max_queue, max_stored;
     size_t timeout;  /* seconds that a client may neither send nor read */
     ead_log_fn *log; /* called from many threads */
 } server_options;
@@ -29,6 +29,7 @@ static inline server_options server_defaults(void) {
                             .max_body = 8 << 20,
                             .max_connections = 256,
                             .max_queue = 1024,
+.max_stored = 256 << 20,
                             .timeout = 60};
 }
 

@@ -113,7 +113,7 @@ static double time_step(device_bench *b, ead_executor *executor, size_t streams,
     }
     return median_seconds(
         run_step,
-        &(timed_step){executor, {runs, streams, streams * rows, b->wants, streams, b->ids, logprobs, NULL}});
+        &(timed_step){executor, {.runs = runs, .n_runs = streams, .n_rows = streams * rows, .wants = b->wants, .n_wants = streams, .ids = b->ids, .logprobs = logprobs}});
 }
 
 static void time_model(device_bench *b, ead_type type, size_t prompt) {

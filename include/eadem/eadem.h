@@ -26,6 +26,12 @@ typedef struct ead_split ead_split; /* in split.h */
 
 typedef enum { EAD_QUANT_NONE, EAD_QUANT_Q8_0, EAD_QUANT_Q4_0 } ead_quant;
 
+/* Which of a text's hidden states make its embedding: their mean, the first or the last. */
+typedef enum { EAD_POOL_UNSET, EAD_POOL_MEAN, EAD_POOL_FIRST, EAD_POOL_LAST } ead_pooling;
+
+/* What a request can have a model do with its prompt. As a set, task t is bit 1 << t. */
+typedef enum { EAD_GENERATE, EAD_EMBED, EAD_RERANK } ead_task;
+
 typedef struct {
     ead_quant quant;           /* quantises float weights while loading them */
     bool text_only;            /* loads the tokenizer and the chat template, and no weights */
@@ -42,7 +48,9 @@ typedef struct {
     /* A GGUF file with the model's MTP layer, which drafts. NULL: the model's own, or else that of a file
      * beside it whose name is "mtp-" and the model's. */
     const char *mtp;
-    uint64_t reserved[6];
+
+    ead_pooling pooling; /* unset: what the model's files say, if anything */
+    uint64_t reserved[5];
 } ead_model_options;
 
 EAD_API ead_model_options ead_model_defaults(void);
@@ -103,13 +111,22 @@ typedef struct {
     uint64_t resident_bytes; /* the memory that weights take in this process */
     uint64_t state_bytes;    /* of recurrent layers, for one sequence or one saved state; or 0 */
     uint64_t has_mtp;        /* 1 if it has a layer that drafts */
-    uint64_t reserved[9];
+
+    uint32_t tasks;      /* those that it can do */
+    ead_pooling pooling; /* unset if it only generates */
+    uint64_t dimensions; /* of an embedding; 1 for a reranker's score; or 0 */
+    uint64_t reserved[7];
 } ead_model_info;
 
 /* What its pointers show lives as long as the model. */
 EAD_API ead_model_info ead_model_get_info(const ead_model *model);
 
 /* ---- Text ---- */
+
+typedef struct {
+    const char *data; /* with no NUL after it */
+    size_t size;
+} ead_text;
 
 /* Release `ids` with ead_free. */
 typedef struct {
@@ -154,6 +171,18 @@ typedef struct {
 EAD_API ead_status ead_tokenize_chat(const ead_model *model, const ead_conversation *conversation,
                                      ead_tokens *out, ead_error *err);
 
+/* A text to embed, or with a query, to rerank. A zeroed one with `text` set is embedded as the publisher has it. */
+typedef struct {
+    ead_text text;
+    ead_text query;          /* its `data` is NULL for an embedding */
+    const char *prompt_name; /* one of the publisher's prompts, such as "query", to go first; NULL: the default */
+    size_t most_tokens;      /* cuts the end of a longer text to fit; 0: nothing is cut */
+    uint64_t reserved[4];
+} ead_document;
+
+/* Gives the prompt of a request that embeds or reranks. Nothing in the texts can become a special token. */
+EAD_API ead_status ead_tokenize_document(const ead_model *model, const ead_document *document, ead_tokens *out, ead_error *err);
+
 /* The bytes of a token, which may be part of a character. NULL for an id outside the vocabulary. */
 EAD_API const char *ead_token_bytes(const ead_model *model, int32_t id, size_t *size);
 
@@ -191,7 +220,10 @@ typedef enum {
     EAD_CAN_CHOICE,
     EAD_CAN_TOOLS,
     EAD_CAN_THINKING_BUDGET,
-    EAD_CAN_ROUTED_EXPERTS
+    EAD_CAN_ROUTED_EXPERTS,
+    EAD_CAN_GENERATION,
+    EAD_CAN_EMBEDDINGS,
+    EAD_CAN_RERANK
 } ead_capability;
 
 /* Such as "logit_bias". NULL past the last that this library knows. */
@@ -340,6 +372,9 @@ EAD_API uint64_t ead_derive_seed(uint64_t seed, uint64_t ordinal);
  * never once ead_reply_free has returned. It must be quick, and must not call this library. */
 typedef void ead_notify_fn(void *user, bool finished);
 
+/* A normalised embedding has length 1, and a normalised score has been through the sigmoid. */
+typedef enum { EAD_AS_PUBLISHED, EAD_UNNORMALISED, EAD_NORMALISED } ead_finishing;
+
 typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by subject */
     const int32_t *prompt;
     size_t n_prompt;
@@ -368,7 +403,12 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by
     const char *cache_salt;
 
     bool routed_experts; /* keeps a mixture's routing, for ead_reply_routes and the record */
-    uint64_t reserved[6];
+
+    /* A request that embeds or reranks keeps the default settings, and is answered by ead_reply_embedding. */
+    uint64_t dimensions; /* the embedding's first so many, taken before it is normalised; 0: all */
+    ead_task task;
+    ead_finishing finishing;
+    uint64_t reserved[4];
 } ead_request;
 
 /* One choice, with a neutral rule and a fresh seed, until an end token or the end of the context. */
@@ -395,11 +435,6 @@ EAD_API ead_status ead_request_check(ead_engine *engine, const ead_request *requ
  * is sure to wake them all. */
 EAD_API bool ead_reply_wait(ead_reply *reply, double seconds);
 
-typedef struct {
-    const char *data; /* with no NUL after it */
-    size_t size;
-} ead_text;
-
 typedef enum { EAD_RUNNING, EAD_STOPPED, EAD_LENGTH, EAD_CANCELLED, EAD_FAILED } ead_finish;
 
 /* A choice so far. What the pointers show never changes, and stays until the reply is freed. */
@@ -424,7 +459,7 @@ typedef struct {
 
     size_t n_reasoning_ids; /* how many of the ids went to reasoning */
     ead_text parts[3];      /* for ead_choice_message */
-    uint64_t reserved[1];
+    const char *stop;       /* the stop string that ended it, or NULL */
 } ead_choice;
 
 /* Fills `out` for choice i < n. If that choice failed, also returns its error. */
@@ -449,6 +484,26 @@ typedef struct {
 
 /* Takes the first call out of `calls`. False if none has got as far as its name. */
 EAD_API bool ead_next_tool_call(ead_text *calls, ead_tool_call *out);
+
+typedef enum { EAD_BLOCK_REASONING, EAD_BLOCK_CONTENT, EAD_BLOCK_CALL } ead_block_kind;
+
+/* A stretch of a message that is of one kind. What its pointers show stays until the reply is freed. */
+typedef struct {
+    ead_block_kind kind;
+    bool complete; /* a call's arguments are whole; for another kind, a later block has begun */
+    ead_text name; /* of a call */
+    ead_text text; /* or a call's arguments. It only grows, and no longer once a later block has begun */
+    size_t n_ids;  /* of the choice, when the block last grew */
+    uint64_t reserved[4];
+} ead_message_block;
+
+/* The same message in the order in which it was written: block `index` of choice i, as it is now. False if there is
+ * no such block yet. A call takes no longer as the message grows. */
+EAD_API bool ead_reply_block(ead_reply *reply, size_t i, size_t index, ead_message_block *out);
+
+/* The embedding, or a reranker's one score, until the reply is freed. NULL unless the reply has finished with one;
+ * ead_reply_read gives the cause of a failure. */
+EAD_API const float *ead_reply_embedding(ead_reply *reply, size_t *count);
 
 /* The experts that a mixture chose for each position of the prompt and the reply, the best first. The last
  * token is never fed back, so it has none. A layer without experts has zeros. */

@@ -25,17 +25,20 @@ from eadem._requests import (
     Request,
     Rule,
     ScoreOptions,
+    Task,
     given,
     make_request,
     merge,
     one_request,
     plan_run,
+    pooled_request,
     rows_of,
 )
-from eadem._values import Isa, Screen, to_ids, to_json, to_tensors, utf8, whole
+from eadem._values import Isa, Screen, c_string, flag, to_ids, to_json, to_tensors, utf8, whole
 
 Path: TypeAlias = str | os.PathLike[str]
 Quant: TypeAlias = Literal["q8_0", "q4_0"]
+Pooling: TypeAlias = Literal["auto", "mean", "cls", "last"]
 Progress: TypeAlias = Callable[[int, int], object]
 _Result = TypeVar("_Result")
 
@@ -57,6 +60,8 @@ class ModelInfo:
     vocab: int
     end_ids: list[int]
     chat_template: str | None
+    pooling: str | None  # None if it only generates
+    dimensions: int  # of an embedding
     recommended: Rule  # the publisher's sampling settings
 
 
@@ -119,6 +124,11 @@ def _take_scores(handle: _native._Reply, request: Request) -> NDArray[np.float32
     return np.frombuffer(_read(handle, 0).logprobs or b"", np.float32).copy()
 
 
+def _take_embedding(handle: _native._Reply, request: Request) -> bytes:
+    _read(handle, 0)  # which raises its failure
+    return _native.embedding(handle)
+
+
 @contextmanager
 def _blaming(noun: str | None, ordinal: int) -> Iterator[None]:
     try:
@@ -134,7 +144,8 @@ class Engine:
 
     Any number of threads may call it, and their requests share steps. Only `quant` and `chat_template` can
     change a reply, and `context` its greatest length. `draft` is "auto", "off", "lookup", "mtp" or a
-    smaller model. `mtp` names a GGUF model's separate MTP layer.
+    smaller model. `mtp` names a GGUF model's separate MTP layer. `pooling` says how hidden states become
+    an embedding, where the model's files do not.
     `device` is "cpu", "opencl" or "cuda", or one such as "cuda:1".
     `progress` hears of downloading and loading, as (what, bytes done, bytes in all).
     """
@@ -145,6 +156,7 @@ class Engine:
         *,
         quant: Quant | None = None,
         chat_template: str | None = None,
+        pooling: Pooling = "auto",
         device: str = "cpu",
         threads: int | None = None,
         isa: Isa = "auto",
@@ -165,11 +177,11 @@ class Engine:
             return None if value is None else whole(name, value)
 
         def load(
-            name: Path, quant: Quant | None, template: str | None, experts: int | None, mtp: Path | None
+            name: Path, quant: Quant | None, pooling: Pooling, template: str | None, experts: int | None, mtp: Path | None
         ) -> _native._Model:
             layer = None if mtp is None else os.fsencode(mtp)
             return _native.load(
-                os.fsencode(name), quant or "none", threads or 0, experts or 0, template, layer, progress
+                os.fsencode(name), quant or "none", pooling, threads or 0, experts or 0, template, layer, progress
             )
 
         threads = size("threads", threads)
@@ -188,8 +200,8 @@ class Engine:
         method = draft if isinstance(draft, str) and draft in ("auto", "off", "lookup", "mtp") else None
         if draft_quant and method:
             raise ArgumentError("draft_quant needs a draft model", "draft_quant")
-        loaded = load(model, quant, chat_template, size("expert_bytes", expert_bytes), mtp)
-        drafter = method or load(draft, draft_quant, None, None, None)
+        loaded = load(model, quant, pooling, chat_template, size("expert_bytes", expert_bytes), mtp)
+        drafter = method or load(draft, draft_quant, "auto", None, None, None)
         engine, self._parallel = _native.start(loaded, drafter, *options)
 
         # No local may keep a handle: a traceback could hold it, and with it the weights, past close().
@@ -332,6 +344,55 @@ class Engine:
         """
         run = plan_run(prompts, mask, samples, options)
         return Rollouts(self._roll(self._check(run.requests, "prompt"), progress), run.seed, run.width)
+
+    # ---- Embeddings ----
+
+    def _documents(self, request: Request, texts: Iterable[str], query: bytes | None, prompt_name: str | None, truncate: bool) -> Iterator[Request]:
+        name, most = c_string("prompt_name", prompt_name), self._context if flag("truncate", truncate) else 0
+        for i, text in enumerate(texts):
+            with _blaming("text", i):
+                ids = _native.tokenize_document(self._model, utf8("it", text), query, name, most)
+            yield request._replace(prompt=np.array(ids, np.int32).tobytes())
+
+    def _pool(self, requests: Iterable[Request], progress: Progress | None) -> NDArray[np.float32]:
+        rows = self._run(self._check(requests, "text"), _take_embedding, progress, "text")
+        return np.frombuffer(bytearray().join(rows), np.float32)
+
+    def embed(
+        self,
+        texts: str | Iterable[str],
+        *,
+        prompt_name: str | None = None,
+        dimensions: int | None = None,
+        normalize: bool | None = None,
+        truncate: bool = False,
+        progress: Progress | None = None,
+    ) -> NDArray[np.float32]:
+        """A row for each text, or for a single string, one vector.
+
+        `prompt_name` picks one of the publisher's prompts, such as "query". `dimensions` keeps the first so
+        many. `normalize` overrides the publisher's choice. A text that is too long is refused, unless
+        `truncate` allows cutting its end.
+        """
+        request = pooled_request(Task.EMBED, normalize, dimensions)
+        rows = [texts] if isinstance(texts, str) else rows_of("texts", texts)
+        values = self._pool(self._documents(request, rows, None, prompt_name, truncate), progress)
+        return values if isinstance(texts, str) else values.reshape(len(rows), dimensions or self.info.dimensions)
+
+    def rerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        *,
+        prompt_name: str | None = None,
+        normalize: bool | None = None,
+        truncate: bool = False,
+        progress: Progress | None = None,
+    ) -> NDArray[np.float32]:
+        """A cross-encoder's score for each document, in their order. `normalize` means the sigmoid."""
+        request = pooled_request(Task.RERANK, normalize, None)
+        rows = rows_of("documents", documents)
+        return self._pool(self._documents(request, rows, utf8("query", query), prompt_name, truncate), progress)
 
     # ---- Checking replies ----
 

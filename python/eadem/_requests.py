@@ -3,6 +3,7 @@
 import calendar
 import datetime
 import difflib
+import enum
 import math
 import operator
 import secrets
@@ -93,6 +94,18 @@ class Conversation(NamedTuple):
     time: int  # in seconds since 1970; 0 leaves it to the library
 
 
+class Task(enum.IntEnum):
+    GENERATE = 0
+    EMBED = 1
+    RERANK = 2
+
+
+class Finishing(enum.IntEnum):
+    AS_PUBLISHED = 0
+    UNNORMALISED = 1
+    NORMALISED = 2
+
+
 class Request(NamedTuple):
     """In the order in which native/engine.c reads it, once the prompt is ids."""
 
@@ -107,6 +120,18 @@ class Request(NamedTuple):
     forced: bool = False
     cache_salt: str | None = None
     routed_experts: bool = False
+    task: Task = Task.GENERATE
+    finishing: Finishing = Finishing.AS_PUBLISHED
+    dimensions: int = 0
+
+
+def pooled_request(task: Task, normalize: bool | None, dimensions: int | None) -> Request:
+    """One that embeds or reranks, with no prompt yet."""
+    finishing = Finishing.AS_PUBLISHED
+    if normalize is not None:
+        finishing = Finishing.NORMALISED if flag("normalize", normalize) else Finishing.UNNORMALISED
+    width = 0 if dimensions is None else whole("dimensions", dimensions, 1)
+    return Request(b"", "{}", 1, 0, 0, False, False, None, task=task, finishing=finishing, dimensions=width)
 
 
 def derive_seed(seed: int, ordinal: int) -> int:

@@ -118,10 +118,11 @@ static PyObject *submit(PyObject *module, PyObject *args) {
     ead_request r = ead_request_defaults();
     words prompt, prediction;
     const char *settings;
-    int logprobs, prompt_logprobs, forced, routed, runs;
-    if (!PyArg_ParseTuple(args, "O&(O&sIIO&ppO&pzp)p", to_engine, &engine, to_words, &prompt, &settings, &r.n,
+    int logprobs, prompt_logprobs, forced, routed, task, finishing, runs;
+    size_t dimensions;
+    if (!PyArg_ParseTuple(args, "O&(O&sIIO&ppO&pzpiiO&)p", to_engine, &engine, to_words, &prompt, &settings, &r.n,
                           &r.first_index, to_size, &r.n_top, &logprobs, &prompt_logprobs, to_words,
-                          &prediction, &forced, &r.cache_salt, &routed, &runs))
+                          &prediction, &forced, &r.cache_salt, &routed, &task, &finishing, to_size, &dimensions, &runs))
         return NULL;
     r.prompt = prompt.data;
     r.n_prompt = prompt.count;
@@ -131,6 +132,9 @@ static PyObject *submit(PyObject *module, PyObject *args) {
     r.prompt_logprobs = prompt_logprobs;
     r.forced = forced;
     r.routed_experts = routed;
+    r.task = (ead_task)task;
+    r.finishing = (ead_finishing)finishing;
+    r.dimensions = dimensions;
     ead_reply *reply = NULL;
     ead_error err;
     ead_status status;
@@ -222,6 +226,16 @@ static PyObject *read_choice(PyObject *module, PyObject *args) {
                          TEXT(message.content), list_calls(message.calls));
 }
 
+static PyObject *embedding(PyObject *module, PyObject *capsule) {
+    (void)module;
+    ead_reply *reply;
+    if (!to_reply(capsule, &reply))
+        return NULL;
+    size_t count;
+    const float *values = ead_reply_embedding(reply, &count);
+    return PyBytes_FromStringAndSize((const char *)values, (Py_ssize_t)(count * sizeof *values));
+}
+
 static PyObject *record(PyObject *module, PyObject *args) {
     (void)module;
     ead_reply *reply;
@@ -245,6 +259,7 @@ PyMethodDef engine_functions[] = {
     {"wait", await, METH_VARARGS, NULL},
     {"cancel", cancel, METH_O, NULL},
     {"read", read_choice, METH_VARARGS, NULL},
+    {"embedding", embedding, METH_O, NULL},
     {"record", record, METH_VARARGS, NULL},
     {0},
 };

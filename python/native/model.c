@@ -13,6 +13,8 @@ int to_model(PyObject *capsule, void *model) {
     return (*(ead_model **)model = unwrap(&model_kind, capsule)) != NULL;
 }
 
+static const char *const poolings[] = {[EAD_POOL_UNSET] = "auto", [EAD_POOL_MEAN] = "mean", [EAD_POOL_FIRST] = "cls", [EAD_POOL_LAST] = "last", NULL};
+
 static PyObject *load(PyObject *module, PyObject *args) {
     (void)module;
     static const char *const quants[] = {
@@ -20,14 +22,16 @@ static PyObject *load(PyObject *module, PyObject *args) {
     ead_model_options options = ead_model_defaults();
     const char *name;
     size_t expert_bytes = 0;
-    PyObject *quant_name, *mtp, *progress;
-    if (!PyArg_ParseTuple(args, "yOO&O&zOO", &name, &quant_name, to_size, &options.threads, to_size,
+    PyObject *quant_name, *pooling_name, *mtp, *progress;
+    if (!PyArg_ParseTuple(args, "yOOO&O&zOO", &name, &quant_name, &pooling_name, to_size, &options.threads, to_size,
                           &expert_bytes, &options.chat_template, &mtp, &progress) ||
         (mtp != Py_None && !PyArg_Parse(mtp, "y", &options.mtp)))
         return NULL;
     const int quant = find_name("quant", quant_name, quants);
-    if (quant < 0)
+    const int pooling = quant < 0 ? -1 : find_name("pooling", pooling_name, poolings);
+    if (pooling < 0)
         return NULL;
+    options.pooling = (ead_pooling)pooling;
     options.quant = (ead_quant)quant;
     options.expert_bytes = expert_bytes;
     options.progress = report_progress;
@@ -60,11 +64,11 @@ static PyObject *model_info(PyObject *module, PyObject *capsule) {
     const ead_model_info info = ead_model_get_info(model), *m = &info;
     const ead_rule *r = &m->recommended;
     return Py_BuildValue(
-        "{sN ss ss ss sK sK sK sn sN sz s{sd sI sd sd sd}}", "path", PyUnicode_DecodeFSDefault(m->path),
+        "{sN ss ss ss sK sK sK sn sN sz sz sK s{sd sI sd sd sd}}", "path", PyUnicode_DecodeFSDefault(m->path),
         "architecture", m->architecture, "fingerprint", m->fingerprint, "weight_types", m->weight_types,
         "parameters", (unsigned long long)m->parameters, "weight_bytes", (unsigned long long)m->weight_bytes,
         "resident_bytes", (unsigned long long)m->resident_bytes, "vocab", (Py_ssize_t)m->vocab, "end_ids",
-        list_of(m->end_ids, m->n_end_ids), "chat_template", m->chat_template, "recommended", "temperature",
+        list_of(m->end_ids, m->n_end_ids), "chat_template", m->chat_template, "pooling", m->pooling ? poolings[m->pooling] : NULL, "dimensions", (unsigned long long)m->dimensions, "recommended", "temperature",
         ead_short_double(r->temperature), "top_k", r->top_k, "top_p", ead_short_double(r->top_p), "min_p",
         ead_short_double(r->min_p), "repetition_penalty", ead_short_double(r->repetition_penalty));
 }
@@ -115,6 +119,22 @@ static PyObject *tokenize_chat(PyObject *module, PyObject *args) {
     ead_free(c.settings);
     PyObject *ids = take_tokens(status, &tokens, &err);
     return budget == given ? Py_BuildValue("NO", ids, Py_None) : Py_BuildValue("Nn", ids, (Py_ssize_t)budget);
+}
+
+static PyObject *tokenize_document(PyObject *module, PyObject *args) {
+    (void)module;
+    ead_model *model;
+    ead_document d = {0};
+    Py_ssize_t size, query_size;
+    if (!PyArg_ParseTuple(args, "O&y#z#zO&", to_model, &model, &d.text.data, &size, &d.query.data, &query_size, &d.prompt_name, to_size, &d.most_tokens))
+        return NULL;
+    d.text.size = (size_t)size;
+    d.query.size = (size_t)query_size;
+    ead_tokens tokens;
+    ead_error err;
+    ead_status status;
+    WITHOUT_GIL(status = ead_tokenize_document(model, &d, &tokens, &err));
+    return take_tokens(status, &tokens, &err);
 }
 
 static PyObject *detokenize(PyObject *module, PyObject *args) {
@@ -198,6 +218,7 @@ PyMethodDef model_functions[] = {
     {"model_info", model_info, METH_O, NULL},
     {"tokenize", tokenize, METH_VARARGS, NULL},
     {"tokenize_chat", tokenize_chat, METH_VARARGS, NULL},
+    {"tokenize_document", tokenize_document, METH_VARARGS, NULL},
     {"detokenize", detokenize, METH_VARARGS, NULL},
     {"update", update, METH_VARARGS, NULL},
     {"update_from_path", update_from_path, METH_VARARGS, NULL},

@@ -2,19 +2,7 @@
 
 #include <stdio.h>
 
-static void add_base64(ead_buffer *out, const uint8_t *bytes, size_t size) {
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    for (size_t at = 0; at < size; at += 3) {
-        const size_t count = ead_min(3, size - at);
-        uint32_t bits = 0;
-        for (size_t i = 0; i < count; i++)
-            bits |= (uint32_t)bytes[at + i] << (16 - 8 * i);
-        char group[] = "====";
-        for (size_t i = 0; i <= count; i++)
-            group[i] = digits[bits >> (18 - 6 * i) & 63];
-        ead_buffer_add(out, group, 4);
-    }
-}
+#include "base/base64.h"
 
 /* Version 1 of NumPy's format: a signature, the header's length, and the header, padded to 128 bytes in all.
  */
@@ -35,7 +23,7 @@ void ead_routes_write(ead_buffer *out, ead_routes routes, size_t first) {
     for (size_t i = first * width; i < routes.n_positions * width; i++)
         ead_buffer_add(&file, &routes.experts[i], item_size); /* whose low byte comes first */
     ead_buffer_add_byte(out, '"');
-    add_base64(out, (const uint8_t *)file.data, file.size);
+    ead_base64_write(out, file.data, file.size);
     ead_buffer_add_byte(out, '"');
     out->failed |= file.failed;
     ead_buffer_free(&file);

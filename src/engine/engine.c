@@ -71,6 +71,8 @@ static ead_status check_options(const ead_model *model, const ead_engine_options
     const ead_model *draft = o->draft_model;
     if (draft && !draft->current)
         return ead_fail(err, EAD_ERR_ARG, "the draft model was loaded without its weights");
+    if (draft && !(draft->outline.has_logits && model->outline.has_logits))
+        return ead_fail(err, EAD_ERR_ARG, "a model that does not generate can neither draft nor be drafted for");
     if (draft && draft->ranks)
         return ead_fail(err, EAD_ERR_ARG, "the draft model cannot be split; load all of it on rank 0");
     if (draft && !ead_model_can_draft_for(draft, model))
@@ -142,6 +144,11 @@ static size_t windows_beside_context(const ead_cache_use *use) {
     return use->divided ? use->parallel : 1;
 }
 
+/* An encoder has no state, so its pages hold only tokens, and each place has as many as it can use. */
+static ead_capacity capacity_of_encoder(const ead_engine_options *o) {
+    return (ead_capacity){.slots[EAD_PAGED] = o->parallel * (ead_div_up(o->context, EAD_PAGE) + 1)};
+}
+
 /* Settles the context and the cache's size. */
 static ead_status size_cache(ead_engine *e, const ead_engine_options *o, ead_cache_use *use,
                              ead_capacity *capacity, ead_error *err) {
@@ -150,6 +157,11 @@ static ead_status size_cache(ead_engine *e, const ead_engine_options *o, ead_cac
         .rows = ead_max(o->chunk, 1 + EAD_MAX_DRAFT),
         .parallel = o->parallel,
     };
+    if (use->outline->is_encoder) {
+        e->info.context = o->context;
+        *capacity = capacity_of_encoder(o);
+        return EAD_OK;
+    }
     size_t budget = 0;
     EAD_TRY(choose_budget(e, o, use, &budget, err));
     use->divided = must_divide(e, e->model, budget);
@@ -204,6 +216,8 @@ static ead_status size_draft_cache(const ead_engine *e, const ead_model *draft, 
 
 static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_error *err) {
     const bool is_auto = o->draft == EAD_DRAFT_AUTO;
+    if (!e->model->outline.has_logits)
+        return EAD_OK;
     if (o->draft == EAD_DRAFT_MTP || (is_auto && e->model->outline.has_mtp))
         return ead_mtp_drafter_create(&e->scheduler.cache, o->parallel, is_auto, &e->scheduler.drafter, err);
     if (o->draft == EAD_DRAFT_LOOKUP || is_auto)
@@ -242,10 +256,15 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
     else
         EAD_TRY(ead_executor_create(e->model, &e->backend, size, &e->executor, err));
     EAD_TRY(ead_scheduler_init(&e->scheduler, e->executor, o->chunk, o->parallel, err));
+    if (e->model->info.dimensions &&
+        !(e->scheduler.plan.hidden = calloc(size.max_rows, e->model->info.dimensions * sizeof(float))))
+        return ead_fail_nomem(err);
     e->scheduler.pace.mixture = mixture_of(e->model);
     if (o->reuse_bytes)
         e->scheduler.cache.most_cached = o->reuse_bytes;
     EAD_TRY(make_drafter(e, o, err));
+    if (o->cache_dir && e->model->outline.is_encoder)
+        return ead_fail(err, EAD_ERR_ARG, "an encoder has no cache to keep; leave out the option 'cache_dir'");
     if (o->cache_dir)
         EAD_TRY(ead_snapshots_open(o, &e->scheduler.cache, &e->scheduler.snapshots, err));
     e->info.chunk = o->chunk;
@@ -259,12 +278,22 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
     return EAD_OK;
 }
 
+/* An encoder takes a whole input in a step, and by default none longer than it was trained for. */
+static ead_engine_options settle(const ead_model *model, ead_engine_options o) {
+    if (o.chunk == 0)
+        o.chunk = USUAL_CHUNK * ead_row_factor(&model->outline);
+    if (!model->outline.is_encoder)
+        return o;
+    if (o.context == 0)
+        o.context = ead_min(model->info.context, model->embedder.longest ? model->embedder.longest : MOST_CHUNK);
+    o.chunk = ead_max(o.chunk, ead_min(o.context, model->info.context));
+    return o;
+}
+
 ead_status ead_engine_create(const ead_model *model, const ead_engine_options *options, ead_engine **out,
                              ead_error *err) {
     *out = NULL;
-    ead_engine_options settled = options ? *options : ead_engine_defaults();
-    if (settled.chunk == 0)
-        settled.chunk = USUAL_CHUNK * ead_row_factor(&model->outline);
+    const ead_engine_options settled = settle(model, options ? *options : ead_engine_defaults());
     ead_engine *e = calloc(1, sizeof *e);
     if (!e)
         return ead_fail_nomem(err);

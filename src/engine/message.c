@@ -85,7 +85,7 @@ ead_reasoning ead_reasoning_after(const ead_model *model, const ead_constraint *
 
 bool ead_message_reserve(ead_message_state *m, size_t capacity) {
     return ead_transcript_init(&m->transcript, capacity) &&
-           (!m->grammar || (ead_growing_text_reserve(&m->reasoning.text, capacity) &&
+           (!m->grammar || (ead_blocks_reserve(&m->blocks) && ead_growing_text_reserve(&m->reasoning.text, capacity) &&
                             ead_growing_text_reserve(&m->content.text, capacity)));
 }
 
@@ -160,7 +160,13 @@ static bool stops_anywhere(const ead_message_state *m) {
     return !m->grammar || m->settings->constraint.grammar == 1;
 }
 
-ead_status ead_message_add(ead_message_state *m, ead_str bytes, bool may_stop, ead_error *err) {
+static ead_status update_blocks(ead_message_state *m, ead_error *err) {
+    ead_choice shown;
+    ead_message_show(m, &shown);
+    return ead_blocks_update(&m->blocks, shown.parts) ? EAD_OK : ead_fail_nomem(err);
+}
+
+static ead_status add_bytes(ead_message_state *m, ead_str bytes, bool may_stop, ead_error *err) {
     ead_transcript *t = &m->transcript;
     const ead_settings *stops = may_stop ? m->settings : &no_stops;
     if (!ead_transcript_add(t, bytes))
@@ -171,12 +177,19 @@ ead_status ead_message_add(ead_message_state *m, ead_str bytes, bool may_stop, e
     return m->grammar ? read_up_to(m, t->released, &no_stops, err) : EAD_OK;
 }
 
+ead_status ead_message_add(ead_message_state *m, ead_str bytes, bool may_stop, ead_error *err) {
+    EAD_TRY(add_bytes(m, bytes, may_stop, err));
+    return update_blocks(m, err);
+}
+
 ead_status ead_message_close(ead_message_state *m, ead_error *err) {
     ead_transcript *t = &m->transcript;
     m->closed = true;
     ead_transcript_close(t);
-    const bool has_rest = m->grammar && t->all.size && (!t->stopped || stops_anywhere(m));
-    return has_rest ? read_up_to(m, t->all.size, &no_stops, err) : EAD_OK;
+    const bool has_rest = m->grammar && t->all.size && (!t->stop || stops_anywhere(m));
+    if (has_rest)
+        EAD_TRY(read_up_to(m, t->all.size, &no_stops, err));
+    return update_blocks(m, err);
 }
 
 static ead_text start_of(const ead_growing_text *text, size_t size) {
@@ -202,6 +215,7 @@ void ead_message_free(ead_message_state *m) {
     ead_growing_text_free(&m->reasoning.text);
     ead_growing_text_free(&m->content.text);
     ead_growing_text_free(&m->calls);
+    ead_growing_text_free(&m->blocks.earlier);
 }
 
 /* ---- Readers ---- */

@@ -3,6 +3,7 @@
 #ifndef EAD_ENGINE_MESSAGE_H
 #define EAD_ENGINE_MESSAGE_H
 
+#include "engine/blocks.h"
 #include "engine/transcript.h"
 #include "grammar/grammar.h"
 #include "model/model.h"
@@ -30,13 +31,14 @@ typedef struct {
         copied; /* bytes of the text: given to the cursor, sorted by it, and put in a part */
     ead_message_part reasoning, content;
     ead_growing_text calls;
+    ead_blocks blocks;
     bool closed;
 } ead_message_state;
 
 /* Reserves this many bytes for the text, and for each part. False when memory runs out. */
 bool ead_message_reserve(ead_message_state *m, size_t capacity);
 
-/* Adds a token's bytes. If `may_stop`, a stop string cuts the text and sets transcript.stopped. */
+/* Adds a token's bytes. If `may_stop`, a stop string cuts the text and sets transcript.stop. */
 ead_status ead_message_add(ead_message_state *m, ead_str bytes, bool may_stop, ead_error *err);
 
 /* Releases what was held back. It does not touch the grammar again. */

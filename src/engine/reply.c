@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "base/system.h"
+#include "engine/embedding.h"
 #include "engine/guide.h"
 #include "engine/marks.h"
 #include "engine/message.h"
@@ -16,6 +17,8 @@ static void lay_out_sequence(ead_carver *c, ead_reply *reply, const ead_request 
     const size_t most = r->settings.max_tokens, length = r->n_prompt + most;
     ead_sequence s = {.reply = reply, .index = r->first_index + i, .n_tokens = r->n_prompt};
     s.unscored = i == 0 && r->prompt_logprobs ? r->n_prompt - 1 : 0;
+    if (r->task != EAD_GENERATE)
+        s.unscored = ead_embedding_lead(reply->model, r->n_prompt);
     EAD_CARVE(c, s.tokens, length);
     s.table = ead_page_table_carve(c, length, reply->partition);
     ead_sequence_draft draft = {
@@ -51,6 +54,8 @@ static size_t lay_out(ead_reply *reply, const ead_request *r) {
         EAD_CARVE(&c, reply->prompt_logprobs, r->n_prompt);
         EAD_CARVE(&c, reply->prompt_top, r->n_prompt * r->n_top);
     }
+    if (r->task != EAD_GENERATE)
+        EAD_CARVE(&c, reply->embedding, r->dimensions);
     EAD_CARVE(&c, reply->sequences, r->n);
     EAD_CARVE(&c, reply->drafts, r->n);
     for (uint32_t i = 0; i < r->n; i++)
@@ -87,6 +92,8 @@ static ead_status set_up(ead_reply *reply, const ead_request *r, ead_error *err)
                         r->n, r->settings.max_tokens, 1e-6 * (double)size);
     lay_out(reply, r);
     reply->request.prompt = reply->sequences[0].tokens;
+    if (reply->embedding)
+        memset(reply->embedding, 0, r->dimensions * sizeof *reply->embedding);
     if (r->prompt_logprobs) {
         reply->prompt_logprobs[0] = 0;
         for (size_t i = 0; i < r->n_top; i++)
@@ -216,12 +223,22 @@ bool ead_reply_ends_at(const ead_reply *reply, int32_t id) {
     return false;
 }
 
+/* The stop string that spells this end token, or NULL. */
+static const char *stop_spelling(const ead_reply *reply, int32_t id) {
+    const ead_settings *settings = &reply->request.settings;
+    for (size_t i = 0; i < settings->n_stop; i++)
+        if (ead_tokenizer_special_id(reply->model->tokenizer, ead_str_of(settings->stop[i])) == id)
+            return settings->stop[i];
+    return NULL;
+}
+
 void ead_sequence_append(ead_sequence *s, int32_t id, float logprob) {
     const ead_model *model = s->reply->model;
     const ead_settings *settings = &s->reply->request.settings;
     const bool drawn = !s->reply->request.forced, ends = drawn && ead_reply_ends_at(s->reply, id),
                may_stop = drawn && ead_sequence_generated(s) >= settings->min_tokens;
     const size_t reasoned = s->message.reasoning.solid;
+    s->message.blocks.n_ids = ead_sequence_generated(s) + 1;
     ead_error error;
     if ((!ends || settings->include_stop) && is_text(s->reply, id) &&
         ead_message_add(&s->message, ead_tokenizer_bytes(model->tokenizer, id, false), may_stop, &error) !=
@@ -235,13 +252,15 @@ void ead_sequence_append(ead_sequence *s, int32_t id, float logprob) {
         s->logprobs[ead_sequence_generated(s)] = logprob;
     s->tokens[s->n_tokens++] = id;
     s->draft->n_tokens = s->n_tokens;
-    if (ends || s->message.transcript.stopped)
+    s->state.stop = ends ? stop_spelling(s->reply, id) : s->message.transcript.stop;
+    if (ends || s->message.transcript.stop)
         s->state.finish = EAD_STOPPED;
     else if (ead_sequence_generated(s) == settings->max_tokens)
         s->state.finish = EAD_LENGTH;
 }
 
 void ead_sequence_close(ead_sequence *s) {
+    s->message.blocks.n_ids = ead_sequence_generated(s);
     ead_error error;
     const ead_status status = ead_message_close(&s->message, &error);
     if (status != EAD_OK && s->state.finish != EAD_FAILED)
@@ -268,6 +287,7 @@ void ead_sequence_publish(ead_sequence *s) {
 
     pthread_mutex_lock(&reply->mutex);
     s->shown = *state;
+    s->blocks = ead_blocks_view(&s->message.blocks);
     reply->scored |= s == reply->sequences && s->unscored == 0;
     reply->news = true;
     reply->unfinished -= finished;
@@ -314,6 +334,17 @@ ead_status ead_reply_read(ead_reply *reply, size_t i, ead_choice *out, ead_error
     if (err)
         *err = s->error;
     return s->status;
+}
+
+bool ead_reply_block(ead_reply *reply, size_t i, size_t index, ead_message_block *out) {
+    *out = (ead_message_block){0};
+    if (i >= reply->request.n)
+        return false;
+    const ead_sequence *s = &reply->sequences[i];
+    pthread_mutex_lock(&reply->mutex);
+    const bool found = ead_block_at(&s->blocks, s->shown.parts, index, out);
+    pthread_mutex_unlock(&reply->mutex);
+    return found;
 }
 
 ead_routes ead_reply_routes(ead_reply *reply, size_t i) {

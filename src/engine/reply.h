@@ -35,7 +35,7 @@ struct ead_sequence {
     ead_top *top;
     uint16_t *routes; /* or NULL; filled once it is complete */
     ead_message_state message;
-    size_t unscored; /* the prompt's last positions, whose logprobs this sequence has yet to find */
+    size_t unscored; /* the prompt's last positions, whose logprobs or states this sequence has yet to find */
     bool started;    /* it has been admitted before */
 
     ead_page_table table;
@@ -44,7 +44,8 @@ struct ead_sequence {
     ead_guide guide;
 
     ead_choice state; /* the counts and times are kept up to date; the rest is filled in to publish it */
-    ead_choice shown; /* under the mutex */
+    ead_choice shown; /* under the mutex, as the next is */
+    ead_block_view blocks;
     ead_status status;
     ead_error error;
 };
@@ -84,6 +85,7 @@ struct ead_reply {
     double submitted;
     float *prompt_logprobs;
     ead_top *prompt_top;
+    float *embedding; /* or NULL; a sum until the sequence finishes */
     ead_sequence *sequences;
     ead_sequence_draft *drafts;
     ead_id_list ends;            /* the ids that end a choice */

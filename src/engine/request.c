@@ -33,8 +33,20 @@ static const char *when(bool condition, const char *text, const char *otherwise)
     return condition ? text : otherwise;
 }
 
+/* NULL if the model can do the task. */
+static const char *why_not(const ead_model *model, ead_task task) {
+    if (model->info.tasks >> task & 1)
+        return NULL;
+    if (model->outline.scores)
+        return "the model only reranks";
+    if (task == EAD_GENERATE)
+        return "the model only embeds";
+    return task == EAD_RERANK ? "the model is no reranker" : model->embedder.lack.message;
+}
+
 /* The one table. A request that names its tool format or its reasoning needs no template to have them. */
-static capability look_up(ead_capability which, const ead_request *r, const ead_model_info *model) {
+static capability look_up(ead_capability which, const ead_request *r, const ead_model *whole) {
+    const ead_model_info *model = &whole->info;
     const ead_settings *s = &r->settings;
     const ead_rule *rule = &s->rule;
     const ead_constraint *c = &s->constraint;
@@ -72,30 +84,47 @@ static capability look_up(ead_capability which, const ead_request *r, const ead_
                                           "the chat template has no <think> or other reasoning", endless)},
         [EAD_CAN_ROUTED_EXPERTS] = {"routed_experts", when(r->routed_experts, "return_routed_experts", NULL),
                                     when(model->n_experts == 0, "the model is no mixture of experts", NULL)},
+        [EAD_CAN_GENERATION] = {"generation", when(r->task == EAD_GENERATE, "prompt", NULL), NULL},
+        [EAD_CAN_EMBEDDINGS] = {"embeddings", when(r->task == EAD_EMBED, "task", NULL), why_not(whole, EAD_EMBED)},
+        [EAD_CAN_RERANK] = {"rerank", when(r->task == EAD_RERANK, "task", NULL), why_not(whole, EAD_RERANK)},
     };
-    return (unsigned)which < EAD_COUNT(table) ? table[which] : (capability){0};
+    capability found = (unsigned)which < EAD_COUNT(table) ? table[which] : (capability){0};
+    if (which <= EAD_CAN_GENERATION && why_not(whole, EAD_GENERATE))
+        found.lacking = why_not(whole, EAD_GENERATE);
+    return found;
 }
 
 const char *ead_capability_name(ead_capability which) {
-    return look_up(which, &(ead_request){0}, &(ead_model_info){0}).name;
+    static const ead_model no_model;
+    return look_up(which, &(ead_request){0}, &no_model).name;
 }
 
 uint32_t ead_capabilities_of(const ead_model *model, uint32_t denied) {
     uint32_t all = 0;
     for (ead_capability which = 0; which <= EAD_LAST_CAPABILITY; which++)
-        all |= (uint32_t)!look_up(which, &(ead_request){0}, &model->info).lacking << which;
+        all |= (uint32_t)!look_up(which, &(ead_request){0}, model).lacking << which;
     return all & ~denied;
 }
 
+static ead_status check_capability(ead_capability which, const ead_request *r, const ead_model *model, uint32_t denied, ead_error *err) {
+    const capability c = look_up(which, r, model);
+    if (c.field && which < EAD_CAN_GENERATION && r->task != EAD_GENERATE)
+        return ead_refuse(err, c.field, "%s has no meaning for an embedding or a score", c.field);
+    if (c.field && (c.lacking || denied >> which & 1))
+        return ead_blame(err, c.field,
+                         ead_fail(err, EAD_ERR_UNSUPPORTED, "this engine does not offer %s: %s", c.name,
+                                  c.lacking ? c.lacking : "it was started without it"));
+    return EAD_OK;
+}
+
+/* The task's comes first, since its lack explains the others'. */
 static ead_status check_capabilities(const ead_request *r, const ead_model *model, uint32_t denied,
                                      ead_error *err) {
-    for (ead_capability which = 0; which <= EAD_LAST_CAPABILITY; which++) {
-        const capability c = look_up(which, r, &model->info);
-        if (c.field && (c.lacking || denied >> which & 1))
-            return ead_blame(err, c.field,
-                             ead_fail(err, EAD_ERR_UNSUPPORTED, "this engine does not offer %s: %s", c.name,
-                                      c.lacking ? c.lacking : "it was started without it"));
-    }
+    if ((unsigned)r->task > EAD_RERANK || (unsigned)r->finishing > EAD_NORMALISED)
+        return ead_fail(err, EAD_ERR_ARG, "task or finishing is none of its type's values");
+    EAD_TRY(check_capability((ead_capability)(EAD_CAN_GENERATION + r->task), r, model, denied, err));
+    for (ead_capability which = 0; which < EAD_CAN_GENERATION; which++)
+        EAD_TRY(check_capability(which, r, model, denied, err));
     return EAD_OK;
 }
 
@@ -184,6 +213,21 @@ static ead_status resolve_constraint(ead_request *r, const ead_model *model, ead
     return EAD_OK;
 }
 
+/* An encoder's positions depend on those after them, so none can be shared. */
+static ead_status resolve_task(ead_request *r, const ead_model *model, ead_error *err) {
+    if (r->task == EAD_GENERATE)
+        return r->dimensions || r->finishing ? ead_refuse(err, "task", "dimensions and finishing are for embeddings and scores") : EAD_OK;
+    if (r->dimensions > model->info.dimensions)
+        return ead_refuse(err, "dimensions", "dimensions is %zu, but the model gives %zu", (size_t)r->dimensions, (size_t)model->info.dimensions);
+    if (r->dimensions == 0)
+        r->dimensions = model->info.dimensions;
+    if (r->finishing == EAD_AS_PUBLISHED)
+        r->finishing = model->embedder.normalises ? EAD_NORMALISED : EAD_UNNORMALISED;
+    r->settings.max_tokens = 0;
+    r->cache_prompt &= !model->outline.is_encoder;
+    return EAD_OK;
+}
+
 ead_status ead_request_resolve(ead_request *r, const ead_model *model, size_t context, uint32_t denied,
                                ead_error *err) {
     const size_t vocab = model->info.vocab;
@@ -191,6 +235,7 @@ ead_status ead_request_resolve(ead_request *r, const ead_model *model, size_t co
     EAD_TRY(EAD_CHECK_RESERVED(&r->settings, "ead_settings", err));
     EAD_TRY(EAD_CHECK_RESERVED(&r->settings.constraint, "ead_constraint", err));
     EAD_TRY(check_capabilities(r, model, denied, err));
+    EAD_TRY(resolve_task(r, model, err));
     if (r->n == 0 || r->n > MOST_CHOICES || r->first_index > UINT32_MAX - r->n)
         return ead_refuse(err, "n", "n is %u; it must be from 1 to %d, with indexes that fit 32 bits", r->n,
                           MOST_CHOICES);

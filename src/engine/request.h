@@ -4,7 +4,7 @@
 
 #include "model/model.h"
 
-#define EAD_LAST_CAPABILITY EAD_CAN_ROUTED_EXPERTS
+#define EAD_LAST_CAPABILITY EAD_CAN_RERANK
 
 /* The capabilities of an engine on this model. */
 uint32_t ead_capabilities_of(const ead_model *model, uint32_t denied);

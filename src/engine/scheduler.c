@@ -2,6 +2,7 @@
 #include "engine/scheduler.h"
 
 #include "base/system.h"
+#include "engine/embedding.h"
 #include "engine/guide.h"
 
 /* Prompt positions in a step while replies are streaming, so that those keep flowing. A reply that
@@ -89,8 +90,19 @@ static size_t divide_rows(ead_scheduler *s) {
     return budget - used;
 }
 
+/* An encoder's sequence has all of its rows in one step, or none. The chunk holds any one of them. */
+static size_t divide_whole_sequences(ead_scheduler *s) {
+    size_t left = s->chunk;
+    for (size_t i = 0; i < s->n_running; i++) {
+        const size_t rows = ead_sequence_rows_left(s->running[i]);
+        s->rows[i] = rows <= left ? rows : 0;
+        left -= s->rows[i];
+    }
+    return left;
+}
+
 static bool draws(const ead_sequence *q, size_t rows) {
-    return q->table.length + rows == q->n_tokens;
+    return !q->reply->embedding && q->table.length + rows == q->n_tokens;
 }
 
 /* The longest draft that has a place in the reply, before the long context and, preempting nobody, in the
@@ -159,29 +171,36 @@ static void add_wants(ead_plan *plan, const ead_sequence *q, size_t rows) {
     }
 }
 
-/* Returns true if every run only decodes. */
+/* Returns true if the run only decodes, or if there is none. */
+static bool add_run(ead_scheduler *s, ead_sequence *q, size_t rows) {
+    if (q->draft->length) /* an earlier draft may have taken the last spare page */
+        q->draft->length = draft_room(s, q, q->draft->length);
+    if (rows && draws(q, rows))
+        ead_guide_prepare(q);
+    if (!rows || q->state.finish != EAD_RUNNING)
+        return true;
+    if (q->draft->length)
+        ead_cache_grow(&s->cache, &q->table, q->n_tokens + q->draft->length);
+    s->members[s->plan.n_runs] = q;
+    const size_t position = q->table.length, n_rows = rows + q->draft->length;
+    const size_t n_sure = q->reply->request.forced ? n_rows : rows;
+    ead_plan_add_run(&s->plan, ead_cache_run(&s->cache, &q->table, q->tokens + position, position, n_rows, n_sure));
+    if (!q->reply->embedding)
+        add_wants(&s->plan, q, rows);
+    for (size_t at = ead_sequence_first_wanted(q); q->reply->embedding && at < position + rows; at++)
+        ead_plan_add_hidden(&s->plan);
+    return rows == 1 && q->draft->length <= EAD_MAX_DRAFT;
+}
+
+/* Returns true if every run only decodes. Those that want hidden states come last. */
 static bool schedule(ead_scheduler *s) {
-    add_drafts(s, divide_rows(s));
+    add_drafts(s, s->executor->outline->is_encoder ? divide_whole_sequences(s) : divide_rows(s));
     ead_plan_clear(&s->plan);
     bool decoding = true;
-    for (size_t i = 0; i < s->n_running; i++) {
-        ead_sequence *q = s->running[i];
-        if (q->draft->length) /* an earlier draft may have taken the last spare page */
-            q->draft->length = draft_room(s, q, q->draft->length);
-        if (s->rows[i] && draws(q, s->rows[i]))
-            ead_guide_prepare(q);
-        if (!s->rows[i] || q->state.finish != EAD_RUNNING)
-            continue;
-        if (q->draft->length)
-            ead_cache_grow(&s->cache, &q->table, q->n_tokens + q->draft->length);
-        decoding &= s->rows[i] == 1 && q->draft->length <= EAD_MAX_DRAFT;
-        s->members[s->plan.n_runs] = q;
-        const size_t position = q->table.length, n_rows = s->rows[i] + q->draft->length;
-        const size_t n_sure = q->reply->request.forced ? n_rows : s->rows[i];
-        ead_plan_add_run(&s->plan,
-                         ead_cache_run(&s->cache, &q->table, q->tokens + position, position, n_rows, n_sure));
-        add_wants(&s->plan, q, s->rows[i]);
-    }
+    for (int embeds = 0; embeds < 2; embeds++)
+        for (size_t i = 0; i < s->n_running; i++)
+            if ((s->running[i]->reply->embedding != NULL) == embeds)
+                decoding &= add_run(s, s->running[i], s->rows[i]);
     return decoding;
 }
 
@@ -245,6 +264,12 @@ static void commit_run(ead_scheduler *s, ead_sequence *q, const ead_run *run, si
         ead_sequence_publish(q);
 }
 
+static void commit_hidden(ead_scheduler *s, ead_sequence *q, const ead_run *run, size_t at) {
+    const size_t row = at - (s->plan.n_wants - s->plan.n_hidden);
+    ead_embedding_take(q, s->plan.hidden + row * s->executor->outline->head_width, run->n_wanted);
+    ead_cache_commit(&s->cache, &q->table, q->tokens, run->position + run->n_rows);
+}
+
 static void run_and_commit(ead_scheduler *s, bool decoding) {
     const ead_plan *plan = &s->plan;
     ead_error error;
@@ -255,12 +280,14 @@ static void run_and_commit(ead_scheduler *s, bool decoding) {
 
     s->counters.steps++;
     s->counters.rows += plan->n_rows;
-    s->counters.head_rows += plan->n_wants;
+    s->counters.head_rows += plan->n_wants - plan->n_hidden;
     for (size_t i = 0, at = 0; i < plan->n_runs; at += plan->runs[i++].n_wanted) {
-        if (status == EAD_OK)
-            commit_run(s, s->members[i], &plan->runs[i], at);
-        else
+        if (status != EAD_OK)
             ead_sequence_fail(s->members[i], status, &error);
+        else if (s->members[i]->reply->embedding)
+            commit_hidden(s, s->members[i], &plan->runs[i], at);
+        else
+            commit_run(s, s->members[i], &plan->runs[i], at);
     }
 }
 

@@ -73,9 +73,8 @@ void ead_scheduler_cancel_all(ead_scheduler *s);
 
 /* The positions that must be computed before the sequence's next token, its end, or its long context. */
 static inline size_t ead_sequence_goal(const ead_sequence *q) {
-    const size_t goal = q->reply->request.settings.max_tokens ? q->n_tokens
-                        : q->unscored                         ? q->n_tokens - 1
-                                                              : 0;
+    const bool needs_last = q->reply->request.settings.max_tokens || q->reply->embedding;
+    const size_t goal = needs_last ? q->n_tokens : q->unscored ? q->n_tokens - 1 : 0;
     return q->short_end ? ead_min(goal, q->short_end) : goal;
 }
 

@@ -43,13 +43,13 @@ static bool cut_at_stop(ead_transcript *t, const ead_settings *settings, size_t 
         if (at < first || (at == first && size < shortest)) {
             first = at;
             shortest = size;
+            t->stop = settings->stop[i];
         }
     }
     if (first == SIZE_MAX)
         return false;
     t->released = t->all.size = first + (settings->include_stop ? shortest : 0);
     t->n_partial = 0;
-    t->stopped = true;
     return true;
 }
 

@@ -11,7 +11,7 @@ typedef struct {
     size_t released;
     char partial[4]; /* the start of a character */
     size_t n_partial;
-    bool stopped; /* a stop string was found */
+    const char *stop; /* the stop string that was found, or NULL */
 } ead_transcript;
 
 /* The first two return false when memory runs out. Invalid UTF-8 becomes U+FFFD. */

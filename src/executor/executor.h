@@ -104,6 +104,10 @@ typedef struct {
     int32_t *ids; /* [n_wants]: the results */
     float *logprobs;
 
+    /* The last so many of the wanted rows want their hidden states instead, and the head never sees them. */
+    size_t n_hidden;
+    float *hidden; /* [n_hidden][the head's width] */
+
     /* For some of a model's layers: each row's live activations side by side, as they enter those layers and
      * then as they leave. The model's first layer reads the tokens instead, and after its last the head
      * answers the wants. */

@@ -17,4 +17,5 @@ void ead_plan_free(ead_plan *plan) {
     free(plan->wants);
     free(plan->ids);
     free(plan->logprobs);
+    free(plan->hidden);
 }

@@ -48,22 +48,26 @@ ead_status ead_text_load(const char *path, ead_buffer *out, ead_error *err) {
     return status;
 }
 
-ead_status ead_json_parse_object(const ead_buffer *text, json_t **out, ead_error *err) {
+static ead_status parse_as(json_type type, const ead_buffer *text, json_t **out, ead_error *err) {
     ead_json_fault fault;
     *out = ead_json_parse(ead_buffer_view(text), (ead_json_options){0}, &fault);
-    if (json_is_object(*out))
+    if (*out && json_typeof(*out) == type)
         return EAD_OK;
     if (*out) {
         json_decref(*out);
         *out = NULL;
-        return ead_fail(err, EAD_ERR_FORMAT, "holds other JSON where an object is needed");
+        return ead_fail(err, EAD_ERR_FORMAT, "holds other JSON where %s is needed", type == JSON_ARRAY ? "a list" : "an object");
     }
     if (fault.no_memory)
         return ead_fail_nomem(err);
     return ead_fail(err, EAD_ERR_FORMAT, "invalid JSON at line %zu: %s", fault.line, fault.text);
 }
 
-ead_status ead_json_load(const char *folder, const char *name, bool optional, json_t **out, ead_error *err) {
+ead_status ead_json_parse_object(const ead_buffer *text, json_t **out, ead_error *err) {
+    return parse_as(JSON_OBJECT, text, out, err);
+}
+
+static ead_status load_as(json_type type, const char *folder, const char *name, bool optional, json_t **out, ead_error *err) {
     *out = NULL;
     char path[EAD_PATH_MAX];
     EAD_TRY(ead_path_join(path, folder, name, err));
@@ -74,10 +78,18 @@ ead_status ead_json_load(const char *folder, const char *name, bool optional, js
         return EAD_OK;
     ead_buffer text = {0};
     ead_status status = ead_text_load(path, &text, err);
-    if (status == EAD_OK && (status = ead_json_parse_object(&text, out, err)) != EAD_OK)
+    if (status == EAD_OK && (status = parse_as(type, &text, out, err)) != EAD_OK)
         ead_error_prefix(err, "%s", path);
     ead_buffer_free(&text);
     return status;
+}
+
+ead_status ead_json_load(const char *folder, const char *name, bool optional, json_t **out, ead_error *err) {
+    return load_as(JSON_OBJECT, folder, name, optional, out, err);
+}
+
+ead_status ead_json_load_list(const char *folder, const char *name, json_t **out, ead_error *err) {
+    return load_as(JSON_ARRAY, folder, name, true, out, err);
 }
 
 ead_status ead_decode_text_file(const void *bytes, size_t size, char **text, size_t *text_size,

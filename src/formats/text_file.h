@@ -17,4 +17,7 @@ ead_status ead_json_parse_object(const ead_buffer *text, json_t **out, ead_error
 /* The same for the file folder/name. If `optional` and there is no such file, *out is NULL. */
 ead_status ead_json_load(const char *folder, const char *name, bool optional, json_t **out, ead_error *err);
 
+/* The same for an optional file that holds a list. */
+ead_status ead_json_load_list(const char *folder, const char *name, json_t **out, ead_error *err);
+
 #endif

@@ -106,13 +106,21 @@ const char *const ead_hub_optional_files[] = {"config.json",
                                               "chat_template.json",
                                               NULL};
 
+/* Those of sentence-transformers. No cache is doubted for lacking them, since no embedding is then given. */
+static bool describes_embeddings(ead_str path) {
+    return ead_str_is(path, "modules.json") || ead_str_is(path, "sentence_bert_config.json") ||
+           ead_str_is(path, "config_sentence_transformers.json") || ead_str_ends(path, "Pooling/config.json");
+}
+
 static ead_status choose_folder(json_t *listing, bool weights, ead_hub_choice *choice, ead_error *err) {
     for (const char *const *name = ead_hub_optional_files; *name; name++)
         if (json_object_get(listing, *name))
             EAD_TRY(choose_file(listing, *name, choice, err));
-    for (void *at = json_object_iter(listing); at; at = json_object_iter_next(listing, at))
-        if (ead_str_starts(ead_str_of(json_object_iter_key(at)), "additional_chat_templates/"))
-            EAD_TRY(choose_file(listing, json_object_iter_key(at), choice, err));
+    for (void *at = json_object_iter(listing); at; at = json_object_iter_next(listing, at)) {
+        const ead_str path = ead_str_of(json_object_iter_key(at));
+        if (ead_str_starts(path, "additional_chat_templates/") || (weights && describes_embeddings(path)))
+            EAD_TRY(choose_file(listing, path.data, choice, err));
+    }
     EAD_TRY(choose_file(listing, "tokenizer.json", choice, err));
     choice->n_leading = choice->count;
     if (!weights)

@@ -20,7 +20,7 @@ EAD_INLINE uint64_t ead_mass_of(float exponential) {
     return (uint64_t)(int64_t)(exponential * (float)((uint64_t)1 << EAD_MASS_BITS));
 }
 
-typedef enum { EAD_LINEAR, EAD_SILU, EAD_GELU, EAD_SIGMOID } ead_activation;
+typedef enum { EAD_LINEAR, EAD_SILU, EAD_GELU, EAD_SIGMOID, EAD_ERF_GELU, EAD_TANH } ead_activation;
 
 /* The codes of four bits that stand for something other than themselves, in ead_code_values' order. */
 typedef enum { EAD_CODES_IQ4, EAD_CODES_FP4, EAD_CODES_ODD, EAD_CODES_PLAIN } ead_code_kind;

@@ -36,9 +36,13 @@ typedef struct {
 
 /* A folder has its MTP layer under a root of its own. A GGUF has all of it in one more block. */
 static found_tensor find(const ead_builder *b, const char *both, const char *suffix) {
-    const ead_str name = ead_config_side(b->config, both);
+    ead_str name = ead_config_side(b->config, both);
     const bool is_mtp_block = b->program->is_mtp && ead_is_gguf(b->config);
     const char *root = b->root;
+    if (ead_str_starts(name, "/")) {
+        name = (ead_str){name.data + 1, name.size - 1};
+        root = "";
+    }
     if (both == head_name)
         root = strcmp(root, "language_model.model.") == 0 ? "language_model." : "";
     char layer[32] = "";
@@ -62,7 +66,7 @@ bool ead_has_matrix(const ead_builder *b, const char *name) {
 }
 
 void ead_bind_root(ead_builder *b, const char *embedding) {
-    static const char *const roots[] = {"", "transformer.", "language_model.model.", "model.language_model.",
+    static const char *const roots[] = {"", "transformer.", "bert.", "language_model.model.", "model.language_model.",
                                         "model."};
     for (size_t i = 0; binds(b) && i < EAD_COUNT(roots); i++) {
         b->root = roots[i];
@@ -315,6 +319,16 @@ static bool is_spare(ead_str name) {
            ead_str_ends(name, ".attn.masked_bias") || ead_str_starts(name, "vision_tower.") ||
            ead_str_starts(name, "visual.") || ead_str_starts(name, "multi_modal_projector.") ||
            ead_str_starts(name, "v.") || ead_str_starts(name, "mm.");
+}
+
+void ead_pass_over(ead_builder *b, const char *start) {
+    if (!binds(b))
+        return;
+    const found_tensor found = find(b, start, "");
+    const ead_tensor_list *tensors = &b->checkpoint->tensors;
+    for (const ead_tensor *t = tensors->items; t < tensors->items + tensors->count; t++)
+        if (ead_str_starts(ead_str_of(t->name), found.name))
+            mark_used(b, t);
 }
 
 /* A model and its MTP layer are bound in turn, so each passes over the other's tensors. */

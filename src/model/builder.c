@@ -62,15 +62,30 @@ ead_rows ead_embed(ead_builder *b, const char *name, size_t n_tokens, size_t wid
     return write_op(b, (ead_op){.kind = EAD_OP_EMBED, .scale = 1, .embed.tokens = b->embedding}, width);
 }
 
+/* Returns the embedding, which is to take the table; or NULL after a fault. */
+static ead_embed_op *bind_table(ead_builder *b, const char *name, size_t rows, ead_matrix **table) {
+    if (!(*table = allocate(b, sizeof **table)))
+        return NULL;
+    ead_op *op = &b->program->written[b->program->n_written - 1];
+    assert(op->kind == EAD_OP_EMBED);
+    ead_bind_matrix(b, EAD_POSITION_TABLE, (ead_weight){.name = name, .rows = rows}, b->embedding->cols, *table);
+    return &op->embed;
+}
+
 void ead_embed_positions(ead_builder *b, const char *name, size_t n_positions) {
-    ead_matrix *table = allocate(b, sizeof *table);
-    if (!table)
+    ead_matrix *table;
+    ead_embed_op *embed = bind_table(b, name, n_positions, &table);
+    if (embed)
+        embed->positions = table;
+}
+
+void ead_embed_types(ead_builder *b, const char *name, size_t n_types, bool takes_pairs) {
+    ead_matrix *table;
+    ead_embed_op *embed = bind_table(b, name, n_types, &table);
+    if (!embed)
         return;
-    ead_op *embed = &b->program->written[b->program->n_written - 1];
-    assert(embed->kind == EAD_OP_EMBED);
-    ead_bind_matrix(b, EAD_POSITION_TABLE, (ead_weight){.name = name, .rows = n_positions},
-                    b->embedding->cols, table);
-    embed->embed.positions = table;
+    embed->types = table;
+    embed->takes_pairs = takes_pairs;
 }
 
 /* ---- Rows ---- */
@@ -199,6 +214,15 @@ ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_norm
     return write_op(b, op, heads.n_query * heads.width);
 }
 
+ead_rows ead_attend_both_ways(ead_builder *b, ead_rows qkv, ead_heads heads) {
+    check_heads(b, heads);
+    if (heads.n_key != heads.n_query)
+        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED, "an encoder whose query heads share keys is not supported");
+    b->program->outline.is_encoder = true;
+    const ead_op op = {.kind = EAD_OP_ATTEND_BOTH_WAYS, .in = qkv.result, .scale = 1, .attend.heads = heads};
+    return write_op(b, op, heads.n_query * heads.width);
+}
+
 /* ---- Recurrent layers ---- */
 
 ead_rows ead_convolve(ead_builder *b, ead_rows x, const char *name, size_t n_channels, size_t n_taps) {
@@ -284,21 +308,26 @@ ead_rows ead_run_experts(ead_builder *b, ead_rows x, ead_rows logits, ead_expert
 
 /* ---- The head ---- */
 
+void ead_end_without_head(ead_builder *b, ead_rows x, size_t context) {
+    if (!is_sound(b))
+        return;
+    b->program->head = (ead_head_op){.in = x.result, .scale = 1};
+    const bool has_table = b->program->written[0].embed.positions != NULL;
+    b->program->outline.context = has_table ? context : ead_min(context, MOST_ROTATED_POSITIONS);
+}
+
 void ead_predict(ead_builder *b, ead_rows x, ead_head_style style, size_t context) {
     check_positive(b, "the logits' scale", style.scale);
     if (style.cap != 0)
         check_positive(b, "the logit cap", style.cap);
+    ead_end_without_head(b, x, context);
     ead_matrix *own = allocate(b, sizeof *own);
-    if (!own)
+    if (!own || (style.own_matrix == EAD_REQUIRED && b->config->lacks_head))
         return;
-    b->program->head = (ead_head_op){
-        .in = x.result,
-        .matrix = ead_bind_head(b, style.own_matrix, own) ? own : b->embedding,
-        .scale = style.scale,
-        .cap = style.cap,
-    };
-    const bool has_table = b->program->written[0].embed.positions != NULL;
-    b->program->outline.context = has_table ? context : ead_min(context, MOST_ROTATED_POSITIONS);
+    ead_head_op *head = &b->program->head;
+    head->matrix = ead_bind_head(b, style.own_matrix, own) ? own : b->embedding;
+    head->scale = style.scale;
+    head->cap = style.cap;
 }
 
 /* ---- An MTP layer ---- */

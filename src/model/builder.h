@@ -1,7 +1,8 @@
 /* What an architecture writes its forward pass with. Each call binds and checks the tensors that it names,
  * and appends an operation to the program.
  *
- * A tensor's name is "IN A FOLDER|IN A GGUF", without the layer's prefix and without ".weight". After the
+ * A tensor's name is "IN A FOLDER|IN A GGUF", without the layer's prefix and without ".weight". One that
+ * starts with a slash lies outside the root under which a folder has the others. After the
  * first fault, calls do nothing, so an architecture checks none of them. */
 #ifndef EAD_MODEL_BUILDER_H
 #define EAD_MODEL_BUILDER_H
@@ -76,6 +77,9 @@ ead_rows ead_embed(ead_builder *b, const char *name, size_t n_tokens, size_t wid
 /* Adds each position's row of a table to the embedding, which must be the last call. */
 void ead_embed_positions(ead_builder *b, const char *name, size_t n_positions);
 
+/* The same for a table of the types of text. */
+void ead_embed_types(ead_builder *b, const char *name, size_t n_types, bool takes_pairs);
+
 ead_rows ead_normalise(ead_builder *b, ead_rows x, const char *name, ead_norm_style style);
 ead_rows ead_scale(ead_builder *b, ead_rows x, float factor);
 
@@ -104,6 +108,9 @@ typedef struct {
 
 /* From queries, keys and values to [n_query][width]. */
 ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_norms norms);
+
+/* The same for an encoder. */
+ead_rows ead_attend_both_ways(ead_builder *b, ead_rows qkv, ead_heads heads);
 
 /* Of the first `n_channels` columns, with SiLU. */
 ead_rows ead_convolve(ead_builder *b, ead_rows x, const char *name, size_t n_channels, size_t n_taps);
@@ -134,6 +141,12 @@ typedef struct {
 
 /* The last call of a pass. `context` is the most positions that the model takes. */
 void ead_predict(ead_builder *b, ead_rows x, ead_head_style style, size_t context);
+
+/* The last call of a pass whose rows are only pooled. */
+void ead_end_without_head(ead_builder *b, ead_rows x, size_t context);
+
+/* Lets the tensors whose names start so go unused. */
+void ead_pass_over(ead_builder *b, const char *start);
 
 /* ---- For an MTP layer, which has its model's embedding and head ---- */
 

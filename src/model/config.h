@@ -22,6 +22,7 @@ typedef struct ead_config {
     const ead_checkpoint *checkpoint; /* a GGUF's, which must stay open; or NULL */
     bool *asked;                      /* for each key of the GGUF */
     size_t fp8_block[2];              /* a folder's: the rows and columns of FP8 weights that share a scale */
+    bool lacks_head;                  /* it is an embedder's, whose folder has no head's matrix */
 
     ead_status status;
     ead_error error;

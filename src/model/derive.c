@@ -298,7 +298,8 @@ static ead_status derive(derivation *d, ead_error *err) {
 }
 
 ead_status ead_program_derive(ead_program *p, ead_layer_range own, ead_error *err) {
-    p->outline.n_logits = p->is_mtp ? 0 : p->head.matrix->rows;
+    p->outline.n_logits = p->is_mtp ? 0 : p->embedding->rows;
+    p->outline.has_logits = p->head.matrix != NULL;
     p->outline.head_width = p->result_widths[p->head.in];
     p->outline.logit_scale = p->head.scale;
     p->outline.logit_cap = p->head.cap;

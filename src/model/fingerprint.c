@@ -36,6 +36,8 @@ typedef enum {
     VALUE_HEADS,
     VALUE_WIDTH,
     TILED_HEADS,
+    BOTH_WAYS,
+    PAIRS,
     FACTS
 } fact;
 
@@ -68,6 +70,8 @@ static const char *const fact_names[FACTS] = {
     [VALUE_HEADS] = "the recurrent heads",
     [VALUE_WIDTH] = "the recurrent heads",
     [TILED_HEADS] = "the recurrent heads",
+    [BOTH_WAYS] = "the kind of attention",
+    [PAIRS] = "the types of text",
 };
 
 /* Those of one operation. A fact that does not apply is 0, so a new one leaves older fingerprints as they
@@ -78,7 +82,7 @@ typedef struct {
 
 /* Whoever adds a number to one of these adds its fact too. */
 _Static_assert(sizeof(void *) != 8 ||
-                   (sizeof(ead_norm) == 32 && sizeof(ead_project_op) == 24 && sizeof(ead_heads) == 56 &&
+                   (sizeof(ead_norm) == 32 && sizeof(ead_embed_op) == 32 && sizeof(ead_project_op) == 24 && sizeof(ead_heads) == 56 &&
                     sizeof(ead_attend_op) == 72 && sizeof(ead_experts_op) == 40 &&
                     sizeof(ead_convolve_op) == 24 && sizeof(ead_delta_op) == 72 &&
                     sizeof(ead_head_op) == 24 && sizeof(ead_op) == 160),
@@ -154,6 +158,13 @@ static fact_set facts_of_op(const ead_op *op) {
     case EAD_OP_ATTEND:
         note_attention(&f, &op->attend);
         break;
+    case EAD_OP_ATTEND_BOTH_WAYS:
+        note_attention(&f, &op->attend);
+        f.values[BOTH_WAYS] = 1;
+        break;
+    case EAD_OP_EMBED:
+        f.values[PAIRS] = op->embed.takes_pairs;
+        break;
     case EAD_OP_EXPERTS:
         note_experts(&f, &op->experts);
         break;
@@ -165,7 +176,6 @@ static fact_set facts_of_op(const ead_op *op) {
         break;
     case EAD_OP_RECALL:
     case EAD_OP_JOIN:
-    case EAD_OP_EMBED:
     case EAD_OP_COPY:
     case EAD_OP_KINDS:
         break;

@@ -93,7 +93,7 @@ static void describe_shape(ead_model_info *info, const ead_program *program) {
             info->inner = op->project.parts[0].matrix.rows;
         if (op->kind == EAD_OP_EXPERTS)
             info->inner = op->experts.experts[0].gate.rows;
-        if (op->kind == EAD_OP_ATTEND) {
+        if (op->kind == EAD_OP_ATTEND || op->kind == EAD_OP_ATTEND_BOTH_WAYS) {
             info->n_heads = op->attend.heads.n_query;
             info->n_kv_heads = op->attend.heads.n_key;
             info->head_dim = op->attend.heads.width;
@@ -108,9 +108,9 @@ static void describe(ead_model *m) {
     describe_shape(info, &set->program);
     info->architecture = m->arch->name;
     info->n_layers = outline->n_layers;
-    info->hidden = outline->head_width;
+    info->hidden = set->program.embedding->cols;
     info->context = outline->context;
-    info->head_parameters = outline->n_logits * outline->head_width;
+    info->head_parameters = outline->has_logits ? outline->n_logits * outline->head_width : 0;
     info->layer_parameters = set->weights.step_parameters - info->head_parameters;
     info->n_experts = outline->n_experts;
     info->n_chosen = outline->n_chosen;
@@ -222,6 +222,13 @@ static ead_status read_outline(ead_model *m, const ead_split *split, ead_error *
     return status;
 }
 
+static bool has_head_tensor(const ead_checkpoint *checkpoint) {
+    for (size_t i = 0; i < checkpoint->tensors.count; i++)
+        if (ead_str_ends(ead_str_of(checkpoint->tensors.items[i].name), "lm_head.weight"))
+            return true;
+    return false;
+}
+
 /* Everything that can be refused without reading the weights is refused here. `separate` is for an MTP
  * layer's own file; with NULL, no such layer is looked for. */
 static ead_status prepare(ead_model *m, const ead_checkpoint *checkpoint, ead_checkpoint *separate,
@@ -230,6 +237,8 @@ static ead_status prepare(ead_model *m, const ead_checkpoint *checkpoint, ead_ch
         return load_text(m, checkpoint, options->chat_template, err);
     EAD_TRY(ead_config_open(checkpoint, &m->config, err));
     m->arch = m->config->arch;
+    EAD_TRY(ead_embedder_read(m, options->pooling, err));
+    m->config->lacks_head = (m->embedder.pooling || m->embedder.is_faulty) && checkpoint->has_all_tensors && !has_head_tensor(checkpoint);
     EAD_TRY(read_outline(m, options->split, err));
     m->quant = options->quant;
     m->threads = options->threads;
@@ -240,6 +249,7 @@ static ead_status prepare(ead_model *m, const ead_checkpoint *checkpoint, ead_ch
     if (checkpoint->has_all_tensors)
         EAD_TRY(ead_model_bind(m, checkpoint, fresh, err));
     EAD_TRY(load_text(m, checkpoint, options->chat_template, err));
+    EAD_TRY(ead_embedder_settle(m, options->pooling, err));
     EAD_TRY(ead_recommended_rule(checkpoint, &m->info.recommended, err));
 
     /* Some tokenizers add tokens past the embedding, for images. They are not part of the model. */
@@ -343,6 +353,8 @@ static ead_status load(ead_model *m, const char *name, const ead_model_options *
     EAD_TRY(EAD_CHECK_RESERVED(options, "ead_model_options", err));
     if ((unsigned)options->quant > EAD_QUANT_Q4_0)
         return ead_fail(err, EAD_ERR_ARG, "quant is %d, which is no ead_quant", (int)options->quant);
+    if ((unsigned)options->pooling > EAD_POOL_LAST)
+        return ead_fail(err, EAD_ERR_ARG, "pooling is %d, which is no ead_pooling", (int)options->pooling);
     if (options->split && options->text_only)
         return ead_fail(err, EAD_ERR_ARG, "a model without its weights cannot be split");
     if (!name || !name[0] || strlen(name) >= EAD_PATH_MAX)
@@ -391,6 +403,7 @@ void ead_model_free(ead_model *model) {
         pthread_mutex_destroy(&model->current->mutex);
         free(model->current);
     }
+    ead_embedder_free(&model->embedder);
     ead_config_free(model->config);
     free(model->ranks);
     ead_chat_free(model->chat);

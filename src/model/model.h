@@ -2,6 +2,7 @@
 #ifndef EAD_MODEL_MODEL_H
 #define EAD_MODEL_MODEL_H
 
+#include "model/embedder.h"
 #include "model/ranks.h"
 #include "model/weight_set.h"
 #include "text/tokenizer/tokenizer.h"
@@ -12,6 +13,7 @@ struct ead_model {
     const struct ead_architecture *arch;
     struct ead_config *config; /* a folder's, from which an update builds the program again; or NULL */
     ead_outline outline;
+    ead_embedder embedder;
     ead_current_weights *current; /* or NULL */
     ead_layer_range own;
     ead_ranks *ranks; /* NULL unless other processes hold the other layers */

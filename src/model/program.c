@@ -44,6 +44,7 @@ const char *ead_op_name(ead_op_kind kind) {
         [EAD_OP_DELTA] = "recurrent layers",
         [EAD_OP_RECALL] = "MTP layers",
         [EAD_OP_JOIN] = "MTP layers",
+        [EAD_OP_ATTEND_BOTH_WAYS] = "encoders",
     };
     return names[kind];
 }

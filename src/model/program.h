@@ -62,13 +62,17 @@ typedef enum {
     EAD_OP_DELTA,
     EAD_OP_RECALL,
     EAD_OP_JOIN,
+    EAD_OP_ATTEND_BOTH_WAYS,
     EAD_OP_KINDS
 } ead_op_kind;
 
-/* The token's row of one table. The position's row of another is added after the operation's scale. */
+/* The token's row of one table. The position's row of another is added after the operation's scale, and
+ * then row 0 of a third. In a pair of texts, each of which ends in the same separator, the second takes row 1. */
 typedef struct {
     const ead_matrix *tokens;    /* in an MTP layer, NULL for the model's */
     const ead_matrix *positions; /* or NULL */
+    const ead_matrix *types;     /* or NULL */
+    bool takes_pairs;
 } ead_embed_op;
 
 /* The parts' outputs, each plus its bias, lie side by side, each from the start of a panel. With an
@@ -102,7 +106,9 @@ static inline size_t ead_query_heads(const ead_heads *heads) {
 }
 
 /* Takes queries, keys and values side by side. Normalises and rotates queries and keys, stores keys and
- * values, and attends. Its part of a slot is [n_key]{keys, values}, as ead_attention wants them. */
+ * values, and attends. Its part of a slot is [n_key]{keys, values}, as ead_attention wants them.
+ *
+ * Attention both ways has plain heads, as many of each kind, and no state. Every row sees its whole run. */
 typedef struct {
     ead_heads heads;
     const ead_norm *query_norm, *key_norm; /* or NULL */
@@ -203,7 +209,7 @@ typedef struct {
 /* logit = cap * tanh(the matrix's product with the rows * scale / cap). */
 typedef struct {
     size_t in;
-    const ead_matrix *matrix; /* may be the embedding */
+    const ead_matrix *matrix; /* may be the embedding; NULL where the rows are only pooled */
     float scale, cap;         /* a cap of 0 is none */
 } ead_head_op;
 
@@ -237,6 +243,9 @@ typedef struct {
     ead_live_set entry, exit;   /* what this rank takes from the one before it, and gives to the next */
     size_t n_experts, n_chosen; /* the same in every layer that has experts, or 0 */
     size_t widest_cut;          /* between any two layers */
+    bool has_logits;
+    bool is_encoder;            /* a sequence must be one run, all of whose rows are wanted */
+    bool scores;                /* its first row ends as a reranker's score */
     bool has_mtp;               /* whose state ends each slot */
 } ead_outline;
 

@@ -111,6 +111,8 @@ ead_status ead_reply_record(ead_reply *reply, size_t i, char **json, ead_error *
     EAD_TRY(ead_reply_read(reply, i, &choice, err));
     if (choice.finish == EAD_RUNNING)
         return ead_fail(err, EAD_ERR_ARG, "choice %zu has not finished", i);
+    if (reply->request.task != EAD_GENERATE)
+        return ead_fail(err, EAD_ERR_ARG, "an embedding or a score has no record");
     if (reply->request.forced)
         return ead_fail(err, EAD_ERR_ARG, "a forced reply was not drawn, so it has no record");
     ead_buffer out = {0};

@@ -24,13 +24,13 @@ int main(void) {
             stop[settings.n_stop++] = from_hex(word).data;
         ead_transcript t;
         REQUIRE(ead_transcript_init(&t, 0));
-        while (!t.stopped && (word = strtok_r(rest, " \n", &rest))) {
+        while (!t.stop && (word = strtok_r(rest, " \n", &rest))) {
             REQUIRE(ead_transcript_add(&t, from_hex(word)));
             ead_transcript_find_stop(&t, &settings, t.all.size);
             printf("%zu ", t.released);
         }
         ead_transcript_close(&t);
-        printf("%d x", t.stopped);
+        printf("%d x", t.stop != NULL);
         for (size_t i = 0; i < t.released; i++)
             printf("%02x", (unsigned char)t.all.data[i]);
         putchar('\n');

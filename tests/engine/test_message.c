@@ -26,7 +26,7 @@ static void check_with_stop(ead_constraint c, const char *stop, const char *text
     assert_true(ead_message_reserve(&state, 0));
     size_t shown[3] = {0};
     for (bool finished = false; !finished; text++) {
-        finished = !*text || state.transcript.stopped;
+        finished = !*text || state.transcript.stop;
         assert_int_equal(finished ? ead_message_close(&state, NULL)
                                   : ead_message_add(&state, (ead_str){text, 1}, true, NULL),
                          EAD_OK);

@@ -20,7 +20,7 @@ static void add(const char *piece, const char *released, bool stopped) {
     assert_true(ead_transcript_add(&t, ead_str_of(piece)));
     ead_transcript_find_stop(&t, &settings, t.all.size);
     assert_true(ead_str_is((ead_str){t.all.data, t.released}, released));
-    assert_int_equal(t.stopped, stopped);
+    assert_int_equal(t.stop != NULL, stopped);
 }
 
 static void text_before_a_stop_in_the_same_token_is_kept(void **state) {

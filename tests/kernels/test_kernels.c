@@ -62,6 +62,8 @@ static void compare_rows(comparison *c, size_t n) {
     COMPARE_ROW(activate, out, y, n, EAD_GELU);
     COMPARE_ROW(activate, out, NULL, n, EAD_GELU);
     COMPARE_ROW(activate, out, y, n, EAD_SIGMOID);
+    COMPARE_ROW(activate, out, NULL, n, EAD_ERF_GELU);
+    COMPARE_ROW(activate, out, NULL, n, EAD_TANH);
     COMPARE_ROW(decay, out, n, 0.5f, -11.0f);
     COMPARE_ROW(soft_cap, out, n, 0.3f, 0);
     COMPARE_ROW(soft_cap, out, n, 1.7f, 3);

@@ -105,17 +105,19 @@ static void destroy(ead_executor *self) {
 
 /* The most floats that any operation needs of each kind of scratch. */
 typedef struct {
-    size_t row, head, delta;
+    size_t row, head, delta, both_ways;
     size_t input; /* for each row: a product's parts may each want another form of it */
 } scratch_widths;
 
-static scratch_widths measure(const ead_program *program) {
+static scratch_widths measure(const ead_program *program, size_t max_rows) {
     scratch_widths most = {0};
     for (const ead_op *op = program->ops; op < program->ops + program->n_ops; op++) {
         const size_t in = ead_round_up(program->widths[op->in], EAD_BLOCK);
         most.row = ead_max(most.row, ead_max(in, program->widths[op->out]));
         if (op->kind == EAD_OP_ATTEND)
             most.head = ead_max(most.head, op->attend.heads.width);
+        if (op->kind == EAD_OP_ATTEND_BOTH_WAYS)
+            most.both_ways = ead_max(most.both_ways, ead_cpu_both_ways_floats(&op->attend.heads, max_rows));
         if (op->kind == EAD_OP_DELTA)
             most.delta = ead_max(most.delta, ead_cpu_delta_floats(&op->delta.heads));
         if (op->kind == EAD_OP_PROJECT)
@@ -126,7 +128,7 @@ static scratch_widths measure(const ead_program *program) {
 
 static size_t lay_out(ead_cpu *cpu) {
     const ead_program *program = cpu->program;
-    const scratch_widths most = measure(program);
+    const scratch_widths most = measure(program, cpu->base.max_rows);
     const size_t rows = cpu->base.max_rows, threads = ead_pool_size(cpu->pool);
     ead_carver c = {cpu->region, 0};
     EAD_CARVE(&c, cpu->scratch, threads);
@@ -137,6 +139,7 @@ static size_t lay_out(ead_cpu *cpu) {
         EAD_CARVE(&c, scratch.queries, EAD_TASK_QUERIES * most.head);
         EAD_CARVE(&c, scratch.sums, EAD_TASK_QUERIES * most.head);
         EAD_CARVE(&c, scratch.delta, most.delta);
+        EAD_CARVE(&c, scratch.both_ways, most.both_ways);
         if (cpu->scratch)
             cpu->scratch[t] = scratch;
     }
@@ -203,6 +206,16 @@ static ead_status set_up_mtp(ead_cpu *cpu, const ead_weight_set *set, ead_error 
     return reserve_scratch(mtp, err);
 }
 
+static ead_status attach_head(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, ead_screen screen, ead_error *err) {
+    ead_head_options head = ead_head_options_of(cpu->model);
+    head.isa = isa;
+    /* The screen is not worth its memory where the head takes little of a step's time. */
+    const bool minor =
+        set->weights.experts || ead_matrix_bytes(set->program.head.matrix) < set->weights.step_bytes / 10;
+    head.screen = screen == EAD_SCREEN_AUTO && minor ? EAD_SCREEN_OFF : screen;
+    return ead_head_attach(&head, set->program.head.matrix, cpu->pool, &cpu->head, err);
+}
+
 static ead_status set_up(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, ead_screen screen,
                          ead_error *err) {
     const ead_model *model = cpu->model;
@@ -210,14 +223,8 @@ static ead_status set_up(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, e
     EAD_TRY(ead_kernels_init(&cpu->kernels, isa, err));
     cpu->base.name = ead_isa_name(cpu->kernels.isa);
 
-    ead_head_options head = ead_head_options_of(model);
-    head.isa = isa;
-    /* The screen is not worth its memory where the head takes little of a step's time. */
-    const bool minor =
-        set->weights.experts || ead_matrix_bytes(set->program.head.matrix) < set->weights.step_bytes / 10;
-    head.screen = screen == EAD_SCREEN_AUTO && minor ? EAD_SCREEN_OFF : screen;
-    if (ead_model_has_head(model))
-        EAD_TRY(ead_head_attach(&head, set->program.head.matrix, cpu->pool, &cpu->head, err));
+    if (ead_model_has_head(model) && model->outline.has_logits)
+        EAD_TRY(attach_head(cpu, set, isa, screen, err));
 
     for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++) {
         const size_t cache_bytes = reserved_bytes(&cpu->base, kind);

@@ -40,6 +40,7 @@ typedef struct {
     int32_t token;
     size_t position;
     const ead_run *run;
+    bool in_second_text; /* if the run is a pair */
 } ead_row_place;
 
 typedef struct {
@@ -47,6 +48,7 @@ typedef struct {
     float *cells;          /* [2][EAD_SLAB_ROWS][EAD_TASK_PANELS][EAD_PANEL] */
     float *queries, *sums; /* [EAD_TASK_QUERIES][the widest head] */
     float *delta;          /* as ead_cpu_delta_floats measures it */
+    float *both_ways;      /* as ead_cpu_both_ways_floats does */
 } ead_cpu_scratch;
 
 typedef struct ead_cpu_experts ead_cpu_experts;
@@ -119,7 +121,7 @@ void ead_cpu_deliver(const ead_cpu *cpu, const ead_op *op, float *out, float *re
 /* One for each kind of operation. */
 typedef ead_status ead_cpu_op_fn(ead_cpu *cpu, const ead_op *op, ead_error *err);
 ead_cpu_op_fn ead_cpu_embed, ead_cpu_copy, ead_cpu_project, ead_cpu_attend, ead_cpu_run_experts;
-ead_cpu_op_fn ead_cpu_convolve, ead_cpu_delta, ead_cpu_recall, ead_cpu_join;
+ead_cpu_op_fn ead_cpu_convolve, ead_cpu_delta, ead_cpu_recall, ead_cpu_join, ead_cpu_attend_both_ways;
 
 /* After an MTP layer's pass: keeps the hidden states that `source` has for the same rows, for the next
  * recall. */
@@ -127,6 +129,7 @@ void ead_cpu_remember(const ead_cpu *mtp, const ead_cpu *source);
 
 /* A thread's scratch for these heads. */
 size_t ead_cpu_delta_floats(const ead_delta_heads *heads);
+size_t ead_cpu_both_ways_floats(const ead_heads *heads, size_t longest_run);
 
 /* step.c: an executor's two calls that run a plan. */
 ead_status ead_cpu_run(ead_executor *self, const ead_plan *plan, ead_error *err);

@@ -70,6 +70,10 @@ static void embed_row(ead_cpu *cpu, const void *context, size_t row, size_t thre
         ead_matrix_row(spare, op->embed.positions, place->position);
         cpu->kernels.add(out, out, spare, width);
     }
+    if (op->embed.types) {
+        ead_matrix_row(spare, op->embed.types, op->embed.takes_pairs && place->in_second_text);
+        cpu->kernels.add(out, out, spare, width);
+    }
 }
 
 ead_status ead_cpu_embed(ead_cpu *cpu, const ead_op *op, ead_error *err) {

@@ -8,7 +8,7 @@ static ead_cpu_op_fn *const operations[EAD_OP_KINDS] = {
     [EAD_OP_PROJECT] = ead_cpu_project,     [EAD_OP_ATTEND] = ead_cpu_attend,
     [EAD_OP_EXPERTS] = ead_cpu_run_experts, [EAD_OP_CONVOLVE] = ead_cpu_convolve,
     [EAD_OP_DELTA] = ead_cpu_delta,         [EAD_OP_RECALL] = ead_cpu_recall,
-    [EAD_OP_JOIN] = ead_cpu_join,
+    [EAD_OP_JOIN] = ead_cpu_join, [EAD_OP_ATTEND_BOTH_WAYS] = ead_cpu_attend_both_ways,
 };
 
 /* A run's last page is its own, so two runs differ before either ends. */
@@ -20,6 +20,14 @@ static bool has_earlier_pages(const ead_run *a, const ead_run *b) {
     return a->slots[EAD_PAGED][i] < b->slots[EAD_PAGED][i];
 }
 
+/* The rows of a pair's first text: up to the first of the separators, the last of which ends the run. */
+static size_t first_text_rows(const ead_run *run) {
+    size_t count = 1;
+    while (run->tokens[count - 1] != run->tokens[run->n_rows - 1])
+        count++;
+    return count;
+}
+
 static void place_rows(ead_cpu *cpu) {
     const ead_plan *plan = cpu->plan;
     cpu->n_rows = 0;
@@ -29,11 +37,13 @@ static void place_rows(ead_cpu *cpu) {
         for (; at > 0 && has_earlier_pages(r, cpu->runs[at - 1].run); at--)
             cpu->runs[at] = cpu->runs[at - 1];
         cpu->runs[at] = (ead_placed_run){.run = r, .first_row = cpu->n_rows, .first_wanted = wanted};
+        const size_t n_first = cpu->program->outline.scores && r->tokens ? first_text_rows(r) : r->n_rows;
         for (size_t i = 0; i < r->n_rows; i++)
             cpu->places[cpu->n_rows++] = (ead_row_place){
                 .token = r->tokens ? r->tokens[i] : 0,
                 .position = r->position + i,
                 .run = r,
+                .in_second_text = i >= n_first,
             };
         wanted += r->n_wanted;
     }
@@ -108,7 +118,13 @@ static ead_status run_program(ead_cpu *cpu, const ead_plan *plan, ead_error *err
 static ead_status run_head(ead_head *head, const ead_cpu *source, const ead_plan *plan, ead_error *err) {
     const size_t input = source->program->head_input;
     return ead_head_from_hidden(head, source->activations[input], source->strides[input], plan->wants,
-                                plan->n_wants, plan->ids, plan->logprobs, err);
+                                plan->n_wants - plan->n_hidden, plan->ids, plan->logprobs, err);
+}
+
+static void give_hidden(const ead_cpu *cpu, const ead_plan *plan) {
+    const size_t width = cpu->program->outline.head_width, first = plan->n_wants - plan->n_hidden;
+    for (size_t i = 0; i < plan->n_hidden; i++)
+        memcpy(plan->hidden + i * width, ead_cpu_row(cpu, cpu->program->head_input, first + i), width * sizeof(float));
 }
 
 /* With no wanted row, the layer goes only as far as storing its keys and values. */
@@ -132,6 +148,7 @@ ead_status ead_cpu_run(ead_executor *self, const ead_plan *plan, ead_error *err)
     EAD_TRY(run_program(cpu, plan, err));
     if (cpu->mtp)
         EAD_TRY(feed_mtp(cpu, err));
+    give_hidden(cpu, plan);
     return cpu->head ? run_head(cpu->head, cpu, plan, err) : EAD_OK;
 }
 

@@ -339,6 +339,8 @@ static const char *find_lack(const ead_program *program) {
         if (heads->n_query != first->n_query || heads->n_key != first->n_key || heads->width != first->width)
             return "layers whose heads differ";
     }
+    if (!program->outline.has_logits)
+        return "a model without a head";
     const bool several = has_several(program->narrowed) || has_several(program->outline.entry) ||
                          has_several(program->outline.exit);
     return several ? "several residual streams" : first ? NULL : "layers without attention";
@@ -369,30 +371,30 @@ static void read_stream(const step *s, ead_live_set exit) {
 }
 
 /* They come back in one piece: every id, the logprobs that were asked for, and the top lists. */
-static void run_head(const step *s) {
+static void run_head(const step *s, size_t count) {
     ead_device_executor *x = s->x;
     const ead_plan *plan = s->plan;
     const size_t input = x->set->program.head_input;
-    size_t words = plan->n_wants, size = 0;
-    for (size_t i = 0; i < plan->n_wants; i++) {
+    size_t words = count, size = 0;
+    for (size_t i = 0; i < count; i++) {
         assert(plan->wants[i].want != EAD_WANT_NOTHING);
         words += ead_wants_logprob(&plan->wants[i]);
         size += ead_result_bytes(&plan->wants[i]);
     }
     const ead_device_results results = {.ids = x->results,
                                         .logprobs =
-                                            ead_device_at(x->results, plan->n_wants * sizeof(int32_t)),
+                                            ead_device_at(x->results, count * sizeof(int32_t)),
                                         .top = ead_device_at(x->results, words * sizeof(int32_t))};
     ead_device_head_queue(&x->head,
                           &(ead_device_call){EAD_FROM_HIDDEN, s->rows[input], EAD_F32, x->strides[input],
-                                             plan->wants, plan->n_wants, results, true});
+                                             plan->wants, count, results, true});
     int32_t *ids = staged_results(s);
     ead_device_read(x->device, ids, x->results, size);
     if (x->device->status != EAD_OK)
         return;
-    const float *logprobs = (const float *)(ids + plan->n_wants);
+    const float *logprobs = (const float *)(ids + count);
     const ead_top *top = (const ead_top *)(ids + words);
-    for (size_t i = 0; i < plan->n_wants; top += plan->wants[i++].n_top) {
+    for (size_t i = 0; i < count; top += plan->wants[i++].n_top) {
         plan->ids[i] = ids[i];
         plan->logprobs[i] = ead_wants_logprob(&plan->wants[i]) ? *logprobs++ : 0;
         if (plan->wants[i].n_top)
@@ -400,11 +402,22 @@ static void run_head(const step *s) {
     }
 }
 
+/* They go straight to the plan, since a step may want more of them than the staging holds. */
+static void read_hidden(const step *s, size_t first) {
+    const ead_program *program = &s->x->set->program;
+    const size_t width = program->outline.head_width, stride = s->x->strides[program->head_input];
+    const size_t together = width == stride ? s->plan->n_hidden : 1;
+    for (size_t i = 0; i < s->plan->n_hidden; i += together)
+        ead_device_read(s->x->device, s->plan->hidden + i * width,
+                        ead_device_at(s->rows[program->head_input], (first + i) * stride * sizeof(float)), together * width * sizeof(float));
+}
+
 ead_status ead_device_step(ead_device_executor *x, const ead_plan *plan, ead_error *err) {
     assert(plan->n_rows <= x->base.max_rows && plan->n_runs <= x->max_runs);
     const bool has_head = ead_model_has_head(x->model);
+    const size_t n_head_rows = plan->n_wants - plan->n_hidden;
     if (has_head)
-        EAD_TRY(ead_rows_check(x->head.args.vocab, true, plan->wants, plan->n_wants, err));
+        EAD_TRY(ead_rows_check(x->head.args.vocab, true, plan->wants, n_head_rows, err));
     step s = {x, plan, .n_rows = plan->n_rows};
     memcpy(s.rows, x->activations, sizeof s.rows);
     ead_device_await_writes(x->device); /* a step that wanted nothing may still be reading the staging */
@@ -417,8 +430,9 @@ ead_status ead_device_step(ead_device_executor *x, const ead_plan *plan, ead_err
         operations[program->ops[i].kind](&s, &program->ops[i], &x->ops[i]);
     if (!has_head)
         read_stream(&s, program->outline.exit);
-    else if (plan->n_wants)
-        run_head(&s);
+    else if (n_head_rows)
+        run_head(&s, n_head_rows);
+    read_hidden(&s, n_head_rows);
     ead_device_submit(x->device);
     return ead_device_outcome(x->device, err);
 }

@@ -199,7 +199,7 @@ static ead_status run(ead_executor *self, const ead_plan *plan, ead_error *err) 
         size_t n_runs = 0;
         const size_t rest = at.left - ead_min(at.left, ead_div_up(plan->n_rows, slices));
         while (at.left > rest && n_runs < EAD_SLICE_ROWS)
-            runs[n_runs++] = cut_run(&at, at.left - rest);
+            runs[n_runs++] = cut_run(&at, self->outline->is_encoder ? at.left : at.left - rest);
         pass(s, write_step(s, runs, n_runs));
     }
     while (s->stage.wanted.n_wants && finish_oldest(s))

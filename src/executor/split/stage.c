@@ -182,6 +182,11 @@ static ead_status step(ead_stage *stage, ead_error *err) {
     if (fault)
         return ead_stage_refuse(stage->model, stage->size, fault, err);
     if (ead_model_has_head(stage->model) && plan.n_wants) {
+        plan.n_hidden = plan.n_wants - ead_min(plan.n_wants, wanted->n_wants - wanted->n_hidden);
+        plan.hidden = wanted->hidden;
+        if (plan.n_hidden)
+            wanted->hidden += plan.n_hidden * stage->model->outline.head_width;
+        wanted->n_hidden -= plan.n_hidden;
         wanted->wants += plan.n_wants;
         wanted->ids += plan.n_wants;
         wanted->logprobs += plan.n_wants;

@@ -43,6 +43,11 @@ EAD_FUNCTION float ead_tanh(float x) {
     return copysignf(1 - 2 / (ead_exp(size + size) + 1), x);
 }
 
+EAD_FUNCTION float ead_normal_logit(float x) {
+    const float square = x * x;
+    return x * HORNER(ead_probit_terms, square < EAD_PROBIT_REACH ? square : EAD_PROBIT_REACH);
+}
+
 EAD_FUNCTION void ead_sin_cos(float x, float *sine, float *cosine) {
     /* x = n * pi/2 + r, with pi/2 in three parts. The polynomials reach to |r| = 1, because n may be
      * off by a little for a large x. */

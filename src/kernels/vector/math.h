@@ -42,6 +42,11 @@ INLINE vf v_tanh(vf x) {
     return v_with_sign(v_select(size < EAD_TANH_SMALL, small, 1 - 2 / (v_exp(size + size) + 1)), x);
 }
 
+INLINE vf v_normal_logit(vf x) {
+    const vf square = x * x;
+    return x * V_HORNER(ead_probit_terms, v_select(square < EAD_PROBIT_REACH, square, v_splat(EAD_PROBIT_REACH)));
+}
+
 INLINE vf v_uniform(uint64_t key, vu ids) {
     vu bits = ids + (uint32_t)key;
     EAD_NOISE_ROUND(bits);

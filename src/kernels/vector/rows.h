@@ -96,13 +96,21 @@ static void rotate(float *out, const float *x, const float *turns, size_t half) 
     }
 }
 
+INLINE vf activated(vf x, ead_activation activation) {
+    if (activation == EAD_TANH)
+        return v_tanh(x);
+    vf z = x;
+    if (activation == EAD_GELU)
+        z = x * v_fma(x * x, v_splat(EAD_GELU_CUBIC), v_splat(EAD_GELU_LINEAR));
+    if (activation == EAD_ERF_GELU)
+        z = v_normal_logit(x);
+    return (activation == EAD_SIGMOID ? v_splat(1) : x) / (1 + v_exp(-z));
+}
+
 static void activate(float *x, const float *up, size_t n, ead_activation activation) {
     assert(activation != EAD_LINEAR);
     for (size_t i = 0; i < n; i += LANES) {
-        vf v = v_load_part(x + i, n - i, 0), z = v;
-        if (activation == EAD_GELU)
-            z = v * v_fma(v * v, v_splat(EAD_GELU_CUBIC), v_splat(EAD_GELU_LINEAR));
-        vf y = (activation == EAD_SIGMOID ? v_splat(1) : v) / (1 + v_exp(-z));
+        const vf y = activated(v_load_part(x + i, n - i, 0), activation);
         v_store_part(x + i, n - i, up ? y * v_load_part(up + i, n - i, 0) : y);
     }
 }

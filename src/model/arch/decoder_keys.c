@@ -7,10 +7,13 @@
 
 static void check_activation(ead_config *c, ead_activation activation) {
     static const char key[] = "hidden_activation,hidden_act,activation_function|";
-    const ead_str name = ead_read_word(c, key, activation == EAD_SILU ? "silu" : "gelu_new");
-    const bool silu = ead_str_is(name, "silu") || ead_str_is(name, "swish");
-    const bool gelu = ead_str_is(name, "gelu_new") || ead_str_is(name, "gelu_pytorch_tanh");
-    if (!(activation == EAD_SILU ? silu : gelu))
+    static const char *const names[][2] = {
+        [EAD_SILU] = {"silu", "swish"},
+        [EAD_GELU] = {"gelu_new", "gelu_pytorch_tanh"},
+        [EAD_ERF_GELU] = {"gelu", "gelu_python"},
+    };
+    const ead_str name = ead_read_word(c, key, names[activation][0]);
+    if (!ead_str_is(name, names[activation][0]) && !ead_str_is(name, names[activation][1]))
         ead_config_refuse(c, key);
 }
 

@@ -4,6 +4,7 @@
 #include "model/arch/arch.h"
 
 #define ARCHITECTURES(X) \
+    X(bert)              \
     X(gemma3)            \
     X(gpt2)              \
     X(granite)           \

@@ -38,6 +38,8 @@ static ead_status collect(ead_added_set *set, size_t *count, ead_buffer *texts, 
         if ((normalizer && !ead_steps_rewrite(normalizer, &token, rooms)) ||
             !EAD_RESERVE(set->tokens, capacity, *count + 1))
             return ead_fail_nomem(err);
+        if (token.text.size == 0)
+            continue;
         bool led = ead_str_starts(token.text, EAD_SPACE_MARK) && !ead_str_starts(spelling, EAD_SPACE_MARK) &&
                    spelling.data[0] != ' ';
         set->tokens[(*count)++] = (added_token){

@@ -61,6 +61,12 @@ static ead_status split(encoder *e, size_t step_index, ead_passage passage) {
     return end_word(e, &s);
 }
 
+static ead_status split_as_bert(encoder *e, size_t step_index, ead_passage passage) {
+    for (ead_span word = {0, 0}; ead_bert_next_word(passage.text, &word);)
+        EAD_TRY(encode_words(e, step_index + 1, ead_passage_part(passage, word.begin, word.end)));
+    return EAD_OK;
+}
+
 /* Runs the splitter from one of its steps on, and merges each word. */
 static ead_status encode_words(encoder *e, size_t step_index, ead_passage passage) {
     const ead_tokenizer *t = e->tokenizer;
@@ -68,11 +74,14 @@ static ead_status encode_words(encoder *e, size_t step_index, ead_passage passag
     for (size_t i = step_index; i < t->splitter.count; i++) {
         if (t->splitter.items[i].kind == EAD_STEP_SPLIT)
             return split(e, i, passage);
+        if (t->splitter.items[i].kind == EAD_STEP_BERT_WORDS)
+            return split_as_bert(e, i, passage);
         if (!ead_step_rewrite(&t->splitter.items[i], &passage, &e->splitter_rooms[i]))
             return ead_fail_nomem(e->err);
     }
-    return ead_bpe_encode(&t->bpe, &t->vocab, passage.text, &e->scratch, e->ids) ? EAD_OK
-                                                                                 : ead_fail_nomem(e->err);
+    const bool ok = ead_has_wordpiece(t) ? ead_wordpiece_encode(&t->wordpiece, &t->vocab, passage.text, e->ids)
+                                         : ead_bpe_encode(&t->bpe, &t->vocab, passage.text, &e->scratch, e->ids);
+    return ok ? EAD_OK : ead_fail_nomem(e->err);
 }
 
 typedef ead_status stage_fn(encoder *e, ead_passage passage);
@@ -100,7 +109,7 @@ static ead_status encode_raw(encoder *e, ead_passage passage) {
     const ead_tokenizer *t = e->tokenizer;
     if (!ead_steps_rewrite(&t->normalizer, &passage, e->normalizer_rooms))
         return ead_fail_nomem(e->err);
-    return encode_around(e, &t->normalized_tokens, passage, encode_normalized);
+    return passage.text.size ? encode_around(e, &t->normalized_tokens, passage, encode_normalized) : EAD_OK;
 }
 
 static ead_status add_ids(encoder *e, const ead_id_list *list) {

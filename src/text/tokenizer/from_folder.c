@@ -117,11 +117,31 @@ static ead_status read_vocab(folder_loader *l, ead_error *err) {
 
 /* The model */
 
-static ead_status check_model(const json_t *model, ead_error *err) {
+/* The oldest files name no type. */
+static bool is_wordpiece(const json_t *model) {
+    const json_t *type = ead_json_member(model, "type");
+    return type ? ead_json_is_word(type, "WordPiece") : ead_json_member(model, "max_input_chars_per_word") != NULL;
+}
+
+static ead_status read_wordpiece(ead_tokenizer *t, const json_t *model, ead_error *err) {
+    const json_t *limit = ead_json_member(model, "max_input_chars_per_word");
+    int64_t longest = EAD_USUAL_LONGEST_WORD;
+    if (limit && !ead_json_whole(limit, 1, EAD_LONGEST_WORD, &longest))
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "'max_input_chars_per_word' must be from 1 to %d", EAD_LONGEST_WORD);
+    if (!ead_json_is_word(json_object_get(model, "continuing_subword_prefix"), EAD_CONTINUATION))
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "WordPiece is supported only with the prefix " EAD_CONTINUATION);
+    const ead_str unknown = ead_json_str(json_object_get(model, "unk_token"));
+    t->wordpiece = (ead_wordpiece){.longest_word = (size_t)longest, .unknown = ead_vocab_find(&t->vocab, unknown)};
+    if (t->wordpiece.unknown < 0)
+        return ead_fail(err, EAD_ERR_FORMAT, "the unk_token '%.*s' is not in the vocabulary", EAD_STR_ARG(unknown));
+    return EAD_OK;
+}
+
+static ead_status check_bpe(const json_t *model, ead_error *err) {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
-    const json_t *type = ead_json_member(model, "type"); /* the oldest files have none */
+    const json_t *type = ead_json_member(model, "type");
     if (type && !ead_str_is(ead_json_str(type), "BPE"))
-        return ead_fail(err, EAD_ERR_UNSUPPORTED, "the model '%.*s' is not supported; only BPE is",
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "the model '%.*s' is not supported; only BPE and WordPiece are",
                         EAD_STR_ARG(ead_json_str(type)));
     if (!json_is_true(json_object_get(model, "vocab")) || !json_is_true(json_object_get(model, "merges")))
         return ead_fail(err, EAD_ERR_FORMAT, "holds no BPE model with a 'vocab' and 'merges'");
@@ -133,7 +153,7 @@ static ead_status check_model(const json_t *model, ead_error *err) {
     return EAD_OK;
 }
 
-static ead_status read_model(folder_loader *l, const json_t *model, ead_error *err) {
+static ead_status read_bpe(folder_loader *l, const json_t *model, ead_error *err) {
     ead_bpe *bpe = &l->tokenizer->bpe;
     ead_vocab *vocab = &l->tokenizer->vocab;
     bool byte_fallback = false;
@@ -246,10 +266,14 @@ static ead_status read_configs(folder_loader *l, ead_error *err) {
 static ead_status load(folder_loader *l, ead_buffer *text, ead_error *err) {
     EAD_TRY(ead_tokenizer_file_parse(text, &l->file, err));
     const json_t *model = json_object_get(l->file.root, "model");
-    EAD_TRY(check_model(model, err));
+    if (!is_wordpiece(model))
+        EAD_TRY(check_bpe(model, err));
     EAD_TRY(read_vocab(l, err));
+    if (is_wordpiece(model))
+        EAD_TRY(read_wordpiece(l->tokenizer, model, err));
     EAD_TRY(ead_tokenizer_read_steps(l->tokenizer, l->file.root, err));
-    EAD_TRY(read_model(l, model, err));
+    if (!is_wordpiece(model))
+        EAD_TRY(read_bpe(l, model, err));
     EAD_TRY(read_configs(l, err));
     l->reading = main_name;
     return EAD_OK;
@@ -270,7 +294,7 @@ ead_status ead_tokenizer_from_json(ead_buffer *text, json_t *const configs[EAD_N
 }
 
 static ead_status fail_missing(const char *folder, ead_error *err) {
-    static const char *const others[] = {"tokenizer.model", "vocab.json", "tekken.json"};
+    static const char *const others[] = {"tokenizer.model", "vocab.json", "vocab.txt", "tekken.json"};
     for (size_t i = 0; i < EAD_COUNT(others); i++) {
         char path[EAD_PATH_MAX];
         EAD_TRY(ead_path_join(path, folder, others[i], err));

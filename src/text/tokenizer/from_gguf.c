@@ -61,6 +61,7 @@ typedef struct {
     ead_str *strings;
     int64_t *types;
     double *scores;
+    ead_buffer respelt; /* WordPiece's strings */
 } gguf_loader;
 
 static ead_status read_byte_level_steps(gguf_loader *l, ead_error *err) {
@@ -115,6 +116,18 @@ static ead_status read_space_prefix(gguf_loader *l, ead_error *err) {
     return add_space ? ead_steps_add(&t->splitter, prefix, err) : EAD_OK;
 }
 
+/* Older converters do not write the case. They were made for uncased models. */
+static ead_status read_wordpiece_steps(gguf_loader *l, ead_error *err) {
+    ead_tokenizer *t = l->tokenizer;
+    ead_bert_style style = {.cleans = true, .parts_han = true, .lowers = true};
+    EAD_TRY(ead_gguf_get_bool(l->gguf, KEY("normalizer.lowercase"), &style.lowers, err));
+    style.strips_accents = style.lowers;
+    EAD_TRY(ead_gguf_get_bool(l->gguf, KEY("normalizer.strip_accents"), &style.strips_accents, err));
+    t->wordpiece.longest_word = EAD_USUAL_LONGEST_WORD;
+    EAD_TRY(ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_BERT, .bert = style}, err));
+    return ead_steps_add(&t->splitter, (ead_step){.kind = EAD_STEP_BERT_WORDS}, err);
+}
+
 static ead_status read_steps(gguf_loader *l, ead_error *err) {
     l->architecture = ead_str_of("");
     EAD_TRY(ead_gguf_get_string(l->gguf, "general.architecture", &l->architecture, err));
@@ -124,10 +137,12 @@ static ead_status read_steps(gguf_loader *l, ead_error *err) {
         return read_byte_level_steps(l, err);
     if (ead_str_is(model, "llama"))
         return read_sentencepiece_steps(l, err);
+    if (ead_str_is(model, "bert"))
+        return read_wordpiece_steps(l, err);
     if (ead_str_is(model, "none") || ead_str_is(model, "no_vocab"))
         return ead_fail(err, EAD_ERR_FORMAT, "holds no tokenizer; give the model's main or first GGUF file");
     return ead_fail(err, EAD_ERR_UNSUPPORTED,
-                    "the tokenizer model '%.*s' is not supported; 'gpt2' and 'llama' are",
+                    "the tokenizer model '%.*s' is not supported; 'bert', 'gpt2' and 'llama' are",
                     EAD_STR_ARG(model));
 }
 
@@ -175,12 +190,32 @@ static ead_status set_type(ead_tokenizer *t, size_t id, int64_t type, ead_error 
     return EAD_OK;
 }
 
+/* The converter marks the pieces that start a word, where WordPiece marks the others. */
+static bool respell_wordpieces(gguf_loader *l) {
+    for (size_t id = 0; id < l->n_listed; id++) {
+        ead_str *spelling = &l->strings[id];
+        const size_t before = l->respelt.size;
+        const size_t mark = ead_str_starts(*spelling, EAD_SPACE_MARK) ? EAD_SPACE_MARK_SIZE : 0;
+        const bool is_framed = ead_str_starts(*spelling, "[") && ead_str_ends(*spelling, "]");
+        if (!mark && !is_framed && (!l->types || l->types[id] == NORMAL))
+            ead_buffer_add_text(&l->respelt, EAD_CONTINUATION);
+        ead_buffer_add(&l->respelt, spelling->data + mark, spelling->size - mark);
+        spelling->size = l->respelt.size - before;
+    }
+    const char *next = ead_buffer_view(&l->respelt).data;
+    for (size_t id = 0; !l->respelt.failed && id < l->n_listed; next += l->strings[id++].size)
+        l->strings[id].data = next;
+    return !l->respelt.failed;
+}
+
 static ead_status read_tokens(gguf_loader *l, ead_error *err) {
     size_t n_types, count = 0;
     EAD_TRY(ead_gguf_get_strings(l->gguf, KEY("tokens"), &l->strings, &l->n_listed, err));
     EAD_TRY(ead_gguf_get_ints(l->gguf, KEY("token_type"), &l->types, &n_types, err));
     if (l->types)
         EAD_TRY(check_length(l, KEY("token_type"), n_types, err));
+    if (ead_has_wordpiece(l->tokenizer) && !respell_wordpieces(l))
+        return ead_fail_nomem(err);
     for (size_t id = 0; id < l->n_listed; id++) {
         if (l->types && is_padding(l, id))
             l->strings[id].size = 0;
@@ -283,6 +318,17 @@ static ead_status read_ids(gguf_loader *l, ead_error *err) {
     return read_frame(l, KEY("add_eos_token"), false, t->eos, &t->after, err);
 }
 
+/* Converters have named these ids by several keys, or not at all. Their spellings never vary. */
+static ead_status find_bert_ids(ead_tokenizer *t, ead_error *err) {
+    static const char *const spellings[] = {"[UNK]", "[CLS]", "[SEP]"};
+    int32_t ids[EAD_COUNT(spellings)];
+    for (size_t i = 0; i < EAD_COUNT(spellings); i++)
+        if ((ids[i] = ead_vocab_find(&t->vocab, ead_str_of(spellings[i]))) < 0)
+            return ead_fail(err, EAD_ERR_UNSUPPORTED, "the WordPiece vocabulary lacks %s", spellings[i]);
+    t->wordpiece.unknown = ids[0];
+    return ead_id_list_push(&t->before, ids[1]) && ead_id_list_push(&t->after, ids[2]) ? EAD_OK : ead_fail_nomem(err);
+}
+
 /* Restores what Phi-3's folders say and its GGUF files lose: its markers swallow the white space that follows
  * them, such as every line break of its template, and a reply also ends where it would start another. */
 static ead_status restore_phi3(ead_tokenizer *t, ead_error *err) {
@@ -300,6 +346,8 @@ static ead_status restore_phi3(ead_tokenizer *t, ead_error *err) {
 static ead_status load(gguf_loader *l, ead_error *err) {
     EAD_TRY(read_steps(l, err));
     EAD_TRY(read_tokens(l, err));
+    if (ead_has_wordpiece(l->tokenizer))
+        return find_bert_ids(l->tokenizer, err);
     if (l->tokenizer->bpe.byte_level) {
         EAD_TRY(read_merges(l, err));
     } else {
@@ -323,6 +371,7 @@ static ead_status create(const ead_gguf *gguf, bool as_typed, ead_tokenizer **ou
     free(l.strings);
     free(l.types);
     free(l.scores);
+    ead_buffer_free(&l.respelt);
     return ead_tokenizer_finish(out, status, err);
 }
 

@@ -36,7 +36,19 @@ static ead_status refuse_settings(const json_t *step, const char *supported, ead
                     EAD_STR_ARG(text_of(step, "type")), supported);
 }
 
+static ead_status read_bert_normalizer(ead_tokenizer *t, const json_t *step, ead_error *err) {
+    ead_bert_style style = {.cleans = true, .parts_han = true, .lowers = true};
+    EAD_TRY(ead_json_flag(step, "clean_text", &style.cleans, err));
+    EAD_TRY(ead_json_flag(step, "handle_chinese_chars", &style.parts_han, err));
+    EAD_TRY(ead_json_flag(step, "lowercase", &style.lowers, err));
+    style.strips_accents = style.lowers;
+    EAD_TRY(ead_json_flag(step, "strip_accents", &style.strips_accents, err));
+    return ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_BERT, .bert = style}, err);
+}
+
 static ead_status read_normalizer(ead_tokenizer *t, const json_t *step, ead_error *err) {
+    if (is_type(step, "BertNormalizer"))
+        return read_bert_normalizer(t, step, err);
     if (is_type(step, "NFC"))
         return ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_NFC}, err);
     if (is_type(step, "Prepend")) {
@@ -50,7 +62,7 @@ static ead_status read_normalizer(ead_tokenizer *t, const json_t *step, ead_erro
             return refuse_settings(step, "from a space to " EAD_SPACE_MARK, err);
         return ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_MARK_SPACES}, err);
     }
-    return refuse_type(step, "NFC, Prepend, Replace", err);
+    return refuse_type(step, "BertNormalizer, NFC, Prepend, Replace", err);
 }
 
 static ead_status isolate(ead_tokenizer *t, const char *pattern, ead_error *err) {
@@ -122,12 +134,14 @@ static ead_status read_pre_tokenizer(ead_tokenizer *t, const json_t *step, ead_e
         return read_split(t, step, err);
     if (is_type(step, "Metaspace"))
         return read_metaspace(t, step, err);
+    if (is_type(step, "BertPreTokenizer"))
+        return ead_steps_add(&t->splitter, (ead_step){.kind = EAD_STEP_BERT_WORDS}, err);
     if (is_type(step, "Digits")) {
         bool individual = false;
         EAD_TRY(ead_json_flag(step, "individual_digits", &individual, err));
         return isolate(t, individual ? EAD_DIGIT_PATTERN : EAD_DIGIT_PATTERN "+", err);
     }
-    return refuse_type(step, "ByteLevel, Digits, Metaspace, Split", err);
+    return refuse_type(step, "BertPreTokenizer, ByteLevel, Digits, Metaspace, Split", err);
 }
 
 static ead_status read_template_ids(const ead_tokenizer *t, const json_t *ids, ead_id_list *list,
@@ -182,9 +196,11 @@ static ead_status check_decoder(ead_tokenizer *t, const json_t *step, ead_error 
                        ead_json_whole(json_object_get(step, "stop"), 0, 0, &count)
                    ? EAD_OK
                    : refuse_settings(step, "for one leading space", err);
+    if (is_type(step, "WordPiece"))
+        return ead_has_wordpiece(t) ? EAD_OK : refuse_settings(step, "with the model of that name", err);
     if (is_type(step, "ByteFallback") || is_type(step, "Fuse") || is_type(step, "Metaspace"))
         return EAD_OK;
-    return refuse_type(step, "ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip", err);
+    return refuse_type(step, "ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip, WordPiece", err);
 }
 
 typedef struct {

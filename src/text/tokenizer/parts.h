@@ -1,6 +1,7 @@
 /* What a tokenizer is made of, for the files that load it and the one that runs it.
  *
- * A text goes through, in this order: `raw_tokens`, `normalizer`, `normalized_tokens`, `splitter`, `bpe`.
+ * A text goes through, in this order: `raw_tokens`, `normalizer`, `normalized_tokens`, `splitter`, and
+ * `bpe` or `wordpiece`.
  * A loader fills the vocabulary, the steps, the merges and the ids, and then calls ead_tokenizer_finish. */
 #ifndef EAD_TEXT_TOKENIZER_PARTS_H
 #define EAD_TEXT_TOKENIZER_PARTS_H
@@ -14,6 +15,7 @@ struct ead_tokenizer {
     ead_vocab vocab;
     ead_steps normalizer, splitter;
     ead_bpe bpe;
+    ead_wordpiece wordpiece;
     ead_id_list before, after; /* what add_bos puts around a text */
     ead_id_list markers;       /* the special tokens that its conventions take for text */
     ead_id_list ends;          /* in any order, with repeats, until it is finished */
@@ -24,6 +26,10 @@ struct ead_tokenizer {
     bool adds_space;
     uint64_t hash;
 };
+
+static inline bool ead_has_wordpiece(const ead_tokenizer *tokenizer) {
+    return tokenizer->wordpiece.longest_word > 0;
+}
 
 /* An empty tokenizer, or NULL when memory runs out. */
 ead_tokenizer *ead_tokenizer_create(void);

@@ -96,15 +96,25 @@ static bool compose(editor *e) {
     return ok;
 }
 
+/* All of the result counts as a message's if any of the source did. */
+static bool normalise_for_bert(editor *e, ead_bert_style style) {
+    ead_buffer text = {0};
+    const bool ok = ead_bert_normalise(style, e->source.text, &text);
+    if (ok)
+        replace(e, 0, e->source.text.size, ead_buffer_view(&text));
+    ead_buffer_free(&text);
+    return ok;
+}
+
 bool ead_step_rewrite(const ead_step *step, ead_passage *passage, ead_rewrite *room) {
-    assert(step->kind != EAD_STEP_SPLIT);
+    assert(step->kind < EAD_STEP_SPLIT);
     editor e = {.source = *passage, .room = room};
     room->text.size = room->plain.size = 0;
     if (step->kind == EAD_STEP_MARK_SPACES)
         mark_spaces(&e);
     else if (step->kind == EAD_STEP_PREFIX)
         add_prefix(&e, step);
-    else if (!compose(&e))
+    else if (step->kind == EAD_STEP_BERT ? !normalise_for_bert(&e, step->bert) : !compose(&e))
         return false;
     if (e.done > 0 || room->text.size > 0) {
         copy_until(&e, passage->text.size);

@@ -4,13 +4,14 @@
 #define EAD_TEXT_TOKENIZER_STEPS_H
 
 #include "text/tokenizer/pattern.h"
+#include "text/tokenizer/wordpiece.h"
 
 #define EAD_GPT2_PATTERN "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
 /* The step Digits follows Rust's library and not Oniguruma, and so also has the numbers of Unicode 17. */
 #define EAD_DIGIT_PATTERN "[\\p{N}\\x{11DE0}-\\x{11DE9}\\x{16FF4}-\\x{16FF6}]"
 
-typedef enum { EAD_STEP_NFC, EAD_STEP_MARK_SPACES, EAD_STEP_PREFIX, EAD_STEP_SPLIT } ead_step_kind;
+typedef enum { EAD_STEP_NFC, EAD_STEP_MARK_SPACES, EAD_STEP_PREFIX, EAD_STEP_BERT, EAD_STEP_SPLIT, EAD_STEP_BERT_WORDS } ead_step_kind;
 
 /* What becomes of a pattern's matches. */
 typedef enum {
@@ -27,6 +28,8 @@ typedef struct {
     const char *prefix;  /* a static string */
     bool first_only;     /* only where the whole text starts, and so not after an added token */
     bool unless_present; /* not before a text that starts with it */
+
+    ead_bert_style bert;
 
     ead_pattern *pattern; /* owned */
     ead_split_rule rule;
@@ -68,7 +71,7 @@ typedef struct {
     ead_buffer text, plain;
 } ead_rewrite;
 
-/* Applies a step that is no split. *passage may then point into `room`. False means out of memory. */
+/* Applies a step that cuts nothing. *passage may then point into `room`. False means out of memory. */
 bool ead_step_rewrite(const ead_step *step, ead_passage *passage, ead_rewrite *room);
 
 /* The same for a whole normaliser. */

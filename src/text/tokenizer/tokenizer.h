@@ -54,6 +54,16 @@ bool ead_tokenizer_has_markers(const ead_tokenizer *tokenizer);
 int32_t ead_tokenizer_bos(const ead_tokenizer *tokenizer);
 int32_t ead_tokenizer_eos(const ead_tokenizer *tokenizer);
 
+/* What add_bos puts around a text. */
+typedef struct {
+    const ead_id_list *before, *after;
+} ead_frame;
+
+ead_frame ead_tokenizer_frame(const ead_tokenizer *tokenizer);
+
+/* Whether it puts every text in lower case. */
+bool ead_tokenizer_lowers(const ead_tokenizer *tokenizer);
+
 /* The ids that end a reply, ascending, from every place that lists them. */
 const int32_t *ead_tokenizer_end_ids(const ead_tokenizer *tokenizer, size_t *count);
 

@@ -4,8 +4,7 @@
 #include "base/utf8.h"
 #include "text/characters.h"
 
-/* Reads the character at *at and moves past it. */
-static uint32_t take_code(ead_str text, size_t *at) {
+uint32_t ead_take_code(ead_str text, size_t *at) {
     uint32_t code = 0;
     int length = ead_utf8_decode(text.data + *at, text.size - *at, &code);
     assert(length > 0);
@@ -14,7 +13,7 @@ static uint32_t take_code(ead_str text, size_t *at) {
 }
 
 static uint32_t code_at(ead_str text, size_t at) {
-    return take_code(text, &at);
+    return ead_take_code(text, &at);
 }
 
 static size_t previous_start(ead_str text, size_t at) {
@@ -40,11 +39,11 @@ bool ead_nfc_next_run(ead_str text, ead_span *run) {
         size_t start = at;
         if ((uint8_t)text.data[at] < 0x80)
             at++;
-        else if (!is_inert(take_code(text, &at)))
+        else if (!is_inert(ead_take_code(text, &at)))
             break;
         base = start;
     }
-    for (size_t next = at; at < text.size && !is_inert(take_code(text, &next));)
+    for (size_t next = at; at < text.size && !is_inert(ead_take_code(text, &next));)
         at = next;
     *run = (ead_span){base, at};
     return true;
@@ -59,8 +58,15 @@ static unsigned combining_class(uint32_t code) {
     return ead_character_of(code)->combining_class;
 }
 
-/* Hangul syllables stay whole, since they would only be composed again. */
+/* Syllables are numbered by their initial, vowel and final, where the final 0 is none. */
+enum { FIRST_SYLLABLE = 0xAC00, VOWELS = 21, FINALS = 28, SYLLABLES = 19 * VOWELS * FINALS };
+
 static bool add_decomposed(ead_nfc_scratch *scratch, uint32_t code) {
+    const uint32_t syllable = code - FIRST_SYLLABLE;
+    if (syllable < SYLLABLES)
+        return add_decomposed(scratch, 0x1100 + syllable / FINALS / VOWELS) &&
+               add_decomposed(scratch, 0x1161 + syllable / FINALS % VOWELS) &&
+               (syllable % FINALS == 0 || add_decomposed(scratch, 0x11A7 + syllable % FINALS));
     if (ead_character_has(code, EAD_CHAR_DECOMPOSES)) {
         uint32_t parts[2];
         ead_decompose(code, parts);
@@ -114,12 +120,16 @@ static void compose(ead_nfc_scratch *scratch) {
     scratch->count = kept;
 }
 
-bool ead_nfc(ead_str run, ead_nfc_scratch *scratch, ead_str *out) {
+bool ead_nfd(ead_str text, ead_nfc_scratch *scratch) {
     scratch->count = 0;
-    for (size_t at = 0; at < run.size;)
-        if (!add_decomposed(scratch, take_code(run, &at)))
+    for (size_t at = 0; at < text.size;)
+        if (!add_decomposed(scratch, ead_take_code(text, &at)))
             return false;
-    if (!order_marks(scratch))
+    return order_marks(scratch);
+}
+
+bool ead_nfc(ead_str run, ead_nfc_scratch *scratch, ead_str *out) {
+    if (!ead_nfd(run, scratch))
         return false;
     compose(scratch);
 
@@ -137,19 +147,19 @@ void ead_nfc_scratch_free(ead_nfc_scratch *scratch) {
     free(scratch->keys);
 }
 
-static bool is_space(uint32_t code) {
+bool ead_is_space(uint32_t code) {
     const ead_category category = ead_category_of(code);
     return (code >= '\t' && code <= '\r') || code == 0x85 || (category >= EAD_ZS && category <= EAD_ZP);
 }
 
 size_t ead_skip_space(ead_str text, size_t at) {
-    for (size_t next = at; at < text.size && is_space(take_code(text, &next));)
+    for (size_t next = at; at < text.size && ead_is_space(ead_take_code(text, &next));)
         at = next;
     return at;
 }
 
 size_t ead_skip_space_back(ead_str text, size_t at, size_t floor) {
-    while (at > floor && is_space(code_at(text, previous_start(text, at))))
+    while (at > floor && ead_is_space(code_at(text, previous_start(text, at))))
         at = previous_start(text, at);
     return at;
 }

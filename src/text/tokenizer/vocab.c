@@ -101,7 +101,7 @@ static int unspell_byte(uint32_t code) {
     return (int)(code <= 0x120 ? code - 0x100 : code < 0x143 ? code - 0x121 + 0x7F : 0xAD);
 }
 
-/* Each decoder returns the size that it wrote, which is at most the spelling's. */
+/* Each decoder returns the size that it wrote, which is at most one more than the spelling's. */
 static size_t decode_verbatim(ead_str spelling, char *out) {
     memcpy(out, spelling.data, spelling.size);
     return spelling.size;
@@ -134,25 +134,34 @@ static size_t decode_space_marks(ead_str spelling, char *out) {
     return size;
 }
 
-static size_t decode_token(ead_str spelling, unsigned flags, bool byte_level, char *out) {
+static size_t decode_wordpiece(ead_str spelling, char *out) {
+    if (spelling.size > EAD_CONTINUATION_SIZE && ead_str_starts(spelling, EAD_CONTINUATION))
+        return decode_verbatim((ead_str){spelling.data + EAD_CONTINUATION_SIZE, spelling.size - EAD_CONTINUATION_SIZE}, out);
+    *out = ' ';
+    return spelling.size ? 1 + decode_verbatim(spelling, out + 1) : 0;
+}
+
+static size_t decode_token(ead_str spelling, unsigned flags, ead_spelling style, char *out) {
     if (flags & EAD_TOKEN_SPECIAL)
         return decode_verbatim(spelling, out);
     if (flags & EAD_TOKEN_BYTE) {
         *out = (char)ead_byte_token_value(spelling);
         return 1;
     }
-    if (!byte_level)
+    if (style == EAD_SPELT_AS_WORDPIECE)
+        return decode_wordpiece(spelling, out);
+    if (style == EAD_SPELT_WITH_MARKS)
         return decode_space_marks(spelling, out);
     return flags & EAD_TOKEN_PIECE ? decode_byte_level(spelling, out) : decode_verbatim(spelling, out);
 }
 
-ead_status ead_vocab_decode(ead_vocab *vocab, bool byte_level, ead_error *err) {
-    if (!pool_init(&vocab->bytes, vocab->count, vocab->spellings.starts[vocab->count]))
+ead_status ead_vocab_decode(ead_vocab *vocab, ead_spelling style, ead_error *err) {
+    if (!pool_init(&vocab->bytes, vocab->count, vocab->spellings.starts[vocab->count] + vocab->count))
         return ead_fail_nomem(err);
     uint32_t *starts = vocab->bytes.starts;
     for (size_t id = 0; id < vocab->count; id++)
         starts[id + 1] =
             starts[id] + (uint32_t)decode_token(ead_string_pool_at(&vocab->spellings, id), vocab->flags[id],
-                                                byte_level, vocab->bytes.data + starts[id]);
+                                                style, vocab->bytes.data + starts[id]);
     return EAD_OK;
 }

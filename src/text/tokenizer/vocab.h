@@ -7,7 +7,10 @@
 /* U+2581, which SentencePiece writes for a space. */
 #define EAD_SPACE_MARK "\xE2\x96\x81"
 
-enum { EAD_SPACE_MARK_SIZE = 3, EAD_ID_BITS = 20, EAD_MAX_TOKENS = 1 << EAD_ID_BITS };
+/* What WordPiece writes before a piece that starts no word. */
+#define EAD_CONTINUATION "##"
+
+enum { EAD_CONTINUATION_SIZE = 2, EAD_SPACE_MARK_SIZE = 3, EAD_ID_BITS = 20, EAD_MAX_TOKENS = 1 << EAD_ID_BITS };
 
 /* A token with none of the first three flags never comes from a text. */
 enum {
@@ -38,8 +41,10 @@ typedef struct {
 /* Copies and indexes the spellings; an empty one is an unused id. The caller then sets the flags. */
 ead_status ead_vocab_init(ead_vocab *vocab, const ead_str *spellings, size_t count, ead_error *err);
 
+typedef enum { EAD_SPELT_WITH_MARKS, EAD_SPELT_IN_BYTES, EAD_SPELT_AS_WORDPIECE } ead_spelling;
+
 /* Fills `bytes`, once the flags are final. */
-ead_status ead_vocab_decode(ead_vocab *vocab, bool byte_level, ead_error *err);
+ead_status ead_vocab_decode(ead_vocab *vocab, ead_spelling style, ead_error *err);
 void ead_vocab_free(ead_vocab *vocab);
 
 /* The lowest id with this spelling, or -1. */
