@@ -62,6 +62,11 @@ static void check_engine(const char *path) {
     ead_tokens prompt;
     REFUSES(ead_conversation, chat, ead_tokenize_chat(model, &chat, &prompt, &err), EAD_OK);
 
+    ead_document document = {.text = {"the cat", 7}};
+    ead_tokens ids;
+    REFUSES(ead_document, document, ead_tokenize_document(model, &document, &ids, &err), EAD_OK);
+    ead_free(ids.ids);
+
     ead_engine_options options = ead_engine_defaults();
     options.threads = 1;
     ead_engine *engine;

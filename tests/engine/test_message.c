@@ -17,6 +17,27 @@ static void assert_begins(const char *whole, ead_text part, bool finished) {
                  whole);
 }
 
+static void list_call(char listed[256], ead_text name, ead_text arguments, bool complete) {
+    snprintf(listed + strlen(listed), 256 - strlen(listed), "%.*s%.*s%s", EAD_STR_ARG(name), EAD_STR_ARG(arguments), complete ? ";" : "");
+}
+
+static char block_kinds[16]; /* of the last message, by their first letters, with T for a call */
+
+/* Joined by kind, the blocks are the parts. */
+static void check_blocks(const ead_message_state *state, const ead_choice *choice, const ead_text parts[3]) {
+    const ead_block_view view = ead_blocks_view(&state->blocks);
+    char joined[3][256] = {""};
+    memset(block_kinds, 0, sizeof block_kinds);
+    ead_message_block b;
+    for (size_t i = 0; ead_block_at(&view, choice->parts, i, &b); i++) {
+        list_call(joined[b.kind], b.name, b.text, b.complete && b.kind == EAD_BLOCK_CALL);
+        assert_true(b.complete || i + 1 == view.count);
+        block_kinds[i] = "RCT"[b.kind];
+    }
+    for (size_t kind = 0; kind < 3; kind++)
+        assert_begins(joined[kind], parts[kind], true);
+}
+
 /* `calls` is each call's name and arguments, with a semicolon after those that are complete. */
 static void check_with_stop(ead_constraint c, const char *stop, const char *text, const char *reasoning,
                             const char *content, const char *calls) {
@@ -35,9 +56,9 @@ static void check_with_stop(ead_constraint c, const char *stop, const char *text
         ead_message m = ead_choice_message(NULL, &choice);
         char listed[256] = "";
         for (ead_tool_call call; ead_next_tool_call(&m.calls, &call);)
-            snprintf(listed + strlen(listed), sizeof listed - strlen(listed), "%.*s%.*s%s",
-                     EAD_STR_ARG(call.name), EAD_STR_ARG(call.arguments), call.complete ? ";" : "");
+            list_call(listed, call.name, call.arguments, call.complete);
         const ead_text parts[] = {m.reasoning, m.content, {listed, strlen(listed)}};
+        check_blocks(&state, &choice, parts);
         for (size_t i = 0; i < 3; i++) {
             assert_begins((const char *[]){reasoning, content, calls}[i], parts[i], finished);
             assert_true(parts[i].size >= shown[i]);
@@ -76,6 +97,7 @@ static void hermes_calls_follow_any_text(void **state) {
                         .parallel_tool_calls = true};
     check(c, "a <tool> b\n" HERMES("add", "{\"a\": {}}") "\n" HERMES("add_all", "{}"), "", "a <tool> b",
           "add{\"a\": {}};add_all{};");
+    assert_string_equal(block_kinds, "CTT");
     check(c, HERMES("add", "{\"s\": \"}\\\"\\\\\", \"t\": {\"name\": \"x\"}}"), "", "",
           "add{\"s\": \"}\\\"\\\\\", \"t\": {\"name\": \"x\"}};");
     check(c, "<think>" HERMES("add", "{}") "</think>no <tool_ca", HERMES("add", "{}"), "no <tool_ca", "");
@@ -118,6 +140,11 @@ static void harmony_has_a_header_for_each_part(void **state) {
           "<|channel|>analysis<|message|>a" NEXT "<|channel|>analysis<|message|>b" NEXT
           "<|channel|>final<|message|>c",
           "a\nb", "c", "");
+    assert_string_equal(block_kinds, "RC");
+    check(c,
+          "<|channel|>commentary<|message|>a" NEXT "<|channel|>analysis<|message|>b" NEXT "<|channel|>final<|message|>c",
+          "b", "a\nc", "");
+    assert_string_equal(block_kinds, "CRC");
     check(c, "<|channel|>analysis<|message|>a" NEXT "<|chan", "a", "", "");
     check(c, "<|channel|>other<|message|>a", "", "<|channel|>other<|message|>a", "");
     c.tools = TOOLS;

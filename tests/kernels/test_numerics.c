@@ -43,6 +43,14 @@ static void elementary_functions_keep_their_stated_error(void **state) {
     assert_true(ead_exp(88.00001f) == INFINITY && isnan(ead_exp(NAN)) && isnan(ead_tanh(NAN)));
 }
 
+static void gelu_keeps_its_stated_error(void **state) {
+    (void)state;
+    for (int i = -200000; i <= 200000; i++) {
+        const float x = (float)i * 1e-4f, found = x / (1 + ead_exp(-ead_normal_logit(x)));
+        assert_true(fabs(found - x * erfc(-x / sqrt(2)) / 2) < 0x1p-21 * fmax(x, 1));
+    }
+}
+
 static void angles_and_powers_keep_their_stated_error(void **state) {
     (void)state;
     for (uint32_t bits = ead_float_bits(0x1p-12f); bits <= ead_float_bits(0x1p21f); bits += 701) {
@@ -173,6 +181,7 @@ int main(void) {
     ead_kernels_use_scalar(&scalar);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(elementary_functions_keep_their_stated_error),
+        cmocka_unit_test(gelu_keeps_its_stated_error),
         cmocka_unit_test(angles_and_powers_keep_their_stated_error),
         cmocka_unit_test(noise_is_gumbel_of_its_uniform),
         cmocka_unit_test(halves_round_to_nearest_even),

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from specification.arithmetic import exp, fma, log, sin_cos, tanh
+from specification.encoder import Encoder
 from specification.formats import fingerprint, snapshots
 from specification.forward import routes
 from specification.head import noise
@@ -78,6 +79,13 @@ def small_cases():
 @pytest.mark.parametrize(("name", "line"), list(small_cases()))
 def test_record(name, line):
     check(small_model(name), records(name)[line - 1])
+
+
+@pytest.mark.parametrize(("name", "compute"), [("bert", Encoder.embed), ("bert-reranker", Encoder.score)])
+def test_embeddings(name, compute):
+    encoder = Encoder(EXAMPLES / "release-2" / name)
+    for example in json.loads((EXAMPLES / "release-2/embeddings.json").read_text())[name]["inputs"]:
+        assert compute(encoder, example["ids"]).tobytes() == np.float32(example["values"]).tobytes()
 
 
 def test_snapshots():

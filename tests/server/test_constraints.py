@@ -12,11 +12,8 @@ from support import formats, tiny
 from support.paths import SMOL
 from support.schemas import SCHEMAS, record, whole
 from support.served import serve
-from support.templates import trl_templates
-from tokenizers import Tokenizer
+from support.served_tiny import CALL, END_THINK, THINK, serve_tiny, template
 
-MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
-THINK, END_THINK, CALL, _ = range(len(tiny.TOKENS), len(tiny.TOKENS) + 4)
 HELLO = [{"role": "user", "content": "Hello"}]
 POINT = {
     "type": "object",
@@ -32,20 +29,6 @@ NOTE = {
 }
 PARAMETERS = {"move": POINT, "move_note": NOTE}
 TOOLS = [{"type": "function", "function": {"name": n, "parameters": p}} for n, p in PARAMETERS.items()]
-
-
-def template(name):
-    return next(path for path in trl_templates() if path.stem == name)
-
-
-def serve_tiny(factory, template_name, markers):
-    """With `markers`, each is one token, as in Qwen's vocabulary. Without, they are spelt out."""
-    folder = tiny.write_folder("qwen3", factory.mktemp("model"))
-    tiny.edit_json(folder / "config.json", max_position_embeddings=4096)
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.add_tokens(MARKERS if markers else [])
-    tokenizer.save(str(folder / "tokenizer.json"))
-    return serve(folder, "--chat-template-file", template(template_name))
 
 
 @pytest.fixture(scope="module")

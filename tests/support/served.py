@@ -48,6 +48,15 @@ def events(data):
     return [parse(block.removeprefix(b"data: ")) for block in blocks]
 
 
+def typed_events(data):
+    """The values in a whole stream of Responses or Messages."""
+    *blocks, rest = data.split(b"\n\n")
+    values = [parse(block.partition(b"\ndata: ")[2]) for block in blocks]
+    names = [block.partition(b"\n")[0].decode() for block in blocks]
+    assert rest == b"" and names == [f"event: {value.get('type', 'error')}" for value in values]
+    return values
+
+
 def _extend(whole, part):
     for key, value in part.items():
         if isinstance(value, dict):
@@ -97,6 +106,17 @@ class Server:
             api_key="none",
             max_retries=0,
             http_client=openai.DefaultHttpxClient(trust_env=False),
+        )
+
+    def strict_clients(self, key="none"):
+        """OpenAI's and Anthropic's, which check each response against their types."""
+        import anthropic
+
+        usual = {"api_key": key, "max_retries": 0, "_strict_response_validation": True}
+        url = f"http://127.0.0.1:{self.port}"
+        return (
+            openai.OpenAI(base_url=f"{url}/v1", http_client=openai.DefaultHttpxClient(trust_env=False), **usual),
+            anthropic.Anthropic(base_url=url, http_client=anthropic.DefaultHttpxClient(trust_env=False), **usual),
         )
 
     def log(self):
