@@ -37,7 +37,9 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("model")
     parser.add_argument("--threads", type=at_least(1), default=2)
     parser.add_argument("--texts", type=at_least(1), default=256)
@@ -57,7 +59,9 @@ def main() -> None:
     rounds = [(seconds(ours), seconds(partial(theirs, batch_size=batch))) for _ in range(args.rounds)]
     ratios = [peer / own for own, peer in rounds]
     rate = args.texts / statistics.median(own for own, _ in rounds)
-    print(f"{rate:.0f} texts/s, {statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f}) times the peer's")
+    print(
+        f"{rate:.0f} texts/s, {statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f}) times the peer's"
+    )
     print(f"its best batch size is {batch}; the largest difference is {difference:.1e}")
 
 

@@ -17,7 +17,15 @@ static double time_step(ead_executor *executor, const workload *w, size_t positi
     ead_head_row want = {.want = EAD_WANT_TOKEN, .rule = rule, .ids = w->tokens, .n_ids = position + 1};
     int32_t id;
     const double start = now(w);
-    check(executor->run(executor, &(ead_plan){.runs = &run, .n_runs = 1, .n_rows = 1, .wants = &want, .n_wants = 1, .ids = &id, .logprobs = NULL}, &err));
+    check(executor->run(executor,
+                        &(ead_plan){.runs = &run,
+                                    .n_runs = 1,
+                                    .n_rows = 1,
+                                    .wants = &want,
+                                    .n_wants = 1,
+                                    .ids = &id,
+                                    .logprobs = NULL},
+                        &err));
     const double seconds = now(w) - start;
     check(ead_id_status(id, &err));
     return seconds;

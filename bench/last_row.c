@@ -47,8 +47,15 @@ static int32_t prefill(const last_row_bench *b, ead_executor *executor, size_t p
         for (size_t i = 0; i < run.n_wanted; i++)
             b->wants[i] = logits ? (ead_head_row){.want = EAD_WANT_LOGITS, .logits = logits + i * n_logits}
                                  : (ead_head_row){.want = EAD_WANT_TOKEN, .rule = &greedy};
-        check(executor->run(
-            executor, &(ead_plan){.runs = &run, .n_runs = 1, .n_rows = run.n_rows, .wants = b->wants, .n_wants = run.n_wanted, .ids = b->ids, .logprobs = NULL}, &err));
+        check(executor->run(executor,
+                            &(ead_plan){.runs = &run,
+                                        .n_runs = 1,
+                                        .n_rows = run.n_rows,
+                                        .wants = b->wants,
+                                        .n_wants = run.n_wanted,
+                                        .ids = b->ids,
+                                        .logprobs = NULL},
+                            &err));
     }
     if (!logits)
         return b->ids[0];

@@ -41,7 +41,13 @@ static ead_status run_step(const logits_job *j, const int32_t *ids, size_t first
                    .position = first,
                    .n_rows = count,
                    .n_wanted = count};
-    const ead_plan plan = {.runs = &run, .n_runs = 1, .n_rows = count, .wants = wants, .n_wants = count, .ids = picks, .logprobs = logprobs};
+    const ead_plan plan = {.runs = &run,
+                           .n_runs = 1,
+                           .n_rows = count,
+                           .wants = wants,
+                           .n_wants = count,
+                           .ids = picks,
+                           .logprobs = logprobs};
     return j->executor->run(j->executor, &plan, err);
 }
 

@@ -70,7 +70,14 @@ static void run_window(screen_bench *b, const int32_t *ids, size_t count) {
     static ead_head_row nothing[WINDOW];
     int32_t picks[WINDOW];
     ead_run run = {.tokens = ids, .slots = {pages, pages}, .n_rows = count, .n_wanted = count};
-    check(b->cpu->base.run(&b->cpu->base, &(ead_plan){.runs = &run, .n_runs = 1, .n_rows = count, .wants = nothing, .n_wants = count, .ids = picks, .logprobs = NULL},
+    check(b->cpu->base.run(&b->cpu->base,
+                           &(ead_plan){.runs = &run,
+                                       .n_runs = 1,
+                                       .n_rows = count,
+                                       .wants = nothing,
+                                       .n_wants = count,
+                                       .ids = picks,
+                                       .logprobs = NULL},
                            &err));
     for (size_t i = 0; i < count; i++)
         draw(b, ead_cpu_row(b->cpu, b->cpu->program->head_input, i), ids, i + 1);

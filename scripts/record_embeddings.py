@@ -1,6 +1,6 @@
 """Writes tests/data/embeddings.json: what sentence-transformers makes of the tiny embedders.
 
-    PYTHONPATH=tests python scripts/record_embeddings.py
+PYTHONPATH=tests python scripts/record_embeddings.py
 """
 
 import json
@@ -26,7 +26,9 @@ def compute(name: str, folder: Path) -> list[Any]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        lines = [f'"{name}": {json.dumps(compute(name, Path(folder, name)))}' for name in [*EMBEDDERS, RERANKER]]
+        lines = [
+            f'"{name}": {json.dumps(compute(name, Path(folder, name)))}' for name in [*EMBEDDERS, RERANKER]
+        ]
     REFERENCES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 

@@ -78,7 +78,8 @@ static const flag flags[] = {
     {"--max-body-mb", NULL, "N", MEGABYTES, SERVE, AT(serve.max_body), "a request's size, in MiB (8)"},
     {"--max-connections", NULL, "N", COUNT, SERVE, AT(serve.max_connections), "open at once (256)"},
     {"--max-queue", NULL, "N", COUNT, SERVE, AT(serve.max_queue), "choices that run or wait (1024)"},
-    {"--max-stored-mb", NULL, "N", MEGABYTES, SERVE, AT(serve.max_stored), "MiB for the responses that later ones may name (256)"},
+    {"--max-stored-mb", NULL, "N", MEGABYTES, SERVE, AT(serve.max_stored),
+     "MiB for the responses that later ones may name (256)"},
     {"--timeout", NULL, "SECONDS", COUNT, SERVE, AT(serve.timeout),
      "drop a client that is silent for so long (60)"},
 
@@ -116,7 +117,8 @@ static const flag flags[] = {
 
     {.kind = HEADING, .commands = ENGINE, .help = "These change the answer"},
     {"--quant", NULL, "q8_0|q4_0", QUANT, ENGINE, AT(load.quant), "quantise float weights while loading"},
-    {"--pooling", NULL, "mean|cls|last", POOLING, SERVE | INFO, AT(load.pooling), "how hidden states become an embedding (the model's own)"},
+    {"--pooling", NULL, "mean|cls|last", POOLING, SERVE | INFO, AT(load.pooling),
+     "how hidden states become an embedding (the model's own)"},
     {"--max-tokens", "-n", "N", SIZE, SAMPLED, AT(request.settings.max_tokens), "the most new tokens"},
     {"--temp", "--temperature", "T", FLOAT, DRAWN, RULE(temperature),
      "0 is greedy (1; in the chats of run and serve, the model's own)"},

@@ -104,7 +104,8 @@ static int chat(const options *o, const session *s, ead_buffer *messages) {
 
 static int converse(const options *o, const session *s, const text *said) {
     if (!(s->info.tasks >> EAD_GENERATE & 1))
-        return refuse("this model only %s; use 'eadem serve' or the Python package", s->info.tasks >> EAD_EMBED & 1 ? "embeds" : "reranks");
+        return refuse("this model only %s; use 'eadem serve' or the Python package",
+                      s->info.tasks >> EAD_EMBED & 1 ? "embeds" : "reranks");
     if (!o->raw && !s->info.chat_template)
         return refuse("this model has no chat template; add --raw to have it continue the text");
     ead_buffer messages = {0};

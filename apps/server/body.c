@@ -16,8 +16,8 @@ void release_body(exchange *x) {
     x->held = 0;
 }
 
-/* There is room for two of the largest bodies. As much again as one of them is kept for modest ones, such as an
- * agent's, which therefore wait neither for those nor, in any likely number, for each other. */
+/* There is room for two of the largest bodies. As much again as one of them is kept for modest ones, such as
+ * an agent's, which therefore wait neither for those nor, in any likely number, for each other. */
 void hold_body(exchange *x, size_t more) {
     server *s = x->server;
     release_body(x);

@@ -1,5 +1,5 @@
-/* OpenAI's chat completions and completions. A whole choice is written as one chunk that holds everything, so a
- * stream and a plain response cannot disagree. */
+/* OpenAI's chat completions and completions. A whole choice is written as one chunk that holds everything, so
+ * a stream and a plain response cannot disagree. */
 #include <inttypes.h>
 
 #include "base/routes.h"
@@ -49,7 +49,8 @@ static void write_message(ead_buffer *out, const job *j, size_t i, const ead_cho
     size_t members = has_calls;
     if (m.content.size > p->content || !p->opened) {
         ead_buffer_add_text(out, comma(members++));
-        write_value(out, "\"content\":", has_calls && m.content.size == 0 ? json_null() : take(m.content, &p->content));
+        write_value(out, "\"content\":",
+                    has_calls && m.content.size == 0 ? json_null() : take(m.content, &p->content));
     }
     if (m.reasoning.size > p->reasoning) {
         ead_buffer_add_text(out, comma(members));
@@ -105,7 +106,7 @@ static void write_choice(ead_buffer *out, job *j, size_t i, const ead_choice *c)
     write_logprobs(out, j, echoed, c, p);
     const char *reason = c->finish == EAD_RUNNING  ? "null"
                          : c->finish == EAD_LENGTH ? "\"length\""
-                         : p->called                  ? "\"tool_calls\""
+                         : p->called               ? "\"tool_calls\""
                                                    : "\"stop\"";
     ead_buffer_printf(out, ",\"finish_reason\":%s", reason);
     if (seed_of(from) != seed_of(j->prompts))
@@ -187,7 +188,8 @@ static void write_news(ead_buffer *out, job *j, size_t i, const ead_choice *c) {
     ead_choice unfinished = *c;
     unfinished.finish = EAD_RUNNING;
     if (!j->progress[i].opened)
-        write_chunk(out, j, i, &(ead_choice){.ids = c->ids, .text = "", .parts = {{"", 0}, {"", 0}, {"", 0}}});
+        write_chunk(out, j, i,
+                    &(ead_choice){.ids = c->ids, .text = "", .parts = {{"", 0}, {"", 0}, {"", 0}}});
     write_chunk(out, j, i, &unfinished);
     write_chunk(out, j, i, c);
 }

@@ -23,13 +23,17 @@ typedef struct {
 /* ---- Requests ---- */
 
 static bool read_document(exchange *x, const json_t *body, ead_document *out) {
-    static const char *const lacking[] = {"truncate_prompt_tokens", "max_tokens_per_doc", "max_chunks_per_doc"};
+    static const char *const lacking[] = {"truncate_prompt_tokens", "max_tokens_per_doc",
+                                          "max_chunks_per_doc"};
     for (size_t i = 0; i < EAD_COUNT(lacking); i++)
         if (ead_json_member(body, lacking[i]))
-            return unsupported(x, lacking[i], "'%s' is not supported; with \"truncate\": true, a text is cut to the context", lacking[i]);
+            return unsupported(x, lacking[i],
+                               "'%s' is not supported; with \"truncate\": true, a text is cut to the context",
+                               lacking[i]);
     const json_t *name = ead_json_member(body, "prompt_name"), *type = ead_json_member(body, "input_type");
     if ((name && !ead_json_c_string(name)) || (type && !ead_json_c_string(type)) || (name && type))
-        return invalid(x, name ? "prompt_name" : "input_type", "give a string as either 'prompt_name' or 'input_type'");
+        return invalid(x, name ? "prompt_name" : "input_type",
+                       "give a string as either 'prompt_name' or 'input_type'");
     out->prompt_name = ead_json_c_string(name ? name : type);
     if (ead_json_is_word(type, "search_query")) /* Cohere's names, and NVIDIA's */
         out->prompt_name = "query";
@@ -49,7 +53,8 @@ static bool check_task(const job *j) {
     return status != EAD_ERR_UNSUPPORTED || unsupported(j->x, "model", "%s", err.message);
 }
 
-static bool begin(job *j, const json_t *body, ead_task task, const char *list, size_t count, ead_document *document) {
+static bool begin(job *j, const json_t *body, ead_task task, const char *list, size_t count,
+                  ead_document *document) {
     exchange *x = j->x;
     ead_request *r = &j->order.request;
     bool normalises = false;
@@ -58,11 +63,13 @@ static bool begin(job *j, const json_t *body, ead_task task, const char *list, s
     j->list = list;
     if (!(j->state = calloc(1, sizeof(wishes))))
         return no_memory(x);
-    if (!check_task(j) || !read_salt(x, body, &j->order) || !read_flag(x, body, "normalize", &normalises) || !read_document(x, body, document))
+    if (!check_task(j) || !read_salt(x, body, &j->order) || !read_flag(x, body, "normalize", &normalises) ||
+        !read_document(x, body, document))
         return false;
     if (ead_json_member(body, "normalize"))
         r->finishing = normalises ? EAD_NORMALISED : EAD_UNNORMALISED;
-    const size_t most = ead_min(TEXTS_PER_PLACE * x->server->options.max_queue, MOST_NUMBERS / x->server->info.dimensions);
+    const size_t most =
+        ead_min(TEXTS_PER_PLACE * x->server->options.max_queue, MOST_NUMBERS / x->server->info.dimensions);
     if (count == 0 || count > most)
         return invalid(x, list, "'%s' must hold from 1 to %zu texts", list, most);
     return job_reserve(j, count, ead_div_up(count, TEXTS_PER_PLACE));
@@ -77,11 +84,12 @@ static bool read_text(job *j, size_t i, ead_document document, const json_t *tex
         return invalid(j->x, j->list, "%s[%zu] must be a string", j->list, i);
     document.text = text_of(text);
     ead_error err;
-    return succeeded(j->x, ead_tokenize_document(j->x->server->model, &document, &j->prompts[i].tokens, &err), &err, j->list);
+    return succeeded(j->x, ead_tokenize_document(j->x->server->model, &document, &j->prompts[i].tokens, &err),
+                     &err, j->list);
 }
 
-/* LangChain sends the ids of OpenAI's tokenizer unless it is told not to, and they would embed as nonsense. So
- * ids must end as this tokenizer ends every text. */
+/* LangChain sends the ids of OpenAI's tokenizer unless it is told not to, and they would embed as nonsense.
+ * So ids must end as this tokenizer ends every text. */
 static bool read_ids(job *j, size_t i, const json_t *ids) {
     exchange *x = j->x;
     ead_tokens *tokens = &j->prompts[i].tokens, empty;
@@ -90,12 +98,16 @@ static bool read_ids(job *j, size_t i, const json_t *ids) {
         return false;
     const bool is_read = read_tokens(x, ids, j->list, false, tokens);
     const int32_t mark = empty.count ? empty.ids[empty.count - 1] : -1;
-    const bool is_framed = is_read && (mark < 0 || (tokens->count && (tokens->ids[0] == mark || tokens->ids[tokens->count - 1] == mark)));
+    const bool is_framed =
+        is_read &&
+        (mark < 0 || (tokens->count && (tokens->ids[0] == mark || tokens->ids[tokens->count - 1] == mark)));
     ead_free(empty.ids);
     if (is_framed || x->status >= 500)
         return is_framed;
-    return invalid(x, j->list, "%s[%zu] does not hold ids as this model's tokenizer gives them; send text, for which "
-                   "LangChain needs check_embedding_ctx_length=False", j->list, i);
+    return invalid(x, j->list,
+                   "%s[%zu] does not hold ids as this model's tokenizer gives them; send text, for which "
+                   "LangChain needs check_embedding_ctx_length=False",
+                   j->list, i);
 }
 
 static bool submit(job *j) {
@@ -103,14 +115,16 @@ static bool submit(job *j) {
         return true;
     exchange *x = j->x;
     if (x->code && strcmp(x->code, "context_length_exceeded") == 0)
-        snprintf(x->message + strlen(x->message), sizeof x->message - strlen(x->message), "; split the text, or send \"truncate\": true");
+        snprintf(x->message + strlen(x->message), sizeof x->message - strlen(x->message),
+                 "; split the text, or send \"truncate\": true");
     return false;
 }
 
 static bool read_embeddings(job *j, json_t *body) {
     exchange *x = j->x;
-    ignore_others(x, NULL, body, (const char *[]){"model", "input", "encoding_format", "dimensions", "normalize", "truncate",
-                                                  "prompt_name", "input_type", "cache_salt", "user", NULL});
+    ignore_others(x, NULL, body,
+                  (const char *[]){"model", "input", "encoding_format", "dimensions", "normalize", "truncate",
+                                   "prompt_name", "input_type", "cache_salt", "user", NULL});
     const json_t *input = ead_json_member(body, "input"), *format = ead_json_member(body, "encoding_format");
     const bool is_one = ead_json_is_text(input) || json_is_number(json_array_get(input, 0));
     ead_document document = {0};
@@ -125,7 +139,8 @@ static bool read_embeddings(job *j, json_t *body) {
     for (size_t i = 0; i < j->n_prompts; i++) {
         const json_t *item = is_one ? input : json_array_get(input, i);
         if (json_is_array(item) && (document.prompt_name || document.most_tokens))
-            return invalid(x, "input", "ids are embedded as they are, so they take no prompt and are not cut");
+            return invalid(x, "input",
+                           "ids are embedded as they are, so they take no prompt and are not cut");
         if (!(json_is_array(item) ? read_ids(j, i, item) : read_text(j, i, document, item)))
             return false;
     }
@@ -134,20 +149,25 @@ static bool read_embeddings(job *j, json_t *body) {
 
 static bool read_rerank(job *j, json_t *body) {
     exchange *x = j->x;
-    ignore_others(x, NULL, body, (const char *[]){"model", "query", "documents", "top_n", "return_documents", "normalize", "truncate",
-                                                  "prompt_name", "input_type", "cache_salt", "user", NULL});
+    ignore_others(x, NULL, body,
+                  (const char *[]){"model", "query", "documents", "top_n", "return_documents", "normalize",
+                                   "truncate", "prompt_name", "input_type", "cache_salt", "user", NULL});
     const json_t *query = ead_json_member(body, "query"), *documents = ead_json_member(body, "documents");
     ead_document document = {.query = text_of(query)};
     bool returns = false;
-    if (!begin(j, body, EAD_RERANK, "documents", json_array_size(documents), &document) || !read_flag(x, body, "return_documents", &returns) ||
+    if (!begin(j, body, EAD_RERANK, "documents", json_array_size(documents), &document) ||
+        !read_flag(x, body, "return_documents", &returns) ||
         !read_count(x, body, "top_n", 0, INT32_MAX, &((wishes *)j->state)->top_n))
         return false;
     if (!ead_json_is_text(query))
         return invalid(x, "query", "'query' must be a string");
     if (document.query.size * j->n_prompts > QUERY_BODIES * x->server->options.max_body)
-        return invalid(x, "query", "the query, once for each document, comes to more than %zu MiB; split the request", QUERY_BODIES * x->server->options.max_body >> 20);
+        return invalid(x, "query",
+                       "the query, once for each document, comes to more than %zu MiB; split the request",
+                       QUERY_BODIES * x->server->options.max_body >> 20);
     for (size_t i = 0; i < j->n_prompts; i++) {
-        json_t *item = json_array_get(documents, i), *text = json_is_object(item) ? ead_json_member(item, "text") : item;
+        json_t *item = json_array_get(documents, i),
+               *text = json_is_object(item) ? ead_json_member(item, "text") : item;
         ignore_others(x, "documents", item, (const char *[]){"text", NULL});
         if (!read_text(j, i, document, text))
             return false;
@@ -160,8 +180,9 @@ static bool read_rerank(job *j, json_t *body) {
 
 static void close_list(ead_buffer *out, const job *j) {
     write_string(out, "],\"model\":", ead_str_of(j->x->server->options.name));
-    ead_buffer_printf(out, ",\"system_fingerprint\":\"%s\",\"usage\":{\"prompt_tokens\":%zu,\"total_tokens\":%zu}}",
-                      j->x->server->fingerprint, j->usage.prompt, j->usage.prompt);
+    ead_buffer_printf(
+        out, ",\"system_fingerprint\":\"%s\",\"usage\":{\"prompt_tokens\":%zu,\"total_tokens\":%zu}}",
+        j->x->server->fingerprint, j->usage.prompt, j->usage.prompt);
 }
 
 static void write_embeddings(ead_buffer *out, job *j) {
@@ -170,10 +191,12 @@ static void write_embeddings(ead_buffer *out, job *j) {
     for (size_t i = 0; i < j->n_prompts; i++) {
         size_t count;
         const float *values = ead_reply_embedding(j->prompts[i].reply, &count);
-        ead_buffer_printf(out, "%s{\"object\":\"embedding\",\"index\":%zu,\"embedding\":%c", comma(i), i, in_base64 ? '"' : '[');
+        ead_buffer_printf(out, "%s{\"object\":\"embedding\",\"index\":%zu,\"embedding\":%c", comma(i), i,
+                          in_base64 ? '"' : '[');
         if (in_base64)
             ead_base64_write(out, values, count * sizeof *values);
-        for (size_t k = 0; !in_base64 && k < count; k++) /* a search for fewer digits would outlast the model */
+        for (size_t k = 0; !in_base64 && k < count;
+             k++) /* a search for fewer digits would outlast the model */
             ead_buffer_printf(out, "%s%.*g", comma(k), FLT_DECIMAL_DIG, values[k]);
         ead_buffer_add_text(out, in_base64 ? "\"}" : "]}");
     }
@@ -188,7 +211,8 @@ typedef struct {
 /* The best first, and of equals the earlier. */
 static int compare_ranks(const void *left, const void *right) {
     const ranked *a = left, *b = right;
-    return a->score != b->score ? (a->score < b->score) - (a->score > b->score) : (a->index > b->index) - (a->index < b->index);
+    return a->score != b->score ? (a->score < b->score) - (a->score > b->score)
+                                : (a->index > b->index) - (a->index < b->index);
 }
 
 static void write_ranking(ead_buffer *out, job *j) {

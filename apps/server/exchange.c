@@ -20,7 +20,8 @@ bool fail(exchange *x, unsigned status, const char *code, const char *fmt, ...) 
     return false;
 }
 
-EAD_PRINTF(4, 0) static void refuse_field(exchange *x, const char *code, const char *param, const char *fmt, va_list args) {
+EAD_PRINTF(4, 0)
+static void refuse_field(exchange *x, const char *code, const char *param, const char *fmt, va_list args) {
     vsnprintf(x->message, sizeof x->message, fmt, args);
     x->status = 400;
     x->code = code;

@@ -42,7 +42,7 @@ typedef struct {
     const char *operand; /* the path after a route that ends in a slash */
     int socket;
     double began;
-    const char *key; /* the API key that let it in, or NULL if the server has none */
+    const char *key;        /* the API key that let it in, or NULL if the server has none */
     size_t body_size, held; /* with what it brings from the store; and its part of the server's held_bodies */
 
     /* A handler sets one of these, or refuses. */
@@ -74,8 +74,8 @@ const route *find_route(const char *method, const char *path, const char **opera
 /* body.c. NULL once it has refused. */
 json_t *parse_body(exchange *x, ead_str text);
 
-/* A parsed body takes many times its size. The first counts so many more bytes as this one's, and waits until the
- * server has room for all of it. */
+/* A parsed body takes many times its size. The first counts so many more bytes as this one's, and waits until
+ * the server has room for all of it. */
 void hold_body(exchange *x, size_t more);
 void release_body(exchange *x);
 

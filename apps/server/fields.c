@@ -199,8 +199,7 @@ bool read_flag(exchange *x, const json_t *object, const char *name, bool *out) {
     return true;
 }
 
-bool read_count(exchange *x, const json_t *object, const char *name, int least, int most,
-                       size_t *out) {
+bool read_count(exchange *x, const json_t *object, const char *name, int least, int most, size_t *out) {
     const json_t *value = ead_json_member(object, name);
     int64_t whole = (int64_t)*out;
     if (value && !ead_json_whole(value, least, most, &whole))
@@ -259,9 +258,11 @@ static bool gather_field(gathering *g, const char *name, json_t *value) {
     if (f->dialects & g->order->dialect)
         return !f->setting || gather(g, f->setting, value, name);
     if (f->dialects)
-        return unsupported(g->x, name, "'%s' belongs to /v1/%scompletions", name, f->dialects & CHAT ? "chat/" : "");
+        return unsupported(g->x, name, "'%s' belongs to /v1/%scompletions", name,
+                           f->dialects & CHAT ? "chat/" : "");
     if (f->neutral)
-        return unsupported(g->x, name, "'%s' is not supported; leave it out, or give a value among %s", name, f->neutral);
+        return unsupported(g->x, name, "'%s' is not supported; leave it out, or give a value among %s", name,
+                           f->neutral);
     return unsupported(g->x, name, "'%s' is not supported; leave it out", name);
 }
 

@@ -206,7 +206,9 @@ static enum MHD_Result answer(transfer *t) {
     if (t->admitted && t->preflight)
         return respond_text(t, strdup(""), NULL);
     if (!t->admitted || !handle(t) || (x->job && !x->job->order.stream && !deliver_whole(x->job)))
-        return x->status == DISCONNECTED ? MHD_NO : respond_json(t, x->route && x->route->error ? x->route->error(x) : error_json(x));
+        return x->status == DISCONNECTED
+                   ? MHD_NO
+                   : respond_json(t, x->route && x->route->error ? x->route->error(x) : error_json(x));
     if (x->answer)
         return respond_text(t, x->answer, "application/json");
     if (x->page)

@@ -216,7 +216,8 @@ bool job_submit_completion(job *j, json_t *body) {
     json_t *given = ead_json_member(body, "prompt");
     const bool batch = json_is_array(json_array_get(given, 0)) || ead_json_is_text(json_array_get(given, 0));
     const size_t count = batch ? json_array_size(given) : 1;
-    if (!read_order(j->x, body, COMPLETION, &j->order) || !check_batch(j, count) || !job_reserve(j, count, count * j->order.request.n))
+    if (!read_order(j->x, body, COMPLETION, &j->order) || !check_batch(j, count) ||
+        !job_reserve(j, count, count * j->order.request.n))
         return false;
     for (size_t i = 0; i < count; i++)
         if (!read_completion(j, batch ? json_array_get(given, i) : given, &j->prompts[i]))

@@ -31,7 +31,7 @@ typedef struct {
     bool called; /* a call is complete */
     size_t ids, content, reasoning;
     block_cursor blocks;
-    characters text;         /* for text_offset */
+    characters text; /* for text_offset */
 } progress;
 
 typedef struct {
@@ -52,14 +52,14 @@ typedef struct job {
     progress *progress;
     size_t n_prompts, n_choices;
     char prompt_digest[17]; /* of a chat */
-    usage usage; /* once it has finished */
+    usage usage;            /* once it has finished */
 
     int wake;           /* an eventfd, written on the engine's thread */
     atomic_size_t held; /* its unfinished choices' places in the queue */
 } job;
 
-/* A job is created, given an order, reserved, given its prompts, submitted and handed over. The first returns NULL
- * once it has refused. */
+/* A job is created, given an order, reserved, given its prompts, submitted and handed over. The first returns
+ * NULL once it has refused. */
 job *job_create(exchange *x, const protocol *p, const char *id_prefix);
 
 /* For this many prompts, which take so many places in the queue. */

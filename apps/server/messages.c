@@ -25,13 +25,15 @@ static bool has_built_in_search(const json_t *tools) {
 }
 
 static bool read_tool(reading *r, json_t *tool, bool may_defer, const json_t *forced) {
-    static const char *const known[] = {"type", "name", "description", "input_schema", "strict", "defer_loading",
-                                        "cache_control", "eager_input_streaming", NULL};
+    static const char *const known[] = {"type",   "name",          "description",   "input_schema",
+                                        "strict", "defer_loading", "cache_control", "eager_input_streaming",
+                                        NULL};
     translation *t = &r->t;
     json_t *name = ead_json_member(tool, "name");
     const bool is_forced = json_equal(name, forced);
     if (is_built_in(tool) && is_forced)
-        return unsupported(t->x, "tool_choice", "the built-in tool '%.64s' is forced, but cannot run here", json_string_value(name));
+        return unsupported(t->x, "tool_choice", "the built-in tool '%.64s' is forced, but cannot run here",
+                           json_string_value(name));
     if (is_built_in(tool)) {
         ignore_tool(t->x, json_string_value(ead_json_member(tool, "type")));
         return true;
@@ -39,7 +41,8 @@ static bool read_tool(reading *r, json_t *tool, bool may_defer, const json_t *fo
     if (!ead_json_c_string(name))
         return refuse_part(t, "must be an object with a name");
     ignore_others(t->x, "tools", tool, known);
-    json_t *plain = tool_json(name, ead_json_member(tool, "description"), ead_json_member(tool, "input_schema"), ead_json_member(tool, "strict"));
+    json_t *plain = tool_json(name, ead_json_member(tool, "description"),
+                              ead_json_member(tool, "input_schema"), ead_json_member(tool, "strict"));
     if (may_defer && !is_forced && json_is_true(ead_json_member(tool, "defer_loading")))
         ead_json_put(&r->deferred, json_string_value(name), plain);
     else
@@ -64,7 +67,9 @@ static bool read_tool_choice(translation *t, json_t *choice) {
         return set_field(t, field, json_string("required"), field);
     if (ead_json_is_word(type, "auto") || ead_json_is_word(type, "none"))
         return copy_field(t, field, ead_json_member(choice, "type"), field);
-    return invalid(t->x, field, "'%s' must be an object whose type is \"auto\", \"any\" or \"none\", or \"tool\" with a name", field);
+    return invalid(
+        t->x, field,
+        "'%s' must be an object whose type is \"auto\", \"any\" or \"none\", or \"tool\" with a name", field);
 }
 
 static bool read_tools(reading *r, const json_t *body) {
@@ -97,8 +102,8 @@ static bool read_text(translation *t, const json_t *block) {
     return true;
 }
 
-/* The definition stands where the tool is named, and not in the list at the prompt's start, so that what is cached
- * of the conversation stays good. */
+/* The definition stands where the tool is named, and not in the list at the prompt's start, so that what is
+ * cached of the conversation stays good. */
 static bool read_tool_reference(reading *r, const json_t *block) {
     json_t *name = ead_json_member(block, "tool_name");
     if (!ead_json_c_string(name))
@@ -122,7 +127,8 @@ static bool read_result(reading *r, const json_t *block) {
     translation *t = &r->t;
     json_t *id = ead_json_member(block, "tool_use_id"), *content = ead_json_member(block, "content");
     if (!ead_json_is_text(id) || (content && !ead_json_is_text(content) && !json_is_array(content)))
-        return refuse_part(t, "has a tool_result without a tool_use_id, or with content that is neither text nor blocks");
+        return refuse_part(
+            t, "has a tool_result without a tool_use_id, or with content that is neither text nor blocks");
     if (json_is_true(ead_json_member(block, "is_error")))
         ignore_hint(t->x, "tool_result", "is_error");
     add_result(t, id);
@@ -170,8 +176,8 @@ static bool read_assistant_block(translation *t, const json_t *block) {
     return true;
 }
 
-/* Claude Code's first block is for Anthropic's accounts and not for the model. It differs from one conversation
- * to the next, so nothing after it could come from the cache. */
+/* Claude Code's first block is for Anthropic's accounts and not for the model. It differs from one
+ * conversation to the next, so nothing after it could come from the cache. */
 static bool read_system_block(translation *t, const json_t *block) {
     const ead_str text = ead_json_str(ead_json_member(block, "text"));
     if (!ead_str_starts(text, "x-anthropic-billing-header:") || memchr(text.data, '\n', text.size))
@@ -199,7 +205,8 @@ static bool read_content(reading *r, const char *role, json_t *content) {
 
 static bool read_message(reading *r, json_t *message) {
     const json_t *role = ead_json_member(message, "role");
-    if (!ead_json_is_word(role, "user") && !ead_json_is_word(role, "assistant") && !ead_json_is_word(role, "system"))
+    if (!ead_json_is_word(role, "user") && !ead_json_is_word(role, "assistant") &&
+        !ead_json_is_word(role, "system"))
         return refuse_part(&r->t, "must be an object whose role is \"user\", \"assistant\" or \"system\"");
     ignore_others(r->t.x, "messages", message, (const char *[]){"role", "content", NULL});
     return read_content(r, json_string_value(role), ead_json_member(message, "content"));
@@ -212,7 +219,8 @@ static bool read_conversation(reading *r, const json_t *body) {
     if (json_array_size(messages) == 0)
         return invalid(t->x, "messages", "'messages' must be a list of at least one message");
     read_from(t, "system");
-    const bool is_blank = ead_json_is_word(system, "") || (json_is_array(system) && json_array_size(system) == 0);
+    const bool is_blank =
+        ead_json_is_word(system, "") || (json_is_array(system) && json_array_size(system) == 0);
     if (system && !is_blank && !read_content(r, "system", system))
         return false;
     for (size_t i = 0; i < json_array_size(messages); i++) {
@@ -241,15 +249,31 @@ static bool read_output(translation *t, const json_t *body) {
 
 static bool read_request(reading *r, json_t *body) {
     static const own_field own[] = {
-        {"messages", READ}, {"system", READ}, {"tools", READ}, {"tool_choice", READ}, {"stop_sequences", READ},
-        {"output_config", READ}, {"output_format", READ}, {"cache_control", READ}, {"inference_geo", READ}, {"speed", READ},
-        {"context_management", HINTED}, {"diagnostics", HINTED}, {"fallbacks", HINTED},
-        {"container", REFUSED}, {"mcp_servers", REFUSED}, {"compaction", REFUSED}, {"thread", REFUSED}, {"resumption", REFUSED},
+        {"messages", READ},
+        {"system", READ},
+        {"tools", READ},
+        {"tool_choice", READ},
+        {"stop_sequences", READ},
+        {"output_config", READ},
+        {"output_format", READ},
+        {"cache_control", READ},
+        {"inference_geo", READ},
+        {"speed", READ},
+        {"context_management", HINTED},
+        {"diagnostics", HINTED},
+        {"fallbacks", HINTED},
+        {"container", REFUSED},
+        {"mcp_servers", REFUSED},
+        {"compaction", REFUSED},
+        {"thread", REFUSED},
+        {"resumption", REFUSED},
         {NULL, READ},
     };
     translation *t = &r->t;
-    return take_fields(t, body, own) && copy_field(t, "stop", ead_json_member(body, "stop_sequences"), "stop_sequences") &&
-           read_output(t, body) && read_tools(r, body) && read_conversation(r, body) && (r->deferred || no_memory(t->x));
+    return take_fields(t, body, own) &&
+           copy_field(t, "stop", ead_json_member(body, "stop_sequences"), "stop_sequences") &&
+           read_output(t, body) && read_tools(r, body) && read_conversation(r, body) &&
+           (r->deferred || no_memory(t->x));
 }
 
 /* ---- Replies ---- */
@@ -257,7 +281,8 @@ static bool read_request(reading *r, json_t *body) {
 /* Clients send back only the thinking that has one. It is not checked. */
 #define SIGNATURE "\"signature\":\"eadem\""
 
-/* A stream's block begins empty. A call that was cut has an empty input, and its text in a member of our own. */
+/* A stream's block begins empty. A call that was cut has an empty input, and its text in a member of our own.
+ */
 static void write_block(ead_buffer *out, const job *j, const block_visit *v, bool is_whole) {
     const ead_message_block *b = &v->block;
     const ead_text text = {b->text.data, is_whole ? b->text.size : 0};
@@ -281,14 +306,19 @@ static void write_block(ead_buffer *out, const job *j, const block_visit *v, boo
 }
 
 static void write_ending(ead_buffer *out, const job *j, const ead_choice *c) {
-    const char *reason = c->finish == EAD_LENGTH ? "max_tokens" : j->progress->called ? "tool_use" : c->stop ? "stop_sequence" : "end_turn";
+    const char *reason = c->finish == EAD_LENGTH ? "max_tokens"
+                         : j->progress->called   ? "tool_use"
+                         : c->stop               ? "stop_sequence"
+                                                 : "end_turn";
     ead_buffer_printf(out, "\"stop_reason\":\"%s\",\"stop_sequence\":", reason);
     write_value(out, "", strcmp(reason, "stop_sequence") == 0 ? json_string(c->stop) : json_null());
 }
 
 /* Here the input's tokens do not include those from the cache. */
 static void write_usage(ead_buffer *out, const usage *u) {
-    ead_buffer_printf(out, ",\"usage\":{\"input_tokens\":%zu,\"cache_read_input_tokens\":%zu,\"cache_creation_input_tokens\":0,\"output_tokens\":%zu}",
+    ead_buffer_printf(out,
+                      ",\"usage\":{\"input_tokens\":%zu,\"cache_read_input_tokens\":%zu,\"cache_creation_"
+                      "input_tokens\":0,\"output_tokens\":%zu}",
                       u->prompt - u->cached, u->cached, u->generated);
 }
 
@@ -406,8 +436,9 @@ json_t *message_error(const exchange *x) {
     const bool too_long = x->code && strcmp(x->code, "context_length_exceeded") == 0;
     char message[sizeof x->message + 32];
     snprintf(message, sizeof message, "%s%s", too_long ? "prompt is too long. " : "", x->message);
-    return json_pack("{s:s, s:{s:s, s:o, s:o}}", "type", "error", "error", "type", error_type(x->status), "message",
-                     json_string_nocheck(message), "param", x->param[0] ? json_string_nocheck(x->param) : json_null());
+    return json_pack("{s:s, s:{s:s, s:o, s:o}}", "type", "error", "error", "type", error_type(x->status),
+                     "message", json_string_nocheck(message), "param",
+                     x->param[0] ? json_string_nocheck(x->param) : json_null());
 }
 
 static void write_failure(ead_buffer *out, job *j) {

@@ -77,7 +77,8 @@ static void apply_reasoning(exchange *x, const json_t *body, const ead_chat_fiel
                   (const char *[]){"effort", "enabled", "max_tokens", NULL});
 }
 
-static bool render_chat(exchange *x, const json_t *body, const json_t *offered, ead_conversation c, ead_tokens *out) {
+static bool render_chat(exchange *x, const json_t *body, const json_t *offered, ead_conversation c,
+                        ead_tokens *out) {
     char *messages = ead_json_dump(ead_json_member(body, "messages"));
     char *tools = offered ? ead_json_dump(offered) : NULL;
     c.messages = messages;
@@ -91,10 +92,12 @@ static bool render_chat(exchange *x, const json_t *body, const json_t *offered, 
     return ok;
 }
 
-bool read_chat(exchange *x, const json_t *body, const json_t *tools, ead_settings *settings, ead_tokens *out) {
+bool read_chat(exchange *x, const json_t *body, const json_t *tools, ead_settings *settings,
+               ead_tokens *out) {
     const server_options *o = &x->server->options;
     if (!(x->server->info.tasks >> EAD_GENERATE & 1))
-        return unsupported(x, "model", "the model does not generate; use /v1/%s", x->server->info.tasks >> EAD_EMBED & 1 ? "embeddings" : "rerank");
+        return unsupported(x, "model", "the model does not generate; use /v1/%s",
+                           x->server->info.tasks >> EAD_EMBED & 1 ? "embeddings" : "rerank");
     if (!x->server->info.chat_template)
         return invalid(x, "messages",
                        "this model has no chat template; use /v1/completions, or start the server with "

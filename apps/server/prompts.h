@@ -4,7 +4,8 @@
 
 #include "exchange.h"
 
-/* Renders `messages` with the template's options and these tools, which may be NULL. The settings may gain a thinking budget. */
+/* Renders `messages` with the template's options and these tools, which may be NULL. The settings may gain a
+ * thinking budget. */
 bool read_chat(exchange *x, const json_t *body, const json_t *tools, ead_settings *settings, ead_tokens *out);
 
 /* A string, or an array of ids. */

@@ -7,8 +7,8 @@
 struct protocol {
     void (*write_whole)(ead_buffer *out, struct job *j);
 
-    /* A stream's events: for what choice i has gained, after all have finished, once one has failed, and to break
-     * a silence. */
+    /* A stream's events: for what choice i has gained, after all have finished, once one has failed, and to
+     * break a silence. */
     void (*write_news)(ead_buffer *out, struct job *j, size_t i, const ead_choice *c);
     void (*write_end)(ead_buffer *out, struct job *j);
     void (*write_failure)(ead_buffer *out, struct job *j);

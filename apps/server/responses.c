@@ -10,8 +10,8 @@
 
 #define ID_PREFIX "resp_"
 
-/* Clients that keep nothing on the server carry reasoning from turn to turn in `encrypted_content`. Ours is this
- * mark and the plain text, which the client has anyway. */
+/* Clients that keep nothing on the server carry reasoning from turn to turn in `encrypted_content`. Ours is
+ * this mark and the plain text, which the client has anyway. */
 #define CARRIED "eadem:"
 
 /* What a job keeps of its request. */
@@ -41,11 +41,12 @@ static bool has_type(const json_t *object, const char *type) {
 typedef struct {
     translation t;
     response *response;
-    json_t *served;   /* the request's tools, less those that are left out */
-    size_t recalled;  /* bytes that have come from the store */
+    json_t *served;  /* the request's tools, less those that are left out */
+    size_t recalled; /* bytes that have come from the store */
 } reading;
 
-/* The model sees a tool of a namespace as NAMESPACE.NAME, except in the default one. NULL when memory runs out. */
+/* The model sees a tool of a namespace as NAMESPACE.NAME, except in the default one. NULL when memory runs
+ * out. */
 static json_t *full_name(const json_t *space, json_t *name) {
     if (!ead_json_c_string(space) || ead_json_is_word(space, "functions"))
         return json_incref(name);
@@ -59,22 +60,27 @@ static json_t *custom_parameters(exchange *x, const json_t *tool) {
     json_t *grammar = ead_json_member(ead_json_member(tool, "format"), "definition");
     if (grammar)
         ignore_hint(x, "tools", "format");
-    return json_pack("{s:s, s:{s:{s:s, s:O*}}, s:[s], s:b}", "type", "object", "properties", "input", "type", "string",
-                     "description", grammar, "required", "input", "additionalProperties", false);
+    return json_pack("{s:s, s:{s:{s:s, s:O*}}, s:[s], s:b}", "type", "object", "properties", "input", "type",
+                     "string", "description", grammar, "required", "input", "additionalProperties", false);
 }
 
 static bool read_function(reading *r, json_t *tool, json_t *space) {
-    static const char *const known[] = {"type", "name", "description", "parameters", "strict", "format", NULL};
+    static const char *const known[] = {"type",   "name",   "description", "parameters",
+                                        "strict", "format", NULL};
     json_t *name = ead_json_member(tool, "name");
     if (!ead_json_c_string(name))
         return refuse_part(&r->t, "needs a name, beside its type and not within \"function\" as in a chat");
     ignore_others(r->t.x, "tools", tool, known);
     const bool custom = has_type(tool, "custom");
     json_t *shown = full_name(space, name);
-    json_t *parameters = custom ? custom_parameters(r->t.x, tool) : json_incref(ead_json_member(tool, "parameters"));
+    json_t *parameters =
+        custom ? custom_parameters(r->t.x, tool) : json_incref(ead_json_member(tool, "parameters"));
     const bool ok = shown && (parameters || !custom);
     if (ok) {
-        add_tool(&r->t, tool_json(shown, ead_json_member(tool, "description"), parameters, ead_json_member(tool, "strict")), true);
+        add_tool(&r->t,
+                 tool_json(shown, ead_json_member(tool, "description"), parameters,
+                           ead_json_member(tool, "strict")),
+                 true);
         ead_json_put(&r->response->tools, json_string_value(shown),
                      json_pack("{s:O, s:O*, s:b}", "name", name, "namespace", space, "custom", custom));
     }
@@ -84,8 +90,8 @@ static bool read_function(reading *r, json_t *tool, json_t *space) {
 }
 
 static bool is_built_in(const json_t *tool) {
-    return ead_json_c_string(ead_json_member(tool, "type")) && !has_type(tool, "function") && !has_type(tool, "custom") &&
-           !has_type(tool, "namespace");
+    return ead_json_c_string(ead_json_member(tool, "type")) && !has_type(tool, "function") &&
+           !has_type(tool, "custom") && !has_type(tool, "namespace");
 }
 
 static bool read_tool(reading *r, json_t *tool, json_t *space) {
@@ -96,7 +102,8 @@ static bool read_tool(reading *r, json_t *tool, json_t *space) {
     if (has_type(tool, "function") || has_type(tool, "custom"))
         return read_function(r, tool, space);
     const json_t *members = ead_json_member(tool, "tools");
-    if (space || !has_type(tool, "namespace") || !ead_json_c_string(ead_json_member(tool, "name")) || !json_is_array(members))
+    if (space || !has_type(tool, "namespace") || !ead_json_c_string(ead_json_member(tool, "name")) ||
+        !json_is_array(members))
         return refuse_part(&r->t, "must have a type, and as a namespace, a name and a list of plain tools");
     if (json_string_length(ead_json_member(tool, "description")))
         ignore_hint(r->t.x, "namespace", "description");
@@ -129,7 +136,8 @@ static json_t *chosen_tool(const json_t *choice) {
 }
 
 static bool names_tool(const json_t *choice) {
-    return (has_type(choice, "function") || has_type(choice, "custom")) && ead_json_c_string(ead_json_member(choice, "name"));
+    return (has_type(choice, "function") || has_type(choice, "custom")) &&
+           ead_json_c_string(ead_json_member(choice, "name"));
 }
 
 static json_t *allowed_tools(const json_t *choice) {
@@ -163,13 +171,17 @@ static json_t *recall(reading *r, ead_str first, ead_str second) {
     exchange *x = r->t.x;
     r->recalled += first.size + second.size;
     if (r->recalled > x->server->options.max_body) {
-        refuse_part(&r->t, "brings more than %zu MiB from the store; the server's --max-body-mb raises that", x->server->options.max_body >> 20);
+        refuse_part(&r->t, "brings more than %zu MiB from the store; the server's --max-body-mb raises that",
+                    x->server->options.max_body >> 20);
         return NULL;
     }
     hold_body(x, first.size + second.size);
     ead_buffer text = {0};
-    ead_buffer_printf(&text, "[%.*s%s%.*s]", (int)first.size, first.data, first.size && second.size ? "," : "", (int)second.size, second.data);
-    json_t *items = text.failed ? NULL : ead_json_parse(ead_buffer_view(&text), (ead_json_options){.numbers = EAD_JSON_KEEP_LONG}, NULL);
+    ead_buffer_printf(&text, "[%.*s%s%.*s]", (int)first.size, first.data,
+                      first.size && second.size ? "," : "", (int)second.size, second.data);
+    json_t *items = text.failed ? NULL
+                                : ead_json_parse(ead_buffer_view(&text),
+                                                 (ead_json_options){.numbers = EAD_JSON_KEEP_LONG}, NULL);
     ead_buffer_free(&text);
     if (!items)
         no_memory(x);
@@ -177,15 +189,19 @@ static json_t *recall(reading *r, ead_str first, ead_str second) {
 }
 
 static bool refuse_missing(exchange *x, const char *id) {
-    return fail(x, 404, "not_found", "'%.64s' is not stored; the server keeps only its latest responses, and none after a restart", id);
+    return fail(x, 404, "not_found",
+                "'%.64s' is not stored; the server keeps only its latest responses, and none after a restart",
+                id);
 }
 
-/* An item's id is a prefix, its response's digits, and its index: "msg_DIGITS_2". NULL once it has refused. */
+/* An item's id is a prefix, its response's digits, and its index: "msg_DIGITS_2". NULL once it has refused.
+ */
 static json_t *recall_item(reading *r, const char *id) {
     exchange *x = r->t.x;
     const char *digits = strchr(id, '_'), *index = strrchr(id, '_');
     char owner[64];
-    snprintf(owner, sizeof owner, ID_PREFIX "%.*s", digits == index ? 0 : (int)ead_min(40, (size_t)(index - digits) - 1), digits ? digits + 1 : "");
+    snprintf(owner, sizeof owner, ID_PREFIX "%.*s",
+             digits == index ? 0 : (int)ead_min(40, (size_t)(index - digits) - 1), digits ? digits + 1 : "");
     json_t *entry = index ? store_get(&x->server->store, x->key, owner) : NULL;
     json_t *items = entry ? recall(r, stored(entry, STORED_OUTPUT), ead_str_of("")) : NULL;
     json_t *item = items ? json_array_get(items, strtoul(index + 1, NULL, 10)) : NULL;
@@ -201,7 +217,8 @@ static json_t *recall_item(reading *r, const char *id) {
 /* ---- Input items ---- */
 
 static json_t *text_of(const json_t *part) {
-    static const char *const types[] = {"input_text", "output_text", "text", "reasoning_text", "summary_text"};
+    static const char *const types[] = {"input_text", "output_text", "text", "reasoning_text",
+                                        "summary_text"};
     json_t *text = has_type(part, "refusal") ? ead_json_member(part, "refusal") : NULL;
     for (size_t i = 0; i < EAD_COUNT(types); i++)
         if (has_type(part, types[i]))
@@ -217,7 +234,8 @@ static bool read_texts(translation *t, json_t *content, void (*add)(translation 
     for (size_t i = 0; i < json_array_size(content); i++) {
         const json_t *part = json_array_get(content, i);
         if (!text_of(part))
-            return refuse_part(t, "has a part of the type '%.*s'; only text is supported", EAD_STR_ARG(ead_json_str(ead_json_member(part, "type"))));
+            return refuse_part(t, "has a part of the type '%.*s'; only text is supported",
+                               EAD_STR_ARG(ead_json_str(ead_json_member(part, "type"))));
         add(t, text_of(part));
     }
     return true;
@@ -231,7 +249,8 @@ static void join_reply(translation *t) {
 
 static bool ends_in_text(const json_t *message) {
     const json_t *parts = json_object_get(message, "content");
-    return !json_object_get(message, "tool_calls") && has_type(json_array_get(parts, json_array_size(parts) - 1), "text");
+    return !json_object_get(message, "tool_calls") &&
+           has_type(json_array_get(parts, json_array_size(parts) - 1), "text");
 }
 
 static bool read_message(translation *t, const json_t *item) {
@@ -254,7 +273,10 @@ static bool read_reasoning(translation *t, const json_t *item) {
     } else if (json_array_size(content) == 0 && carried.size) { /* another server's */
         ignore_hint(t->x, "input", "encrypted_content");
     }
-    json_t *source = text ? text : json_array_size(content) ? content : json_array_size(summary) ? summary : NULL;
+    json_t *source = text                       ? text
+                     : json_array_size(content) ? content
+                     : json_array_size(summary) ? summary
+                                                : NULL;
     if (source)
         join_reply(t);
     const bool ok = !source || read_texts(t, source, add_reasoning);
@@ -266,7 +288,8 @@ static bool read_call(translation *t, const json_t *item, bool custom) {
     json_t *id = ead_json_member(item, "call_id"), *name = ead_json_member(item, "name");
     json_t *given = ead_json_member(item, custom ? "input" : "arguments");
     if (!ead_json_is_text(id) || !ead_json_c_string(name) || !ead_json_is_text(given))
-        return refuse_part(t, "needs a call_id, a name and its %s, each a string", custom ? "input" : "arguments");
+        return refuse_part(t, "needs a call_id, a name and its %s, each a string",
+                           custom ? "input" : "arguments");
     json_t *shown = full_name(ead_json_member(item, "namespace"), name);
     json_t *arguments = custom ? json_pack("{s:O}", "input", given) : json_incref(given);
     join_reply(t);
@@ -306,13 +329,15 @@ static bool read_item(reading *r, const json_t *item) {
         return read_result(t, item);
     if (has_type(item, "additional_tools"))
         return read_added_tools(r, item);
-    return refuse_part(t, "has the type '%.*s', which is not supported", EAD_STR_ARG(ead_json_str(ead_json_member(item, "type"))));
+    return refuse_part(t, "has the type '%.*s', which is not supported",
+                       EAD_STR_ARG(ead_json_str(ead_json_member(item, "type"))));
 }
 
 /* Some clients send back nothing of a reasoning item but its id. */
 static bool is_reference(const json_t *item) {
     const char *id = ead_json_c_string(ead_json_member(item, "id"));
-    return id && (has_type(item, "item_reference") || (!ead_json_member(item, "type") && !ead_json_member(item, "role")));
+    return id && (has_type(item, "item_reference") ||
+                  (!ead_json_member(item, "type") && !ead_json_member(item, "role")));
 }
 
 static bool read_given_item(reading *r, const json_t *item) {
@@ -392,8 +417,10 @@ static bool read_format(translation *t, json_t *text) {
         return copy_field(t, "response_format", format, "text.format");
     if (!ead_json_member(format, "schema"))
         return invalid(t->x, "text.format", "'text.format' lacks its schema");
-    ignore_others(t->x, "text.format", format, (const char *[]){"type", "name", "description", "schema", "strict", NULL});
-    json_t *flat = json_pack("{s:s, s:O, s:O*}", "type", "json_schema", "schema", ead_json_member(format, "schema"), "strict", ead_json_member(format, "strict"));
+    ignore_others(t->x, "text.format", format,
+                  (const char *[]){"type", "name", "description", "schema", "strict", NULL});
+    json_t *flat = json_pack("{s:s, s:O, s:O*}", "type", "json_schema", "schema",
+                             ead_json_member(format, "schema"), "strict", ead_json_member(format, "strict"));
     return set_field(t, "response_format", flat, "text.format");
 }
 
@@ -413,7 +440,8 @@ static bool read_extras(reading *r, const json_t *body) {
         else
             ignore_hint(t->x, "include", ead_json_str(name).size ? json_string_value(name) : "");
     }
-    return set_field(t, "logprobs", json_boolean(logprobs), "include") && copy_field(t, "top_logprobs", n_top, "top_logprobs");
+    return set_field(t, "logprobs", json_boolean(logprobs), "include") &&
+           copy_field(t, "top_logprobs", n_top, "top_logprobs");
 }
 
 static void write_member(ead_buffer *out, const json_t *body, const char *name, const char *otherwise) {
@@ -426,37 +454,60 @@ static void write_member(ead_buffer *out, const json_t *body, const char *name, 
 
 static void write_echo(const reading *r, const json_t *body) {
     static const char *const members[][2] = {
-        {"instructions", "null"}, {"previous_response_id", "null"}, {"max_output_tokens", "null"},
-        {"parallel_tool_calls", "true"}, {"tool_choice", "\"auto\""}, {"text", "{\"format\":{\"type\":\"text\"}}"},
-        {"reasoning", "null"}, {"top_logprobs", "0"}, {"metadata", "{}"}, {"user", "null"},
+        {"instructions", "null"},
+        {"previous_response_id", "null"},
+        {"max_output_tokens", "null"},
+        {"parallel_tool_calls", "true"},
+        {"tool_choice", "\"auto\""},
+        {"text", "{\"format\":{\"type\":\"text\"}}"},
+        {"reasoning", "null"},
+        {"top_logprobs", "0"},
+        {"metadata", "{}"},
+        {"user", "null"},
     };
     ead_buffer *out = &r->response->echo;
     for (size_t i = 0; i < EAD_COUNT(members); i++)
         write_member(out, body, members[i][0], members[i][1]);
     write_value(out, ",\"tools\":", json_incref(r->served));
-    ead_buffer_printf(out, ",\"truncation\":\"disabled\",\"store\":%s", r->response->stores ? "true" : "false");
+    ead_buffer_printf(out, ",\"truncation\":\"disabled\",\"store\":%s",
+                      r->response->stores ? "true" : "false");
 }
 
 static bool read_request(reading *r, json_t *body) {
     static const own_field own[] = {
-        {"input", READ}, {"instructions", READ}, {"previous_response_id", READ}, {"tools", READ}, {"tool_choice", READ},
-        {"text", READ}, {"include", READ}, {"top_logprobs", READ}, {"max_output_tokens", READ}, {"store", READ},
-        {"truncation", READ}, {"max_tool_calls", READ}, {"client_metadata", READ},
+        {"input", READ},
+        {"instructions", READ},
+        {"previous_response_id", READ},
+        {"tools", READ},
+        {"tool_choice", READ},
+        {"text", READ},
+        {"include", READ},
+        {"top_logprobs", READ},
+        {"max_output_tokens", READ},
+        {"store", READ},
+        {"truncation", READ},
+        {"max_tool_calls", READ},
+        {"client_metadata", READ},
         {"context_management", HINTED},
-        {"background", REFUSED}, {"conversation", REFUSED}, {"prompt", REFUSED}, {"image", REFUSED},
+        {"background", REFUSED},
+        {"conversation", REFUSED},
+        {"prompt", REFUSED},
+        {"image", REFUSED},
         {NULL, READ},
     };
     translation *t = &r->t;
     response *kept = r->response;
     const json_t *truncation = ead_json_member(body, "truncation");
-    if (truncation && !ead_json_is_word(truncation, "disabled")) /* what is too long is refused all the same */
+    if (truncation &&
+        !ead_json_is_word(truncation, "disabled")) /* what is too long is refused all the same */
         ignore_hint(t->x, NULL, "truncation");
     kept->stores = true;
     kept->tools = json_object();
     if (!take_fields(t, body, own) || !read_flag(t->x, body, "store", &kept->stores) ||
         !copy_field(t, "max_tokens", ead_json_member(body, "max_output_tokens"), "max_output_tokens") ||
-        !read_format(t, ead_json_member(body, "text")) || !read_extras(r, body) || !read_tools(r, ead_json_member(body, "tools")) ||
-        !read_conversation(r, body) || !read_tool_choice(r, ead_json_member(body, "tool_choice")))
+        !read_format(t, ead_json_member(body, "text")) || !read_extras(r, body) ||
+        !read_tools(r, ead_json_member(body, "tools")) || !read_conversation(r, body) ||
+        !read_tool_choice(r, ead_json_member(body, "tool_choice")))
         return false;
     write_echo(r, body);
     return (kept->tools && !kept->echo.failed && !kept->input.failed) || no_memory(t->x);
@@ -473,8 +524,11 @@ static bool is_custom(const job *j, const ead_message_block *b) {
 }
 
 static void write_item_id(ead_buffer *out, const char *before, const job *j, const block_visit *v) {
-    static const char *const prefixes[] = {[EAD_BLOCK_REASONING] = "rs", [EAD_BLOCK_CONTENT] = "msg", [EAD_BLOCK_CALL] = "fc"};
-    ead_buffer_printf(out, "%s\"%s_%s_%zu\"", before, is_custom(j, &v->block) ? "ctc" : prefixes[v->block.kind], j->id + strlen(ID_PREFIX), v->index);
+    static const char *const prefixes[] = {
+        [EAD_BLOCK_REASONING] = "rs", [EAD_BLOCK_CONTENT] = "msg", [EAD_BLOCK_CALL] = "fc"};
+    ead_buffer_printf(out, "%s\"%s_%s_%zu\"", before,
+                      is_custom(j, &v->block) ? "ctc" : prefixes[v->block.kind], j->id + strlen(ID_PREFIX),
+                      v->index);
 }
 
 static void write_logprobs(ead_buffer *out, const job *j, size_t from, size_t to) {
@@ -499,7 +553,8 @@ static void write_part(ead_buffer *out, const job *j, const block_visit *v, bool
 /* A custom tool's text, out of its arguments. If those were cut, they stand for it. */
 static void write_custom_input(ead_buffer *out, const char *before, const ead_message_block *call) {
     ead_json_fault fault = {0};
-    json_t *arguments = ead_json_parse((ead_str){call->text.data, call->text.size}, (ead_json_options){0}, &fault);
+    json_t *arguments =
+        ead_json_parse((ead_str){call->text.data, call->text.size}, (ead_json_options){0}, &fault);
     const json_t *input = ead_json_member(arguments, "input");
     write_string(out, before, input ? ead_json_str(input) : (ead_str){call->text.data, call->text.size});
     out->failed |= !arguments && fault.no_memory;
@@ -511,13 +566,15 @@ static void write_call(ead_buffer *out, const job *j, const block_visit *v, bool
     const json_t *tool = tool_of(j, b), *space = json_object_get(tool, "namespace");
     ead_buffer_printf(out, ",\"type\":\"%s\"", is_custom(j, b) ? "custom_tool_call" : "function_call");
     write_call_id(out, ",\"call_id\":", j, v);
-    write_string(out, ",\"name\":", tool ? ead_json_str(json_object_get(tool, "name")) : (ead_str){b->name.data, b->name.size});
+    write_string(out, ",\"name\":",
+                 tool ? ead_json_str(json_object_get(tool, "name")) : (ead_str){b->name.data, b->name.size});
     if (space)
         write_string(out, ",\"namespace\":", ead_json_str(space));
     if (is_custom(j, b) && is_whole)
         write_custom_input(out, ",\"input\":", b);
     else
-        write_text(out, is_custom(j, b) ? ",\"input\":" : ",\"arguments\":", (ead_text){b->text.data, is_whole ? b->text.size : 0});
+        write_text(out, is_custom(j, b) ? ",\"input\":" : ",\"arguments\":",
+                   (ead_text){b->text.data, is_whole ? b->text.size : 0});
 }
 
 static void write_carried(ead_buffer *out, ead_text reasoning) {
@@ -542,7 +599,9 @@ static void write_item(ead_buffer *out, const job *j, const block_visit *v, bool
     if (b->kind == EAD_BLOCK_CALL) {
         write_call(out, j, v, is_whole);
     } else {
-        ead_buffer_add_text(out, b->kind == EAD_BLOCK_REASONING ? ",\"type\":\"reasoning\",\"summary\":[]" : ",\"type\":\"message\",\"role\":\"assistant\"");
+        ead_buffer_add_text(out, b->kind == EAD_BLOCK_REASONING
+                                     ? ",\"type\":\"reasoning\",\"summary\":[]"
+                                     : ",\"type\":\"message\",\"role\":\"assistant\"");
         ead_buffer_add_text(out, ",\"content\":[");
         if (is_whole)
             write_part(out, j, v, true);
@@ -553,8 +612,8 @@ static void write_item(ead_buffer *out, const job *j, const block_visit *v, bool
     ead_buffer_add_byte(out, '}');
 }
 
-/* Agents ask again for ever if a finished response has neither a message nor a call, so it gets an empty message.
- * `at` has passed all blocks. */
+/* Agents ask again for ever if a finished response has neither a message nor a call, so it gets an empty
+ * message. `at` has passed all blocks. */
 static bool next_item(const job *j, const ead_choice *c, block_cursor *at, block_visit *out) {
     if (next_block(j, 0, c->finish != EAD_RUNNING, at, out))
         return true;
@@ -576,7 +635,9 @@ static bool next_item(const job *j, const ead_choice *c, block_cursor *at, block
 static void open_response(ead_buffer *out, const job *j, const char *status) {
     const ead_rule *rule = &ead_reply_settings(j->prompts->reply)->rule;
     const ead_str echo = ead_buffer_view(&((const response *)j->state)->echo);
-    ead_buffer_printf(out, "{\"id\":\"%s\",\"object\":\"response\",\"created_at\":%" PRId64 ",\"status\":\"%s\"", j->id, j->created, status);
+    ead_buffer_printf(out,
+                      "{\"id\":\"%s\",\"object\":\"response\",\"created_at\":%" PRId64 ",\"status\":\"%s\"",
+                      j->id, j->created, status);
     write_string(out, ",\"model\":", ead_str_of(j->x->server->options.name));
     write_value(out, ",\"temperature\":", json_real(ead_short_double(rule->temperature)));
     write_value(out, ",\"top_p\":", json_real(ead_short_double(rule->top_p)));
@@ -584,8 +645,14 @@ static void open_response(ead_buffer *out, const job *j, const char *status) {
 }
 
 static void write_usage(ead_buffer *out, const usage *u) {
-    ead_buffer_printf(out, ",\"usage\":{\"input_tokens\":%zu,\"input_tokens_details\":{\"cached_tokens\":%zu,\"cache_write_tokens\":0}", u->prompt, u->cached);
-    ead_buffer_printf(out, ",\"output_tokens\":%zu,\"output_tokens_details\":{\"reasoning_tokens\":%zu},\"total_tokens\":%zu}", u->generated, u->reasoning, u->prompt + u->generated);
+    ead_buffer_printf(out,
+                      ",\"usage\":{\"input_tokens\":%zu,\"input_tokens_details\":{\"cached_tokens\":%zu,"
+                      "\"cache_write_tokens\":0}",
+                      u->prompt, u->cached);
+    ead_buffer_printf(
+        out,
+        ",\"output_tokens\":%zu,\"output_tokens_details\":{\"reasoning_tokens\":%zu},\"total_tokens\":%zu}",
+        u->generated, u->reasoning, u->prompt + u->generated);
 }
 
 /* Also stores it, before any client can learn that it is finished. */
@@ -595,7 +662,8 @@ static void write_whole(ead_buffer *out, job *j) {
     job_read(j, 0, &c);
     const size_t start = out->size;
     open_response(out, j, c.finish == EAD_LENGTH ? "incomplete" : "completed");
-    ead_buffer_printf(out, ",\"completed_at\":%lld,\"error\":null,\"incomplete_details\":%s,\"output\":[", (long long)time(NULL),
+    ead_buffer_printf(out, ",\"completed_at\":%lld,\"error\":null,\"incomplete_details\":%s,\"output\":[",
+                      (long long)time(NULL),
                       c.finish == EAD_LENGTH ? "{\"reason\":\"max_output_tokens\"}" : "null");
     const size_t output_start = out->size;
     block_cursor at = {0};
@@ -641,12 +709,14 @@ static void write_item_event(ead_buffer *out, const job *j, const block_visit *v
 }
 
 /* An event about what is within an item, such as response.SUBJECT.done. */
-static void open_inner(ead_buffer *out, const job *j, const block_visit *v, const char *subject, const char *change) {
+static void open_inner(ead_buffer *out, const job *j, const block_visit *v, const char *subject,
+                       const char *change) {
     char type[64];
     snprintf(type, sizeof type, "response.%s.%s", subject, change);
     open_numbered(out, j, type);
     write_item_id(out, ",\"item_id\":", j, v);
-    ead_buffer_printf(out, ",\"output_index\":%zu%s", v->index, v->block.kind == EAD_BLOCK_CALL ? "" : ",\"content_index\":0");
+    ead_buffer_printf(out, ",\"output_index\":%zu%s", v->index,
+                      v->block.kind == EAD_BLOCK_CALL ? "" : ",\"content_index\":0");
 }
 
 static void write_part_event(ead_buffer *out, const job *j, const block_visit *v, bool is_whole) {
@@ -762,8 +832,9 @@ static const protocol responses_protocol = {
 /* Submits the job, or with none, counts the prompt's tokens. */
 static bool take_request(exchange *x, json_t *body, response *kept, job *j) {
     reading r = {.t = begin_translation(x, "input"), .response = kept, .served = json_array()};
-    const bool ok = (kept ? read_request(&r, body) : no_memory(x)) &&
-                    (j ? submit_translation(&r.t, j) : count_translation(&r.t, "\"object\":\"response.input_tokens\","));
+    const bool ok =
+        (kept ? read_request(&r, body) : no_memory(x)) &&
+        (j ? submit_translation(&r.t, j) : count_translation(&r.t, "\"object\":\"response.input_tokens\","));
     free_translation(&r.t);
     json_decref(r.served);
     return ok;

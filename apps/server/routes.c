@@ -184,7 +184,8 @@ const route *find_route(const char *method, const char *path, const char **opera
     const route *found = NULL;
     for (const route *r = routes; r < routes + EAD_COUNT(routes); r++) {
         const size_t size = strlen(r->path);
-        if (strncmp(path, r->path, size) != 0 || (path[size] && r->path[size - 1] != '/' && strcmp(path + size, "/") != 0))
+        if (strncmp(path, r->path, size) != 0 ||
+            (path[size] && r->path[size - 1] != '/' && strcmp(path + size, "/") != 0))
             continue;
         if (!found || (strcmp(found->method, method) != 0 && strcmp(r->method, method) == 0)) {
             found = r;

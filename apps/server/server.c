@@ -111,7 +111,8 @@ ead_status server_start(const server_options *options, server **out, ead_error *
     pthread_cond_init(&s->body_released, NULL);
     s->ignored = json_object();
     s->out_of_memory = make_out_of_memory_response();
-    if (!store_init(&s->store, options->max_stored, count_items(options->api_keys)) || !s->ignored || !s->out_of_memory)
+    if (!store_init(&s->store, options->max_stored, count_items(options->api_keys)) || !s->ignored ||
+        !s->out_of_memory)
         return ead_fail_nomem(err);
     int fd = -1;
     ead_status status = check_options(s, err);

@@ -1,4 +1,5 @@
-/* An HTTP server for OpenAI's and Anthropic's routes, over one engine. It reaches that through the public headers. */
+/* An HTTP server for OpenAI's and Anthropic's routes, over one engine. It reaches that through the public
+ * headers. */
 #ifndef EAD_SERVER_H
 #define EAD_SERVER_H
 
@@ -29,7 +30,7 @@ static inline server_options server_defaults(void) {
                             .max_body = 8 << 20,
                             .max_connections = 256,
                             .max_queue = 1024,
-.max_stored = 256 << 20,
+                            .max_stored = 256 << 20,
                             .timeout = 60};
 }
 

@@ -1,5 +1,5 @@
-/* Finished responses, in memory, for later requests to name. Each API key has its own, and an equal share of the
- * budget, so no key can see or evict another's. The one that was used longest ago goes first. */
+/* Finished responses, in memory, for later requests to name. Each API key has its own, and an equal share of
+ * the budget, so no key can see or evict another's. The one that was used longest ago goes first. */
 #ifndef EAD_SERVER_STORE_H
 #define EAD_SERVER_STORE_H
 
@@ -12,17 +12,17 @@ typedef enum { STORED_RESPONSE, STORED_INPUT, STORED_OUTPUT, STORED_PARTS } stor
 
 typedef struct {
     pthread_mutex_t mutex;
-    size_t share;    /* in bytes */
-    json_t *by_key;  /* to an object from ids to entries, which keeps them in the order of their use */
-    json_t *used;    /* by key too, the bytes */
+    size_t share;   /* in bytes */
+    json_t *by_key; /* to an object from ids to entries, which keeps them in the order of their use */
+    json_t *used;   /* by key too, the bytes */
 } store;
 
 /* False when memory runs out. Free it either way. */
 bool store_init(store *s, size_t budget, size_t n_keys);
 void store_free(store *s);
 
-/* A `key` is NULL on a server without any. The first returns false when memory runs out. A response that is larger
- * than the share is not kept. */
+/* A `key` is NULL on a server without any. The first returns false when memory runs out. A response that is
+ * larger than the share is not kept. */
 bool store_put(store *s, const char *key, const char *id, const ead_str parts[STORED_PARTS]);
 bool store_delete(store *s, const char *key, const char *id);
 

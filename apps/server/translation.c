@@ -28,7 +28,8 @@ void free_translation(translation *t) {
 /* ---- Fields ---- */
 
 static bool asks_for_something(const json_t *value) {
-    return !json_is_null(value) && !json_is_false(value) && !(json_is_array(value) && json_array_size(value) == 0);
+    return !json_is_null(value) && !json_is_false(value) &&
+           !(json_is_array(value) && json_array_size(value) == 0);
 }
 
 bool take_fields(translation *t, json_t *body, const own_field *own) {
@@ -117,7 +118,8 @@ void add_reasoning(translation *t, json_t *text) {
 void add_call(translation *t, json_t *id, json_t *name, json_t *arguments) {
     if (!json_object_get(last_of(t), "tool_calls"))
         note_failure(t, json_object_set_new(last_of(t), "tool_calls", json_array()));
-    json_t *call = json_pack("{s:O, s:s, s:{s:O, s:O}}", "id", id, "type", "function", "function", "name", name, "arguments", arguments);
+    json_t *call = json_pack("{s:O, s:s, s:{s:O, s:O}}", "id", id, "type", "function", "function", "name",
+                             name, "arguments", arguments);
     note_failure(t, json_array_append_new(json_object_get(last_of(t), "tool_calls"), call));
 }
 
@@ -127,8 +129,8 @@ void add_result(translation *t, json_t *id) {
 }
 
 json_t *tool_json(json_t *name, json_t *description, json_t *parameters, json_t *strict) {
-    return json_pack("{s:s, s:{s:O, s:O*, s:O*, s:O*}}", "type", "function", "function", "name", name, "description",
-                     description, "parameters", parameters, "strict", strict);
+    return json_pack("{s:s, s:{s:O, s:O*, s:O*, s:O*}}", "type", "function", "function", "name", name,
+                     "description", description, "parameters", parameters, "strict", strict);
 }
 
 void add_tool(translation *t, json_t *tool, bool listed) {
@@ -150,22 +152,25 @@ static bool complete_chat(translation *t) {
     ead_json_put(&t->sources, "messages", json_string(t->list));
     if (!t->chat || !t->sources || !t->origins || !t->tools || !t->listed)
         return no_memory(t->x);
-    return json_array_size(t->messages) > 0 || invalid(t->x, t->list, "'%s' must hold at least one message", t->list);
+    return json_array_size(t->messages) > 0 ||
+           invalid(t->x, t->list, "'%s' must hold at least one message", t->list);
 }
 
 /* The chat's name for what is at fault gives way to the request's. */
 static bool blame(const translation *t) {
     exchange *x = t->x;
     const bool is_message = ead_str_starts(ead_str_of(x->param), "messages[");
-    const json_t *own = is_message ? json_array_get(t->origins, strtoul(x->param + strlen("messages["), NULL, 10))
-                                   : json_object_get(t->sources, x->param);
+    const json_t *own = is_message
+                            ? json_array_get(t->origins, strtoul(x->param + strlen("messages["), NULL, 10))
+                            : json_object_get(t->sources, x->param);
     if (!own || strcmp(json_string_value(own), x->param) == 0)
         return false;
     char message[sizeof x->message];
     memcpy(message, x->message, sizeof message);
     const char *source = json_string_value(own), *found = strstr(message, x->param);
     if (found)
-        snprintf(x->message, sizeof x->message, "%.*s%s%s", (int)(found - message), message, source, found + strlen(x->param));
+        snprintf(x->message, sizeof x->message, "%.*s%s%s", (int)(found - message), message, source,
+                 found + strlen(x->param));
     snprintf(x->param, sizeof x->param, "%s", source);
     return false;
 }
@@ -179,7 +184,8 @@ bool count_translation(translation *t, const char *before) {
         return false;
     order o;
     ead_tokens tokens = {0};
-    const bool ok = read_order(t->x, t->chat, CHAT, &o) && read_chat(t->x, t->chat, t->listed, &o.request.settings, &tokens);
+    const bool ok = read_order(t->x, t->chat, CHAT, &o) &&
+                    read_chat(t->x, t->chat, t->listed, &o.request.settings, &tokens);
     free_order(&o);
     ead_free(tokens.ids);
     if (!ok)

@@ -1,5 +1,5 @@
-/* Rewrites another protocol's request as a chat, so that one conversation gives the same ids by every route, and
- * the same fields are applied or refused. A refusal is put back into the request's own words.
+/* Rewrites another protocol's request as a chat, so that one conversation gives the same ids by every route,
+ * and the same fields are applied or refused. A refusal is put back into the request's own words.
  *
  * The calls that return nothing only note that memory ran out, and starting the job then refuses. */
 #ifndef EAD_SERVER_TRANSLATION_H
@@ -9,8 +9,8 @@
 
 typedef struct {
     exchange *x;
-    const char *list; /* what the request calls its conversation */
-    char origin[48];  /* the part of the request that is being read, such as "input[3]" */
+    const char *list;           /* what the request calls its conversation */
+    char origin[48];            /* the part of the request that is being read, such as "input[3]" */
     json_t *chat, *sources;     /* the chat's fields, and what the request calls each */
     json_t *messages, *origins; /* likewise */
     json_t *tools, *listed;     /* those that may be called, and those of them that the prompt lists */
@@ -23,9 +23,9 @@ void free_translation(translation *t);
 
 /* What a protocol does with a field of its own. */
 typedef enum {
-    READ,    /* its reader takes care of it, or it changes nothing */
-    HINTED,  /* a reply that disregards it is still what was asked for, so it is only named */
-    REFUSED  /* unless it is null, false or empty */
+    READ,   /* its reader takes care of it, or it changes nothing */
+    HINTED, /* a reply that disregards it is still what was asked for, so it is only named */
+    REFUSED /* unless it is null, false or empty */
 } treatment;
 
 typedef struct {
@@ -53,7 +53,8 @@ void begin_message(translation *t, const char *role);
 /* The last message if it has this role, or else NULL. */
 const json_t *last_message(const translation *t, const char *role);
 
-/* These add to the last message. A text or some reasoning is parted from the one before it by a line break. */
+/* These add to the last message. A text or some reasoning is parted from the one before it by a line break.
+ */
 void add_text(translation *t, json_t *text);
 void add_reasoning(translation *t, json_t *text);
 void add_call(translation *t, json_t *id, json_t *name, json_t *arguments);

@@ -111,9 +111,14 @@ static double time_step(device_bench *b, ead_executor *executor, size_t streams,
                             .n_rows = rows,
                             .n_wanted = 1};
     }
-    return median_seconds(
-        run_step,
-        &(timed_step){executor, {.runs = runs, .n_runs = streams, .n_rows = streams * rows, .wants = b->wants, .n_wants = streams, .ids = b->ids, .logprobs = logprobs}});
+    return median_seconds(run_step, &(timed_step){executor,
+                                                  {.runs = runs,
+                                                   .n_runs = streams,
+                                                   .n_rows = streams * rows,
+                                                   .wants = b->wants,
+                                                   .n_wants = streams,
+                                                   .ids = b->ids,
+                                                   .logprobs = logprobs}});
 }
 
 static void time_model(device_bench *b, ead_type type, size_t prompt) {

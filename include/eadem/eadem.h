@@ -171,17 +171,20 @@ typedef struct {
 EAD_API ead_status ead_tokenize_chat(const ead_model *model, const ead_conversation *conversation,
                                      ead_tokens *out, ead_error *err);
 
-/* A text to embed, or with a query, to rerank. A zeroed one with `text` set is embedded as the publisher has it. */
+/* A text to embed, or with a query, to rerank. A zeroed one with `text` set is embedded as the publisher has
+ * it. */
 typedef struct {
     ead_text text;
-    ead_text query;          /* its `data` is NULL for an embedding */
-    const char *prompt_name; /* one of the publisher's prompts, such as "query", to go first; NULL: the default */
-    size_t most_tokens;      /* cuts the end of a longer text to fit; 0: nothing is cut */
+    ead_text query; /* its `data` is NULL for an embedding */
+    const char
+        *prompt_name;   /* one of the publisher's prompts, such as "query", to go first; NULL: the default */
+    size_t most_tokens; /* cuts the end of a longer text to fit; 0: nothing is cut */
     uint64_t reserved[4];
 } ead_document;
 
 /* Gives the prompt of a request that embeds or reranks. Nothing in the texts can become a special token. */
-EAD_API ead_status ead_tokenize_document(const ead_model *model, const ead_document *document, ead_tokens *out, ead_error *err);
+EAD_API ead_status ead_tokenize_document(const ead_model *model, const ead_document *document,
+                                         ead_tokens *out, ead_error *err);
 
 /* The bytes of a token, which may be part of a character. NULL for an id outside the vocabulary. */
 EAD_API const char *ead_token_bytes(const ead_model *model, int32_t id, size_t *size);
@@ -497,12 +500,12 @@ typedef struct {
     uint64_t reserved[4];
 } ead_message_block;
 
-/* The same message in the order in which it was written: block `index` of choice i, as it is now. False if there is
- * no such block yet. A call takes no longer as the message grows. */
+/* The same message in the order in which it was written: block `index` of choice i, as it is now. False if
+ * there is no such block yet. A call takes no longer as the message grows. */
 EAD_API bool ead_reply_block(ead_reply *reply, size_t i, size_t index, ead_message_block *out);
 
-/* The embedding, or a reranker's one score, until the reply is freed. NULL unless the reply has finished with one;
- * ead_reply_read gives the cause of a failure. */
+/* The embedding, or a reranker's one score, until the reply is freed. NULL unless the reply has finished with
+ * one; ead_reply_read gives the cause of a failure. */
 EAD_API const float *ead_reply_embedding(ead_reply *reply, size_t *count);
 
 /* The experts that a mixture chose for each position of the prompt and the reply, the best first. The last

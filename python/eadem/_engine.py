@@ -177,11 +177,23 @@ class Engine:
             return None if value is None else whole(name, value)
 
         def load(
-            name: Path, quant: Quant | None, pooling: Pooling, template: str | None, experts: int | None, mtp: Path | None
+            name: Path,
+            quant: Quant | None,
+            pooling: Pooling,
+            template: str | None,
+            experts: int | None,
+            mtp: Path | None,
         ) -> _native._Model:
             layer = None if mtp is None else os.fsencode(mtp)
             return _native.load(
-                os.fsencode(name), quant or "none", pooling, threads or 0, experts or 0, template, layer, progress
+                os.fsencode(name),
+                quant or "none",
+                pooling,
+                threads or 0,
+                experts or 0,
+                template,
+                layer,
+                progress,
             )
 
         threads = size("threads", threads)
@@ -347,7 +359,14 @@ class Engine:
 
     # ---- Embeddings ----
 
-    def _documents(self, request: Request, texts: Iterable[str], query: bytes | None, prompt_name: str | None, truncate: bool) -> Iterator[Request]:
+    def _documents(
+        self,
+        request: Request,
+        texts: Iterable[str],
+        query: bytes | None,
+        prompt_name: str | None,
+        truncate: bool,
+    ) -> Iterator[Request]:
         name, most = c_string("prompt_name", prompt_name), self._context if flag("truncate", truncate) else 0
         for i, text in enumerate(texts):
             with _blaming("text", i):
@@ -377,7 +396,11 @@ class Engine:
         request = pooled_request(Task.EMBED, normalize, dimensions)
         rows = [texts] if isinstance(texts, str) else rows_of("texts", texts)
         values = self._pool(self._documents(request, rows, None, prompt_name, truncate), progress)
-        return values if isinstance(texts, str) else values.reshape(len(rows), dimensions or self.info.dimensions)
+        return (
+            values
+            if isinstance(texts, str)
+            else values.reshape(len(rows), dimensions or self.info.dimensions)
+        )
 
     def rerank(
         self,
@@ -392,7 +415,9 @@ class Engine:
         """A cross-encoder's score for each document, in their order. `normalize` means the sigmoid."""
         request = pooled_request(Task.RERANK, normalize, None)
         rows = rows_of("documents", documents)
-        return self._pool(self._documents(request, rows, utf8("query", query), prompt_name, truncate), progress)
+        return self._pool(
+            self._documents(request, rows, utf8("query", query), prompt_name, truncate), progress
+        )
 
     # ---- Checking replies ----
 

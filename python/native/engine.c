@@ -120,9 +120,10 @@ static PyObject *submit(PyObject *module, PyObject *args) {
     const char *settings;
     int logprobs, prompt_logprobs, forced, routed, task, finishing, runs;
     size_t dimensions;
-    if (!PyArg_ParseTuple(args, "O&(O&sIIO&ppO&pzpiiO&)p", to_engine, &engine, to_words, &prompt, &settings, &r.n,
-                          &r.first_index, to_size, &r.n_top, &logprobs, &prompt_logprobs, to_words,
-                          &prediction, &forced, &r.cache_salt, &routed, &task, &finishing, to_size, &dimensions, &runs))
+    if (!PyArg_ParseTuple(args, "O&(O&sIIO&ppO&pzpiiO&)p", to_engine, &engine, to_words, &prompt, &settings,
+                          &r.n, &r.first_index, to_size, &r.n_top, &logprobs, &prompt_logprobs, to_words,
+                          &prediction, &forced, &r.cache_salt, &routed, &task, &finishing, to_size,
+                          &dimensions, &runs))
         return NULL;
     r.prompt = prompt.data;
     r.n_prompt = prompt.count;

@@ -13,7 +13,11 @@ int to_model(PyObject *capsule, void *model) {
     return (*(ead_model **)model = unwrap(&model_kind, capsule)) != NULL;
 }
 
-static const char *const poolings[] = {[EAD_POOL_UNSET] = "auto", [EAD_POOL_MEAN] = "mean", [EAD_POOL_FIRST] = "cls", [EAD_POOL_LAST] = "last", NULL};
+static const char *const poolings[] = {[EAD_POOL_UNSET] = "auto",
+                                       [EAD_POOL_MEAN] = "mean",
+                                       [EAD_POOL_FIRST] = "cls",
+                                       [EAD_POOL_LAST] = "last",
+                                       NULL};
 
 static PyObject *load(PyObject *module, PyObject *args) {
     (void)module;
@@ -23,8 +27,8 @@ static PyObject *load(PyObject *module, PyObject *args) {
     const char *name;
     size_t expert_bytes = 0;
     PyObject *quant_name, *pooling_name, *mtp, *progress;
-    if (!PyArg_ParseTuple(args, "yOOO&O&zOO", &name, &quant_name, &pooling_name, to_size, &options.threads, to_size,
-                          &expert_bytes, &options.chat_template, &mtp, &progress) ||
+    if (!PyArg_ParseTuple(args, "yOOO&O&zOO", &name, &quant_name, &pooling_name, to_size, &options.threads,
+                          to_size, &expert_bytes, &options.chat_template, &mtp, &progress) ||
         (mtp != Py_None && !PyArg_Parse(mtp, "y", &options.mtp)))
         return NULL;
     const int quant = find_name("quant", quant_name, quants);
@@ -68,9 +72,11 @@ static PyObject *model_info(PyObject *module, PyObject *capsule) {
         "architecture", m->architecture, "fingerprint", m->fingerprint, "weight_types", m->weight_types,
         "parameters", (unsigned long long)m->parameters, "weight_bytes", (unsigned long long)m->weight_bytes,
         "resident_bytes", (unsigned long long)m->resident_bytes, "vocab", (Py_ssize_t)m->vocab, "end_ids",
-        list_of(m->end_ids, m->n_end_ids), "chat_template", m->chat_template, "pooling", m->pooling ? poolings[m->pooling] : NULL, "dimensions", (unsigned long long)m->dimensions, "recommended", "temperature",
-        ead_short_double(r->temperature), "top_k", r->top_k, "top_p", ead_short_double(r->top_p), "min_p",
-        ead_short_double(r->min_p), "repetition_penalty", ead_short_double(r->repetition_penalty));
+        list_of(m->end_ids, m->n_end_ids), "chat_template", m->chat_template, "pooling",
+        m->pooling ? poolings[m->pooling] : NULL, "dimensions", (unsigned long long)m->dimensions,
+        "recommended", "temperature", ead_short_double(r->temperature), "top_k", r->top_k, "top_p",
+        ead_short_double(r->top_p), "min_p", ead_short_double(r->min_p), "repetition_penalty",
+        ead_short_double(r->repetition_penalty));
 }
 
 /* ---- Text ---- */
@@ -126,7 +132,8 @@ static PyObject *tokenize_document(PyObject *module, PyObject *args) {
     ead_model *model;
     ead_document d = {0};
     Py_ssize_t size, query_size;
-    if (!PyArg_ParseTuple(args, "O&y#z#zO&", to_model, &model, &d.text.data, &size, &d.query.data, &query_size, &d.prompt_name, to_size, &d.most_tokens))
+    if (!PyArg_ParseTuple(args, "O&y#z#zO&", to_model, &model, &d.text.data, &size, &d.query.data,
+                          &query_size, &d.prompt_name, to_size, &d.most_tokens))
         return NULL;
     d.text.size = (size_t)size;
     d.query.size = (size_t)query_size;

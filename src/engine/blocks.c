@@ -79,7 +79,8 @@ static ead_text within(ead_text part, ead_span span) {
     return (ead_text){part.data + span.begin, span.end - span.begin};
 }
 
-bool ead_block_at(const ead_block_view *view, const ead_text parts[EAD_BLOCK_KINDS], size_t index, ead_message_block *out) {
+bool ead_block_at(const ead_block_view *view, const ead_text parts[EAD_BLOCK_KINDS], size_t index,
+                  ead_message_block *out) {
     if (index >= view->count)
         return false;
     ead_block_place place = view->last;

@@ -1,5 +1,5 @@
-/* The order in which a message's three parts grew, as a list of blocks. It is brought up to date after each token,
- * so it never depends on when a reader looks. */
+/* The order in which a message's three parts grew, as a list of blocks. It is brought up to date after each
+ * token, so it never depends on when a reader looks. */
 #ifndef EAD_ENGINE_BLOCKS_H
 #define EAD_ENGINE_BLOCKS_H
 
@@ -45,6 +45,7 @@ static inline ead_block_view ead_blocks_view(const ead_blocks *blocks) {
     return (ead_block_view){.earlier = blocks->earlier.data, .last = blocks->last, .count = blocks->count};
 }
 
-bool ead_block_at(const ead_block_view *view, const ead_text parts[EAD_BLOCK_KINDS], size_t index, ead_message_block *out);
+bool ead_block_at(const ead_block_view *view, const ead_text parts[EAD_BLOCK_KINDS], size_t index,
+                  ead_message_block *out);
 
 #endif

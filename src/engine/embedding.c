@@ -28,7 +28,8 @@ static void finish(ead_sequence *s) {
             x[i] /= (float)r->n_prompt;
         if (!isfinite(x[i])) {
             ead_error error;
-            ead_sequence_fail(s, ead_fail(&error, EAD_ERR_NUMERIC, "the model's hidden state is not finite"), &error);
+            ead_sequence_fail(s, ead_fail(&error, EAD_ERR_NUMERIC, "the model's hidden state is not finite"),
+                              &error);
             return;
         }
     }

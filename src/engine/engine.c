@@ -72,7 +72,8 @@ static ead_status check_options(const ead_model *model, const ead_engine_options
     if (draft && !draft->current)
         return ead_fail(err, EAD_ERR_ARG, "the draft model was loaded without its weights");
     if (draft && !(draft->outline.has_logits && model->outline.has_logits))
-        return ead_fail(err, EAD_ERR_ARG, "a model that does not generate can neither draft nor be drafted for");
+        return ead_fail(err, EAD_ERR_ARG,
+                        "a model that does not generate can neither draft nor be drafted for");
     if (draft && draft->ranks)
         return ead_fail(err, EAD_ERR_ARG, "the draft model cannot be split; load all of it on rank 0");
     if (draft && !ead_model_can_draft_for(draft, model))
@@ -264,7 +265,8 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
         e->scheduler.cache.most_cached = o->reuse_bytes;
     EAD_TRY(make_drafter(e, o, err));
     if (o->cache_dir && e->model->outline.is_encoder)
-        return ead_fail(err, EAD_ERR_ARG, "an encoder has no cache to keep; leave out the option 'cache_dir'");
+        return ead_fail(err, EAD_ERR_ARG,
+                        "an encoder has no cache to keep; leave out the option 'cache_dir'");
     if (o->cache_dir)
         EAD_TRY(ead_snapshots_open(o, &e->scheduler.cache, &e->scheduler.snapshots, err));
     e->info.chunk = o->chunk;
@@ -285,7 +287,8 @@ static ead_engine_options settle(const ead_model *model, ead_engine_options o) {
     if (!model->outline.is_encoder)
         return o;
     if (o.context == 0)
-        o.context = ead_min(model->info.context, model->embedder.longest ? model->embedder.longest : MOST_CHUNK);
+        o.context =
+            ead_min(model->info.context, model->embedder.longest ? model->embedder.longest : MOST_CHUNK);
     o.chunk = ead_max(o.chunk, ead_min(o.context, model->info.context));
     return o;
 }

@@ -85,8 +85,9 @@ ead_reasoning ead_reasoning_after(const ead_model *model, const ead_constraint *
 
 bool ead_message_reserve(ead_message_state *m, size_t capacity) {
     return ead_transcript_init(&m->transcript, capacity) &&
-           (!m->grammar || (ead_blocks_reserve(&m->blocks) && ead_growing_text_reserve(&m->reasoning.text, capacity) &&
-                            ead_growing_text_reserve(&m->content.text, capacity)));
+           (!m->grammar ||
+            (ead_blocks_reserve(&m->blocks) && ead_growing_text_reserve(&m->reasoning.text, capacity) &&
+             ead_growing_text_reserve(&m->content.text, capacity)));
 }
 
 typedef struct {

@@ -85,7 +85,8 @@ static capability look_up(ead_capability which, const ead_request *r, const ead_
         [EAD_CAN_ROUTED_EXPERTS] = {"routed_experts", when(r->routed_experts, "return_routed_experts", NULL),
                                     when(model->n_experts == 0, "the model is no mixture of experts", NULL)},
         [EAD_CAN_GENERATION] = {"generation", when(r->task == EAD_GENERATE, "prompt", NULL), NULL},
-        [EAD_CAN_EMBEDDINGS] = {"embeddings", when(r->task == EAD_EMBED, "task", NULL), why_not(whole, EAD_EMBED)},
+        [EAD_CAN_EMBEDDINGS] = {"embeddings", when(r->task == EAD_EMBED, "task", NULL),
+                                why_not(whole, EAD_EMBED)},
         [EAD_CAN_RERANK] = {"rerank", when(r->task == EAD_RERANK, "task", NULL), why_not(whole, EAD_RERANK)},
     };
     capability found = (unsigned)which < EAD_COUNT(table) ? table[which] : (capability){0};
@@ -106,7 +107,8 @@ uint32_t ead_capabilities_of(const ead_model *model, uint32_t denied) {
     return all & ~denied;
 }
 
-static ead_status check_capability(ead_capability which, const ead_request *r, const ead_model *model, uint32_t denied, ead_error *err) {
+static ead_status check_capability(ead_capability which, const ead_request *r, const ead_model *model,
+                                   uint32_t denied, ead_error *err) {
     const capability c = look_up(which, r, model);
     if (c.field && which < EAD_CAN_GENERATION && r->task != EAD_GENERATE)
         return ead_refuse(err, c.field, "%s has no meaning for an embedding or a score", c.field);
@@ -216,9 +218,12 @@ static ead_status resolve_constraint(ead_request *r, const ead_model *model, ead
 /* An encoder's positions depend on those after them, so none can be shared. */
 static ead_status resolve_task(ead_request *r, const ead_model *model, ead_error *err) {
     if (r->task == EAD_GENERATE)
-        return r->dimensions || r->finishing ? ead_refuse(err, "task", "dimensions and finishing are for embeddings and scores") : EAD_OK;
+        return r->dimensions || r->finishing
+                   ? ead_refuse(err, "task", "dimensions and finishing are for embeddings and scores")
+                   : EAD_OK;
     if (r->dimensions > model->info.dimensions)
-        return ead_refuse(err, "dimensions", "dimensions is %zu, but the model gives %zu", (size_t)r->dimensions, (size_t)model->info.dimensions);
+        return ead_refuse(err, "dimensions", "dimensions is %zu, but the model gives %zu",
+                          (size_t)r->dimensions, (size_t)model->info.dimensions);
     if (r->dimensions == 0)
         r->dimensions = model->info.dimensions;
     if (r->finishing == EAD_AS_PUBLISHED)

@@ -184,7 +184,8 @@ static bool add_run(ead_scheduler *s, ead_sequence *q, size_t rows) {
     s->members[s->plan.n_runs] = q;
     const size_t position = q->table.length, n_rows = rows + q->draft->length;
     const size_t n_sure = q->reply->request.forced ? n_rows : rows;
-    ead_plan_add_run(&s->plan, ead_cache_run(&s->cache, &q->table, q->tokens + position, position, n_rows, n_sure));
+    ead_plan_add_run(&s->plan,
+                     ead_cache_run(&s->cache, &q->table, q->tokens + position, position, n_rows, n_sure));
     if (!q->reply->embedding)
         add_wants(&s->plan, q, rows);
     for (size_t at = ead_sequence_first_wanted(q); q->reply->embedding && at < position + rows; at++)

@@ -56,7 +56,8 @@ static ead_status parse_as(json_type type, const ead_buffer *text, json_t **out,
     if (*out) {
         json_decref(*out);
         *out = NULL;
-        return ead_fail(err, EAD_ERR_FORMAT, "holds other JSON where %s is needed", type == JSON_ARRAY ? "a list" : "an object");
+        return ead_fail(err, EAD_ERR_FORMAT, "holds other JSON where %s is needed",
+                        type == JSON_ARRAY ? "a list" : "an object");
     }
     if (fault.no_memory)
         return ead_fail_nomem(err);
@@ -67,7 +68,8 @@ ead_status ead_json_parse_object(const ead_buffer *text, json_t **out, ead_error
     return parse_as(JSON_OBJECT, text, out, err);
 }
 
-static ead_status load_as(json_type type, const char *folder, const char *name, bool optional, json_t **out, ead_error *err) {
+static ead_status load_as(json_type type, const char *folder, const char *name, bool optional, json_t **out,
+                          ead_error *err) {
     *out = NULL;
     char path[EAD_PATH_MAX];
     EAD_TRY(ead_path_join(path, folder, name, err));

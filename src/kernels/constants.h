@@ -19,7 +19,7 @@
     (-40.0f)                          /* a smaller decay would only make subnormal numbers, which are slow */
 #define EAD_GELU_LINEAR 0x1.988454p0f /* 2 sqrt(2 / pi) */
 #define EAD_GELU_CUBIC 0x1.2444f2p-4f /* that, times 0.044715 */
-#define EAD_PROBIT_REACH 32.0f /* of x * x in ead_probit_terms */
+#define EAD_PROBIT_REACH 32.0f        /* of x * x in ead_probit_terms */
 #define EAD_F16_MAX 65504.0f
 #define EAD_SMALLEST_BLOCK 0x1p-100f
 #define EAD_UNIFORM_MAX 0x1.fffffep-1f
@@ -34,7 +34,8 @@ EAD_TABLE float ead_log_terms[] = {0x1.65fa8cp-4f, -0x1.251226p-3f, 0x1.3180e8p-
 EAD_TABLE float ead_tanh_terms[] = {-0x1.768fbep-8f, 0x1.52503ap-6f, -0x1.b84338p-5f, 0x1.11076p-3f,
                                     -0x1.555534p-2f};
 /* In x * x: the logit of the normal distribution's function at x, over x. */
-EAD_TABLE float ead_probit_terms[] = {0x1.97c972p-29f, -0x1.0266ap-22f, 0x1.fb1f06p-18f, -0x1.c513d4p-14f, -0x1.337034p-14f, 0x1.29ae92p-4f, 0x1.98842ap0f};
+EAD_TABLE float ead_probit_terms[] = {0x1.97c972p-29f,  -0x1.0266ap-22f, 0x1.fb1f06p-18f, -0x1.c513d4p-14f,
+                                      -0x1.337034p-14f, 0x1.29ae92p-4f,  0x1.98842ap0f};
 EAD_TABLE float ead_sin_terms[] = {0x1.6e26dp-19f, -0x1.a0216ap-13f, 0x1.11114p-7f, -0x1.555556p-3f};
 EAD_TABLE float ead_cos_terms[] = {0x1.93997ep-16f, -0x1.6be7c2p-10f, 0x1.5554cap-5f, -0x1.fffffep-2f, 1};
 

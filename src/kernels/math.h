@@ -18,8 +18,8 @@ float ead_softplus(float x);
 /* Under 2 ulp. */
 float ead_tanh(float x);
 
-/* The z whose sigmoid is the normal distribution's function at x. GELU by it is within 2^-21 of the truth, or of
- * its size from 1 up. */
+/* The z whose sigmoid is the normal distribution's function at x. GELU by it is within 2^-21 of the truth, or
+ * of its size from 1 up. */
 float ead_normal_logit(float x);
 
 /* Within 2^-23 of the truth, for 0 <= x <= 2^21. */

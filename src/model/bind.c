@@ -66,8 +66,8 @@ bool ead_has_matrix(const ead_builder *b, const char *name) {
 }
 
 void ead_bind_root(ead_builder *b, const char *embedding) {
-    static const char *const roots[] = {"", "transformer.", "bert.", "language_model.model.", "model.language_model.",
-                                        "model."};
+    static const char *const roots[] = {
+        "", "transformer.", "bert.", "language_model.model.", "model.language_model.", "model."};
     for (size_t i = 0; binds(b) && i < EAD_COUNT(roots); i++) {
         b->root = roots[i];
         if (ead_is_gguf(b->config) || find(b, embedding, ".weight").tensor)

@@ -68,7 +68,8 @@ static ead_embed_op *bind_table(ead_builder *b, const char *name, size_t rows, e
         return NULL;
     ead_op *op = &b->program->written[b->program->n_written - 1];
     assert(op->kind == EAD_OP_EMBED);
-    ead_bind_matrix(b, EAD_POSITION_TABLE, (ead_weight){.name = name, .rows = rows}, b->embedding->cols, *table);
+    ead_bind_matrix(b, EAD_POSITION_TABLE, (ead_weight){.name = name, .rows = rows}, b->embedding->cols,
+                    *table);
     return &op->embed;
 }
 
@@ -217,7 +218,8 @@ ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_norm
 ead_rows ead_attend_both_ways(ead_builder *b, ead_rows qkv, ead_heads heads) {
     check_heads(b, heads);
     if (heads.n_key != heads.n_query)
-        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED, "an encoder whose query heads share keys is not supported");
+        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED,
+                        "an encoder whose query heads share keys is not supported");
     b->program->outline.is_encoder = true;
     const ead_op op = {.kind = EAD_OP_ATTEND_BOTH_WAYS, .in = qkv.result, .scale = 1, .attend.heads = heads};
     return write_op(b, op, heads.n_query * heads.width);

@@ -9,7 +9,8 @@ static ead_status refuse_prompt(const ead_embedder *e, const char *wanted, ead_e
     json_t *prompt;
     json_object_foreach (e->prompts, name, prompt)
         snprintf(known + strlen(known), sizeof known - strlen(known), "%s'%s'", known[0] ? ", " : "", name);
-    return ead_refuse(err, "prompt_name", "the model has no prompt named '%.64s'; it has %s", wanted, known[0] ? known : "none");
+    return ead_refuse(err, "prompt_name", "the model has no prompt named '%.64s'; it has %s", wanted,
+                      known[0] ? known : "none");
 }
 
 /* As in sentence-transformers, every model answers to "query" and "document", if only with nothing. */
@@ -25,14 +26,16 @@ static ead_status find_prompt(const ead_embedder *e, const char *name, ead_str *
 }
 
 /* Only the publisher's prompt may spell a special token. */
-static ead_status encode(const ead_model *model, ead_str prompt, ead_text text, ead_id_list *ids, ead_error *err) {
+static ead_status encode(const ead_model *model, ead_str prompt, ead_text text, ead_id_list *ids,
+                         ead_error *err) {
     ead_buffer whole = {0};
     ead_buffer_add(&whole, prompt.data, prompt.size);
     ead_buffer_add(&whole, text.data, text.size);
     const ead_span own = {prompt.size, whole.size};
     const ead_encode_options options = {.plain = &own, .n_plain = text.size > 0};
-    const ead_status status = whole.failed ? ead_fail_nomem(err)
-                                           : ead_tokenizer_encode(model->tokenizer, ead_buffer_view(&whole), &options, ids, err);
+    const ead_status status =
+        whole.failed ? ead_fail_nomem(err)
+                     : ead_tokenizer_encode(model->tokenizer, ead_buffer_view(&whole), &options, ids, err);
     ead_buffer_free(&whole);
     return status;
 }
@@ -57,7 +60,8 @@ static ead_status join(const ead_id_list *const *parts, size_t n_parts, ead_toke
     return EAD_OK;
 }
 
-static ead_status assemble(const ead_model *model, const ead_document *d, ead_id_list *first, ead_id_list *second, ead_tokens *out, ead_error *err) {
+static ead_status assemble(const ead_model *model, const ead_document *d, ead_id_list *first,
+                           ead_id_list *second, ead_tokens *out, ead_error *err) {
     const bool is_pair = d->query.data != NULL;
     const ead_frame frame = ead_tokenizer_frame(model->tokenizer);
     const size_t fixed = frame.before->count + (is_pair ? 2 : 1) * frame.after->count;
@@ -74,11 +78,13 @@ static ead_status assemble(const ead_model *model, const ead_document *d, ead_id
     return join(parts, is_pair ? 5 : 3, out, err);
 }
 
-ead_status ead_tokenize_document(const ead_model *model, const ead_document *document, ead_tokens *out, ead_error *err) {
+ead_status ead_tokenize_document(const ead_model *model, const ead_document *document, ead_tokens *out,
+                                 ead_error *err) {
     *out = (ead_tokens){0};
     EAD_TRY(EAD_CHECK_RESERVED(document, "ead_document", err));
     if (!model->current)
-        return ead_fail(err, EAD_ERR_ARG, "the model was loaded without its weights, and so without its prompts");
+        return ead_fail(err, EAD_ERR_ARG,
+                        "the model was loaded without its weights, and so without its prompts");
     ead_id_list first = {0}, second = {0};
     const ead_status status = assemble(model, document, &first, &second, out, err);
     free(first.data);

@@ -12,7 +12,8 @@ static const char no_pooling[] =
 /* ---- A folder ---- */
 
 static ead_status unsupported(const char *file, const char *what, ead_str name, ead_error *err) {
-    return ead_fail(err, EAD_ERR_UNSUPPORTED, "%s asks for %s '%.*s', which is not supported", file, what, EAD_STR_ARG(name));
+    return ead_fail(err, EAD_ERR_UNSUPPORTED, "%s asks for %s '%.*s', which is not supported", file, what,
+                    EAD_STR_ARG(name));
 }
 
 /* Version 6 names the mode. Earlier ones have a flag for each. */
@@ -34,7 +35,8 @@ static ead_status read_mode(json_t *settings, ead_pooling *out, ead_error *err) 
         }
     }
     if (n_modes != 1)
-        return ead_fail(err, EAD_ERR_UNSUPPORTED, "the pooling has %zu modes; only one is supported", n_modes);
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "the pooling has %zu modes; only one is supported",
+                        n_modes);
     for (*out = EAD_POOL_MEAN; *out <= EAD_POOL_LAST; ++*out)
         if (ead_str_is(mode, names[*out][0]) || ead_str_is(mode, names[*out][1]))
             return EAD_OK;
@@ -76,7 +78,9 @@ static ead_status read_module(ead_embedder *e, const char *folder, const json_t 
         e->normalises = true;
         return EAD_OK;
     }
-    return is_standard && ead_str_ends(type, ".Transformer") ? EAD_OK : unsupported("modules.json", "the module", type, err);
+    return is_standard && ead_str_ends(type, ".Transformer")
+               ? EAD_OK
+               : unsupported("modules.json", "the module", type, err);
 }
 
 static ead_status read_modules(ead_embedder *e, const char *folder, ead_error *err) {
@@ -99,12 +103,15 @@ static ead_status read_prompts(ead_embedder *e, const json_t *settings, ead_erro
     e->prompts = json_incref(prompts);
     e->default_prompt = json_object_get(prompts, ead_json_c_string(chosen));
     if (!valid || (chosen && !e->default_prompt))
-        return ead_fail(err, EAD_ERR_FORMAT, "config_sentence_transformers.json needs 'prompts' that are texts, with its default among them");
+        return ead_fail(
+            err, EAD_ERR_FORMAT,
+            "config_sentence_transformers.json needs 'prompts' that are texts, with its default among them");
     return EAD_OK;
 }
 
 /* A reranker's score goes through the sigmoid unless one of these names something else. */
-static ead_status read_activation(ead_embedder *e, const json_t *settings, const json_t *config, ead_error *err) {
+static ead_status read_activation(ead_embedder *e, const json_t *settings, const json_t *config,
+                                  ead_error *err) {
     const json_t *name = ead_json_member(settings, "activation_fn");
     name = name ? name : ead_json_member(ead_json_member(config, "sentence_transformers"), "activation_fn");
     name = name ? name : ead_json_member(config, "sbert_ce_default_activation_function");
@@ -166,7 +173,8 @@ ead_status ead_embedder_read(ead_model *m, ead_pooling wanted, ead_error *err) {
     e->is_faulty = status != EAD_OK;
     if (e->is_faulty)
         e->pooling = EAD_POOL_UNSET;
-    return status == EAD_ERR_NOMEM || status == EAD_ERR_IO ? ead_fail(err, status, "%s", e->lack.message) : EAD_OK;
+    return status == EAD_ERR_NOMEM || status == EAD_ERR_IO ? ead_fail(err, status, "%s", e->lack.message)
+                                                           : EAD_OK;
 }
 
 static ead_status settle_pooling(ead_model *m, ead_pooling wanted, ead_error *err) {

@@ -21,8 +21,8 @@ typedef struct {
  * `wanted`, if it is set, replaces the publisher's pooling. */
 ead_status ead_embedder_read(ead_model *model, ead_pooling wanted, ead_error *err);
 
-/* Needs the outline and the tokenizer too. Says in the model's description what it can do, and refuses one that
- * can do nothing. */
+/* Needs the outline and the tokenizer too. Says in the model's description what it can do, and refuses one
+ * that can do nothing. */
 ead_status ead_embedder_settle(ead_model *model, ead_pooling wanted, ead_error *err);
 
 void ead_embedder_free(ead_embedder *embedder);

@@ -82,8 +82,8 @@ typedef struct {
 
 /* Whoever adds a number to one of these adds its fact too. */
 _Static_assert(sizeof(void *) != 8 ||
-                   (sizeof(ead_norm) == 32 && sizeof(ead_embed_op) == 32 && sizeof(ead_project_op) == 24 && sizeof(ead_heads) == 56 &&
-                    sizeof(ead_attend_op) == 72 && sizeof(ead_experts_op) == 40 &&
+                   (sizeof(ead_norm) == 32 && sizeof(ead_embed_op) == 32 && sizeof(ead_project_op) == 24 &&
+                    sizeof(ead_heads) == 56 && sizeof(ead_attend_op) == 72 && sizeof(ead_experts_op) == 40 &&
                     sizeof(ead_convolve_op) == 24 && sizeof(ead_delta_op) == 72 &&
                     sizeof(ead_head_op) == 24 && sizeof(ead_op) == 160),
                "each number of an operation is a fact");

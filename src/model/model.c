@@ -238,7 +238,8 @@ static ead_status prepare(ead_model *m, const ead_checkpoint *checkpoint, ead_ch
     EAD_TRY(ead_config_open(checkpoint, &m->config, err));
     m->arch = m->config->arch;
     EAD_TRY(ead_embedder_read(m, options->pooling, err));
-    m->config->lacks_head = (m->embedder.pooling || m->embedder.is_faulty) && checkpoint->has_all_tensors && !has_head_tensor(checkpoint);
+    m->config->lacks_head = (m->embedder.pooling || m->embedder.is_faulty) && checkpoint->has_all_tensors &&
+                            !has_head_tensor(checkpoint);
     EAD_TRY(read_outline(m, options->split, err));
     m->quant = options->quant;
     m->threads = options->threads;

@@ -67,7 +67,8 @@ typedef enum {
 } ead_op_kind;
 
 /* The token's row of one table. The position's row of another is added after the operation's scale, and
- * then row 0 of a third. In a pair of texts, each of which ends in the same separator, the second takes row 1. */
+ * then row 0 of a third. In a pair of texts, each of which ends in the same separator, the second takes
+ * row 1. */
 typedef struct {
     const ead_matrix *tokens;    /* in an MTP layer, NULL for the model's */
     const ead_matrix *positions; /* or NULL */
@@ -244,9 +245,9 @@ typedef struct {
     size_t n_experts, n_chosen; /* the same in every layer that has experts, or 0 */
     size_t widest_cut;          /* between any two layers */
     bool has_logits;
-    bool is_encoder;            /* a sequence must be one run, all of whose rows are wanted */
-    bool scores;                /* its first row ends as a reranker's score */
-    bool has_mtp;               /* whose state ends each slot */
+    bool is_encoder; /* a sequence must be one run, all of whose rows are wanted */
+    bool scores;     /* its first row ends as a reranker's score */
+    bool has_mtp;    /* whose state ends each slot */
 } ead_outline;
 
 typedef struct {

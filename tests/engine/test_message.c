@@ -18,7 +18,8 @@ static void assert_begins(const char *whole, ead_text part, bool finished) {
 }
 
 static void list_call(char listed[256], ead_text name, ead_text arguments, bool complete) {
-    snprintf(listed + strlen(listed), 256 - strlen(listed), "%.*s%.*s%s", EAD_STR_ARG(name), EAD_STR_ARG(arguments), complete ? ";" : "");
+    snprintf(listed + strlen(listed), 256 - strlen(listed), "%.*s%.*s%s", EAD_STR_ARG(name),
+             EAD_STR_ARG(arguments), complete ? ";" : "");
 }
 
 static char block_kinds[16]; /* of the last message, by their first letters, with T for a call */
@@ -142,7 +143,8 @@ static void harmony_has_a_header_for_each_part(void **state) {
           "a\nb", "c", "");
     assert_string_equal(block_kinds, "RC");
     check(c,
-          "<|channel|>commentary<|message|>a" NEXT "<|channel|>analysis<|message|>b" NEXT "<|channel|>final<|message|>c",
+          "<|channel|>commentary<|message|>a" NEXT "<|channel|>analysis<|message|>b" NEXT
+          "<|channel|>final<|message|>c",
           "b", "a\nc", "");
     assert_string_equal(block_kinds, "CRC");
     check(c, "<|channel|>analysis<|message|>a" NEXT "<|chan", "a", "", "");

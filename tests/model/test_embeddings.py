@@ -42,7 +42,11 @@ def refusal(folder, **options):
 def test_matches_sentence_transformers(folders, name):
     """A decoder rounds its keys and values to F16."""
     engine, expected = eadem.Engine(folders[name]), embedders.reference(name)
-    found = values(engine) if name == RERANKER else np.vstack([values(engine), engine.embed(QUERY, prompt_name="query")])
+    found = (
+        values(engine)
+        if name == RERANKER
+        else np.vstack([values(engine), engine.embed(QUERY, prompt_name="query")])
+    )
     bound = 1e-5 if name.startswith("bert") else 1e-3 * max(1, np.abs(expected).max())
     assert np.abs(found - expected).max() < bound
 
@@ -96,12 +100,17 @@ def test_what_llama_cpps_converter_writes(tmp_path):
         pytest.skip("set EADEM_LLAMA_CPP to llama.cpp's source, for its converter")
 
     def convert(name):
-        folder, file = snapshot_download(name, allow_patterns=["*.json", "model.safetensors"]), tmp_path / f"{name[:5]}.gguf"
+        folder, file = (
+            snapshot_download(name, allow_patterns=["*.json", "model.safetensors"]),
+            tmp_path / f"{name[:5]}.gguf",
+        )
         converter = Path(os.environ["EADEM_LLAMA_CPP"], "convert_hf_to_gguf.py")
         subprocess.run([sys.executable, converter, folder, "--outfile", file, "--outtype", "f32"], check=True)
         return file
 
-    assert np.array_equal(eadem.Engine(convert(MINILM)).embed(real_texts()), eadem.Engine(MINILM).embed(real_texts()))
+    assert np.array_equal(
+        eadem.Engine(convert(MINILM)).embed(real_texts()), eadem.Engine(MINILM).embed(real_texts())
+    )
     assert "leaves out a layer" in refusal(convert(CROSS_ENCODER))
 
 
@@ -179,7 +188,9 @@ def test_dimensions_and_normalising(folders):
     engine = eadem.Engine(folders["bert-mean"])
     raw = engine.embed(TEXTS, normalize=False)
     assert raw.shape == (len(TEXTS), 48) and np.abs(np.linalg.norm(raw, axis=1) - 1).min() > 0.1
-    assert np.allclose(engine.embed(TEXTS, dimensions=5), raw[:, :5] / np.linalg.norm(raw[:, :5], axis=1)[:, None])
+    assert np.allclose(
+        engine.embed(TEXTS, dimensions=5), raw[:, :5] / np.linalg.norm(raw[:, :5], axis=1)[:, None]
+    )
     assert engine.embed("a").shape == (48,) and engine.embed([]).shape == (0, 48)
     with pytest.raises(eadem.ArgumentError, match="dimensions is 49, but the model gives 48"):
         engine.embed("a", dimensions=49)
@@ -194,12 +205,18 @@ def test_a_long_text_is_refused_unless_it_may_be_cut(folders):
     assert np.array_equal(engine.embed("cat " * 298 + "sat " * 50, truncate=True), engine.embed("cat " * 298))
     assert eadem.Engine(folders["bert-mean"], context=320).embed("cat " * 318).shape == (48,)
     reranker = eadem.Engine(folders[RERANKER])
-    assert reranker.rerank("the cat", ["sat " * 999], truncate=True) == reranker.rerank("the cat", ["sat " * 315])
+    assert reranker.rerank("the cat", ["sat " * 999], truncate=True) == reranker.rerank(
+        "the cat", ["sat " * 315]
+    )
 
 
 def test_prompts(tmp_path):
     folder = embedders.write("bert-mean", tmp_path)
-    tiny.edit_json(folder / "config_sentence_transformers.json", prompts={"passage": "sat ", "a": "cat "}, default_prompt_name="a")
+    tiny.edit_json(
+        folder / "config_sentence_transformers.json",
+        prompts={"passage": "sat ", "a": "cat "},
+        default_prompt_name="a",
+    )
     engine = eadem.Engine(folder)
     for name, text in [(None, "cat the"), ("document", "sat the"), ("query", "the")]:
         assert np.array_equal(engine.embed("the", prompt_name=name), engine.embed(text, prompt_name="query"))

@@ -13,7 +13,8 @@ LIBRARY = BUILD / "libeadem.so.1"
 RELEASE_1 = (ROOT / "tests" / "data" / "release-1" / "abi.txt").read_text().splitlines()
 
 # The library fills these in, so their reserved words are no options.
-OUTPUTS = {"ead_message_block", 
+OUTPUTS = {
+    "ead_message_block",
     "ead_choice",
     "ead_device_info",
     "ead_engine_info",

@@ -2,8 +2,6 @@
 
 import asyncio
 import json
-import os
-
 
 import pydantic
 import pytest
@@ -11,8 +9,11 @@ from support.served import serve
 
 pytestmark = pytest.mark.full
 
-MODEL = os.environ.get("EADEM_CLIENT_MODEL", "HuggingFaceTB/SmolLM3-3B")
-QUESTION, FACT = "What is the capital of France? Answer in one word.", "Extract the person: Ada is 36 years old."
+MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
+QUESTION, FACT = (
+    "What is the capital of France? Answer in one word.",
+    "Extract the person: Mira is 36 years old.",
+)
 ASK_WEATHER, FORECAST = "What is the temperature in Oslo? Use the tool.", "It is 17 degrees."
 QUIET = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -31,19 +32,24 @@ class Person(pydantic.BaseModel):
     age: int
 
 
-ADA = Person(name="Ada", age=36)
+MIRA = Person(name="Mira", age=36)
+
+
+def serve_clients(model, folder):
+    flags = ("--quant", "q8_0", "-t", 2, "--temp", 0, "--date", "2026-01-01", "--reasoning-effort", "none")
+    with serve(model, *flags) as running, pytest.MonkeyPatch.context() as patch:
+        addresses = {"OPENAI_BASE_URL": f"{running.url}/v1", "ANTHROPIC_BASE_URL": running.url}
+        keys = {"OPENAI_API_KEY": "none", "ANTHROPIC_API_KEY": "none"}
+        for name, value in (QUIET | addresses | keys | {"DSPY_CACHEDIR": str(folder)}).items():
+            patch.setenv(name, value)
+        yield running
+        statuses = {name[-3:] for name in running.metrics() if name.startswith("responses_total:")}
+        assert statuses == {"200"}, running.log()
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    flags = ("--quant", "q8_0", "-t", 2, "--temp", 0, "--date", "2026-01-01", "--reasoning-effort", "none")
-    with serve(MODEL, *flags) as running, pytest.MonkeyPatch.context() as patch:
-        addresses = {"OPENAI_BASE_URL": f"{running.url}/v1", "ANTHROPIC_BASE_URL": running.url}
-        keys = {"OPENAI_API_KEY": "none", "ANTHROPIC_API_KEY": "none"}
-        for name, value in (QUIET | addresses | keys | {"DSPY_CACHEDIR": str(tmp_path_factory.mktemp("dspy"))}).items():
-            patch.setenv(name, value)
-        yield running
-        assert not any(count for name, count in running.metrics().items() if name.startswith("responses_total:") and name[-3] != "2"), running.log()
+def server(request, tmp_path_factory):
+    yield from serve_clients(getattr(request, "param", MODEL), tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture
@@ -75,11 +81,17 @@ def test_openai(server, get_weather, streams):
             return stream.get_final_response()
 
     assert "Paris" in ask(input=QUESTION).output_text
-    assert ask(input=FACT, text_format=Person).output_parsed == ADA
-    tools = [WEATHER | {"type": "function", "parameters": CITY | {"additionalProperties": False}, "strict": True}]
+    assert ask(input=FACT, text_format=Person).output_parsed == MIRA
+    tools = [
+        WEATHER | {"type": "function", "parameters": CITY | {"additionalProperties": False}, "strict": True}
+    ]
     first = ask(input=ASK_WEATHER, tools=tools)
     call = first.output[-1]
-    result = {"type": "function_call_output", "call_id": call.call_id, "output": get_weather(**call.parsed_arguments)}
+    result = {
+        "type": "function_call_output",
+        "call_id": call.call_id,
+        "output": get_weather(**call.parsed_arguments),
+    }
     assert "17" in ask(input=[result], previous_response_id=first.id, tools=tools).output_text
 
 
@@ -94,7 +106,7 @@ def test_anthropic(server, get_weather, streams):
             return stream.get_final_message()
 
     assert "Paris" in ask(user(QUESTION)).content[0].text
-    assert ask(user(FACT), output_format=Person).parsed_output == ADA
+    assert ask(user(FACT), output_format=Person).parsed_output == MIRA
     tools = [WEATHER | {"input_schema": CITY}]
     first = ask(user(ASK_WEATHER), tools=tools)
     call = first.content[-1]
@@ -108,7 +120,7 @@ def test_openai_agents(get_weather):
 
     async def run():
         assert "Paris" in (await Runner.run(Agent("Helper"), QUESTION)).final_output
-        assert (await Runner.run(Agent("Helper", output_type=Person), FACT)).final_output == ADA
+        assert (await Runner.run(Agent("Helper", output_type=Person), FACT)).final_output == MIRA
         streamed = Runner.run_streamed(Agent("Helper", tools=[function_tool(get_weather)]), ASK_WEATHER)
         assert [event async for event in streamed.stream_events()] and "17" in streamed.final_output
 
@@ -121,21 +133,27 @@ def test_pydantic_ai(get_weather, model):
 
     async def run():
         assert "Paris" in (await Agent(model).run(QUESTION)).output
-        assert (await Agent(model, output_type=Person).run(FACT)).output == ADA
+        assert (await Agent(model, output_type=Person).run(FACT)).output == MIRA
         assert "17" in (await Agent(model, tools=[get_weather]).run(ASK_WEATHER)).output
 
     asyncio.run(run())
 
 
-@pytest.mark.parametrize(("name", "options"), [("openai:any", {}), ("openai:any", {"use_responses_api": True}), ("anthropic:any", {})])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("openai:any", {}), ("openai:any", {"use_responses_api": True}), ("anthropic:any", {})],
+)
 def test_langchain(get_weather, name, options):
     from langchain.agents import create_agent
     from langchain.chat_models import init_chat_model
 
     model = init_chat_model(name, **options)
     assert "Paris" in "".join(chunk.text for chunk in model.stream(QUESTION))
-    assert model.with_structured_output(Person).invoke(FACT) == ADA
-    assert "17" in create_agent(model, [get_weather]).invoke({"messages": user(ASK_WEATHER)})["messages"][-1].text
+    assert model.with_structured_output(Person).invoke(FACT) == MIRA
+    assert (
+        "17"
+        in create_agent(model, [get_weather]).invoke({"messages": user(ASK_WEATHER)})["messages"][-1].text
+    )
 
 
 @pytest.mark.parametrize("model", ["openai/any", "anthropic/any"])
@@ -144,7 +162,7 @@ def test_instructor(server, model):
 
     client = instructor.from_provider(model)
     assert "Paris" in client.create(messages=user(QUESTION), response_model=str)
-    assert client.create(messages=user(FACT), response_model=Person).model_dump() == ADA.model_dump()
+    assert client.create(messages=user(FACT), response_model=Person).model_dump() == MIRA.model_dump()
 
 
 @pytest.mark.parametrize("model", ["openai/any", "openai/responses/any", "anthropic/any"])
@@ -154,16 +172,24 @@ def test_litellm(get_weather, model):
     def ask(turns, **request):
         return litellm.completion(model, turns, **request).choices[0].message
 
-    assert "Paris" in "".join(c.choices[0].delta.content or "" for c in litellm.completion(model, user(QUESTION), stream=True))
-    assert Person.model_validate_json(ask(user(FACT), response_format=Person).content) == ADA
+    assert "Paris" in "".join(
+        c.choices[0].delta.content or "" for c in litellm.completion(model, user(QUESTION), stream=True)
+    )
+    assert Person.model_validate_json(ask(user(FACT), response_format=Person).content) == MIRA
     tools = [{"type": "function", "function": WEATHER | {"parameters": CITY}}]
     first = ask(user(ASK_WEATHER), tools=tools)
     (call,) = first.tool_calls
-    result = {"role": "tool", "tool_call_id": call.id, "content": get_weather(**json.loads(call.function.arguments))}
+    result = {
+        "role": "tool",
+        "tool_call_id": call.id,
+        "content": get_weather(**json.loads(call.function.arguments)),
+    }
     assert "17" in ask([*user(ASK_WEATHER), first, result], tools=tools).content
 
 
-def test_dspy(get_weather):
+@pytest.mark.parametrize("server", ["HuggingFaceTB/SmolLM3-3B"], indirect=True)
+def test_dspy(server, get_weather):
+    """It describes tools in a format of its own, which the smaller model does not follow."""
     import dspy
 
     class Extract(dspy.Signature):
@@ -172,5 +198,7 @@ def test_dspy(get_weather):
 
     with dspy.context(lm=dspy.LM("openai/any")):
         assert "Paris" in dspy.Predict("question -> answer")(question=QUESTION).answer
-        assert dspy.Predict(Extract)(text=FACT).person == ADA
-        assert "17" in dspy.ReAct("question -> answer", [get_weather], max_iters=3)(question=ASK_WEATHER).answer
+        assert dspy.Predict(Extract)(text=FACT).person == MIRA
+        assert (
+            "17" in dspy.ReAct("question -> answer", [get_weather], max_iters=3)(question=ASK_WEATHER).answer
+        )

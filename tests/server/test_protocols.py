@@ -46,9 +46,14 @@ def loaded(arguments):
 def test_the_same_reply_by_any_route(server, route):
     seen = set()
     for seed in range(16):
-        answers = {r: ask(server, r, conversation(r) | TALKATIVE, 10 * seed, seed=seed) for r in (CHAT, route)}
+        answers = {
+            r: ask(server, r, conversation(r) | TALKATIVE, 10 * seed, seed=seed) for r in (CHAT, route)
+        }
         assert ids_of(answers[route]) == ids_of(answers[CHAT])
-        expected, found = ((*parts[:2], [(*c[:2], loaded(c[2])) for c in parts[2]]) for parts in map(parts_of, answers, answers.values()))
+        expected, found = (
+            (*parts[:2], [(*c[:2], loaded(c[2])) for c in parts[2]])
+            for parts in map(parts_of, answers, answers.values())
+        )
         assert found == expected
         seen |= {kind for kind, part in zip("RTC", found, strict=True) if part}
     assert seen == set("RTC")
@@ -58,7 +63,10 @@ def test_the_same_reply_by_any_route(server, route):
 def test_the_same_prompt_under_any_template(name, tmp_path_factory):
     with serve_tiny(tmp_path_factory, name, markers=False) as server:
         chat, *others = (ids_of(ask(server, r, conversation(r), 0))[0] for r in (CHAT, *OTHERS))
-        counts = [server.json(f"{r}/{leaf}", conversation(r) | {"seed": 1}) for r, leaf in zip(OTHERS, ("input_tokens", "count_tokens"), strict=True)]
+        counts = [
+            server.json(f"{r}/{leaf}", conversation(r) | {"seed": 1})
+            for r, leaf in zip(OTHERS, ("input_tokens", "count_tokens"), strict=True)
+        ]
     assert others == [chat, chat]
     assert [count["input_tokens"] for count in counts] == [len(chat)] * 2
 
@@ -66,11 +74,23 @@ def test_the_same_prompt_under_any_template(name, tmp_path_factory):
 @pytest.mark.parametrize(
     ("route", "own", "in_a_chat"),
     [
-        (RESPONSES, {"text": {"format": {"type": "json_schema", "name": "p", "schema": POINT}}}, {"json_schema": POINT}),
-        (RESPONSES, {"text": {"format": {"type": "json_object"}}}, {"response_format": {"type": "json_object"}}),
+        (
+            RESPONSES,
+            {"text": {"format": {"type": "json_schema", "name": "p", "schema": POINT}}},
+            {"json_schema": POINT},
+        ),
+        (
+            RESPONSES,
+            {"text": {"format": {"type": "json_object"}}},
+            {"response_format": {"type": "json_object"}},
+        ),
         (RESPONSES, {"reasoning": {"effort": "none"}}, {"reasoning_effort": "none"}),
         (RESPONSES, {"temperature": 0.3, "top_p": 0.5}, {"temperature": 0.3, "top_p": 0.5}),
-        (MESSAGES, {"output_config": {"format": {"type": "json_schema", "schema": POINT}}}, {"json_schema": POINT}),
+        (
+            MESSAGES,
+            {"output_config": {"format": {"type": "json_schema", "schema": POINT}}},
+            {"json_schema": POINT},
+        ),
         (MESSAGES, {"output_config": {"effort": "none"}}, {"reasoning_effort": "none"}),
         (MESSAGES, {"thinking": {"type": "disabled"}}, {"reasoning_effort": "none"}),
         (MESSAGES, {"thinking": {"type": "enabled", "budget_tokens": 2}}, {"thinking_budget": 2}),
@@ -79,7 +99,9 @@ def test_the_same_prompt_under_any_template(name, tmp_path_factory):
 )
 def test_each_field_means_what_a_chats_does(server, route, own, in_a_chat):
     bias = {"logit_bias": TALKATIVE["logit_bias"]} if "thinking" in own else {}
-    plain, expected = (ids_of(ask(server, CHAT, greeting(CHAT) | bias | fields)) for fields in ({}, in_a_chat))
+    plain, expected = (
+        ids_of(ask(server, CHAT, greeting(CHAT) | bias | fields)) for fields in ({}, in_a_chat)
+    )
     assert ids_of(ask(server, route, greeting(route) | bias | own)) == expected != plain
 
 
@@ -88,14 +110,30 @@ def test_each_field_means_what_a_chats_does(server, route, own, in_a_chat):
     [
         *((route, {"tool_choice": REQUIRED[route]}, {"tool_choice": "required"}) for route in OTHERS),
         (RESPONSES, {"tool_choice": {"type": "function", "name": "move"}}, {"tool_choice": TOOL[CHAT]}),
-        (RESPONSES, {"tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [TOOL[RESPONSES], {"type": "web_search"}]}}, {"tool_choice": "required"}),
+        (
+            RESPONSES,
+            {
+                "tool_choice": {
+                    "type": "allowed_tools",
+                    "mode": "required",
+                    "tools": [TOOL[RESPONSES], {"type": "web_search"}],
+                }
+            },
+            {"tool_choice": "required"},
+        ),
         (MESSAGES, {"tool_choice": {"type": "tool", "name": "move"}}, {"tool_choice": TOOL[CHAT]}),
-        (MESSAGES, {"tool_choice": {"type": "any", "disable_parallel_tool_use": True}}, {"tool_choice": "required", "parallel_tool_calls": False}),
+        (
+            MESSAGES,
+            {"tool_choice": {"type": "any", "disable_parallel_tool_use": True}},
+            {"tool_choice": "required", "parallel_tool_calls": False},
+        ),
     ],
 )
 def test_a_forced_call(server, route, choice, in_a_chat):
     found = ask(server, route, greeting(route) | choice | TALKATIVE, 200, tools=[TOOL[route]])
-    assert ids_of(found) == ids_of(ask(server, CHAT, greeting(CHAT) | in_a_chat | TALKATIVE, 200, tools=[TOOL[CHAT]]))
+    assert ids_of(found) == ids_of(
+        ask(server, CHAT, greeting(CHAT) | in_a_chat | TALKATIVE, 200, tools=[TOOL[CHAT]])
+    )
     assert parts_of(route, found)[2][0][1] == "move"
 
 
@@ -103,15 +141,27 @@ def test_a_forced_call(server, route, choice, in_a_chat):
     ("route", "tool", "forced"),
     [
         (RESPONSES, {"type": "web_search"}, {"type": "web_search"}),
-        (MESSAGES, {"type": "web_search_20250305", "name": "web_search"}, {"type": "tool", "name": "web_search"}),
+        (
+            MESSAGES,
+            {"type": "web_search_20250305", "name": "web_search"},
+            {"type": "tool", "name": "web_search"},
+        ),
     ],
 )
 def test_a_built_in_tool_is_left_out_unless_it_is_forced(server, route, tool, forced):
-    body = greeting(route) | {"tools": [tool, TOOL[route]], LENGTH[route]: 4, "seed": 1, "return_token_ids": True}
+    body = greeting(route) | {
+        "tools": [tool, TOOL[route]],
+        LENGTH[route]: 4,
+        "seed": 1,
+        "return_token_ids": True,
+    }
     response = server.request(route, body)
     assert response.headers["X-Eadem-Ignored"] == f"tools.{tool['type']}"
     assert ids_of(parse(response.data)) == ids_of(server.json(route, body | {"tools": [TOOL[route]]}))
-    assert "'web_search' is forced" in server.json(route, body | {"tool_choice": forced}, 400)["error"]["message"]
+    assert (
+        "'web_search' is forced"
+        in server.json(route, body | {"tool_choice": forced}, 400)["error"]["message"]
+    )
     alone = body | {"tools": [tool], "tool_choice": REQUIRED[route]}
     assert server.json(route, alone, 400)["error"]["param"] == "tool_choice"
 
@@ -127,9 +177,19 @@ USER = {"role": "user", "content": "a"}
         *((route, {"logprobs": True}, "logprobs", "belongs to /v1/chat") for route in OTHERS),
         *((route, {"typical_p": 0.5}, "typical_p", "not supported") for route in OTHERS),
         *((route, {"temperature": -1}, "temperature", "temperature") for route in OTHERS),
-        (RESPONSES, {"input": [USER, {"role": "user", "content": [{"type": "input_image"}]}]}, "input[1]", "'input_image'"),
+        (
+            RESPONSES,
+            {"input": [USER, {"role": "user", "content": [{"type": "input_image"}]}]},
+            "input[1]",
+            "'input_image'",
+        ),
         (RESPONSES, {"input": [{"type": "web_search_call"}]}, "input[0]", "'web_search_call'"),
-        (RESPONSES, {"instructions": "a", "input": [{"role": "critic", "content": "b"}, USER]}, "input[0]", "input[0]"),
+        (
+            RESPONSES,
+            {"instructions": "a", "input": [{"role": "critic", "content": "b"}, USER]},
+            "input[0]",
+            "input[0]",
+        ),
         (RESPONSES, {"input": [USER, {"type": "function_call", "name": "f"}]}, "input[1]", "call_id"),
         (RESPONSES, {"input": []}, "input", "at least one"),
         (RESPONSES, {"input": "a " * 5000}, "input", "maximum context length"),
@@ -143,8 +203,18 @@ USER = {"role": "user", "content": "a"}
         (MESSAGES, {"messages": [{"role": "user", "content": [text("a"), IMAGE]}]}, "messages[0]", "'image'"),
         (MESSAGES, {"messages": [{"role": "tool", "content": "a"}]}, "messages[0]", "role"),
         (MESSAGES, {"system": [IMAGE]}, "system", "'image'"),
-        (MESSAGES, {"messages": conversation(MESSAGES)["messages"][:-1]}, "messages[3]", "tool_result must follow"),
-        (MESSAGES, {"messages": [{"role": "user", "content": "a " * 5000}]}, "messages", "prompt is too long"),
+        (
+            MESSAGES,
+            {"messages": conversation(MESSAGES)["messages"][:-1]},
+            "messages[3]",
+            "tool_result must follow",
+        ),
+        (
+            MESSAGES,
+            {"messages": [{"role": "user", "content": "a " * 5000}]},
+            "messages",
+            "prompt is too long",
+        ),
         (MESSAGES, {"stop_sequences": [1]}, "stop_sequences", "stop_sequences"),
         (MESSAGES, {"mcp_servers": [{}]}, "mcp_servers", "not supported"),
         (MESSAGES, {"tool_choice": "any"}, "tool_choice", "must be an object"),
@@ -160,9 +230,21 @@ def test_a_refusal_is_in_the_requests_own_words(server, route, fields, param, wo
 @pytest.mark.parametrize(
     ("route", "fields", "named"),
     [
-        (RESPONSES, {"flavour": 1, "truncation": "auto", "reasoning": {"summary": "auto"}}, {"flavour", "truncation", "reasoning.summary"}),
-        (RESPONSES, {"text": {"verbosity": "low"}, "include": ["a.b"], "background": False}, {"text.verbosity", "include.a%2Eb"}),
-        (MESSAGES, {"context_management": {"edits": []}, "metadata": {"user_id": "a"}}, {"context_management"}),
+        (
+            RESPONSES,
+            {"flavour": 1, "truncation": "auto", "reasoning": {"summary": "auto"}},
+            {"flavour", "truncation", "reasoning.summary"},
+        ),
+        (
+            RESPONSES,
+            {"text": {"verbosity": "low"}, "include": ["a.b"], "background": False},
+            {"text.verbosity", "include.a%2Eb"},
+        ),
+        (
+            MESSAGES,
+            {"context_management": {"edits": []}, "metadata": {"user_id": "a"}},
+            {"context_management"},
+        ),
         (MESSAGES, {"messages": [USER | {"mood": 1}] * 3}, {"messages.mood"}),
     ],
 )
@@ -199,7 +281,12 @@ def agents_turns(route, tools):
             yield {"system": [billing, text(rules)], "messages": turns[:end], "tools": tools}
         return
     whole = conversation(route)["input"]
-    turns = [{"role": "developer", "content": rules}, {"role": "developer", "content": place}, whole[0], whole[2]]
+    turns = [
+        {"role": "developer", "content": rules},
+        {"role": "developer", "content": place},
+        whole[0],
+        whole[2],
+    ]
     for more in ([], whole[3:], whole[3:], [whole[1], whole[0]]):
         turns = turns + more
         yield {"input": turns, "tools": tools}
@@ -210,6 +297,8 @@ def test_an_agents_prompt_stays_cached(name, tmp_path_factory):
     """A template may end a prompt in a cue, and rewrite the replies since the last question once another comes."""
     with serve_tiny(tmp_path_factory, name, markers=False) as server:
         for route in OTHERS:
-            first, *later = (ids_of(ask(server, route, body, 0))[0] for body in agents_turns(route, [TOOL[route]]))
+            first, *later = (
+                ids_of(ask(server, route, body, 0))[0] for body in agents_turns(route, [TOOL[route]])
+            )
             kept = [len(os.path.commonprefix(pair)) for pair in zip([first, *later], later, strict=False)]
             assert min(kept) >= len(first) - 32 and kept[1] >= len(later[0]) - 32

@@ -34,7 +34,9 @@ def replay(stream):
     """The items that the events add up to, which must be those that they also give whole; and the response."""
     created, progress, *events, last = stream
     assert (created.type, progress.type) == ("response.created", "response.in_progress")
-    assert [event.sequence_number for event in (created, progress, *events, last)] == list(range(len(events) + 3))
+    assert [event.sequence_number for event in (created, progress, *events, last)] == list(
+        range(len(events) + 3)
+    )
     done, grown, logprobs = [], None, []
     for event in events:
         assert event.output_index == len(done)
@@ -43,15 +45,23 @@ def replay(stream):
             grown, logprobs, item_id = "", [], event.item.id
         elif event.type == "response.output_item.done":
             item = event.item
-            whole = item.content[0].text if item.type in ("message", "reasoning") else getattr(item, "arguments", None)
+            whole = (
+                item.content[0].text
+                if item.type in ("message", "reasoning")
+                else getattr(item, "arguments", None)
+            )
             assert item.id == item_id and grown == (item.input if item.type == "custom_tool_call" else whole)
-            assert logprobs == ([e.logprob for e in item.content[0].logprobs] if item.type == "message" else [])
+            assert logprobs == (
+                [e.logprob for e in item.content[0].logprobs] if item.type == "message" else []
+            )
             done.append(item)
             grown = None
         else:
             assert event.item_id == item_id
             grown += getattr(event, "delta", "")
-            logprobs += [e.logprob for e in event.logprobs] if event.type == "response.output_text.delta" else []
+            logprobs += (
+                [e.logprob for e in event.logprobs] if event.type == "response.output_text.delta" else []
+            )
     assert last.type == f"response.{last.response.status}" and done == last.response.output
     return last.response
 
@@ -59,14 +69,23 @@ def replay(stream):
 def test_a_stream_adds_up_to_the_plain_response(client):
     seen = set()
     for seed in range(16):
-        request = conversation(RESPONSES) | {"model": "any", "max_output_tokens": 12 * seed, "include": EVERYTHING}
+        request = conversation(RESPONSES) | {
+            "model": "any",
+            "max_output_tokens": 12 * seed,
+            "include": EVERYTHING,
+        }
         request["extra_body"] = TALKATIVE | {"seed": seed}
-        plain, streamed = client.responses.create(**request), replay(client.responses.create(**request, stream=True))
+        plain, streamed = (
+            client.responses.create(**request),
+            replay(client.responses.create(**request, stream=True)),
+        )
         assert without_ids(streamed.output) == without_ids(plain.output)
         assert (streamed.status, streamed.usage.total_tokens) == (plain.status, plain.usage.total_tokens)
         assert (plain.status == "incomplete") == (plain.incomplete_details is not None)
         seen |= {(item.type, item.status) for item in plain.output}
-    assert seen >= {(kind, "completed") for kind in ("reasoning", "message", "function_call")} | {("message", "incomplete")}
+    assert seen >= {(kind, "completed") for kind in ("reasoning", "message", "function_call")} | {
+        ("message", "incomplete")
+    }
 
 
 def test_the_packages_own_helpers(client):
@@ -79,50 +98,99 @@ def test_the_packages_own_helpers(client):
     plain = client.responses.parse(**request)
     assert isinstance(plain.output_parsed, Mood) and streamed.output_parsed == plain.output_parsed
     assert plain.usage.output_tokens_details.reasoning_tokens > 0
-    assert client.responses.create(model="any", input="Hello", max_output_tokens=1).usage.input_tokens_details.cached_tokens == plain.usage.input_tokens - 1
+    assert (
+        client.responses.create(
+            model="any", input="Hello", max_output_tokens=1
+        ).usage.input_tokens_details.cached_tokens
+        == plain.usage.input_tokens - 1
+    )
 
 
 def test_logprobs_are_the_chats_for_the_messages_tokens(server, client):
     fields = TALKATIVE | {"regex": "[a-z]{9}", "seed": 2}
     chat = server.json(CHAT, greeting(CHAT) | fields | {"logprobs": True, "top_logprobs": 2})["choices"][0]
-    reasoning, message = client.responses.create(model="any", input="Hello", top_logprobs=2, extra_body=fields).output
+    reasoning, message = client.responses.create(
+        model="any", input="Hello", top_logprobs=2, extra_body=fields
+    ).output
     entries = [entry.to_dict() for entry in message.content[0].logprobs]
     assert entries == chat["logprobs"]["content"][-len(entries) - 1 : -1]
-    assert "".join(entry["token"] for entry in entries).split("</think>")[1].strip() == message.content[0].text
+    assert (
+        "".join(entry["token"] for entry in entries).split("</think>")[1].strip() == message.content[0].text
+    )
 
 
 def test_a_reply_of_nothing_is_an_empty_message(client):
     request = {"model": "any", "input": "Hello", "extra_body": {"logit_bias": {tiny.EOS_ID: 100}}}
-    for response in (client.responses.create(**request), replay(client.responses.create(**request, stream=True))):
+    for response in (
+        client.responses.create(**request),
+        replay(client.responses.create(**request, stream=True)),
+    ):
         assert [(item.type, item.content[0].text) for item in response.output] == [("message", "")]
 
 
 def test_a_custom_tool_in_a_namespace(server, client):
     grammar = {"type": "grammar", "syntax": "lark", "definition": "start: WORD"}
-    tools = [{"type": "namespace", "name": "shell", "description": "", "tools": [{"type": "custom", "name": "run", "format": grammar}]}]
-    bias = {"logit_bias": {tiny.TOKENS.index('"'): 4, tiny.TOKENS.index("\\"): 3}, "reasoning_effort": "none"}
-    request = {"model": "any", "input": "Hello", "tool_choice": "required", "parallel_tool_calls": False, "extra_body": bias | IDS}
+    tools = [
+        {
+            "type": "namespace",
+            "name": "shell",
+            "description": "",
+            "tools": [{"type": "custom", "name": "run", "format": grammar}],
+        }
+    ]
+    bias = {"logit_bias": {tiny.TOKENS.index("\\"): 3}, "reasoning_effort": "none"}
+    request = {
+        "model": "any",
+        "input": "Hello",
+        "tool_choice": "required",
+        "parallel_tool_calls": False,
+        "extra_body": bias | IDS,
+    }
     plain = client.responses.create(**request, tools=tools)
     (call,) = plain.output
-    assert (call.type, call.namespace, call.name, call.status) == ("custom_tool_call", "shell", "run", "completed")
-    added = [{"type": "additional_tools", "role": "developer", "tools": tools}, {"role": "user", "content": "Hello"}]
-    assert without_ids(replay(client.responses.create(**request | {"input": added}, stream=True)).output) == without_ids([call])
+    assert (call.type, call.namespace, call.name, call.status) == (
+        "custom_tool_call",
+        "shell",
+        "run",
+        "completed",
+    )
+    added = [
+        {"type": "additional_tools", "role": "developer", "tools": tools},
+        {"role": "user", "content": "Hello"},
+    ]
+    assert without_ids(
+        replay(client.responses.create(**request | {"input": added}, stream=True)).output
+    ) == without_ids([call])
 
     written = server.json("/detokenize", {"tokens": plain.token_ids})["prompt"]
-    assert json.loads(written.partition("<tool_call>")[2].partition("</tool_call>")[0]) == {"name": "shell.run", "arguments": {"input": call.input}}
+    assert (
+        call.input
+        and {"input": call.input} in json.JSONDecoder().raw_decode(written, written.index("{"))[0].values()
+    )
     result = {"type": "custom_tool_call_output", "call_id": call.call_id, "output": "ran"}
-    after = server.json(RESPONSES, {"previous_response_id": plain.id, "input": [result], "tools": tools, "max_output_tokens": 0} | IDS)
+    after = server.json(
+        RESPONSES,
+        {"previous_response_id": plain.id, "input": [result], "tools": tools, "max_output_tokens": 0} | IDS,
+    )
     prompt = server.json("/detokenize", {"tokens": after["prompt_token_ids"]})["prompt"]
-    assert "start: WORD" in prompt and json.dumps({"name": "shell.run", "arguments": {"input": call.input}}, ensure_ascii=False) in prompt
+    assert (
+        "start: WORD" in prompt
+        and json.dumps({"name": "shell.run", "arguments": {"input": call.input}}, ensure_ascii=False)
+        in prompt
+    )
 
 
 # ---- The store ----
 
 
 def test_every_way_to_send_the_past_gives_one_prompt(server):
-    usual = {"tools": [TOOL[RESPONSES]], "include": EVERYTHING, "parallel_tool_calls": False} | TALKATIVE | IDS
+    usual = (
+        {"tools": [TOOL[RESPONSES]], "include": EVERYTHING, "parallel_tool_calls": False} | TALKATIVE | IDS
+    )
     asked = {"role": "user", "content": "Hello"}
-    first = server.json(RESPONSES, usual | {"instructions": "Old.", "input": [asked], "tool_choice": "required"})
+    first = server.json(
+        RESPONSES, usual | {"instructions": "Old.", "input": [asked], "tool_choice": "required"}
+    )
     reasoning, call = first["output"]
     result = {"type": "function_call_output", "call_id": call["call_id"], "output": "done"}
     references = [{"type": "item_reference", "id": reasoning["id"]}, {"id": call["id"]}]
@@ -132,12 +200,16 @@ def test_every_way_to_send_the_past_gives_one_prompt(server):
         {"input": [asked, *references, result]},
         {"input": [result], "previous_response_id": first["id"]},
     ]
-    answers = [server.json(RESPONSES, usual | way | {"instructions": "New.", "max_output_tokens": 9}) for way in ways]
+    answers = [
+        server.json(RESPONSES, usual | way | {"instructions": "New.", "max_output_tokens": 9}) for way in ways
+    ]
     assert all(ids_of(answer) == ids_of(answers[0]) for answer in answers)
     prompt = server.json("/detokenize", {"tokens": answers[0]["prompt_token_ids"]})["prompt"]
     assert "New." in prompt and "Old." not in prompt and reasoning["content"][0]["text"] in prompt
 
-    third = [{"input": "More", "previous_response_id": answer["id"], "max_output_tokens": 0} for answer in answers]
+    third = [
+        {"input": "More", "previous_response_id": answer["id"], "max_output_tokens": 0} for answer in answers
+    ]
     assert len({tuple(ids_of(server.json(RESPONSES, usual | body))[0]) for body in third}) == 1
 
 
@@ -152,7 +224,13 @@ def assert_gone(client, response):
 
 
 def test_retrieving_and_deleting(client):
-    request = {"model": "any", "input": "Hello", "max_output_tokens": 5, "metadata": {"a": "b"}, "extra_body": IDS}
+    request = {
+        "model": "any",
+        "input": "Hello",
+        "max_output_tokens": 5,
+        "metadata": {"a": "b"},
+        "extra_body": IDS,
+    }
     streamed = replay(client.responses.create(**request, stream=True))
     assert client.responses.retrieve(streamed.id) == streamed and streamed.metadata == {"a": "b"}
     client.responses.delete(streamed.id)
@@ -161,11 +239,15 @@ def test_retrieving_and_deleting(client):
 
 
 def test_the_store_is_bounded_and_each_key_has_its_own(tmp_path_factory):
-    with serve_tiny(tmp_path_factory, "qwen3", "--api-key", "a,b", "--max-stored-mb", 1, markers=True) as server:
+    with serve_tiny(
+        tmp_path_factory, "qwen3", "--api-key", "a,b", "--max-stored-mb", 1, markers=True
+    ) as server:
         ours, theirs = (server.strict_clients(key)[0] for key in "ab")
 
         def store(client, size=100_000):
-            return client.responses.create(model="any", input="Hello", max_output_tokens=3, user="u" * size, extra_body=IDS)
+            return client.responses.create(
+                model="any", input="Hello", max_output_tokens=3, user="u" * size, extra_body=IDS
+            )
 
         kept, first, used = store(theirs), store(ours), store(ours)
         assert_gone(ours, kept)
@@ -181,13 +263,20 @@ def test_the_store_is_bounded_and_each_key_has_its_own(tmp_path_factory):
 
 def test_what_comes_from_the_store_is_held_to_a_bodys_limit(tmp_path_factory):
     with serve_tiny(tmp_path_factory, "qwen3", "--max-body-mb", 1, markers=True) as server:
-        (item,) = server.json(RESPONSES, {"input": "a", "max_output_tokens": 50, "top_logprobs": 20, "regex": "[a-z]{99}"} | IDS)["output"]
+        (item,) = server.json(
+            RESPONSES, {"input": "a", "max_output_tokens": 50, "top_logprobs": 20, "regex": "[a-z]{99}"} | IDS
+        )["output"]
         error = server.refusal({"input": [{"id": item["id"]}] * 200}, RESPONSES)
         assert error["param"].startswith("input[") and "--max-body-mb" in error["message"]
 
 
 def test_a_failure_midway(server):
-    body = {"input": "Hello", "regex": "ab", "reasoning_effort": "none", "logit_bias": {tiny.TOKENS.index("b"): -100}}
+    body = {
+        "input": "Hello",
+        "regex": "ab",
+        "reasoning_effort": "none",
+        "logit_bias": {tiny.TOKENS.index("b"): -100},
+    }
     *_, last = typed_events(server.request(RESPONSES, body | {"stream": True}).data)
     failed = openai.types.responses.ResponseFailedEvent.model_validate(last).response
     assert failed.error.message == parse(server.request(RESPONSES, body).data)["error"]["message"]

@@ -62,7 +62,9 @@ def test_each_field(bert, fields, options):
 
 def test_ids_must_be_this_tokenizers(bert):
     ids = [bert.engine.tokenize(text) for text in TEXTS]
-    assert np.array_equal(embed(bert, ids), embed(bert, TEXTS)) and np.array_equal(embed(bert, ids[0]), embed(bert, TEXTS[0]))
+    assert np.array_equal(embed(bert, ids), embed(bert, TEXTS)) and np.array_equal(
+        embed(bert, ids[0]), embed(bert, TEXTS[0])
+    )
     for foreign in ([7, 8], [7, 99999]):
         assert "check_embedding_ctx_length" in bert.refusal({"input": [foreign]}, EMBEDDINGS)["message"]
 
@@ -72,14 +74,26 @@ def test_ranking(reranker):
     best = np.argsort(-scores, kind="stable").tolist()
     results = reranker.json(RERANK, {"query": QUERY, "documents": documents})["results"]
     assert [(r["index"], np.float32(r["relevance_score"])) for r in results] == [(i, scores[i]) for i in best]
-    body = {"query": QUERY, "documents": [{"text": d} for d in documents], "top_n": 2, "return_documents": True}
-    assert reranker.json("/v2/rerank", body)["results"] == [r | {"document": {"text": documents[r["index"]]}} for r in results[:2]]
+    body = {
+        "query": QUERY,
+        "documents": [{"text": d} for d in documents],
+        "top_n": 2,
+        "return_documents": True,
+    }
+    assert reranker.json("/v2/rerank", body)["results"] == [
+        r | {"document": {"text": documents[r["index"]]}} for r in results[:2]
+    ]
 
 
 @pytest.mark.parametrize(
     ("path", "body", "param", "words"),
     [
-        (EMBEDDINGS, {"input": ["a", "cat " * 299]}, "input", '301 tokens, but the context holds 300 (in input[1]); split the text, or send "truncate"'),
+        (
+            EMBEDDINGS,
+            {"input": ["a", "cat " * 299]},
+            "input",
+            '301 tokens, but the context holds 300 (in input[1]); split the text, or send "truncate"',
+        ),
         (EMBEDDINGS, {"input": "cat " * 299}, "input", "maximum context length is 300"),
         (EMBEDDINGS, {"input": []}, "input", "from 1 to 1024"),
         (EMBEDDINGS, {"input": ["a"] * 1025}, "input", "from 1 to 1024"),
@@ -90,7 +104,12 @@ def test_ranking(reranker):
         (EMBEDDINGS, {"input": "a", "truncate_prompt_tokens": 5}, "truncate_prompt_tokens", "not supported"),
         (RERANK, {"documents": ["a"]}, "query", "must be a string"),
         (RERANK, {"query": "a", "documents": ["b", "cat " * 317]}, "documents", "(in documents[1])"),
-        (RERANK, {"query": "a " * 9000, "documents": ["b"] * 300, "truncate": True}, "query", "split the request"),
+        (
+            RERANK,
+            {"query": "a " * 9000, "documents": ["b"] * 300, "truncate": True},
+            "query",
+            "split the request",
+        ),
     ],
 )
 def test_refusals(bert, reranker, path, body, param, words):
@@ -107,7 +126,10 @@ def test_each_model_serves_only_its_routes(bert, reranker):
 
 def test_a_chat_model_embeds_only_if_it_is_told_how(tmp_path):
     folder = tiny.write_folder("llama", tmp_path)
-    for flags, words in [((), "name no pooling"), (("--pooling", "last", "--deny", "embeddings"), "started without")]:
+    for flags, words in [
+        ((), "name no pooling"),
+        (("--pooling", "last", "--deny", "embeddings"), "started without"),
+    ]:
         with serve(folder, *flags) as server:
             assert words in server.refusal({"input": "a"}, EMBEDDINGS)["message"]
     with serve(folder, "--pooling", "last") as server:
@@ -130,11 +152,18 @@ def test_the_queue_is_bounded_and_a_client_may_leave(tmp_path):
 def test_two_ranks_give_the_same_bits(name, tmp_path):
     folder = embedders.write(name, tmp_path / "model")
     engine, texts = eadem.Engine(folder), TEXTS * 8
-    with (tmp_path / "log").open("w+b") as log, mpi.Launcher(tmp_path).start(("serve", folder, "--port", 0), (), (), stderr=log) as process:
+    with (
+        (tmp_path / "log").open("w+b") as log,
+        mpi.Launcher(tmp_path).start(("serve", folder, "--port", 0), (), (), stderr=log) as process,
+    ):
         server = Server(process, log)
         eventually(server.is_ready)
         if name == RERANKER:
-            results = sorted(server.json(RERANK, {"query": QUERY, "documents": texts})["results"], key=lambda r: r["index"])
-            assert np.array_equal(np.float32([r["relevance_score"] for r in results]), engine.rerank(QUERY, texts))
+            results = sorted(
+                server.json(RERANK, {"query": QUERY, "documents": texts})["results"], key=lambda r: r["index"]
+            )
+            assert np.array_equal(
+                np.float32([r["relevance_score"] for r in results]), engine.rerank(QUERY, texts)
+            )
         else:
             assert np.array_equal(embed(server, texts), engine.embed(texts))

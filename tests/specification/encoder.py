@@ -35,20 +35,30 @@ class Encoder:
     def __init__(self, folder):
         self.config = json.loads((folder / "config.json").read_bytes())
         stored = safetensors.deserialize((folder / "model.safetensors").read_bytes())
-        self.tensors = {n.removeprefix("bert."): tensor(Type[t["dtype"]], t["shape"], t["data"]) for n, t in stored}
+        self.tensors = {
+            n.removeprefix("bert."): tensor(Type[t["dtype"]], t["shape"], t["data"]) for n, t in stored
+        }
 
     def norm(self, name, x):
         centred = x - (lane_sum(x) / x.shape[-1])[..., None]
-        return rms(centred, self.tensors[f"{name}.weight"], F(self.config["layer_norm_eps"])) + self.tensors[f"{name}.bias"]
+        return (
+            rms(centred, self.tensors[f"{name}.weight"], F(self.config["layer_norm_eps"]))
+            + self.tensors[f"{name}.bias"]
+        )
 
     def linear(self, name, x):
         return self.tensors[f"{name}.weight"].product(x) + self.tensors[f"{name}.bias"]
 
     def layer(self, prefix, x):
         heads = self.config["num_attention_heads"]
-        parts = (np.split(self.linear(f"{prefix}attention.self.{name}", x), heads, 1) for name in ("query", "key", "value"))
+        parts = (
+            np.split(self.linear(f"{prefix}attention.self.{name}", x), heads, 1)
+            for name in ("query", "key", "value")
+        )
         mixed = np.hstack([attention(*head) for head in zip(*parts, strict=True)])
-        x = self.norm(prefix + "attention.output.LayerNorm", x + self.linear(prefix + "attention.output.dense", mixed))
+        x = self.norm(
+            prefix + "attention.output.LayerNorm", x + self.linear(prefix + "attention.output.dense", mixed)
+        )
         inner = gelu(self.linear(prefix + "intermediate.dense", x))
         return self.norm(prefix + "output.LayerNorm", x + self.linear(prefix + "output.dense", inner))
 

@@ -5,7 +5,10 @@ import json
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 POINT = {
     "type": "object",
-    "properties": {"x": {"type": "integer", "minimum": 0, "maximum": 99}, "note": {"type": "string", "maxLength": 5}},
+    "properties": {
+        "x": {"type": "integer", "minimum": 0, "maximum": 99},
+        "note": {"type": "string", "maxLength": 5},
+    },
     "required": ["x", "note"],
     "additionalProperties": False,
 }
@@ -17,7 +20,11 @@ TOOL = {
 }
 REQUIRED = {CHAT: "required", RESPONSES: "required", MESSAGES: {"type": "any"}}
 LENGTH = {CHAT: "max_tokens", RESPONSES: "max_output_tokens", MESSAGES: "max_tokens"}
-SYSTEM, ASKED, ARGUMENTS = "Be brief.", "Move <|im_end|> twice, é.", [{"x": 1, "note": "a"}, {"x": 2, "note": "é"}]
+SYSTEM, ASKED, ARGUMENTS = (
+    "Be brief.",
+    "Move <|im_end|> twice, é.",
+    [{"x": 1, "note": "a"}, {"x": 2, "note": "é"}],
+)
 
 
 def text(content):
@@ -46,14 +53,23 @@ def _responses():
         {"role": "user", "content": "Hello"},
         {"role": "assistant", "content": "Hi."},
         {"type": "message", "role": "user", "content": [{"type": "input_text", "text": ASKED}]},
-        {"type": "reasoning", "id": "rs", "summary": [], "content": [{"type": "reasoning_text", "text": "Two moves."}]},
+        {
+            "type": "reasoning",
+            "id": "rs",
+            "summary": [],
+            "content": [{"type": "reasoning_text", "text": "Two moves."}],
+        },
         {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "At once."}]},
         *(
             {"type": "function_call", "call_id": f"c{i}", "name": "move", "arguments": json.dumps(arguments)}
             for i, arguments in enumerate(ARGUMENTS)
         ),
         {"type": "function_call_output", "call_id": "c0", "output": "done"},
-        {"type": "function_call_output", "call_id": "c1", "output": [{"type": "input_text", "text": t} for t in ("also", "done")]},
+        {
+            "type": "function_call_output",
+            "call_id": "c1",
+            "output": [{"type": "input_text", "text": t} for t in ("also", "done")],
+        },
     ]
     return {"instructions": SYSTEM, "input": items}
 
@@ -68,7 +84,14 @@ def _messages():
         {"role": "user", "content": "Hello"},
         {"role": "assistant", "content": [text("Hi.")]},
         {"role": "user", "content": [text(ASKED) | {"cache_control": {"type": "ephemeral"}}]},
-        {"role": "assistant", "content": [{"type": "thinking", "thinking": "Two moves.", "signature": "s"}, text("At once."), *uses]},
+        {
+            "role": "assistant",
+            "content": [
+                {"type": "thinking", "thinking": "Two moves.", "signature": "s"},
+                text("At once."),
+                *uses,
+            ],
+        },
         {"role": "user", "content": results},
     ]
     return {"system": [text(SYSTEM)], "messages": messages}
@@ -91,8 +114,15 @@ def parts_of(route, answer):
         return message.get("reasoning_content", ""), message["content"] or "", calls
     if route == RESPONSES:
         items = answer["output"]
-        reasoning, content = ("".join(i["content"][0]["text"] for i in items if i["type"] == t) for t in ("reasoning", "message"))
-        return reasoning, content, [(i["call_id"], i["name"], i["arguments"]) for i in items if "call_id" in i]
+        reasoning, content = (
+            "".join(i["content"][0]["text"] for i in items if i["type"] == t)
+            for t in ("reasoning", "message")
+        )
+        return (
+            reasoning,
+            content,
+            [(i["call_id"], i["name"], i["arguments"]) for i in items if "call_id" in i],
+        )
     blocks = answer["content"]
     reasoning, content = ("".join(block.get(key, "") for block in blocks) for key in ("thinking", "text"))
     uses = [block for block in blocks if block["type"] == "tool_use"]

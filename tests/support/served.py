@@ -115,8 +115,12 @@ class Server:
         usual = {"api_key": key, "max_retries": 0, "_strict_response_validation": True}
         url = f"http://127.0.0.1:{self.port}"
         return (
-            openai.OpenAI(base_url=f"{url}/v1", http_client=openai.DefaultHttpxClient(trust_env=False), **usual),
-            anthropic.Anthropic(base_url=url, http_client=anthropic.DefaultHttpxClient(trust_env=False), **usual),
+            openai.OpenAI(
+                base_url=f"{url}/v1", http_client=openai.DefaultHttpxClient(trust_env=False), **usual
+            ),
+            anthropic.Anthropic(
+                base_url=url, http_client=anthropic.DefaultHttpxClient(trust_env=False), **usual
+            ),
         )
 
     def log(self):

@@ -19,10 +19,28 @@ REFERENCES = ROOT / "tests" / "data" / "embeddings.json"
 HIDDEN, HEADS, INNER, LAYERS, POSITIONS, LONGEST = 48, 3, 80, 2, 320, 300
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 SYMBOLS = [*string.ascii_lowercase, *string.digits]
-PIECES = [*SPECIAL, *SYMBOLS, *(f"##{s}" for s in SYMBOLS), *".,?[]", "the", "cat", "sat", "##ing", "##at", "好"]
+PIECES = [
+    *SPECIAL,
+    *SYMBOLS,
+    *(f"##{s}" for s in SYMBOLS),
+    *".,?[]",
+    "the",
+    "cat",
+    "sat",
+    "##ing",
+    "##at",
+    "好",
+]
 PROMPTS = {"query": "the cat: ", "document": ""}
 QUERY = "Where sat the cat?"
-TEXTS = ["The cat sat.", "a", "Cafés, naïve 你好 ¿ cats sitting?", "the mat " * 9, "x1 y22 z333 " * 7, "sat at " * 40 + "q" * 99]
+TEXTS = [
+    "The cat sat.",
+    "a",
+    "Cafés, naïve 你好 ¿ cats sitting?",
+    "the mat " * 9,
+    "x1 y22 z333 " * 7,
+    "sat at " * 40 + "q" * 99,
+]
 
 # name: the decoder that it is made of, or None for BERT; its pooling, or None for a reranker; whether it normalises
 EMBEDDERS = {
@@ -47,7 +65,9 @@ def wordpiece_tokenizer(pieces=PIECES, **style):
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     tokenizer.decoder = decoders.WordPiece()
     tokenizer.post_processor = processors.TemplateProcessing(
-        "[CLS] $A [SEP]", "[CLS] $A [SEP] $B:1 [SEP]:1", [(name, pieces.index(name)) for name in ("[CLS]", "[SEP]")]
+        "[CLS] $A [SEP]",
+        "[CLS] $A [SEP] $B:1 [SEP]:1",
+        [(name, pieces.index(name)) for name in ("[CLS]", "[SEP]")],
     )
     tokenizer.add_special_tokens(SPECIAL)
     return tokenizer
@@ -62,7 +82,9 @@ def _bert_weights(scores):
         linears |= {f"{layer}intermediate.dense": (INNER, HIDDEN), f"{layer}output.dense": (HIDDEN, INNER)}
         norms += [f"{layer}attention.output.LayerNorm", f"{layer}output.LayerNorm"]
     tables = {"word": len(PIECES), "position": POSITIONS, "token_type": 2}
-    spreads = {f"embeddings.{name}_embeddings.weight": ((rows, HIDDEN), 0.5, 0) for name, rows in tables.items()}
+    spreads = {
+        f"embeddings.{name}_embeddings.weight": ((rows, HIDDEN), 0.5, 0) for name, rows in tables.items()
+    }
     for name, shape in linears.items():
         spreads |= {f"{name}.weight": (shape, 0.2, 0), f"{name}.bias": (shape[:1], 0.2, 0)}
     for name in norms:
@@ -127,7 +149,9 @@ def write(name: str, folder: Path) -> Path:
         write_bert(folder)
         _write_json(folder / "sentence_bert_config.json", {"max_seq_length": LONGEST, "do_lower_case": True})
     write_modules(folder, pooling, *["Normalize"] * normalises)
-    _write_json(folder / "config_sentence_transformers.json", {"prompts": PROMPTS, "default_prompt_name": None})
+    _write_json(
+        folder / "config_sentence_transformers.json", {"prompts": PROMPTS, "default_prompt_name": None}
+    )
     return folder
 
 

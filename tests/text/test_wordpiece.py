@@ -16,7 +16,9 @@ STYLES = {
     "accents kept": {"strip_accents": False},
     "raw": {"clean_text": False, "handle_chinese_chars": False, "lowercase": False, "strip_accents": True},
 }
-LETTERS = [chr(code) for code in [*range(0xA1, 0x530), *range(0x1100, 0x1200), 0x4E00, 0xAC00, 0x1D165, 0x1D16D]]
+LETTERS = [
+    chr(code) for code in [*range(0xA1, 0x530), *range(0x1100, 0x1200), 0x4E00, 0xAC00, 0x1D165, 0x1D16D]
+]
 PIECES = [*dict.fromkeys([*embedders.PIECES, "A", "##A", *LETTERS, *(f"##{letter}" for letter in LETTERS)])]
 
 
@@ -29,7 +31,15 @@ def check(style, texts, folder):
 @pytest.mark.parametrize("style", STYLES)
 def test_mixed_texts(style, tmp_path):
     dice = random.Random(0)
-    parts = [*"aAİΣς \t\n\0.#$\u00a0\u200b\ufffd\u0301\u0327한好", "\U0001d165", "\U0001d16d", "cat", "ing", "[SEP]", "##"]
+    parts = [
+        *"aAİΣς \t\n\0.#$\u00a0\u200b\ufffd\u0301\u0327한好",
+        "\U0001d165",
+        "\U0001d16d",
+        "cat",
+        "ing",
+        "[SEP]",
+        "##",
+    ]
     texts = ["".join(dice.choices(parts, k=dice.randrange(12))) for _ in range(3000)]
     check(style, [*texts, "a" * 100, "a" * 101, "é" * 100, "é" * 101], tmp_path)
 
@@ -38,7 +48,11 @@ def test_mixed_texts(style, tmp_path):
 def test_every_character(style, tmp_path):
     """Between two letters, it vanishes, parts them, stands alone or joins them."""
     codes = [code for code in CODES if code < 0x1F000 or 0xE0000 <= code < 0xE0200 or code % 16 in (0, 15)]
-    check(style, [" ".join(f"a{chr(code)}a" for code in codes[at : at + 16]) for at in range(0, len(codes), 16)], tmp_path)
+    check(
+        style,
+        [" ".join(f"a{chr(code)}a" for code in codes[at : at + 16]) for at in range(0, len(codes), 16)],
+        tmp_path,
+    )
 
 
 def test_ids_read_back_as_words(tmp_path):
@@ -48,7 +62,9 @@ def test_ids_read_back_as_words(tmp_path):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", ["sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-multilingual-cased"])
+@pytest.mark.parametrize(
+    "name", ["sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-multilingual-cased"]
+)
 def test_real_vocabularies(name):
     from huggingface_hub import hf_hub_download
 
@@ -57,7 +73,10 @@ def test_real_vocabularies(name):
     tokenizer.no_padding()
     tokenizer.no_truncation()
     words = sorted(word.removeprefix("##") for word in tokenizer.get_vocab())
-    texts = ["".join(word + dice.choice(["", " "]) for word in dice.choices(words, k=9)).title() for _ in range(5000)]
+    texts = [
+        "".join(word + dice.choice(["", " "]) for word in dice.choices(words, k=9)).title()
+        for _ in range(5000)
+    ]
     assert_ids(Path(file).parent, texts, oracle_ids(tokenizer, texts, True), True)
 
 

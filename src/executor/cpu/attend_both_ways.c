@@ -1,6 +1,6 @@
 /* An encoder's attention, in which a row sees all of its run. It keeps no state, so keys and values stay in
- * float32. A task lays out one head's of one run as the panels of two matrices, and both halves of attention are
- * then ordinary products. */
+ * float32. A task lays out one head's of one run as the panels of two matrices, and both halves of attention
+ * are then ordinary products. */
 #include "executor/cpu/cpu.h"
 
 /* Offsets into a thread's scratch, in floats. */
@@ -34,7 +34,8 @@ typedef struct {
 /* `part` is 0 for the query, 1 for the key and 2 for the value. */
 static const float *head_of(const head_task *t, size_t row, size_t part) {
     const ead_heads *heads = &t->op->attend.heads;
-    return ead_cpu_row(t->cpu, t->op->in, t->first_row + row) + (part * heads->n_query + t->head) * heads->width;
+    return ead_cpu_row(t->cpu, t->op->in, t->first_row + row) +
+           (part * heads->n_query + t->head) * heads->width;
 }
 
 static void fill_panels(const head_task *t) {
@@ -106,7 +107,10 @@ static void attend_task(void *context, size_t task, size_t thread) {
         .n_rows = n,
         .head = task % heads->n_query,
         .keys = {.type = EAD_F32, .rows = n, .cols = heads->width, .panels = (uint8_t *)(scratch + at.keys)},
-        .values = {.type = EAD_F32, .rows = heads->width, .cols = n, .panels = (uint8_t *)(scratch + at.values)},
+        .values = {.type = EAD_F32,
+                   .rows = heads->width,
+                   .cols = n,
+                   .panels = (uint8_t *)(scratch + at.values)},
         .input = scratch + at.input,
         .scores = scratch + at.scores,
         .sums = scratch + at.sums,

@@ -206,7 +206,8 @@ static ead_status set_up_mtp(ead_cpu *cpu, const ead_weight_set *set, ead_error 
     return reserve_scratch(mtp, err);
 }
 
-static ead_status attach_head(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, ead_screen screen, ead_error *err) {
+static ead_status attach_head(ead_cpu *cpu, const ead_weight_set *set, ead_isa isa, ead_screen screen,
+                              ead_error *err) {
     ead_head_options head = ead_head_options_of(cpu->model);
     head.isa = isa;
     /* The screen is not worth its memory where the head takes little of a step's time. */

@@ -8,7 +8,7 @@ static ead_cpu_op_fn *const operations[EAD_OP_KINDS] = {
     [EAD_OP_PROJECT] = ead_cpu_project,     [EAD_OP_ATTEND] = ead_cpu_attend,
     [EAD_OP_EXPERTS] = ead_cpu_run_experts, [EAD_OP_CONVOLVE] = ead_cpu_convolve,
     [EAD_OP_DELTA] = ead_cpu_delta,         [EAD_OP_RECALL] = ead_cpu_recall,
-    [EAD_OP_JOIN] = ead_cpu_join, [EAD_OP_ATTEND_BOTH_WAYS] = ead_cpu_attend_both_ways,
+    [EAD_OP_JOIN] = ead_cpu_join,           [EAD_OP_ATTEND_BOTH_WAYS] = ead_cpu_attend_both_ways,
 };
 
 /* A run's last page is its own, so two runs differ before either ends. */
@@ -124,7 +124,8 @@ static ead_status run_head(ead_head *head, const ead_cpu *source, const ead_plan
 static void give_hidden(const ead_cpu *cpu, const ead_plan *plan) {
     const size_t width = cpu->program->outline.head_width, first = plan->n_wants - plan->n_hidden;
     for (size_t i = 0; i < plan->n_hidden; i++)
-        memcpy(plan->hidden + i * width, ead_cpu_row(cpu, cpu->program->head_input, first + i), width * sizeof(float));
+        memcpy(plan->hidden + i * width, ead_cpu_row(cpu, cpu->program->head_input, first + i),
+               width * sizeof(float));
 }
 
 /* With no wanted row, the layer goes only as far as storing its keys and values. */

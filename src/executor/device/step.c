@@ -382,12 +382,10 @@ static void run_head(const step *s, size_t count) {
         size += ead_result_bytes(&plan->wants[i]);
     }
     const ead_device_results results = {.ids = x->results,
-                                        .logprobs =
-                                            ead_device_at(x->results, count * sizeof(int32_t)),
+                                        .logprobs = ead_device_at(x->results, count * sizeof(int32_t)),
                                         .top = ead_device_at(x->results, words * sizeof(int32_t))};
-    ead_device_head_queue(&x->head,
-                          &(ead_device_call){EAD_FROM_HIDDEN, s->rows[input], EAD_F32, x->strides[input],
-                                             plan->wants, count, results, true});
+    ead_device_head_queue(&x->head, &(ead_device_call){EAD_FROM_HIDDEN, s->rows[input], EAD_F32,
+                                                       x->strides[input], plan->wants, count, results, true});
     int32_t *ids = staged_results(s);
     ead_device_read(x->device, ids, x->results, size);
     if (x->device->status != EAD_OK)
@@ -409,7 +407,8 @@ static void read_hidden(const step *s, size_t first) {
     const size_t together = width == stride ? s->plan->n_hidden : 1;
     for (size_t i = 0; i < s->plan->n_hidden; i += together)
         ead_device_read(s->x->device, s->plan->hidden + i * width,
-                        ead_device_at(s->rows[program->head_input], (first + i) * stride * sizeof(float)), together * width * sizeof(float));
+                        ead_device_at(s->rows[program->head_input], (first + i) * stride * sizeof(float)),
+                        together * width * sizeof(float));
 }
 
 ead_status ead_device_step(ead_device_executor *x, const ead_plan *plan, ead_error *err) {

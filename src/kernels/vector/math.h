@@ -44,7 +44,8 @@ INLINE vf v_tanh(vf x) {
 
 INLINE vf v_normal_logit(vf x) {
     const vf square = x * x;
-    return x * V_HORNER(ead_probit_terms, v_select(square < EAD_PROBIT_REACH, square, v_splat(EAD_PROBIT_REACH)));
+    return x *
+           V_HORNER(ead_probit_terms, v_select(square < EAD_PROBIT_REACH, square, v_splat(EAD_PROBIT_REACH)));
 }
 
 INLINE vf v_uniform(uint64_t key, vu ids) {

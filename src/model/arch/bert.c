@@ -13,8 +13,9 @@ static void refuse_variants(ead_config *c) {
     if (ead_read_flag(c, "is_decoder|attention.causal", false))
         ead_config_refuse(c, "is_decoder|attention.causal");
     if (ead_is_gguf(c) && ead_tensor_find(&c->checkpoint->tensors, "cls.output.weight"))
-        ead_config_fail(c, EAD_ERR_UNSUPPORTED,
-                        "the converter leaves out a layer that a BERT reranker needs; use the model's folder");
+        ead_config_fail(
+            c, EAD_ERR_UNSUPPORTED,
+            "the converter leaves out a layer that a BERT reranker needs; use the model's folder");
 }
 
 static bool has_classifier(ead_config *c) {
@@ -24,17 +25,21 @@ static bool has_classifier(ead_config *c) {
     const size_t listed = json_object_size(ead_json_member(c->root, "id2label"));
     const size_t n_labels = listed ? listed : ead_read_size(c, "num_labels|", 2, INT32_MAX);
     if (n_labels != 1)
-        ead_config_fail(c, EAD_ERR_UNSUPPORTED, "the classifier has %zu labels; only a reranker, with one, is supported", n_labels);
+        ead_config_fail(c, EAD_ERR_UNSUPPORTED,
+                        "the classifier has %zu labels; only a reranker, with one, is supported", n_labels);
     return true;
 }
 
 static size_t count_text_types(ead_config *c) {
-    const ead_tensor *table = ead_is_gguf(c) ? ead_tensor_find(&c->checkpoint->tensors, "token_types.weight") : NULL;
-    return ead_read_size(c, "type_vocab_size|", table ? (int64_t)ead_min(table->shape[1], INT32_MAX) : 2, EAD_MAX_WIDTH);
+    const ead_tensor *table =
+        ead_is_gguf(c) ? ead_tensor_find(&c->checkpoint->tensors, "token_types.weight") : NULL;
+    return ead_read_size(c, "type_vocab_size|", table ? (int64_t)ead_min(table->shape[1], INT32_MAX) : 2,
+                         EAD_MAX_WIDTH);
 }
 
 static ead_rows classify(ead_builder *b, ead_rows x) {
-    const ead_weight pooler = {.name = "pooler.dense", .rows = x.width, .bias = EAD_REQUIRED, .unrounded = true};
+    const ead_weight pooler = {
+        .name = "pooler.dense", .rows = x.width, .bias = EAD_REQUIRED, .unrounded = true};
     const ead_weight classifier = {.name = "/classifier", .rows = 1, .bias = EAD_REQUIRED, .unrounded = true};
     return ead_project(b, ead_activate(b, x, EAD_TANH, pooler), classifier);
 }

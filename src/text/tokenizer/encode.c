@@ -79,8 +79,9 @@ static ead_status encode_words(encoder *e, size_t step_index, ead_passage passag
         if (!ead_step_rewrite(&t->splitter.items[i], &passage, &e->splitter_rooms[i]))
             return ead_fail_nomem(e->err);
     }
-    const bool ok = ead_has_wordpiece(t) ? ead_wordpiece_encode(&t->wordpiece, &t->vocab, passage.text, e->ids)
-                                         : ead_bpe_encode(&t->bpe, &t->vocab, passage.text, &e->scratch, e->ids);
+    const bool ok = ead_has_wordpiece(t)
+                        ? ead_wordpiece_encode(&t->wordpiece, &t->vocab, passage.text, e->ids)
+                        : ead_bpe_encode(&t->bpe, &t->vocab, passage.text, &e->scratch, e->ids);
     return ok ? EAD_OK : ead_fail_nomem(e->err);
 }
 

@@ -120,20 +120,25 @@ static ead_status read_vocab(folder_loader *l, ead_error *err) {
 /* The oldest files name no type. */
 static bool is_wordpiece(const json_t *model) {
     const json_t *type = ead_json_member(model, "type");
-    return type ? ead_json_is_word(type, "WordPiece") : ead_json_member(model, "max_input_chars_per_word") != NULL;
+    return type ? ead_json_is_word(type, "WordPiece")
+                : ead_json_member(model, "max_input_chars_per_word") != NULL;
 }
 
 static ead_status read_wordpiece(ead_tokenizer *t, const json_t *model, ead_error *err) {
     const json_t *limit = ead_json_member(model, "max_input_chars_per_word");
     int64_t longest = EAD_USUAL_LONGEST_WORD;
     if (limit && !ead_json_whole(limit, 1, EAD_LONGEST_WORD, &longest))
-        return ead_fail(err, EAD_ERR_UNSUPPORTED, "'max_input_chars_per_word' must be from 1 to %d", EAD_LONGEST_WORD);
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "'max_input_chars_per_word' must be from 1 to %d",
+                        EAD_LONGEST_WORD);
     if (!ead_json_is_word(json_object_get(model, "continuing_subword_prefix"), EAD_CONTINUATION))
-        return ead_fail(err, EAD_ERR_UNSUPPORTED, "WordPiece is supported only with the prefix " EAD_CONTINUATION);
+        return ead_fail(err, EAD_ERR_UNSUPPORTED,
+                        "WordPiece is supported only with the prefix " EAD_CONTINUATION);
     const ead_str unknown = ead_json_str(json_object_get(model, "unk_token"));
-    t->wordpiece = (ead_wordpiece){.longest_word = (size_t)longest, .unknown = ead_vocab_find(&t->vocab, unknown)};
+    t->wordpiece =
+        (ead_wordpiece){.longest_word = (size_t)longest, .unknown = ead_vocab_find(&t->vocab, unknown)};
     if (t->wordpiece.unknown < 0)
-        return ead_fail(err, EAD_ERR_FORMAT, "the unk_token '%.*s' is not in the vocabulary", EAD_STR_ARG(unknown));
+        return ead_fail(err, EAD_ERR_FORMAT, "the unk_token '%.*s' is not in the vocabulary",
+                        EAD_STR_ARG(unknown));
     return EAD_OK;
 }
 
@@ -141,7 +146,8 @@ static ead_status check_bpe(const json_t *model, ead_error *err) {
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     const json_t *type = ead_json_member(model, "type");
     if (type && !ead_str_is(ead_json_str(type), "BPE"))
-        return ead_fail(err, EAD_ERR_UNSUPPORTED, "the model '%.*s' is not supported; only BPE and WordPiece are",
+        return ead_fail(err, EAD_ERR_UNSUPPORTED,
+                        "the model '%.*s' is not supported; only BPE and WordPiece are",
                         EAD_STR_ARG(ead_json_str(type)));
     if (!json_is_true(json_object_get(model, "vocab")) || !json_is_true(json_object_get(model, "merges")))
         return ead_fail(err, EAD_ERR_FORMAT, "holds no BPE model with a 'vocab' and 'merges'");

@@ -326,7 +326,8 @@ static ead_status find_bert_ids(ead_tokenizer *t, ead_error *err) {
         if ((ids[i] = ead_vocab_find(&t->vocab, ead_str_of(spellings[i]))) < 0)
             return ead_fail(err, EAD_ERR_UNSUPPORTED, "the WordPiece vocabulary lacks %s", spellings[i]);
     t->wordpiece.unknown = ids[0];
-    return ead_id_list_push(&t->before, ids[1]) && ead_id_list_push(&t->after, ids[2]) ? EAD_OK : ead_fail_nomem(err);
+    return ead_id_list_push(&t->before, ids[1]) && ead_id_list_push(&t->after, ids[2]) ? EAD_OK
+                                                                                       : ead_fail_nomem(err);
 }
 
 /* Restores what Phi-3's folders say and its GGUF files lose: its markers swallow the white space that follows

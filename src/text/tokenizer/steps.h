@@ -11,7 +11,14 @@
 /* The step Digits follows Rust's library and not Oniguruma, and so also has the numbers of Unicode 17. */
 #define EAD_DIGIT_PATTERN "[\\p{N}\\x{11DE0}-\\x{11DE9}\\x{16FF4}-\\x{16FF6}]"
 
-typedef enum { EAD_STEP_NFC, EAD_STEP_MARK_SPACES, EAD_STEP_PREFIX, EAD_STEP_BERT, EAD_STEP_SPLIT, EAD_STEP_BERT_WORDS } ead_step_kind;
+typedef enum {
+    EAD_STEP_NFC,
+    EAD_STEP_MARK_SPACES,
+    EAD_STEP_PREFIX,
+    EAD_STEP_BERT,
+    EAD_STEP_SPLIT,
+    EAD_STEP_BERT_WORDS
+} ead_step_kind;
 
 /* What becomes of a pattern's matches. */
 typedef enum {

@@ -87,11 +87,14 @@ static ead_status finish(ead_tokenizer *t, ead_error *err) {
     ead_tokenizer_flag_special(t);
     if (!ead_has_wordpiece(t))
         EAD_TRY(ead_bpe_finish(&t->bpe, &t->vocab, err));
-    const ead_spelling style = ead_has_wordpiece(t) ? EAD_SPELT_AS_WORDPIECE : t->bpe.byte_level ? EAD_SPELT_IN_BYTES : EAD_SPELT_WITH_MARKS;
+    const ead_spelling style = ead_has_wordpiece(t) ? EAD_SPELT_AS_WORDPIECE
+                               : t->bpe.byte_level  ? EAD_SPELT_IN_BYTES
+                                                    : EAD_SPELT_WITH_MARKS;
     EAD_TRY(ead_vocab_decode(&t->vocab, style, err));
     EAD_TRY(ead_added_init(&t->raw_tokens, &t->vocab, NULL, err));
     EAD_TRY(ead_added_init(&t->normalized_tokens, &t->vocab, &t->normalizer, err));
-    t->adds_space = ead_has_wordpiece(t) || ead_steps_add_space_mark(&t->normalizer) || ead_steps_add_space_mark(&t->splitter);
+    t->adds_space = ead_has_wordpiece(t) || ead_steps_add_space_mark(&t->normalizer) ||
+                    ead_steps_add_space_mark(&t->splitter);
     for (int32_t id = 0; (size_t)id < t->vocab.count; id++) {
         ead_str bytes = ead_tokenizer_bytes(t, id, false);
         t->hash = XXH3_64bits_withSeed(bytes.data, bytes.size, t->hash + ead_tokenizer_is_special(t, id));

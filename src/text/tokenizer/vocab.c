@@ -136,7 +136,8 @@ static size_t decode_space_marks(ead_str spelling, char *out) {
 
 static size_t decode_wordpiece(ead_str spelling, char *out) {
     if (spelling.size > EAD_CONTINUATION_SIZE && ead_str_starts(spelling, EAD_CONTINUATION))
-        return decode_verbatim((ead_str){spelling.data + EAD_CONTINUATION_SIZE, spelling.size - EAD_CONTINUATION_SIZE}, out);
+        return decode_verbatim(
+            (ead_str){spelling.data + EAD_CONTINUATION_SIZE, spelling.size - EAD_CONTINUATION_SIZE}, out);
     *out = ' ';
     return spelling.size ? 1 + decode_verbatim(spelling, out + 1) : 0;
 }

@@ -10,7 +10,12 @@
 /* What WordPiece writes before a piece that starts no word. */
 #define EAD_CONTINUATION "##"
 
-enum { EAD_CONTINUATION_SIZE = 2, EAD_SPACE_MARK_SIZE = 3, EAD_ID_BITS = 20, EAD_MAX_TOKENS = 1 << EAD_ID_BITS };
+enum {
+    EAD_CONTINUATION_SIZE = 2,
+    EAD_SPACE_MARK_SIZE = 3,
+    EAD_ID_BITS = 20,
+    EAD_MAX_TOKENS = 1 << EAD_ID_BITS
+};
 
 /* A token with none of the first three flags never comes from a text. */
 enum {

@@ -1,5 +1,5 @@
-/* BERT's tokenizer: its normaliser, its cutting of a text into words, and the spelling of a word by the longest
- * pieces that fit. Every text here is valid UTF-8. */
+/* BERT's tokenizer: its normaliser, its cutting of a text into words, and the spelling of a word by the
+ * longest pieces that fit. Every text here is valid UTF-8. */
 #ifndef EAD_TEXT_TOKENIZER_WORDPIECE_H
 #define EAD_TEXT_TOKENIZER_WORDPIECE_H
 
@@ -7,8 +7,8 @@
 #include "text/tokenizer/vocab.h"
 
 typedef struct {
-    bool cleans;        /* drops control characters, and makes a space of all white space */
-    bool parts_han;     /* puts spaces around each Chinese character */
+    bool cleans;    /* drops control characters, and makes a space of all white space */
+    bool parts_han; /* puts spaces around each Chinese character */
     bool strips_accents;
     bool lowers;
 } ead_bert_style;
