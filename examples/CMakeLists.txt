@@ -11,6 +11,9 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 add_executable(generate generate.c)
 target_link_libraries(generate PRIVATE eadem::eadem)
 
+add_executable(embed embed.c)
+target_link_libraries(embed PRIVATE eadem::eadem)
+
 # foreign_loop links the head and nothing else, so it stops building if the head ever needs more.
 add_executable(foreign_loop foreign_loop.c)
 target_link_libraries(foreign_loop PRIVATE eadem::head)

@@ -6,7 +6,7 @@ import os
 import shutil
 
 import pytest
-from support import cli, conformance, faults, tiny
+from support import cli, conformance, faults, tiny, tiny_embedders
 from support.faults import IO, NOMEM, NONE, OK
 from support.mock_hub import REPO, MockHub, blob_id
 from tokenizers import Tokenizer
@@ -70,7 +70,7 @@ def checker(run, before=lambda: None, after=lambda fault, outcome: None):
 
 
 @pytest.mark.parametrize(
-    "form", ["folder", "shards", "q8_0", "text_only", "own template", "gguf", "gguf parts"]
+    "form", ["folder", "shards", "q8_0", "text_only", "own template", "gguf", "gguf parts", "encoder"]
 )
 def test_loading(form, folder, tmp_path, sweep):
     words = {
@@ -81,6 +81,7 @@ def test_loading(form, folder, tmp_path, sweep):
         "own template": lambda: [tiny.write_gguf("llama-tied", tmp_path / "m.gguf", "Q8_0"), TEMPLATE],
         "gguf": lambda: [tiny.write_gguf("llama-tied", tmp_path / "m.gguf", "Q4_0")],
         "gguf parts": lambda: [tiny.write_gguf("llama-tied", tmp_path / "m.gguf", "Q4_0", shards=2)],
+        "encoder": lambda: [tiny_embedders.write("bert-mean", tmp_path)],
     }[form]()
     reaches = "malloc, lstat, open, fstat, close" + ", mmap, pread" * (form != "text_only")
     with faults.library("load", *words) as run:

@@ -4,8 +4,10 @@ import math
 import subprocess
 from itertools import pairwise
 
+import eadem
+import numpy as np
 import pytest
-from support import cli, tiny
+from support import cli, tiny, tiny_embedders
 from support.paths import BUILD
 
 
@@ -34,3 +36,9 @@ def test_generate_reports_a_missing_model(tmp_path):
     done = run(BUILD / "examples" / "generate", tmp_path / "absent.gguf", "text", check=False)
     assert done.returncode == 1
     assert b"absent.gguf" in done.stderr and done.stderr.count(b"\n") == 1
+
+
+def test_embed_prints_the_packages_embedding(tmp_path):
+    model = tiny_embedders.write("bert-mean", tmp_path)
+    printed = run(BUILD / "examples" / "embed", model, "the cat").stdout.split()
+    assert np.array_equal(np.float32(printed), eadem.Engine(model).embed("the cat"))

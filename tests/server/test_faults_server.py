@@ -7,7 +7,8 @@ import signal
 import pytest
 from support import faults, tiny
 from support.faults import NONE, Fault
-from support.served import events, eventually, join, parse, receive, serve
+from support.protocols import MESSAGES, RESPONSES, conversation, greeting, lasting, whole_of
+from support.served import events, eventually, join, parse, receive, serve, typed_events
 from support.templates import TOOLS, calls, returns, says, trl_template
 
 pytestmark = faults.needs_glibc
@@ -23,6 +24,7 @@ HISTORY = [
 ALLOWED = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": TOOLS[:1]}}
 SAMPLED = {"seed": -2, "max_tokens": 3, "cache_prompt": False, "return_token_ids": True}
 CHAT = SAMPLED | {"messages": [says("user", "Hi")], "logprobs": True, "top_logprobs": 1, "stop": ["", "zz"]}
+OTHERS = {"seed": 1, "cache_prompt": False, "return_token_ids": True, "tool_choice": None}
 REQUESTS = {
     "chat": ("/v1/chat/completions", CHAT | {"reasoning_effort": "low", "cache_salt": "s", "flavour": 1}),
     "stream": ("/v1/chat/completions", CHAT | {"stream": True, "logit_bias": {"5": 1}, "top_k": -1}),
@@ -33,6 +35,11 @@ REQUESTS = {
     "batch": ("/v1/completions", SAMPLED | {"prompt": ["a b", [200, 5]], "echo": True, "logprobs": 1}),
     "repaired": ("/tokenize", {"messages": HISTORY, "chat_template_kwargs": {"enable_thinking": False}}),
     "detokenize": ("/detokenize", {"tokens": [5, 200]}),
+    "response": (RESPONSES, conversation(RESPONSES) | OTHERS | {"max_output_tokens": 3, "store": False}),
+    "response stream": (RESPONSES, greeting(RESPONSES) | OTHERS | {"max_output_tokens": 3, "store": False, "stream": True}),
+    "message": (MESSAGES, conversation(MESSAGES) | OTHERS | {"max_tokens": 3}),
+    "message stream": (MESSAGES, greeting(MESSAGES) | OTHERS | {"max_tokens": 3, "stream": True}),
+    "embeddings": ("/v1/embeddings", {"input": ["a b", "c"], "dimensions": 4}),
     "refusal": ("/v1/completions", {"prompt": "a", "best_of": 2}),
     "models": ("/v1/models", None),
     "tokenizer": ("/tokenizer_info", None),
@@ -61,7 +68,13 @@ class Victim:
         self.connection.request("POST" if body else "GET", path, body and json.dumps(body).encode())
         response = receive(self.connection)
         assert not response.will_close
-        if response.status == 200 and body and body.get("stream"):
+        is_stream = response.status == 200 and body and body.get("stream")
+        if path in (RESPONSES, MESSAGES):
+            answer = whole_of(typed_events(response.data)) if is_stream else parse(response.data)
+            if answer.get("error"):
+                return 503 if is_stream else response.status, answer
+            return response.status, lasting(path, answer)
+        if is_stream:
             chunks = events(response.data)
             return (503, chunks[-1]) if "error" in chunks[-1] else (200, join(chunks))
         answer = parse(response.data)
@@ -74,11 +87,18 @@ def victim(tmp_path_factory):
     tiny.edit_json(folder / "tokenizer_config.json", chat_template=trl_template("qwen3"))
     log = folder / "faults"
     env = {"LD_PRELOAD": str(faults.LIBRARY), "EADEM_FAULT": str(NONE), "EADEM_FAULT_LOG": str(log)}
-    with serve(folder, "--chat-template-kwargs", '{"a": 1}', env=env) as server:
+    with serve(folder, "--chat-template-kwargs", '{"a": 1}', "--pooling", "mean", env=env) as server:
         running = Victim(server, log)
         yield running
         running.connection.close()
         running.log.close()
+
+
+def is_out_of_memory(path, error):
+    """Anthropic's errors have no code, and a failed response's is OpenAI's."""
+    if path == MESSAGES or (path, error["code"]) == (RESPONSES, "server_error"):
+        return "out of memory" in error["message"]
+    return error["code"] == "out_of_memory"
 
 
 @pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.full)])
@@ -96,10 +116,31 @@ def test_a_request(victim, name, stride):
             status, answer = victim.ask(*request)
             failed, _ = victim.switch(NONE)
             if (status, answer) != wanted:
-                assert failed and (status, answer["error"]["code"]) == (503, "out_of_memory"), (fault, answer)
+                assert failed and status == 503 and is_out_of_memory(request[0], answer["error"]), (fault, answer)
             statuses.add(status)
             if not failed:
                 break
     assert statuses == {wanted[0], 503}
     assert victim.ask(*request) == wanted
     eventually(lambda: int(victim.switch(NONE)[1].split()[0]) <= int(held.split()[0]), seconds=10)
+
+
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.full)])
+def test_a_response_that_was_answered_is_in_the_store(victim, stride):
+    first = greeting(RESPONSES) | OTHERS | {"max_output_tokens": 3}
+    wanted, statuses = None, set()
+    for at in (-1, *range(0, 1 << 12, stride)):
+        body = first | {"previous_response_id": victim.server.json(RESPONSES, first)["id"]}
+        victim.switch(Fault("memory", at, "once"))
+        victim.connection.request("POST", RESPONSES, json.dumps(body).encode())
+        response = receive(victim.connection)
+        failed, _ = victim.switch(NONE)
+        statuses.add(response.status)
+        if response.status == 200:
+            answer = parse(response.data)
+            wanted = wanted or lasting(RESPONSES, answer)
+            assert lasting(RESPONSES, answer) == wanted
+            assert victim.server.json(f"{RESPONSES}/{answer['id']}") == answer
+        if at >= 0 and not failed:
+            break
+    assert statuses == {200, 503} and not failed

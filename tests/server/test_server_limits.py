@@ -6,6 +6,7 @@ Nothing here is timed. A request that must outlast some event is one that would 
 import http.client
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -18,6 +19,7 @@ import pytest
 from support import cli, tiny
 from support.mock_hub import REPO, MockHub
 from support.paths import EADEM
+from support.protocols import CHAT, LENGTH, MESSAGES, RESPONSES, greeting
 from support.served import events, eventually, join, leave, parse, receive, serve
 
 CONTEXT = 1 << 18
@@ -116,10 +118,14 @@ def test_a_port_in_use(server, model):
 @pytest.mark.parametrize("source", ["--api-key", "EADEM_API_KEY", "LLAMA_API_KEY"])
 def test_the_key_guards_every_route_but_health(model, source):
     flags, env = ([source, "one,two"], {}) if source[0] == "-" else ([], {source: "one,two"})
-    gets = ["/v1/models", "/v1/models/tiny", "/metrics", "/tokenizer_info", "/nowhere", "/health/../metrics"]
+    gets = ["/v1/models", "/v1/models/tiny", "/v1/responses/resp_0", "/metrics", "/tokenizer_info", "/nowhere", "/health/../metrics"]
     posts = ["/v1/completions", "/chat/completions", "/tokenize", "/detokenize"]
+    posts += [RESPONSES, f"{RESPONSES}/input_tokens", "/v1/embeddings", "/v1/rerank", "/v2/rerank"]
     with serve(model, *flags, env=env) as server:
         assert server.json("/health") == {"status": "ok"}
+        assert server.request("/v1/responses/resp_0", method="DELETE").status == 401
+        for path in (MESSAGES, f"{MESSAGES}/count_tokens"):
+            assert server.json(path, TEXT, 401)["error"]["type"] == "authentication_error"
         for path, body in [*((path, None) for path in gets), *((path, TEXT) for path in posts)]:
             assert server.refusal(body, path, 401)["code"] == "invalid_api_key"
         for wrong in ("", "on", "onee", "ONE", "one,two", "one,", ","):
@@ -181,6 +187,9 @@ def test_the_log_holds_nothing_that_a_client_wrote_or_read(model):
             ("/v1/chat/completions", chat | {"logit_bias": {"zzzz": 1}}, 400),
             ("/v1/completions", b'{"prompt": zzzz}', 400),
             ("/tokenize", chat, 200),
+            (RESPONSES, {"input": "zzzz", "max_output_tokens": 8, "tools": [{"type": "web_search"}]} | writes_it, 200),
+            (f"{RESPONSES}/zzzz", None, 404),
+            (MESSAGES, chat | writes_it | {"system": "zzzz", "stream": True}, 200),
             ("/zzzz", chat, 404),
         ]:
             assert server.request(path, body, {"X-Api-Key": "zzzz"}).status == status
@@ -194,12 +203,34 @@ def test_the_log_holds_nothing_that_a_client_wrote_or_read(model):
 
 
 @pytest.mark.parametrize("chunked", [False, True])
-def test_the_size_of_a_body(server, chunked):
+@pytest.mark.parametrize("route", [CHAT, RESPONSES, MESSAGES])
+def test_the_size_of_a_body(server, route, chunked):
     for size, status in [(1 << 20, 200), ((1 << 20) + 1, 413)]:
-        body, connection = json.dumps(TEXT).encode().ljust(size), server.connect()
-        connection.request("POST", "/v1/completions", [body[:9], body[9:]] if chunked else body)
+        body, connection = json.dumps(greeting(route) | {LENGTH[route]: 1}).encode().ljust(size), server.connect()
+        connection.request("POST", route, [body[:9], body[9:]] if chunked else body)
         assert receive(connection).status == status
         connection.close()
+
+
+@pytest.mark.full
+def test_a_long_body_does_not_wait_for_other_bodies_templates(model, tmp_path):
+    """The others run until the limit on a template's work ends them."""
+    slow = "{% for i in range(99999 if slow else 0) %}{% for j in range(99999) %}{% endfor %}{% endfor %}"
+    (tmp_path / "template").write_text(slow + "{{ messages[0].content }}")
+
+    def body(route, is_slow):
+        return json.dumps(greeting(route) | {LENGTH[route]: 1, "chat_template_kwargs": {"slow": is_slow}}).ljust(200_000)
+
+    with serve(model, "--chat-template-file", tmp_path / "template") as server:
+        others = {route: server.connect() for route in (CHAT, RESPONSES, MESSAGES)}
+        for route, connection in others.items():
+            connection.request("POST", route, body(route, True))
+        for route in others:
+            assert server.request(route, body(route, False).encode()).status == 200
+        assert not select.select([connection.sock for connection in others.values()], [], [], 0)[0]
+        for connection in others.values():
+            assert receive(connection).status == 400
+            connection.close()
 
 
 @pytest.mark.parametrize(
@@ -246,6 +277,8 @@ def test_context_overflow_comes_before_any_stream_byte(server, stream):
         error = server.refusal(body | {"stream": stream})
         assert (error["code"], error["param"]) == ("context_length_exceeded", param)
         assert error["message"].startswith("This model's maximum context length is 128 tokens")  # for LiteLLM
+    error = server.refusal({"input": "z" * 128, "stream": stream}, RESPONSES)
+    assert (error["code"], error["param"]) == ("context_length_exceeded", "input")
     assert "prompt[1]" in server.refusal({"prompt": ["a", "z" * 129]})["message"]
     assert server.metrics()["steps_total"] == steps
 
@@ -256,6 +289,9 @@ def test_a_full_queue(model):
         with pytest.raises(openai.RateLimitError) as caught:
             server.client.completions.create(model="any", stream=True, **TEXT)
         assert (caught.value.code, caught.value.response.headers["Retry-After"]) == ("queue_full", "1")
+        for route in (RESPONSES, MESSAGES):
+            response = server.request(route, greeting(route) | {"stream": True})
+            assert (response.status, response.headers["Retry-After"]) == (429, "1")
         assert server.is_ready()
         leave(running)
         assert choices_of(waiting)

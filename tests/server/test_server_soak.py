@@ -12,15 +12,17 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import tiny
+from support import tiny, tiny_embedders
 from support.paths import BUILD, FUZZ_BUILD, ROOT, TSAN_BUILD
-from support.served import events, eventually, join, leave, parse, receive, route, serve
+from support.protocols import LENGTH, MESSAGES, RESPONSES, conversation, lasting, whole_of
+from support.served import events, eventually, join, leave, parse, receive, route, serve, typed_events
 
 pytestmark = pytest.mark.full
 
 SECONDS = int(os.environ.get("EADEM_SOAK_SECONDS", "120"))
 CLIENTS = 64
 HELLO = [{"role": "user", "content": "the cat"}]
+EMBEDDINGS, RERANK = "/v1/embeddings", "/v1/rerank"
 SANITIZERS = {"UBSAN_OPTIONS": "halt_on_error=1", "ASAN_OPTIONS": "detect_leaks=1"}
 
 
@@ -36,24 +38,42 @@ def program(build):
 
 
 def good_request(dice):
+    """A route and a body."""
     ids = tiny.sequence(f"prefix {dice.randrange(4)}", dice.randrange(1, 150))
-    body = dice.choice(
+    turns = [{"role": "user", "content": "the cat " * len(ids)}]
+    path, body = dice.choice(
         [
-            {"messages": [{"role": "user", "content": "the cat " * len(ids)}], "logprobs": True},
-            {"prompt": ids, "logprobs": 2, "echo": dice.random() < 0.3},
-            {"prompt": [ids, ids[::-1]], "logprobs": 0},
+            (None, {"messages": turns, "logprobs": True}),
+            (None, {"prompt": ids, "logprobs": 2, "echo": dice.random() < 0.3}),
+            (None, {"prompt": [ids, ids[::-1]], "logprobs": 0}),
+            (RESPONSES, {"input": turns, "top_logprobs": 1}),
+            (MESSAGES, {"messages": turns}),
+            (EMBEDDINGS, {"input": ["the cat " * n for n in ids[: dice.randrange(1, 4)] if n < 150] or "a"}),
         ]
     )
+    if path == EMBEDDINGS:
+        return path, body
     bias = {44: 12} | {dice.randrange(45, 298): dice.choice([-100, 3]) for _ in range(20)}
-    for fields in ({"n": 2}, {"logit_bias": bias}, {"stop": "e"}, {"top_p": 0.8}, {"temperature": 0}):
+    for fields in ({} if path else {"n": 2}, {"logit_bias": bias}, {"stop": "e"}, {"top_p": 0.8}, {"temperature": 0}):
         body |= fields if dice.random() < 0.3 else {}
-    return body | {"seed": dice.randrange(99), "max_tokens": dice.randrange(1, 32), "return_token_ids": True}
+    length = {LENGTH.get(path, "max_tokens"): dice.randrange(1, 32)}
+    return path or route(body), body | length | {"seed": dice.randrange(99), "return_token_ids": True}
+
+
+def outcome(path, body, response):
+    """What must be the same in every run, streamed or not."""
+    assert response.status == 200, response.data
+    if path in (RESPONSES, MESSAGES):
+        return lasting(path, whole_of(typed_events(response.data)) if body.get("stream") else parse(response.data))
+    if path == EMBEDDINGS:
+        return parse(response.data)["data"]
+    return join(events(response.data)) if body.get("stream") else parse(response.data)["choices"]
 
 
 BAD = [
     (b'{"prompt": ', 400),
     (b'{"prompt": "a", "logit_bias": {"1": 1, "01": 1}}', 400),
-    (b'{"prompt": ["a", "b"], "max_tokens": 99999, "stream": true}', 400),
+    (b'{"prompt": ["a", "b"], "max_tokens": 99999, "min_tokens": 99999, "stream": true}', 400),
     (b'{"prompt": "a", "typical_p": 0.5}', 400),
     (b"[" * 100_000, 400),
     (b" " * ((1 << 20) + 1), 413),
@@ -65,7 +85,8 @@ def be_a_client(server, seed, cases, deadline):
     dice, done = random.Random(seed), Counter()
     with closing(server.connect()) as connection:
         while time.monotonic() < deadline:
-            (body, expected), luck, stream = dice.choice(cases), dice.random(), dice.random() < 0.5
+            (path, body, expected), luck = dice.choice(cases), dice.random()
+            stream = path != EMBEDDINGS and dice.random() < 0.5
             body = body | {"stream": stream, "cache_prompt": dice.random() < 0.8}
             if luck < 0.1:
                 data, status = dice.choice(BAD)
@@ -73,9 +94,9 @@ def be_a_client(server, seed, cases, deadline):
                 assert receive(connection).status == status
                 done["bad"] += 1
             elif luck < 0.3:
-                data = json.dumps(body | {"max_tokens": 500, "ignore_eos": True}).encode()
+                data = json.dumps(body | {LENGTH.get(path, "max_tokens"): 500, "ignore_eos": True}).encode()
                 sent = data if dice.random() < 0.8 else data[:20]
-                connection.request("POST", route(body), sent, {"Content-Length": len(data)})
+                connection.request("POST", path, sent, {"Content-Length": len(data)})
                 if stream and sent is data and dice.random() < 0.5:
                     response = connection.getresponse()
                     assert response.status == 200 and response.read(600)
@@ -84,12 +105,8 @@ def be_a_client(server, seed, cases, deadline):
                 leave(connection)
                 done["left"] += 1
             else:
-                connection.request("POST", route(body), json.dumps(body).encode())
-                response = receive(connection)
-                assert response.status == 200, response.data
-                assert (
-                    join(events(response.data)) if stream else parse(response.data)["choices"]
-                ) == expected
+                connection.request("POST", path, json.dumps(body).encode())
+                assert outcome(path, body, receive(connection)) == expected
                 done["good"] += 1
     return done
 
@@ -107,10 +124,10 @@ def test_soak(model, build):
     """A sanitizer's finding changes the exit status, which `serve` checks. It also holds on to freed memory,
     so only the plain build's must be flat. The cache is small, so that it fills and choices are preempted."""
     dice = random.Random(0)
-    with serve(model, "--draft", "off") as alone:
-        bodies = [good_request(dice) for _ in range(200)]
-        cases = [(body, alone.choices(body | {"cache_prompt": False})) for body in bodies]
-    flags = ("--threads", 2, "--cache-mb", 2, "--max-body-mb", 1)
+    with serve(model, "--draft", "off", "--pooling", "mean") as alone:
+        requests = [good_request(dice) for _ in range(300)]
+        cases = [(path, body, outcome(path, body, alone.request(path, body | {"cache_prompt": False}))) for path, body in requests]
+    flags = ("--threads", 2, "--cache-mb", 2, "--max-body-mb", 1, "--max-stored-mb", 1, "--pooling", "mean")
     with serve(model, *flags, program=program(build), env=SANITIZERS) as server:
         server.wait_for("connections", 1)
         at_rest, deadline, memory = handles(server.process), time.monotonic() + SECONDS, []
@@ -152,20 +169,57 @@ COMMON = {
     "structured_outputs": {"json": None, "regex": None, "choice": None, "json_object": False},
     "return_token_ids": True,
 }
-MESSAGES = [
+TURNS = [
     {"role": "developer", "content": [{"type": "text", "text": "a"}, {"type": "refusal", "refusal": "b"}]},
     {"role": "assistant", "content": None, "tool_calls": [CALL]},
     {"role": "tool", "content": "c", "tool_call_id": "1"},
 ]
+RESPONSE_FIELDS = {
+    "max_output_tokens": 2,
+    "previous_response_id": None,
+    "include": ["message.output_text.logprobs", "reasoning.encrypted_content"],
+    "text": {"format": {"type": "text", "schema": None}, "verbosity": "low"},
+    "tool_choice": "none",
+    "reasoning": {"effort": "low"},
+    "store": True,
+}
+NAMESPACE = {"type": "namespace", "name": "n", "tools": [{"type": "custom", "name": "f", "format": {"definition": "a"}}]}
+CUSTOM_ITEMS = [
+    {"type": "additional_tools", "tools": [{"type": "function", "name": "g"}]},
+    {"id": "msg_1_0", "role": "user", "content": "a"},
+    {"type": "reasoning", "encrypted_content": "eadem:b"},
+    {"type": "custom_tool_call", "call_id": "1", "namespace": "n", "name": "f", "input": "c"},
+    {"type": "custom_tool_call_output", "call_id": "1", "output": "d"},
+]
+MESSAGE_FIELDS = {
+    "max_tokens": 2,
+    "stop_sequences": ["a"],
+    "tool_choice": {"type": "none", "name": "f", "disable_parallel_tool_use": True},
+    "thinking": {"type": "disabled"},
+    "output_config": {"effort": None, "format": None},
+}
+FOUND = {"type": "tool_result", "tool_use_id": "1", "content": [{"type": "tool_reference", "tool_name": "f"}]}
+SEARCH = [
+    *HELLO,
+    {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "g", "input": {}}]},
+    {"role": "user", "content": [FOUND]},
+]
 SEEDS = [
     ("/v1/completions", COMMON | {"prompt": [[1, 2], "é"], "echo": True, "logprobs": 2}),
     ("/v1/completions", COMMON | {"prompt": [1, 200], "stream": True, "logprobs": 0}),
-    ("/v1/chat/completions", COMMON | {"messages": MESSAGES, "chat_template_kwargs": {"a": 1}}),
+    ("/v1/chat/completions", COMMON | {"messages": TURNS, "chat_template_kwargs": {"a": 1}}),
     ("/v1/chat/completions", COMMON | {"messages": HELLO, "stream": True, "logprobs": True}),
-    ("/tokenize", {"messages": MESSAGES, "tools": [{"function": {"name": "f"}}], "add_special": False}),
+    ("/tokenize", {"messages": TURNS, "tools": [{"function": {"name": "f"}}], "add_special": False}),
     ("/tokenize", {"prompt": "a", "content": None, "add_special": True, "parse_special": True}),
     ("/detokenize", {"tokens": [1, 200]}),
+    (RESPONSES, conversation(RESPONSES) | RESPONSE_FIELDS),
+    (RESPONSES, RESPONSE_FIELDS | {"input": CUSTOM_ITEMS, "tools": [NAMESPACE, {"type": "web_search"}], "stream": True}),
+    (MESSAGES, conversation(MESSAGES) | MESSAGE_FIELDS),
+    (MESSAGES, MESSAGE_FIELDS | {"messages": SEARCH, "tools": [{"name": "f", "defer_loading": True}], "stream": True}),
+    (EMBEDDINGS, {"input": ["a", [1, 2]], "encoding_format": "base64", "dimensions": 3, "normalize": True}),
+    (EMBEDDINGS, {"input": "a", "truncate": True, "prompt_name": "query", "input_type": None, "cache_salt": "s"}),
 ]
+RERANK_SEED = {"query": "a", "documents": ["b", {"text": "c"}], "top_n": 1, "return_documents": True, "truncate": True}
 WRONG = [
     *(None, True, False, 0, 1, -1, 0.5, -0.0, 21, 2**31, 2**32, 2**63 - 1, -(2**63), 1e308, 1e-320),
     *("", "a", "none", "\0", "%s%n", "é" * 500, "[" * 2040 + "]" * 2040),
@@ -190,12 +244,12 @@ def with_value(body, path, value):
     return body
 
 
-def wrong_bodies():
+def wrong_bodies(seeds):
     """Each wrong value in each place of each seed and in each known field, and then damaged bytes."""
     table = (ROOT / "apps" / "server" / "fields.c").read_text()
     names = re.findall(r'^ +(?:[A-Z]+\(|\{)"(\w+)"', table, re.MULTILINE)
     dice = random.Random(0)
-    for index, (path, seed) in enumerate(SEEDS):
+    for index, (path, seed) in enumerate(seeds):
         for place in [*places(seed), *((name,) for name in names if index in (0, 3) and name not in seed)]:
             yield from ((path, json.dumps(with_value(seed, place, value)).encode()) for value in WRONG)
         for _ in range(200):
@@ -207,23 +261,44 @@ def wrong_bodies():
             yield path, bytes(data)
 
 
-def test_wrong_values_in_every_field(model, tmp_path):
-    (tmp_path / "template").write_text(TEMPLATE)
-    flags, statuses = ("-c", 128, "--chat-template-file", tmp_path / "template"), Counter()
+def values_of(path, response):
+    if response.headers["Content-Type"] != "text/event-stream":
+        return [parse(response.data)]
+    return typed_events(response.data) if path in (RESPONSES, MESSAGES) else events(response.data)
+
+
+def send_wrong_bodies(seeds, model, *flags):
+    """Returns how many got each status. Only an item's reference can get 404."""
+    statuses = Counter()
     with (
         serve(model, *flags, program=program(FUZZ_BUILD), env=SANITIZERS) as server,
         closing(server.connect()) as connection,
     ):
-        assert all(server.request(path, seed).status == 200 for path, seed in SEEDS)
-        for path, data in wrong_bodies():
+        for path, seed in seeds:
+            response = server.request(path, seed)
+            assert response.status == 200, response.data
+        for path, data in wrong_bodies(seeds):
             connection.request("POST", path, data)
             try:
                 response = receive(connection)
             except ConnectionError:
                 pytest.fail(f"{data!r}\n{server.log()[-4000:]}")
             statuses[response.status] += 1
-            streamed = response.headers["Content-Type"] == "text/event-stream"
-            for answer in events(response.data) if streamed else [parse(response.data)]:
-                assert (response.status, "error" in answer) in [(200, False), (400, True)], (data, answer)
+            allowed = [(200, False), (400, True), *[(404, True)] * (path == RESPONSES)]
+            for answer in values_of(path, response):
+                has_error = bool(answer.get("response", answer).get("error"))
+                assert (response.status, has_error) in allowed, (data, answer)
     print(dict(statuses))
+    return statuses
+
+
+def test_wrong_values_in_every_field(model, tmp_path):
+    (tmp_path / "template").write_text(TEMPLATE)
+    flags = ("-c", 512, "--chat-template-file", tmp_path / "template", "--pooling", "mean")
+    statuses = send_wrong_bodies(SEEDS, model, *flags)
     assert min(statuses[200], statuses[400]) > 1000
+
+
+def test_wrong_values_for_a_reranker(tmp_path):
+    statuses = send_wrong_bodies([(RERANK, RERANK_SEED)], tiny_embedders.write(tiny_embedders.RERANKER, tmp_path))
+    assert min(statuses[200], statuses[400]) > 100

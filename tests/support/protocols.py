@@ -132,3 +132,22 @@ def parts_of(route, answer):
 def ids_of(answer):
     holder = answer["choices"][0] if "choices" in answer else answer
     return holder["prompt_token_ids"], holder["token_ids"]
+
+
+def lasting(route, answer):
+    """What is the same in every run of a request to Responses or Messages."""
+    return parts_of(route, answer), ids_of(answer)
+
+
+def whole_of(events):
+    """What a stream of Responses or Messages adds up to, or its error. Calls' inputs stay text."""
+    last = events[-1]
+    if "response" in last or "error" in last:
+        return last.get("response", last)
+    assert last["type"] == "message_stop"
+    blocks = [event["content_block"] for event in events if event["type"] == "content_block_start"]
+    for event in (event for event in events if event["type"] == "content_block_delta"):
+        for key in event["delta"].keys() - {"type"}:
+            block = blocks[event["index"]]
+            block[key] = block.get(key, "") + event["delta"][key]
+    return events[0]["message"] | events[-2] | {"content": blocks}

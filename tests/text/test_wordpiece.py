@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import tiny_embedders as embedders
 from support.tokenizer_driver import assert_ids, encode, info, oracle_ids
-from tokenizers import Tokenizer
+from tokenizers import BertWordPieceTokenizer, Tokenizer
 
 CODES = [code for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 STYLES = {
@@ -53,6 +53,13 @@ def test_every_character(style, tmp_path):
         [" ".join(f"a{chr(code)}a" for code in codes[at : at + 16]) for at in range(0, len(codes), 16)],
         tmp_path,
     )
+
+
+def test_the_packages_own_bert_tokenizer(tmp_path):
+    """It frames a text by BertProcessing, and not by a template."""
+    BertWordPieceTokenizer({piece: i for i, piece in enumerate(PIECES)}).save(str(tmp_path / "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    assert_ids(tmp_path, embedders.TEXTS, oracle_ids(tokenizer, embedders.TEXTS, True), True)
 
 
 def test_ids_read_back_as_words(tmp_path):

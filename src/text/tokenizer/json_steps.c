@@ -158,13 +158,26 @@ static ead_status read_template_ids(const ead_tokenizer *t, const json_t *ids, e
     return EAD_OK;
 }
 
+/* Each of its two tokens is [spelling, id]. */
+static ead_status read_bert_frame(ead_tokenizer *t, const json_t *step, ead_error *err) {
+    int64_t first, last;
+    const int64_t most = (int64_t)t->vocab.count - 1;
+    if (!ead_json_whole(json_array_get(json_object_get(step, "cls"), 1), 0, most, &first) ||
+        !ead_json_whole(json_array_get(json_object_get(step, "sep"), 1), 0, most, &last))
+        return refuse_settings(step, "with a 'cls' and a 'sep' that are in the vocabulary", err);
+    const bool ok = ead_id_list_push(&t->before, (int32_t)first) && ead_id_list_push(&t->after, (int32_t)last);
+    return ok ? EAD_OK : ead_fail_nomem(err);
+}
+
 static ead_status read_post_processor(ead_tokenizer *t, const json_t *step, ead_error *err) {
     if (is_type(step, "ByteLevel")) /* it only adjusts offsets */
         return EAD_OK;
-    if (!is_type(step, "TemplateProcessing"))
-        return refuse_type(step, "ByteLevel, TemplateProcessing", err);
+    if (!is_type(step, "BertProcessing") && !is_type(step, "TemplateProcessing"))
+        return refuse_type(step, "BertProcessing, ByteLevel, TemplateProcessing", err);
     if (t->before.count || t->after.count)
         return refuse_settings(step, "once", err);
+    if (is_type(step, "BertProcessing"))
+        return read_bert_frame(t, step, err);
 
     const json_t *items = json_object_get(step, "single"), *tokens = json_object_get(step, "special_tokens");
     size_t n_texts = 0;
