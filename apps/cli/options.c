@@ -160,7 +160,7 @@ static const flag flags[] = {
      "the most sequences in a step (32)"},
     {"--draft", NULL, "auto|off|lookup|mtp|MODEL", NAME, DRAWN | BENCH, AT(draft),
      "how to guess tokens ahead (auto: lookup, and MTP if there is one)"},
-    {"--mtp", NULL, "FILE", NAME, ENGINE, AT(load.mtp),
+    {"--mtp", NULL, "FILE|off", NAME, ENGINE, AT(load.mtp),
      "a GGUF model's MTP layer (its own, or one beside it)"},
     {"--draft-quant", NULL, "q8_0|q4_0", QUANT, DRAWN, AT(draft_quant), "quantise the draft model"},
     {"--cache-dir", NULL, "FOLDER", NAME, REPLIES, AT(engine.cache_dir), "keep the cache across runs"},

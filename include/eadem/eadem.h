@@ -46,7 +46,7 @@ typedef struct {
     uint64_t expert_bytes;
 
     /* A GGUF file with the model's MTP layer, which drafts. NULL: the model's own, or else that of a file
-     * beside it whose name is "mtp-" and the model's. */
+     * beside it whose name is "mtp-" and the model's. "off": none. */
     const char *mtp;
 
     ead_pooling pooling; /* unset: what the model's files say, if anything */

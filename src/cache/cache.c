@@ -464,9 +464,7 @@ static void renew(ead_cache *cache, const ead_page_table *table, size_t index) {
     pass(cache, table, index);
 }
 
-void ead_cache_keep(ead_cache *cache, ead_page_table *table, size_t position) {
-    if (ead_cache_recurs(cache) && position > table->length)
-        ead_table_mark(table, position);
+void ead_cache_keep_window(ead_cache *cache, ead_page_table *table, size_t position) {
     if (!has_window(cache))
         return;
     const size_t first = window_start(cache, position - ead_min(position, EAD_PAGE));
@@ -475,6 +473,12 @@ void ead_cache_keep(ead_cache *cache, ead_page_table *table, size_t position) {
         if (i < first_held(table, EAD_WINDOWED))
             renew(cache, table, i);
     }
+}
+
+void ead_cache_keep(ead_cache *cache, ead_page_table *table, size_t position) {
+    if (ead_cache_recurs(cache) && position > table->length)
+        ead_table_mark(table, position);
+    ead_cache_keep_window(cache, table, position);
 }
 
 bool ead_cache_widen(ead_cache *cache, ead_page_table *table, const void *bytes) {

@@ -98,6 +98,7 @@ typedef struct {
     uint32_t slot, place;
     size_t length;   /* the positions that it has taken in */
     size_t saved_at; /* the last position on its way that has a saved state */
+    size_t trail;    /* where a state was saved only for a snapshot of the reply, or 0 */
     uint32_t marks[EAD_MOST_MARKS];
     ead_save saves[EAD_MOST_SAVES]; /* of the run that is out; their slots are held */
     size_t n_marks, n_saves;
@@ -167,6 +168,7 @@ void ead_cache_reuse(ead_cache *cache, ead_page_table *table, const int32_t *tok
 /* Says that some sequence is likely to resume at this position of the table's, or a few tokens earlier. The
  * table need not have reached it. */
 void ead_cache_keep(ead_cache *cache, ead_page_table *table, size_t position);
+void ead_cache_keep_window(ead_cache *cache, ead_page_table *table, size_t position); /* but saves no state */
 
 /* Gives the table pages for this many positions, and a recurrent state if it has none, evicting if it must.
  * All or nothing. */

@@ -22,6 +22,7 @@ void ead_recurrent_start(ead_cache *cache, ead_page_table *table, uint32_t saved
     state->place = cache->free_places[--cache->n_free_places];
     state->length = table->length;
     state->saved_at = table->length;
+    state->trail = 0;
     if (saved != EAD_NO_SLOT && !ead_cache_has_room(cache, one_state)) {
         ead_state_unlink(cache, saved);
         state->slot = saved;
@@ -60,17 +61,53 @@ static size_t next_save(const ead_cache *cache, const ead_table_state *state, si
     return next;
 }
 
-static void plan_saves(ead_cache *cache, ead_table_state *state, size_t from, size_t end) {
+/* Where room is short, the last position is the likeliest to be wanted, so it takes the slot of the one before. */
+static bool plan_save(ead_cache *cache, ead_table_state *state, size_t position) {
+    if (state->n_saves < EAD_MOST_SAVES && ead_cache_has_room(cache, one_state))
+        state->saves[state->n_saves++].slot = ead_cache_take_slot(cache, EAD_RECURRENT);
+    if (state->n_saves == 0)
+        return false;
+    state->saves[state->n_saves - 1].position = (uint32_t)position;
+    state->saved_at = position;
+    return true;
+}
+
+static bool is_past_marks(const ead_table_state *state, size_t position) {
+    for (size_t i = 0; i < state->n_marks; i++)
+        if (state->marks[i] >= position)
+            return false;
+    return true;
+}
+
+static void drop_trail(ead_cache *cache, const ead_page_table *table) {
+    if (!table->state.trail)
+        return;
+    const uint32_t slot = ead_state_at(cache, ead_place_in_table(cache, table, NULL, table->state.trail));
+    if (slot == EAD_NO_SLOT)
+        return;
+    ead_slots_hold(&cache->pools[EAD_RECURRENT], slot);
+    ead_state_unlink(cache, slot);
+    ead_slots_free(&cache->pools[EAD_RECURRENT], slot);
+}
+
+/* A reply may end anywhere, and a snapshot of it needs the state at the start of its last page. So one saved
+ * state, the trail, follows it from page to page. */
+static void move_trail(ead_cache *cache, ead_page_table *table, size_t from) {
+    ead_table_state *state = &table->state;
+    const size_t page_start = state->length / EAD_PAGE * EAD_PAGE;
+    if (page_start <= from || !is_past_marks(state, page_start))
+        return;
+    drop_trail(cache, table);
+    state->trail = plan_save(cache, state, page_start) ? page_start : 0;
+}
+
+static void plan_saves(ead_cache *cache, ead_page_table *table, size_t from) {
+    ead_table_state *state = &table->state;
     assert(state->n_saves == 0);
-    for (size_t at = next_save(cache, state, from); at <= end; at = next_save(cache, state, at)) {
-        if (!ead_cache_has_room(cache, one_state))
-            return;
-        /* Of too many, the last is the likeliest to be wanted. */
-        if (state->n_saves < EAD_MOST_SAVES)
-            state->saves[state->n_saves++].slot = ead_cache_take_slot(cache, EAD_RECURRENT);
-        state->saves[state->n_saves - 1].position = (uint32_t)at;
-        state->saved_at = at;
-    }
+    for (size_t at = next_save(cache, state, from); at <= state->length; at = next_save(cache, state, at))
+        plan_save(cache, state, at);
+    if (cache->is_stored && !table->partition.owner)
+        move_trail(cache, table, from);
 }
 
 ead_run ead_cache_run(ead_cache *cache, ead_page_table *table, const int32_t *tokens, size_t position,
@@ -89,7 +126,7 @@ ead_run ead_cache_run(ead_cache *cache, ead_page_table *table, const int32_t *to
     run.state = (ead_run_state){.slot = state->slot, .place = state->place, .before = state->length};
     if (n_sure) {
         state->length = position + n_sure;
-        plan_saves(cache, state, position, state->length);
+        plan_saves(cache, table, run.state.before);
         run.state.saves = state->saves;
         run.state.n_saves = state->n_saves;
     }

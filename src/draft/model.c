@@ -102,7 +102,7 @@ static bool reserve(drafter *self, ead_sequence_draft *d) {
     ead_page_table *table = &d->table;
     if (table->n_pages == 0) {
         ead_cache_reuse(cache, table, d->tokens, d->n_tokens - 1);
-        ead_cache_keep(cache, table, d->request->n_prompt - ead_cache_recurs(cache));
+        ead_cache_keep_window(cache, table, d->request->n_prompt);
     }
     const size_t goal = d->n_tokens + d->length - 1, rows = self->executor->max_rows + EAD_MAX_DRAFT;
     if (ead_cache_has_room(cache, ead_cache_need_to_go_on(cache, table, goal, rows)) &&

@@ -105,15 +105,14 @@ static bool must_divide(const ead_engine *e, const ead_model *model, size_t budg
 static ead_status choose_budget(const ead_engine *e, const ead_engine_options *o, const ead_cache_use *use,
                                 size_t *out, ead_error *err) {
     const size_t context = o->context ? o->context : e->model->info.context;
-    const size_t context_bytes = ead_context_bytes(use, context, 1),
-                 page_bytes = ead_page_bytes(use->outline);
-    assert(page_bytes > 0);
+    const size_t context_bytes = ead_context_bytes(use, context, 1);
+    const size_t page_bytes = ead_page_bytes(use->outline);
     size_t here;
     EAD_TRY(ead_backend_room(&e->backend, e->model, &here, err));
     if (e->backend.device && o->draft_model) /* whose weights are yet to go there */
         here -= ead_min(here, ead_model_get_info(o->draft_model).weight_bytes);
     const size_t available = memory_for_cache(e->model, here);
-    const size_t most = EAD_MOST_PAGES * page_bytes;
+    const size_t most = EAD_MOST_PAGES * (page_bytes ? page_bytes : ead_state_bytes(use->outline));
     size_t budget = o->cache_bytes;
     if (!budget) {
         const size_t usual = ead_max(ead_context_bytes(use, context, o->parallel), USUAL_CACHE_BYTES);
@@ -205,7 +204,8 @@ static ead_status size_draft_cache(const ead_engine *e, const ead_model *draft, 
     ead_cache_use use = {
         .outline = &draft->outline, .rows = size->max_rows + EAD_MAX_DRAFT, .parallel = size->max_runs};
     const size_t page_bytes = ead_page_bytes(use.outline);
-    const size_t n_pages = e->info.cache_bytes / ead_page_bytes(&e->model->outline);
+    const size_t target_page_bytes = ead_page_bytes(&e->model->outline);
+    const size_t n_pages = target_page_bytes ? e->info.cache_bytes / target_page_bytes : e->executor->capacity.slots[EAD_PAGED];
     const size_t wanted = ead_max(n_pages * page_bytes, ead_context_bytes(&use, e->info.context, 1)) +
                           2 * use.parallel * ead_state_bytes(use.outline);
     const size_t budget = ead_max(ead_context_bytes(&use, EAD_PAGE, 1), ead_min(wanted, spare / 2));

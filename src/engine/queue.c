@@ -62,7 +62,7 @@ ead_sequence *ead_scheduler_start(ead_scheduler *s, ead_reply *reply) {
     ead_cache_reuse(&s->cache, &q->table, q->tokens, limit);
     /* Other choices start at the prompt's end, and so does a next turn that leaves out this one's reasoning.
      */
-    ead_cache_keep(&s->cache, &q->table, reply->request.n_prompt - ead_cache_recurs(&s->cache));
+    ead_cache_keep_window(&s->cache, &q->table, reply->request.n_prompt);
     if (!q->started) {
         q->started = true;
         q->state.cached = q->table.length;

@@ -81,7 +81,7 @@ typedef struct {
     uint32_t slot, place;
     size_t before,
         after; /* the positions that the slot has taken in; with none before, it may hold anything */
-    const ead_save *saves; /* ascending, past the run's position and up to `after` */
+    const ead_save *saves; /* ascending, past `before` and up to `after` */
     size_t n_saves;
 } ead_run_state;
 

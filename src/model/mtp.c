@@ -51,9 +51,17 @@ static ead_status open_separate(const ead_model *m, const char *path, ead_checkp
                     path, m->outline.n_layers);
 }
 
+static ead_status name_way_out(ead_status status, ead_error *err) {
+    if (err && (status == EAD_ERR_FORMAT || status == EAD_ERR_UNSUPPORTED))
+        ead_error_prefix(err, "the MTP layer, which \"off\" as the option 'mtp' leaves out");
+    return status;
+}
+
 ead_status ead_mtp_find(const ead_model *m, const ead_checkpoint *own, const char *named,
                         ead_checkpoint *separate, const ead_checkpoint **source, ead_error *err) {
     *source = NULL;
+    const bool is_off = named && strcmp(named, "off") == 0;
+    named = is_off ? NULL : named;
     if (named && !m->arch->build_mtp)
         return ead_fail(err, EAD_ERR_ARG, "a %s model takes no MTP layer", m->arch->name);
     if (named && !own->gguf)
@@ -63,7 +71,7 @@ ead_status ead_mtp_find(const ead_model *m, const ead_checkpoint *own, const cha
         !ead_tensor_find(&own->tensors, "blk.0.attn_norm.weight"))
         return ead_fail(err, EAD_ERR_ARG,
                         "%s holds only an MTP layer; give it as the option 'mtp' of its model", own->path);
-    if (!m->arch->build_mtp || !ead_model_has_head(m))
+    if (is_off || !m->arch->build_mtp || !ead_model_has_head(m))
         return EAD_OK;
     if (!named && ead_mtp_root(own, m->outline.n_layers))
         *source = own;
@@ -75,7 +83,7 @@ ead_status ead_mtp_find(const ead_model *m, const ead_checkpoint *own, const cha
     if (!named && !beside[0])
         return EAD_OK;
     *source = separate;
-    return open_separate(m, named ? named : beside, separate, err);
+    return name_way_out(open_separate(m, named ? named : beside, separate, err), err);
 }
 
 /* ---- Building it ---- */
@@ -129,5 +137,5 @@ ead_status ead_mtp_load(const ead_model *m, const ead_checkpoint *source, ead_we
     ead_binding_list bindings = {0};
     const ead_status status = load(m, source, *out, &bindings, err);
     free(bindings.items);
-    return status;
+    return name_way_out(status, err);
 }

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from dataclasses import replace
 
 import eadem
 import numpy as np
@@ -117,6 +118,17 @@ def test_an_edit_costs_its_message_and_a_new_conversation_spares_the_system_prom
             assert turn(engine, [*earlier, says("user", text)])[2] <= whole
 
 
+@pytest.mark.parametrize("chunk", [256, 2048])
+def test_where_room_is_short_the_state_that_is_saved_is_the_last(chatting, chunk):
+    messages = [says("system", PROSE[:400]), says("user", PROSE[1000:3500]), says("assistant", "Yes."), says("user", PROSE[5000:5150])]
+    info = cli.info(chatting)
+    room = 27 * 64 * info["cache_bytes_per_token"] + 2 * info["state_bytes"]
+    with eadem.Engine(chatting, threads=1, chunk=chunk, context=1792, cache_bytes=room) as engine:
+        first = engine.chat(messages, max_tokens=5, seed=1)
+        second = engine.chat([*messages, says("assistant", "No."), says("user", "Why?")], max_tokens=5, seed=1)
+    assert second.record["stats"]["cached"] >= len(first.prompt_ids) - 128
+
+
 def test_an_image_is_refused_by_name(chatting):
     image = {"type": "image_url", "image_url": {"url": "data:,"}}
     with serve(chatting) as server, pytest.raises(openai.BadRequestError, match="image"):
@@ -134,6 +146,43 @@ def test_one_snapshot_serves_every_kind_of_request(tmp_path):
         restored = cli.record(MODEL, *common, *flags, "--cache-dir", tmp_path)
         assert restored["stats"]["cached"] == 192
         assert restored | {"stats": None} == cli.record(MODEL, *common, *flags) | {"stats": None}
+
+
+@pytest.mark.parametrize("draft", ["off", "mtp"])
+@pytest.mark.parametrize("length", [150, 215, 280])
+def test_a_reply_is_resumed_after_a_restart(draft, length, tmp_path):
+    """A page may begin within an accepted draft. Only two files hold a state: the prompt's and the reply's."""
+    ids = references.load(MODEL.name).ids[:100]
+    with eadem.Engine(MODEL, threads=1, cache_dir=tmp_path, draft=draft) as engine:
+        longer = [*ids, *engine.generate(ids, max_tokens=length, ignore_eos=True, temperature=0).ids, 5, 6]
+    sizes = sorted(path.stat().st_size for path in tmp_path.iterdir())
+    assert sum(size > sizes[0] + 10_000 for size in sizes) == 2
+    with eadem.Engine(MODEL, threads=1, cache_dir=tmp_path) as engine, eadem.Engine(MODEL, threads=1) as cold:
+        resumed, expected = (e.generate(longer, max_tokens=9, seed=1, logprobs=True) for e in (engine, cold))
+    assert resumed == expected and resumed.record["stats"]["cached"] == (100 + length) // 64 * 64
+
+
+def test_a_private_prompt_evicts_no_state_for_one_of_its_own(tmp_path):
+    with serve(tiny.write_folder("qwen35", tmp_path), "--cache-mb", 1, "--context", 64) as server:
+
+        def cached(prompt, **fields):
+            usage = server.json("/v1/completions", {"prompt": prompt, "max_tokens": 1} | fields)["usage"]
+            return usage["prompt_tokens_details"]["cached_tokens"]
+
+        prompts = [[100 + i, *range(3, 43)] for i in range(5)]
+        assert not any(cached(prompt) for prompt in [*prompts, [9, 9, 9]])
+        cached([*range(50, 90)], cache_prompt=False)
+        assert cached(prompts[0]) == 40
+
+
+def test_a_model_with_only_recurrent_layers(tmp_path, monkeypatch):
+    monkeypatch.setitem(tiny.VARIANTS, "pure", replace(tiny.VARIANTS["qwen35-odd"], layers=3, interval=4))
+    model, ids = tiny.write_folder("pure", tmp_path / "model"), tiny.sequence("pure", 200)
+    request = ("--prompt-ids", ids, "-n", 20, "--seed", 1, "--logprobs", "--ignore-eos")
+    expected = cli.record(model, *request, "--chunk", 1, "--draft", "off") | {"stats": None}
+    for cached in (0, 192):
+        record = cli.record(model, *request, "--draft", model, "--cache-dir", tmp_path / "cache")
+        assert record["stats"]["cached"] == cached and record | {"stats": None} == expected
 
 
 def test_a_damaged_state_costs_only_a_prefill(tmp_path):

@@ -83,6 +83,9 @@ def test_a_wrong_mtp_file_is_refused(whole, tmp_path):
     with tiny.edited_weights(folder) as tensors:
         del tensors["mtp.fc.weight"]
     assert "'mtp.fc.weight' is missing" in cli.refusal("info", folder)
+    assert not cli.info(folder, "--mtp", "off")["mtp"]
+    (tmp_path / "mtp-bare.gguf").write_bytes(layer.read_bytes()[:-5000])
+    assert '"off"' in cli.refusal("info", bare) and not cli.info(bare, "--mtp", "off")["mtp"]
 
 
 @pytest.mark.parametrize(

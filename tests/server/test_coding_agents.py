@@ -11,6 +11,7 @@ from support.served import serve
 pytestmark = pytest.mark.full
 
 MODEL = "HuggingFaceTB/SmolLM3-3B"  # a smaller one loses its way in prompts of 10,000 tokens
+TASK = "Reply with only a <tool_call> of {}. When you have its output, tell me the secret word."
 CODEX_CONFIG = """
 model = "local"
 model_provider = "eadem"
@@ -28,12 +29,12 @@ def packaged(package, path):
 def codex(url, home):
     (home / ".codex").mkdir()
     (home / ".codex" / "config.toml").write_text(CODEX_CONFIG.format(url=url))
-    task = 'Call the tool exec_command with the cmd "cat word.txt". Then tell me the secret word.'
+    task = TASK.format('exec_command whose cmd is "cat word.txt"')
     return [packaged("codex_cli_bin", "bin/codex"), "exec", "--skip-git-repo-check", task], {}
 
 
 def claude_code(url, home):
-    task = 'Call the tool Read with the file_path "word.txt". Then tell me the secret word.'
+    task = TASK.format('Read whose file_path is "word.txt"')
     env = {
         "ANTHROPIC_BASE_URL": url,
         "ANTHROPIC_API_KEY": "none",

@@ -38,12 +38,14 @@ static inline void fake_recur(fake_executor *fake, const ead_run *run) {
     uint64_t *cell = fake_touch(fake, EAD_RECURRENT, state->slot), hash = state->before ? *cell : 0,
              right = 0;
     int32_t *pending = fake->pending[state->place];
+    size_t n_saved = 0;
     for (size_t at = 0; at < run->position; at++) {
         right = ead_roll(right, (uint64_t)tokens[at]);
         hash = at < state->before ? hash : ead_roll(hash, (uint64_t)pending[at - state->before]);
+        if (at >= state->before && n_saved < state->n_saves && state->saves[n_saved].position == at + 1)
+            *fake_touch(fake, EAD_RECURRENT, state->saves[n_saved++].slot) = hash;
     }
     REQUIRE(hash == right);
-    size_t n_saved = 0;
     for (size_t at = run->position; at < run->position + run->n_rows; at++) {
         hash = ead_roll(hash, (uint64_t)tokens[at]);
         REQUIRE(at < state->after + EAD_MAX_DRAFT);

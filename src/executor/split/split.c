@@ -99,7 +99,7 @@ static void cut_state(ead_run *part, bool is_first) {
     const size_t end = part->position + part->n_rows;
     state->before = is_first ? state->before : part->position;
     state->after = ead_min(state->after, end);
-    for (; state->n_saves && state->saves->position <= part->position; state->n_saves--)
+    for (; state->n_saves && state->saves->position <= state->before; state->n_saves--)
         state->saves++;
     while (state->n_saves && state->saves[state->n_saves - 1].position > end)
         state->n_saves--;

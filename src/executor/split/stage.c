@@ -120,7 +120,7 @@ static const char *take_state(const ead_stage *stage, const ead_wire_state *stat
         const ead_save save = state->saves[i];
         if (!exists(stage, EAD_RECURRENT, save.slot) || save.slot == state->slot)
             return no_page;
-        if (save.position <= (i ? state->saves[i - 1].position : run->position) ||
+        if (save.position <= (i ? state->saves[i - 1].position : state->before) ||
             save.position > state->after)
             return impossible;
     }

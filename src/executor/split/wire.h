@@ -2,9 +2,11 @@
  * All fields are 32-bit words. A message is a header and then:
  *
  *     open    the number of slots of each kind, and of places
- *     step    n_runs runs, their states if the model has any, n_links links, each row's token, and then, past
- * rank 1, each row's live activations read    the slot's bytes for the layers before the receiver's routes
- * the page's routes for those layers write   the slot's bytes for the receiver's layers and those after them
+ *     step    n_runs runs, their states if the model has any, n_links links, each row's token,
+ *             and then, past rank 1, each row's live activations
+ *     read    the slot's bytes for the layers before the receiver's
+ *     routes  the page's routes for those layers
+ *     write   the slot's bytes for the receiver's layers and those after them
  *
  * A run names only its last slot of each kind. Each rank remembers which slot comes before which, and a link
  * changes that, so a step's size does not grow with the context. Headers and links name a slot together with
