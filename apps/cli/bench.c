@@ -115,6 +115,8 @@ static void print_results(const bench *b, double prefill, double decode) {
 static int check_fit(const options *o, const session *s) {
     const ead_engine_info e = ead_engine_get_info(s->engine);
     const size_t longest = o->depth + (o->prefill > o->decode ? o->prefill : o->decode);
+    if (!(s->info.tasks >> EAD_GENERATE & 1))
+        return refuse("the model does not generate, so there is nothing to time");
     if (longest > e.context)
         return refuse("the depth and the phase come to %zu tokens, but the context holds %zu", longest,
                       e.context);

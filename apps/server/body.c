@@ -11,25 +11,33 @@ void release_body(exchange *x) {
         return;
     pthread_mutex_lock(&s->mutex);
     s->held_bodies -= x->held;
+    if (s->overdrawn == x)
+        s->overdrawn = NULL;
     pthread_cond_broadcast(&s->body_released);
     pthread_mutex_unlock(&s->mutex);
     x->held = 0;
 }
 
 /* There is room for two of the largest bodies. As much again as one of them is kept for modest ones, such as
- * an agent's, which therefore wait neither for those nor, in any likely number, for each other. */
+ * an agent's, which therefore wait neither for those nor, in any likely number, for each other.
+ *
+ * A body that grows keeps its share while it waits. All could then wait for each other, so one at a time may
+ * grow past the room. */
 void hold_body(exchange *x, size_t more) {
     server *s = x->server;
-    release_body(x);
     x->body_size += more;
     if (x->body_size <= FREE_BODY)
         return;
     const size_t most = s->options.max_body, room = (x->body_size <= most / MODEST_SHARE ? 3 : 2) * most;
     pthread_mutex_lock(&s->mutex);
-    while (s->held_bodies && s->held_bodies + x->body_size > room)
-        pthread_cond_wait(&s->body_released, &s->mutex);
+    while (s->overdrawn != x && s->held_bodies > x->held && s->held_bodies - x->held + x->body_size > room) {
+        if (x->held && !s->overdrawn)
+            s->overdrawn = x;
+        else
+            pthread_cond_wait(&s->body_released, &s->mutex);
+    }
+    s->held_bodies += x->body_size - x->held;
     x->held = x->body_size;
-    s->held_bodies += x->held;
     pthread_mutex_unlock(&s->mutex);
 }
 

@@ -1,5 +1,6 @@
 #include "deliver.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { PING_SECONDS = 15 };
@@ -42,18 +43,25 @@ static void write_news(event_stream *s) {
     j->protocol->write_end(&s->events, j);
 }
 
-/* A ping breaks a long silence, which proxies and our own timeout would take for a dead connection. */
+/* A ping breaks a long silence, which proxies and our own timeout would take for a dead connection. Tokens may
+ * arrive throughout one, since not all of them make an event. */
 static bool make_events(event_stream *s) {
-    const size_t quarter = 250 * s->job->x->server->options.timeout, usual = (size_t)1000 * PING_SECONDS;
-    const waking why = s->begun ? job_wait(s->job, (int)ead_min(quarter, usual)) : NEWS;
+    const double interval = fmin(0.25 * (double)s->job->x->server->options.timeout, PING_SECONDS);
+    const double left = s->last_made + interval - clock_seconds();
+    const waking why = s->begun ? job_wait(s->job, (int)ceil(1000 * fmax(left, 0))) : NEWS;
+    const bool is_due = why == SILENCE || (s->begun && left <= 0);
+    if (!s->begun)
+        s->last_made = clock_seconds();
     s->begun = true;
     ead_buffer_free(&s->events);
     if (why == GONE)
         return false;
     if (why == NEWS)
         write_news(s);
-    else
+    if (is_due && s->events.size == 0 && !s->events.failed)
         s->job->protocol->write_ping(&s->events, s->job);
+    if (s->events.size)
+        s->last_made = clock_seconds();
     s->unsent = ead_buffer_view(&s->events);
     if (s->events.failed) {
         no_memory(s->job->x);

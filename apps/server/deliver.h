@@ -14,6 +14,7 @@ typedef struct {
     job *job;
     ead_buffer events; /* the latest that were made */
     ead_str unsent;
+    double last_made; /* when the latest were */
     bool begun, ended;
 } event_stream;
 

@@ -39,6 +39,8 @@ static bool read_document(exchange *x, const json_t *body, ead_document *out) {
         out->prompt_name = "query";
     if (ead_json_is_word(type, "search_document") || ead_json_is_word(type, "passage"))
         out->prompt_name = "document";
+    if (type && strcmp(out->prompt_name, "query") != 0 && strcmp(out->prompt_name, "document") != 0)
+        return invalid(x, "input_type", "'input_type' must be \"query\" or \"document\"; for another of the model's prompts, use 'prompt_name'");
     bool cuts = false;
     if (!read_flag(x, body, "truncate", &cuts))
         return false;
@@ -88,8 +90,20 @@ static bool read_text(job *j, size_t i, ead_document document, const json_t *tex
                      &err, j->list);
 }
 
+/* Whether the tokens start with some first part of an empty text's, and end with the rest. */
+static bool has_frame(ead_tokens t, ead_tokens empty) {
+    if (t.count < empty.count)
+        return false;
+    size_t i = 0;
+    while (i < empty.count && t.ids[i] == empty.ids[i])
+        i++;
+    while (i < empty.count && t.ids[t.count - empty.count + i] == empty.ids[i])
+        i++;
+    return i == empty.count;
+}
+
 /* LangChain sends the ids of OpenAI's tokenizer unless it is told not to, and they would embed as nonsense.
- * So ids must end as this tokenizer ends every text. */
+ * So ids must have what this tokenizer puts around every text. */
 static bool read_ids(job *j, size_t i, const json_t *ids) {
     exchange *x = j->x;
     ead_tokens *tokens = &j->prompts[i].tokens, empty;
@@ -97,10 +111,7 @@ static bool read_ids(job *j, size_t i, const json_t *ids) {
     if (!succeeded(x, ead_tokenize(x->server->model, "", 0, true, &empty, &err), &err, NULL))
         return false;
     const bool is_read = read_tokens(x, ids, j->list, false, tokens);
-    const int32_t mark = empty.count ? empty.ids[empty.count - 1] : -1;
-    const bool is_framed =
-        is_read &&
-        (mark < 0 || (tokens->count && (tokens->ids[0] == mark || tokens->ids[tokens->count - 1] == mark)));
+    const bool is_framed = is_read && has_frame(*tokens, empty);
     ead_free(empty.ids);
     if (is_framed || x->status >= 500)
         return is_framed;
@@ -110,8 +121,9 @@ static bool read_ids(job *j, size_t i, const json_t *ids) {
                    j->list, i);
 }
 
-static bool submit(job *j) {
-    if (job_submit(j))
+/* Each text is checked as it is read, so that no more is spent on a request that will be refused. */
+static bool check_text(job *j, size_t i) {
+    if (job_check(j, i))
         return true;
     exchange *x = j->x;
     if (x->code && strcmp(x->code, "context_length_exceeded") == 0)
@@ -141,10 +153,10 @@ static bool read_embeddings(job *j, json_t *body) {
         if (json_is_array(item) && (document.prompt_name || document.most_tokens))
             return invalid(x, "input",
                            "ids are embedded as they are, so they take no prompt and are not cut");
-        if (!(json_is_array(item) ? read_ids(j, i, item) : read_text(j, i, document, item)))
+        if (!(json_is_array(item) ? read_ids(j, i, item) : read_text(j, i, document, item)) || !check_text(j, i))
             return false;
     }
-    return submit(j);
+    return job_submit(j);
 }
 
 static bool read_rerank(job *j, json_t *body) {
@@ -169,11 +181,11 @@ static bool read_rerank(job *j, json_t *body) {
         json_t *item = json_array_get(documents, i),
                *text = json_is_object(item) ? ead_json_member(item, "text") : item;
         ignore_others(x, "documents", item, (const char *[]){"text", NULL});
-        if (!read_text(j, i, document, text))
+        if (!read_text(j, i, document, text) || !check_text(j, i))
             return false;
         j->prompts[i].echo = returns ? json_incref(text) : NULL;
     }
-    return submit(j);
+    return job_submit(j);
 }
 
 /* ---- Replies ---- */

@@ -28,9 +28,10 @@ struct server {
     char fingerprint[96];
 
     atomic_size_t connections, exchanges, choices;
-    pthread_mutex_t mutex; /* for the next two */
+    pthread_mutex_t mutex; /* for the next three */
     json_t *ignored;       /* the unknown fields that the log has named */
     size_t held_bodies;    /* bytes of those that are being read */
+    const void *overdrawn; /* the exchange that holds more than there was room for, or NULL */
     pthread_cond_t body_released;
     store store;
     metrics metrics;
@@ -41,6 +42,8 @@ typedef struct {
     const struct route *route;
     const char *operand; /* the path after a route that ends in a slash */
     int socket;
+    bool asks_for_stream; /* in its URL */
+    bool speaks_anthropic; /* by its headers */
     double began;
     const char *key;        /* the API key that let it in, or NULL if the server has none */
     size_t body_size, held; /* with what it brings from the store; and its part of the server's held_bodies */

@@ -97,7 +97,10 @@ static bool admit(transfer *t, const char *path, const char *method, size_t leng
     const server *s = x->server;
     const char *asked = strcmp(method, "HEAD") == 0 ? "GET" : method;
     const route *r = find_route(asked, path, &x->operand);
+    const char *stream = MHD_lookup_connection_value(t->connection, MHD_GET_ARGUMENT_KIND, "stream");
     x->route = r;
+    x->asks_for_stream = stream && strcmp(stream, "false") != 0;
+    x->speaks_anthropic = header(t, "anthropic-version") != NULL;
     const bool is_health = is_route(x, "/health");
     const bool surplus =
         MHD_get_connection_info(t->connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;

@@ -127,15 +127,20 @@ static bool blame_prompt(const job *j, size_t i) {
     return false;
 }
 
+bool job_check(const job *j, size_t i) {
+    const ead_request r = request_for(j, &j->prompts[i]);
+    ead_error err;
+    return order_succeeded(j->x, &j->order, ead_request_check(j->x->server->engine, &r, &err), &err) || blame_prompt(j, i);
+}
+
 /* Each prompt of a batch is checked alone first, so that a refusal can name it. */
 static bool submit_all(job *j, ead_request *requests, ead_reply **replies) {
     ead_engine *engine = j->x->server->engine;
     ead_error err;
     for (size_t i = 0; i < j->n_prompts; i++) {
         requests[i] = request_for(j, &j->prompts[i]);
-        if (j->n_prompts > 1 &&
-            !order_succeeded(j->x, &j->order, ead_request_check(engine, &requests[i], &err), &err))
-            return blame_prompt(j, i);
+        if (j->n_prompts > 1 && !job_check(j, i))
+            return false;
     }
     j->submitted = clock_seconds();
     const ead_status status = ead_submit_batch(engine, requests, j->n_prompts, replies, &err);

@@ -66,6 +66,9 @@ job *job_create(exchange *x, const protocol *p, const char *id_prefix);
 bool job_reserve(job *j, size_t n_prompts, size_t places);
 bool job_submit(job *j);
 
+/* Refuses what submitting would, of prompt i alone. */
+bool job_check(const job *j, size_t i);
+
 /* All three steps, for a chat whose prompt lists these tools, or for a completion. */
 bool job_submit_chat(job *j, json_t *body, const json_t *listed);
 bool job_submit_completion(job *j, json_t *body);

@@ -190,9 +190,14 @@ static bool read_content(reading *r, const char *role, json_t *content) {
     translation *t = &r->t;
     if (!ead_json_is_text(content) && !json_is_array(content))
         return refuse_part(t, "must have a text or a list of blocks");
+    static const char *const known[] = {"type", "text", "cache_control", "citations", "thinking", "signature", "data", "id", "name",
+                                        "input", "partial_json", "caller", "tool_use_id", "content", "is_error", NULL};
+    for (size_t i = 0; i < json_array_size(content); i++)
+        ignore_others(t->x, "content", json_array_get(content, i), known);
     if (strcmp(role, "user") == 0 && json_array_size(content))
         return read_user_blocks(r, content);
-    begin_message(t, role);
+    if (strcmp(role, "assistant") != 0 || !last_message(t, role)) /* messages in a row are one turn */
+        begin_message(t, role);
     if (ead_json_is_text(content))
         add_text(t, content);
     for (size_t i = 0; i < json_array_size(content); i++) {
@@ -208,8 +213,7 @@ static bool read_message(reading *r, json_t *message) {
     if (!ead_json_is_word(role, "user") && !ead_json_is_word(role, "assistant") &&
         !ead_json_is_word(role, "system"))
         return refuse_part(&r->t, "must be an object whose role is \"user\", \"assistant\" or \"system\"");
-    ignore_others(r->t.x, "messages", message, (const char *[]){"role", "content", NULL});
-    return read_content(r, json_string_value(role), ead_json_member(message, "content"));
+    return check_message_members(&r->t, message, (const char *[]){"role", "content", NULL}) && read_content(r, json_string_value(role), ead_json_member(message, "content"));
 }
 
 static bool read_conversation(reading *r, const json_t *body) {
@@ -231,6 +235,8 @@ static bool read_conversation(reading *r, const json_t *body) {
     const json_t *last = last_message(t, "assistant");
     if (last && json_object_get(last, "tool_calls"))
         return refuse_part(t, "has a tool_use, so a message with its tool_result must follow");
+    if (last && ead_json_member(t->chat, "response_format"))
+        return refuse_part(t, "is to be continued, but a format is of a whole reply; leave out one of them");
     return !last || set_field(t, "continue_final_message", json_true(), "messages");
 }
 

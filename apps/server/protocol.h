@@ -22,7 +22,7 @@ struct protocol {
 handler start_chat, start_completion;
 
 /* responses.c */
-handler start_response, count_response_tokens, show_response, delete_response;
+handler start_response, count_response_tokens, show_response, refuse_response_route, delete_response;
 
 /* messages.c */
 handler start_message, count_message_tokens;

@@ -20,6 +20,7 @@ typedef struct {
     ead_buffer input; /* all items so far, if the response is to be stored */
     json_t *tools;    /* by the name that the model sees: {name, namespace, custom} */
     bool stores, carries_reasoning;
+    bool writes_for_store; /* which keeps items without their logprobs */
     size_t n_events;
     size_t logged; /* ids whose logprobs have been streamed */
 } response;
@@ -42,6 +43,7 @@ typedef struct {
     translation t;
     response *response;
     json_t *served;  /* the request's tools, less those that are left out */
+    json_t *defined; /* by name, each as a chat has it */
     size_t recalled; /* bytes that have come from the store */
 } reading;
 
@@ -75,15 +77,15 @@ static bool read_function(reading *r, json_t *tool, json_t *space) {
     json_t *shown = full_name(space, name);
     json_t *parameters =
         custom ? custom_parameters(r->t.x, tool) : json_incref(ead_json_member(tool, "parameters"));
-    const bool ok = shown && (parameters || !custom);
-    if (ok) {
-        add_tool(&r->t,
-                 tool_json(shown, ead_json_member(tool, "description"), parameters,
-                           ead_json_member(tool, "strict")),
-                 true);
+    json_t *plain = shown && (parameters || !custom) ? tool_json(shown, ead_json_member(tool, "description"), parameters, ead_json_member(tool, "strict")) : NULL;
+    const bool ok = plain != NULL;
+    if (ok && !json_equal(plain, json_object_get(r->defined, json_string_value(shown)))) { /* one may be listed again */
+        add_tool(&r->t, json_incref(plain), true);
+        ead_json_put(&r->defined, json_string_value(shown), json_incref(plain));
         ead_json_put(&r->response->tools, json_string_value(shown),
                      json_pack("{s:O, s:O*, s:b}", "name", name, "namespace", space, "custom", custom));
     }
+    json_decref(plain);
     json_decref(shown);
     json_decref(parameters);
     return ok || no_memory(r->t.x);
@@ -194,17 +196,22 @@ static bool refuse_missing(exchange *x, const char *id) {
                 id);
 }
 
-/* An item's id is a prefix, its response's digits, and its index: "msg_DIGITS_2". NULL once it has refused.
- */
+/* An item's id is a prefix, its response's digits, and its index: "msg_DIGITS_2". Gives that response's entry, or NULL. */
+static json_t *owner_of(exchange *x, const char *id) {
+    const char *digits = strchr(id, '_'), *index = strrchr(id, '_');
+    if (digits == index)
+        return NULL;
+    char owner[64];
+    snprintf(owner, sizeof owner, ID_PREFIX "%.*s", (int)ead_min(40, (size_t)(index - digits) - 1), digits + 1);
+    return store_get(&x->server->store, x->key, owner);
+}
+
+/* NULL once it has refused. */
 static json_t *recall_item(reading *r, const char *id) {
     exchange *x = r->t.x;
-    const char *digits = strchr(id, '_'), *index = strrchr(id, '_');
-    char owner[64];
-    snprintf(owner, sizeof owner, ID_PREFIX "%.*s",
-             digits == index ? 0 : (int)ead_min(40, (size_t)(index - digits) - 1), digits ? digits + 1 : "");
-    json_t *entry = index ? store_get(&x->server->store, x->key, owner) : NULL;
+    json_t *entry = owner_of(x, id);
     json_t *items = entry ? recall(r, stored(entry, STORED_OUTPUT), ead_str_of("")) : NULL;
-    json_t *item = items ? json_array_get(items, strtoul(index + 1, NULL, 10)) : NULL;
+    json_t *item = items ? json_array_get(items, strtoul(strrchr(id, '_') + 1, NULL, 10)) : NULL;
     const bool found = ead_json_is_word(ead_json_member(item, "id"), id);
     if (!found && (items || !entry))
         refuse_missing(x, id);
@@ -253,30 +260,36 @@ static bool ends_in_text(const json_t *message) {
            has_type(json_array_get(parts, json_array_size(parts) - 1), "text");
 }
 
-static bool read_message(translation *t, const json_t *item) {
+static bool read_message(translation *t, json_t *item) {
     const char *role = ead_json_c_string(ead_json_member(item, "role"));
     if (!role)
         return refuse_part(t, "must be an object with a role or a type");
+    if (!check_message_members(t, item, (const char *[]){"type", "id", "status", "role", "content", NULL}))
+        return false;
     const json_t *reply = strcmp(role, "assistant") == 0 ? last_message(t, role) : NULL;
     if (!reply || ends_in_text(reply))
         begin_message(t, role);
     return read_texts(t, ead_json_member(item, "content"), add_text);
 }
 
+static bool has_texts(const json_t *content) {
+    return json_array_size(content) || json_string_length(content);
+}
+
 static bool read_reasoning(translation *t, const json_t *item) {
     json_t *content = ead_json_member(item, "content"), *summary = ead_json_member(item, "summary");
     const ead_str carried = ead_json_str(ead_json_member(item, "encrypted_content"));
+    json_t *source = has_texts(content) ? content : has_texts(summary) ? summary : NULL;
     json_t *text = NULL;
-    if (json_array_size(content) == 0 && ead_str_starts(carried, CARRIED)) {
-        if (!(text = json_stringn(carried.data + strlen(CARRIED), carried.size - strlen(CARRIED))))
+    if (!has_texts(content) && ead_str_starts(carried, CARRIED)) {
+        source = text = json_stringn(carried.data + strlen(CARRIED), carried.size - strlen(CARRIED));
+        if (!text)
             return no_memory(t->x);
-    } else if (json_array_size(content) == 0 && carried.size) { /* another server's */
+    } else if (!has_texts(content) && carried.size) { /* another server's */
         ignore_hint(t->x, "input", "encrypted_content");
+    } else if (!source) {
+        ignore_hint(t->x, "input", "reasoning");
     }
-    json_t *source = text                       ? text
-                     : json_array_size(content) ? content
-                     : json_array_size(summary) ? summary
-                                                : NULL;
     if (source)
         join_reply(t);
     const bool ok = !source || read_texts(t, source, add_reasoning);
@@ -315,10 +328,10 @@ static bool read_added_tools(reading *r, const json_t *item) {
     return json_is_array(tools) || refuse_part(&r->t, "needs a list of tools");
 }
 
-static bool read_item(reading *r, const json_t *item) {
+static bool read_item(reading *r, json_t *item) {
     translation *t = &r->t;
     if (r->response->stores)
-        write_value(&r->response->input, comma(r->response->input.size), json_incref((json_t *)item));
+        write_value(&r->response->input, comma(r->response->input.size), json_incref(item));
     if (!ead_json_member(item, "type") || has_type(item, "message"))
         return read_message(t, item);
     if (has_type(item, "reasoning"))
@@ -333,15 +346,21 @@ static bool read_item(reading *r, const json_t *item) {
                        EAD_STR_ARG(ead_json_str(ead_json_member(item, "type"))));
 }
 
-/* Some clients send back nothing of a reasoning item but its id. */
-static bool is_reference(const json_t *item) {
+/* Some clients send back nothing of a reasoning item but its id. Its text then comes from the store, if it is there. */
+static bool is_reference(exchange *x, const json_t *item) {
     const char *id = ead_json_c_string(ead_json_member(item, "id"));
-    return id && (has_type(item, "item_reference") ||
-                  (!ead_json_member(item, "type") && !ead_json_member(item, "role")));
+    if (!id || !has_type(item, "reasoning"))
+        return id && (has_type(item, "item_reference") || (!ead_json_member(item, "type") && !ead_json_member(item, "role")));
+    if (has_texts(ead_json_member(item, "content")) || has_texts(ead_json_member(item, "encrypted_content")))
+        return false;
+    json_t *entry = owner_of(x, id);
+    const bool is_stored = entry != NULL;
+    json_decref(entry);
+    return is_stored;
 }
 
-static bool read_given_item(reading *r, const json_t *item) {
-    if (!is_reference(item))
+static bool read_given_item(reading *r, json_t *item) {
+    if (!is_reference(r->t.x, item))
         return read_item(r, item);
     json_t *found = recall_item(r, json_string_value(ead_json_member(item, "id")));
     const bool ok = found && read_item(r, found);
@@ -469,8 +488,7 @@ static void write_echo(const reading *r, const json_t *body) {
     for (size_t i = 0; i < EAD_COUNT(members); i++)
         write_member(out, body, members[i][0], members[i][1]);
     write_value(out, ",\"tools\":", json_incref(r->served));
-    ead_buffer_printf(out, ",\"truncation\":\"disabled\",\"store\":%s",
-                      r->response->stores ? "true" : "false");
+    ead_buffer_add_text(out, ",\"truncation\":\"disabled\"");
 }
 
 static bool read_request(reading *r, json_t *body) {
@@ -510,7 +528,7 @@ static bool read_request(reading *r, json_t *body) {
         !read_tool_choice(r, ead_json_member(body, "tool_choice")))
         return false;
     write_echo(r, body);
-    return (kept->tools && !kept->echo.failed && !kept->input.failed) || no_memory(t->x);
+    return (kept->tools && r->defined && !kept->echo.failed && !kept->input.failed) || no_memory(t->x);
 }
 
 /* ---- Output items ---- */
@@ -535,7 +553,7 @@ static void write_logprobs(ead_buffer *out, const job *j, size_t from, size_t to
     ead_choice c;
     job_read(j, 0, &c);
     ead_buffer_add_text(out, ",\"logprobs\":");
-    write_token_logprobs(out, j, &c, from, j->order.request.logprobs ? to : from);
+    write_token_logprobs(out, j, &c, from, j->order.request.logprobs && !((const response *)j->state)->writes_for_store ? to : from);
 }
 
 /* The one part of a message or of reasoning. An item begins empty. */
@@ -655,35 +673,50 @@ static void write_usage(ead_buffer *out, const usage *u) {
         u->generated, u->reasoning, u->prompt + u->generated);
 }
 
+static void write_items(ead_buffer *out, const job *j, const ead_choice *c) {
+    block_cursor at = {0};
+    for (block_visit v; next_item(j, c, &at, &v);) {
+        ead_buffer_add_text(out, comma(v.index));
+        write_item(out, j, &v, true);
+    }
+}
+
+/* Closes the response that begins at `start`, with a member that says whether it is stored. */
+static void close_and_store(ead_buffer *out, size_t start, job *j, const ead_choice *c) {
+    static const char kept[] = ",\"store\":true}";
+    response *r = j->state;
+    store *s = &j->x->server->store;
+    ead_buffer items = {0};
+    r->writes_for_store = true;
+    if (r->stores)
+        write_items(&items, j, c);
+    const bool stores = r->stores && store_has_room(s, out->size - start + strlen(kept) + r->input.size + items.size);
+    ead_buffer_add_text(out, stores ? kept : ",\"store\":false}");
+    out->failed |= items.failed;
+    if (stores && !out->failed) {
+        const ead_str parts[STORED_PARTS] = {
+            [STORED_RESPONSE] = {out->data + start, out->size - start},
+            [STORED_INPUT] = ead_buffer_view(&r->input),
+            [STORED_OUTPUT] = ead_buffer_view(&items),
+        };
+        out->failed = !store_put(s, j->x->key, j->id, parts);
+    }
+    ead_buffer_free(&items);
+}
+
 /* Also stores it, before any client can learn that it is finished. */
 static void write_whole(ead_buffer *out, job *j) {
-    const response *r = j->state;
     ead_choice c;
     job_read(j, 0, &c);
     const size_t start = out->size;
     open_response(out, j, c.finish == EAD_LENGTH ? "incomplete" : "completed");
-    ead_buffer_printf(out, ",\"completed_at\":%lld,\"error\":null,\"incomplete_details\":%s,\"output\":[",
-                      (long long)time(NULL),
+    ead_buffer_printf(out, ",\"completed_at\":%lld,\"error\":null,\"incomplete_details\":%s,\"output\":[", (long long)time(NULL),
                       c.finish == EAD_LENGTH ? "{\"reason\":\"max_output_tokens\"}" : "null");
-    const size_t output_start = out->size;
-    block_cursor at = {0};
-    for (block_visit v; next_item(j, &c, &at, &v);) {
-        ead_buffer_add_text(out, comma(v.index));
-        write_item(out, j, &v, true);
-    }
-    const size_t output_end = out->size;
+    write_items(out, j, &c);
     ead_buffer_add_byte(out, ']');
     write_usage(out, &j->usage);
     write_extensions(out, j, &c);
-    ead_buffer_add_byte(out, '}');
-    if (!r->stores || out->failed)
-        return;
-    const ead_str parts[STORED_PARTS] = {
-        [STORED_RESPONSE] = {out->data + start, out->size - start},
-        [STORED_INPUT] = ead_buffer_view(&r->input),
-        [STORED_OUTPUT] = {out->data + output_start, output_end - output_start},
-    };
-    out->failed = !store_put(&j->x->server->store, j->x->key, j->id, parts);
+    close_and_store(out, start, j, &c);
 }
 
 /* ---- Events ---- */
@@ -831,12 +864,13 @@ static const protocol responses_protocol = {
 
 /* Submits the job, or with none, counts the prompt's tokens. */
 static bool take_request(exchange *x, json_t *body, response *kept, job *j) {
-    reading r = {.t = begin_translation(x, "input"), .response = kept, .served = json_array()};
+    reading r = {.t = begin_translation(x, "input"), .response = kept, .served = json_array(), .defined = json_object()};
     const bool ok =
         (kept ? read_request(&r, body) : no_memory(x)) &&
         (j ? submit_translation(&r.t, j) : count_translation(&r.t, "\"object\":\"response.input_tokens\","));
     free_translation(&r.t);
     json_decref(r.served);
+    json_decref(r.defined);
     return ok;
 }
 
@@ -855,8 +889,16 @@ bool count_response_tokens(exchange *x, json_t *body) {
     return ok;
 }
 
-bool show_response(exchange *x, json_t *body) {
+bool refuse_response_route(exchange *x, json_t *body) {
     (void)body;
+    return fail(x, 404, "not_found", "/responses/%.200s is not supported", x->operand);
+}
+
+bool show_response(exchange *x, json_t *body) {
+    if (strchr(x->operand, '/'))
+        return refuse_response_route(x, body);
+    if (x->asks_for_stream)
+        return unsupported(x, "stream", "a stored response cannot be streamed again");
     json_t *entry = store_get(&x->server->store, x->key, x->operand);
     if (!entry)
         return refuse_missing(x, x->operand);

@@ -1,5 +1,6 @@
 /* The table of routes, and those that answer at once. */
 #include <string.h>
+#include <time.h>
 
 #include "base/chat_fields.h"
 #include "fields.h"
@@ -34,8 +35,19 @@ static json_t *model_json(const server *s) {
                      "capabilities", capabilities);
 }
 
+static json_t *anthropic_model_json(const server *s) {
+    const time_t started = (time_t)s->started;
+    char date[32];
+    strftime(date, sizeof date, "%FT%TZ", gmtime_r(&started, &(struct tm){0}));
+    return json_pack("{s:o, s:s, s:o, s:s, s:s, s:I}", "id", json_string_nocheck(s->options.name), "type", "model", "display_name",
+                     json_string_nocheck(s->options.name), "created_at", date, "lifecycle", "active", "max_input_tokens",
+                     (json_int_t)ead_engine_get_info(s->engine).context);
+}
+
 static bool list_models(exchange *x, json_t *body) {
     (void)body;
+    if (x->speaks_anthropic)
+        return answer(x, json_pack("{s:[o], s:b}", "data", anthropic_model_json(x->server), "has_more", false));
     return answer(x, json_pack("{s:s, s:[o]}", "object", "list", "data", model_json(x->server)));
 }
 
@@ -43,7 +55,7 @@ static bool show_model(exchange *x, json_t *body) {
     (void)body;
     if (!is_our_model(x->server, x->operand))
         return refuse_model(x, x->operand);
-    return answer(x, model_json(x->server));
+    return answer(x, x->speaks_anthropic ? anthropic_model_json(x->server) : model_json(x->server));
 }
 
 /* ---- The tokenizer, under the names of both vLLM and llama-server ---- */
@@ -161,6 +173,7 @@ static const route routes[] = {
     {"POST", "/completions", start_completion, NULL},
     {"POST", "/responses", start_response, NULL},
     {"POST", "/responses/input_tokens", count_response_tokens, NULL},
+    {"POST", "/responses/", refuse_response_route, NULL},
     {"GET", "/responses/", show_response, NULL},
     {"DELETE", "/responses/", delete_response, NULL},
     {"POST", "/messages", start_message, message_error},

@@ -60,12 +60,16 @@ static bool add(store *s, const char *key, const char *id, json_t *entry) {
     return put_last(p, id, entry);
 }
 
+bool store_has_room(const store *s, size_t size) {
+    return ENTRY_BYTES + size <= s->share;
+}
+
 bool store_put(store *s, const char *key, const char *id, const ead_str parts[STORED_PARTS]) {
     json_t *entry = json_array();
     for (stored_part part = 0; part < STORED_PARTS; part++)
         ead_json_append(&entry, json_stringn_nocheck(parts[part].data, parts[part].size));
     pthread_mutex_lock(&s->mutex);
-    const bool ok = entry && (size_of(entry) > s->share || add(s, key, id, entry));
+    const bool ok = entry && add(s, key, id, entry);
     pthread_mutex_unlock(&s->mutex);
     json_decref(entry);
     return ok;

@@ -21,8 +21,10 @@ typedef struct {
 bool store_init(store *s, size_t budget, size_t n_keys);
 void store_free(store *s);
 
-/* A `key` is NULL on a server without any. The first returns false when memory runs out. A response that is
- * larger than the share is not kept. */
+/* Whether a key's share can hold parts of this size in all. */
+bool store_has_room(const store *s, size_t size);
+
+/* A `key` is NULL on a server without any. The first needs room, and returns false when memory runs out. */
 bool store_put(store *s, const char *key, const char *id, const ead_str parts[STORED_PARTS]);
 bool store_delete(store *s, const char *key, const char *id);
 

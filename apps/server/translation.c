@@ -84,6 +84,18 @@ bool refuse_part(translation *t, const char *fmt, ...) {
     return invalid(t->x, t->origin, "%s %s", t->origin, fault);
 }
 
+bool check_message_members(translation *t, json_t *message, const char *const *known) {
+    static const char *const foreign[] = {"tool_calls", "function_call", "tool_call_id", "reasoning_content", "reasoning", "images",
+                                          "image", "audio", "videos", "files", "attachments"};
+    for (size_t i = 0; i < EAD_COUNT(foreign); i++) {
+        const json_t *value = ead_json_member(message, foreign[i]);
+        if (value && asks_for_something(value) && !ead_json_is_word(value, ""))
+            return refuse_part(t, "has '%s', which is no part of a message on this route", foreign[i]);
+    }
+    ignore_others(t->x, t->list, message, known);
+    return true;
+}
+
 static json_t *last_of(const translation *t) {
     return json_array_get(t->messages, json_array_size(t->messages) - 1);
 }

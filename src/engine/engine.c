@@ -258,7 +258,7 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
         EAD_TRY(ead_executor_create(e->model, &e->backend, size, &e->executor, err));
     EAD_TRY(ead_scheduler_init(&e->scheduler, e->executor, o->chunk, o->parallel, err));
     if (e->model->info.dimensions &&
-        !(e->scheduler.plan.hidden = calloc(size.max_rows, e->model->info.dimensions * sizeof(float))))
+        !(e->scheduler.plan.hidden = calloc(size.max_rows, e->model->outline.head_width * sizeof(float))))
         return ead_fail_nomem(err);
     e->scheduler.pace.mixture = mixture_of(e->model);
     if (o->reuse_bytes)
@@ -280,15 +280,18 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
     return EAD_OK;
 }
 
-/* An encoder takes a whole input in a step, and by default none longer than it was trained for. */
+/* By default, an embedder takes no input longer than it was trained for. An encoder takes a whole one in a step. */
 static ead_engine_options settle(const ead_model *model, ead_engine_options o) {
     if (o.chunk == 0)
         o.chunk = USUAL_CHUNK * ead_row_factor(&model->outline);
+    const ead_embedder *embedder = &model->embedder;
+    const bool has_limit = embedder->longest && embedder->longest < model->info.context;
+    if (o.context == 0 && has_limit && (embedder->is_published || model->outline.is_encoder))
+        o.context = embedder->longest;
     if (!model->outline.is_encoder)
         return o;
     if (o.context == 0)
-        o.context =
-            ead_min(model->info.context, model->embedder.longest ? model->embedder.longest : MOST_CHUNK);
+        o.context = ead_min(model->info.context, embedder->longest ? embedder->longest : MOST_CHUNK);
     o.chunk = ead_max(o.chunk, ead_min(o.context, model->info.context));
     return o;
 }

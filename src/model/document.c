@@ -40,12 +40,20 @@ static ead_status encode(const ead_model *model, ead_str prompt, ead_text text, 
     return status;
 }
 
-/* The longer text loses its end first. If both must, the one that was longer keeps the odd token. */
-static void cut_to_fit(ead_id_list *first, ead_id_list *second, size_t room) {
+static void shorten(ead_id_list *ids, size_t most, bool cuts_start) {
+    if (ids->count <= most)
+        return;
+    if (cuts_start)
+        memmove(ids->data, ids->data + ids->count - most, most * sizeof *ids->data);
+    ids->count = most;
+}
+
+/* The longer text is cut first. If both must be, the one that was longer keeps the odd token. */
+static void cut_to_fit(ead_id_list *first, ead_id_list *second, size_t room, bool cuts_start) {
     ead_id_list *shorter = first->count > second->count ? second : first;
     ead_id_list *longer = shorter == first ? second : first;
-    shorter->count = ead_min(shorter->count, room / 2);
-    longer->count = ead_min(longer->count, room - shorter->count);
+    shorten(shorter, room / 2, cuts_start);
+    shorten(longer, room - shorter->count, cuts_start);
 }
 
 static ead_status join(const ead_id_list *const *parts, size_t n_parts, ead_tokens *out, ead_error *err) {
@@ -73,7 +81,7 @@ static ead_status assemble(const ead_model *model, const ead_document *d, ead_id
     if (is_pair)
         EAD_TRY(encode(model, ead_str_of(""), d->text, second, err));
     if (d->most_tokens && first->count + second->count > d->most_tokens - fixed)
-        cut_to_fit(first, second, d->most_tokens - fixed);
+        cut_to_fit(first, second, d->most_tokens - fixed, model->embedder.cuts_start);
     const ead_id_list *const parts[] = {frame.before, first, frame.after, second, frame.after};
     return join(parts, is_pair ? 5 : 3, out, err);
 }

@@ -72,6 +72,7 @@ static ead_status read_module(ead_embedder *e, const char *folder, const json_t 
     const bool is_standard = ead_str_starts(type, "sentence_transformers.");
     if (is_standard && ead_str_ends(type, ".Pooling")) {
         e->normalises = false;
+        e->is_published = true;
         return read_pooling(e, folder, ead_json_c_string(json_object_get(module, "path")), err);
     }
     if (is_standard && ead_str_ends(type, ".Normalize")) {
@@ -121,6 +122,32 @@ static ead_status read_activation(ead_embedder *e, const json_t *settings, const
     return EAD_OK;
 }
 
+static ead_status read_width(ead_embedder *e, const json_t *settings, ead_error *err) {
+    const json_t *given = ead_json_member(settings, "truncate_dim");
+    int64_t width = 0;
+    if (given && !ead_json_whole(given, 1, INT32_MAX, &width))
+        return ead_fail(err, EAD_ERR_FORMAT, "'truncate_dim' must be a whole number from 1");
+    e->usual_width = (size_t)width;
+    return EAD_OK;
+}
+
+/* These would change the ids that the model reads. */
+static ead_status check_processing(const json_t *own, ead_error *err) {
+    static const char file[] = "sentence_bert_config.json";
+    static const char *const lacking[] = {"query_length", "document_length", "query_expansion"};
+    for (size_t i = 0; i < EAD_COUNT(lacking); i++)
+        if (ead_json_member(own, lacking[i]))
+            return unsupported(file, "the setting", ead_str_of(lacking[i]), err);
+    if (json_object_size(ead_json_member(own, "processing_kwargs")))
+        return unsupported(file, "the setting", ead_str_of("processing_kwargs"), err);
+    if (ead_json_member(ead_json_member(own, "modality_config"), "message"))
+        return unsupported(file, "a chat template, by the modality", ead_str_of("message"), err);
+    const json_t *task = ead_json_member(own, "transformer_task");
+    if (task && !ead_json_is_word(task, "feature-extraction") && !ead_json_is_word(task, "sequence-classification"))
+        return unsupported(file, "the task", ead_json_str(task), err);
+    return EAD_OK;
+}
+
 /* From version 6 on, the limit is the tokenizer's. */
 static ead_status read_input_rules(ead_embedder *e, const char *folder, ead_error *err) {
     json_t *own, *tokenizer;
@@ -131,6 +158,9 @@ static ead_status read_input_rules(ead_embedder *e, const char *folder, ead_erro
         ead_json_whole(ead_json_member(tokenizer, "model_max_length"), 1, INT32_MAX, &longest);
     e->longest = (size_t)longest;
     e->needs_lower_case = json_is_true(json_object_get(own, "do_lower_case"));
+    e->cuts_start = ead_json_is_word(ead_json_member(tokenizer, "truncation_side"), "left");
+    if (check_processing(own, &e->lack) != EAD_OK)
+        e->pooling = EAD_POOL_UNSET;
     json_decref(own);
     json_decref(tokenizer);
     return status;
@@ -142,6 +172,8 @@ static ead_status read_folder(ead_embedder *e, const char *folder, const json_t 
     ead_status status = read_prompts(e, settings, err);
     if (status == EAD_OK)
         status = read_activation(e, settings, config, err);
+    if (status == EAD_OK)
+        status = read_width(e, settings, err);
     json_decref(settings);
     EAD_TRY(status);
     EAD_TRY(read_modules(e, folder, err));
@@ -189,6 +221,10 @@ static ead_status settle_pooling(ead_model *m, ead_pooling wanted, ead_error *er
         ead_error_set(&e->lack, "'do_lower_case' is supported only with a tokenizer that is uncased itself");
         e->pooling = EAD_POOL_UNSET;
     }
+    if (m->outline.is_encoder && ead_tokenizer_frame(m->tokenizer).after->count == 0) {
+        ead_error_set(&e->lack, "the post_processor of tokenizer.json must put [CLS] and [SEP] around a text");
+        e->pooling = EAD_POOL_UNSET;
+    }
     return EAD_OK;
 }
 
@@ -204,7 +240,7 @@ ead_status ead_embedder_settle(ead_model *m, ead_pooling wanted, ead_error *err)
     if (e->pooling) {
         m->info.tasks |= 1u << (m->outline.scores ? EAD_RERANK : EAD_EMBED);
         m->info.pooling = e->pooling;
-        m->info.dimensions = m->outline.head_width;
+        m->info.dimensions = e->usual_width ? ead_min(e->usual_width, m->outline.head_width) : m->outline.head_width;
     }
     return EAD_OK;
 }

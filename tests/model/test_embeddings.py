@@ -11,6 +11,7 @@ import eadem
 import gguf
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 from support import cli, conformance, tiny
 from support import tiny_embedders as embedders
 from support.paths import ROOT
@@ -210,6 +211,49 @@ def test_a_long_text_is_refused_unless_it_may_be_cut(folders):
     )
 
 
+def with_older_names(folder):
+    weights = load_file(folder / "model.safetensors")
+    renamed = {n.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): w for n, w in weights.items()}
+    save_file(renamed, folder / "model.safetensors", {"format": "pt"})
+
+
+def saved_again(folder):
+    from sentence_transformers import SentenceTransformer
+
+    SentenceTransformer(str(folder), device="cpu").save(str(folder.parent / "again"), create_model_card=False)
+    return folder.parent / "again"
+
+
+def editing(file, **changes):
+    def edit(folder):
+        (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 32}')
+        tiny.edit_json(folder / file, **changes)
+
+    return edit
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("bert-mean", with_older_names),
+        ("bert-mean", saved_again),
+        ("bert-mean", editing("tokenizer_config.json", do_lower_case=False)),
+        ("bert-mean", editing("tokenizer_config.json", strip_accents=False)),
+        ("bert-mean", editing("tokenizer_config.json", truncation_side="left")),
+        ("bert-cls", editing("config_sentence_transformers.json", truncate_dim=16)),
+        ("qwen3-last", editing("sentence_bert_config.json", max_seq_length=16)),
+    ],
+)
+def test_folders_as_people_save_them(name, change, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    folder = embedders.write(name, tmp_path / "model")
+    folder, texts = change(folder) or folder, ["The Cat sat.", "cafés", "a b " * 200 + "cat " * 9]
+    expected = SentenceTransformer(str(folder), device="cpu", model_kwargs={"dtype": "float32"}).encode(texts, batch_size=1)
+    assert eadem.Engine(folder).embed(texts, truncate=True) == pytest.approx(expected, abs=1e-3)
+
+
 def test_prompts(tmp_path):
     folder = embedders.write("bert-mean", tmp_path)
     tiny.edit_json(
@@ -255,6 +299,12 @@ def test_each_model_does_only_its_tasks(folders, tmp_path):
         ("1_Pooling/config.json", {"pooling_mode": "max"}, "the mode 'max'"),
         ("1_Pooling/config.json", {"include_prompt": False}, "leaves out the prompt"),
         ("config_sentence_transformers.json", {"default_prompt_name": "none"}, "its default"),
+        ("config_sentence_transformers.json", {"truncate_dim": 0}, "truncate_dim"),
+        ("sentence_bert_config.json", {"modality_config": {"text": {}, "message": {}}}, "a chat template"),
+        ("sentence_bert_config.json", {"processing_kwargs": {"text": {"max_length": 9}}}, "processing_kwargs"),
+        ("sentence_bert_config.json", {"query_length": 32}, "query_length"),
+        ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "fill-mask"),
+        ("tokenizer.json", {"post_processor": None}, "[CLS] and [SEP]"),
     ],
 )
 def test_what_is_not_supported_is_named(file, changes, words, tmp_path):

@@ -58,9 +58,9 @@ class Victim:
         self.server.process.stdin.write(str(fault).encode())
         self.server.process.stdin.flush()
         self.server.process.send_signal(signal.SIGUSR1)
-        lines = []
-        eventually(lambda: lines.extend(self.log.readlines()) or "armed \n" in lines, pause=0.0001)
-        facts = dict(line.rstrip("\n").split(" ", 1) for line in lines)
+        parts = []  # a read may end within a line
+        eventually(lambda: parts.append(self.log.read()) or "armed \n" in "".join(parts), pause=0.0001)
+        facts = dict(line.split(" ", 1) for line in "".join(parts).splitlines())
         return facts.get("failed", ""), facts["held"]
 
     def ask(self, path, body):

@@ -185,3 +185,15 @@ def test_errors_are_anthropics(tmp_path_factory):
             assert (caught.value.body["type"], caught.value.body["error"]["type"]) == ("error", kind)
         assert caught.value.status_code == 200
         assert right.with_options(base_url=f"{server.url}/v1").messages.create(**HELLO).role == "assistant"
+
+
+def test_the_list_of_models(client):
+    (model,) = client.models.list()
+    assert client.models.retrieve(model.id) == model and model.max_input_tokens > 0
+
+
+def test_assistant_messages_in_a_row_are_one_turn(server):
+    whole = conversation(MESSAGES) | {"max_tokens": 1, "return_token_ids": True, "seed": 1}
+    *before, reply, results = whole["messages"]
+    parted = [*before, *(reply | {"content": [block]} for block in reply["content"]), results]
+    assert ids_of(server.json(MESSAGES, whole | {"messages": parted})) == ids_of(server.json(MESSAGES, whole))

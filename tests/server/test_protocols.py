@@ -191,6 +191,15 @@ USER = {"role": "user", "content": "a"}
             "input[0]",
         ),
         (RESPONSES, {"input": [USER, {"type": "function_call", "name": "f"}]}, "input[1]", "call_id"),
+        (RESPONSES, {"input": conversation(CHAT)["messages"]}, "input[4]", "'tool_calls'"),
+        (RESPONSES, {"input": [USER | {"images": ["AA=="]}]}, "input[0]", "'images'"),
+        (MESSAGES, {"messages": [USER | {"images": ["AA=="]}]}, "messages[0]", "'images'"),
+        (
+            MESSAGES,
+            {"messages": [USER, {"role": "assistant", "content": "{"}], "output_format": {"type": "json_schema", "schema": POINT}},
+            "messages[1]",
+            "a format is of a whole reply",
+        ),
         (RESPONSES, {"input": []}, "input", "at least one"),
         (RESPONSES, {"input": "a " * 5000}, "input", "maximum context length"),
         (RESPONSES, {"messages": [USER]}, "messages", "belongs to /v1/chat"),
@@ -246,6 +255,8 @@ def test_a_refusal_is_in_the_requests_own_words(server, route, fields, param, wo
             {"context_management"},
         ),
         (MESSAGES, {"messages": [USER | {"mood": 1}] * 3}, {"messages.mood"}),
+        (MESSAGES, {"system": [text("a") | {"mood": 1}]}, {"content.mood"}),
+        (RESPONSES, {"input": [USER | {"name": "a"}, {"type": "reasoning", "id": "rs_0_0"}]}, {"input.name", "input.reasoning"}),
     ],
 )
 def test_what_has_no_effect_is_named_once(server, route, fields, named):

@@ -1,14 +1,16 @@
 """Responses through OpenAI's package, which checks every object and event against its types."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pydantic
 import pytest
 from support import tiny
 from support.protocols import CHAT, RESPONSES, TOOL, conversation, greeting, ids_of
-from support.served import parse, typed_events
+from support.served import leave, parse, serve, typed_events
 from support.served_tiny import CALL, THINK, serve_tiny
+from support.templates import trl_template
 
 TALKATIVE = {"logit_bias": {str(THINK): 12, str(CALL): 4}, "thinking_budget": 6}
 EVERYTHING = ["message.output_text.logprobs", "reasoning.encrypted_content"]
@@ -198,6 +200,9 @@ def test_every_way_to_send_the_past_gives_one_prompt(server):
         {"input": [asked, reasoning, call, result]},
         {"input": [asked, reasoning | {"content": None}, call, result]},
         {"input": [asked, *references, result]},
+        {"input": [asked, {"type": "reasoning", "id": reasoning["id"], "summary": []}, call, result]},
+        {"input": [asked, {"type": "reasoning", "content": reasoning["content"][0]["text"]}, call, result]},
+        {"input": [{"type": "additional_tools", "tools": usual["tools"]}, asked, reasoning, call, result]},
         {"input": [result], "previous_response_id": first["id"]},
     ]
     answers = [
@@ -233,6 +238,13 @@ def test_retrieving_and_deleting(client):
     }
     streamed = replay(client.responses.create(**request, stream=True))
     assert client.responses.retrieve(streamed.id) == streamed and streamed.metadata == {"a": "b"}
+    for refused in (
+        lambda: client.responses.retrieve(streamed.id, stream=True),
+        lambda: client.responses.input_items.list(streamed.id),
+        lambda: client.responses.compact(model="any"),
+    ):
+        with pytest.raises(openai.APIStatusError, match=r"cannot be streamed|is not supported"):
+            refused()
     client.responses.delete(streamed.id)
     assert_gone(client, streamed)
     assert_gone(client, client.responses.create(**request, store=False))
@@ -257,17 +269,38 @@ def test_the_store_is_bounded_and_each_key_has_its_own(tmp_path_factory):
             latest = store(ours)
             assert ours.responses.retrieve(used.id) == used
         assert_gone(ours, first)
-        assert_gone(ours, store(ours, 600_000))
+        large = store(ours, 600_000)
+        assert_gone(ours, large)
+        assert (latest.store, large.store) == (True, False)
         assert (theirs.responses.retrieve(kept.id), ours.responses.retrieve(latest.id)) == (kept, latest)
 
 
 def test_what_comes_from_the_store_is_held_to_a_bodys_limit(tmp_path_factory):
+    """Logprobs do not count. Requests that outgrow their room all at once do not wait for each other for ever."""
     with serve_tiny(tmp_path_factory, "qwen3", "--max-body-mb", 1, markers=True) as server:
-        (item,) = server.json(
-            RESPONSES, {"input": "a", "max_output_tokens": 50, "top_logprobs": 20, "regex": "[a-z]{99}"} | IDS
-        )["output"]
-        error = server.refusal({"input": [{"id": item["id"]}] * 200}, RESPONSES)
-        assert error["param"].startswith("input[") and "--max-body-mb" in error["message"]
+        first = server.json(RESPONSES, {"input": "a", "max_output_tokens": 1500, "top_logprobs": 20, "regex": "a{3000}", "reasoning_effort": "none"})
+        assert len(json.dumps(first)) > 1 << 20
+        assert server.request(f"{RESPONSES}/input_tokens", {"previous_response_id": first["id"]}).status == 200
+        body = json.dumps({"input": [{"id": first["output"][0]["id"]}] * 1000}).encode().ljust(600_000)
+        with ThreadPoolExecutor(8) as pool:
+            for error in pool.map(lambda _: server.refusal(body, RESPONSES), range(16)):
+                assert error["param"].startswith("input[") and "--max-body-mb" in error["message"]
+
+
+def test_a_custom_call_that_makes_no_events_still_pings(tmp_path_factory):
+    """Its text is sent only at its end, and this one would take hours."""
+    folder = tiny.write_folder("llama-tied", tmp_path_factory.mktemp("model"))
+    tiny.edit_json(folder / "config.json", max_position_embeddings=1 << 18)
+    tiny.edit_json(folder / "tokenizer_config.json", chat_template=trl_template("qwen3"))
+    body = {"input": "a", "tools": [{"type": "custom", "name": "p"}], "tool_choice": "required", "stream": True}
+    body |= {"logit_bias": {tiny.TOKENS.index("a"): 100}, "reasoning_effort": "none", "seed": 1}
+    with serve(folder, "--timeout", 1) as server:
+        connection = server.connect()
+        connection.request("POST", RESPONSES, json.dumps(body))
+        stream = connection.getresponse()
+        assert b"event: response.output_item.added\n" in stream
+        assert next(line for line in stream if line.startswith(b"event")) == b"event: response.in_progress\n"
+        leave(connection)
 
 
 def test_a_failure_midway(server):

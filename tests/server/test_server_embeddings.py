@@ -65,7 +65,7 @@ def test_ids_must_be_this_tokenizers(bert):
     assert np.array_equal(embed(bert, ids), embed(bert, TEXTS)) and np.array_equal(
         embed(bert, ids[0]), embed(bert, TEXTS[0])
     )
-    for foreign in ([7, 8], [7, 99999]):
+    for foreign in ([7, 8], [7, 99999], ids[0][1:], ids[0][:-1]):
         assert "check_embedding_ctx_length" in bert.refusal({"input": [foreign]}, EMBEDDINGS)["message"]
 
 

@@ -267,6 +267,23 @@ static ead_status read_configs(folder_loader *l, ead_error *err) {
     return EAD_OK;
 }
 
+/* transformers' classes for BERT follow their configuration, whatever tokenizer.json says. */
+static ead_status follow_bert_config(json_t *root, const json_t *config, ead_error *err) {
+    static const char *const keys[][2] = {
+        {"do_lower_case", "lowercase"}, {"strip_accents", "strip_accents"}, {"tokenize_chinese_chars", "handle_chinese_chars"}};
+    json_t *step = json_object_get(root, "normalizer");
+    const json_t *kind = ead_json_member(config, "tokenizer_class");
+    const bool is_generic = ead_json_is_word(kind, "PreTrainedTokenizerFast") || ead_json_is_word(kind, "TokenizersBackend");
+    if (is_generic || !ead_json_is_word(json_object_get(step, "type"), "BertNormalizer"))
+        return EAD_OK;
+    for (size_t i = 0; i < EAD_COUNT(keys); i++) {
+        json_t *value = json_object_get(config, keys[i][0]);
+        if (value && json_object_set(step, keys[i][1], value) != 0)
+            return ead_fail_nomem(err);
+    }
+    return EAD_OK;
+}
+
 /* The whole */
 
 static ead_status load(folder_loader *l, ead_buffer *text, ead_error *err) {
@@ -277,6 +294,7 @@ static ead_status load(folder_loader *l, ead_buffer *text, ead_error *err) {
     EAD_TRY(read_vocab(l, err));
     if (is_wordpiece(model))
         EAD_TRY(read_wordpiece(l->tokenizer, model, err));
+    EAD_TRY(follow_bert_config(l->file.root, l->configs[EAD_TOKENIZER_CONFIG], err));
     EAD_TRY(ead_tokenizer_read_steps(l->tokenizer, l->file.root, err));
     if (!is_wordpiece(model))
         EAD_TRY(read_bpe(l, model, err));

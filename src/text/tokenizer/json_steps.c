@@ -49,6 +49,8 @@ static ead_status read_bert_normalizer(ead_tokenizer *t, const json_t *step, ead
 static ead_status read_normalizer(ead_tokenizer *t, const json_t *step, ead_error *err) {
     if (is_type(step, "BertNormalizer"))
         return read_bert_normalizer(t, step, err);
+    if (is_type(step, "Lowercase"))
+        return ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_BERT, .bert.lowers = true}, err);
     if (is_type(step, "NFC"))
         return ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_NFC}, err);
     if (is_type(step, "Prepend")) {
@@ -62,7 +64,7 @@ static ead_status read_normalizer(ead_tokenizer *t, const json_t *step, ead_erro
             return refuse_settings(step, "from a space to " EAD_SPACE_MARK, err);
         return ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_MARK_SPACES}, err);
     }
-    return refuse_type(step, "BertNormalizer, NFC, Prepend, Replace", err);
+    return refuse_type(step, "BertNormalizer, Lowercase, NFC, Prepend, Replace", err);
 }
 
 static ead_status isolate(ead_tokenizer *t, const char *pattern, ead_error *err) {
