@@ -2,7 +2,8 @@
 
     PYTHONPATH=build/python python bench/embeddings.py sentence-transformers/all-MiniLM-L6-v2 --threads 2
 
-The texts are runs of 5 to 25 words from tests/data/opticks.txt. The peer gets the best of several batch sizes.
+The texts are runs of 5 to 25 words from tests/data/opticks.txt. The peer gets the best of several
+batch sizes.
 """
 
 import argparse
@@ -59,9 +60,8 @@ def main() -> None:
     rounds = [(seconds(ours), seconds(partial(theirs, batch_size=batch))) for _ in range(args.rounds)]
     ratios = [peer / own for own, peer in rounds]
     rate = args.texts / statistics.median(own for own, _ in rounds)
-    print(
-        f"{rate:.0f} texts/s, {statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f}) times the peer's"
-    )
+    spread = f"{min(ratios):.2f}-{max(ratios):.2f}"
+    print(f"{rate:.0f} texts/s, {statistics.median(ratios):.2f} ({spread}) times the peer's")
     print(f"its best batch size is {batch}; the largest difference is {difference:.1e}")
 
 

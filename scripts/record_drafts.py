@@ -1,4 +1,5 @@
-"""Records a greedy reply of each model that has an MTP layer, and what transformers' MtpModel drafts along it.
+"""Records a greedy reply of each model that has an MTP layer, and what transformers' MtpModel drafts
+along it.
 
 PYTHONPATH=tests python scripts/record_drafts.py
 """
@@ -16,8 +17,8 @@ from transformers.modeling_layers import MtpModel
 
 PROMPT, REPLY, DEPTH = 150, 80, 3
 TEXT = (
-    "A class definition is an executable statement. The inheritance list usually gives a list of base classes, "
-    "so each item in the list should evaluate to a class object which allows subclassing. "
+    "A class definition is an executable statement. The inheritance list usually gives a list of base "
+    "classes, so each item in the list should evaluate to a class object which allows subclassing. "
 )
 
 
@@ -41,7 +42,6 @@ def draft(model: Any, mtp: MtpModel, hidden: torch.Tensor, ids: list[int], vocab
     return {"tokens": tokens, "margins": margins}
 
 
-@torch.inference_mode()
 def record_folder(folder: Path, prompt: list[int]) -> dict[str, Any]:
     model = float32_model(folder)
     model.config.get_text_config().update(references.MTP_KEYS)
@@ -56,6 +56,7 @@ def record_folder(folder: Path, prompt: list[int]) -> dict[str, Any]:
 
 
 def record_model(name: str) -> dict[str, Any]:
+    torch.set_grad_enabled(False)
     if name == references.TRAINED.name:
         tokenizer = Tokenizer.from_file(str(references.TRAINED / "tokenizer.json"))
         return record_folder(references.TRAINED, tokenizer.encode(3 * TEXT).ids[:PROMPT])

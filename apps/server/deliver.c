@@ -43,8 +43,8 @@ static void write_news(event_stream *s) {
     j->protocol->write_end(&s->events, j);
 }
 
-/* A ping breaks a long silence, which proxies and our own timeout would take for a dead connection. Tokens may
- * arrive throughout one, since not all of them make an event. */
+/* A ping breaks a long silence, which proxies and our own timeout would take for a dead connection. Tokens
+ * may arrive throughout one, since not all of them make an event. */
 static bool make_events(event_stream *s) {
     const double interval = fmin(0.25 * (double)s->job->x->server->options.timeout, PING_SECONDS);
     const double left = s->last_made + interval - clock_seconds();

@@ -40,7 +40,9 @@ static bool read_document(exchange *x, const json_t *body, ead_document *out) {
     if (ead_json_is_word(type, "search_document") || ead_json_is_word(type, "passage"))
         out->prompt_name = "document";
     if (type && strcmp(out->prompt_name, "query") != 0 && strcmp(out->prompt_name, "document") != 0)
-        return invalid(x, "input_type", "'input_type' must be \"query\" or \"document\"; for another of the model's prompts, use 'prompt_name'");
+        return invalid(x, "input_type",
+                       "'input_type' must be \"query\" or \"document\"; for another of the model's prompts, "
+                       "use 'prompt_name'");
     bool cuts = false;
     if (!read_flag(x, body, "truncate", &cuts))
         return false;
@@ -153,7 +155,8 @@ static bool read_embeddings(job *j, json_t *body) {
         if (json_is_array(item) && (document.prompt_name || document.most_tokens))
             return invalid(x, "input",
                            "ids are embedded as they are, so they take no prompt and are not cut");
-        if (!(json_is_array(item) ? read_ids(j, i, item) : read_text(j, i, document, item)) || !check_text(j, i))
+        if (!(json_is_array(item) ? read_ids(j, i, item) : read_text(j, i, document, item)) ||
+            !check_text(j, i))
             return false;
     }
     return job_submit(j);

@@ -42,7 +42,7 @@ typedef struct {
     const struct route *route;
     const char *operand; /* the path after a route that ends in a slash */
     int socket;
-    bool asks_for_stream; /* in its URL */
+    bool asks_for_stream;  /* in its URL */
     bool speaks_anthropic; /* by its headers */
     double began;
     const char *key;        /* the API key that let it in, or NULL if the server has none */

@@ -130,7 +130,8 @@ static bool blame_prompt(const job *j, size_t i) {
 bool job_check(const job *j, size_t i) {
     const ead_request r = request_for(j, &j->prompts[i]);
     ead_error err;
-    return order_succeeded(j->x, &j->order, ead_request_check(j->x->server->engine, &r, &err), &err) || blame_prompt(j, i);
+    return order_succeeded(j->x, &j->order, ead_request_check(j->x->server->engine, &r, &err), &err) ||
+           blame_prompt(j, i);
 }
 
 /* Each prompt of a batch is checked alone first, so that a refusal can name it. */

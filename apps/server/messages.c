@@ -190,8 +190,9 @@ static bool read_content(reading *r, const char *role, json_t *content) {
     translation *t = &r->t;
     if (!ead_json_is_text(content) && !json_is_array(content))
         return refuse_part(t, "must have a text or a list of blocks");
-    static const char *const known[] = {"type", "text", "cache_control", "citations", "thinking", "signature", "data", "id", "name",
-                                        "input", "partial_json", "caller", "tool_use_id", "content", "is_error", NULL};
+    static const char *const known[] = {
+        "type", "text",  "cache_control", "citations", "thinking",    "signature", "data",     "id",
+        "name", "input", "partial_json",  "caller",    "tool_use_id", "content",   "is_error", NULL};
     for (size_t i = 0; i < json_array_size(content); i++)
         ignore_others(t->x, "content", json_array_get(content, i), known);
     if (strcmp(role, "user") == 0 && json_array_size(content))
@@ -213,7 +214,8 @@ static bool read_message(reading *r, json_t *message) {
     if (!ead_json_is_word(role, "user") && !ead_json_is_word(role, "assistant") &&
         !ead_json_is_word(role, "system"))
         return refuse_part(&r->t, "must be an object whose role is \"user\", \"assistant\" or \"system\"");
-    return check_message_members(&r->t, message, (const char *[]){"role", "content", NULL}) && read_content(r, json_string_value(role), ead_json_member(message, "content"));
+    return check_message_members(&r->t, message, (const char *[]){"role", "content", NULL}) &&
+           read_content(r, json_string_value(role), ead_json_member(message, "content"));
 }
 
 static bool read_conversation(reading *r, const json_t *body) {

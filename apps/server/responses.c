@@ -77,9 +77,12 @@ static bool read_function(reading *r, json_t *tool, json_t *space) {
     json_t *shown = full_name(space, name);
     json_t *parameters =
         custom ? custom_parameters(r->t.x, tool) : json_incref(ead_json_member(tool, "parameters"));
-    json_t *plain = shown && (parameters || !custom) ? tool_json(shown, ead_json_member(tool, "description"), parameters, ead_json_member(tool, "strict")) : NULL;
+    json_t *plain = shown && (parameters || !custom) ? tool_json(shown, ead_json_member(tool, "description"),
+                                                                 parameters, ead_json_member(tool, "strict"))
+                                                     : NULL;
     const bool ok = plain != NULL;
-    if (ok && !json_equal(plain, json_object_get(r->defined, json_string_value(shown)))) { /* one may be listed again */
+    if (ok && !json_equal(plain, json_object_get(r->defined,
+                                                 json_string_value(shown)))) { /* one may be listed again */
         add_tool(&r->t, json_incref(plain), true);
         ead_json_put(&r->defined, json_string_value(shown), json_incref(plain));
         ead_json_put(&r->response->tools, json_string_value(shown),
@@ -196,13 +199,15 @@ static bool refuse_missing(exchange *x, const char *id) {
                 id);
 }
 
-/* An item's id is a prefix, its response's digits, and its index: "msg_DIGITS_2". Gives that response's entry, or NULL. */
+/* An item's id is a prefix, its response's digits, and its index: "msg_DIGITS_2". Gives that response's
+ * entry, or NULL. */
 static json_t *owner_of(exchange *x, const char *id) {
     const char *digits = strchr(id, '_'), *index = strrchr(id, '_');
     if (digits == index)
         return NULL;
     char owner[64];
-    snprintf(owner, sizeof owner, ID_PREFIX "%.*s", (int)ead_min(40, (size_t)(index - digits) - 1), digits + 1);
+    snprintf(owner, sizeof owner, ID_PREFIX "%.*s", (int)ead_min(40, (size_t)(index - digits) - 1),
+             digits + 1);
     return store_get(&x->server->store, x->key, owner);
 }
 
@@ -346,11 +351,13 @@ static bool read_item(reading *r, json_t *item) {
                        EAD_STR_ARG(ead_json_str(ead_json_member(item, "type"))));
 }
 
-/* Some clients send back nothing of a reasoning item but its id. Its text then comes from the store, if it is there. */
+/* Some clients send back nothing of a reasoning item but its id. Its text then comes from the store, if it is
+ * there. */
 static bool is_reference(exchange *x, const json_t *item) {
     const char *id = ead_json_c_string(ead_json_member(item, "id"));
     if (!id || !has_type(item, "reasoning"))
-        return id && (has_type(item, "item_reference") || (!ead_json_member(item, "type") && !ead_json_member(item, "role")));
+        return id && (has_type(item, "item_reference") ||
+                      (!ead_json_member(item, "type") && !ead_json_member(item, "role")));
     if (has_texts(ead_json_member(item, "content")) || has_texts(ead_json_member(item, "encrypted_content")))
         return false;
     json_t *entry = owner_of(x, id);
@@ -553,7 +560,9 @@ static void write_logprobs(ead_buffer *out, const job *j, size_t from, size_t to
     ead_choice c;
     job_read(j, 0, &c);
     ead_buffer_add_text(out, ",\"logprobs\":");
-    write_token_logprobs(out, j, &c, from, j->order.request.logprobs && !((const response *)j->state)->writes_for_store ? to : from);
+    write_token_logprobs(out, j, &c, from,
+                         j->order.request.logprobs && !((const response *)j->state)->writes_for_store ? to
+                                                                                                      : from);
 }
 
 /* The one part of a message or of reasoning. An item begins empty. */
@@ -690,7 +699,8 @@ static void close_and_store(ead_buffer *out, size_t start, job *j, const ead_cho
     r->writes_for_store = true;
     if (r->stores)
         write_items(&items, j, c);
-    const bool stores = r->stores && store_has_room(s, out->size - start + strlen(kept) + r->input.size + items.size);
+    const bool stores =
+        r->stores && store_has_room(s, out->size - start + strlen(kept) + r->input.size + items.size);
     ead_buffer_add_text(out, stores ? kept : ",\"store\":false}");
     out->failed |= items.failed;
     if (stores && !out->failed) {
@@ -710,7 +720,8 @@ static void write_whole(ead_buffer *out, job *j) {
     job_read(j, 0, &c);
     const size_t start = out->size;
     open_response(out, j, c.finish == EAD_LENGTH ? "incomplete" : "completed");
-    ead_buffer_printf(out, ",\"completed_at\":%lld,\"error\":null,\"incomplete_details\":%s,\"output\":[", (long long)time(NULL),
+    ead_buffer_printf(out, ",\"completed_at\":%lld,\"error\":null,\"incomplete_details\":%s,\"output\":[",
+                      (long long)time(NULL),
                       c.finish == EAD_LENGTH ? "{\"reason\":\"max_output_tokens\"}" : "null");
     write_items(out, j, &c);
     ead_buffer_add_byte(out, ']');
@@ -864,7 +875,10 @@ static const protocol responses_protocol = {
 
 /* Submits the job, or with none, counts the prompt's tokens. */
 static bool take_request(exchange *x, json_t *body, response *kept, job *j) {
-    reading r = {.t = begin_translation(x, "input"), .response = kept, .served = json_array(), .defined = json_object()};
+    reading r = {.t = begin_translation(x, "input"),
+                 .response = kept,
+                 .served = json_array(),
+                 .defined = json_object()};
     const bool ok =
         (kept ? read_request(&r, body) : no_memory(x)) &&
         (j ? submit_translation(&r.t, j) : count_translation(&r.t, "\"object\":\"response.input_tokens\","));

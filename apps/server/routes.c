@@ -39,15 +39,17 @@ static json_t *anthropic_model_json(const server *s) {
     const time_t started = (time_t)s->started;
     char date[32];
     strftime(date, sizeof date, "%FT%TZ", gmtime_r(&started, &(struct tm){0}));
-    return json_pack("{s:o, s:s, s:o, s:s, s:s, s:I}", "id", json_string_nocheck(s->options.name), "type", "model", "display_name",
-                     json_string_nocheck(s->options.name), "created_at", date, "lifecycle", "active", "max_input_tokens",
+    return json_pack("{s:o, s:s, s:o, s:s, s:s, s:I}", "id", json_string_nocheck(s->options.name), "type",
+                     "model", "display_name", json_string_nocheck(s->options.name), "created_at", date,
+                     "lifecycle", "active", "max_input_tokens",
                      (json_int_t)ead_engine_get_info(s->engine).context);
 }
 
 static bool list_models(exchange *x, json_t *body) {
     (void)body;
     if (x->speaks_anthropic)
-        return answer(x, json_pack("{s:[o], s:b}", "data", anthropic_model_json(x->server), "has_more", false));
+        return answer(x,
+                      json_pack("{s:[o], s:b}", "data", anthropic_model_json(x->server), "has_more", false));
     return answer(x, json_pack("{s:s, s:[o]}", "object", "list", "data", model_json(x->server)));
 }
 

@@ -85,8 +85,9 @@ bool refuse_part(translation *t, const char *fmt, ...) {
 }
 
 bool check_message_members(translation *t, json_t *message, const char *const *known) {
-    static const char *const foreign[] = {"tool_calls", "function_call", "tool_call_id", "reasoning_content", "reasoning", "images",
-                                          "image", "audio", "videos", "files", "attachments"};
+    static const char *const foreign[] = {"tool_calls", "function_call", "tool_call_id", "reasoning_content",
+                                          "reasoning",  "images",        "image",        "audio",
+                                          "videos",     "files",         "attachments"};
     for (size_t i = 0; i < EAD_COUNT(foreign); i++) {
         const json_t *value = ead_json_member(message, foreign[i]);
         if (value && asks_for_something(value) && !ead_json_is_word(value, ""))

@@ -48,7 +48,8 @@ bool copy_field(translation *t, const char *name, json_t *value, const char *sou
 void read_from(translation *t, const char *fmt, ...) __attribute__((format(printf, 2, 3)));
 bool refuse_part(translation *t, const char *fmt, ...) __attribute__((format(printf, 2, 3)));
 
-/* Refuses the members in which other APIs keep what a model is meant to see, and names the other unknown ones. */
+/* Refuses the members in which other APIs keep what a model is meant to see, and names the other unknown
+ * ones. */
 bool check_message_members(translation *t, json_t *message, const char *const *known);
 
 void begin_message(translation *t, const char *role);

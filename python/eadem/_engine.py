@@ -144,7 +144,8 @@ class Engine:
 
     Any number of threads may call it, and their requests share steps. Only `quant` and `chat_template` can
     change a reply, and `context` its greatest length. `draft` is "auto", "off", "lookup", "mtp" or a
-    smaller model. `mtp` names a GGUF model's separate MTP layer, or is "off". `pooling` says how hidden states become
+    smaller model. `mtp` names a GGUF model's separate MTP layer, or is "off". `pooling` says how
+    hidden states become
     an embedding, where the model's files do not.
     `device` is "cpu", "opencl" or "cuda", or one such as "cuda:1".
     `progress` hears of downloading and loading, as (what, bytes done, bytes in all).

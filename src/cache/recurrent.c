@@ -61,7 +61,8 @@ static size_t next_save(const ead_cache *cache, const ead_table_state *state, si
     return next;
 }
 
-/* Where room is short, the last position is the likeliest to be wanted, so it takes the slot of the one before. */
+/* Where room is short, the last position is the likeliest to be wanted, so it takes the slot of the one
+ * before. */
 static bool plan_save(ead_cache *cache, ead_table_state *state, size_t position) {
     if (state->n_saves < EAD_MOST_SAVES && ead_cache_has_room(cache, one_state))
         state->saves[state->n_saves++].slot = ead_cache_take_slot(cache, EAD_RECURRENT);

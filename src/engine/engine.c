@@ -205,7 +205,8 @@ static ead_status size_draft_cache(const ead_engine *e, const ead_model *draft, 
         .outline = &draft->outline, .rows = size->max_rows + EAD_MAX_DRAFT, .parallel = size->max_runs};
     const size_t page_bytes = ead_page_bytes(use.outline);
     const size_t target_page_bytes = ead_page_bytes(&e->model->outline);
-    const size_t n_pages = target_page_bytes ? e->info.cache_bytes / target_page_bytes : e->executor->capacity.slots[EAD_PAGED];
+    const size_t n_pages =
+        target_page_bytes ? e->info.cache_bytes / target_page_bytes : e->executor->capacity.slots[EAD_PAGED];
     const size_t wanted = ead_max(n_pages * page_bytes, ead_context_bytes(&use, e->info.context, 1)) +
                           2 * use.parallel * ead_state_bytes(use.outline);
     const size_t budget = ead_max(ead_context_bytes(&use, EAD_PAGE, 1), ead_min(wanted, spare / 2));
@@ -280,7 +281,8 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
     return EAD_OK;
 }
 
-/* By default, an embedder takes no input longer than it was trained for. An encoder takes a whole one in a step. */
+/* By default, an embedder takes no input longer than it was trained for. An encoder takes a whole one in a
+ * step. */
 static ead_engine_options settle(const ead_model *model, ead_engine_options o) {
     if (o.chunk == 0)
         o.chunk = USUAL_CHUNK * ead_row_factor(&model->outline);

@@ -53,7 +53,9 @@ static found_tensor find(const ead_builder *b, const char *both, const char *suf
     found_tensor found;
     snprintf(found.name, sizeof found.name, "%s%s%.*s%s", root, layer, EAD_STR_ARG(name), suffix);
     found.tensor = name.size ? ead_tensor_find(&b->checkpoint->tensors, found.name) : NULL;
-    const char *older = strcmp(suffix, ".weight") == 0 ? ".gamma" : strcmp(suffix, ".bias") == 0 ? ".beta" : NULL;
+    const char *older = strcmp(suffix, ".weight") == 0 ? ".gamma"
+                        : strcmp(suffix, ".bias") == 0 ? ".beta"
+                                                       : NULL;
     if (found.tensor || !older || !ead_str_ends(name, "LayerNorm"))
         return found;
     const found_tensor renamed = find(b, both, older); /* as the first BERT checkpoints have it */

@@ -75,7 +75,7 @@ static ead_status assemble(const ead_model *model, const ead_document *d, ead_id
     const size_t fixed = frame.before->count + (is_pair ? 2 : 1) * frame.after->count;
     if (d->most_tokens && d->most_tokens <= fixed)
         return ead_refuse(err, "most_tokens", "%zu tokens leave no room for the text", d->most_tokens);
-    ead_str prompt;
+    ead_str prompt = {0};
     EAD_TRY(find_prompt(&model->embedder, d->prompt_name, &prompt, err));
     EAD_TRY(encode(model, prompt, is_pair ? d->query : d->text, first, err));
     if (is_pair)

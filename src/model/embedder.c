@@ -143,7 +143,8 @@ static ead_status check_processing(const json_t *own, ead_error *err) {
     if (ead_json_member(ead_json_member(own, "modality_config"), "message"))
         return unsupported(file, "a chat template, by the modality", ead_str_of("message"), err);
     const json_t *task = ead_json_member(own, "transformer_task");
-    if (task && !ead_json_is_word(task, "feature-extraction") && !ead_json_is_word(task, "sequence-classification"))
+    if (task && !ead_json_is_word(task, "feature-extraction") &&
+        !ead_json_is_word(task, "sequence-classification"))
         return unsupported(file, "the task", ead_json_str(task), err);
     return EAD_OK;
 }
@@ -222,7 +223,8 @@ static ead_status settle_pooling(ead_model *m, ead_pooling wanted, ead_error *er
         e->pooling = EAD_POOL_UNSET;
     }
     if (m->outline.is_encoder && ead_tokenizer_frame(m->tokenizer).after->count == 0) {
-        ead_error_set(&e->lack, "the post_processor of tokenizer.json must put [CLS] and [SEP] around a text");
+        ead_error_set(&e->lack,
+                      "the post_processor of tokenizer.json must put [CLS] and [SEP] around a text");
         e->pooling = EAD_POOL_UNSET;
     }
     return EAD_OK;
@@ -240,7 +242,8 @@ ead_status ead_embedder_settle(ead_model *m, ead_pooling wanted, ead_error *err)
     if (e->pooling) {
         m->info.tasks |= 1u << (m->outline.scores ? EAD_RERANK : EAD_EMBED);
         m->info.pooling = e->pooling;
-        m->info.dimensions = e->usual_width ? ead_min(e->usual_width, m->outline.head_width) : m->outline.head_width;
+        m->info.dimensions =
+            e->usual_width ? ead_min(e->usual_width, m->outline.head_width) : m->outline.head_width;
     }
     return EAD_OK;
 }

@@ -11,10 +11,10 @@ typedef struct {
     ead_error lack;      /* why that is */
     bool is_faulty;      /* its files ask for something that we lack */
     bool normalises;     /* an embedding to length 1, or a score by the sigmoid */
-    bool is_published; /* as an embedder, and not only given a pooling */
+    bool is_published;   /* as an embedder, and not only given a pooling */
     bool needs_lower_case;
-    bool cuts_start; /* of a text that is too long */
-    size_t usual_width; /* an embedding's first so many values are all that is given; or 0 */
+    bool cuts_start;        /* of a text that is too long */
+    size_t usual_width;     /* an embedding's first so many values are all that is given; or 0 */
     size_t longest;         /* the input that it was trained for, in tokens; or 0 */
     json_t *prompts;        /* an object of the texts that may go before an input, or NULL */
     json_t *default_prompt; /* one of those, or NULL */

@@ -120,12 +120,19 @@ def test_an_edit_costs_its_message_and_a_new_conversation_spares_the_system_prom
 
 @pytest.mark.parametrize("chunk", [256, 2048])
 def test_where_room_is_short_the_state_that_is_saved_is_the_last(chatting, chunk):
-    messages = [says("system", PROSE[:400]), says("user", PROSE[1000:3500]), says("assistant", "Yes."), says("user", PROSE[5000:5150])]
+    messages = [
+        says("system", PROSE[:400]),
+        says("user", PROSE[1000:3500]),
+        says("assistant", "Yes."),
+        says("user", PROSE[5000:5150]),
+    ]
     info = cli.info(chatting)
     room = 27 * 64 * info["cache_bytes_per_token"] + 2 * info["state_bytes"]
     with eadem.Engine(chatting, threads=1, chunk=chunk, context=1792, cache_bytes=room) as engine:
         first = engine.chat(messages, max_tokens=5, seed=1)
-        second = engine.chat([*messages, says("assistant", "No."), says("user", "Why?")], max_tokens=5, seed=1)
+        second = engine.chat(
+            [*messages, says("assistant", "No."), says("user", "Why?")], max_tokens=5, seed=1
+        )
     assert second.record["stats"]["cached"] >= len(first.prompt_ids) - 128
 
 
@@ -151,7 +158,8 @@ def test_one_snapshot_serves_every_kind_of_request(tmp_path):
 @pytest.mark.parametrize("draft", ["off", "mtp"])
 @pytest.mark.parametrize("length", [150, 215, 280])
 def test_a_reply_is_resumed_after_a_restart(draft, length, tmp_path):
-    """A page may begin within an accepted draft. Only two files hold a state: the prompt's and the reply's."""
+    """A page may begin within an accepted draft. Only two files hold a state: the prompt's and the
+    reply's."""
     ids = references.load(MODEL.name).ids[:100]
     with eadem.Engine(MODEL, threads=1, cache_dir=tmp_path, draft=draft) as engine:
         longer = [*ids, *engine.generate(ids, max_tokens=length, ignore_eos=True, temperature=0).ids, 5, 6]

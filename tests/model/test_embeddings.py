@@ -213,7 +213,10 @@ def test_a_long_text_is_refused_unless_it_may_be_cut(folders):
 
 def with_older_names(folder):
     weights = load_file(folder / "model.safetensors")
-    renamed = {n.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): w for n, w in weights.items()}
+    renamed = {
+        n.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): w
+        for n, w in weights.items()
+    }
     save_file(renamed, folder / "model.safetensors", {"format": "pt"})
 
 
@@ -250,7 +253,9 @@ def test_folders_as_people_save_them(name, change, tmp_path):
 
     folder = embedders.write(name, tmp_path / "model")
     folder, texts = change(folder) or folder, ["The Cat sat.", "cafés", "a b " * 200 + "cat " * 9]
-    expected = SentenceTransformer(str(folder), device="cpu", model_kwargs={"dtype": "float32"}).encode(texts, batch_size=1)
+    expected = SentenceTransformer(str(folder), device="cpu", model_kwargs={"dtype": "float32"}).encode(
+        texts, batch_size=1
+    )
     assert eadem.Engine(folder).embed(texts, truncate=True) == pytest.approx(expected, abs=1e-3)
 
 
@@ -301,7 +306,11 @@ def test_each_model_does_only_its_tasks(folders, tmp_path):
         ("config_sentence_transformers.json", {"default_prompt_name": "none"}, "its default"),
         ("config_sentence_transformers.json", {"truncate_dim": 0}, "truncate_dim"),
         ("sentence_bert_config.json", {"modality_config": {"text": {}, "message": {}}}, "a chat template"),
-        ("sentence_bert_config.json", {"processing_kwargs": {"text": {"max_length": 9}}}, "processing_kwargs"),
+        (
+            "sentence_bert_config.json",
+            {"processing_kwargs": {"text": {"max_length": 9}}},
+            "processing_kwargs",
+        ),
         ("sentence_bert_config.json", {"query_length": 32}, "query_length"),
         ("sentence_bert_config.json", {"transformer_task": "fill-mask"}, "fill-mask"),
         ("tokenizer.json", {"post_processor": None}, "[CLS] and [SEP]"),

@@ -34,13 +34,22 @@ def codex(url, home):
 
 
 def claude_code(url, home):
+    """Among all of its tools, this model calls none."""
     task = TASK.format('Read whose file_path is "word.txt"')
     env = {
         "ANTHROPIC_BASE_URL": url,
         "ANTHROPIC_API_KEY": "none",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
-    return [packaged("claude_agent_sdk", "_bundled/claude"), "-p", task, "--max-turns", "4"], env
+    return [
+        packaged("claude_agent_sdk", "_bundled/claude"),
+        "-p",
+        task,
+        "--max-turns",
+        "4",
+        "--tools",
+        "Read",
+    ], env
 
 
 @pytest.mark.parametrize("agent", [codex, claude_code])
@@ -62,4 +71,4 @@ def test_a_tool_loop_whose_second_turn_comes_from_the_cache(agent, tmp_path):
         map(int, found) for found in re.findall(r"prompt (\d+) \((\d+) cached\)", log)
     )
     assert done.returncode == 0 and "plum" in done.stdout
-    assert first > 5000 and cached >= 0.95 * first
+    assert first > 2000 and cached >= 0.95 * first

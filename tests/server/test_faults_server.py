@@ -36,7 +36,10 @@ REQUESTS = {
     "repaired": ("/tokenize", {"messages": HISTORY, "chat_template_kwargs": {"enable_thinking": False}}),
     "detokenize": ("/detokenize", {"tokens": [5, 200]}),
     "response": (RESPONSES, conversation(RESPONSES) | OTHERS | {"max_output_tokens": 3, "store": False}),
-    "response stream": (RESPONSES, greeting(RESPONSES) | OTHERS | {"max_output_tokens": 3, "store": False, "stream": True}),
+    "response stream": (
+        RESPONSES,
+        greeting(RESPONSES) | OTHERS | {"max_output_tokens": 3, "store": False, "stream": True},
+    ),
     "message": (MESSAGES, conversation(MESSAGES) | OTHERS | {"max_tokens": 3}),
     "message stream": (MESSAGES, greeting(MESSAGES) | OTHERS | {"max_tokens": 3, "stream": True}),
     "embeddings": ("/v1/embeddings", {"input": ["a b", "c"], "dimensions": 4}),
@@ -116,7 +119,10 @@ def test_a_request(victim, name, stride):
             status, answer = victim.ask(*request)
             failed, _ = victim.switch(NONE)
             if (status, answer) != wanted:
-                assert failed and status == 503 and is_out_of_memory(request[0], answer["error"]), (fault, answer)
+                assert failed and status == 503 and is_out_of_memory(request[0], answer["error"]), (
+                    fault,
+                    answer,
+                )
             statuses.add(status)
             if not failed:
                 break

@@ -1,7 +1,8 @@
 """What Chat Completions, Responses and Messages share: one conversation gives the same by each."""
 
 import json
-import os
+import operator
+from itertools import takewhile
 
 import pytest
 from support.protocols import (
@@ -196,7 +197,10 @@ USER = {"role": "user", "content": "a"}
         (MESSAGES, {"messages": [USER | {"images": ["AA=="]}]}, "messages[0]", "'images'"),
         (
             MESSAGES,
-            {"messages": [USER, {"role": "assistant", "content": "{"}], "output_format": {"type": "json_schema", "schema": POINT}},
+            {
+                "messages": [USER, {"role": "assistant", "content": "{"}],
+                "output_format": {"type": "json_schema", "schema": POINT},
+            },
             "messages[1]",
             "a format is of a whole reply",
         ),
@@ -256,7 +260,11 @@ def test_a_refusal_is_in_the_requests_own_words(server, route, fields, param, wo
         ),
         (MESSAGES, {"messages": [USER | {"mood": 1}] * 3}, {"messages.mood"}),
         (MESSAGES, {"system": [text("a") | {"mood": 1}]}, {"content.mood"}),
-        (RESPONSES, {"input": [USER | {"name": "a"}, {"type": "reasoning", "id": "rs_0_0"}]}, {"input.name", "input.reasoning"}),
+        (
+            RESPONSES,
+            {"input": [USER | {"name": "a"}, {"type": "reasoning", "id": "rs_0_0"}]},
+            {"input.name", "input.reasoning"},
+        ),
     ],
 )
 def test_what_has_no_effect_is_named_once(server, route, fields, named):
@@ -279,6 +287,10 @@ def test_a_silent_stream_has_events_and_a_client_may_leave(route, ping, tmp_path
         leave(waiting)
         leave(busy)
         server.wait_for("responses_total:499", 2)
+
+
+def shared_length(one, other):
+    return sum(1 for _ in takewhile(bool, map(operator.eq, one, other)))
 
 
 def agents_turns(route, tools):
@@ -305,11 +317,12 @@ def agents_turns(route, tools):
 
 @pytest.mark.parametrize("name", ["qwen3_6", "gemma4", "gptoss", "glm5", "llama3_1", "deepseekv4_1_flash"])
 def test_an_agents_prompt_stays_cached(name, tmp_path_factory):
-    """A template may end a prompt in a cue, and rewrite the replies since the last question once another comes."""
+    """A template may end a prompt in a cue, and rewrite the replies since the last question once
+    another comes."""
     with serve_tiny(tmp_path_factory, name, markers=False) as server:
         for route in OTHERS:
             first, *later = (
                 ids_of(ask(server, route, body, 0))[0] for body in agents_turns(route, [TOOL[route]])
             )
-            kept = [len(os.path.commonprefix(pair)) for pair in zip([first, *later], later, strict=False)]
+            kept = [shared_length(*pair) for pair in zip([first, *later], later, strict=False)]
             assert min(kept) >= len(first) - 32 and kept[1] >= len(later[0]) - 32

@@ -33,7 +33,8 @@ def without_ids(items):
 
 
 def replay(stream):
-    """The items that the events add up to, which must be those that they also give whole; and the response."""
+    """The items that the events add up to, which must be those that they also give whole; and the
+    response."""
     created, progress, *events, last = stream
     assert (created.type, progress.type) == ("response.created", "response.in_progress")
     assert [event.sequence_number for event in (created, progress, *events, last)] == list(
@@ -111,9 +112,7 @@ def test_the_packages_own_helpers(client):
 def test_logprobs_are_the_chats_for_the_messages_tokens(server, client):
     fields = TALKATIVE | {"regex": "[a-z]{9}", "seed": 2}
     chat = server.json(CHAT, greeting(CHAT) | fields | {"logprobs": True, "top_logprobs": 2})["choices"][0]
-    reasoning, message = client.responses.create(
-        model="any", input="Hello", top_logprobs=2, extra_body=fields
-    ).output
+    _, message = client.responses.create(model="any", input="Hello", top_logprobs=2, extra_body=fields).output
     entries = [entry.to_dict() for entry in message.content[0].logprobs]
     assert entries == chat["logprobs"]["content"][-len(entries) - 1 : -1]
     assert (
@@ -276,11 +275,23 @@ def test_the_store_is_bounded_and_each_key_has_its_own(tmp_path_factory):
 
 
 def test_what_comes_from_the_store_is_held_to_a_bodys_limit(tmp_path_factory):
-    """Logprobs do not count. Requests that outgrow their room all at once do not wait for each other for ever."""
+    """Logprobs do not count. Requests that outgrow their room all at once do not wait for each other
+    for ever."""
     with serve_tiny(tmp_path_factory, "qwen3", "--max-body-mb", 1, markers=True) as server:
-        first = server.json(RESPONSES, {"input": "a", "max_output_tokens": 1500, "top_logprobs": 20, "regex": "a{3000}", "reasoning_effort": "none"})
+        first = server.json(
+            RESPONSES,
+            {
+                "input": "a",
+                "max_output_tokens": 1500,
+                "top_logprobs": 20,
+                "regex": "a{3000}",
+                "reasoning_effort": "none",
+            },
+        )
         assert len(json.dumps(first)) > 1 << 20
-        assert server.request(f"{RESPONSES}/input_tokens", {"previous_response_id": first["id"]}).status == 200
+        assert (
+            server.request(f"{RESPONSES}/input_tokens", {"previous_response_id": first["id"]}).status == 200
+        )
         body = json.dumps({"input": [{"id": first["output"][0]["id"]}] * 1000}).encode().ljust(600_000)
         with ThreadPoolExecutor(8) as pool:
             for error in pool.map(lambda _: server.refusal(body, RESPONSES), range(16)):
@@ -292,7 +303,12 @@ def test_a_custom_call_that_makes_no_events_still_pings(tmp_path_factory):
     folder = tiny.write_folder("llama-tied", tmp_path_factory.mktemp("model"))
     tiny.edit_json(folder / "config.json", max_position_embeddings=1 << 18)
     tiny.edit_json(folder / "tokenizer_config.json", chat_template=trl_template("qwen3"))
-    body = {"input": "a", "tools": [{"type": "custom", "name": "p"}], "tool_choice": "required", "stream": True}
+    body = {
+        "input": "a",
+        "tools": [{"type": "custom", "name": "p"}],
+        "tool_choice": "required",
+        "stream": True,
+    }
     body |= {"logit_bias": {tiny.TOKENS.index("a"): 100}, "reasoning_effort": "none", "seed": 1}
     with serve(folder, "--timeout", 1) as server:
         connection = server.connect()

@@ -118,7 +118,15 @@ def test_a_port_in_use(server, model):
 @pytest.mark.parametrize("source", ["--api-key", "EADEM_API_KEY", "LLAMA_API_KEY"])
 def test_the_key_guards_every_route_but_health(model, source):
     flags, env = ([source, "one,two"], {}) if source[0] == "-" else ([], {source: "one,two"})
-    gets = ["/v1/models", "/v1/models/tiny", "/v1/responses/resp_0", "/metrics", "/tokenizer_info", "/nowhere", "/health/../metrics"]
+    gets = [
+        "/v1/models",
+        "/v1/models/tiny",
+        "/v1/responses/resp_0",
+        "/metrics",
+        "/tokenizer_info",
+        "/nowhere",
+        "/health/../metrics",
+    ]
     posts = ["/v1/completions", "/chat/completions", "/tokenize", "/detokenize"]
     posts += [RESPONSES, f"{RESPONSES}/input_tokens", "/v1/embeddings", "/v1/rerank", "/v2/rerank"]
     with serve(model, *flags, env=env) as server:
@@ -187,7 +195,11 @@ def test_the_log_holds_nothing_that_a_client_wrote_or_read(model):
             ("/v1/chat/completions", chat | {"logit_bias": {"zzzz": 1}}, 400),
             ("/v1/completions", b'{"prompt": zzzz}', 400),
             ("/tokenize", chat, 200),
-            (RESPONSES, {"input": "zzzz", "max_output_tokens": 8, "tools": [{"type": "web_search"}]} | writes_it, 200),
+            (
+                RESPONSES,
+                {"input": "zzzz", "max_output_tokens": 8, "tools": [{"type": "web_search"}]} | writes_it,
+                200,
+            ),
             (f"{RESPONSES}/zzzz", None, 404),
             (MESSAGES, chat | writes_it | {"system": "zzzz", "stream": True}, 200),
             ("/zzzz", chat, 404),
@@ -206,7 +218,10 @@ def test_the_log_holds_nothing_that_a_client_wrote_or_read(model):
 @pytest.mark.parametrize("route", [CHAT, RESPONSES, MESSAGES])
 def test_the_size_of_a_body(server, route, chunked):
     for size, status in [(1 << 20, 200), ((1 << 20) + 1, 413)]:
-        body, connection = json.dumps(greeting(route) | {LENGTH[route]: 1}).encode().ljust(size), server.connect()
+        body, connection = (
+            json.dumps(greeting(route) | {LENGTH[route]: 1}).encode().ljust(size),
+            server.connect(),
+        )
         connection.request("POST", route, [body[:9], body[9:]] if chunked else body)
         assert receive(connection).status == status
         connection.close()
@@ -219,7 +234,9 @@ def test_a_long_body_does_not_wait_for_other_bodies_templates(model, tmp_path):
     (tmp_path / "template").write_text(slow + "{{ messages[0].content }}")
 
     def body(route, is_slow):
-        return json.dumps(greeting(route) | {LENGTH[route]: 1, "chat_template_kwargs": {"slow": is_slow}}).ljust(200_000)
+        return json.dumps(
+            greeting(route) | {LENGTH[route]: 1, "chat_template_kwargs": {"slow": is_slow}}
+        ).ljust(200_000)
 
     with serve(model, "--chat-template-file", tmp_path / "template") as server:
         others = {route: server.connect() for route in (CHAT, RESPONSES, MESSAGES)}

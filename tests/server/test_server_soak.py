@@ -54,7 +54,13 @@ def good_request(dice):
     if path == EMBEDDINGS:
         return path, body
     bias = {44: 12} | {dice.randrange(45, 298): dice.choice([-100, 3]) for _ in range(20)}
-    for fields in ({} if path else {"n": 2}, {"logit_bias": bias}, {"stop": "e"}, {"top_p": 0.8}, {"temperature": 0}):
+    for fields in (
+        {} if path else {"n": 2},
+        {"logit_bias": bias},
+        {"stop": "e"},
+        {"top_p": 0.8},
+        {"temperature": 0},
+    ):
         body |= fields if dice.random() < 0.3 else {}
     length = {LENGTH.get(path, "max_tokens"): dice.randrange(1, 32)}
     return path or route(body), body | length | {"seed": dice.randrange(99), "return_token_ids": True}
@@ -64,7 +70,9 @@ def outcome(path, body, response):
     """What must be the same in every run, streamed or not."""
     assert response.status == 200, response.data
     if path in (RESPONSES, MESSAGES):
-        return lasting(path, whole_of(typed_events(response.data)) if body.get("stream") else parse(response.data))
+        return lasting(
+            path, whole_of(typed_events(response.data)) if body.get("stream") else parse(response.data)
+        )
     if path == EMBEDDINGS:
         return parse(response.data)["data"]
     return join(events(response.data)) if body.get("stream") else parse(response.data)["choices"]
@@ -126,7 +134,10 @@ def test_soak(model, build):
     dice = random.Random(0)
     with serve(model, "--draft", "off", "--pooling", "mean") as alone:
         requests = [good_request(dice) for _ in range(300)]
-        cases = [(path, body, outcome(path, body, alone.request(path, body | {"cache_prompt": False}))) for path, body in requests]
+        cases = [
+            (path, body, outcome(path, body, alone.request(path, body | {"cache_prompt": False})))
+            for path, body in requests
+        ]
     flags = ("--threads", 2, "--cache-mb", 2, "--max-body-mb", 1, "--max-stored-mb", 1, "--pooling", "mean")
     with serve(model, *flags, program=program(build), env=SANITIZERS) as server:
         server.wait_for("connections", 1)
@@ -183,7 +194,11 @@ RESPONSE_FIELDS = {
     "reasoning": {"effort": "low"},
     "store": True,
 }
-NAMESPACE = {"type": "namespace", "name": "n", "tools": [{"type": "custom", "name": "f", "format": {"definition": "a"}}]}
+NAMESPACE = {
+    "type": "namespace",
+    "name": "n",
+    "tools": [{"type": "custom", "name": "f", "format": {"definition": "a"}}],
+}
 CUSTOM_ITEMS = [
     {"type": "additional_tools", "tools": [{"type": "function", "name": "g"}]},
     {"id": "msg_1_0", "role": "user", "content": "a"},
@@ -213,13 +228,30 @@ SEEDS = [
     ("/tokenize", {"prompt": "a", "content": None, "add_special": True, "parse_special": True}),
     ("/detokenize", {"tokens": [1, 200]}),
     (RESPONSES, conversation(RESPONSES) | RESPONSE_FIELDS),
-    (RESPONSES, RESPONSE_FIELDS | {"input": CUSTOM_ITEMS, "tools": [NAMESPACE, {"type": "web_search"}], "stream": True}),
+    (
+        RESPONSES,
+        RESPONSE_FIELDS
+        | {"input": CUSTOM_ITEMS, "tools": [NAMESPACE, {"type": "web_search"}], "stream": True},
+    ),
     (MESSAGES, conversation(MESSAGES) | MESSAGE_FIELDS),
-    (MESSAGES, MESSAGE_FIELDS | {"messages": SEARCH, "tools": [{"name": "f", "defer_loading": True}], "stream": True}),
+    (
+        MESSAGES,
+        MESSAGE_FIELDS
+        | {"messages": SEARCH, "tools": [{"name": "f", "defer_loading": True}], "stream": True},
+    ),
     (EMBEDDINGS, {"input": ["a", [1, 2]], "encoding_format": "base64", "dimensions": 3, "normalize": True}),
-    (EMBEDDINGS, {"input": "a", "truncate": True, "prompt_name": "query", "input_type": None, "cache_salt": "s"}),
+    (
+        EMBEDDINGS,
+        {"input": "a", "truncate": True, "prompt_name": "query", "input_type": None, "cache_salt": "s"},
+    ),
 ]
-RERANK_SEED = {"query": "a", "documents": ["b", {"text": "c"}], "top_n": 1, "return_documents": True, "truncate": True}
+RERANK_SEED = {
+    "query": "a",
+    "documents": ["b", {"text": "c"}],
+    "top_n": 1,
+    "return_documents": True,
+    "truncate": True,
+}
 WRONG = [
     *(None, True, False, 0, 1, -1, 0.5, -0.0, 21, 2**31, 2**32, 2**63 - 1, -(2**63), 1e308, 1e-320),
     *("", "a", "none", "\0", "%s%n", "é" * 500, "[" * 2040 + "]" * 2040),
@@ -300,5 +332,7 @@ def test_wrong_values_in_every_field(model, tmp_path):
 
 
 def test_wrong_values_for_a_reranker(tmp_path):
-    statuses = send_wrong_bodies([(RERANK, RERANK_SEED)], tiny_embedders.write(tiny_embedders.RERANKER, tmp_path))
+    statuses = send_wrong_bodies(
+        [(RERANK, RERANK_SEED)], tiny_embedders.write(tiny_embedders.RERANKER, tmp_path)
+    )
     assert min(statuses[200], statuses[400]) > 100

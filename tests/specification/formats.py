@@ -137,7 +137,8 @@ def recurrent_state(model, ids):
 
 
 def snapshots(model, ids):
-    """The name and the bytes of the file for each whole page of these ids. No window may span the context, and
+    """The name and the bytes of the file for each whole page of these ids. No window may span the
+    context, and
     only the last page has a recurrent state."""
     owner = fingerprint(model).encode()
     _, cache = forward(model, ids)

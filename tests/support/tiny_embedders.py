@@ -42,7 +42,8 @@ TEXTS = [
     "sat at " * 40 + "q" * 99,
 ]
 
-# name: the decoder that it is made of, or None for BERT; its pooling, or None for a reranker; whether it normalises
+# name: the decoder that it is made of, or None for BERT; its pooling, or None for a reranker; whether
+# it normalises
 EMBEDDERS = {
     "bert-mean": (None, "mean", True),
     "bert-cls": (None, "cls", False),
@@ -156,5 +157,6 @@ def write(name: str, folder: Path) -> Path:
 
 
 def reference(name):
-    """A row for each of TEXTS and then one for QUERY with its prompt; or for the reranker, each text's score."""
+    """A row for each of TEXTS and then one for QUERY with its prompt; or for the reranker, each text's
+    score."""
     return np.float32(json.loads(REFERENCES.read_text())[name])

@@ -57,7 +57,9 @@ def test_every_character(style, tmp_path):
 
 def test_the_packages_own_bert_tokenizer(tmp_path):
     """It frames a text by BertProcessing, and not by a template."""
-    BertWordPieceTokenizer({piece: i for i, piece in enumerate(PIECES)}).save(str(tmp_path / "tokenizer.json"))
+    BertWordPieceTokenizer({piece: i for i, piece in enumerate(PIECES)}).save(
+        str(tmp_path / "tokenizer.json")
+    )
     tokenizer = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     assert_ids(tmp_path, embedders.TEXTS, oracle_ids(tokenizer, embedders.TEXTS, True), True)
 

@@ -269,11 +269,13 @@ static ead_status read_configs(folder_loader *l, ead_error *err) {
 
 /* transformers' classes for BERT follow their configuration, whatever tokenizer.json says. */
 static ead_status follow_bert_config(json_t *root, const json_t *config, ead_error *err) {
-    static const char *const keys[][2] = {
-        {"do_lower_case", "lowercase"}, {"strip_accents", "strip_accents"}, {"tokenize_chinese_chars", "handle_chinese_chars"}};
+    static const char *const keys[][2] = {{"do_lower_case", "lowercase"},
+                                          {"strip_accents", "strip_accents"},
+                                          {"tokenize_chinese_chars", "handle_chinese_chars"}};
     json_t *step = json_object_get(root, "normalizer");
     const json_t *kind = ead_json_member(config, "tokenizer_class");
-    const bool is_generic = ead_json_is_word(kind, "PreTrainedTokenizerFast") || ead_json_is_word(kind, "TokenizersBackend");
+    const bool is_generic =
+        ead_json_is_word(kind, "PreTrainedTokenizerFast") || ead_json_is_word(kind, "TokenizersBackend");
     if (is_generic || !ead_json_is_word(json_object_get(step, "type"), "BertNormalizer"))
         return EAD_OK;
     for (size_t i = 0; i < EAD_COUNT(keys); i++) {

@@ -167,7 +167,8 @@ static ead_status read_bert_frame(ead_tokenizer *t, const json_t *step, ead_erro
     if (!ead_json_whole(json_array_get(json_object_get(step, "cls"), 1), 0, most, &first) ||
         !ead_json_whole(json_array_get(json_object_get(step, "sep"), 1), 0, most, &last))
         return refuse_settings(step, "with a 'cls' and a 'sep' that are in the vocabulary", err);
-    const bool ok = ead_id_list_push(&t->before, (int32_t)first) && ead_id_list_push(&t->after, (int32_t)last);
+    const bool ok =
+        ead_id_list_push(&t->before, (int32_t)first) && ead_id_list_push(&t->after, (int32_t)last);
     return ok ? EAD_OK : ead_fail_nomem(err);
 }
 
