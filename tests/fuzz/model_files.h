@@ -73,7 +73,13 @@ static void run_a_step(const ead_model *model) {
     float logprob;
     ead_run run = {
         .tokens = tokens, .slots = {&(uint32_t){0}, &(uint32_t){0}}, .n_rows = n_rows, .n_wanted = 1};
-    const ead_plan plan = {&run, 1, n_rows, &(ead_head_row){.rule = &rule}, 1, &id, &logprob, NULL, NULL};
+    const ead_plan plan = {.runs = &run,
+                           .n_runs = 1,
+                           .n_rows = n_rows,
+                           .wants = &(ead_head_row){.rule = &rule},
+                           .n_wants = 1,
+                           .ids = &id,
+                           .logprobs = &logprob};
     ead_pool *pool = NULL;
     ead_executor *executor;
     if (ead_pool_create(1, &pool, NULL) == EAD_OK &&
