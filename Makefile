@@ -99,6 +99,6 @@ test-builds: strict-build fuzz-build
 plain-units:
 	$(CTEST) build
 
-# Two take most of a minute there, and wait for test-full.
+# Three take most of a minute there, and wait for test-full.
 sanitized-units:
-	$(CTEST) build/fuzz $(if $(EXTRA),,-E 'test_kernels|test_head_screen')
+	$(CTEST) build/fuzz $(if $(EXTRA),,-E 'test_cache|test_kernels|test_head_screen')

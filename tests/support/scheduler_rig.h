@@ -44,7 +44,7 @@ const int32_t *ead_tokenizer_end_ids(const ead_tokenizer *tokenizer, size_t *cou
     return NULL;
 }
 
-static const ead_model model = {.info.vocab = FAKE_VOCAB};
+static const ead_model model = {.info = {.vocab = FAKE_VOCAB, .tasks = 1u << EAD_GENERATE}};
 static fake_executor fake;
 static ead_scheduler scheduler;
 static ead_reply *replies[MOST_REPLIES];
