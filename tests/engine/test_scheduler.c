@@ -1,11 +1,13 @@
 /* The scheduler's policy and the checks of a request, with no model. */
 #include "support/scheduler_rig.h"
 
-static const ead_model able_model = {.info = {.vocab = FAKE_VOCAB,
-                                              .n_end_ids = 1,
-                                              .thinks = true,
-                                              .tool_format = EAD_TOOLS_HERMES,
-                                              .n_experts = 2}};
+static const ead_model able_model = {
+    .info = {.vocab = FAKE_VOCAB,
+             .tasks = 1u << EAD_GENERATE | 1u << EAD_EMBED | 1u << EAD_RERANK,
+             .n_end_ids = 1,
+             .thinks = true,
+             .tool_format = EAD_TOOLS_HERMES,
+             .n_experts = 2}};
 
 /* ---- Batching ---- */
 
@@ -336,11 +338,16 @@ static void each_capability_is_refused_by_name(void **state) {
     needs[EAD_CAN_TOOLS].settings.constraint.tools = "[]";
     needs[EAD_CAN_THINKING_BUDGET].settings.constraint.thinking_budget = 1;
     needs[EAD_CAN_ROUTED_EXPERTS].routed_experts = true;
+    needs[EAD_CAN_EMBEDDINGS] = counting(0, 4, ead_request_defaults().settings.max_tokens);
+    needs[EAD_CAN_RERANK] = needs[EAD_CAN_EMBEDDINGS];
+    needs[EAD_CAN_EMBEDDINGS].task = EAD_EMBED;
+    needs[EAD_CAN_RERANK].task = EAD_RERANK;
     for (ead_capability c = 0; ead_capability_name(c); c++) {
+        const uint32_t needed = 1u << c | (uint32_t)(needs[c].task == EAD_GENERATE) << EAD_CAN_GENERATION;
         char words[64];
         snprintf(words, sizeof words, "does not offer %s", ead_capability_name(c));
         refused(needs[c], 1u << c, EAD_ERR_UNSUPPORTED, words);
-        assert_int_equal(ead_request_resolve(&needs[c], &able_model, CONTEXT, ~(1u << c), NULL), EAD_OK);
+        assert_int_equal(ead_request_resolve(&needs[c], &able_model, CONTEXT, ~needed, NULL), EAD_OK);
     }
     assert_null(ead_capability_name(EAD_LAST_CAPABILITY + 1));
 }
