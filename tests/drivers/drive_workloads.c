@@ -154,6 +154,8 @@ static ead_status run_with_fault(ead_executor *self, const ead_plan *plan, ead_e
     for (ead_run *run = plan->runs; run < plan->runs + plan->n_runs; run++) {
         ead_run_state *state = &run->state;
         if (fault && strcmp(fault, "no rollback") == 0) {
+            for (; state->n_saves && state->saves->position <= run->position; state->n_saves--)
+                state->saves++;
             state->before = run->position;
             state->after = run->position + run->n_rows;
         } else if (state->n_saves == 1 && state->saves[0].position < state->after) {

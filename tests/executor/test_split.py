@@ -105,9 +105,9 @@ def test_only_ids_leave_the_head(job, model):
 
     header, row = 12 + 24, 4 * tiny.VARIANTS["gemma3-scalar"].hidden
     sent, received = sizes("--prefill", 0, "--decode", 60)
-    assert (sent, received) == (header + 4, header + row)
+    assert (sent, received) == (header + 4, header + 4 + row)
     sent, received = sizes("--prefill", 512, "--decode", 0)
-    assert 4 < sent < 5 and row < received < row + 1
+    assert 4 < sent < 5 and row + 4 < received < row + 5
     assert sizes("--prefill", 0, "--decode", 60, "--depth", 900)[0] < header + 5  # whatever the context
 
 

@@ -272,7 +272,7 @@ def test_refused_configuration(folder, change, words):
         ({"qwen3.rope.scaling.type": "longrope"}, ["rope_factors_short", "missing"]),
         ({"qwen3.rope.scaling.type": "yarn", "qwen3.rope.scaling.yarn_ext_factor": 0.5}, ["ext_factor"]),
         ({"qwen3.expert_count": 8}, ["'qwen3.expert_used_count' is missing"]),
-        ({"qwen3.pooling_type": 3}, ["qwen3.pooling_type", "not supported"]),
+        ({"qwen3.pooling_type": 4}, ["qwen3.pooling_type", "not supported"]),
         ({"qwen3.rope.dimension_count": 64}, ["dimension_count", "only 128"]),
         ({"qwen3.block_count": None}, ["qwen3.block_count", "missing"]),
         ({"qwen3.attention.head_count_kv": [2, 1]}, ["head_count_kv", "one integer"]),

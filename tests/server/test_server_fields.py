@@ -129,6 +129,9 @@ def able(tmp_path_factory):
     return folder
 
 
+TASKS = {"generation": True, "embeddings": False, "rerank": False}
+
+
 def capabilities(server):
     return server.json("/v1/models")["data"][0]["capabilities"]
 
@@ -136,7 +139,7 @@ def capabilities(server):
 @pytest.mark.parametrize("name", NEEDS)
 def test_a_denied_capability_is_published_and_refused(able, name):
     with serve(able, "--deny", name) as server:
-        assert capabilities(server) == {other: other != name for other in NEEDS}
+        assert capabilities(server) == {other: other != name for other in NEEDS} | TASKS
         for fields in NEEDS[name]:
             error = server.refusal((TEXT if "prompt" in fields else CHAT) | fields)
             assert (error["param"], error["code"]) == (next(iter(fields)), "unsupported_parameter")
@@ -146,7 +149,7 @@ def test_a_denied_capability_is_published_and_refused(able, name):
 def test_neutral_values_need_no_capability(able):
     first, *rest = NEEDS
     with serve(able, "--deny", first, "--deny", ",".join(rest)) as server:
-        assert not any(capabilities(server).values())
+        assert capabilities(server) == dict.fromkeys(NEEDS, False) | TASKS
         for body in (CHAT, TEXT):
             assert changes_nothing(server, body, NEUTRAL)
             assert changes_nothing(server, body, dict.fromkeys(NEUTRAL))
@@ -155,8 +158,8 @@ def test_neutral_values_need_no_capability(able):
 
 def test_what_the_template_lacks_is_published_and_refused(server):
     lacking = [name for name, offered in capabilities(server).items() if not offered]
-    assert lacking == ["tools", "thinking_budget", "routed_experts"]
-    for name in lacking:
+    assert lacking == ["tools", "thinking_budget", "routed_experts", "embeddings", "rerank"]
+    for name in lacking[:3]:
         assert [server.refusal(CHAT | NEEDS[name][0])["param"]] == list(NEEDS[name][0])
 
 

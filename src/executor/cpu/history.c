@@ -53,8 +53,8 @@ static void write_state(const stretch *s, uint32_t slot, size_t position) {
 static void remember(const stretch *s) {
     const ead_run *run = s->run;
     const ead_run_state *state = &run->state;
-    for (const ead_save *save = state->saves; save < state->saves + state->n_saves; save++)
-        write_state(s, save->slot, save->position);
+    for (size_t i = 0; i < state->n_saves; i++)
+        write_state(s, state->saves[i].slot, state->saves[i].position);
     if (state->after > state->before)
         write_state(s, state->slot, state->after);
     for (size_t at = ead_max(state->after, run->position); at < run->position + run->n_rows; at++)

@@ -158,6 +158,7 @@ static size_t write_program(maker *m) {
     sliding.rotation = make_rotation(m, s->head_dim, 500, 2);
 
     ead_op embed = {.kind = EAD_OP_EMBED, .embed.tokens = make_table(m, s->n_logits)};
+    m->program->embedding = embed.embed.tokens;
     embed.embed.positions = s->family == GPT2 ? make_table(m, s->context) : NULL;
     size_t stream = write_op(m, embed, s->hidden);
     stream = s->family == GEMMA ? scale(m, stream, sqrtf((float)s->hidden)) : stream;

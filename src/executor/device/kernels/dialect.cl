@@ -19,7 +19,7 @@ typedef ulong uint64_t;
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define add_atomically atomic_add
 
-#define EAD_INLINE static inline __attribute__((always_inline))
+#define EAD_INLINE static inline __attribute__((always_inline, unused))
 #define EAD_TABLE __constant
 #define EAD_IN_TABLE __constant
 
