@@ -327,6 +327,9 @@ ead_status ead_reply_read(ead_reply *reply, size_t i, ead_choice *out, ead_error
     if (reply->scored) {
         out->prompt_logprobs = reply->prompt_logprobs;
         out->prompt_top = reply->prompt_top;
+    } else if (reply->request.prompt_logprobs && ead_is_complete(out->finish) &&
+               reply->sequences->shown.finish == EAD_RUNNING) {
+        out->finish = EAD_RUNNING; /* it has overtaken the first choice, whose scores it needs to be whole */
     }
     pthread_mutex_unlock(&reply->mutex);
     if (out->finish != EAD_FAILED)

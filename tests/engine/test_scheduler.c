@@ -128,6 +128,23 @@ static void a_cached_prompt_is_scored_in_full(void **state) {
     }
 }
 
+static void no_choice_finishes_before_the_prompt_is_scored(void **state) {
+    (void)state;
+    begin(64, 50, 4);
+    submit(counting(0, 200, 1));
+    drain();
+    ead_request request = counting(0, 200, 1);
+    request.prompt_logprobs = true;
+    request.n = 2;
+    ead_reply *reply = submit(request);
+    step();
+    assert_int_equal(choice(reply, 1).n_ids, 1); /* it took the prompt from the cache */
+    assert_int_equal(choice(reply, 1).finish, EAD_RUNNING);
+    drain();
+    assert_int_equal(choice(reply, 1).finish, EAD_LENGTH);
+    assert_non_null(choice(reply, 1).prompt_logprobs);
+}
+
 /* ---- Ending ---- */
 
 static void cancelled_requests_make_way_at_once(void **state) {
@@ -391,6 +408,7 @@ int main(void) {
         cmocka_unit_test_teardown(one_prompt_twice_gives_two_replies, end),
         cmocka_unit_test_teardown(without_cache_prompt_nothing_is_taken_or_left, end),
         cmocka_unit_test_teardown(a_cached_prompt_is_scored_in_full, end),
+        cmocka_unit_test_teardown(no_choice_finishes_before_the_prompt_is_scored, end),
         cmocka_unit_test_teardown(cancelled_requests_make_way_at_once, end),
         cmocka_unit_test_teardown(a_stop_string_ends_an_accepted_run, end),
         cmocka_unit_test_teardown(a_prediction_is_dropped_once_it_is_wrong, end),

@@ -114,7 +114,8 @@ def be_a_client(server, seed, cases, deadline):
                 done["left"] += 1
             else:
                 connection.request("POST", path, json.dumps(body).encode())
-                assert outcome(path, body, receive(connection)) == expected
+                response = receive(connection)
+                assert outcome(path, body, response) == expected, (body, response.data)
                 done["good"] += 1
     return done
 
@@ -190,7 +191,7 @@ RESPONSE_FIELDS = {
     "previous_response_id": None,
     "include": ["message.output_text.logprobs", "reasoning.encrypted_content"],
     "text": {"format": {"type": "text", "schema": None}, "verbosity": "low"},
-    "tool_choice": "none",
+    "tool_choice": "required",
     "reasoning": {"effort": "low"},
     "store": True,
 }
@@ -209,7 +210,7 @@ CUSTOM_ITEMS = [
 MESSAGE_FIELDS = {
     "max_tokens": 2,
     "stop_sequences": ["a"],
-    "tool_choice": {"type": "none", "name": "f", "disable_parallel_tool_use": True},
+    "tool_choice": {"type": "any", "name": "f", "disable_parallel_tool_use": True},
     "thinking": {"type": "disabled"},
     "output_config": {"effort": None, "format": None},
 }

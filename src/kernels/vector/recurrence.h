@@ -25,7 +25,7 @@ enum { BAND_VECTORS = TILE_PANELS * PANEL_VECTORS };
 
 /* Some panels of the state, which stay in the first cache while all rows pass. */
 typedef struct {
-    size_t column, n_vectors;
+    size_t column;
     vf recalled[BAND_VECTORS]; /* what the state holds for the next row's key */
 } band;
 
@@ -34,10 +34,10 @@ INLINE size_t cell_of(const band *s, size_t key_width, size_t i, size_t v) {
            v % PANEL_VECTORS * LANES;
 }
 
-INLINE void recall_first(const ead_delta_rule *d, band *s) {
+INLINE void recall_first(const ead_delta_rule *d, band *s, size_t n_vectors) {
     for (size_t i = 0; i < d->key_width; i++) {
         EAD_UNROLL
-        for (size_t v = 0; v < s->n_vectors; v++)
+        for (size_t v = 0; v < n_vectors; v++)
             s->recalled[v] = v_fma(v_splat(d->keys[i]), v_load(d->before + cell_of(s, d->key_width, i, v)),
                                    s->recalled[v]);
     }
@@ -45,16 +45,16 @@ INLINE void recall_first(const ead_delta_rule *d, band *s) {
 
 /* One pass over the band updates it, reads it out, and recalls for the next row. The last row's pass fetches
  * the next band instead. */
-INLINE void update_band(const ead_delta_rule *d, band *s, size_t row, bool is_last) {
+INLINE void update_band(const ead_delta_rule *d, band *s, size_t n_vectors, size_t row, bool is_last) {
     const size_t key_width = d->key_width;
     const float *key = d->keys + row * key_width, *query = d->queries + row * key_width;
     const float *before = row == 0 ? d->before : d->after;
     float *after = d->after;
     const vf factor = v_splat(d->decays[row]);
-    const uintptr_t next_band = (uintptr_t)(d->before + (s->column + s->n_vectors * LANES) * key_width);
+    const uintptr_t next_band = (uintptr_t)(d->before + (s->column + n_vectors * LANES) * key_width);
     vf change[BAND_VECTORS], out[BAND_VECTORS];
     EAD_UNROLL
-    for (size_t v = 0; v < s->n_vectors; v++) {
+    for (size_t v = 0; v < n_vectors; v++) {
         const vf value = v_load(d->values + row * d->value_width + s->column + v * LANES);
         change[v] = v_fma(-factor, s->recalled[v], value) * d->strengths[row];
         out[v] = v_splat(0);
@@ -64,9 +64,9 @@ INLINE void update_band(const ead_delta_rule *d, band *s, size_t row, bool is_la
         const vf this_key = v_splat(key[i]), this_query = v_splat(query[i]);
         const vf next_key = is_last ? this_key : v_splat(key[key_width + i]);
         if (is_last)
-            prefetch_near(next_band + i * s->n_vectors * sizeof(vf), s->n_vectors / PANEL_VECTORS, false);
+            prefetch_near(next_band + i * n_vectors * sizeof(vf), n_vectors / PANEL_VECTORS, false);
         EAD_UNROLL
-        for (size_t v = 0; v < s->n_vectors; v++) {
+        for (size_t v = 0; v < n_vectors; v++) {
             const size_t at = cell_of(s, key_width, i, v);
             const vf cell = v_fma(this_key, change[v], v_load(before + at) * factor);
             v_store(after + at, cell);
@@ -76,16 +76,17 @@ INLINE void update_band(const ead_delta_rule *d, band *s, size_t row, bool is_la
         }
     }
     EAD_UNROLL
-    for (size_t v = 0; v < s->n_vectors; v++)
+    for (size_t v = 0; v < n_vectors; v++)
         v_store(d->out + row * d->value_width + s->column + v * LANES, out[v]);
 }
 
 INLINE void run_band(const ead_delta_rule *d, size_t column, size_t n_panels) {
-    band s = {.column = column, .n_vectors = n_panels * PANEL_VECTORS};
-    recall_first(d, &s);
+    const size_t n_vectors = n_panels * PANEL_VECTORS;
+    band s = {.column = column};
+    recall_first(d, &s, n_vectors);
     for (size_t row = 0; row + 1 < d->n_rows; row++)
-        update_band(d, &s, row, false);
-    update_band(d, &s, d->n_rows - 1, true);
+        update_band(d, &s, n_vectors, row, false);
+    update_band(d, &s, n_vectors, d->n_rows - 1, true);
 }
 
 static void delta(const ead_delta_rule *d) {
