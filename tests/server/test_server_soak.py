@@ -327,7 +327,7 @@ def send_wrong_bodies(seeds, model, *flags):
 
 def test_wrong_values_in_every_field(model, tmp_path):
     (tmp_path / "template").write_text(TEMPLATE)
-    flags = ("-c", 512, "--chat-template-file", tmp_path / "template", "--pooling", "mean")
+    flags = ("-c", 1024, "--chat-template-file", tmp_path / "template", "--pooling", "mean")
     statuses = send_wrong_bodies(SEEDS, model, *flags)
     assert min(statuses[200], statuses[400]) > 1000
 
