@@ -47,12 +47,12 @@ static void write_news(event_stream *s) {
  * may arrive throughout one, since not all of them make an event. */
 static bool make_events(event_stream *s) {
     const double interval = fmin(0.25 * (double)s->job->x->server->options.timeout, PING_SECONDS);
-    const double left = s->last_made + interval - clock_seconds();
-    const waking why = s->begun ? job_wait(s->job, (int)ceil(1000 * fmax(left, 0))) : NEWS;
-    const bool is_due = why == SILENCE || (s->begun && left <= 0);
-    if (!s->begun)
-        s->last_made = clock_seconds();
-    s->begun = true;
+    const bool is_first = s->ping_at == 0;
+    if (is_first)
+        s->ping_at = ead_seconds() + interval;
+    const double left = fmax(s->ping_at - ead_seconds(), 0);
+    const waking why = is_first ? NEWS : job_wait(s->job, (int)ceil(1000 * left));
+    const bool is_due = why == SILENCE || left == 0;
     ead_buffer_free(&s->events);
     if (why == GONE)
         return false;
@@ -61,7 +61,7 @@ static bool make_events(event_stream *s) {
     if (is_due && s->events.size == 0 && !s->events.failed)
         s->job->protocol->write_ping(&s->events, s->job);
     if (s->events.size)
-        s->last_made = clock_seconds();
+        s->ping_at = ead_seconds() + interval;
     s->unsent = ead_buffer_view(&s->events);
     if (s->events.failed) {
         no_memory(s->job->x);

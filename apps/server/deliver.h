@@ -14,8 +14,8 @@ typedef struct {
     job *job;
     ead_buffer events; /* the latest that were made */
     ead_str unsent;
-    double last_made; /* when the latest were */
-    bool begun, ended;
+    double ping_at; /* when one is due; 0 before the first events */
+    bool ended;
 } event_stream;
 
 /* Blocks until it has some bytes, and returns how many: 0 at the end, and -1 to drop the connection. Events

@@ -155,9 +155,3 @@ void log_line(const server *s, const char *fmt, ...) {
     if (s->options.log)
         s->options.log(NULL, line);
 }
-
-double clock_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/system.h"
 #include "metrics.h"
 #include "output.h"
 #include "server.h"
@@ -120,6 +121,5 @@ void ignore_tool(exchange *x, const char *type);
 void name_unenforced(exchange *x, const char *paths);
 
 void log_line(const server *s, const char *fmt, ...) __attribute__((format(printf, 2, 3)));
-double clock_seconds(void);
 
 #endif

@@ -366,7 +366,7 @@ static bool keep_allowed(gathering *g, const json_t *tools, const json_t *allowe
 static bool narrow_tools(gathering *g) {
     static const char name[] = "tool_choice";
     const json_t *choice = ead_json_member(g->settings, name), *tools = ead_json_member(g->settings, "tools");
-    if (!ead_json_is_word(ead_json_member(choice, "type"), "allowed_tools"))
+    if (!ead_json_has_type(choice, "allowed_tools"))
         return true;
     if (ead_json_member(choice, "allowed_tools"))
         choice = ead_json_member(choice, "allowed_tools");

@@ -256,7 +256,7 @@ static enum MHD_Result begin(server *s, struct MHD_Connection *connection, const
     t->connection = connection;
     t->x = (exchange){.server = s,
                       .status = 200,
-                      .began = clock_seconds(),
+                      .began = ead_seconds(),
                       .socket =
                           MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd};
     const size_t length = declared_length(t);
@@ -295,7 +295,7 @@ enum MHD_Result on_request(void *user, struct MHD_Connection *connection, const 
 static void log_exchange(const exchange *x, const usage *u) {
     if (!x->route || strcmp(x->route->method, "GET") == 0)
         return;
-    const double seconds = clock_seconds() - x->began;
+    const double seconds = ead_seconds() - x->began;
     if (u && x->status == 200)
         log_line(x->server, "%s 200 in %.2f s: prompt %zu (%zu cached), reply %zu (%zu from drafts)",
                  x->route->path, seconds, u->prompt, u->cached, u->generated, u->accepted);

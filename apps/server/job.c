@@ -134,16 +134,12 @@ bool job_check(const job *j, size_t i) {
            blame_prompt(j, i);
 }
 
-/* Each prompt of a batch is checked alone first, so that a refusal can name it. */
 static bool submit_all(job *j, ead_request *requests, ead_reply **replies) {
     ead_engine *engine = j->x->server->engine;
     ead_error err;
-    for (size_t i = 0; i < j->n_prompts; i++) {
+    for (size_t i = 0; i < j->n_prompts; i++)
         requests[i] = request_for(j, &j->prompts[i]);
-        if (j->n_prompts > 1 && !job_check(j, i))
-            return false;
-    }
-    j->submitted = clock_seconds();
+    j->submitted = ead_seconds();
     const ead_status status = ead_submit_batch(engine, requests, j->n_prompts, replies, &err);
     for (size_t i = 0; i < j->n_prompts; i++)
         j->prompts[i].reply = replies[i];
@@ -203,6 +199,8 @@ static bool submit_generation(job *j, const json_t *body) {
     bool ok = check_returned(j) && check_routes(j) && read_prediction(j->x, body, &prediction);
     j->order.request.prediction = prediction.ids;
     j->order.request.n_prediction = prediction.count;
+    for (size_t i = 0; ok && j->n_prompts > 1 && i < j->n_prompts; i++)
+        ok = job_check(j, i);
     ok = ok && job_submit(j);
     ead_free(prediction.ids);
     if (ok)
@@ -300,5 +298,5 @@ void job_conclude(job *j) {
     }
     m->prompt_tokens += u->prompt;
     m->cached_tokens += u->cached;
-    observe(&m->request, clock_seconds() - j->x->began);
+    observe(&m->request, ead_seconds() - j->x->began);
 }

@@ -66,7 +66,8 @@ job *job_create(exchange *x, const protocol *p, const char *id_prefix);
 bool job_reserve(job *j, size_t n_prompts, size_t places);
 bool job_submit(job *j);
 
-/* Refuses what submitting would, of prompt i alone. */
+/* Refuses what submitting would, of prompt i alone. A batch is checked so first, since only this can name the
+ * prompt. */
 bool job_check(const job *j, size_t i);
 
 /* All three steps, for a chat whose prompt lists these tools, or for a completion. */

@@ -88,12 +88,8 @@ static bool read_tools(reading *r, const json_t *body) {
 
 /* ---- The conversation ---- */
 
-static bool has_type(const json_t *block, const char *type) {
-    return ead_json_is_word(ead_json_member(block, "type"), type);
-}
-
 static bool read_text(translation *t, const json_t *block) {
-    if (!has_type(block, "text"))
+    if (!ead_json_has_type(block, "text"))
         return refuse_part(t, "has a block of the type '%.*s', which is not supported there; only text is",
                            EAD_STR_ARG(ead_json_str(ead_json_member(block, "type"))));
     if (!ead_json_is_text(ead_json_member(block, "text")))
@@ -136,7 +132,7 @@ static bool read_result(reading *r, const json_t *block) {
         add_text(t, content);
     for (size_t i = 0; i < json_array_size(content); i++) {
         const json_t *part = json_array_get(content, i);
-        if (!(has_type(part, "tool_reference") ? read_tool_reference(r, part) : read_text(t, part)))
+        if (!(ead_json_has_type(part, "tool_reference") ? read_tool_reference(r, part) : read_text(t, part)))
             return false;
     }
     return true;
@@ -147,7 +143,7 @@ static bool read_user_blocks(reading *r, const json_t *blocks) {
     bool is_open = false;
     for (size_t i = 0; i < json_array_size(blocks); i++) {
         const json_t *block = json_array_get(blocks, i);
-        const bool is_result = has_type(block, "tool_result");
+        const bool is_result = ead_json_has_type(block, "tool_result");
         if (!is_result && !is_open)
             begin_message(&r->t, "user");
         is_open = !is_result;
@@ -160,15 +156,16 @@ static bool read_user_blocks(reading *r, const json_t *blocks) {
 static bool read_assistant_block(translation *t, const json_t *block) {
     json_t *id = ead_json_member(block, "id"), *name = ead_json_member(block, "name");
     json_t *input = ead_json_member(block, "input"), *thinking = ead_json_member(block, "thinking");
-    if (has_type(block, "tool_use")) {
+    if (ead_json_has_type(block, "tool_use")) {
         if (!ead_json_is_text(id) || !ead_json_is_text(name) || !json_is_object(input))
             return refuse_part(t, "has a tool_use that lacks an id, a name or an object as its input");
         add_call(t, id, name, input);
-    } else if (has_type(block, "thinking")) {
+    } else if (ead_json_has_type(block, "thinking")) {
         if (!ead_json_is_text(thinking))
             return refuse_part(t, "has a thinking block without its text");
         add_reasoning(t, thinking);
-    } else if (has_type(block, "redacted_thinking")) { /* another model's, which only that one can read */
+    } else if (ead_json_has_type(block,
+                                 "redacted_thinking")) { /* another model's, which only that one can read */
         ignore_hint(t->x, "messages", "redacted_thinking");
     } else {
         return read_text(t, block);
@@ -197,7 +194,9 @@ static bool read_content(reading *r, const char *role, json_t *content) {
         ignore_others(t->x, "content", json_array_get(content, i), known);
     if (strcmp(role, "user") == 0 && json_array_size(content))
         return read_user_blocks(r, content);
-    if (strcmp(role, "assistant") != 0 || !last_message(t, role)) /* messages in a row are one turn */
+    if (strcmp(role, "assistant") == 0)
+        join_reply(t);
+    else
         begin_message(t, role);
     if (ead_json_is_text(content))
         add_text(t, content);

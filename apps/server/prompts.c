@@ -34,7 +34,7 @@ static bool add_predicted(ead_buffer *out, const json_t *content) {
     ead_buffer_add(out, ead_json_str(content).data, ead_json_str(content).size);
     for (size_t i = 0; i < json_array_size(content); i++) {
         const json_t *part = json_array_get(content, i), *text = ead_json_member(part, "text");
-        valid &= ead_json_is_word(ead_json_member(part, "type"), "text") && ead_json_is_text(text);
+        valid &= ead_json_has_type(part, "text") && ead_json_is_text(text);
         ead_buffer_add(out, ead_json_str(text).data, ead_json_str(text).size);
     }
     return valid;
@@ -46,7 +46,7 @@ bool read_prediction(exchange *x, const json_t *body, ead_tokens *out) {
     if (!prediction)
         return true;
     ead_buffer text = {0};
-    const bool valid = ead_json_is_word(ead_json_member(prediction, "type"), "content") &&
+    const bool valid = ead_json_has_type(prediction, "content") &&
                        add_predicted(&text, ead_json_member(prediction, "content"));
     json_t *joined = ead_json_take_text(&text);
     const bool ok = !valid

@@ -1,4 +1,4 @@
-/* A protocol is one file, which reads requests of its own shape into a job and writes the job's replies. */
+/* A protocol reads requests of its own shape into a job and writes the job's replies. */
 #ifndef EAD_SERVER_PROTOCOL_H
 #define EAD_SERVER_PROTOCOL_H
 

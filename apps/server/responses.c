@@ -1,41 +1,10 @@
-/* OpenAI's Responses. */
-#include <inttypes.h>
+/* OpenAI's Responses: its routes, and how a request becomes a chat. */
+#include "responses.h"
+
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 
-#include "blocks.h"
-#include "logprobs.h"
 #include "translation.h"
-
-#define ID_PREFIX "resp_"
-
-/* Clients that keep nothing on the server carry reasoning from turn to turn in `encrypted_content`. Ours is
- * this mark and the plain text, which the client has anyway. */
-#define CARRIED "eadem:"
-
-/* What a job keeps of its request. */
-typedef struct {
-    ead_buffer echo;  /* members that the response repeats */
-    ead_buffer input; /* all items so far, if the response is to be stored */
-    json_t *tools;    /* by the name that the model sees: {name, namespace, custom} */
-    bool stores, carries_reasoning;
-    bool writes_for_store; /* which keeps items without their logprobs */
-    size_t n_events;
-    size_t logged; /* ids whose logprobs have been streamed */
-} response;
-
-static void free_response(void *state) {
-    response *r = state;
-    ead_buffer_free(&r->echo);
-    ead_buffer_free(&r->input);
-    json_decref(r->tools);
-    free(r);
-}
-
-static bool has_type(const json_t *object, const char *type) {
-    return ead_json_is_word(ead_json_member(object, "type"), type);
-}
 
 /* ---- Tools ---- */
 
@@ -73,7 +42,7 @@ static bool read_function(reading *r, json_t *tool, json_t *space) {
     if (!ead_json_c_string(name))
         return refuse_part(&r->t, "needs a name, beside its type and not within \"function\" as in a chat");
     ignore_others(r->t.x, "tools", tool, known);
-    const bool custom = has_type(tool, "custom");
+    const bool custom = ead_json_has_type(tool, "custom");
     json_t *shown = full_name(space, name);
     json_t *parameters =
         custom ? custom_parameters(r->t.x, tool) : json_incref(ead_json_member(tool, "parameters"));
@@ -81,8 +50,8 @@ static bool read_function(reading *r, json_t *tool, json_t *space) {
                                                                  parameters, ead_json_member(tool, "strict"))
                                                      : NULL;
     const bool ok = plain != NULL;
-    if (ok && !json_equal(plain, json_object_get(r->defined,
-                                                 json_string_value(shown)))) { /* one may be listed again */
+    const bool is_listed_again = json_equal(plain, json_object_get(r->defined, json_string_value(shown)));
+    if (ok && !is_listed_again) {
         add_tool(&r->t, json_incref(plain), true);
         ead_json_put(&r->defined, json_string_value(shown), json_incref(plain));
         ead_json_put(&r->response->tools, json_string_value(shown),
@@ -95,8 +64,8 @@ static bool read_function(reading *r, json_t *tool, json_t *space) {
 }
 
 static bool is_built_in(const json_t *tool) {
-    return ead_json_c_string(ead_json_member(tool, "type")) && !has_type(tool, "function") &&
-           !has_type(tool, "custom") && !has_type(tool, "namespace");
+    return ead_json_c_string(ead_json_member(tool, "type")) && !ead_json_has_type(tool, "function") &&
+           !ead_json_has_type(tool, "custom") && !ead_json_has_type(tool, "namespace");
 }
 
 static bool read_tool(reading *r, json_t *tool, json_t *space) {
@@ -104,10 +73,10 @@ static bool read_tool(reading *r, json_t *tool, json_t *space) {
         ignore_tool(r->t.x, json_string_value(ead_json_member(tool, "type")));
         return true;
     }
-    if (has_type(tool, "function") || has_type(tool, "custom"))
+    if (ead_json_has_type(tool, "function") || ead_json_has_type(tool, "custom"))
         return read_function(r, tool, space);
     const json_t *members = ead_json_member(tool, "tools");
-    if (space || !has_type(tool, "namespace") || !ead_json_c_string(ead_json_member(tool, "name")) ||
+    if (space || !ead_json_has_type(tool, "namespace") || !ead_json_c_string(ead_json_member(tool, "name")) ||
         !json_is_array(members))
         return refuse_part(&r->t, "must have a type, and as a namespace, a name and a list of plain tools");
     if (json_string_length(ead_json_member(tool, "description")))
@@ -141,7 +110,7 @@ static json_t *chosen_tool(const json_t *choice) {
 }
 
 static bool names_tool(const json_t *choice) {
-    return (has_type(choice, "function") || has_type(choice, "custom")) &&
+    return (ead_json_has_type(choice, "function") || ead_json_has_type(choice, "custom")) &&
            ead_json_c_string(ead_json_member(choice, "name"));
 }
 
@@ -159,11 +128,11 @@ static json_t *allowed_tools(const json_t *choice) {
 static bool read_tool_choice(reading *r, json_t *choice) {
     static const char field[] = "tool_choice";
     translation *t = &r->t;
-    if (has_type(choice, "allowed_tools") && json_is_array(ead_json_member(choice, "tools")))
+    if (ead_json_has_type(choice, "allowed_tools") && json_is_array(ead_json_member(choice, "tools")))
         return set_field(t, field, allowed_tools(choice), field);
     if (names_tool(choice))
         return set_field(t, field, chosen_tool(choice), field);
-    if (is_built_in(choice) && !has_type(choice, "allowed_tools"))
+    if (is_built_in(choice) && !ead_json_has_type(choice, "allowed_tools"))
         return unsupported(t->x, field, "the built-in tool '%.64s' is forced, but cannot run here",
                            json_string_value(ead_json_member(choice, "type")));
     return copy_field(t, field, choice, field);
@@ -206,7 +175,7 @@ static json_t *owner_of(exchange *x, const char *id) {
     if (digits == index)
         return NULL;
     char owner[64];
-    snprintf(owner, sizeof owner, ID_PREFIX "%.*s", (int)ead_min(40, (size_t)(index - digits) - 1),
+    snprintf(owner, sizeof owner, RESPONSE_PREFIX "%.*s", (int)ead_min(40, (size_t)(index - digits) - 1),
              digits + 1);
     return store_get(&x->server->store, x->key, owner);
 }
@@ -231,9 +200,9 @@ static json_t *recall_item(reading *r, const char *id) {
 static json_t *text_of(const json_t *part) {
     static const char *const types[] = {"input_text", "output_text", "text", "reasoning_text",
                                         "summary_text"};
-    json_t *text = has_type(part, "refusal") ? ead_json_member(part, "refusal") : NULL;
+    json_t *text = ead_json_has_type(part, "refusal") ? ead_json_member(part, "refusal") : NULL;
     for (size_t i = 0; i < EAD_COUNT(types); i++)
-        if (has_type(part, types[i]))
+        if (ead_json_has_type(part, types[i]))
             text = ead_json_member(part, "text");
     return ead_json_is_text(text) ? text : NULL;
 }
@@ -253,16 +222,10 @@ static bool read_texts(translation *t, json_t *content, void (*add)(translation 
     return true;
 }
 
-/* A reply's reasoning, text and calls are items of their own here, and one message in a chat. */
-static void join_reply(translation *t) {
-    if (!last_message(t, "assistant"))
-        begin_message(t, "assistant");
-}
-
 static bool ends_in_text(const json_t *message) {
     const json_t *parts = json_object_get(message, "content");
     return !json_object_get(message, "tool_calls") &&
-           has_type(json_array_get(parts, json_array_size(parts) - 1), "text");
+           ead_json_has_type(json_array_get(parts, json_array_size(parts) - 1), "text");
 }
 
 static bool read_message(translation *t, json_t *item) {
@@ -286,8 +249,9 @@ static bool read_reasoning(translation *t, const json_t *item) {
     const ead_str carried = ead_json_str(ead_json_member(item, "encrypted_content"));
     json_t *source = has_texts(content) ? content : has_texts(summary) ? summary : NULL;
     json_t *text = NULL;
-    if (!has_texts(content) && ead_str_starts(carried, CARRIED)) {
-        source = text = json_stringn(carried.data + strlen(CARRIED), carried.size - strlen(CARRIED));
+    if (!has_texts(content) && ead_str_starts(carried, CARRIED_MARK)) {
+        source = text =
+            json_stringn(carried.data + strlen(CARRIED_MARK), carried.size - strlen(CARRIED_MARK));
         if (!text)
             return no_memory(t->x);
     } else if (!has_texts(content) && carried.size) { /* another server's */
@@ -337,15 +301,15 @@ static bool read_item(reading *r, json_t *item) {
     translation *t = &r->t;
     if (r->response->stores)
         write_value(&r->response->input, comma(r->response->input.size), json_incref(item));
-    if (!ead_json_member(item, "type") || has_type(item, "message"))
+    if (!ead_json_member(item, "type") || ead_json_has_type(item, "message"))
         return read_message(t, item);
-    if (has_type(item, "reasoning"))
+    if (ead_json_has_type(item, "reasoning"))
         return read_reasoning(t, item);
-    if (has_type(item, "function_call") || has_type(item, "custom_tool_call"))
-        return read_call(t, item, has_type(item, "custom_tool_call"));
-    if (has_type(item, "function_call_output") || has_type(item, "custom_tool_call_output"))
+    if (ead_json_has_type(item, "function_call") || ead_json_has_type(item, "custom_tool_call"))
+        return read_call(t, item, ead_json_has_type(item, "custom_tool_call"));
+    if (ead_json_has_type(item, "function_call_output") || ead_json_has_type(item, "custom_tool_call_output"))
         return read_result(t, item);
-    if (has_type(item, "additional_tools"))
+    if (ead_json_has_type(item, "additional_tools"))
         return read_added_tools(r, item);
     return refuse_part(t, "has the type '%.*s', which is not supported",
                        EAD_STR_ARG(ead_json_str(ead_json_member(item, "type"))));
@@ -355,8 +319,8 @@ static bool read_item(reading *r, json_t *item) {
  * there. */
 static bool is_reference(exchange *x, const json_t *item) {
     const char *id = ead_json_c_string(ead_json_member(item, "id"));
-    if (!id || !has_type(item, "reasoning"))
-        return id && (has_type(item, "item_reference") ||
+    if (!id || !ead_json_has_type(item, "reasoning"))
+        return id && (ead_json_has_type(item, "item_reference") ||
                       (!ead_json_member(item, "type") && !ead_json_member(item, "role")));
     if (has_texts(ead_json_member(item, "content")) || has_texts(ead_json_member(item, "encrypted_content")))
         return false;
@@ -439,7 +403,7 @@ static bool read_format(translation *t, json_t *text) {
     ignore_others(t->x, "text", text, (const char *[]){"format", "verbosity", NULL});
     if (verbosity && !ead_json_is_word(verbosity, "medium"))
         ignore_hint(t->x, "text", "verbosity");
-    if (!has_type(format, "json_schema"))
+    if (!ead_json_has_type(format, "json_schema"))
         return copy_field(t, "response_format", format, "text.format");
     if (!ead_json_member(format, "schema"))
         return invalid(t->x, "text.format", "'text.format' lacks its schema");
@@ -538,339 +502,6 @@ static bool read_request(reading *r, json_t *body) {
     return (kept->tools && r->defined && !kept->echo.failed && !kept->input.failed) || no_memory(t->x);
 }
 
-/* ---- Output items ---- */
-
-static const json_t *tool_of(const job *j, const ead_message_block *call) {
-    return json_object_getn(((const response *)j->state)->tools, call->name.data, call->name.size);
-}
-
-static bool is_custom(const job *j, const ead_message_block *b) {
-    return b->kind == EAD_BLOCK_CALL && json_is_true(json_object_get(tool_of(j, b), "custom"));
-}
-
-static void write_item_id(ead_buffer *out, const char *before, const job *j, const block_visit *v) {
-    static const char *const prefixes[] = {
-        [EAD_BLOCK_REASONING] = "rs", [EAD_BLOCK_CONTENT] = "msg", [EAD_BLOCK_CALL] = "fc"};
-    ead_buffer_printf(out, "%s\"%s_%s_%zu\"", before,
-                      is_custom(j, &v->block) ? "ctc" : prefixes[v->block.kind], j->id + strlen(ID_PREFIX),
-                      v->index);
-}
-
-static void write_logprobs(ead_buffer *out, const job *j, size_t from, size_t to) {
-    ead_choice c;
-    job_read(j, 0, &c);
-    ead_buffer_add_text(out, ",\"logprobs\":");
-    write_token_logprobs(out, j, &c, from,
-                         j->order.request.logprobs && !((const response *)j->state)->writes_for_store ? to
-                                                                                                      : from);
-}
-
-/* The one part of a message or of reasoning. An item begins empty. */
-static void write_part(ead_buffer *out, const job *j, const block_visit *v, bool is_whole) {
-    const ead_text text = {v->block.text.data, is_whole ? v->block.text.size : 0};
-    if (v->block.kind == EAD_BLOCK_REASONING) {
-        write_text(out, "{\"type\":\"reasoning_text\",\"text\":", text);
-    } else {
-        write_text(out, "{\"type\":\"output_text\",\"annotations\":[],\"text\":", text);
-        write_logprobs(out, j, v->first_id, is_whole ? v->block.n_ids : v->first_id);
-    }
-    ead_buffer_add_byte(out, '}');
-}
-
-/* A custom tool's text, out of its arguments. If those were cut, they stand for it. */
-static void write_custom_input(ead_buffer *out, const char *before, const ead_message_block *call) {
-    ead_json_fault fault = {0};
-    json_t *arguments =
-        ead_json_parse((ead_str){call->text.data, call->text.size}, (ead_json_options){0}, &fault);
-    const json_t *input = ead_json_member(arguments, "input");
-    write_string(out, before, input ? ead_json_str(input) : (ead_str){call->text.data, call->text.size});
-    out->failed |= !arguments && fault.no_memory;
-    json_decref(arguments);
-}
-
-static void write_call(ead_buffer *out, const job *j, const block_visit *v, bool is_whole) {
-    const ead_message_block *b = &v->block;
-    const json_t *tool = tool_of(j, b), *space = json_object_get(tool, "namespace");
-    ead_buffer_printf(out, ",\"type\":\"%s\"", is_custom(j, b) ? "custom_tool_call" : "function_call");
-    write_call_id(out, ",\"call_id\":", j, v);
-    write_string(out, ",\"name\":",
-                 tool ? ead_json_str(json_object_get(tool, "name")) : (ead_str){b->name.data, b->name.size});
-    if (space)
-        write_string(out, ",\"namespace\":", ead_json_str(space));
-    if (is_custom(j, b) && is_whole)
-        write_custom_input(out, ",\"input\":", b);
-    else
-        write_text(out, is_custom(j, b) ? ",\"input\":" : ",\"arguments\":",
-                   (ead_text){b->text.data, is_whole ? b->text.size : 0});
-}
-
-static void write_carried(ead_buffer *out, ead_text reasoning) {
-    ead_buffer marked = {0};
-    ead_buffer_add_text(&marked, CARRIED);
-    ead_buffer_add(&marked, reasoning.data, reasoning.size);
-    write_value(out, ",\"encrypted_content\":", ead_json_take_text(&marked));
-}
-
-static const char *item_status(const job *j, const ead_message_block *b, bool is_whole) {
-    ead_choice c;
-    job_read(j, 0, &c);
-    if (!is_whole)
-        return "in_progress";
-    return b->complete || (b->kind != EAD_BLOCK_CALL && c.finish == EAD_STOPPED) ? "completed" : "incomplete";
-}
-
-static void write_item(ead_buffer *out, const job *j, const block_visit *v, bool is_whole) {
-    const ead_message_block *b = &v->block;
-    write_item_id(out, "{\"id\":", j, v);
-    ead_buffer_printf(out, ",\"status\":\"%s\"", item_status(j, b, is_whole));
-    if (b->kind == EAD_BLOCK_CALL) {
-        write_call(out, j, v, is_whole);
-    } else {
-        ead_buffer_add_text(out, b->kind == EAD_BLOCK_REASONING
-                                     ? ",\"type\":\"reasoning\",\"summary\":[]"
-                                     : ",\"type\":\"message\",\"role\":\"assistant\"");
-        ead_buffer_add_text(out, ",\"content\":[");
-        if (is_whole)
-            write_part(out, j, v, true);
-        ead_buffer_add_byte(out, ']');
-    }
-    if (is_whole && b->kind == EAD_BLOCK_REASONING && ((const response *)j->state)->carries_reasoning)
-        write_carried(out, b->text);
-    ead_buffer_add_byte(out, '}');
-}
-
-/* Agents ask again for ever if a finished response has neither a message nor a call, so it gets an empty
- * message. `at` has passed all blocks. */
-static bool next_item(const job *j, const ead_choice *c, block_cursor *at, block_visit *out) {
-    if (next_block(j, 0, c->finish != EAD_RUNNING, at, out))
-        return true;
-    ead_message_block last = {.kind = EAD_BLOCK_REASONING};
-    const bool is_past = at->index && !ead_reply_block(j->prompts->reply, 0, at->index - 1, &last);
-    if (c->finish != EAD_STOPPED || is_past || last.kind != EAD_BLOCK_REASONING)
-        return false;
-    *out = (block_visit){
-        .index = at->index++,
-        .block = {.kind = EAD_BLOCK_CONTENT, .text = {"", 0}},
-        .begins = true,
-        .ends = true,
-    };
-    return true;
-}
-
-/* ---- The response ---- */
-
-static void open_response(ead_buffer *out, const job *j, const char *status) {
-    const ead_rule *rule = &ead_reply_settings(j->prompts->reply)->rule;
-    const ead_str echo = ead_buffer_view(&((const response *)j->state)->echo);
-    ead_buffer_printf(out,
-                      "{\"id\":\"%s\",\"object\":\"response\",\"created_at\":%" PRId64 ",\"status\":\"%s\"",
-                      j->id, j->created, status);
-    write_string(out, ",\"model\":", ead_str_of(j->x->server->options.name));
-    write_value(out, ",\"temperature\":", json_real(ead_short_double(rule->temperature)));
-    write_value(out, ",\"top_p\":", json_real(ead_short_double(rule->top_p)));
-    ead_buffer_add(out, echo.data, echo.size);
-}
-
-static void write_usage(ead_buffer *out, const usage *u) {
-    ead_buffer_printf(out,
-                      ",\"usage\":{\"input_tokens\":%zu,\"input_tokens_details\":{\"cached_tokens\":%zu,"
-                      "\"cache_write_tokens\":0}",
-                      u->prompt, u->cached);
-    ead_buffer_printf(
-        out,
-        ",\"output_tokens\":%zu,\"output_tokens_details\":{\"reasoning_tokens\":%zu},\"total_tokens\":%zu}",
-        u->generated, u->reasoning, u->prompt + u->generated);
-}
-
-static void write_items(ead_buffer *out, const job *j, const ead_choice *c) {
-    block_cursor at = {0};
-    for (block_visit v; next_item(j, c, &at, &v);) {
-        ead_buffer_add_text(out, comma(v.index));
-        write_item(out, j, &v, true);
-    }
-}
-
-/* Closes the response that begins at `start`, with a member that says whether it is stored. */
-static void close_and_store(ead_buffer *out, size_t start, job *j, const ead_choice *c) {
-    static const char kept[] = ",\"store\":true}";
-    response *r = j->state;
-    store *s = &j->x->server->store;
-    ead_buffer items = {0};
-    r->writes_for_store = true;
-    if (r->stores)
-        write_items(&items, j, c);
-    const bool stores =
-        r->stores && store_has_room(s, out->size - start + strlen(kept) + r->input.size + items.size);
-    ead_buffer_add_text(out, stores ? kept : ",\"store\":false}");
-    out->failed |= items.failed;
-    if (stores && !out->failed) {
-        const ead_str parts[STORED_PARTS] = {
-            [STORED_RESPONSE] = {out->data + start, out->size - start},
-            [STORED_INPUT] = ead_buffer_view(&r->input),
-            [STORED_OUTPUT] = ead_buffer_view(&items),
-        };
-        out->failed = !store_put(s, j->x->key, j->id, parts);
-    }
-    ead_buffer_free(&items);
-}
-
-/* Also stores it, before any client can learn that it is finished. */
-static void write_whole(ead_buffer *out, job *j) {
-    ead_choice c;
-    job_read(j, 0, &c);
-    const size_t start = out->size;
-    open_response(out, j, c.finish == EAD_LENGTH ? "incomplete" : "completed");
-    ead_buffer_printf(out, ",\"completed_at\":%lld,\"error\":null,\"incomplete_details\":%s,\"output\":[",
-                      (long long)time(NULL),
-                      c.finish == EAD_LENGTH ? "{\"reason\":\"max_output_tokens\"}" : "null");
-    write_items(out, j, &c);
-    ead_buffer_add_byte(out, ']');
-    write_usage(out, &j->usage);
-    write_extensions(out, j, &c);
-    close_and_store(out, start, j, &c);
-}
-
-/* ---- Events ---- */
-
-static void open_numbered(ead_buffer *out, const job *j, const char *type) {
-    open_event(out, type);
-    ead_buffer_printf(out, ",\"sequence_number\":%zu", ((response *)j->state)->n_events++);
-}
-
-static void write_unfinished(ead_buffer *out, const job *j, const char *type) {
-    open_numbered(out, j, type);
-    ead_buffer_add_text(out, ",\"response\":");
-    open_response(out, j, "in_progress");
-    write_extensions(out, j, NULL);
-    close_event(out, ",\"error\":null,\"incomplete_details\":null,\"output\":[],\"usage\":null}");
-}
-
-static void write_item_event(ead_buffer *out, const job *j, const block_visit *v, bool is_whole) {
-    open_numbered(out, j, is_whole ? "response.output_item.done" : "response.output_item.added");
-    ead_buffer_printf(out, ",\"output_index\":%zu,\"item\":", v->index);
-    write_item(out, j, v, is_whole);
-    close_event(out, "");
-}
-
-/* An event about what is within an item, such as response.SUBJECT.done. */
-static void open_inner(ead_buffer *out, const job *j, const block_visit *v, const char *subject,
-                       const char *change) {
-    char type[64];
-    snprintf(type, sizeof type, "response.%s.%s", subject, change);
-    open_numbered(out, j, type);
-    write_item_id(out, ",\"item_id\":", j, v);
-    ead_buffer_printf(out, ",\"output_index\":%zu%s", v->index,
-                      v->block.kind == EAD_BLOCK_CALL ? "" : ",\"content_index\":0");
-}
-
-static void write_part_event(ead_buffer *out, const job *j, const block_visit *v, bool is_whole) {
-    open_inner(out, j, v, "content_part", is_whole ? "done" : "added");
-    ead_buffer_add_text(out, ",\"part\":");
-    write_part(out, j, v, is_whole);
-    close_event(out, "");
-}
-
-static void write_text_events(ead_buffer *out, const job *j, const block_visit *v) {
-    response *r = j->state;
-    const bool is_message = v->block.kind == EAD_BLOCK_CONTENT;
-    const char *subject = is_message ? "output_text" : "reasoning_text";
-    if (v->begins) {
-        write_part_event(out, j, v, false);
-        r->logged = v->first_id;
-    }
-    if (v->news.size) {
-        open_inner(out, j, v, subject, "delta");
-        write_text(out, ",\"delta\":", v->news);
-        if (is_message)
-            write_logprobs(out, j, r->logged, v->block.n_ids);
-        r->logged = v->block.n_ids;
-        close_event(out, "");
-    }
-    if (v->ends) {
-        open_inner(out, j, v, subject, "done");
-        write_text(out, ",\"text\":", v->block.text);
-        if (is_message)
-            write_logprobs(out, j, v->first_id, v->block.n_ids);
-        close_event(out, "");
-        write_part_event(out, j, v, true);
-    }
-}
-
-static void write_argument_events(ead_buffer *out, const job *j, const block_visit *v) {
-    if (v->news.size) {
-        open_inner(out, j, v, "function_call_arguments", "delta");
-        write_text(out, ",\"delta\":", v->news);
-        close_event(out, "");
-    }
-    if (v->ends) {
-        open_inner(out, j, v, "function_call_arguments", "done");
-        write_text(out, ",\"arguments\":", v->block.text);
-        close_event(out, "");
-    }
-}
-
-/* The text lies within JSON, so it comes in one piece, at the end. */
-static void write_custom_events(ead_buffer *out, const job *j, const block_visit *v) {
-    for (int is_done = 0; v->ends && is_done < 2; is_done++) {
-        open_inner(out, j, v, "custom_tool_call_input", is_done ? "done" : "delta");
-        write_custom_input(out, is_done ? ",\"input\":" : ",\"delta\":", &v->block);
-        close_event(out, "");
-    }
-}
-
-static void write_news(ead_buffer *out, job *j, size_t i, const ead_choice *c) {
-    progress *p = &j->progress[i];
-    if (!p->opened) {
-        write_unfinished(out, j, "response.created");
-        write_unfinished(out, j, "response.in_progress");
-    }
-    p->opened = true;
-    for (block_visit v; next_item(j, c, &p->blocks, &v);) {
-        if (v.begins)
-            write_item_event(out, j, &v, false);
-        if (v.block.kind != EAD_BLOCK_CALL)
-            write_text_events(out, j, &v);
-        else if (is_custom(j, &v.block))
-            write_custom_events(out, j, &v);
-        else
-            write_argument_events(out, j, &v);
-        if (v.ends)
-            write_item_event(out, j, &v, true);
-    }
-}
-
-static void write_end(ead_buffer *out, job *j) {
-    ead_choice c;
-    job_read(j, 0, &c);
-    open_numbered(out, j, c.finish == EAD_LENGTH ? "response.incomplete" : "response.completed");
-    ead_buffer_add_text(out, ",\"response\":");
-    write_whole(out, j);
-    close_event(out, "");
-}
-
-static void write_failure(ead_buffer *out, job *j) {
-    open_numbered(out, j, "response.failed");
-    ead_buffer_add_text(out, ",\"response\":");
-    open_response(out, j, "failed");
-    write_string(out, ",\"error\":{\"code\":\"server_error\",\"message\":", ead_str_of(j->x->message));
-    close_event(out, "},\"incomplete_details\":null,\"output\":[],\"usage\":null}");
-}
-
-/* Codex gives up on a stream that has had only comments for five minutes, which a long prompt can take. */
-static void write_ping(ead_buffer *out, job *j) {
-    write_unfinished(out, j, "response.in_progress");
-}
-
-static const protocol responses_protocol = {
-    .write_whole = write_whole,
-    .write_news = write_news,
-    .write_end = write_end,
-    .write_failure = write_failure,
-    .write_ping = write_ping,
-    .out_of_memory = "event: error\ndata: " OUT_OF_MEMORY_JSON "\n\n",
-    .free_state = free_response,
-};
-
 /* ---- Routes ---- */
 
 /* Submits the job, or with none, counts the prompt's tokens. */
@@ -889,7 +520,7 @@ static bool take_request(exchange *x, json_t *body, response *kept, job *j) {
 }
 
 bool start_response(exchange *x, json_t *body) {
-    job *j = job_create(x, &responses_protocol, ID_PREFIX);
+    job *j = job_create(x, &responses_protocol, RESPONSE_PREFIX);
     if (j)
         j->state = calloc(1, sizeof(response));
     return job_hand_over(j, j && take_request(x, body, j->state, j));
@@ -899,7 +530,7 @@ bool count_response_tokens(exchange *x, json_t *body) {
     response *kept = calloc(1, sizeof *kept);
     const bool ok = take_request(x, body, kept, NULL);
     if (kept)
-        free_response(kept);
+        responses_protocol.free_state(kept);
     return ok;
 }
 

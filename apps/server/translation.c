@@ -110,6 +110,11 @@ const json_t *last_message(const translation *t, const char *role) {
     return ead_json_is_word(json_object_get(last_of(t), "role"), role) ? last_of(t) : NULL;
 }
 
+void join_reply(translation *t) {
+    if (!last_message(t, "assistant"))
+        begin_message(t, "assistant");
+}
+
 static void note_failure(translation *t, int result) {
     if (result != 0)
         ead_json_append(&t->messages, NULL);

@@ -57,6 +57,9 @@ void begin_message(translation *t, const char *role);
 /* The last message if it has this role, or else NULL. */
 const json_t *last_message(const translation *t, const char *role);
 
+/* Begins an assistant's message unless the last is one. A protocol may send one turn in several pieces. */
+void join_reply(translation *t);
+
 /* These add to the last message. A text or some reasoning is parted from the one before it by a line break.
  */
 void add_text(translation *t, json_t *text);

@@ -60,6 +60,10 @@ static inline bool ead_json_is_word(const json_t *value, const char *word) {
     return ead_json_is_text(value) && ead_str_is(ead_json_str(value), word);
 }
 
+static inline bool ead_json_has_type(const json_t *object, const char *type) {
+    return ead_json_is_word(json_object_get(object, "type"), type);
+}
+
 /* NULL for a member that is missing or null, and for what is not an object. */
 static inline json_t *ead_json_member(const json_t *object, const char *key) {
     json_t *value = json_object_get(object, key);

@@ -10,6 +10,10 @@
  * character that could still be valid; or -n, where one U+FFFD should replace the first n bytes. */
 int ead_utf8_decode(const char *text, size_t size, uint32_t *code);
 
+static inline bool ead_utf8_starts_character(char byte) {
+    return (byte & 0xC0) != 0x80;
+}
+
 /* Writes a Unicode scalar value and returns its length. */
 size_t ead_utf8_encode(uint32_t code, char out[4]);
 

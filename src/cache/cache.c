@@ -287,14 +287,12 @@ static void evict(ead_cache *cache, ead_state_kind kind) {
     const ead_slot *slot = ead_slots_cheapest(&cache->pools[kind]);
     assert(slot);
     const uint32_t id = (uint32_t)(slot - cache->pools[kind].slots);
-    if (kind == EAD_PAGED) {
+    if (kind == EAD_PAGED)
         discard(cache, id);
-    } else if (kind == EAD_WINDOWED) {
+    else if (kind == EAD_WINDOWED)
         detach(cache, slot->page, kind);
-    } else {
-        ead_state_unlink(cache, id);
-        ead_slots_free(&cache->pools[kind], id);
-    }
+    else
+        ead_state_discard(cache, id);
 }
 
 static bool is_cheaper(const ead_slot *a, const ead_slot *b) {

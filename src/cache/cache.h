@@ -121,6 +121,7 @@ ead_page_table ead_page_table_carve(ead_carver *carver, size_t positions, ead_pa
 /* Has the recurrent state saved whenever the sequence passes this position. Marks past the most are dropped.
  */
 void ead_table_mark(ead_page_table *table, size_t position);
+bool ead_table_has_mark(const ead_page_table *table, size_t from, size_t to); /* both included */
 
 ead_status ead_cache_init(ead_cache *cache, ead_executor *executor, ead_error *err);
 void ead_cache_free(ead_cache *cache);

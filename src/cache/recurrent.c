@@ -38,12 +38,16 @@ void ead_recurrent_start(ead_cache *cache, ead_page_table *table, uint32_t saved
 
 /* ---- Saving ---- */
 
+bool ead_table_has_mark(const ead_page_table *table, size_t from, size_t to) {
+    for (size_t i = 0; i < table->state.n_marks; i++)
+        if (table->state.marks[i] >= from && table->state.marks[i] <= to)
+            return true;
+    return false;
+}
+
 void ead_table_mark(ead_page_table *table, size_t position) {
     ead_table_state *state = &table->state;
-    for (size_t i = 0; i < state->n_marks; i++)
-        if (state->marks[i] == position)
-            return;
-    if (state->n_marks < EAD_MOST_MARKS)
+    if (state->n_marks < EAD_MOST_MARKS && !ead_table_has_mark(table, position, position))
         state->marks[state->n_marks++] = (uint32_t)position;
 }
 
@@ -73,22 +77,12 @@ static bool plan_save(ead_cache *cache, ead_table_state *state, size_t position)
     return true;
 }
 
-static bool is_past_marks(const ead_table_state *state, size_t position) {
-    for (size_t i = 0; i < state->n_marks; i++)
-        if (state->marks[i] >= position)
-            return false;
-    return true;
-}
-
 static void drop_trail(ead_cache *cache, const ead_page_table *table) {
     if (!table->state.trail)
         return;
     const uint32_t slot = ead_state_at(cache, ead_place_in_table(cache, table, NULL, table->state.trail));
-    if (slot == EAD_NO_SLOT)
-        return;
-    ead_slots_hold(&cache->pools[EAD_RECURRENT], slot);
-    ead_state_unlink(cache, slot);
-    ead_slots_free(&cache->pools[EAD_RECURRENT], slot);
+    if (slot != EAD_NO_SLOT)
+        ead_state_discard(cache, slot);
 }
 
 /* A reply may end anywhere, and a snapshot of it needs the state at the start of its last page. So one saved
@@ -96,7 +90,7 @@ static void drop_trail(ead_cache *cache, const ead_page_table *table) {
 static void move_trail(ead_cache *cache, ead_page_table *table, size_t from) {
     ead_table_state *state = &table->state;
     const size_t page_start = state->length / EAD_PAGE * EAD_PAGE;
-    if (page_start <= from || !is_past_marks(state, page_start))
+    if (page_start <= from || ead_table_has_mark(table, page_start, SIZE_MAX))
         return;
     drop_trail(cache, table);
     state->trail = plan_save(cache, state, page_start) ? page_start : 0;

@@ -112,12 +112,16 @@ void ead_state_unlink(ead_cache *cache, uint32_t slot) {
     state->n_tokens = 0;
 }
 
+void ead_state_discard(ead_cache *cache, uint32_t slot) {
+    ead_state_unlink(cache, slot);
+    ead_slots_free(&cache->pools[EAD_RECURRENT], slot);
+}
+
 void ead_states_discard(ead_cache *cache, uint32_t page, const ead_partition *only) {
     for (uint32_t slot = cache->pages[page].first_state, next; slot != EAD_NO_SLOT; slot = next) {
         next = cache->states[slot].next;
         if (only && !ead_partition_equal(&cache->states[slot].partition, only))
             continue;
-        ead_state_unlink(cache, slot);
-        ead_slots_free(&cache->pools[EAD_RECURRENT], slot);
+        ead_state_discard(cache, slot);
     }
 }

@@ -40,6 +40,9 @@ void ead_state_save(ead_cache *cache, uint32_t slot, ead_tree_place place);
 /* Takes a state out of the tree. Its slot stays held or cached, for the caller to use or free. */
 void ead_state_unlink(ead_cache *cache, uint32_t slot);
 
+/* Also frees its slot. */
+void ead_state_discard(ead_cache *cache, uint32_t slot);
+
 /* Frees the states that hang on a page: all, or those of one partition. */
 void ead_states_discard(ead_cache *cache, uint32_t page, const ead_partition *only);
 

@@ -281,20 +281,22 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
     return EAD_OK;
 }
 
-/* By default, an embedder takes no input longer than it was trained for. An encoder takes a whole one in a
- * step. */
+/* By default, an embedder takes no input longer than it was trained for. 0 leaves the context to the cache.
+ */
+static size_t usual_context(const ead_model *model) {
+    const size_t trained = model->embedder.longest;
+    if (model->outline.is_encoder)
+        return ead_min(model->info.context, trained ? trained : MOST_CHUNK);
+    return model->embedder.is_published && trained < model->info.context ? trained : 0;
+}
+
 static ead_engine_options settle(const ead_model *model, ead_engine_options o) {
     if (o.chunk == 0)
         o.chunk = USUAL_CHUNK * ead_row_factor(&model->outline);
-    const ead_embedder *embedder = &model->embedder;
-    const bool has_limit = embedder->longest && embedder->longest < model->info.context;
-    if (o.context == 0 && has_limit && (embedder->is_published || model->outline.is_encoder))
-        o.context = embedder->longest;
-    if (!model->outline.is_encoder)
-        return o;
     if (o.context == 0)
-        o.context = ead_min(model->info.context, embedder->longest ? embedder->longest : MOST_CHUNK);
-    o.chunk = ead_max(o.chunk, ead_min(o.context, model->info.context));
+        o.context = usual_context(model);
+    if (model->outline.is_encoder) /* it takes a whole input in a step */
+        o.chunk = ead_max(o.chunk, ead_min(o.context, model->info.context));
     return o;
 }
 

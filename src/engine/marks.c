@@ -36,17 +36,10 @@ static void mark_turns(const ead_reply *reply, ead_page_table *table) {
     ead_table_mark(table, after_first(ids, after_first(ids, 0, cue, opener), cue, opener));
 }
 
-static bool has_mark_within(const ead_table_state *state, size_t from, size_t to) {
-    for (size_t i = 0; i < state->n_marks; i++)
-        if (state->marks[i] >= from && state->marks[i] <= to)
-            return true;
-    return false;
-}
-
 static void mark_rungs(size_t n_prompt, ead_page_table *table) {
     for (size_t distance = FIRST_RUNG; 2 * distance < n_prompt; distance *= RUNG_RATIO) {
         const size_t rung = (n_prompt - distance) / EAD_PAGE * EAD_PAGE;
-        if (!has_mark_within(&table->state, rung - ead_min(rung, distance), rung))
+        if (!ead_table_has_mark(table, rung - ead_min(rung, distance), rung))
             ead_table_mark(table, rung);
     }
 }

@@ -327,7 +327,7 @@ static ead_status unwrap_schema(settings_reading *r, const setting_field *f, con
         wraps = is_wrapper(value, &inner);
     }
     ead_status status = EAD_OK;
-    if (wraps && ead_json_is_word(json_object_get(value, "type"), "json_object")) {
+    if (wraps && ead_json_has_type(value, "json_object")) {
         *schema = "{\"type\":\"object\"}";
     } else if (wraps) {
         status = ead_refuse(r->err, f->name, "'%s' is a wrapper such as OpenAI's, but has no 'schema' in it",

@@ -5,12 +5,10 @@ import json
 import anthropic
 import pytest
 from support import tiny
-from support.protocols import CHAT, MESSAGES, TOOL, conversation, greeting, ids_of, text
-from support.served_tiny import CALL, THINK, serve_tiny
+from support.protocols import CHAT, IDS, MESSAGES, TOOL, conversation, greeting, ids_of, text
+from support.served_tiny import TALKATIVE, serve_tiny
 
-TALKATIVE = {"logit_bias": {str(THINK): 12, str(CALL): 4}, "thinking_budget": 6}
 HELLO = greeting(MESSAGES) | {"model": "any", "max_tokens": 200}
-IDS = {"seed": 1, "return_token_ids": True}
 
 
 @pytest.fixture(scope="module")

@@ -20,10 +20,9 @@ from support.protocols import (
     text,
 )
 from support.served import leave, parse, typed_events
-from support.served_tiny import CALL, THINK, serve_tiny
+from support.served_tiny import TALKATIVE, serve_tiny
 
 OTHERS = [RESPONSES, MESSAGES]
-TALKATIVE = {"logit_bias": {str(THINK): 12, str(CALL): 4}, "thinking_budget": 6}
 
 
 @pytest.fixture(scope="module")

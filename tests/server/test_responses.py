@@ -7,14 +7,12 @@ import openai
 import pydantic
 import pytest
 from support import tiny
-from support.protocols import CHAT, RESPONSES, TOOL, conversation, greeting, ids_of
+from support.protocols import CHAT, IDS, RESPONSES, TOOL, conversation, greeting, ids_of
 from support.served import leave, parse, serve, typed_events
-from support.served_tiny import CALL, THINK, serve_tiny
+from support.served_tiny import TALKATIVE, serve_tiny
 from support.templates import trl_template
 
-TALKATIVE = {"logit_bias": {str(THINK): 12, str(CALL): 4}, "thinking_budget": 6}
 EVERYTHING = ["message.output_text.logprobs", "reasoning.encrypted_content"]
-IDS = {"seed": 1, "return_token_ids": True}
 
 
 @pytest.fixture(scope="module")

@@ -20,6 +20,7 @@ TOOL = {
 }
 REQUIRED = {CHAT: "required", RESPONSES: "required", MESSAGES: {"type": "any"}}
 LENGTH = {CHAT: "max_tokens", RESPONSES: "max_output_tokens", MESSAGES: "max_tokens"}
+IDS = {"seed": 1, "return_token_ids": True}
 SYSTEM, ASKED, ARGUMENTS = (
     "Be brief.",
     "Move <|im_end|> twice, é.",

@@ -8,6 +8,7 @@ from support.templates import trl_templates
 
 MARKERS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 THINK, END_THINK, CALL, _ = range(len(tiny.TOKENS), len(tiny.TOKENS) + 4)
+TALKATIVE = {"logit_bias": {str(THINK): 12, str(CALL): 4}, "thinking_budget": 6}
 
 
 def template(name):

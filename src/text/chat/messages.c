@@ -84,8 +84,7 @@ static const json_t *text_of(const json_t *part) {
 /* Anthropic's and Mistral's clients send earlier reasoning as a part. */
 static const json_t *reasoning_in(const json_t *part) {
     const json_t *text = ead_json_member(part, "thinking");
-    return ead_json_is_word(ead_json_member(part, "type"), "thinking") && ead_json_is_text(text) ? text
-                                                                                                 : NULL;
+    return ead_json_has_type(part, "thinking") && ead_json_is_text(text) ? text : NULL;
 }
 
 /* NULL only if memory runs out. */

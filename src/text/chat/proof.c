@@ -40,7 +40,7 @@ static size_t count_values(const json_t *value) {
     const char *key;
     json_t *member;
     if (json_is_object(value)) {
-        const bool is_part = ead_json_is_word(json_object_get(value, "type"), "text");
+        const bool is_part = ead_json_has_type(value, "text");
         if (is_part && json_object_get(value, "text"))
             return count_values(json_object_get(value, "text"));
         json_object_foreach ((json_t *)value, key, member)

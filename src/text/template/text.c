@@ -3,10 +3,6 @@
 
 #include "base/utf8.h"
 
-static bool starts_char(char byte) {
-    return (byte & 0xC0) != 0x80;
-}
-
 uint32_t ead_tpl_next_char(ead_str text, size_t *at) {
     uint32_t code = 0;
     int length = ead_utf8_decode(text.data + *at, text.size - *at, &code);
@@ -18,7 +14,7 @@ uint32_t ead_tpl_next_char(ead_str text, size_t *at) {
 uint32_t ead_tpl_previous_char(ead_str text, size_t *at) {
     do
         --*at;
-    while (!starts_char(text.data[*at]));
+    while (!ead_utf8_starts_character(text.data[*at]));
     size_t begin = *at;
     return ead_tpl_next_char(text, &begin);
 }
@@ -51,14 +47,14 @@ size_t ead_tpl_char_count(tpl_run *run, tpl_value string) {
     ead_tpl_charge_bytes(run, string.size);
     size_t count = 0;
     for (size_t at = 0; at < string.size; at++)
-        count += starts_char(string.bytes[at]);
+        count += ead_utf8_starts_character(string.bytes[at]);
     return count;
 }
 
 size_t ead_tpl_char_offset(tpl_run *run, tpl_value string, size_t index) {
     size_t at = 0;
     for (; at < string.size; at++)
-        if (starts_char(string.bytes[at]) && index-- == 0)
+        if (ead_utf8_starts_character(string.bytes[at]) && index-- == 0)
             break;
     ead_tpl_charge_bytes(run, at);
     return at;

@@ -276,7 +276,7 @@ static ead_status follow_bert_config(json_t *root, const json_t *config, ead_err
     const json_t *kind = ead_json_member(config, "tokenizer_class");
     const bool is_generic =
         ead_json_is_word(kind, "PreTrainedTokenizerFast") || ead_json_is_word(kind, "TokenizersBackend");
-    if (is_generic || !ead_json_is_word(json_object_get(step, "type"), "BertNormalizer"))
+    if (is_generic || !ead_json_has_type(step, "BertNormalizer"))
         return EAD_OK;
     for (size_t i = 0; i < EAD_COUNT(keys); i++) {
         json_t *value = json_object_get(config, keys[i][0]);

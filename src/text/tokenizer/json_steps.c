@@ -14,10 +14,6 @@ static ead_str text_of(const json_t *object, const char *key) {
     return ead_json_str(json_object_get(object, key));
 }
 
-static bool is_type(const json_t *step, const char *type) {
-    return ead_str_is(text_of(step, "type"), type);
-}
-
 static bool replaces(const json_t *step, const char *from, const char *to) {
     return ead_str_is(text_of(json_object_get(step, "pattern"), "String"), from) &&
            ead_str_is(text_of(step, "content"), to);
@@ -47,19 +43,19 @@ static ead_status read_bert_normalizer(ead_tokenizer *t, const json_t *step, ead
 }
 
 static ead_status read_normalizer(ead_tokenizer *t, const json_t *step, ead_error *err) {
-    if (is_type(step, "BertNormalizer"))
+    if (ead_json_has_type(step, "BertNormalizer"))
         return read_bert_normalizer(t, step, err);
-    if (is_type(step, "Lowercase"))
+    if (ead_json_has_type(step, "Lowercase"))
         return ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_BERT, .bert.lowers = true}, err);
-    if (is_type(step, "NFC"))
+    if (ead_json_has_type(step, "NFC"))
         return ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_NFC}, err);
-    if (is_type(step, "Prepend")) {
+    if (ead_json_has_type(step, "Prepend")) {
         if (!ead_str_is(text_of(step, "prepend"), EAD_SPACE_MARK))
             return refuse_settings(step, "with " EAD_SPACE_MARK, err);
         return ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_PREFIX, .prefix = EAD_SPACE_MARK},
                              err);
     }
-    if (is_type(step, "Replace")) {
+    if (ead_json_has_type(step, "Replace")) {
         if (!replaces(step, " ", EAD_SPACE_MARK))
             return refuse_settings(step, "from a space to " EAD_SPACE_MARK, err);
         return ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_MARK_SPACES}, err);
@@ -130,15 +126,15 @@ static ead_status read_metaspace(ead_tokenizer *t, const json_t *step, ead_error
 static ead_status read_pre_tokenizer(ead_tokenizer *t, const json_t *step, ead_error *err) {
     if (t->bpe.byte_level) /* a later step would see the bytes' spellings */
         return refuse_settings(step, "before 'ByteLevel'", err);
-    if (is_type(step, "ByteLevel"))
+    if (ead_json_has_type(step, "ByteLevel"))
         return read_byte_level(t, step, err);
-    if (is_type(step, "Split"))
+    if (ead_json_has_type(step, "Split"))
         return read_split(t, step, err);
-    if (is_type(step, "Metaspace"))
+    if (ead_json_has_type(step, "Metaspace"))
         return read_metaspace(t, step, err);
-    if (is_type(step, "BertPreTokenizer"))
+    if (ead_json_has_type(step, "BertPreTokenizer"))
         return ead_steps_add(&t->splitter, (ead_step){.kind = EAD_STEP_BERT_WORDS}, err);
-    if (is_type(step, "Digits")) {
+    if (ead_json_has_type(step, "Digits")) {
         bool individual = false;
         EAD_TRY(ead_json_flag(step, "individual_digits", &individual, err));
         return isolate(t, individual ? EAD_DIGIT_PATTERN : EAD_DIGIT_PATTERN "+", err);
@@ -173,13 +169,13 @@ static ead_status read_bert_frame(ead_tokenizer *t, const json_t *step, ead_erro
 }
 
 static ead_status read_post_processor(ead_tokenizer *t, const json_t *step, ead_error *err) {
-    if (is_type(step, "ByteLevel")) /* it only adjusts offsets */
+    if (ead_json_has_type(step, "ByteLevel")) /* it only adjusts offsets */
         return EAD_OK;
-    if (!is_type(step, "BertProcessing") && !is_type(step, "TemplateProcessing"))
+    if (!ead_json_has_type(step, "BertProcessing") && !ead_json_has_type(step, "TemplateProcessing"))
         return refuse_type(step, "BertProcessing, ByteLevel, TemplateProcessing", err);
     if (t->before.count || t->after.count)
         return refuse_settings(step, "once", err);
-    if (is_type(step, "BertProcessing"))
+    if (ead_json_has_type(step, "BertProcessing"))
         return read_bert_frame(t, step, err);
 
     const json_t *items = json_object_get(step, "single"), *tokens = json_object_get(step, "special_tokens");
@@ -200,21 +196,22 @@ static ead_status read_post_processor(ead_tokenizer *t, const json_t *step, ead_
 /* A token's bytes follow from how it was encoded, so a decoder only has to be one that undoes that. */
 static ead_status check_decoder(ead_tokenizer *t, const json_t *step, ead_error *err) {
     int64_t count;
-    if (is_type(step, "ByteLevel"))
+    if (ead_json_has_type(step, "ByteLevel"))
         return t->bpe.byte_level ? EAD_OK : refuse_settings(step, "with the pre_tokenizer of that name", err);
-    if (is_type(step, "Replace"))
+    if (ead_json_has_type(step, "Replace"))
         return replaces(step, EAD_SPACE_MARK, " ")
                    ? EAD_OK
                    : refuse_settings(step, "from " EAD_SPACE_MARK " to a space", err);
-    if (is_type(step, "Strip"))
+    if (ead_json_has_type(step, "Strip"))
         return ead_str_is(text_of(step, "content"), " ") &&
                        ead_json_whole(json_object_get(step, "start"), 0, 1, &count) &&
                        ead_json_whole(json_object_get(step, "stop"), 0, 0, &count)
                    ? EAD_OK
                    : refuse_settings(step, "for one leading space", err);
-    if (is_type(step, "WordPiece"))
+    if (ead_json_has_type(step, "WordPiece"))
         return ead_has_wordpiece(t) ? EAD_OK : refuse_settings(step, "with the model of that name", err);
-    if (is_type(step, "ByteFallback") || is_type(step, "Fuse") || is_type(step, "Metaspace"))
+    if (ead_json_has_type(step, "ByteFallback") || ead_json_has_type(step, "Fuse") ||
+        ead_json_has_type(step, "Metaspace"))
         return EAD_OK;
     return refuse_type(step, "ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip, WordPiece", err);
 }
@@ -225,7 +222,7 @@ typedef struct {
 } stage;
 
 static ead_status read_stage(ead_tokenizer *t, const stage *s, const json_t *step, ead_error *err) {
-    if (!is_type(step, "Sequence"))
+    if (!ead_json_has_type(step, "Sequence"))
         return s->read(t, step, err);
     const json_t *list = json_object_get(step, s->list_key);
     if (!json_is_array(list))

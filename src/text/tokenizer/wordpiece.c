@@ -123,17 +123,13 @@ bool ead_bert_next_word(ead_str text, ead_span *word) {
     return true;
 }
 
-static bool starts_character(char byte) {
-    return (byte & 0xC0) != 0x80;
-}
-
 /* Finds the longest piece that `rest` starts with, and returns its id and its size; or -1. */
 static int32_t longest_piece(const ead_vocab *vocab, ead_str rest, bool continues, size_t *size) {
     char spelling[EAD_CONTINUATION_SIZE + 4 * EAD_LONGEST_WORD] = EAD_CONTINUATION;
     const size_t lead = continues ? EAD_CONTINUATION_SIZE : 0;
     memcpy(spelling + lead, rest.data, rest.size);
     for (*size = rest.size; *size > 0; --*size) {
-        if (*size < rest.size && !starts_character(rest.data[*size]))
+        if (*size < rest.size && !ead_utf8_starts_character(rest.data[*size]))
             continue;
         const int32_t id = ead_vocab_find(vocab, (ead_str){spelling, lead + *size});
         if (id >= 0 && (vocab->flags[id] & (EAD_TOKEN_PIECE | EAD_TOKEN_SPECIAL)) == EAD_TOKEN_PIECE)
@@ -146,7 +142,7 @@ bool ead_wordpiece_encode(const ead_wordpiece *model, const ead_vocab *vocab, ea
                           ead_id_list *ids) {
     size_t length = 0;
     for (size_t i = 0; i < word.size; i++)
-        length += starts_character(word.data[i]);
+        length += ead_utf8_starts_character(word.data[i]);
     if (length > model->longest_word)
         return ead_id_list_push(ids, model->unknown);
     const size_t before = ids->count;
