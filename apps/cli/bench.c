@@ -34,6 +34,7 @@ static ead_status submit(bench *b, phase p, size_t stream, ead_error *err) {
     request.settings.rule.temperature = 0;
     request.settings.max_tokens = p.n_reply;
     request.settings.ignore_eos = true;
+    request.adapter = b->options->request.adapter;
     request.draft = false;
     request.cache_prompt = depth > 0;
     return ead_submit(b->session->engine, &request, &b->replies[stream], err);

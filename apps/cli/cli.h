@@ -18,6 +18,8 @@ int bench_command(const options *o);
 int tokenize_command(const options *o);
 int info_command(const options *o);
 int verify_command(const options *o);
+int diff_command(const options *o);
+int perplexity_command(const options *o);
 int selftest_command(const options *o);
 
 /* alone.c, or apps/mpi/. The first is true if this process is to run the command. If not, it has refused, or
@@ -37,6 +39,7 @@ typedef enum { TEXT_ONLY, WITH_WEIGHTS, WITH_ENGINE } session_kind;
 int open_session(const options *o, session_kind kind, session *s);
 int start_engine(const options *o, session *s); /* after WITH_WEIGHTS, or in place of the engine it has */
 void close_session(session *s);
+ead_status add_adapters(const options *o, ead_model *model, ead_error *err);
 
 /* chat.c. Messages are kept as the items of a JSON array, without its brackets. */
 void add_message(ead_buffer *messages, const char *role, ead_str content);
@@ -55,9 +58,6 @@ int read_text(const char *path, size_t most_mib, text *out);
 
 /* For a schema or a template. Their own limit is 1 MiB, which UTF-16 and CRLF can make four times as long. */
 enum { MOST_SOURCE_MIB = 4 };
-
-/* Refuses a text whose beginning is already far too long for `context`. */
-ead_status check_beginning(const session *s, size_t context, ead_str said, ead_error *err);
 
 /* The prompt from -p, from -f or else from standard input. A `message` may not be empty, and a file's last
  * newline is no part of it. */

@@ -1,5 +1,4 @@
 /* Reads prompts and other text that people supply. */
-#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,27 +57,4 @@ int read_prompt(const options *o, bool message, text *out) {
     if (status == EXIT_SUCCESS && message && out->size == 0)
         return refuse("the prompt is empty; give one with -p, with -f or on standard input");
     return status;
-}
-
-/* Tokenizing all of it could take gigabytes. What follows the sample can change only its last few tokens.
- * White space at the ends does not count, since a template may trim it. */
-ead_status check_beginning(const session *s, size_t context, ead_str said, ead_error *err) {
-    enum { SAMPLED_PER_POSITION = 16 }; /* bytes: several times what a token usually holds */
-    while (said.size && isspace((unsigned char)said.data[0]))
-        said = (ead_str){said.data + 1, said.size - 1};
-    while (said.size && isspace((unsigned char)said.data[said.size - 1]))
-        said.size--;
-    size_t size = SAMPLED_PER_POSITION * context;
-    if (said.size <= 2 * size)
-        return EAD_OK;
-    while (size && (said.data[size] & 0xC0) == 0x80)
-        size--;
-    ead_tokens tokens;
-    const ead_status status = ead_tokenize(s->model, said.data, size, false, &tokens, err);
-    ead_free(tokens.ids);
-    if (status != EAD_OK || tokens.count <= 2 * context)
-        return status;
-    return ead_fail(err, EAD_ERR_TOO_LONG,
-                    "the prompt's first %zu bytes have %zu tokens, but the context holds %zu", size,
-                    tokens.count, context);
 }

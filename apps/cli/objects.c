@@ -173,7 +173,10 @@ static ead_status skip_separators(object_reader *r, ead_error *err) {
     }
 }
 
-static ead_status refuse_start(int byte, ead_error *err) {
+static ead_status refuse_start(ead_str rest, ead_error *err) {
+    const int byte = rest.data[0];
+    if (ead_str_starts(rest, "PAR1"))
+        return ead_fail(err, EAD_ERR_FORMAT, "it is Parquet; write it as JSON lines, or use the Python package");
     if (byte > ' ' && byte < 0x7F)
         return ead_fail(err, EAD_ERR_FORMAT, "it is not a JSON object: it has '%c' where '{' should be",
                         byte);
@@ -239,7 +242,7 @@ ead_status next_object(object_reader *r, ead_error *err) {
     r->count++;
     r->object_line = r->line;
     if (unread(r).data[0] != '{')
-        return refuse_start(unread(r).data[0], err);
+        return refuse_start(unread(r), err);
     if (r->column != SIZE_MAX)
         r->indent = r->column;
     return read_object(r, err);
@@ -264,4 +267,29 @@ ead_status skip_damage(object_reader *r, ead_error *err) {
         passed += size;
     }
     return ead_fail(err, EAD_ERR_FORMAT, "%s has a damaged part that is longer than 1 GiB", r->name);
+}
+
+ead_status at_line(const object_reader *r, size_t line, ead_status status, ead_error *err) {
+    if (status == EAD_OK || !line)
+        return status;
+    const ead_error cause = *err;
+    return ead_fail(err, status, "%s, line %zu: %s", r->name, line, cause.message);
+}
+
+int for_each_record(const char *path, record_fn *take, void *user) {
+    object_reader r;
+    ead_error err;
+    int result = open_objects(path, &r);
+    while (result == EXIT_SUCCESS) {
+        ead_status status = next_object(&r, &err);
+        if (status == EAD_OK && !r.object.data)
+            break;
+        if (status == EAD_OK)
+            status = take(user, &r, &err);
+        result = report(at_line(&r, r.object_line, status, &err), &err);
+    }
+    if (result == EXIT_SUCCESS && r.count == 0)
+        result = refuse("%s holds no records", r.name);
+    close_objects(&r);
+    return result;
 }

@@ -44,6 +44,13 @@ int rewind_objects(object_reader *r);
  * for a pipe gives EAD_ERR_CANCELLED. */
 ead_status next_object(object_reader *r, ead_error *err);
 
+/* Puts the file's name and the line, unless that is 0, before the message of a failure. */
+ead_status at_line(const object_reader *r, size_t line, ead_status status, ead_error *err);
+
+/* Calls `take` for each object of a file of records, until one fails. Returns an exit status. */
+typedef ead_status record_fn(void *user, const object_reader *r, ead_error *err);
+int for_each_record(const char *path, record_fn *take, void *user);
+
 /* After a fault in an object, moves to the next line that begins as an object of this file does. */
 ead_status skip_damage(object_reader *r, ead_error *err);
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/chat_fields.h"
+#include "base/file.h"
 #include "base/json_write.h"
 #include "base/utf8.h"
 #include "cli.h"
@@ -35,7 +36,8 @@ typedef enum {
     DATE,
     AUTO_COUNT,
     LAYERS,
-    DENY
+    DENY,
+    ADAPTER
 } flag_kind;
 
 typedef struct {
@@ -54,7 +56,7 @@ enum {
     DRAWN = SAMPLED | SERVE,
     PROMPTED = RUN | TOKENIZE,
     CHATS = PROMPTED | ROLLOUT | SERVE,
-    ENGINE = SAMPLED | BENCH | VERIFY | INFO | SERVE,
+    ENGINE = SAMPLED | BENCH | VERIFY | INFO | SERVE | PERPLEXITY,
     REPLIES = DRAWN | VERIFY,
     STEPS = REPLIES | BENCH,
     ALL = ENGINE | TOKENIZE
@@ -83,6 +85,10 @@ static const flag flags[] = {
     {"--timeout", NULL, "SECONDS", COUNT, SERVE, AT(serve.timeout),
      "drop a client that is silent for so long (60)"},
 
+    {"--records", NULL, "FILE", NAME, SERVE, AT(serve.records), "append each reply's record to this file"},
+    {"--trainer-dir", NULL, "FOLDER", NAME, SERVE, AT(serve.trainer_dir),
+     "serve the routes for trainers, which load weights from here alone"},
+
     /* As llama-server spells them. */
     {"--model", "-m", "MODEL", NAME, SERVE, AT(model), NULL},
     {"--hf-repo", "-hf", "MODEL", NAME, SERVE, AT(model), NULL},
@@ -95,6 +101,14 @@ static const flag flags[] = {
     {"--samples", NULL, "N", SAMPLES, ROLLOUT, AT(request.n), "replies to each prompt (1)"},
     {"--shard", NULL, "I/N", SHARD, ROLLOUT, AT(shard), "only prompts I, I+N and so on, from 0"},
     {"--overwrite", NULL, NULL, SWITCH, ROLLOUT, AT(overwrite), "replace the output, and do not resume it"},
+    {"--prompt-field", NULL, "NAME", TEXT, ROLLOUT, AT(prompt_field), "the field that holds a line's prompt"},
+
+    {.kind = HEADING, .commands = PERPLEXITY, .help = "The measurement"},
+    {"--file", "-f", "FILE", NAME, PERPLEXITY, AT(prompt_file), "the text; the default is standard input"},
+    {"--context", "-c", "N", COUNT, PERPLEXITY, AT(engine.context), "tokens in a window (8192, or the model's limit)"},
+    {"--stride", NULL, "N", COUNT, PERPLEXITY, AT(stride), "from one window's start to the next (a window less one)"},
+    {"--reference", NULL, "MODEL", NAME, PERPLEXITY, AT(reference), "also measure the divergence from this model"},
+    {"--reference-quant", NULL, "q8_0|q4_0", QUANT, PERPLEXITY, AT(reference_quant), "quantise the reference"},
 
     {.kind = HEADING, .commands = PROMPTED | ROLLOUT | SERVE | INFO, .help = "The prompt"},
     {"--prompt", "-p", "TEXT", TEXT, PROMPTED, AT(prompt), "the text"},
@@ -117,6 +131,7 @@ static const flag flags[] = {
 
     {.kind = HEADING, .commands = ENGINE, .help = "These change the answer"},
     {"--quant", NULL, "q8_0|q4_0", QUANT, ENGINE, AT(load.quant), "quantise float weights while loading"},
+    {"--lora", NULL, "[NAME=]PATH", ADAPTER, ENGINE & ~INFO, 0, "a PEFT adapter; requests choose among named ones"},
     {"--pooling", NULL, "mean|cls|last", POOLING, SERVE | INFO, AT(load.pooling),
      "how hidden states become an embedding (the model's own)"},
     {"--max-tokens", "-n", "N", SIZE, SAMPLED, AT(request.settings.max_tokens), "the most new tokens"},
@@ -162,13 +177,14 @@ static const flag flags[] = {
      "how to guess tokens ahead (auto: lookup, and MTP if there is one)"},
     {"--mtp", NULL, "FILE|off", NAME, ENGINE, AT(load.mtp),
      "a GGUF model's MTP layer (its own, or one beside it)"},
+    {"--draft-from", NULL, "RECORDS", NAME, ROLLOUT, AT(draft_from), "try an earlier run's replies first"},
     {"--draft-quant", NULL, "q8_0|q4_0", QUANT, DRAWN, AT(draft_quant), "quantise the draft model"},
     {"--cache-dir", NULL, "FOLDER", NAME, REPLIES, AT(engine.cache_dir), "keep the cache across runs"},
     {"--cache-dir-mb", NULL, "N", MEGABYTES, REPLIES, AT(engine.cache_dir_bytes),
      "that folder's budget, in MiB (8192)"},
 
     {.kind = HEADING, .commands = ENGINE, .help = "These only bound its length"},
-    {"--context", "-c", "N", COUNT, ENGINE, AT(engine.context),
+    {"--context", "-c", "N", COUNT, ENGINE & ~PERPLEXITY, AT(engine.context),
      "the longest sequence; the default is the model's"},
     {"--cache-mb", NULL, "N", MEGABYTES, ENGINE, AT(engine.cache_bytes), "MiB for keys, values and states"},
 
@@ -190,19 +206,20 @@ static const flag flags[] = {
     {"--isa", NULL, "NAME", ISA, SELFTEST, AT(engine.isa), "scalar, avx2, avx512, avx512vnni or neon"},
     {"--threads", "-t", "N", COUNT, SELFTEST, AT(engine.threads), "the default is one for each core allowed"},
 
-    {.kind = HEADING, .commands = SAMPLED | BENCH | INFO, .help = "Output"},
+    {.kind = HEADING, .commands = DRAWN | BENCH | INFO | PERPLEXITY | DIFF, .help = "Output"},
     {"--json", NULL, NULL, SWITCH, RUN, AT(json), "print the record"},
-    {"--json", NULL, NULL, SWITCH, BENCH | INFO, AT(json), "print JSON"},
+    {"--json", NULL, NULL, SWITCH, BENCH | INFO | PERPLEXITY | DIFF, AT(json), "print JSON"},
     {"--logprobs", NULL, NULL, SWITCH, SAMPLED, AT(request.logprobs), "give each token's logprob"},
-    {"--top-logprobs", NULL, "N", SIZE, SAMPLED, AT(request.n_top), "and the N likeliest tokens, up to 20"},
-    {"--processed-logprobs", NULL, NULL, SWITCH, SAMPLED, RULE(processed_logprobs),
+    {"--top-logprobs", NULL, "N", SIZE, SAMPLED, AT(request.n_top), "and the N likeliest tokens, up to 256"},
+    {"--processed-logprobs", NULL, NULL, SWITCH, DRAWN, RULE(processed_logprobs),
      "after bias, temperature and filters"},
     {"--prompt-logprobs", NULL, NULL, SWITCH, SAMPLED, AT(request.prompt_logprobs), "score the prompt too"},
     {"--return-routed-experts", NULL, NULL, SWITCH, SAMPLED, AT(request.routed_experts),
      "record the experts that a mixture chose"},
+    {"--return-sampling-mask", NULL, NULL, SWITCH, DRAWN, AT(sampling_mask), "give the tokens that the filters kept"},
 
-    {.kind = HEADING, .commands = ALL | SELFTEST, .help = "Help"},
-    {"--help", "-h", NULL, SWITCH, ALL | SELFTEST, AT(help), "show this"},
+    {.kind = HEADING, .commands = ALL | SELFTEST | DIFF, .help = "Help"},
+    {"--help", "-h", NULL, SWITCH, ALL | SELFTEST | DIFF, AT(help), "show this"},
 };
 
 const char *const pooling_names[POOLINGS] = {"none", "mean", "cls", "last"};
@@ -290,6 +307,24 @@ static const char *list_capabilities(void) {
     return list;
 }
 
+char *public_name(const char *model) {
+    if (access(model, F_OK) != 0)
+        return strdup(model);
+    size_t end = strlen(model);
+    while (end > 1 && model[end - 1] == '/')
+        end--;
+    const char *slash = memrchr(model, '/', end), *start = slash ? slash + 1 : model;
+    return strndup(start, end - (size_t)(start - model));
+}
+
+/* A path that exists may hold '=' itself. A name that could not be allocated is NULL. */
+static adapter_option parse_adapter(const char *word) {
+    const char *equals = access(word, F_OK) == 0 ? NULL : strchr(word, '=');
+    if (!equals)
+        return (adapter_option){.name = public_name(word), .path = word};
+    return (adapter_option){.name = strndup(word, (size_t)(equals - word)), .path = equals + 1, .is_named = true};
+}
+
 /* Returns NULL, or what the value should have been. */
 static const char *set_value(options *o, const flag *f, const char *word) {
     static const char *const quants[] = {"none", "q8_0", "q4_0"};
@@ -347,6 +382,9 @@ static const char *set_value(options *o, const flag *f, const char *word) {
             return "a token id, '=' and a number, such as 42=-100";
         o->bias[settings->rule.n_bias++].id = (int32_t)whole;
         return NULL;
+    case ADAPTER:
+        o->adapters[o->n_adapters++] = parse_adapter(word);
+        return NULL;
     case STOP:
         o->stop[settings->n_stop++] = word;
         return NULL;
@@ -401,7 +439,7 @@ static int take_flag(command_bit command, int argc, char **argv, int *i, options
         return refuse("give %s only once", f->name);
     const char *value = word[length] ? word + length + 1 : argv[++*i];
     const size_t valid = ead_utf8_valid_prefix(value, strlen(value));
-    if (f->kind != NAME && value[valid])
+    if (f->kind != NAME && f->kind != ADAPTER && value[valid])
         return refuse(
             "the value of %.*s is not UTF-8 at offset %zu (byte 0x%02X); convert it, or use a UTF-8 locale",
             length, word, valid, (uint8_t)value[valid]);
@@ -443,8 +481,16 @@ static int check_effects(command_bit command, const options *o) {
     if (e->device && strcmp(e->device, "cpu") != 0 && (e->isa != EAD_ISA_AUTO || e->screen == EAD_SCREEN_ON))
         return refuse("%s is for the CPU; give it or --device %s", e->isa ? "--isa" : "--screen on",
                       e->device);
-    if (command == RUN && o->request.routed_experts && !o->json)
-        return refuse("--return-routed-experts needs --json");
+    if (command == RUN && (o->request.routed_experts || o->sampling_mask) && !o->json)
+        return refuse("--return-%s needs --json", o->sampling_mask ? "sampling-mask" : "routed-experts");
+    if (command == SERVE && o->sampling_mask && !o->serve.trainer_dir)
+        return refuse("--return-sampling-mask is for /inference/v1/generate, which needs --trainer-dir");
+    if (o->reference_quant && !o->reference)
+        return refuse("--reference-quant needs --reference");
+    if (command == VERIFY && !o->model && o->load.quant)
+        return refuse("--quant needs a model; without one, both come from the records");
+    if (o->n_adapters && e->device && strcmp(e->device, "cpu") != 0)
+        return refuse("--lora is for the CPU; give it or --device %s", e->device);
     if (e->cache_dir_bytes != ead_engine_defaults().cache_dir_bytes && !e->cache_dir)
         return refuse("--cache-dir-mb needs --cache-dir");
     if (command == BENCH && o->draft && strcmp(o->draft, "off") != 0)
@@ -458,7 +504,7 @@ static int check_effects(command_bit command, const options *o) {
 static bool needs_model(command_bit command, const options *o) {
     const ead_engine_options *e = &o->engine;
     if (command != INFO)
-        return command != SELFTEST;
+        return !(command & (SELFTEST | VERIFY | DIFF));
     return e->device || e->isa || e->context || e->cache_bytes || o->load.quant || o->template_file ||
            o->n_layers;
 }
@@ -475,13 +521,53 @@ static ead_draft draft_of_name(const char *name) {
     return EAD_DRAFT_MODEL;
 }
 
+/* Where requests cannot name an adapter, the one that is given applies. Elsewhere one without a name does. */
+static int choose_adapter(command_bit command, options *o) {
+    const bool can_name = command & (SERVE | ROLLOUT | VERIFY);
+    for (const adapter_option *a = o->adapters; a < o->adapters + o->n_adapters; a++) {
+        if (!a->name)
+            return out_of_memory();
+        for (const adapter_option *earlier = o->adapters; earlier < a; earlier++)
+            if (strcmp(earlier->name, a->name) == 0)
+                return refuse("two adapters have the name '%s'; give each its own, as in --lora NAME=PATH", a->name);
+        if (command == VERIFY || (can_name && a->is_named))
+            continue;
+        if (o->request.adapter)
+            return refuse("a reply has one adapter, so give --lora only once%s",
+                          can_name ? " without a name, and the others as NAME=PATH" : "");
+        o->request.adapter = a->name;
+    }
+    return EXIT_SUCCESS;
+}
+
+/* Operands are taken as a model and then a file, which these two commands may not have. */
+static int place_operands(command_bit command, options *o) {
+    if (command == DIFF) {
+        o->other_input = o->input;
+        o->input = o->model;
+        o->model = NULL;
+        if (!o->other_input || (strcmp(o->input, "-") == 0 && strcmp(o->other_input, "-") == 0))
+            return refuse("name two files of records, of which one may be - for standard input");
+    }
+    if (command == VERIFY && !o->input) {
+        ead_path_kind kind = EAD_PATH_OTHER;
+        if (!o->model)
+            return refuse("name a file of records, or - for standard input");
+        ead_path_find(o->model, &kind, NULL);
+        if (kind == EAD_PATH_FOLDER || ead_str_ends(ead_str_of(o->model), ".gguf"))
+            return refuse("name a file of records after the model, or - for standard input");
+        o->input = o->model;
+        o->model = NULL;
+    }
+    return EXIT_SUCCESS;
+}
+
 static int check_together(command_bit command, options *o) {
     if (!o->model && needs_model(command, o))
         return refuse("name a model: a GGUF file, a Hugging Face folder, or a hub name org/repo[:quant]");
-    if (command & (VERIFY | ROLLOUT) && !o->input)
-        return refuse("name a file of %s after the model, or - for standard input",
-                      command == VERIFY ? "records" : "prompts");
-    if (o->input && is_lines(o->model))
+    if (command == ROLLOUT && !o->input)
+        return refuse("name a file of prompts after the model, or - for standard input");
+    if (o->input && o->model && is_lines(o->model))
         return refuse("the model comes first, and then the file of %s",
                       command == VERIFY ? "records" : "prompts");
     if (o->schema_file && o->schema_file[0] == '{' && access(o->schema_file, F_OK) != 0)
@@ -498,6 +584,7 @@ static int check_together(command_bit command, options *o) {
     o->raw |= o->prompt_ids != NULL;
     ead_request *r = &o->request;
     r->logprobs |= r->settings.rule.processed_logprobs || (r->n_top && !r->prompt_logprobs);
+    r->sampling_mask = o->sampling_mask;
     o->load.threads = o->engine.threads;
     if (o->draft)
         o->engine.draft = draft_of_name(o->draft);
@@ -556,6 +643,8 @@ ead_settings settings_over(const options *o, ead_rule base) {
 static const char *hint_for_operand(command_bit command, const options *o, int place) {
     if (command & PROMPTED && !o->prompt)
         return "; give a prompt with -p";
+    if (command == PERPLEXITY && !o->prompt_file)
+        return "; give the text with -f";
     if (command == ROLLOUT && !o->output)
         return "; name the output with -o";
     return place > 1 ? "; quote a value that has spaces, and repeat a flag for each value" : "";
@@ -579,13 +668,14 @@ int parse_options(command_bit command, int argc, char **argv, options *o) {
         .stop = calloc((size_t)argc + 1, sizeof *o->stop),
         .stop_ids = calloc((size_t)argc + 1, sizeof *o->stop_ids),
         .choices = calloc((size_t)argc + 1, sizeof *o->choices),
+        .adapters = calloc((size_t)argc + 1, sizeof *o->adapters),
         .shard = {0, 1},
         .prefill = 512,
         .decode = 64,
         .streams = 1,
         .repeat = 3,
     };
-    if (!o->bias || !o->stop || !o->stop_ids || !o->choices)
+    if (!o->bias || !o->stop || !o->stop_ids || !o->choices || !o->adapters)
         return out_of_memory();
     ead_settings *settings = &o->request.settings;
     settings->rule.temperature = settings->rule.top_p = settings->rule.min_p =
@@ -602,7 +692,7 @@ int parse_options(command_bit command, int argc, char **argv, options *o) {
             status = take_flag(command, argc, argv, &i, o);
         else if (!o->model && command != SELFTEST)
             o->model = argv[i];
-        else if (command & (VERIFY | ROLLOUT) && !o->input)
+        else if (command & (VERIFY | ROLLOUT | DIFF) && !o->input)
             o->input = argv[i];
         else
             status = refuse("unexpected argument '%s'%s", argv[i], hint_for_operand(command, o, i));
@@ -611,11 +701,18 @@ int parse_options(command_bit command, int argc, char **argv, options *o) {
     }
     if (o->help)
         return EXIT_SUCCESS;
-    const int status = check_together(command, o);
+    int status = place_operands(command, o);
+    if (status == EXIT_SUCCESS)
+        status = check_together(command, o);
+    if (status == EXIT_SUCCESS)
+        status = choose_adapter(command, o);
     return status == EXIT_SUCCESS ? check_rule(o) : status;
 }
 
 void free_options(options *o) {
+    for (size_t i = 0; i < o->n_adapters; i++)
+        free(o->adapters[i].name);
+    free(o->adapters);
     free(o->bias);
     free((void *)o->stop);
     free(o->stop_ids);

@@ -15,7 +15,9 @@ typedef enum {
     VERIFY = 16,
     SERVE = 32,
     ROLLOUT = 64,
-    SELFTEST = 128
+    SELFTEST = 128,
+    PERPLEXITY = 256,
+    DIFF = 512
 } command_bit;
 
 typedef struct {
@@ -23,7 +25,16 @@ typedef struct {
 } shard;
 
 typedef struct {
+    char *name;
+    const char *path;
+    bool is_named; /* by the flag, and not after its folder */
+} adapter_option;
+
+typedef struct {
     const char *model, *input; /* the second is a file of records, or of prompts */
+    const char *other_input;
+    adapter_option *adapters; /* the request names the one that applies unless a line or a client names another */
+    size_t n_adapters;
     ead_model_options load;
     const char *template_file;
     ead_engine_options engine;
@@ -32,7 +43,7 @@ typedef struct {
     size_t layers[MOST_RANKS], n_layers, rank_timeout;
 
     const char *prompt, *prompt_file, *prompt_ids, *system, *variables, *reasoning_effort;
-    bool raw, no_bos, json, help;
+    bool raw, no_bos, json, help, sampling_mask;
     ead_request request; /* a sampling setting that was not given is NaN, or for top_k UINT32_MAX */
     ead_bias *bias;
     const char **stop;
@@ -41,7 +52,7 @@ typedef struct {
     const char *schema_file;
     ead_settings *with_schema; /* owns the schema that `request` points to */
 
-    const char *output;
+    const char *output, *prompt_field, *draft_from;
     bool overwrite, chat;
     shard shard;
     int64_t time; /* from --date, or 0 */
@@ -49,6 +60,10 @@ typedef struct {
 
     server_options serve;
     const char *api_key_file;
+
+    const char *reference;
+    ead_quant reference_quant;
+    size_t stride;
 
     size_t prefill, decode, depth, streams, repeat;
 } options;
@@ -62,6 +77,9 @@ extern const char *const isa_names[ISAS];
 
 enum { POOLINGS = EAD_POOL_LAST + 1 };
 extern const char *const pooling_names[POOLINGS];
+
+/* What others are told a model or an adapter is called, which is not where it lies. The caller frees it. */
+char *public_name(const char *path);
 
 /* The flags' settings, with `base` for the sampling settings that were not given. */
 ead_settings settings_over(const options *o, ead_rule base);

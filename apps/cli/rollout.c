@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <time.h>
 
@@ -13,8 +12,28 @@
 enum { KEPT_SEQUENCES = 4 };
 enum { PAGE_SLACK = 64 }; /* the positions that a sequence's last page may leave unused */
 
+/* Other shards' lines must be valid JSON too, or the ordinals after them would mean nothing. */
+ead_status next_prompt(rollout *run, size_t skip, rollout_prompt *out, ead_error *err) {
+    object_reader *r = &run->input;
+    *out = (rollout_prompt){0};
+    for (;;) {
+        const ead_status status = next_object(r, err);
+        if (status != EAD_OK || !r->object.data)
+            return at_line(r, r->object_line, status, err);
+        if ((r->count - 1) % run->o->shard.count == run->o->shard.index && skip-- == 0)
+            break;
+    }
+    out->ordinal = r->count - 1;
+    out->line = r->object_line;
+    const ead_status status =
+        ead_line_read(run->s.engine, &run->plan, r->object.data, r->object.size, out->ordinal, &out->read, err);
+    if (status == EAD_OK)
+        out->info = ead_line_get_info(out->read);
+    return at_line(r, out->line, status, err);
+}
+
 static ead_status check_prompt(rollout *run, earlier *e, const rollout_prompt *p, survey *v, ead_error *err) {
-    EAD_TRY(at_line(run, p->line, ead_request_check(run->s.engine, &p->request, err), err));
+    EAD_TRY(at_line(&run->input, p->line, ead_request_check(run->s.engine, &p->info.request, err), err));
     EAD_TRY(survey_prompt(run, p, v, err));
     return match_earlier(run, e, p, err);
 }
@@ -27,6 +46,9 @@ static int check_flags(const rollout *run, const survey *v) {
     if (o->shard.count == 1 && ((o->time && !v->has_chat) || (o->template_file && !v->needs_template)))
         return refuse("%s is for chats, but every prompt of %s is raw; give 'messages', or add --chat",
                       o->time && !v->has_chat ? "--date" : "--chat-template-file", run->input.name);
+    if (o->shard.count == 1 && o->n_adapters > (o->request.adapter != NULL) && !v->names_adapter)
+        return refuse("no line of %s names an adapter in 'lora'; give --lora PATH, without a name, to use one for all",
+                      run->input.name);
     return EXIT_SUCCESS;
 }
 
@@ -36,10 +58,10 @@ static int check_all(rollout *run, earlier *e, survey *v) {
     for (bool more = true; more && status == EAD_OK;) {
         rollout_prompt p;
         status = next_prompt(run, 0, &p, &err);
-        more = p.line != 0;
+        more = p.read != NULL;
         if (status == EAD_OK && more)
             status = check_prompt(run, e, &p, v, &err);
-        free_prompt(&p);
+        ead_line_free(p.read);
         const int signal = take_interrupt();
         if (signal) {
             tell("stopped before anything was written");
@@ -55,23 +77,41 @@ static int check_all(rollout *run, earlier *e, survey *v) {
     return refused ? refused : report(end_earlier(run, e, &err), &err);
 }
 
-/* Whoever gives a seed wants the same replies on another day. */
-static void choose_times(rollout *run) {
-    const options *o = run->o;
-    run->seeded_time = o->time ? o->time : EAD_FIXED_TIME;
-    const bool repeatable = o->request.settings.rule.seed != EAD_FRESH_SEED;
-    run->time = o->time || repeatable ? run->seeded_time : time(NULL);
+static ead_rollout plan_of(const options *o) {
+    ead_rollout plan = ead_rollout_defaults();
+    plan.request = o->request;
+    plan.request.settings = settings_over(o, ead_rule_defaults());
+    plan.request.settings.rule.seed = EAD_FRESH_SEED;
+    plan.request.settings.constraint.reasoning = EAD_REASONING_AUTO;
+    plan.conversation = conversation_of(o);
+    plan.prompt_field = o->prompt_field;
+    plan.system = o->system;
+    plan.chat = o->chat;
+    plan.raw = o->raw;
+    plan.no_bos = o->no_bos;
+    plan.seed = o->request.settings.rule.seed;
+    plan.shard = o->shard.index;
+    plan.shards = o->shard.count;
+    return plan;
+}
+
+static ead_status add_draft(void *drafts, const object_reader *r, ead_error *err) {
+    return ead_drafts_add(drafts, r->object.data, r->object.size, err);
+}
+
+static int read_drafts(rollout *run) {
+    ead_error err;
+    if (strcmp(run->o->draft_from, "-") == 0 && strcmp(run->o->input, "-") == 0)
+        return refuse("the prompts and --draft-from cannot both be standard input");
+    const int status = report(ead_drafts_create(&run->drafts, &err), &err);
+    run->plan.drafts = run->drafts;
+    return status == EXIT_SUCCESS ? for_each_record(run->o->draft_from, add_draft, run->drafts) : status;
 }
 
 /* The default context follows the free memory, so a resumed run asks for the one that it began with. */
 static int start(rollout *run) {
-    if (run->seed == EAD_FRESH_SEED) {
-        if (getentropy(&run->seed, sizeof run->seed) != 0)
-            return give_up("cannot draw a seed: %s; give one with --seed", strerror(errno));
-        run->seed >>= 11; /* below 2^53, which any reader of JSON holds exactly */
-    }
-    if (!run->time)
-        choose_times(run);
+    run->plan.request.settings.constraint.grammar = run->grammar == EAD_GRAMMAR ? 0 : run->grammar;
+    ead_rollout_settle(&run->plan);
     options o = *run->o;
     int status = open_session(&o, WITH_WEIGHTS, &run->s);
     if (status != EXIT_SUCCESS)
@@ -101,6 +141,8 @@ static int prepare(rollout *run) {
     earlier e;
     survey v = {0};
     int status = report(open_earlier(run, &e, &err), &err);
+    if (status == EXIT_SUCCESS && run->o->draft_from)
+        status = read_drafts(run);
     if (status == EXIT_SUCCESS)
         status = start(run);
     if (status == EXIT_SUCCESS) {
@@ -108,6 +150,7 @@ static int prepare(rollout *run) {
         status = check_all(run, &e, &v);
     }
     close_earlier(&e);
+    run->plan.context = run->context_binds ? run->context : 0;
     if (status == EXIT_SUCCESS && run->done < run->total)
         status = fit_cache(run, v.longest);
     if (status == EXIT_SUCCESS)
@@ -148,7 +191,7 @@ static int roll_out(rollout *run) {
 int rollout_command(const options *o) {
     hold_closed_streams();
     rollout run = {
-        .o = o, .seed = o->request.settings.rule.seed, .context = o->engine.context, .grammar = EAD_GRAMMAR};
+        .o = o, .plan = plan_of(o), .context = o->engine.context, .grammar = EAD_GRAMMAR};
     int status = open_objects(o->input, &run.input);
     if (status == EXIT_SUCCESS)
         status = open_output(o, &run.input, &run.out);
@@ -157,6 +200,7 @@ int rollout_command(const options *o) {
     if (status == EXIT_SUCCESS)
         status = roll_out(&run);
     const int closed = close_output(&run.out);
+    ead_drafts_free(run.drafts);
     close_session(&run.s);
     close_objects(&run.input);
     return status == EXIT_SUCCESS ? closed : status;

@@ -7,7 +7,8 @@
 
 #include <sys/stat.h>
 
-#include "fields.h"
+#include "base/json_fields.h"
+#include "eadem/rollout.h"
 #include "objects.h"
 
 /* ---- rollout_output.c: a file that only grows, by whole records ---- */
@@ -44,51 +45,37 @@ typedef struct {
     object_reader input;
     output out;
 
-    /* What no flag gave is chosen once, and recovered on resuming. */
-    uint64_t seed;
-    int64_t time;        /* for templates that print the date */
-    int64_t seeded_time; /* the same for a line that has a seed of its own */
-    size_t context;      /* 0 until the engine has chosen */
-    uint64_t grammar;    /* a run keeps the version with which it began */
-    bool context_binds;  /* it lowers some prompt's max_tokens */
+    ead_rollout plan; /* what no flag gave is chosen once, and recovered on resuming */
+    ead_drafts *drafts;
+    size_t context;     /* 0 until the engine has chosen */
+    uint64_t grammar;   /* a run keeps the version with which it began */
+    bool context_binds; /* it lowers some prompt's max_tokens */
 
     size_t total, done; /* this shard's records */
+    size_t prompts_done;
+    uint32_t samples_done; /* of the next prompt, by an earlier run */
 } rollout;
-
-/* ---- rollout_prompts.c: from a line to a request ---- */
 
 typedef struct {
     size_t ordinal, line;
-    field_list fields;
-    json_t *asked; /* an object of those fields that decide the prompt, but for `prompt_ids` */
-    ead_tokens ids;
-    ead_settings *settings;
-    ead_request request;
-    bool own_seed, is_chat;
-    char digest[17];    /* of the readable prompt; empty if there is none */
-    ead_buffer carried; /* the fields with which each of its records ends */
+    ead_line *read;
+    ead_line_info info;
 } rollout_prompt;
 
-/* Reads this shard's next prompt, but first passes over `skip` of them. At the end, out->line is 0. A message
- * names the line. Free the prompt after a failure too. */
+/* rollout.c. Reads this shard's next prompt, but first passes over `skip` of them. At the end, out->read is NULL.
+ * A message names the line. */
 ead_status next_prompt(rollout *run, size_t skip, rollout_prompt *out, ead_error *err);
-void free_prompt(rollout_prompt *p);
-
-/* Whether a field of this name means nothing to a rollout. */
-bool is_foreign(ead_str name);
 
 /* The most tokens that the context leaves for a reply. */
 static inline size_t room_after(const rollout *run, const rollout_prompt *p) {
-    return run->context - p->ids.count + 1;
+    return run->context - p->info.request.n_prompt + 1;
 }
-
-/* Puts the input's name and the line, unless that is 0, before the message of a failure. */
-ead_status at_line(const rollout *run, size_t line, ead_status status, ead_error *err);
 
 /* ---- rollout_survey.c: what the first reading finds out ---- */
 
 typedef struct {
-    bool needs_seed, has_chat, needs_template;
+    bool needs_seed, has_chat, needs_template, names_adapter;
+    size_t prompts, drafted;
     size_t longest; /* of the sequences, prompt and reply */
     json_t *names;  /* its keys are those of foreign fields, among which a misspelt setting shows */
     bool more_names;
@@ -106,9 +93,6 @@ typedef struct {
     size_t capacity, number;
     off_t kept; /* the bytes of whole records that were found right */
 } earlier;
-
-/* Adds what a later run needs to know of this one: the value of `stats.run`. */
-void append_run(ead_buffer *b, const rollout *run);
 
 /* Opens the output for reading, and takes from it what the flags left open. Close it after a failure too. */
 ead_status open_earlier(rollout *run, earlier *e, ead_error *err);

@@ -1,32 +1,10 @@
 /* Decides whether an output is the beginning of this run, and says what differs if it is not. */
 #include <errno.h>
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "rollout.h"
-
-void append_run(ead_buffer *b, const rollout *run) {
-    const options *o = run->o;
-    ead_buffer_printf(b, "{\"seed\":%" PRIu64 ",\"samples\":%" PRIu32 ",\"time\":%" PRId64, run->seed,
-                      o->request.n, run->time);
-    if (run->grammar > 1)
-        ead_buffer_printf(b, ",\"grammar\":%" PRIu64, run->grammar);
-    if (run->seeded_time != run->time)
-        ead_buffer_printf(b, ",\"seeded_time\":%" PRId64, run->seeded_time);
-    if (run->context_binds)
-        ead_buffer_printf(b, ",\"context\":%zu", run->context);
-    if (o->request.logprobs)
-        ead_buffer_add_text(b, ",\"logprobs\":true");
-    if (o->request.prompt_logprobs)
-        ead_buffer_add_text(b, ",\"prompt_logprobs\":true");
-    if (o->request.n_top)
-        ead_buffer_printf(b, ",\"top_logprobs\":%zu", o->request.n_top);
-    if (o->shard.count > 1)
-        ead_buffer_printf(b, ",\"shard\":%zu,\"shards\":%zu", o->shard.index, o->shard.count);
-    ead_buffer_add_text(b, "}");
-}
 
 static ead_status not_ours(const rollout *run, const earlier *e, const char *why, ead_error *err) {
     return ead_fail(err, EAD_ERR_ARG,
@@ -51,13 +29,13 @@ static ead_status advance(const rollout *run, earlier *e, ead_error *err) {
 
 typedef struct {
     bool valid; /* it is JSON */
-    field_list fields;
+    ead_fields fields;
     json_t *own; /* an object of the fields that are compared by value */
     const json_t *run;
 } record;
 
 static void free_record(record *r) {
-    free_fields(&r->fields);
+    ead_fields_free(&r->fields);
     json_decref(r->own);
 }
 
@@ -70,9 +48,9 @@ static ead_status read_record(const earlier *e, record *r, ead_error *err) {
     *r = (record){.valid = ead_json_skip(&reader, first, NULL) && ead_json_end(&reader)};
     if (!r->valid || first != EAD_JSON_OBJECT)
         return EAD_OK;
-    ead_status status = split_fields(reader.text, &r->fields, err);
+    ead_status status = ead_fields_split(reader.text, &r->fields, err);
     if (status == EAD_OK)
-        status = build_fields(&r->fields, names, EAD_COUNT(names), &r->own, err);
+        status = ead_fields_build(&r->fields, names, EAD_COUNT(names), &r->own, err);
     if (status == EAD_OK && json_object_get(r->own, "settings"))
         r->run = json_object_get(json_object_get(r->own, "stats"), "run");
     return status == EAD_ERR_NOMEM ? status : EAD_OK;
@@ -88,8 +66,10 @@ static void recover_times(rollout *run, const record *first) {
     const int64_t time = (int64_t)fact(first, "time"), seeded_time = (int64_t)fact(first, "seeded_time");
     if (run->o->today ? time % DAY == 0 : run->o->time != 0)
         return;
-    run->time = time;
-    run->seeded_time = seeded_time && !run->o->today ? seeded_time : time;
+    run->plan.time = time;
+    run->plan.seeded_time = seeded_time && !run->o->today ? seeded_time : time;
+    if (run->o->today)
+        run->plan.conversation.time = time;
 }
 
 ead_status open_earlier(rollout *run, earlier *e, ead_error *err) {
@@ -108,7 +88,7 @@ ead_status open_earlier(rollout *run, earlier *e, ead_error *err) {
     if (status == EAD_OK && e->line.size)
         status = read_record(e, &first, err);
     if (first.run) {
-        run->seed = run->seed == EAD_FRESH_SEED ? fact(&first, "seed") : run->seed;
+        run->plan.seed = run->plan.seed == EAD_FRESH_SEED ? fact(&first, "seed") : run->plan.seed;
         recover_times(run, &first);
         run->grammar = ead_min(ead_max(fact(&first, "grammar"), 1), EAD_GRAMMAR);
         run->context = run->context ? run->context : fact(&first, "context");
@@ -137,8 +117,14 @@ static const char *first_unlike(const likeness *list, size_t count) {
     return NULL;
 }
 
-/* A program that has copied the output may have written 1.0 as 1. */
+static bool is_empty(const json_t *value) {
+    return json_is_null(value) || (json_is_object(value) && json_object_size(value) == 0);
+}
+
+/* A program that has copied the output may have written 1.0 as 1, and release 1 wrote no bias as {}. */
 static bool same_value(json_t *a, json_t *b) {
+    if (is_empty(a) && is_empty(b))
+        return true;
     if (json_is_number(a) && json_is_number(b) && json_typeof(a) != json_typeof(b))
         return json_number_value(a) == json_number_value(b);
     if (!json_is_object(a) || !json_is_object(b))
@@ -156,43 +142,46 @@ static bool has_number(const record *r, const char *name, double value) {
     return json_is_number(number) && json_number_value(number) == value;
 }
 
-static bool has_ids(const record *r, ead_tokens ids) {
+static bool has_prompt(const record *r, const ead_request *request) {
     const json_t *array = json_object_get(r->own, "prompt_ids");
-    bool same = json_array_size(array) == ids.count;
-    for (size_t i = 0; same && i < ids.count; i++)
-        same = json_number_value(json_array_get(array, i)) == ids.ids[i];
+    bool same = json_array_size(array) == request->n_prompt;
+    for (size_t i = 0; same && i < request->n_prompt; i++)
+        same = json_number_value(json_array_get(array, i)) == request->prompt[i];
     return same;
 }
 
-static bool carries(const record *r, const ead_buffer *carried) {
-    const ead_str stats = find_field(&r->fields, "stats")->whole;
+static bool carries(const record *r, ead_text carried) {
+    const ead_str stats = ead_fields_find(&r->fields, "stats")->whole;
     const char *rest = stats.data + stats.size, *closing = r->fields.text.data + r->fields.text.size - 1;
-    return ead_str_equal((ead_str){rest, (size_t)(closing - rest)}, ead_buffer_view(carried));
+    return ead_str_equal((ead_str){rest, (size_t)(closing - rest)}, (ead_str){carried.data, carried.size});
 }
 
 static const char *differing_part(const rollout *run, const record *r, const rollout_prompt *p) {
     const options *o = run->o;
+    const ead_request *asked = &p->info.request;
     const likeness list[] = {
         {has_number(r, "format", EAD_RECORD_FORMAT) && has_number(r, "numerics", EAD_NUMERICS) &&
-             (!find_field(&r->fields, "grammar") || has_number(r, "grammar", (double)run->grammar)),
+             (!ead_fields_find(&r->fields, "grammar") || has_number(r, "grammar", (double)run->grammar)),
          "was made by another version of Eadem"},
-        {ead_json_is_word(json_object_get(r->own, "model"), run->s.info.fingerprint),
-         "was made with another model or --quant"},
-        {fact(r, "seed") == run->seed, "was made with another --seed"},
-        {fact(r, "samples") == o->request.n, "was made with another --samples"},
+        {ead_json_is_word(json_object_get(r->own, "model"), p->info.fingerprint),
+         "was made with another model or --quant, or another --lora"},
+        {fact(r, "seed") == run->plan.seed, "was made with another --seed"},
+        {fact(r, "samples") == asked->n, "was made with another --samples"},
         {fact(r, "shard") == o->shard.index && fact(r, "shards") == (o->shard.count > 1 ? o->shard.count : 0),
          "was made with another --shard"},
-        {!!find_field(&r->fields, "logprobs") == o->request.logprobs &&
-             !!find_field(&r->fields, "prompt_logprobs") == o->request.prompt_logprobs &&
-             fact(r, "top_logprobs") == o->request.n_top,
+        {!!ead_fields_find(&r->fields, "logprobs") == asked->logprobs &&
+             !!ead_fields_find(&r->fields, "prompt_logprobs") == asked->prompt_logprobs &&
+             fact(r, "top_logprobs") == asked->n_top,
          "was made with other flags for logprobs"},
-        {!run->s.info.n_experts || !!find_field(&r->fields, "routed_experts") == o->request.routed_experts,
+        {!run->s.info.n_experts || !!ead_fields_find(&r->fields, "routed_experts") == asked->routed_experts,
          "was made with another --return-routed-experts"},
+        {!!ead_fields_find(&r->fields, "sampling_mask") == !!asked->sampling_mask,
+         "was made with another --return-sampling-mask"},
         {has_number(r, "ordinal", (double)p->ordinal) &&
-             has_number(r, "index", (double)(run->done % o->request.n)),
+             has_number(r, "index", run->samples_done),
          "is out of order"},
-        {has_ids(r, p->ids), "was made from another prompt or chat template, or on another --date"},
-        {carries(r, &p->carried), "was made from a line with other fields"},
+        {has_prompt(r, asked), "was made from another prompt or chat template, or on another --date"},
+        {carries(r, p->info.carried), "was made from a line with other fields"},
     };
     return first_unlike(list, sizeof list / sizeof *list);
 }
@@ -213,7 +202,7 @@ static ead_status compare(const rollout *run, const earlier *e, const record *r,
     const char *name = ead_setting_name(i);
     if (!name)
         return not_ours(run, e, "has a setting that this version does not know", err);
-    const bool bounded = fact(r, "context") || p->request.settings.max_tokens > room_after(run, p);
+    const bool bounded = fact(r, "context") || p->info.request.settings.max_tokens > room_after(run, p);
     char why[96];
     snprintf(why, sizeof why, "was made with another value of %s%s", name,
              bounded && strcmp(name, "max_tokens") == 0 ? " or --context" : "");
@@ -223,20 +212,20 @@ static ead_status compare(const rollout *run, const earlier *e, const record *r,
 static ead_status settings_in_force(const rollout *run, const rollout_prompt *p, json_t **out,
                                     ead_error *err) {
     char *json;
-    EAD_TRY(ead_request_settings(run->s.engine, &p->request, &json, err));
-    const ead_status status = build_value(ead_str_of(json), "settings", out, err);
+    EAD_TRY(ead_request_settings(run->s.engine, &p->info.request, &json, err));
+    const ead_status status = ead_field_build(ead_str_of(json), "settings", out, err);
     ead_free(json);
     return status;
 }
 
 /* Whether the line could be what a kill left of a record of this model. A line that is valid JSON is not. */
-static bool is_torn(const rollout *run, const earlier *e, const record *r) {
+static bool is_torn(const rollout *run, const earlier *e, const record *r, const rollout_prompt *p) {
     for (int constrained = 0; !r->valid && constrained < 2; constrained++) {
         char grammar[32], start[192];
         snprintf(grammar, sizeof grammar, "\"grammar\":%d,", (int)run->grammar);
         const size_t size = (size_t)snprintf(
             start, sizeof start, "{\"format\":%d,\"numerics\":%d,%s\"model\":\"%s\"", EAD_RECORD_FORMAT,
-            EAD_NUMERICS, constrained ? grammar : "", run->s.info.fingerprint);
+            EAD_NUMERICS, constrained ? grammar : "", p->info.fingerprint);
         if (memcmp(start, e->line.data, size < e->line.size ? size : e->line.size) == 0)
             return true;
     }
@@ -247,19 +236,24 @@ static bool is_torn(const rollout *run, const earlier *e, const record *r) {
 ead_status match_earlier(rollout *run, earlier *e, const rollout_prompt *p, ead_error *err) {
     json_t *wanted = NULL;
     ead_status status = e->line.size ? settings_in_force(run, p, &wanted, err) : EAD_OK;
-    for (size_t i = 0; status == EAD_OK && e->line.size && i < p->request.n; i++) {
+    for (size_t i = 0; status == EAD_OK && e->line.size && i < p->info.request.n; i++) {
         const bool whole = e->line.data[e->line.size - 1] == '\n';
         record r;
         status = read_record(e, &r, err);
         if (status == EAD_OK && r.run)
             status = compare(run, e, &r, p, wanted, err);
-        else if (status == EAD_OK && (whole || !is_torn(run, e, &r)))
+        else if (status == EAD_OK && (whole || !is_torn(run, e, &r, p)))
             status = not_ours(run, e, "is not a record of a rollout", err);
         free_record(&r);
         run->done += whole;
+        run->samples_done += whole;
         e->kept += whole ? (off_t)e->line.size : 0;
         if (status == EAD_OK)
             status = advance(run, e, err);
+    }
+    if (wanted && run->samples_done == p->info.request.n) {
+        run->prompts_done++;
+        run->samples_done = 0;
     }
     json_decref(wanted);
     return status;

@@ -60,16 +60,20 @@ static bool note_name(survey *v, ead_str name) {
 }
 
 ead_status survey_prompt(rollout *run, const rollout_prompt *p, survey *v, ead_error *err) {
-    const ead_settings *s = &p->request.settings;
+    const ead_settings *s = &p->info.request.settings;
     const size_t room = room_after(run, p);
-    run->total += p->request.n;
+    run->total += p->info.request.n;
     run->context_binds |= s->max_tokens > room;
-    v->needs_seed |= !p->own_seed;
-    v->has_chat |= p->is_chat;
-    v->needs_template |= p->is_chat || s->constraint.tools || s->constraint.reasoning != EAD_REASONING_OFF;
-    v->longest = ead_max(v->longest, p->ids.count + ead_min(s->max_tokens, room - 1));
-    for (size_t i = 0; i < p->fields.count; i++)
-        if (is_foreign(p->fields.items[i].name) && !note_name(v, p->fields.items[i].name))
+    v->needs_seed |= !p->info.has_seed;
+    v->has_chat |= p->info.is_chat;
+    v->needs_template |= p->info.is_chat || s->constraint.tools || s->constraint.reasoning != EAD_REASONING_OFF;
+    v->longest = ead_max(v->longest, p->info.request.n_prompt + ead_min(s->max_tokens, room - 1));
+    v->names_adapter |= p->info.request.adapter && (!run->o->request.adapter || strcmp(p->info.request.adapter, run->o->request.adapter) != 0);
+    v->prompts++;
+    for (size_t i = 0; p->info.request.predictions && i < p->info.request.n; i++)
+        v->drafted += p->info.request.predictions[i].count > 0;
+    for (const ead_text *name = p->info.unread; name < p->info.unread + p->info.n_unread; name++)
+        if (!note_name(v, (ead_str){name->data, name->size}))
             return ead_fail_nomem(err);
     return EAD_OK;
 }
@@ -90,14 +94,19 @@ static void add_names(ead_buffer *line, const survey *v) {
 }
 
 int announce(const rollout *run, const survey *v) {
-    const size_t samples = run->o->request.n, prompts = run->total / samples;
+    const size_t samples = run->o->request.n, prompts = v->prompts;
     ead_buffer line = {0};
-    ead_buffer_printf(&line, "%zu prompt%s, %zu sample%s each", prompts, prompts == 1 ? "" : "s", samples,
-                      samples == 1 ? "" : "s");
+    ead_buffer_printf(&line, "%zu prompt%s, ", prompts, prompts == 1 ? "" : "s");
+    if (prompts * samples == run->total)
+        ead_buffer_printf(&line, "%zu sample%s each", samples, samples == 1 ? "" : "s");
+    else
+        ead_buffer_printf(&line, "%zu samples in all", run->total);
     if (v->needs_seed)
-        ead_buffer_printf(&line, ", seed %" PRIu64, run->seed);
+        ead_buffer_printf(&line, ", seed %" PRIu64, run->plan.seed);
     if (run->done)
         ead_buffer_printf(&line, "; %s has %zu of the %zu records", run->out.name, run->done, run->total);
+    if (run->drafts)
+        ead_buffer_printf(&line, "; %s has drafts for %zu", run->o->draft_from, v->drafted);
     add_names(&line, v);
     const bool failed = line.failed;
     if (!failed)

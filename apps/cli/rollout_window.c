@@ -18,8 +18,9 @@ typedef struct group {
     struct group *next, *next_running;
     size_t line;
     size_t position, samples; /* of its first record in the output, and their number */
-    char prompt_digest[17];
-    ead_buffer carried, records;
+    ead_line *read;
+    size_t carried_bytes;
+    ead_buffer records;
     ead_reply *reply; /* NULL once it has become records */
     atomic_bool finished;
     sem_t *wake;
@@ -27,7 +28,6 @@ typedef struct group {
 
 typedef struct {
     rollout *run;
-    ead_buffer facts;    /* of the run, for each record's stats */
     group *first, *last; /* all that are not written, in order */
     group *running;      /* those with a reply */
     size_t submitted;    /* records, those of earlier runs included */
@@ -52,7 +52,7 @@ static void on_news(void *user, bool finished) {
 
 static void free_group(group *g) {
     ead_reply_free(g->reply);
-    free(g->carried.data);
+    ead_line_free(g->read);
     free(g->records.data);
     free(g);
 }
@@ -72,26 +72,28 @@ static ead_status submit(window *w, rollout_prompt *p, ead_error *err) {
     group *g = calloc(1, sizeof *g);
     if (!g)
         return ead_fail_nomem(err);
-    ead_request *r = &p->request;
-    r->first_index = (uint32_t)(w->submitted % r->n); /* an earlier run may have written some */
+    ead_request *r = &p->info.request;
+    r->first_index = w->submitted == w->resumed ? w->run->samples_done : 0;
     r->n -= r->first_index;
+    if (r->predictions)
+        r->predictions += r->first_index;
     r->notify = on_news;
     r->notify_user = g;
     *g = (group){.line = p->line, .position = w->submitted, .samples = r->n, .wake = &w->wake};
     const ead_status status = ead_submit(w->run->s.engine, r, &g->reply, err);
     if (status != EAD_OK) {
         free_group(g);
-        return at_line(w->run, p->line, status, err);
+        return at_line(&w->run->input, p->line, status, err);
     }
-    memcpy(g->prompt_digest, p->digest, sizeof p->digest);
-    g->carried = p->carried;
-    p->carried = (ead_buffer){0};
+    g->read = p->read;
+    g->carried_bytes = p->info.carried.size;
+    p->read = NULL;
     *(w->first ? &w->last->next : &w->first) = g;
     w->last = g;
     g->next_running = w->running;
     w->running = g;
     w->submitted += g->samples;
-    w->held += sizeof *g + g->carried.capacity;
+    w->held += sizeof *g + g->carried_bytes;
     return EAD_OK;
 }
 
@@ -108,31 +110,24 @@ static void submit_next(window *w) {
     rollout *run = w->run;
     ead_error err;
     rollout_prompt p;
-    ead_status status = next_prompt(run, run->input.count ? 0 : run->done / run->o->request.n, &p, &err);
-    if (status == EAD_OK && !p.line)
+    ead_status status = next_prompt(run, run->input.count ? 0 : run->prompts_done, &p, &err);
+    if (status == EAD_OK && !p.read)
         status = ead_fail(&err, EAD_ERR_IO, "%s became shorter while it was being read", run->input.name);
     if (status == EAD_OK)
         status = submit(w, &p, &err);
     if (status != EAD_OK)
         note_failure(w, w->submitted, status, &err);
-    free_prompt(&p);
+    ead_line_free(p.read);
 }
 
 /* ---- Finishing ---- */
 
-/* The library's record ends with its stats, which gain the prompt's digest and the facts of the run. */
-static ead_status make_records(const window *w, group *g, ead_error *err) {
+static ead_status make_records(group *g, ead_error *err) {
     for (size_t i = 0; i < g->samples; i++) {
         char *record;
-        const ead_status status = ead_reply_record(g->reply, i, &record, err);
-        if (status != EAD_OK)
-            return status;
-        ead_buffer_add(&g->records, record, strlen(record) - strlen("}}"));
-        if (g->prompt_digest[0])
-            ead_buffer_printf(&g->records, ",\"prompt_digest\":\"%s\"", g->prompt_digest);
-        ead_buffer_printf(&g->records, ",\"run\":%s}", w->facts.data);
-        ead_buffer_add(&g->records, g->carried.data, g->carried.size);
-        ead_buffer_add_text(&g->records, "}\n");
+        EAD_TRY(ead_line_record(g->read, g->reply, i, &record, err));
+        ead_buffer_add_text(&g->records, record);
+        ead_buffer_add_byte(&g->records, '\n');
         ead_free(record);
     }
     return g->records.failed ? ead_fail_nomem(err) : EAD_OK;
@@ -146,11 +141,13 @@ static void collect(window *w) {
         }
         *link = g->next_running;
         ead_error err;
-        const ead_status status = at_line(w->run, g->line, make_records(w, g, &err), &err);
+        const ead_status status = at_line(&w->run->input, g->line, make_records(g, &err), &err);
         if (status != EAD_OK)
             note_failure(w, g->position, status, &err);
         ead_reply_free(g->reply);
+        ead_line_free(g->read);
         g->reply = NULL;
+        g->read = NULL;
         w->held += g->records.capacity;
         w->finished += g->samples;
     }
@@ -165,7 +162,7 @@ static int write_ready(window *w) {
     for (group *g; status == EXIT_SUCCESS && (g = w->first) && !g->reply && !has_failed(w); free_group(g)) {
         status = write_records(&w->run->out, g->records.data, g->records.size);
         w->run->done += status == EXIT_SUCCESS ? g->samples : 0;
-        w->held -= sizeof *g + g->carried.capacity + g->records.capacity;
+        w->held -= sizeof *g + g->carried_bytes + g->records.capacity;
         w->first = g->next;
     }
     return status == EXIT_SUCCESS && has_failed(w) ? report(w->failure, &w->error) : status;
@@ -232,9 +229,8 @@ static int turn(window *w) {
 
 int generate(rollout *run) {
     window w = {.run = run, .submitted = run->done, .resumed = run->done, .started = now_seconds()};
-    append_run(&w.facts, run);
     sem_init(&w.wake, 0, 0);
-    int status = w.facts.failed ? out_of_memory() : turn(&w);
+    int status = turn(&w);
     for (group *g; (g = w.first); free_group(g))
         w.first = g->next;
     if (status == EXIT_SUCCESS)
@@ -242,6 +238,5 @@ int generate(rollout *run) {
     if (status == EXIT_SUCCESS)
         show_end(&w);
     sem_destroy(&w.wake);
-    free(w.facts.data);
     return status;
 }

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/json_fields.h"
 #include "base/utf8.h"
-#include "fields.h"
 #include "guards.h"
 #include "reply.h"
 
@@ -48,8 +48,7 @@ static int complete(const options *o, const session *s, ead_tokens prompt) {
 
 static int answer(const options *o, const session *s, ead_buffer *messages, text said) {
     ead_error err;
-    const size_t context = ead_engine_get_info(s->engine).context;
-    int status = report(check_beginning(s, context, (ead_str){said.data, said.size}, &err), &err);
+    int status = report(ead_text_check_length(s->engine, said.data, said.size, &err), &err);
     if (status != EXIT_SUCCESS)
         return status;
     if (!o->raw)
@@ -126,7 +125,7 @@ int run_command(const options *o) {
     ead_error err;
     int status = EXIT_SUCCESS;
     if (o->prompt_ids)
-        status = report(read_ids(ead_str_of(o->prompt_ids), "--prompt-ids", &ids, &err), &err);
+        status = report(ead_json_read_ids(ead_str_of(o->prompt_ids), "--prompt-ids", &ids, &err), &err);
     else if (o->prompt || o->prompt_file || !isatty(STDIN_FILENO))
         status = read_prompt(o, !o->raw, &said);
 

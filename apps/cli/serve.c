@@ -41,17 +41,6 @@ static int serve(const options *o, server *s, const session *loaded, const char 
     return EXIT_SUCCESS;
 }
 
-/* Clients are not told where the model lies. The caller frees it. */
-static char *public_name(const char *model) {
-    if (access(model, F_OK) != 0)
-        return strdup(model);
-    size_t end = strlen(model);
-    while (end > 1 && model[end - 1] == '/')
-        end--;
-    const char *slash = memrchr(model, '/', end), *start = slash ? slash + 1 : model;
-    return strndup(start, end - (size_t)(start - model));
-}
-
 /* One key to a line. Blank lines and those that begin with # are skipped. */
 static int add_keys_of_file(const char *path, ead_buffer *keys) {
     text lines;
@@ -103,12 +92,18 @@ static int listen_and_serve(const options *o, const char *name, const char *keys
     wanted.name = name;
     wanted.source = o->model;
     wanted.api_keys = keys;
+    wanted.adapter = o->request.adapter;
+    wanted.sampling_mask = o->sampling_mask;
     wanted.variables = o->variables;
     wanted.reasoning_effort = o->reasoning_effort;
     wanted.time = o->time;
     wanted.today = o->today;
     wanted.log = show_log;
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* so that a limit on the records' size is an error like any other */
+    for (size_t i = 0; i < o->n_adapters; i++)
+        if (o->adapters[i].is_named && strcasecmp(o->adapters[i].name, name) == 0)
+            return refuse("an adapter has the model's own name, '%s'; give it another", name);
 
     server *s;
     session loaded = {0};

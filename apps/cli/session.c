@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cli.h"
+#include "eadem/weights.h"
 
 static ead_model_options load_options(const options *o) {
     ead_model_options load = o->load;
@@ -37,6 +38,12 @@ int start_engine(const options *o, session *s) {
     return report(ead_engine_create(s->model, &engine, &s->engine, &err), &err);
 }
 
+ead_status add_adapters(const options *o, ead_model *model, ead_error *err) {
+    for (const adapter_option *a = o->adapters; a < o->adapters + o->n_adapters; a++)
+        EAD_TRY(ead_model_add_adapter_from_path(model, a->name, a->path, show_progress, NULL, err));
+    return EAD_OK;
+}
+
 int open_session(const options *o, session_kind kind, session *s) {
     *s = (session){0};
     ead_error err;
@@ -51,8 +58,10 @@ int open_session(const options *o, session_kind kind, session *s) {
     if (unread)
         return unread;
     load.chat_template = template.data;
-    const ead_status status = ead_model_load(o->model, &load, &s->model, &err);
+    ead_status status = ead_model_load(o->model, &load, &s->model, &err);
     free(template.data);
+    if (status == EAD_OK)
+        status = add_adapters(o, s->model, &err);
     if (status != EAD_OK)
         return report(status, &err);
     s->info = ead_model_get_info(s->model);
@@ -63,4 +72,5 @@ void close_session(session *s) {
     ead_engine_free(s->engine);
     ead_model_free(s->draft_model);
     ead_model_free(s->model);
+    *s = (session){0};
 }

@@ -1,6 +1,7 @@
 /* eadem verify. */
 #include "guards.h"
 #include "objects.h"
+#include "sources.h"
 
 static const struct {
     ead_unchecked kind;
@@ -16,9 +17,12 @@ static const struct {
     {EAD_UNCHECKED_MESSAGE,
      "had a message that is not in 'prompt_ids', so it was not checked: a template may have "
      "left it out or rewritten it"},
+    {EAD_UNCHECKED_DIGITS, "had logprobs that were rounded, so they were checked only to the digits that are left"},
 };
 
 typedef struct {
+    const options *o;
+    named_weights weights; /* only its session is used if the command names a model */
     object_reader records;
     size_t untrue, unusable;              /* records that do not hold, and those that could not be replayed */
     size_t unchecked[EAD_COUNT(remarks)]; /* among those that hold */
@@ -47,12 +51,13 @@ static int pass_over_damage(tally *t, const ead_error *cause) {
     return report(status, &err);
 }
 
-static int verify_object(tally *t, const session *s) {
+static int verify_object(tally *t) {
     const object_reader *r = &t->records;
     ead_error err;
-    uint32_t unchecked;
-    const ead_status status =
-        ead_audit_record(s->engine, r->object.data, r->object.size, NULL, NULL, &unchecked, &err);
+    uint32_t unchecked = 0;
+    ead_status status = t->o->model ? EAD_OK : load_named_weights(t->o, r->object, &t->weights, &err);
+    if (status == EAD_OK)
+        status = ead_audit_record(t->weights.s.engine, r->object.data, r->object.size, NULL, NULL, &unchecked, &err);
     for (size_t i = 0; i < EAD_COUNT(remarks); i++)
         t->unchecked[i] += (unchecked & remarks[i].kind) != 0;
     if (status == EAD_OK)
@@ -67,7 +72,7 @@ static int verify_object(tally *t, const session *s) {
     return EXIT_SUCCESS;
 }
 
-static int verify_all(tally *t, const session *s) {
+static int verify_all(tally *t) {
     object_reader *r = &t->records;
     int status = EXIT_SUCCESS;
     while (status == EXIT_SUCCESS) {
@@ -76,7 +81,7 @@ static int verify_all(tally *t, const session *s) {
         if (read != EAD_OK)
             status = r->object_line ? pass_over_damage(t, &err) : report(read, &err);
         else if (r->object.data)
-            status = verify_object(t, s);
+            status = verify_object(t);
         else
             break;
         show_status("checked %zu records", r->count);
@@ -106,16 +111,15 @@ static int conclude(const tally *t) {
 
 int verify_command(const options *o) {
     hold_closed_streams();
-    tally t = {0};
-    session s = {0};
+    tally t = {.o = o};
     int status = open_objects(o->input, &t.records);
+    if (status == EXIT_SUCCESS && o->model)
+        status = open_session(o, WITH_ENGINE, &t.weights.s);
     if (status == EXIT_SUCCESS)
-        status = open_session(o, WITH_ENGINE, &s);
-    if (status == EXIT_SUCCESS)
-        status = verify_all(&t, &s);
+        status = verify_all(&t);
     if (status == EXIT_SUCCESS)
         status = conclude(&t);
-    close_session(&s);
+    close_session(&t.weights.s);
     close_objects(&t.records);
     return t.untrue ? EXIT_FAILURE : status;
 }

@@ -24,6 +24,8 @@ static int serve_layers(const options *o) {
     if (status == EAD_OK)
         status = ead_model_load(o->model, &load, &model, &err);
     if (status == EAD_OK)
+        status = add_adapters(o, model, &err);
+    if (status == EAD_OK)
         status = ead_split_serve(model, &engine, &err);
     ead_model_free(model);
     return status == EAD_ERR_CANCELLED ? EXIT_SUCCESS : report(status, &err);

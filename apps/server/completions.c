@@ -2,11 +2,9 @@
  * a stream and a plain response cannot disagree. */
 #include <inttypes.h>
 
-#include "base/routes.h"
 #include "blocks.h"
+#include "choices.h"
 #include "logprobs.h"
-
-#define LAST_EVENT "data: [DONE]\n\n"
 
 /* ---- A choice ---- */
 
@@ -104,10 +102,9 @@ static void write_choice(ead_buffer *out, job *j, size_t i, const ead_choice *c)
     else
         write_value(out, ",\"text\":", render_text(echoed, c, p));
     write_logprobs(out, j, echoed, c, p);
-    const char *reason = c->finish == EAD_RUNNING  ? "null"
-                         : c->finish == EAD_LENGTH ? "\"length\""
-                         : p->called               ? "\"tool_calls\""
-                                                   : "\"stop\"";
+    if (o->dialect == COMPLETION)
+        write_prompt_logprobs(out, j, from, c);
+    const char *reason = c->finish == EAD_STOPPED && p->called ? "\"tool_calls\"" : finish_json(c->finish);
     ead_buffer_printf(out, ",\"finish_reason\":%s", reason);
     if (seed_of(from) != seed_of(j->prompts))
         ead_buffer_printf(out, ",\"seed\":%" PRIu64, seed_of(from));
@@ -115,10 +112,8 @@ static void write_choice(ead_buffer *out, job *j, size_t i, const ead_choice *c)
         write_ids(out, ",\"prompt_token_ids\":", from->tokens.ids, from->tokens.count);
     if (o->return_ids)
         write_ids(out, ",\"token_ids\":", c->ids + p->ids, c->n_ids - p->ids);
-    if (o->request.routed_experts && c->finish != EAD_RUNNING) {
-        ead_buffer_add_text(out, ",\"routed_experts\":");
-        ead_routes_write(out, ead_reply_routes(from->reply, i % o->request.n), o->routes_start);
-    }
+    if (c->finish != EAD_RUNNING)
+        write_choice_extras(out, j, i);
     ead_buffer_add_byte(out, '}');
     p->ids = c->n_ids;
     p->opened = true;
@@ -126,32 +121,24 @@ static void write_choice(ead_buffer *out, job *j, size_t i, const ead_choice *c)
 
 /* ---- A response, and a stream's chunks ---- */
 
-static json_t *render_usage(const usage *u) {
-    return json_pack("{s:I, s:I, s:I, s:{s:I}, s:{s:I, s:I, s:I}}", "prompt_tokens", (json_int_t)u->prompt,
-                     "completion_tokens", (json_int_t)u->generated, "total_tokens",
-                     (json_int_t)u->prompt + (json_int_t)u->generated, "prompt_tokens_details",
-                     "cached_tokens", (json_int_t)u->cached, "completion_tokens_details", "reasoning_tokens",
-                     (json_int_t)u->reasoning, "accepted_prediction_tokens", (json_int_t)u->accepted,
-                     "rejected_prediction_tokens", (json_int_t)(u->drafted - u->accepted));
-}
-
 static void open_envelope(ead_buffer *out, const job *j) {
-    const server *s = j->x->server;
     const order *o = &j->order;
     const char *object = o->dialect == COMPLETION ? "text_completion"
                          : o->stream              ? "chat.completion.chunk"
                                                   : "chat.completion";
-    ead_buffer_printf(out, "{\"id\":\"%s\",\"object\":\"%s\",\"created\":%" PRId64, j->id, object,
-                      j->created);
-    write_string(out, ",\"model\":", ead_str_of(s->options.name));
-    ead_buffer_printf(out, ",\"system_fingerprint\":\"%s\",\"seed\":%" PRIu64 ",\"choices\":[",
-                      s->fingerprint, seed_of(j->prompts));
+    ead_buffer_printf(out, "{\"id\":\"%s\",\"object\":\"%s\"", j->id, object);
+    open_choices(out, j);
 }
 
 static void close_envelope(ead_buffer *out, const job *j, bool with_usage) {
+    ead_choice first;
     ead_buffer_add_byte(out, ']');
-    if (with_usage || j->order.include_usage)
-        write_value(out, ",\"usage\":", with_usage ? render_usage(&j->usage) : json_null());
+    if (j->order.dialect == CHAT && j->order.prompt_logprobs && job_read(j, 0, &first))
+        write_prompt_logprobs(out, j, j->prompts, &first);
+    if (with_usage)
+        write_usage(out, j);
+    else if (j->order.include_usage)
+        ead_buffer_add_text(out, ",\"usage\":null");
     ead_buffer_add_byte(out, '}');
 }
 
@@ -200,22 +187,13 @@ static void write_end(ead_buffer *out, job *j) {
     ead_buffer_add_text(out, LAST_EVENT);
 }
 
-static void write_failure(ead_buffer *out, job *j) {
-    write_value(out, "data: ", error_json(j->x));
-    ead_buffer_add_text(out, "\n\n" LAST_EVENT);
-}
-
-static void write_ping(ead_buffer *out, job *j) {
-    (void)j;
-    ead_buffer_add_text(out, ": ping\n\n");
-}
-
 static const protocol completions_protocol = {
     .write_whole = write_whole,
     .write_news = write_news,
     .write_end = write_end,
-    .write_failure = write_failure,
-    .write_ping = write_ping,
+    .write_failure = write_failure_event,
+    .write_ping = write_ping_comment,
+    .shows_abort = true,
     .out_of_memory = "data: " OUT_OF_MEMORY_JSON "\n\n" LAST_EVENT,
 };
 
@@ -228,5 +206,5 @@ bool start_chat(exchange *x, json_t *body) {
 
 bool start_completion(exchange *x, json_t *body) {
     job *j = job_create(x, &completions_protocol, "cmpl-");
-    return job_hand_over(j, j && job_submit_completion(j, body));
+    return job_hand_over(j, j && job_submit_completion(j, body, WITH_TEXT));
 }

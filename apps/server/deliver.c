@@ -13,7 +13,8 @@ bool deliver_whole(job *j) {
     for (size_t i = 0; i < j->n_choices; i++)
         if (!job_read(j, i, &(ead_choice){0}))
             return false;
-    job_conclude(j);
+    if (!job_conclude(j))
+        return false;
     ead_buffer out = {0};
     j->protocol->write_whole(&out, j);
     return set_answer(j->x, &out);
@@ -39,8 +40,7 @@ static void write_news(event_stream *s) {
     if (closed < j->n_choices)
         return;
     s->ended = true;
-    job_conclude(j);
-    j->protocol->write_end(&s->events, j);
+    (job_conclude(j) ? j->protocol->write_end : j->protocol->write_failure)(&s->events, j);
 }
 
 /* A ping breaks a long silence, which proxies and our own timeout would take for a dead connection. Tokens

@@ -78,6 +78,12 @@ bool set_answer(exchange *x, ead_buffer *text) {
     return x->answer || no_memory(x);
 }
 
+bool set_json_answer(exchange *x, json_t *value) {
+    x->answer = ead_json_dump(value);
+    json_decref(value);
+    return x->answer || no_memory(x);
+}
+
 json_t *error_json(const exchange *x) {
     const char *type = x->status >= 500   ? "server_error"
                        : x->status == 429 ? "rate_limit_error"

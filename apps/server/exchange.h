@@ -6,13 +6,18 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/file.h"
 #include "base/system.h"
+#include "eadem/weights.h"
 #include "metrics.h"
 #include "output.h"
 #include "server.h"
 #include "store.h"
 
 enum { DISCONNECTED = 499 }; /* nginx's status for a client that left; it is counted, and never sent */
+
+/* What becomes of a new request for the engine. */
+typedef enum { NOT_PAUSED, HOLDING, REFUSING } pause_state;
 
 struct server {
     server_options options;
@@ -21,12 +26,16 @@ struct server {
     struct MHD_Response *out_of_memory; /* made at the start, so that it can always be sent */
     int64_t started;
 
-    atomic_bool ready, draining; /* once ready, the next five are set */
-    const ead_model *model;
-    ead_model_info info;
+    atomic_bool ready, draining; /* once ready, the next four are set */
+    ead_model *model;
+    ead_model_info info; /* as it was loaded, so the fingerprint may be out of date */
     ead_engine *engine;
     server_sampling sampling;
-    char fingerprint[96];
+
+    char trainer_dir[EAD_PATH_MAX]; /* resolved */
+    pthread_mutex_t loading;        /* weights are loaded one at a time, which bounds their memory */
+    _Atomic pause_state pause;
+    atomic_size_t cache_resets;
 
     atomic_size_t connections, exchanges, choices;
     pthread_mutex_t mutex; /* for the next three */
@@ -44,9 +53,11 @@ typedef struct {
     const char *operand; /* the path after a route that ends in a slash */
     int socket;
     bool asks_for_stream;  /* in its URL */
+    const char *mode; /* likewise; or NULL */
     bool speaks_anthropic; /* by its headers */
     double began;
     const char *key;        /* the API key that let it in, or NULL if the server has none */
+    char adapter[EAD_MAX_ADAPTER_NAME + 1]; /* the one that its `model` names, or empty */
     size_t body_size, held; /* with what it brings from the store; and its part of the server's held_bodies */
 
     /* A handler sets one of these, or refuses. */
@@ -65,10 +76,17 @@ typedef bool handler(exchange *x, json_t *body);
 
 typedef struct protocol protocol;
 
+enum {
+    RUNS = 1,         /* it gives the engine work, so a pause applies */
+    FOR_TRAINERS = 2, /* it needs --trainer-dir */
+    STEERS = 4        /* it needs no body, and passes the limit on connections, which held requests may fill */
+};
+
 typedef struct route {
     const char *method, *path;
     handler *handle;
     json_t *(*error)(const exchange *x); /* the body of a refusal; NULL for OpenAI's */
+    unsigned traits;
 } route;
 
 /* routes.c. Also without /v1 in front. NULL if there is none, and one of another method if the path has only
@@ -83,10 +101,22 @@ json_t *parse_body(exchange *x, ead_str text);
 void hold_body(exchange *x, size_t more);
 void release_body(exchange *x);
 
-/* names.c. The last refuses a body whose `model` clearly means another one. */
+/* names.c */
 bool is_our_model(const server *s, const char *name);
+bool has_adapter(const server *s, const char *name);
 bool refuse_model(exchange *x, const char *name);
+
+/* Notes the adapter that a body's `model` names, and refuses one that clearly means another model. */
 bool check_model(exchange *x, const json_t *body);
+
+/* What the reply calls its model. */
+ead_str model_name(const exchange *x);
+
+typedef struct {
+    char text[64];
+} system_fingerprint;
+
+system_fingerprint system_fingerprint_of(const char *weights);
 
 /* exchange.c. These record why a request is refused, and return false. `param` may be NULL. */
 bool fail(exchange *x, unsigned status, const char *code, const char *fmt, ...)
@@ -105,6 +135,7 @@ bool succeeded(exchange *x, ead_status status, const ead_error *err, const char 
 
 /* Takes over the text as the answer, and refuses if writing it failed. */
 bool set_answer(exchange *x, ead_buffer *text);
+bool set_json_answer(exchange *x, json_t *value);
 
 /* The refusal in OpenAI's shape. */
 json_t *error_json(const exchange *x);

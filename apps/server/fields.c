@@ -78,6 +78,11 @@ static const field fields[] = {
     OWN("prediction", BOTH, NULL),
     OWN("return_token_ids", BOTH, NULL),
     OWN("return_routed_experts", BOTH | IN_CHOICES, "[false]"),
+    OWN("return_sampling_mask", BOTH | IN_CHOICES, "[false]"),
+    OWN("return_record", BOTH | IN_CHOICES, "[false]"),
+    OWN("return_tokens_as_token_ids", BOTH, NULL),
+    OWN("prompt_logprobs", BOTH | IN_CHOICES, NULL),
+    OWN("index", BOTH, NULL),
     OWN("routed_experts_prompt_start", BOTH, NULL),
     OWN("response_format", BOTH, NULL),
     OWN("structured_outputs", BOTH, NULL),
@@ -133,8 +138,6 @@ static const field fields[] = {
     LACKING("logits_processors", "[[]]"),
     LACKING("lora_path", NULL),
     LACKING("prompt_embeds", NULL),
-    LACKING("prompt_logprobs", NULL),
-    LACKING("return_tokens_as_token_ids", "[false]"),
     LACKING("separate_reasoning", "[true]"),
     LACKING("skip_special_tokens", "[true]"),
     LACKING("stop_regex", "[[]]"),
@@ -475,7 +478,7 @@ static ead_rule starting_rule(const exchange *x, const json_t *body, const json_
     for (size_t i = 0; i < EAD_COUNT(sampling); i++)
         if (d == COMPLETION || ead_json_member(settings, sampling[i]))
             return defaults->neutral;
-    const bool wants_draw = names_seed(body) || json_number_value(ead_json_member(body, "n")) > 1;
+    const bool wants_draw = names_seed(body) || json_number_value(ead_json_member(body, "n")) > 1 || json_number_value(ead_json_member(body, "index")) > 0;
     return wants_draw ? defaults->drawn : defaults->chat;
 }
 
@@ -497,12 +500,37 @@ static bool read_logprobs(exchange *x, const json_t *body, order *o) {
     if (o->dialect == COMPLETION) {
         r->logprobs = ead_json_member(body, "logprobs") && !json_is_false(ead_json_member(body, "logprobs"));
         r->prompt_logprobs = r->logprobs && o->echo;
-        return !r->logprobs || read_count(x, body, "logprobs", 0, EAD_MAX_TOP, &r->n_top);
+        return !r->logprobs || read_count(x, body, "logprobs", 0, EAD_MAX_TOP, &o->n_top);
     }
     if (!read_flag(x, body, "logprobs", &r->logprobs) ||
-        !read_count(x, body, "top_logprobs", 0, EAD_MAX_TOP, &r->n_top))
+        !read_count(x, body, "top_logprobs", 0, EAD_MAX_TOP, &o->n_top))
         return false;
-    return r->logprobs || !r->n_top || invalid(x, "top_logprobs", "'top_logprobs' needs \"logprobs\": true");
+    return r->logprobs || !o->n_top || invalid(x, "top_logprobs", "'top_logprobs' needs \"logprobs\": true");
+}
+
+/* A device's head finds no ranks. */
+static bool read_prompt_logprobs(exchange *x, const json_t *body, order *o) {
+    static const char name[] = "prompt_logprobs";
+    ead_request *r = &o->request;
+    o->prompt_logprobs = ead_json_member(body, name) != NULL;
+    if (!read_count(x, body, name, 0, EAD_MAX_TOP, &o->n_prompt_top))
+        return false;
+    r->prompt_logprobs |= o->prompt_logprobs;
+    r->prompt_ranks = o->prompt_logprobs && strcmp(ead_engine_get_info(x->server->engine).device, "cpu") == 0;
+    r->n_top = ead_max(o->n_top, o->n_prompt_top);
+    return !o->prompt_logprobs || !o->stream || invalid(x, name, "'%s' cannot be streamed", name);
+}
+
+static bool read_evidence(exchange *x, const json_t *body, order *o) {
+    size_t index = 0;
+    bool sampling_mask = false;
+    const bool ok = read_count(x, body, "index", 0, INT32_MAX, &index) &&
+                    read_flag(x, body, "return_record", &o->return_record) &&
+                    read_flag(x, body, "return_sampling_mask", &sampling_mask) &&
+                    read_flag(x, body, "return_tokens_as_token_ids", &o->tokens_as_ids);
+    o->request.first_index = (uint32_t)index;
+    o->request.sampling_mask = sampling_mask;
+    return ok;
 }
 
 static bool read_routes(exchange *x, const json_t *body, order *o) {
@@ -532,6 +560,9 @@ bool read_salt(exchange *x, const json_t *body, order *o) {
     if (!own)
         return invalid(x, "cache_salt", "'cache_salt' must be a string with no NUL");
     ead_buffer_printf(&o->salt, "%s%s%s", x->key ? x->key : "", x->key || own[0] ? "\n" : "", own);
+    const size_t resets = x->server->cache_resets;
+    if (resets) /* with a byte that no text of JSON has */
+        ead_buffer_printf(&o->salt, "\xFF%zu", resets);
     o->request.cache_salt = o->salt.data;
     return !o->salt.failed || no_memory(x);
 }
@@ -541,7 +572,7 @@ bool read_order(exchange *x, json_t *body, dialect d, order *o) {
     size_t n = 1;
     const bool ok = read_settings(x, body, o) && read_count(x, body, "n", 1, MOST_N, &n) &&
                     read_stream(x, body, o) && read_salt(x, body, o) && read_routes(x, body, o) &&
-                    read_flag(x, body, "echo", &o->echo) && read_logprobs(x, body, o) &&
+                    read_flag(x, body, "echo", &o->echo) && read_logprobs(x, body, o) && read_prompt_logprobs(x, body, o) && read_evidence(x, body, o) &&
                     read_flag(x, body, "draft", &o->request.draft) &&
                     read_flag(x, body, "cache_prompt", &o->request.cache_prompt) &&
                     read_flag(x, body, "return_token_ids", &o->return_ids) &&
@@ -561,7 +592,7 @@ bool order_succeeded(exchange *x, const order *o, ead_status status, const ead_e
     if (succeeded(x, status, err, banned ? "logit_bias" : NULL))
         return true;
     const char *source = json_string_value(json_object_get(o->sources, x->param));
-    if (strcmp(x->param, "prompt_logprobs") == 0)
+    if (strcmp(x->param, "prompt_logprobs") == 0 && !o->prompt_logprobs)
         source = "echo";
     if (strcmp(x->param, "prompt") == 0 && o->dialect == CHAT)
         source = "messages";

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "deliver.h"
+#include "trainer.h"
 
 enum {
     /* A client that is still sending may miss a refusal, so its body is read first. */
@@ -100,6 +101,7 @@ static bool admit(transfer *t, const char *path, const char *method, size_t leng
     const char *stream = MHD_lookup_connection_value(t->connection, MHD_GET_ARGUMENT_KIND, "stream");
     x->route = r;
     x->asks_for_stream = stream && strcmp(stream, "false") != 0;
+    x->mode = MHD_lookup_connection_value(t->connection, MHD_GET_ARGUMENT_KIND, "mode");
     x->speaks_anthropic = header(t, "anthropic-version") != NULL;
     const bool is_health = is_route(x, "/health");
     const bool surplus =
@@ -113,12 +115,14 @@ static bool admit(transfer *t, const char *path, const char *method, size_t leng
         return false;
     if (!r)
         return fail(x, 404, "not_found", "there is no route %.200s", path);
+    if (r->traits & FOR_TRAINERS && !s->options.trainer_dir)
+        return fail(x, 404, "not_found", "the route %s is for trainers; the server's --trainer-dir turns it on", r->path);
     if (strcmp(asked, r->method) != 0)
         return fail(x, 405, "method_not_allowed", "this route takes %s", r->method);
     if (!s->ready || (s->draining && !is_route(x, "/metrics")))
         return fail(x, 503, "unavailable",
                     s->draining ? "the server is shutting down" : "the model is loading");
-    if (surplus && !is_health)
+    if (surplus && !is_health && !(r->traits & STEERS))
         return fail(x, 429, "too_many_connections",
                     "the server has its limit of %zu connections; try again soon",
                     s->options.max_connections);
@@ -195,8 +199,11 @@ static bool handle(transfer *t) {
     exchange *x = &t->x;
     if (strcmp(x->route->method, "POST") != 0)
         return x->route->handle(x, NULL);
+    if (x->route->traits & RUNS && !pass_pause(x)) /* before its body takes room that others wait for */
+        return false;
     hold_body(x, t->received);
-    json_t *body = parse_body(x, ead_buffer_view(&t->body));
+    const bool is_bare = x->route->traits & STEERS && t->received == 0;
+    json_t *body = parse_body(x, is_bare ? ead_str_of("{}") : ead_buffer_view(&t->body));
     ead_buffer_free(&t->body);
     const bool ok = body && check_model(x, body) && x->route->handle(x, body);
     json_decref(body);
@@ -215,7 +222,7 @@ static enum MHD_Result answer(transfer *t) {
     if (x->answer)
         return respond_text(t, x->answer, "application/json");
     if (x->page)
-        return respond_text(t, x->page, "text/plain; version=0.0.4; charset=utf-8");
+        return respond_text(t, x->page, is_route(x, "/metrics") ? "text/plain; version=0.0.4; charset=utf-8" : "text/plain; charset=utf-8");
     t->events.job = x->job;
     return respond(
         t, MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, EVENT_BLOCK, read_events, &t->events, NULL),

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "prompts.h"
+#include "records.h"
 
 enum { USUAL_LENGTH = 16, MOST_RETURNED = 1 << 21, MOST_SETTINGS_MIB = 32, MILLIONS_OF_ROUTES = 256 };
 
@@ -69,6 +70,7 @@ job *job_create(exchange *x, const protocol *p, const char *id_prefix) {
 bool job_reserve(job *j, size_t n_prompts, size_t places) {
     j->n_prompts = n_prompts;
     j->n_choices = n_prompts * j->order.request.n;
+    j->order.request.adapter = j->x->adapter[0] ? j->x->adapter : j->x->server->options.adapter;
     j->order.request.notify = on_news;
     j->order.request.notify_user = j;
     if (!join_queue(j, places))
@@ -159,10 +161,14 @@ bool job_submit(job *j) {
 /* What is returned of a prompt takes no time to make, so the response could be of any size. */
 static bool check_returned(const job *j) {
     const order *o = &j->order;
+    const char *cause = o->prompt_logprobs ? "prompt_logprobs" : o->echo ? "echo" : o->return_record ? "return_record" : "return_token_ids";
+    const size_t alternatives = o->request.prompt_logprobs ? o->request.n_top : 0;
     size_t returned = 0;
-    for (size_t i = 0; (o->echo || o->return_ids) && i < j->n_prompts; i++)
-        returned += j->prompts[i].tokens.count * o->request.n * (1 + (o->echo ? o->request.n_top : 0));
-    return returned <= MOST_RETURNED || invalid(j->x, o->echo ? "echo" : "return_token_ids",
+    for (size_t i = 0; (o->echo || o->return_ids || o->prompt_logprobs || o->return_record) && i < j->n_prompts; i++)
+        returned += j->prompts[i].tokens.count * o->request.n * (1 + alternatives);
+    if (o->return_record && j->n_choices * o->settings_size > (size_t)MOST_SETTINGS_MIB << 20)
+        return invalid(j->x, "return_record", "the records would hold more than %d MiB of settings; split the request", MOST_SETTINGS_MIB);
+    return returned <= MOST_RETURNED || invalid(j->x, cause,
                                                 "the response would hold %zu prompt tokens and alternatives, "
                                                 "but the limit is %d; split the request",
                                                 returned, MOST_RETURNED);
@@ -216,13 +222,24 @@ bool job_submit_chat(job *j, json_t *body, const json_t *listed) {
     return submit_generation(j, body);
 }
 
-bool job_submit_completion(job *j, json_t *body) {
+static void adapt_to_tokens(job *j, const json_t *body) {
+    ead_request *r = &j->order.request;
+    const ead_rule *rule = &r->settings.rule;
+    const bool filters = (rule->top_k && rule->top_k < j->x->server->info.vocab) || rule->top_p < 1 || rule->min_p > 0;
+    j->order.usual_length = false;
+    if (!ead_json_member(body, "return_sampling_mask"))
+        r->sampling_mask = j->x->server->options.sampling_mask && filters;
+}
+
+bool job_submit_completion(job *j, json_t *body, completion_kind kind) {
     json_t *given = ead_json_member(body, "prompt");
     const bool batch = json_is_array(json_array_get(given, 0)) || ead_json_is_text(json_array_get(given, 0));
     const size_t count = batch ? json_array_size(given) : 1;
     if (!read_order(j->x, body, COMPLETION, &j->order) || !check_batch(j, count) ||
         !job_reserve(j, count, count * j->order.request.n))
         return false;
+    if (kind == TOKENS_ONLY)
+        adapt_to_tokens(j, body);
     for (size_t i = 0; i < count; i++)
         if (!read_completion(j, batch ? json_array_get(given, i) : given, &j->prompts[i]))
             return blame_prompt(j, i);
@@ -272,10 +289,13 @@ waking job_wait(job *j, int milliseconds) {
 bool job_read(const job *j, size_t i, ead_choice *out) {
     const uint32_t n = j->order.request.n;
     ead_error err;
-    return order_succeeded(j->x, &j->order, ead_reply_read(j->prompts[i / n].reply, i % n, out, &err), &err);
+    if (!order_succeeded(j->x, &j->order, ead_reply_read(j->prompts[i / n].reply, i % n, out, &err), &err))
+        return false;
+    const bool can_show = j->protocol->shows_abort && (out->prompt_logprobs || !j->order.request.prompt_logprobs);
+    return out->finish != EAD_CANCELLED || can_show || fail(j->x, 503, "aborted", "a trainer has aborted the request");
 }
 
-void job_conclude(job *j) {
+bool job_conclude(job *j) {
     metrics *m = &j->x->server->metrics;
     usage *u = &j->usage;
     for (const prompt *p = j->prompts; p < j->prompts + j->n_prompts; p++) {
@@ -299,4 +319,5 @@ void job_conclude(job *j) {
     m->prompt_tokens += u->prompt;
     m->cached_tokens += u->cached;
     observe(&m->request, ead_seconds() - j->x->began);
+    return keep_records(j);
 }

@@ -72,7 +72,11 @@ bool job_check(const job *j, size_t i);
 
 /* All three steps, for a chat whose prompt lists these tools, or for a completion. */
 bool job_submit_chat(job *j, json_t *body, const json_t *listed);
-bool job_submit_completion(job *j, json_t *body);
+
+/* One for ids alone has no usual length, and the server may give it a sampling mask unasked. */
+typedef enum { WITH_TEXT, TOKENS_ONLY } completion_kind;
+
+bool job_submit_completion(job *j, json_t *body, completion_kind kind);
 
 /* Makes it the exchange's if it was `submitted`, and else frees it. Returns that. Accepts NULL. */
 bool job_hand_over(job *j, bool submitted);
@@ -93,7 +97,7 @@ waking job_wait(job *j, int milliseconds);
 /* Refuses if the choice has failed. */
 bool job_read(const job *j, size_t i, ead_choice *out);
 
-/* Counts the usage, once every choice has finished well. */
-void job_conclude(job *j);
+/* Counts the usage and keeps the records, once every choice has finished well. False once it has refused. */
+bool job_conclude(job *j);
 
 #endif

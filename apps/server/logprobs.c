@@ -6,14 +6,16 @@
 #include "base/utf8.h"
 
 /* JSON has no minus infinity; OpenAI writes -9999. */
-static json_t *logprob_json(float logprob) {
+json_t *logprob_json(float logprob) {
     return json_real(isfinite(logprob) ? ead_short_double(logprob) : -9999);
 }
 
 /* Part of a character is spelt as OpenAI spells it: bytes:\xe2\x80. */
-static json_t *token_json(const ead_model *model, int32_t id) {
+static json_t *token_json(const job *j, int32_t id) {
+    if (j->order.tokens_as_ids)
+        return json_sprintf("token_id:%d", id);
     size_t size;
-    const char *bytes = ead_token_bytes(model, id, &size);
+    const char *bytes = ead_token_bytes(j->x->server->model, id, &size);
     if (ead_utf8_valid_prefix(bytes, size) == size)
         return json_stringn_nocheck(bytes, size);
     ead_buffer spelt = {0};
@@ -33,23 +35,22 @@ static ead_text bytes_in_text(const ead_model *model, int32_t id) {
 
 /* ---- Chats and Responses ---- */
 
-static json_t *chat_entry(const ead_model *model, int32_t id, float logprob) {
-    const ead_text bytes = bytes_in_text(model, id);
+static json_t *chat_entry(const job *j, int32_t id, float logprob) {
+    const ead_text bytes = bytes_in_text(j->x->server->model, id);
     json_t *array = json_array();
     for (size_t i = 0; i < bytes.size; i++)
         ead_json_append(&array, json_integer((unsigned char)bytes.data[i]));
-    return json_pack("{s:o, s:o, s:o}", "token", token_json(model, id), "logprob", logprob_json(logprob),
+    return json_pack("{s:o, s:o, s:o}", "token", token_json(j, id), "logprob", logprob_json(logprob),
                      "bytes", array);
 }
 
 void write_token_logprobs(ead_buffer *out, const job *j, const ead_choice *c, size_t from, size_t to) {
-    const ead_model *model = j->x->server->model;
-    const size_t n_top = j->order.request.n_top;
+    const size_t stride = j->order.request.n_top;
     ead_buffer_add_byte(out, '[');
     for (size_t i = from; !out->failed && i < to; i++) {
-        json_t *entry = chat_entry(model, c->ids[i], c->logprobs[i]), *top = json_array();
-        for (size_t k = i * n_top; k < (i + 1) * n_top && c->top[k].id >= 0; k++)
-            ead_json_append(&top, chat_entry(model, c->top[k].id, c->top[k].logprob));
+        json_t *entry = chat_entry(j, c->ids[i], c->logprobs[i]), *top = json_array();
+        for (size_t k = i * stride; k < i * stride + j->order.n_top && c->top[k].id >= 0; k++)
+            ead_json_append(&top, chat_entry(j, c->top[k].id, c->top[k].logprob));
         ead_json_put(&entry, "top_logprobs", top);
         write_value(out, comma(i - from), entry);
     }
@@ -62,8 +63,9 @@ typedef enum { TOKENS, LOGPROBS, TOPS, OFFSETS, COLUMNS } column_kind;
 
 /* One of the four lists, each of which has a cell for every token. */
 typedef struct {
+    const job *job;
     const ead_model *model;
-    size_t n_top;
+    size_t n_top, stride; /* that are shown of a top list, and that it has */
     ead_buffer *out;
     column_kind kind;
     size_t cells;
@@ -76,7 +78,7 @@ static json_t *top_json(const column *c, const ead_top *top, ead_top drawn) {
         const ead_top entry = i < c->n_top ? top[i] : drawn;
         if (entry.id < 0)
             continue;
-        json_t *token = token_json(c->model, entry.id);
+        json_t *token = token_json(c->job, entry.id);
         const char *key = json_string_value(token);
         const size_t size = json_string_length(token);
         if (!json_object_getn(object, key, size) &&
@@ -90,7 +92,7 @@ static json_t *top_json(const column *c, const ead_top *top, ead_top drawn) {
 }
 
 static void add_cell(column *c, int32_t id, const float *logprob, const ead_top *top, size_t offset) {
-    json_t *cell = c->kind == TOKENS     ? token_json(c->model, id)
+    json_t *cell = c->kind == TOKENS     ? token_json(c->job, id)
                    : c->kind == OFFSETS  ? json_integer((json_int_t)offset)
                    : !logprob            ? json_null()
                    : c->kind == LOGPROBS ? logprob_json(*logprob)
@@ -148,7 +150,7 @@ static size_t add_prompt(column *c, const prompt *echoed, const ead_choice *choi
     for (size_t i = 0, passed = 0; i < echoed->tokens.count; i++) {
         const int32_t id = echoed->tokens.ids[i];
         const size_t offset = count_characters(&seen, bytes_in_prompt(c->model, id, rest));
-        add_cell(c, id, i ? choice->prompt_logprobs + i : NULL, choice->prompt_top + i * c->n_top,
+        add_cell(c, id, i ? choice->prompt_logprobs + i : NULL, choice->prompt_top + i * c->stride,
                  offset < whole.count ? offset : whole.count);
         for (; passed < seen.count && rest.size; rest.size--) /* the NUL after the text ends its last one */
             passed += (*++rest.data & 0xC0) != 0x80;
@@ -162,14 +164,47 @@ void write_completion_logprobs(ead_buffer *out, const job *j, const prompt *echo
                                                   "],\"top_logprobs\":[", "],\"text_offset\":["};
     const characters before = p->text;
     for (column_kind kind = 0; kind < COLUMNS; kind++) {
-        column c = {.model = j->x->server->model, .n_top = j->order.request.n_top, .out = out, .kind = kind};
+        column c = {.job = j, .model = j->x->server->model, .n_top = j->order.n_top, .stride = j->order.request.n_top, .out = out, .kind = kind};
         ead_buffer_add_text(out, openings[kind]);
         p->text = before;
         if (echoed)
             p->text.count = add_prompt(&c, echoed, choice);
         for (size_t i = p->ids; i < choice->n_ids; i++)
-            add_cell(&c, choice->ids[i], choice->logprobs + i, choice->top + i * c.n_top,
+            add_cell(&c, choice->ids[i], choice->logprobs + i, choice->top + i * c.stride,
                      count_characters(&p->text, bytes_in_text(c.model, choice->ids[i])));
     }
     ead_buffer_add_text(out, "]}");
+}
+
+/* ---- A prompt's, as vLLM has them ---- */
+
+/* A rank of 0 is unknown. */
+static void write_ranked(ead_buffer *out, const job *j, ead_top entry, size_t rank) {
+    ead_buffer_printf(out, "\"%d\":", entry.id);
+    write_value(out, "", json_pack("{s:o, s:o, s:o}", "logprob", logprob_json(entry.logprob), "rank",
+                                   rank ? json_integer((json_int_t)rank) : json_null(), "decoded_token", token_json(j, entry.id)));
+}
+
+/* Clients take each object's first member for the prompt's own token. */
+void write_prompt_logprobs(ead_buffer *out, const job *j, const prompt *p, const ead_choice *c) {
+    if (!j->order.prompt_logprobs)
+        return;
+    const uint32_t *ranks = ead_reply_prompt_ranks(p->reply);
+    ead_buffer_add_text(out, ",\"prompt_logprobs\":[null");
+    for (size_t i = 1; !out->failed && i < p->tokens.count; i++) {
+        const ead_top own = {p->tokens.ids[i], c->prompt_logprobs[i]}, *top = c->prompt_top + i * j->order.request.n_top;
+        size_t rank = ranks ? ranks[i] : 0;
+        for (size_t k = 0; k < j->order.n_prompt_top; k++)
+            rank = top[k].id == own.id ? k + 1 : rank;
+        ead_buffer_add_text(out, ",{");
+        write_ranked(out, j, own, rank);
+        for (size_t k = 0; k < j->order.n_prompt_top && top[k].id >= 0; k++) {
+            if (top[k].id == own.id)
+                continue;
+            ead_buffer_add_byte(out, ',');
+            write_ranked(out, j, top[k], k + 1);
+        }
+        ead_buffer_add_byte(out, '}');
+    }
+    ead_buffer_add_byte(out, ']');
 }

@@ -1,8 +1,13 @@
-/* Logprobs in OpenAI's two shapes. Every id has an entry, an end token too. */
+/* Logprobs in OpenAI's two shapes, and a prompt's in vLLM's. Every id has an entry, an end token too. */
 #ifndef EAD_SERVER_LOGPROBS_H
 #define EAD_SERVER_LOGPROBS_H
 
 #include "job.h"
+
+json_t *logprob_json(float logprob);
+
+/* vLLM's member `prompt_logprobs`, after a comma, if it was asked for. */
+void write_prompt_logprobs(ead_buffer *out, const job *j, const prompt *p, const ead_choice *c);
 
 /* A list with an entry for each of the choice's ids from `from` up to `to`. */
 void write_token_logprobs(ead_buffer *out, const job *j, const ead_choice *c, size_t from, size_t to);

@@ -331,7 +331,7 @@ static void write_usage(ead_buffer *out, const usage *u) {
 
 static void open_message(ead_buffer *out, const job *j) {
     ead_buffer_printf(out, "{\"id\":\"%s\",\"type\":\"message\",\"role\":\"assistant\"", j->id);
-    write_string(out, ",\"model\":", ead_str_of(j->x->server->options.name));
+    write_string(out, ",\"model\":", model_name(j->x));
     ead_buffer_add_text(out, ",\"content\":[");
 }
 

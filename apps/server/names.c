@@ -52,15 +52,45 @@ static bool is_hub_name_or_file(ead_str name) {
            ead_str_ends(name, ".safetensors");
 }
 
+bool has_adapter(const server *s, const char *name) {
+    ead_adapter_info adapter;
+    for (size_t i = 0; ead_model_get_adapter(s->model, i, &adapter); i++)
+        if (strcmp(adapter.name, name) == 0)
+            return true;
+    return false;
+}
+
+static bool offers_a_choice(const server *s) {
+    return s->options.trainer_dir || ead_model_get_adapter(s->model, s->options.adapter != NULL, &(ead_adapter_info){0});
+}
+
 bool refuse_model(exchange *x, const char *name) {
-    fail(x, 404, "model_not_found", "the model '%.200s' is not served here; this server's one model is '%s'",
-         name, x->server->options.name);
+    fail(x, 404, "model_not_found", "the model '%.200s' is not served here; this server's %smodel is '%s'%s", name,
+         offers_a_choice(x->server) ? "" : "one ", x->server->options.name,
+         offers_a_choice(x->server) ? ", and /v1/models lists its adapters" : "");
     snprintf(x->param, sizeof x->param, "model");
     return false;
 }
 
-/* Clients must name some model, so a word such as "default" or "gpt-4o" passes. */
+/* Clients must name some model, so a word such as "default" or "gpt-4o" passes. But where there can be adapters, it
+ * may be a misspelt or unloaded one, and the base must not answer for that. */
 bool check_model(exchange *x, const json_t *body) {
     const ead_str name = ead_json_str(ead_json_member(body, "model"));
-    return !is_hub_name_or_file(name) || is_our_model(x->server, name.data) || refuse_model(x, name.data);
+    if (name.size && has_adapter(x->server, name.data)) {
+        snprintf(x->adapter, sizeof x->adapter, "%s", name.data);
+        return true;
+    }
+    if (name.size == 0 || is_our_model(x->server, name.data))
+        return true;
+    return (!is_hub_name_or_file(name) && !offers_a_choice(x->server)) || refuse_model(x, name.data);
+}
+
+ead_str model_name(const exchange *x) {
+    return ead_str_of(x->adapter[0] ? x->adapter : x->server->options.name);
+}
+
+system_fingerprint system_fingerprint_of(const char *weights) {
+    system_fingerprint out;
+    snprintf(out.text, sizeof out.text, "%s-numerics%d", weights, EAD_NUMERICS);
+    return out;
 }

@@ -14,10 +14,8 @@ void write_string(ead_buffer *out, const char *before, ead_str text) {
 }
 
 void write_ids(ead_buffer *out, const char *before, const int32_t *ids, size_t count) {
-    ead_buffer_printf(out, "%s[", before);
-    for (size_t i = 0; i < count; i++)
-        ead_buffer_printf(out, "%s%d", comma(i), ids[i]);
-    ead_buffer_add_byte(out, ']');
+    ead_buffer_add_text(out, before);
+    ead_json_write_ids(out, ids, count);
 }
 
 void write_text(ead_buffer *out, const char *before, ead_text text) {

@@ -15,11 +15,15 @@ struct protocol {
     void (*write_ping)(ead_buffer *out, struct job *j);
     const char *out_of_memory; /* the last events when none can be made */
 
+    bool shows_abort; /* a choice that a pause has cancelled is written; otherwise the request fails */
     void (*free_state)(void *state); /* of the job; or NULL */
 };
 
 /* completions.c */
 handler start_chat, start_completion;
+
+/* generate.c */
+handler start_generation;
 
 /* responses.c */
 handler start_response, count_response_tokens, show_response, refuse_response_route, delete_response;

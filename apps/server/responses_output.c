@@ -133,7 +133,7 @@ static void open_response(ead_buffer *out, const job *j, const char *status) {
     ead_buffer_printf(out,
                       "{\"id\":\"%s\",\"object\":\"response\",\"created_at\":%" PRId64 ",\"status\":\"%s\"",
                       j->id, j->created, status);
-    write_string(out, ",\"model\":", ead_str_of(j->x->server->options.name));
+    write_string(out, ",\"model\":", model_name(j->x));
     write_value(out, ",\"temperature\":", json_real(ead_short_double(rule->temperature)));
     write_value(out, ",\"top_p\":", json_real(ead_short_double(rule->top_p)));
     ead_buffer_add(out, echo.data, echo.size);

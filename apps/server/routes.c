@@ -6,16 +6,11 @@
 #include "fields.h"
 #include "prompts.h"
 #include "protocol.h"
-
-static bool answer(exchange *x, json_t *value) {
-    x->answer = ead_json_dump(value);
-    json_decref(value);
-    return x->answer || no_memory(x);
-}
+#include "trainer.h"
 
 static bool health(exchange *x, json_t *body) {
     (void)body;
-    return answer(x, json_pack("{s:s}", "status", "ok"));
+    return set_json_answer(x, json_pack("{s:s}", "status", "ok"));
 }
 
 static bool show_metrics(exchange *x, json_t *body) {
@@ -24,40 +19,62 @@ static bool show_metrics(exchange *x, json_t *body) {
     return (x->page = metrics_page(&x->server->metrics, &engine, x->server->connections)) || no_memory(x);
 }
 
-static json_t *model_json(const server *s) {
+/* `adapter` is NULL for the model itself. */
+static json_t *model_json(const server *s, const char *adapter) {
     const ead_engine_info engine = ead_engine_get_info(s->engine);
     json_t *capabilities = json_object();
     for (ead_capability c = 0; ead_capability_name(c); c++)
         ead_json_put(&capabilities, ead_capability_name(c), json_boolean(engine.capabilities >> c & 1));
-    return json_pack("{s:o, s:s, s:I, s:s, s:I, s:s, s:o}", "id", json_string_nocheck(s->options.name),
+    ead_model_info model = ead_model_get_info(s->model);
+    const char *applied = adapter ? adapter : s->options.adapter;
+    ead_adapter_info listed;
+    for (size_t i = 0; applied && ead_model_get_adapter(s->model, i, &listed); i++)
+        if (strcmp(listed.name, applied) == 0)
+            memcpy(model.fingerprint, listed.model_fingerprint, sizeof model.fingerprint);
+    json_t *entry = json_pack("{s:o, s:s, s:I, s:s, s:I, s:s, s:o}", "id", json_string_nocheck(adapter ? adapter : s->options.name),
                      "object", "model", "created", (json_int_t)s->started, "owned_by", "eadem",
-                     "max_model_len", (json_int_t)engine.context, "system_fingerprint", s->fingerprint,
+                     "max_model_len", (json_int_t)engine.context, "system_fingerprint", system_fingerprint_of(model.fingerprint).text,
                      "capabilities", capabilities);
+    if (adapter)
+        ead_json_put(&entry, "parent", json_string_nocheck(s->options.name));
+    return entry;
 }
 
-static json_t *anthropic_model_json(const server *s) {
+static json_t *anthropic_model_json(const server *s, const char *adapter) {
+    const char *name = adapter ? adapter : s->options.name;
     const time_t started = (time_t)s->started;
     char date[32];
     strftime(date, sizeof date, "%FT%TZ", gmtime_r(&started, &(struct tm){0}));
-    return json_pack("{s:o, s:s, s:o, s:s, s:s, s:I}", "id", json_string_nocheck(s->options.name), "type",
-                     "model", "display_name", json_string_nocheck(s->options.name), "created_at", date,
+    return json_pack("{s:o, s:s, s:o, s:s, s:s, s:I}", "id", json_string_nocheck(name), "type",
+                     "model", "display_name", json_string_nocheck(name), "created_at", date,
                      "lifecycle", "active", "max_input_tokens",
                      (json_int_t)ead_engine_get_info(s->engine).context);
 }
 
+static json_t *describe_model(const exchange *x, const char *adapter) {
+    return (x->speaks_anthropic ? anthropic_model_json : model_json)(x->server, adapter);
+}
+
 static bool list_models(exchange *x, json_t *body) {
     (void)body;
+    const server *s = x->server;
+    json_t *list = json_array();
+    ead_json_append(&list, describe_model(x, NULL));
+    ead_adapter_info adapter;
+    for (size_t i = 0; ead_model_get_adapter(s->model, i, &adapter); i++)
+        if (!s->options.adapter || strcmp(adapter.name, s->options.adapter) != 0)
+            ead_json_append(&list, describe_model(x, adapter.name));
     if (x->speaks_anthropic)
-        return answer(x,
-                      json_pack("{s:[o], s:b}", "data", anthropic_model_json(x->server), "has_more", false));
-    return answer(x, json_pack("{s:s, s:[o]}", "object", "list", "data", model_json(x->server)));
+        return set_json_answer(x, json_pack("{s:o, s:b}", "data", list, "has_more", false));
+    return set_json_answer(x, json_pack("{s:s, s:o}", "object", "list", "data", list));
 }
 
 static bool show_model(exchange *x, json_t *body) {
     (void)body;
-    if (!is_our_model(x->server, x->operand))
+    const bool is_adapter = has_adapter(x->server, x->operand);
+    if (!is_adapter && !is_our_model(x->server, x->operand))
         return refuse_model(x, x->operand);
-    return answer(x, x->speaks_anthropic ? anthropic_model_json(x->server) : model_json(x->server));
+    return set_json_answer(x, describe_model(x, is_adapter ? x->operand : NULL));
 }
 
 /* ---- The tokenizer, under the names of both vLLM and llama-server ---- */
@@ -146,7 +163,7 @@ static bool detokenize(exchange *x, json_t *body) {
     const bool ok =
         read_tokens(x, ead_json_member(body, "tokens"), "tokens", false, &t) && check_text_size(x, t) &&
         succeeded(x, ead_detokenize(x->server->model, t.ids, t.count, &text, &size, &err), &err, "tokens") &&
-        answer(x, json_pack("{s:s%, s:s%}", "prompt", text, size, "content", text, size));
+        set_json_answer(x, json_pack("{s:s%, s:s%}", "prompt", text, size, "content", text, size));
     ead_free(text);
     ead_free(t.ids);
     return ok;
@@ -164,33 +181,58 @@ static bool tokenizer_info(exchange *x, json_t *body) {
     json_t *end_ids = json_array();
     for (size_t i = 0; i < s->info.n_end_ids; i++)
         ead_json_append(&end_ids, json_integer(s->info.end_ids[i]));
-    return answer(x, json_pack("{s:o, s:o, s:n, s:s?, s:I, s:o}", "bos_token", special_json(s, s->info.bos),
+    return set_json_answer(x, json_pack("{s:o, s:o, s:n, s:s?, s:I, s:o}", "bos_token", special_json(s, s->info.bos),
                                "eos_token", special_json(s, s->info.eos), "pad_token", "chat_template",
                                s->info.chat_template, "vocab_size", (json_int_t)s->info.vocab,
                                "end_token_ids", end_ids));
 }
 
+static handler list_routes;
+
 static const route routes[] = {
-    {"POST", "/chat/completions", start_chat, NULL},
-    {"POST", "/completions", start_completion, NULL},
-    {"POST", "/responses", start_response, NULL},
-    {"POST", "/responses/input_tokens", count_response_tokens, NULL},
-    {"POST", "/responses/", refuse_response_route, NULL},
-    {"GET", "/responses/", show_response, NULL},
-    {"DELETE", "/responses/", delete_response, NULL},
-    {"POST", "/messages", start_message, message_error},
-    {"POST", "/messages/count_tokens", count_message_tokens, message_error},
-    {"POST", "/embeddings", start_embeddings, NULL},
-    {"POST", "/rerank", start_rerank, NULL},
-    {"POST", "/v2/rerank", start_rerank, NULL},
-    {"POST", "/tokenize", tokenize, NULL},
-    {"POST", "/detokenize", detokenize, NULL},
-    {"GET", "/tokenizer_info", tokenizer_info, NULL},
-    {"GET", "/models", list_models, NULL},
-    {"GET", "/models/", show_model, NULL},
-    {"GET", "/metrics", show_metrics, NULL},
-    {"GET", "/health", health, NULL},
+    {"POST", "/chat/completions", start_chat, NULL, RUNS},
+    {"POST", "/completions", start_completion, NULL, RUNS},
+    {"POST", "/responses", start_response, NULL, RUNS},
+    {"POST", "/responses/input_tokens", count_response_tokens, NULL, 0},
+    {"POST", "/responses/", refuse_response_route, NULL, 0},
+    {"GET", "/responses/", show_response, NULL, 0},
+    {"DELETE", "/responses/", delete_response, NULL, 0},
+    {"POST", "/messages", start_message, message_error, RUNS},
+    {"POST", "/messages/count_tokens", count_message_tokens, message_error, 0},
+    {"POST", "/embeddings", start_embeddings, NULL, RUNS},
+    {"POST", "/rerank", start_rerank, NULL, RUNS},
+    {"POST", "/v2/rerank", start_rerank, NULL, RUNS},
+    {"POST", "/tokenize", tokenize, NULL, 0},
+    {"POST", "/detokenize", detokenize, NULL, 0},
+    {"GET", "/tokenizer_info", tokenizer_info, NULL, 0},
+    {"GET", "/models", list_models, NULL, 0},
+    {"GET", "/models/", show_model, NULL, 0},
+    {"GET", "/metrics", show_metrics, NULL, 0},
+    {"GET", "/health", health, NULL, 0},
+
+    {"POST", "/inference/v1/generate", start_generation, NULL, FOR_TRAINERS | RUNS},
+    {"POST", "/load_lora_adapter", load_adapter, NULL, FOR_TRAINERS | STEERS},
+    {"POST", "/unload_lora_adapter", unload_adapter, NULL, FOR_TRAINERS | STEERS},
+    {"POST", "/update_weights_from_disk", update_weights, update_error, FOR_TRAINERS | STEERS},
+    {"POST", "/pause", pause_generation, NULL, FOR_TRAINERS | STEERS},
+    {"POST", "/resume", resume_generation, NULL, FOR_TRAINERS | STEERS},
+    {"POST", "/reset_prefix_cache", reset_prefix_cache, NULL, FOR_TRAINERS | STEERS},
+    {"GET", "/is_paused", show_paused, NULL, FOR_TRAINERS | STEERS},
+    {"GET", "/server_info", show_server_info, NULL, FOR_TRAINERS},
+    {"GET", "/version", show_version, NULL, FOR_TRAINERS},
+    {"GET", "/openapi.json", list_routes, NULL, FOR_TRAINERS},
 };
+
+/* TRL reads it to learn which routes there are, so it has the paths and no schemas. */
+static bool list_routes(exchange *x, json_t *body) {
+    (void)body;
+    json_t *paths = json_object();
+    for (const route *r = routes; r < routes + EAD_COUNT(routes); r++)
+        if (!ead_str_ends(ead_str_of(r->path), "/"))
+            ead_json_put(&paths, r->path, json_pack("{s:{}}", strcmp(r->method, "GET") == 0 ? "get" : "post"));
+    return set_json_answer(x, json_pack("{s:s, s:{s:s, s:s}, s:o}", "openapi", "3.1.0", "info", "title", "Eadem",
+                                        "version", ead_version(), "paths", paths));
+}
 
 /* Anthropic's clients add /v1 themselves, also to a base URL that has it. */
 const route *find_route(const char *method, const char *path, const char **operand) {

@@ -10,10 +10,12 @@
 #include <unistd.h>
 
 #include "http.h"
+#include "records.h"
+#include "trainer.h"
 
 enum {
     SURPLUS_CONNECTIONS = 256, /* accepted past the limit, so that they can be told */
-    FILES_PER_CONNECTION = 2,
+    FILES_PER_CONNECTION = 2, /* and one more for records */
     OTHER_FILES = 64
 };
 
@@ -45,7 +47,11 @@ static ead_status check_options(server *s, ead_error *err) {
     if (!is_object)
         return ead_fail(err, EAD_ERR_ARG, "--chat-template-kwargs must be a JSON object");
 
-    const rlim_t needed = FILES_PER_CONNECTION * o->max_connections + SURPLUS_CONNECTIONS + OTHER_FILES;
+    EAD_TRY(open_trainer_dir(s, err));
+    if (o->records)
+        EAD_TRY(check_records_file(o->records, err));
+
+    const rlim_t needed = (FILES_PER_CONNECTION + (o->records != NULL)) * o->max_connections + SURPLUS_CONNECTIONS + OTHER_FILES;
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < needed &&
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){needed, files.rlim_max}) != 0)
@@ -108,6 +114,7 @@ ead_status server_start(const server_options *options, server **out, ead_error *
     s->options = *options;
     s->started = time(NULL);
     pthread_mutex_init(&s->mutex, NULL);
+    pthread_mutex_init(&s->loading, NULL);
     pthread_cond_init(&s->body_released, NULL);
     s->ignored = json_object();
     s->out_of_memory = make_out_of_memory_response();
@@ -134,17 +141,18 @@ const char *server_url(const server *s) {
     return s->url;
 }
 
-void server_attach(server *s, const ead_model *model, ead_engine *engine, const server_sampling *sampling) {
+void server_attach(server *s, ead_model *model, ead_engine *engine, const server_sampling *sampling) {
     s->sampling = *sampling;
     s->model = model;
     s->info = ead_model_get_info(model);
     s->engine = engine;
-    snprintf(s->fingerprint, sizeof s->fingerprint, "%s-numerics%d", s->info.fingerprint, EAD_NUMERICS);
     s->ready = true;
 }
 
 size_t server_drain(server *s) {
     s->draining = true;
+    if (s->ready)
+        end_pause(s);
     return s->exchanges;
 }
 
@@ -160,5 +168,6 @@ void server_free(server *s) {
     store_free(&s->store);
     pthread_cond_destroy(&s->body_released);
     pthread_mutex_destroy(&s->mutex);
+    pthread_mutex_destroy(&s->loading);
     free(s);
 }

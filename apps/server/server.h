@@ -14,6 +14,11 @@ typedef struct {
     const char *name, *source;           /* what replies call the model, and what it was loaded by */
     const char *api_keys, *cors_origins; /* lists */
 
+    const char *adapter;     /* the name of the one that applies unless a request names another; or NULL */
+    const char *records;     /* the file that gains each reply's record, or NULL */
+    const char *trainer_dir; /* turns the trainers' routes on; or NULL */
+    bool sampling_mask;      /* /inference/v1/generate gives one wherever a filter applies */
+
     /* For chats that do not say otherwise. */
     const char *variables, *reasoning_effort;
     int64_t time;
@@ -47,7 +52,7 @@ typedef struct {
 } server_sampling;
 
 /* Borrows the model and the engine. */
-void server_attach(server *s, const ead_model *model, ead_engine *engine, const server_sampling *sampling);
+void server_attach(server *s, ead_model *model, ead_engine *engine, const server_sampling *sampling);
 
 /* From the first call on, new requests are refused. Returns how many are still being answered. */
 size_t server_drain(server *s);

@@ -55,7 +55,7 @@ typedef struct {
 
 EAD_API ead_model_options ead_model_defaults(void);
 
-/* `name` is a GGUF file, a Hugging Face folder, or a hub name org/repo[:quant]. `options` may be NULL. */
+/* `name` is a GGUF file, a Hugging Face folder, or a hub name org/repo[@commit][:quant]. `options` may be NULL. */
 EAD_API ead_status ead_model_load(const char *name, const ead_model_options *options, ead_model **out,
                                   ead_error *err);
 
@@ -170,6 +170,12 @@ typedef struct {
  * token, and it refuses a conversation of which the template would leave something out. */
 EAD_API ead_status ead_tokenize_chat(const ead_model *model, const ead_conversation *conversation,
                                      ead_tokens *out, ead_error *err);
+
+/* The ids that take a conversation on after a reply whose last id was `last`, so that its prompt and its ids
+ * need not be tokenized again. `messages` has only those that follow the reply. The ids close the reply's turn
+ * unless `last` has, and then hold those messages and the opening of the next turn. */
+EAD_API ead_status ead_tokenize_next_turn(const ead_model *model, const ead_conversation *conversation,
+                                          int32_t last, ead_tokens *out, ead_error *err);
 
 /* A text to embed, or with a query, to rerank. A zeroed one with `text` set is embedded as the publisher has
  * it. */
@@ -295,6 +301,13 @@ typedef struct {
 
 EAD_API ead_engine_info ead_engine_get_info(ead_engine *engine);
 
+/* While it is paused, an engine takes requests, but none advances or ends. That changes no reply. */
+EAD_API void ead_engine_pause(ead_engine *engine, bool paused);
+
+/* Cancels every reply that was submitted before this call, also while the engine is paused, and waits for that.
+ */
+EAD_API void ead_engine_cancel(ead_engine *engine);
+
 /* ---- Requests ---- */
 
 #define EAD_FRESH_SEED UINT64_MAX /* the engine picks a seed below 2^53; other seeds are below 2^63 */
@@ -411,7 +424,15 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): grouped by
     uint64_t dimensions; /* the embedding's first so many, taken before it is normalised; 0: all */
     ead_task task;
     ead_finishing finishing;
-    uint64_t reserved[4];
+
+    const char *adapter; /* the name of one of the model's (see weights.h), or NULL */
+
+    /* In place of `prediction`: one for each of the n choices, which may be empty; or NULL. */
+    const ead_tokens *predictions;
+
+    /* Not 0 to keep what ead_reply_sampling_mask and ead_reply_prompt_ranks give. A device has neither. */
+    uint32_t sampling_mask, prompt_ranks;
+    uint64_t reserved[1];
 } ead_request;
 
 /* One choice, with a neutral rule and a fresh seed, until an end token or the end of the context. */
@@ -432,6 +453,10 @@ EAD_API ead_status ead_submit_batch(ead_engine *engine, const ead_request *reque
 
 /* Refuses what ead_submit would, and runs nothing. */
 EAD_API ead_status ead_request_check(ead_engine *engine, const ead_request *request, ead_error *err);
+
+/* Refuses a text whose beginning is already far too long for the context. Tokenizing all of it could take
+ * gigabytes. */
+EAD_API ead_status ead_text_check_length(ead_engine *engine, const char *text, size_t size, ead_error *err);
 
 /* Waits until there is more to read than at the last wait, for at most `seconds` unless that is negative.
  * Returns true once every choice has finished. Threads that wait on one reply share its news, so only the end
@@ -521,6 +546,25 @@ typedef struct {
  * its length. */
 EAD_API ead_routes ead_reply_routes(ead_reply *reply, size_t i);
 
+/* For each id of a reply, the tokens that the mask and the filters left to draw from. */
+typedef struct {
+    const int32_t *ids; /* those of position i lie from starts[i] to before starts[i + 1], ascending */
+    const size_t *starts;
+    size_t n_positions;
+    uint64_t reserved[4];
+} ead_sampling_mask;
+
+/* That of choice i < n, if it was asked for, until the reply is freed. It has no positions until the choice has
+ * finished. */
+EAD_API ead_sampling_mask ead_reply_sampling_mask(ead_reply *reply, size_t i);
+
+/* Each prompt token's place among all tokens, from 1, with 0 for the first. NULL unless they were asked for and
+ * the prompt's logprobs are complete. */
+EAD_API const uint32_t *ead_reply_prompt_ranks(ead_reply *reply);
+
+/* Of the weights and the adapter that make this reply, as its records have it. */
+EAD_API const char *ead_reply_fingerprint(const ead_reply *reply);
+
 /* The settings in force: with the seed drawn, max_tokens resolved and the bias sorted. */
 EAD_API const ead_settings *ead_reply_settings(const ead_reply *reply);
 
@@ -563,8 +607,11 @@ typedef enum {
     EAD_UNCHECKED_END = 2,      /* it is marked cancelled, which any beginning of a reply can be */
     EAD_UNCHECKED_TEMPLATE =
         4, /* its ids hold more than its readable prompt, and nothing vouches for the rest */
-    EAD_UNCHECKED_MESSAGE =
-        8 /* its ids lack a message's text, which a template may have left out or rewritten */
+    /* Its ids lack a message's text, which a template may have left out or rewritten. */
+    EAD_UNCHECKED_MESSAGE = 8,
+
+    /* Its logprobs are the right ones, but all rounded to fewer digits. */
+    EAD_UNCHECKED_DIGITS = 16
 } ead_unchecked;
 
 /* ead_verify_record, which also leaves a set of ead_unchecked in *unchecked. */

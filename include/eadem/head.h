@@ -58,7 +58,7 @@ enum {
     EAD_ID_NO_TOKEN = -3    /* bans and the mask left nothing */
 };
 
-enum { EAD_MAX_TOP = 20 };
+enum { EAD_MAX_TOP = 256 };
 
 typedef struct {
     int32_t id; /* EAD_ID_NONE, with logprob 0, where too few tokens are left */
@@ -96,7 +96,13 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered fo
     size_t n_top;  /* up to EAD_MAX_TOP */
     ead_top *top;  /* receives n_top entries, best first */
     float *logits; /* receives n_logits values */
-    uint64_t reserved[2];
+
+    /* For a row that draws greedily or under a filter: unless NULL, receives the tokens that were left to draw
+     * from, in the layout of `allowed`. */
+    uint32_t *sampling_mask;
+
+    /* For EAD_WANT_SCORE with raw logprobs: unless NULL, receives the target's place among all tokens, from 1. */
+    uint32_t *rank;
 } ead_head_row;
 
 /* ---- The head ---- */

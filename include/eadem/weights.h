@@ -1,6 +1,6 @@
-/* Replacing a loaded model's weights, as a trainer does between steps.
+/* Replacing a loaded model's weights, as a trainer does between steps, and giving it LoRA adapters.
  *
- * Afterwards the model has the fingerprint of a fresh load of those weights with the same options, and gives
+ * After an update the model has the fingerprint of a fresh load of those weights with the same options, and gives
  * that load's replies. Its engines go on working, and use nothing that they cached under other weights.
  *
  * A reply is made wholly with the weights that the model had when it was submitted, so an update waits for
@@ -34,6 +34,35 @@ EAD_API ead_status ead_model_update(ead_model *model, const ead_named_tensor *te
 /* The same, from a safetensors file or a Hugging Face folder. The model keeps its tokenizer and its
  * configuration, and refuses a folder whose config.json computes something else. */
 EAD_API ead_status ead_model_update_from_path(ead_model *model, const char *path, ead_error *err);
+
+/* ---- Adapters. A request names one of its model's, and requests with different ones share a step. A reply
+ * keeps the adapter that had the name at its submission. In a split, every rank adds the same ones before the
+ * engine starts. ---- */
+
+enum { EAD_MAX_ADAPTER_NAME = 255, EAD_MAX_RANK = 512 };
+
+/* `path` is a folder that PEFT saved, or a hub name. An adapter that had this name is replaced. `progress` may
+ * be NULL. */
+EAD_API ead_status ead_model_add_adapter_from_path(ead_model *model, const char *name, const char *path,
+                                                   ead_progress_fn *progress, void *user, ead_error *err);
+
+/* The same from memory: the text of adapter_config.json, and tensors under the names of PEFT's file. */
+EAD_API ead_status ead_model_add_adapter(ead_model *model, const char *name, const char *config,
+                                         const ead_named_tensor *tensors, size_t count, ead_error *err);
+
+EAD_API ead_status ead_model_remove_adapter(ead_model *model, const char *name, ead_error *err);
+
+typedef struct {
+    char name[EAD_MAX_ADAPTER_NAME + 1];
+    char fingerprint[33];
+    char model_fingerprint[33]; /* of the model's present weights with it, as records have it */
+    uint64_t rank; /* the largest of its modules' */
+    uint64_t bytes;
+    uint64_t reserved[4];
+} ead_adapter_info;
+
+/* The model's adapters, from 0 on. False past the last. */
+EAD_API bool ead_model_get_adapter(const ead_model *model, size_t index, ead_adapter_info *out);
 
 #ifdef __cplusplus
 }

@@ -1,6 +1,6 @@
 """An LLM inference engine whose replies have the same bits however they are run."""
 
-from eadem._engine import Engine, ModelInfo, Stats, Stream
+from eadem._engine import Engine, ModelInfo, Stats
 from eadem._errors import (
     ArgumentError,
     CancelledError,
@@ -18,7 +18,8 @@ from eadem._errors import (
 )
 from eadem._head import Head, Picks, Rows, Wants, verify_prefix
 from eadem._native import VERSION as __version__
-from eadem._replies import Arrays, Delta, Reply, Rollouts, ToolCall
+from eadem._reading import Stream
+from eadem._replies import Arrays, Delta, Episode, Perplexity, Reply, Rollouts, Scores, ToolCall
 from eadem._requests import Options, Prompt, Rule, ScoreOptions, Settings, derive_seed
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "ClosedError",
     "Delta",
     "Engine",
+    "Episode",
     "Error",
     "FormatError",
     "Head",
@@ -38,6 +40,7 @@ __all__ = [
     "NumericError",
     "Options",
     "OutOfMemoryError",
+    "Perplexity",
     "Picks",
     "Prompt",
     "Reply",
@@ -45,6 +48,7 @@ __all__ = [
     "Rows",
     "Rule",
     "ScoreOptions",
+    "Scores",
     "Settings",
     "Stats",
     "Stream",

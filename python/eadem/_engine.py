@@ -7,45 +7,32 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self, TypeAlias, TypeVar, Unpack
+from typing import Any, Literal, Self, TypeAlias, TypeVar, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from eadem import _native
-from eadem._errors import ArgumentError, CancelledError, ClosedError, Error, TooLongError
-from eadem._replies import Delta, Reply, Rollouts, ToolCall
-from eadem._requests import (
-    Conversation,
-    Messages,
-    Options,
-    Prompt,
-    Request,
-    Rule,
-    ScoreOptions,
-    Task,
-    given,
-    make_request,
-    merge,
-    one_request,
-    plan_run,
-    pooled_request,
-    rows_of,
-)
-from eadem._values import Isa, Screen, c_string, flag, to_ids, to_json, to_tensors, utf8, whole
+from eadem._errors import ArgumentError, ClosedError, blaming
+from eadem._reading import POLL_SECONDS, ReadLine, Stream, take_embedding, take_group, take_one, take_scores, take_top_scores
+from eadem._replies import Perplexity, Reply, Rollouts, Scores
+from eadem._requests import Conversation, Messages, Options, Prompt, Request, Rule, ScoreOptions, Task, given, is_conversation, make_request, merge, one_request, pooled_request
+from eadem._rollouts import Line, Plan, plan_run, warn_of_misspellings
+from eadem._tables import plain, rows_of
+from eadem._values import Isa, Screen, c_string, flag, lora_config, to_ids, to_json, to_tensors, utf8, whole
 
 Path: TypeAlias = str | os.PathLike[str]
 Quant: TypeAlias = Literal["q8_0", "q4_0"]
 Pooling: TypeAlias = Literal["auto", "mean", "cls", "last"]
 Progress: TypeAlias = Callable[[int, int], object]
+Record: TypeAlias = Reply | Mapping[str, Any] | str
 _Result = TypeVar("_Result")
+_Work = TypeVar("_Work", Request, ReadLine)
 
-_POLL_SECONDS = 0.05  # the longest that Ctrl-C waits
 _QUEUE_STEPS = 3  # so many times `parallel` sequences are submitted at once, which bounds their memory
-_UNCHECKED = ("logprobs", "end", "template", "message")  # the bits of ead_unchecked
-_SAMPLED_PER_POSITION = 16  # characters: several times what a token usually holds
+_UNCHECKED = ("logprobs", "end", "template", "message", "digits")  # the bits of ead_unchecked
+
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,70 +70,13 @@ class Stats:
     preempted: int
 
 
-class _Choice(NamedTuple):
-    ids: bytes
-    logprobs: bytes | None
-    text: str
-    reasoning: str
-    content: str
-    calls: list[tuple[str, str, bool]]
-
-
-def _read(handle: _native._Reply, index: int) -> _Choice:
-    choice = _native.read(handle, index)
-    if choice[0]:  # nothing else cancels a reply that is still being read
-        raise ClosedError("the engine was closed while it was replying")
-    return _Choice(*choice[1:])
-
-
-def _floats(data: bytes | None) -> NDArray[np.float32] | None:
-    return None if data is None else np.frombuffer(data, np.float32).copy()
-
-
-def _take_reply(handle: _native._Reply, index: int) -> Reply:
-    choice = _read(handle, index)
-    calls = [ToolCall(name=name, arguments=text, complete=complete) for name, text, complete in choice.calls]
-    record = json.loads(_native.record(handle, index))
-    return Reply(
-        record=record,
-        reasoning=choice.reasoning,
-        content=choice.content,
-        tool_calls=calls,
-        logprobs=_floats(choice.logprobs),
-    )
-
-
-def _take_group(handle: _native._Reply, request: Request) -> list[Reply]:
-    return [_take_reply(handle, index) for index in range(request.samples)]
-
-
-def _take_scores(handle: _native._Reply, request: Request) -> NDArray[np.float32]:
-    return np.frombuffer(_read(handle, 0).logprobs or b"", np.float32).copy()
-
-
-def _take_embedding(handle: _native._Reply, request: Request) -> bytes:
-    _read(handle, 0)  # which raises its failure
-    return _native.embedding(handle)
-
-
-@contextmanager
-def _blaming(noun: str | None, ordinal: int) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        if noun and not isinstance(error, ClosedError):
-            error._prefix(f"{noun} {ordinal}")
-        raise
-
-
 class Engine:
     """Loads a GGUF file, a Hugging Face folder or a hub name org/repo[:quant], and serves it.
 
     Any number of threads may call it, and their requests share steps. Only `quant` and `chat_template` can
     change a reply, and `context` its greatest length. `draft` is "auto", "off", "lookup", "mtp" or a
     smaller model. `mtp` names a GGUF model's separate MTP layer, or is "off". `pooling` says how
-    hidden states become
-    an embedding, where the model's files do not.
+    hidden states become an embedding, where the model's files do not.
     `device` is "cpu", "opencl" or "cuda", or one such as "cuda:1".
     `progress` hears of downloading and loading, as (what, bytes done, bytes in all).
     """
@@ -259,15 +189,6 @@ class Engine:
         """Keeps special tokens."""
         return _native.detokenize(self._model, to_ids("ids", ids).tobytes())
 
-    def _refuse_far_too_long(self, text: str) -> None:
-        """Judges a long text by its beginning, since tokenizing all of it could take gigabytes."""
-        text = text.strip()  # as a template may
-        size = _SAMPLED_PER_POSITION * self._context
-        count = len(self.tokenize(text[:size])) if len(text) > 2 * size else 0
-        if count > 2 * self._context:  # what follows can change only the last few of them
-            beginning = f"the prompt's first {size} characters have {count} tokens"
-            raise TooLongError(f"{beginning}, but the context holds {self._context}", "prompt")
-
     def _encode(self, request: Request) -> Request:
         prompt = request.prompt
         if isinstance(prompt, bytes):
@@ -278,25 +199,46 @@ class Engine:
                 settings = json.loads(request.settings) | {"thinking_budget": budget}
                 request = request._replace(settings=json.dumps(settings))
         else:
-            self._refuse_far_too_long(prompt)
+            _native.check_length(self._engine, utf8("prompt", prompt))
             ids = self.tokenize(prompt)
         return request._replace(prompt=np.array(ids, np.int32).tobytes())
 
+    def extend(self, reply: Reply, messages: Messages, **options: Unpack[ScoreOptions]) -> dict[str, Any]:
+        """The prompt of the turn after a reply: its ids as they are, then these messages, such as tools' results.
+
+        It holds the options too, so it can go to `generate`, `stream` or `rollout` as it is.
+        """
+        if not isinstance(reply, Reply):
+            raise ArgumentError(f"reply must be a Reply, not {type(reply).__name__}", "reply")
+        if not is_conversation(messages):
+            raise ArgumentError('messages must be a list such as [{"role": "user", "content": "Hi"}]', "messages")
+        own = given(options, ScoreOptions.__optional_keys__)
+        request, past = make_request(_with_tool_names(messages, reply), own), reply.prompt_ids + reply.ids
+        assert isinstance(request.prompt, Conversation)
+        ids, budget = _native.tokenize_chat(self._model, *request.prompt, request.settings, past[-1])
+        settings = json.loads(request.settings) | ({} if budget is None else {"thinking_budget": budget})
+        return {"prompt_ids": past + ids, **settings, "lora": request.lora}
+
     # ---- Running requests ----
 
-    def _check(self, requests: Iterable[Request], noun: str, first: int = 0) -> list[Request]:
+    def _check(self, requests: Iterable[Request], noun: str) -> list[Request]:
         """Tokenizes them, and finds a bad one before any time is spent on the others."""
         checked = []
-        for ordinal, request in enumerate(requests, first):
-            with _blaming(noun, ordinal):
+        for ordinal, request in enumerate(requests):
+            with blaming(noun, ordinal):
                 checked.append(self._encode(request))
                 _native.submit(self._engine, checked[-1], False)
         return checked
 
+    def _submit(self, work: Request | ReadLine) -> _native._Reply:
+        if isinstance(work, ReadLine):
+            return _native.submit_line(self._engine, work.handle)
+        return _native.submit(self._engine, work, True)
+
     def _run(
         self,
-        requests: Sequence[Request],
-        take: Callable[[_native._Reply, Request], _Result],
+        requests: Sequence[_Work],
+        take: Callable[[_native._Reply, _Work], _Result],
         progress: Progress | None = None,
         noun: str | None = None,
         first: int = 0,
@@ -307,13 +249,13 @@ class Engine:
         try:
             while len(results) < len(requests):
                 while sent < len(requests) and (room > 0 or len(live) < 2):
-                    with _blaming(noun, first + sent):
-                        live[sent] = _native.submit(self._engine, requests[sent], True)
+                    with blaming(noun, first + sent):
+                        live[sent] = self._submit(requests[sent])
                     room -= requests[sent].samples
                     sent += 1
-                _native.wait(next(iter(live.values())), _POLL_SECONDS, True)
+                _native.wait(next(iter(live.values())), POLL_SECONDS, True)
                 for i in [i for i in live if _native.wait(live[i], 0, True)]:
-                    with _blaming(noun, first + i):
+                    with blaming(noun, first + i):
                         results[i] = take(live.pop(i), requests[i])
                     room += requests[i].samples
                 if progress:
@@ -322,14 +264,22 @@ class Engine:
             live.clear()  # which cancels them
         return [results[i] for i in range(len(requests))]
 
-    def _roll(
-        self, requests: Sequence[Request], progress: Progress | None, first: int = 0
-    ) -> list[list[Reply]]:
-        return self._run(requests, _take_group, progress, "prompt", first)
+    def _read_lines(
+        self, plan: Plan, lines: Iterable[Line], carries: bool, drafts: _native._Drafts | None = None
+    ) -> list[ReadLine]:
+        """Finds a bad one before any time is spent on the others."""
+        read = []
+        for line in lines:
+            with blaming("prompt", line.ordinal):
+                read.append(ReadLine(*_native.read_line(self._engine, plan, drafts, line), carries))
+        return read
+
+    def _roll(self, lines: Sequence[ReadLine], progress: Progress | None, first: int = 0) -> list[list[Reply]]:
+        return self._run(lines, take_group, progress, "prompt", first)
 
     def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Reply:
         """Continues raw text or ids. Only messages go through the chat template."""
-        return self._run([self._encode(one_request(prompt, options))], _take_group)[0][0]
+        return self._run([self._encode(one_request(prompt, options))], take_one)[0]
 
     def chat(self, messages: str | Messages, **options: Unpack[Options]) -> Reply:
         """Writes the assistant's next turn. A string is a user's message."""
@@ -338,7 +288,7 @@ class Engine:
 
     def stream(self, prompt: Prompt, **options: Unpack[Options]) -> Stream:
         """Starts a reply to raw text, ids or messages, and yields it as it grows."""
-        return Stream(self, _native.submit(self._engine, self._encode(one_request(prompt, options)), True))
+        return Stream(self, self._submit(self._encode(one_request(prompt, options))))
 
     def rollout(
         self,
@@ -346,6 +296,9 @@ class Engine:
         samples: int = 1,
         *,
         mask: ArrayLike | None = None,
+        prompt_field: str | None = None,
+        chat: bool = False,
+        draft_from: Iterable[Record] | None = None,
         progress: Progress | None = None,
         **options: Unpack[Options],
     ) -> Rollouts:
@@ -354,9 +307,18 @@ class Engine:
         `seed` is the run's: a prompt with no seed of its own gets derive_seed(seed, its ordinal). `mask`
         marks the tokens of padded ids. `progress` is called often with (prompts done, prompts in all), and
         cancels the run if it raises.
+
+        The rows of a DataFrame or a Dataset are read as `eadem rollout` reads lines, and their other columns go
+        into the records. `prompt_field` names the prompt's column, and `chat` makes a text a user's message.
+        `draft_from` has an earlier run's replies or records, which are tried first and change only the speed.
         """
-        run = plan_run(prompts, mask, samples, options)
-        return Rollouts(self._roll(self._check(run.requests, "prompt"), progress), run.seed, run.width)
+        run = plan_run(prompts, mask, samples, prompt_field, chat, options)
+        drafts = None
+        if draft_from is not None:
+            drafts = _native.make_drafts(tuple(map(_record_text, rows_of("draft_from", draft_from))))
+        lines = self._read_lines(run.plan, run.lines, run.carries, drafts)
+        warn_of_misspellings({name for line in lines for name in line.unread})
+        return Rollouts(self._roll(lines, progress), run.plan.seed, run.width)
 
     # ---- Embeddings ----
 
@@ -370,12 +332,12 @@ class Engine:
     ) -> Iterator[Request]:
         name, most = c_string("prompt_name", prompt_name), self._context if flag("truncate", truncate) else 0
         for i, text in enumerate(texts):
-            with _blaming("text", i):
+            with blaming("text", i):
                 ids = _native.tokenize_document(self._model, utf8("it", text), query, name, most)
             yield request._replace(prompt=np.array(ids, np.int32).tobytes())
 
     def _pool(self, requests: Iterable[Request], progress: Progress | None) -> NDArray[np.float32]:
-        rows = self._run(self._check(requests, "text"), _take_embedding, progress, "text")
+        rows = self._run(self._check(requests, "text"), take_embedding, progress, "text")
         return np.frombuffer(bytearray().join(rows), np.float32)
 
     def embed(
@@ -433,7 +395,7 @@ class Engine:
             )
         return np.array(ids, np.int32)
 
-    def _scoring(self, prompt: Any, completion: Any, options: dict[str, Any]) -> Request:
+    def _scoring(self, prompt: Any, completion: Any, n_top: int, options: dict[str, Any]) -> Request:
         request = self._encode(make_request(prompt, options))
         assert isinstance(request.prompt, bytes)
         text = isinstance(completion, str)
@@ -444,38 +406,85 @@ class Engine:
         least = whole("min_tokens", options.get("min_tokens", 0))
         lengths = {"max_tokens": len(ids), "min_tokens": min(least, len(ids))}
         settings = json.dumps(json.loads(request.settings) | lengths)
-        return Request(request.prompt, settings, 1, 0, 0, True, False, ids.tobytes(), forced=True)
+        return Request(request.prompt, settings, 1, 0, n_top, True, False, ids.tobytes(), forced=True, lora=request.lora)
 
+    @overload
     def score(
         self,
         prompts: Iterable[Reply] | Iterable[Prompt] | ArrayLike,
         completions: Iterable[str | ArrayLike] | None = None,
         *,
         mask: ArrayLike | None = None,
+        top_logprobs: None = None,
         **options: Unpack[ScoreOptions],
-    ) -> list[NDArray[np.float32]]:
+    ) -> list[NDArray[np.float32]]: ...
+    @overload
+    def score(
+        self,
+        prompts: Iterable[Reply] | Iterable[Prompt] | ArrayLike,
+        completions: Iterable[str | ArrayLike] | None = None,
+        *,
+        mask: ArrayLike | None = None,
+        top_logprobs: int,
+        **options: Unpack[ScoreOptions],
+    ) -> list[Scores]: ...
+    def score(
+        self,
+        prompts: Iterable[Reply] | Iterable[Prompt] | ArrayLike,
+        completions: Iterable[str | ArrayLike] | None = None,
+        *,
+        mask: ArrayLike | None = None,
+        top_logprobs: int | None = None,
+        **options: Unpack[ScoreOptions],
+    ) -> list[NDArray[np.float32]] | list[Scores]:
         """The logprob of each token of each completion, under the present weights, at prefill speed.
 
         Give prompts with their completions, or replies or records alone: those bring their own settings,
         which `options` override. The bits are those of a draw of the same tokens with the same settings.
+        With `top_logprobs`, each result also has the likeliest tokens at each position.
         """
+        n_top = 0 if top_logprobs is None else whole("top_logprobs", top_logprobs, 1)
         rows, shared = rows_of("prompts", prompts, mask), given(options, ScoreOptions.__optional_keys__)
         tails = None if completions is None else rows_of("completions", completions)
         if tails is not None and len(tails) != len(rows):
             raise ArgumentError(f"there are {len(rows)} prompts but {len(tails)} completions", "completions")
         requests = []
         for i, row in enumerate(rows):
-            with _blaming("reply", i):
+            with blaming("reply", i):
                 if tails is None:
                     line, tail = _recorded(row, shared)
                     prompt, merged = merge(line, {})
                 else:
                     (prompt, merged), tail = merge(row, shared), tails[i]
-                requests.append(self._scoring(prompt, tail, merged))
-        return self._run(self._check(requests, "reply"), _take_scores, noun="reply")
+                requests.append(self._scoring(prompt, tail, n_top, merged))
+        checked = self._check(requests, "reply")
+        return self._run(checked, take_top_scores, noun="reply") if n_top else self._run(checked, take_scores, noun="reply")
+
+    def perplexity(
+        self,
+        text: str,
+        *,
+        reference: Engine | None = None,
+        window: int | None = None,
+        stride: int | None = None,
+        lora: str | None = None,
+    ) -> Perplexity:
+        """As `eadem perplexity`. `reference` is an engine on a model with the same vocabulary."""
+        if reference is not None and not isinstance(reference, Engine):
+            raise ArgumentError(f"reference must be an Engine, not {type(reference).__name__}", "reference")
+        own, compared = _native.perplexity(
+            self._engine,
+            utf8("text", text),
+            None if reference is None else reference._engine,
+            0 if window is None else whole("window", window, 2),
+            0 if stride is None else whole("stride", stride, 1),
+            c_string("lora", lora),
+            lambda *counts: self._open(),
+        )
+        return Perplexity(**own, **(compared if reference else {}))
 
     def verify(
-        self, records: Reply | Mapping[str, Any] | str | Iterable[Reply | Mapping[str, Any] | str]
+        self, records: Record | Iterable[Record]
     ) -> dict[str, int]:
         """Replays one record or many, and raises MismatchError at the first position that differs.
 
@@ -484,12 +493,12 @@ class Engine:
         unchecked: Counter[str] = Counter()
         many = not isinstance(records, Reply | Mapping | str)
         for i, record in enumerate(rows_of("records", records) if many else [records]):
-            with _blaming("record" if many else None, i):
-                value = record.record if isinstance(record, Reply) else record
-                text = value if isinstance(value, str) else to_json("the record", value)
-                bits = _native.verify(self._engine, utf8("the record", text), lambda *counts: self._open())
+            with blaming("record" if many else None, i):
+                bits = _native.verify(self._engine, _record_text(record), lambda *counts: self._open())
             unchecked.update(name for bit, name in enumerate(_UNCHECKED) if bits >> bit & 1)
         return dict(unchecked)
+
+    # ---- Weights ----
 
     def update_weights(self, weights: Mapping[str, Any] | Path) -> str:
         """Replaces all of the weights or none, and returns the new fingerprint.
@@ -503,73 +512,65 @@ class Engine:
                 if isinstance(weights, str | os.PathLike):
                     _native.update_from_path(self._model, os.fsencode(weights))
                 else:
-                    tensors = tuple(
-                        (k, t.dtype, t.bits.shape, t.bits) for k, t in to_tensors(weights).items()
-                    )
-                    _native.update(self._model, tensors)
+                    _native.update(self._model, _tensor_entries(weights))
             finally:  # Ctrl-C arrives once the weights have changed
                 self.info = ModelInfo(**_native.model_info(self._model))
             return self.info.fingerprint
 
+    def load_lora(self, name: str, adapter: Mapping[str, Any] | Path, config: Any = None) -> str:
+        """Adds an adapter that requests can name as `lora`, in place of any of that name. Returns its fingerprint.
+
+        Takes PEFT's folder or a hub name; or the result of get_peft_model_state_dict with its LoraConfig.
+        """
+        if c_string("name", name) is None:
+            raise ArgumentError("an adapter needs a name", "name")
+        self.stats()  # as in update_weights
+        with self._updating:
+            if not isinstance(adapter, str | os.PathLike):
+                _native.update(self._model, _tensor_entries(adapter), name, lora_config(config))
+            elif config is None:
+                _native.update_from_path(self._model, os.fsencode(adapter), name)
+            else:
+                raise ArgumentError("a folder has its own config", "config")
+            return self.loras[name]
+
+    def unload_lora(self, name: str) -> None:
+        """Replies under way finish with it."""
+        self.stats()
+        with self._updating:
+            _native.remove_adapter(self._model, c_string("name", name) or "")
+
+    @property
+    def loras(self) -> dict[str, str]:
+        """Each adapter's name and fingerprint."""
+        return _native.list_adapters(self._model)
+
+
+def _tensor_entries(state: Mapping[str, Any]) -> tuple[tuple[str, str, tuple[int, ...], NDArray[Any]], ...]:
+    return tuple((name, t.dtype, t.bits.shape, t.bits) for name, t in to_tensors(state).items())
+
+
+def _record_text(record: Any) -> bytes:
+    if isinstance(record, Reply):
+        return to_json("the record", record.record).encode()
+    return utf8("the record", record if isinstance(record, str) else to_json("the record", plain(record)))
+
+
+def _with_tool_names(messages: Messages, reply: Reply) -> Messages:
+    """Some templates name a result's tool. Results are taken to be in the order of the calls."""
+    names = iter(call.name for call in reply.tool_calls)
+    return [
+        {"name": next(names, None), **message} if isinstance(message, Mapping) and message.get("role") == "tool" else message
+        for message in messages
+    ]
+
 
 def _recorded(reply: Any, overrides: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
     """A reply's prompt with its settings, and its ids."""
-    record = reply.record if isinstance(reply, Reply) else reply
+    record = reply.record if isinstance(reply, Reply) else plain(reply)
     if not (isinstance(record, Mapping) and isinstance(record.get("settings"), Mapping) and "ids" in record):
         raise ArgumentError("it is neither a reply nor a record; prompts need completions", "completions")
-    return {"prompt_ids": record.get("prompt_ids"), **record["settings"], **overrides}, record["ids"]
-
-
-class Stream:
-    """An iterator of Deltas. Closing it or dropping it cancels the reply."""
-
-    def __init__(self, engine: Engine, handle: _native._Reply) -> None:
-        self._engine = engine  # which must outlive the work
-        self._handle: _native._Reply | None = handle
-        self._seen = _Choice(b"", None, "", "", "", [])
-        self._reply: Reply | None = None
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Delta:
-        try:
-            while (handle := self._handle) is not None:
-                finished = _native.wait(handle, _POLL_SECONDS, False)
-                if self._handle is None:
-                    break
-                old, new = self._seen, _read(handle, 0)
-                self._seen = new
-                if finished:
-                    self._reply, self._handle = _take_reply(handle, 0), None
-                if new != old:
-                    return Delta(
-                        text=new.text[len(old.text) :],
-                        reasoning=new.reasoning[len(old.reasoning) :],
-                        content=new.content[len(old.content) :],
-                        ids=np.frombuffer(new.ids[len(old.ids) :], np.int32).tolist(),
-                        logprobs=_floats(new.logprobs and new.logprobs[len(old.ids) :]),
-                    )
-        except BaseException:
-            self.close()
-            raise
-        raise StopIteration
-
-    def result(self) -> Reply:
-        """Waits for the end, and returns the whole reply."""
-        for _ in self:
-            pass
-        if self._reply is None:
-            raise CancelledError("the stream was closed before its reply ended")
-        return self._reply
-
-    def close(self) -> None:
-        handle, self._handle = self._handle, None
-        if handle is not None:
-            _native.cancel(handle)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+    settings = dict(record["settings"])
+    if isinstance(bias := settings.get("logit_bias"), Mapping):  # a table gives each record the keys of all
+        settings["logit_bias"] = {key: value for key, value in bias.items() if value is not None}
+    return {"prompt_ids": record.get("prompt_ids"), **settings, **overrides}, record["ids"]

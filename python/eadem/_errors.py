@@ -1,5 +1,8 @@
 """Exceptions. Each status of the library has one, and most are also the built-in that callers expect."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """`field` names the setting or the part of a request that is at fault, such as "top_p", or is empty."""
@@ -59,3 +62,14 @@ class MismatchError(Error):
 
 class ClosedError(Error):
     """The object was closed, or was inherited through a fork."""
+
+
+@contextmanager
+def blaming(noun: str | None, ordinal: int) -> Iterator[None]:
+    """Puts such as "prompt 3" before the message of an error, unless there is no noun."""
+    try:
+        yield
+    except Error as error:
+        if noun and not isinstance(error, ClosedError):
+            error._prefix(f"{noun} {ordinal}")
+        raise

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from eadem import _native
 from eadem._errors import ArgumentError, Error
-from eadem._requests import Rule, given, rows_of, settings_json
+from eadem._requests import Rule, given, settings_json
+from eadem._tables import rows_of
 from eadem._values import Floats, Isa, Screen, flag, is_tensor, to_array, to_floats, to_ids, whole
 
 

@@ -73,6 +73,11 @@ class Reply:
         text = self.record.get("routed_experts")
         return None if text is None else np.load(io.BytesIO(base64.b64decode(text)))
 
+    @property
+    def sampling_mask(self) -> list[list[int]] | None:
+        """For each id, those that the filters left to draw from, if asked for."""
+        return self.record.get("sampling_mask")
+
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Reply):
             return NotImplemented
@@ -80,6 +85,52 @@ class Reply:
 
     def __repr__(self) -> str:
         return f"Reply({self.text!r}, finish={self.finish_reason!r}, seed={self.seed}, index={self.index})"
+
+
+class Scores(NamedTuple):
+    logprobs: NDArray[np.float32]  # [tokens]
+    top_ids: NDArray[np.int32]  # [tokens][top], best first; -1 where the filters left too few
+    top_logprobs: NDArray[np.float32]  # minus infinity there
+
+
+@dataclass(frozen=True, kw_only=True)
+class Perplexity:
+    tokens: int
+    perplexity: float
+    perplexity_error: float  # the standard error
+    nll: float
+    reference_perplexity: float | None = None  # this and the rest need a reference
+    kl: float | None = None  # KL(reference || model), in nats
+    kl_error: float | None = None
+    largest_kl: float | None = None
+    top_agreement: float | None = None
+
+
+class Episode(NamedTuple):
+    """Several turns as one sequence, under the names that TRL's `rollout_func` returns."""
+
+    prompt_ids: list[int]
+    completion_ids: list[int]  # every reply, and the messages between them
+    logprobs: list[float]  # 0 for those messages
+    env_mask: list[int]  # 1 for a token that the model drew
+
+    @classmethod
+    def of(cls, replies: Sequence[Reply]) -> "Episode":
+        """Each reply after the first must be to a prompt that Engine.extend made of the one before."""
+        if not replies:
+            raise ArgumentError("an episode needs a reply", "replies")
+        episode = cls(list(replies[0].prompt_ids), [], [], [])
+        for turn, reply in enumerate(replies):
+            past = episode.prompt_ids + episode.completion_ids
+            if reply.prompt_ids[: len(past)] != past:
+                raise ArgumentError(f"reply {turn} does not go on from the one before it", "replies")
+            if reply.logprobs is None:
+                raise ArgumentError(f"reply {turn} has no logprobs; ask for them", "logprobs")
+            between = reply.prompt_ids[len(past) :]
+            episode.completion_ids.extend(between + reply.ids)
+            episode.logprobs.extend([0.0] * len(between) + reply.logprobs.tolist())
+            episode.env_mask.extend([0] * len(between) + [1] * len(reply.ids))
+        return episode
 
 
 class Arrays(NamedTuple):
@@ -115,6 +166,12 @@ class Rollouts(Sequence[Reply]):
 
     def __repr__(self) -> str:
         return f"Rollouts({len(self)} replies to {len(self.groups)} prompts, seed={self.seed})"
+
+    def to_pandas(self) -> Any:
+        """A DataFrame of the records, each with its prompt's ordinal and any columns that it carries."""
+        import pandas
+
+        return pandas.DataFrame([{**reply.record, "ordinal": i} for i, group in enumerate(self.groups) for reply in group])
 
     def arrays(self, pad_id: int = 0) -> Arrays:
         """Prompts that came padded keep their width. Tell padding by the mask: `pad_id` may be a token."""

@@ -4,18 +4,15 @@ import calendar
 import datetime
 import difflib
 import enum
-import math
 import operator
-import secrets
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from eadem import _native
-from eadem._errors import ArgumentError, Error
-from eadem._values import c_string, flag, to_array, to_ids, to_json, utf8, whole
+from eadem._errors import ArgumentError
+from eadem._values import c_string, flag, to_ids, to_json, utf8, whole
 
 Messages: TypeAlias = Sequence[Mapping[str, Any]]
 
@@ -60,12 +57,13 @@ class Settings(Rule, total=False):
 
 
 class ScoreOptions(Settings, total=False):
-    """The settings, and what the chat template takes."""
+    """The settings, what the chat template takes, and the adapter."""
 
     chat_template_kwargs: Mapping[str, Any] | None
     continue_final_message: bool | None
     reasoning_effort: Literal["none", "auto", "minimal", "low", "medium", "high", "xhigh", "max"] | None
     date: datetime.date | Literal["today"] | None  # for templates that print one; with a seed, 2026-01-01
+    lora: str | None  # the name of an adapter that the engine has loaded
 
 
 class Options(ScoreOptions, total=False):
@@ -76,6 +74,7 @@ class Options(ScoreOptions, total=False):
     top_logprobs: int | None
     prompt_logprobs: bool | None
     return_routed_experts: bool | None
+    return_sampling_mask: bool | None  # the tokens that the filters kept, for each that was drawn
     prediction: ArrayLike | None  # ids: a guess at the reply, which changes only the speed
     cache_salt: str | None  # only requests with equal salts share what is cached
 
@@ -123,6 +122,8 @@ class Request(NamedTuple):
     task: Task = Task.GENERATE
     finishing: Finishing = Finishing.AS_PUBLISHED
     dimensions: int = 0
+    lora: str | None = None
+    sampling_mask: bool = False
 
 
 def pooled_request(task: Task, normalize: bool | None, dimensions: int | None) -> Request:
@@ -192,18 +193,25 @@ def _seconds(date: Any) -> int:
     return seconds
 
 
-def _take_prompt(prompt: Any, options: dict[str, Any]) -> str | bytes | Conversation:
+def take_template_options(options: dict[str, Any]) -> tuple[str | None, str | None, bool, int]:
+    """The last four fields of a Conversation."""
     time = _seconds(options.pop("date")) if "date" in options else 0
     variables = options.pop("chat_template_kwargs", None)
     effort = c_string("reasoning_effort", options.pop("reasoning_effort", None))
     continues = flag("continue_final_message", options.pop("continue_final_message", False))
+    is_given = variables is not None and variables != {}
+    return to_json("chat_template_kwargs", variables) if is_given else None, effort, continues, time
+
+
+def _take_prompt(prompt: Any, options: dict[str, Any]) -> str | bytes | Conversation:
+    variables, effort, continues, time = take_template_options(options)
     if is_conversation(prompt):
         options.setdefault("reasoning_mode", "auto")
         tools = options.get("tools") or None
         return Conversation(
             to_json("messages", prompt),
             tools if tools is None or isinstance(tools, str) else to_json("tools", tools),
-            None if variables is None else to_json("chat_template_kwargs", variables),
+            variables,
             effort,
             continues,
             time,
@@ -241,6 +249,8 @@ def make_request(prompt: Any, merged: Mapping[str, Any]) -> Request:
     guess = to_ids("prediction", options.pop("prediction")).tobytes() if "prediction" in options else None
     salt = c_string("cache_salt", options.pop("cache_salt", None))
     routed = flag("return_routed_experts", options.pop("return_routed_experts", False))
+    masked = flag("return_sampling_mask", options.pop("return_sampling_mask", False))
+    lora = c_string("lora", options.pop("lora", None))
     settings = settings_json(options)
     return Request(
         form,
@@ -253,6 +263,8 @@ def make_request(prompt: Any, merged: Mapping[str, Any]) -> Request:
         guess,
         cache_salt=salt,
         routed_experts=routed,
+        lora=lora,
+        sampling_mask=masked,
     )
 
 
@@ -261,66 +273,3 @@ def one_request(prompt: Prompt, options: Mapping[str, Any]) -> Request:
     if request.samples > 1:
         raise ArgumentError("this call gives one reply; use rollout for more samples", "samples")
     return request
-
-
-def _cell(value: Any) -> Any:
-    """Tables mark an empty cell with NaN, and keep a list as an array."""
-    if isinstance(value, float) and math.isnan(value):
-        return None
-    return value.tolist() if isinstance(value, np.ndarray) else value
-
-
-def _rows_of_table(name: str, table: Any) -> list[dict[str, Any]]:
-    """A data frame of pandas or Polars, or a table of Arrow. Iterating over one gives its columns."""
-    if hasattr(table, "to_pylist"):
-        rows = table.to_pylist()
-    elif hasattr(table, "to_dicts"):
-        rows = table.to_dicts()
-    elif hasattr(table, "to_dict"):
-        rows = table.to_dict("records")
-    else:
-        raise ArgumentError(f"{name} is a table of an unknown kind; give a list of its rows", name)
-    return [{column: _cell(value) for column, value in row.items()} for row in rows]
-
-
-def rows_of(name: str, rows: Any, mask: ArrayLike | None = None) -> list[Any]:
-    """A batch as a list, without the padding that `mask` marks with 0."""
-    if hasattr(rows, "columns"):
-        rows = _rows_of_table(name, rows)
-    if isinstance(rows, str | bytes | Mapping) or not isinstance(rows, Iterable):
-        raise ArgumentError(f"{name} must be a list, not {type(rows).__name__}", name)
-    if mask is None:
-        return list(rows)
-    ids, kept = to_ids(name, rows, 2), to_array("mask", mask)
-    if kept.shape != ids.shape or not ((kept == 0) | (kept == 1)).all():
-        raise ArgumentError(f"mask must hold 0 or 1 for each id, in the shape {ids.shape}", "mask")
-    for i, row in enumerate(kept):
-        (places,) = row.nonzero()
-        if len(places) and places[-1] - places[0] >= len(places):
-            raise ArgumentError(f"row {i} of mask has padding between its tokens", "mask")
-    return [row[keep != 0] for row, keep in zip(ids, kept, strict=True)]
-
-
-class Run(NamedTuple):
-    requests: list[Request]
-    seed: int
-    width: int  # of padded prompts; 0 for ragged ones
-
-
-def plan_run(prompts: Any, mask: ArrayLike | None, samples: int, options: Mapping[str, Any]) -> Run:
-    """Every seed and the date are settled here, so nothing later depends on where or when a prompt runs."""
-    now = datetime.datetime.now(datetime.UTC)
-    shared = {"logprobs": True, **given(options), "samples": whole("samples", samples, 1, 31)}
-    seeded = "seed" in shared
-    seed = whole("seed", shared.pop("seed") if seeded else secrets.randbits(53))
-    requests = []
-    for ordinal, prompt in enumerate(rows_of("prompts", prompts, mask)):
-        try:
-            bare, merged = merge(prompt, shared)
-            if merged.get("date") == "today" or not (seeded or merged.keys() & {"date", "seed"}):
-                merged["date"] = now
-            requests.append(make_request(bare, {"seed": derive_seed(seed, ordinal), **merged}))
-        except Error as error:
-            error._prefix(f"prompt {ordinal}")
-            raise
-    return Run(requests, seed, 0 if mask is None else to_array("mask", mask).shape[1])

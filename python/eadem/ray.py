@@ -7,6 +7,7 @@ which is how both an update and a replaced actor catch up.
 
 from __future__ import annotations
 
+import json
 import os
 import threading
 from collections import deque
@@ -18,24 +19,52 @@ import ray
 from numpy.typing import ArrayLike
 
 from eadem._engine import Engine, ModelInfo, Path, Progress, Stats
-from eadem._errors import ArgumentError, CancelledError, ClosedError, Error, MismatchError
+from eadem._errors import ArgumentError, CancelledError, ClosedError, Error, MismatchError, NotFoundError
 from eadem._replies import Reply, Rollouts
-from eadem._requests import Options, Prompt, Request, plan_run
-from eadem._values import to_tensors, whole
+from eadem._requests import Options, Prompt
+from eadem._rollouts import Line, Plan, Run, plan_run, warn_of_misspellings
+from eadem._values import lora_config, to_tensors, whole
 
 _IN_FLIGHT = 2  # batches for each actor, so that its steps stay full while one ends
 _BATCH_SEQUENCES = 32
 _DEATHS = 3  # for each actor, with no task done in between, before a call gives up
 
 
+class _Adapter(NamedTuple):
+    fingerprint: str
+    source: Any  # a path, or a reference to tensors
+    config: Any
+
+
 class _Weights(NamedTuple):
     fingerprint: str
     source: Any  # a path, a reference to tensors, or None for the model's own
+    adapters: dict[str, _Adapter]
 
 
 class _Batch(NamedTuple):
-    first: int  # the ordinal of its first prompt
-    requests: list[Request]
+    plan: Plan
+    lines: list[Line]
+    carries: bool
+
+
+def _share(weights: Mapping[str, Any] | Path) -> Any:
+    """A name that is no path is left for each actor to find on the hub."""
+    if not isinstance(weights, str | os.PathLike):
+        return ray.put(to_tensors(weights))
+    return os.path.abspath(weights) if os.path.exists(weights) else os.fspath(weights)
+
+
+def _fetch(source: Any) -> Any:
+    return source if isinstance(source, str) else ray.get(source)
+
+
+def _check_same(found: str, expected: str) -> None:
+    if found != expected:
+        raise MismatchError(
+            f"an actor read the weights {found}, but the cluster has {expected}; "
+            "the files must be the same on every machine, and stay so"
+        )
 
 
 class _Worker:
@@ -57,15 +86,20 @@ class _Worker:
                     self._engine = None
                 else:
                     self._take(weights.source)
-            if (found := self._loaded().info.fingerprint) != weights.fingerprint:
-                raise MismatchError(
-                    f"an actor read the weights {found}, but the cluster has {weights.fingerprint}; "
-                    "the files must be the same on every machine, and stay so"
-                )
+            _check_same(self._loaded().info.fingerprint, weights.fingerprint)
+            loaded = self._loaded().loras
+            for name in loaded.keys() - weights.adapters.keys():
+                self._loaded().unload_lora(name)
+            for name, adapter in weights.adapters.items():
+                if loaded.get(name) != adapter.fingerprint:
+                    _check_same(self._take_adapter(name, adapter), adapter.fingerprint)
             return self._loaded()
 
+    def _take_adapter(self, name: str, adapter: _Adapter) -> str:
+        return self._loaded().load_lora(name, _fetch(adapter.source), adapter.config)
+
     def _take(self, source: Any) -> None:
-        self._loaded().update_weights(source if isinstance(source, str) else ray.get(source))
+        self._loaded().update_weights(_fetch(source))
 
     def start(self) -> None:
         with self._changing:
@@ -77,15 +111,21 @@ class _Worker:
                 self._take(source)
             return self._loaded().info
 
-    def check(self, call: int, batch: _Batch) -> _Batch:
-        return batch._replace(requests=self._loaded()._check(batch.requests, "prompt", batch.first))
+    def try_adapter(self, call: int, named: tuple[str, _Adapter]) -> str:
+        with self._changing:
+            return self._take_adapter(*named)
+
+    def check(self, call: int, batch: _Batch, weights: _Weights) -> set[str]:
+        """Returns the names of the fields that are only carried."""
+        return {name for line in self._with(weights)._read_lines(*batch) for name in line.unread}
 
     def roll(self, call: int, batch: _Batch, weights: _Weights) -> list[list[Reply]]:
         def watch(done: int, total: int) -> None:
             if call <= self._cancelled:
                 raise CancelledError("the driver gave up")
 
-        return self._with(weights)._roll(batch.requests, watch, batch.first)
+        engine = self._with(weights)
+        return engine._roll(engine._read_lines(*batch), watch, batch.lines[0].ordinal)
 
     def cancel(self, call: int) -> None:
         self._cancelled = max(self._cancelled, call)
@@ -108,17 +148,17 @@ class _Actor:
     starting: Any  # until this is None it gets no work, which would wait with it for a machine
 
 
-def _batches(requests: Sequence[Request], actors: int) -> list[_Batch]:
+def _batches(run: Run, actors: int) -> list[_Batch]:
     """Small runs are cut finer, so that every actor has a share."""
-    most = min(_BATCH_SEQUENCES, -(-sum(request.samples for request in requests) // actors))
+    most = min(_BATCH_SEQUENCES, -(-sum(line.request.samples for line in run.lines) // actors))
     batches: list[_Batch] = []
     size = most
-    for ordinal, request in enumerate(requests):
+    for line in run.lines:
         if size >= most:
-            batches.append(_Batch(ordinal, []))
+            batches.append(_Batch(run.plan, [], run.carries))
             size = 0
-        batches[-1].requests.append(request)
-        size += request.samples
+        batches[-1].lines.append(line)
+        size += line.request.samples
     return batches
 
 
@@ -153,7 +193,7 @@ class Cluster:
         except BaseException:
             self.close()
             raise
-        self._weights = _Weights(self.info.fingerprint, None)
+        self._weights = _Weights(self.info.fingerprint, None, {})
 
     def _spawn(self) -> _Actor:
         handle = self._class.remote(*self._arguments)
@@ -243,20 +283,23 @@ class Cluster:
         samples: int = 1,
         *,
         mask: ArrayLike | None = None,
+        prompt_field: str | None = None,
+        chat: bool = False,
         progress: Progress | None = None,
         **options: Unpack[Options],
     ) -> Rollouts:
         """As Engine.rollout, and with the same replies."""
-        run = plan_run(prompts, mask, samples, options)
-        batches = _batches(run.requests, len(self._open()))
+        run = plan_run(prompts, mask, samples, prompt_field, chat, options)
+        batches = _batches(run, len(self._open()))
 
         def watch(done: Iterable[int]) -> None:
             if progress:
-                progress(sum(len(batches[i].requests) for i in done), len(run.requests))
+                progress(sum(len(batches[i].lines) for i in done), len(run.lines))
 
         with self._calling:
-            parts = self._map("roll", self._map("check", batches), self._weights, watch=watch)
-        return Rollouts([group for part in parts for group in part], run.seed, run.width)
+            warn_of_misspellings(set().union(*self._map("check", batches, self._weights)))
+            parts = self._map("roll", batches, self._weights, watch=watch)
+        return Rollouts([group for part in parts for group in part], run.plan.seed, run.width)
 
     def update_weights(self, weights: Mapping[str, Any] | Path) -> str:
         """As Engine.update_weights. One actor takes them now, and each other before its next batch.
@@ -264,12 +307,25 @@ class Cluster:
         A state dict is copied to Ray's object store. A path must stay readable on every machine.
         """
         self._open()
-        source = (
-            os.path.abspath(weights)
-            if isinstance(weights, str | os.PathLike)
-            else ray.put(to_tensors(weights))
-        )
+        source = _share(weights)
         with self._calling:
             info: ModelInfo = self._map("describe", [[source]])[0]
-            self.info, self._weights = info, _Weights(info.fingerprint, source)
+            self.info, self._weights = info, _Weights(info.fingerprint, source, self._weights.adapters)
         return info.fingerprint
+
+    def load_lora(self, name: str, adapter: Mapping[str, Any] | Path, config: Any = None) -> str:
+        """As Engine.load_lora, and shared as update_weights shares weights."""
+        self._open()
+        shared = _Adapter("", _share(adapter), None if config is None else json.loads(lora_config(config)))
+        with self._calling:
+            fingerprint: str = self._map("try_adapter", [(name, shared)])[0]
+            adapters = self._weights.adapters | {name: shared._replace(fingerprint=fingerprint)}
+            self._weights = self._weights._replace(adapters=adapters)
+        return fingerprint
+
+    def unload_lora(self, name: str) -> None:
+        with self._calling:
+            if name not in self._weights.adapters:
+                raise NotFoundError(f"no adapter is named {name!r}")
+            kept = {other: adapter for other, adapter in self._weights.adapters.items() if other != name}
+            self._weights = self._weights._replace(adapters=kept)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import itertools
-import sys
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Unpack
 
 import torch
@@ -16,63 +15,15 @@ from eadem._engine import Engine
 from eadem._errors import ArgumentError, UnsupportedError
 from eadem._replies import Rollouts
 from eadem._requests import Settings, derive_seed, given, is_conversation
+from eadem._training import Weights, end_settings, merged_state_dict
 
 if TYPE_CHECKING:
     from eadem.ray import Cluster
 
-_CONSTRAINTS = ("json_schema", "regex", "choice", "tools", "thinking_budget")
+__all__ = ["RolloutFunc", "merged_state_dict"]
+
+_COMPARED = 4  # replies of each call whose logprobs the trainer computes too
 _RENAMED = {"max_new_tokens": "max_tokens", "min_new_tokens": "min_tokens"}
-
-
-def _merged(module: Any) -> Any:
-    """Merges on a copy: to merge in place and then unmerge would round the trainer's weights at each step."""
-    if hasattr(module, "unload_and_optionally_merge_module"):
-        return copy.deepcopy(module).unload_and_optionally_merge_module(True, False, None)
-    if hasattr(module, "base_layer"):
-        module = copy.deepcopy(module)
-        module.merge()
-        return module.get_base_layer()
-    return module
-
-
-def _is_plain_lora(module: Any) -> bool:
-    return (
-        type(module) is getattr(sys.modules.get("peft.tuners.lora"), "Linear", None)
-        and type(module.base_layer) is torch.nn.Linear
-        and not (module.lora_variant or module.merged or any(module.lora_bias.values()))
-    )
-
-
-def _lora_weight(module: Any) -> Any:
-    """The usual case, in one pass over new memory where a copy and PEFT's merge make four."""
-    weight = module.base_layer.weight
-    for name in filter(module.lora_A.__contains__, module.active_adapters):
-        down, up = module.lora_A[name].weight, module.lora_B[name].weight
-        weight = torch.addmm(weight.to(up.dtype), up, down, alpha=module.scaling[name])
-    return weight.detach().to("cpu", module.base_layer.weight.dtype)
-
-
-def _parameters(module: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-    if _is_plain_lora(module):
-        yield f"{prefix}weight", _lora_weight(module)
-        if module.base_layer.bias is not None:
-            yield f"{prefix}bias", module.base_layer.bias.detach().cpu()
-        return
-    module = _merged(module)
-    for name, parameter in module.named_parameters(recurse=False):
-        yield prefix + name, parameter.detach().cpu()
-    for name, child in module.named_children():
-        yield from _parameters(child, f"{prefix}{name}.")
-
-
-def merged_state_dict(model: Any) -> dict[str, Any]:
-    """A model's parameters under their plain names, with active PEFT adapters merged. It is not changed."""
-    if hasattr(model, "get_base_model"):
-        if model.active_peft_config.is_prompt_learning:
-            raise UnsupportedError("a learnt prompt cannot be merged into the weights")
-        model = model.get_base_model()
-    with torch.no_grad():
-        return dict(_parameters(model, ""))
 
 
 def _refuse_unsupported(trainer: Any) -> None:
@@ -103,6 +54,18 @@ def _tokenize(prompt: Any, trainer: Any) -> list[int]:
     return list(encoded["input_ids"])
 
 
+@contextmanager
+def _evaluating(model: Any) -> Iterator[None]:
+    """Dropout would add its own difference, and move the trainer's random state."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
 class RolloutFunc:
     """A `rollout_func` for GRPOTrainer, on an Engine or a Cluster that has loaded the trainer's model.
 
@@ -114,16 +77,26 @@ class RolloutFunc:
         self.engine = engine
         self.last: Rollouts | None = None
         self._settings = given(settings, Settings.__optional_keys__)
-        self._pushed: tuple[object, str] | None = None
+        self._weights = Weights(engine)
         self._step: tuple[Any, int] = None, 0
         self._calls: Counter[bool] = Counter()
 
-    def _push_weights(self, trainer: Any) -> None:
-        model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
-        # Loading a checkpoint changes the weights within a step. PyTorch counts such writes.
-        stamp = trainer.state.global_step, [(p.data_ptr(), p._version) for p in model.parameters()]
-        if self._pushed != (stamp, self.engine.info.fingerprint):
-            self._pushed = stamp, self.engine.update_weights(merged_state_dict(model))
+    def _log_difference(self, trainer: Any, model: Any, rollouts: Rollouts) -> None:
+        """Raw logprobs are compared, since the trainer applies no filter."""
+        replies = [reply for reply in rollouts[:: -(-len(rollouts) // _COMPARED)] if reply.ids]
+        sequences = [reply.prompt_ids + reply.ids[:-1] for reply in replies]  # the last id may lie past the context
+        scored = self.engine.rollout(sequences, max_tokens=0, prompt_logprobs=True, lora=self._weights.lora)
+        differences = []
+        with torch.no_grad(), _evaluating(model), trainer.accelerator.autocast():
+            for reply, ours in zip(replies, scored, strict=True):
+                ids, first = torch.tensor(ours.prompt_ids, device=model.device), len(reply.prompt_ids)
+                logits = model(ids[None], use_cache=False).logits[0, first - 1 : -1].float()
+                theirs = -torch.nn.functional.cross_entropy(logits, ids[first:], reduction="none")
+                differences.append((theirs.cpu() - torch.tensor(ours.record["prompt_logprobs"][first:])).abs())
+        if differences and len(joined := torch.cat(differences)):
+            metrics = trainer._metrics["train" if model.training else "eval"]
+            metrics["sampling/sampling_logp_difference/mean"].append(joined.mean().item())
+            metrics["sampling/sampling_logp_difference/max"].append(joined.max().item())
 
     def _next_seed(self, trainer: Any, base: int) -> int:
         """Calls count from each step's start, and evaluation's apart, so neither resuming nor evaluating
@@ -151,10 +124,7 @@ class RolloutFunc:
             "min_p": trainer.min_p,
             "repetition_penalty": trainer.repetition_penalty,
             "processed_logprobs": True,
-            # The trainer takes a reply that ends otherwise than by its own end tokens to be truncated.
-            "ignore_eos": not any(name in own for name in _CONSTRAINTS),
-            **own,
-            "stop_token_ids": [*trainer.eos_token_ids, *own.get("stop_token_ids", ())],
+            **end_settings(own, list(trainer.eos_token_ids)),
         }
 
     def __call__(self, prompts: list[Any], trainer: Any) -> dict[str, Any]:
@@ -166,8 +136,11 @@ class RolloutFunc:
             {"prompt_ids": _tokenize(prompt, trainer), "samples": len(list(repeats))}
             for prompt, repeats in itertools.groupby(prompts)
         ]
-        self._push_weights(trainer)
+        model = trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
+        self._weights.sync(model, trainer.state.global_step)
+        options["lora"] = self._weights.lora
         self.last = self.engine.rollout(groups, **options)
+        self._log_difference(trainer, model, self.last)
         return {
             "prompt_ids": [list(reply.prompt_ids) for reply in self.last],
             "completion_ids": [list(reply.ids) for reply in self.last],

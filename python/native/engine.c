@@ -3,6 +3,8 @@
 
 #include <time.h>
 
+#include "eadem/perplexity.h"
+
 static void destroy_engine(void *engine) {
     ead_engine_free(engine);
 }
@@ -14,12 +16,16 @@ static void destroy_reply(void *reply) {
 static const handle_kind engine_kind = {"eadem._engine", destroy_engine},
                          reply_kind = {"eadem.reply", destroy_reply};
 
-static int to_engine(PyObject *capsule, void *engine) {
+int to_engine(PyObject *capsule, void *engine) {
     return (*(ead_engine **)engine = unwrap(&engine_kind, capsule)) != NULL;
 }
 
-static int to_reply(PyObject *capsule, void *reply) {
+int to_reply(PyObject *capsule, void *reply) {
     return (*(ead_reply **)reply = unwrap(&reply_kind, capsule)) != NULL;
+}
+
+PyObject *wrap_reply(ead_reply *reply) {
+    return wrap(&reply_kind, reply, NULL);
 }
 
 /* ---- Engines ---- */
@@ -97,7 +103,44 @@ static PyObject *verify(PyObject *module, PyObject *args) {
     return status == EAD_OK ? PyLong_FromUnsignedLong(unchecked) : raise_status(status, &err);
 }
 
+static PyObject *perplexity(PyObject *module, PyObject *args) {
+    (void)module;
+    ead_engine *engine;
+    const char *text;
+    Py_ssize_t size;
+    PyObject *reference;
+    ead_perplexity_options o = {.progress = report_progress};
+    if (!PyArg_ParseTuple(args, "O&y#OO&O&zO", to_engine, &engine, &text, &size, &reference, to_size, &o.window, to_size,
+                          &o.stride, &o.adapter, &o.progress_user) ||
+        (reference != Py_None && !to_engine(reference, &o.reference)))
+        return NULL;
+    ead_perplexity p;
+    ead_error err;
+    ead_status status;
+    WITHOUT_GIL(status = ead_measure_perplexity(engine, text, (size_t)size, &o, &p, &err));
+    if (status != EAD_OK)
+        return raise_status(status, &err);
+#define FIGURE(name) #name, p.name
+    return Py_BuildValue("{sK sd sd sd} {sd sd sd sd sd}", "tokens", (unsigned long long)p.tokens, FIGURE(perplexity),
+                         FIGURE(perplexity_error), FIGURE(nll), FIGURE(reference_perplexity), FIGURE(kl), FIGURE(kl_error),
+                         FIGURE(largest_kl), FIGURE(top_agreement));
+#undef FIGURE
+}
+
 /* ---- Requests ---- */
+
+static PyObject *check_length(PyObject *module, PyObject *args) {
+    (void)module;
+    ead_engine *engine;
+    const char *text;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(args, "O&y#", to_engine, &engine, &text, &size))
+        return NULL;
+    ead_error err;
+    ead_status status;
+    WITHOUT_GIL(status = ead_text_check_length(engine, text, (size_t)size, &err));
+    return status == EAD_OK ? Py_NewRef(Py_None) : raise_status(status, &err);
+}
 
 /* With no `out`, only checks the request. */
 static ead_status send_request(ead_engine *engine, ead_request request, const char *json, ead_reply **out,
@@ -112,19 +155,16 @@ static ead_status send_request(ead_engine *engine, ead_request request, const ch
     return status;
 }
 
-static PyObject *submit(PyObject *module, PyObject *args) {
-    (void)module;
-    ead_engine *engine;
+int to_request(PyObject *tuple, void *request) {
+    given_request *out = request;
     ead_request r = ead_request_defaults();
     words prompt, prediction;
-    const char *settings;
-    int logprobs, prompt_logprobs, forced, routed, task, finishing, runs;
+    int logprobs, prompt_logprobs, forced, routed, task, finishing, sampling_mask;
     size_t dimensions;
-    if (!PyArg_ParseTuple(args, "O&(O&sIIO&ppO&pzpiiO&)p", to_engine, &engine, to_words, &prompt, &settings,
-                          &r.n, &r.first_index, to_size, &r.n_top, &logprobs, &prompt_logprobs, to_words,
-                          &prediction, &forced, &r.cache_salt, &routed, &task, &finishing, to_size,
-                          &dimensions, &runs))
-        return NULL;
+    if (!PyArg_ParseTuple(tuple, "O&sIIO&ppO&pzpiiO&zp", to_words, &prompt, &out->settings, &r.n, &r.first_index, to_size,
+                          &r.n_top, &logprobs, &prompt_logprobs, to_words, &prediction, &forced, &r.cache_salt, &routed,
+                          &task, &finishing, to_size, &dimensions, &r.adapter, &sampling_mask))
+        return 0;
     r.prompt = prompt.data;
     r.n_prompt = prompt.count;
     r.prediction = prediction.data;
@@ -136,13 +176,25 @@ static PyObject *submit(PyObject *module, PyObject *args) {
     r.task = (ead_task)task;
     r.finishing = (ead_finishing)finishing;
     r.dimensions = dimensions;
+    r.sampling_mask = (uint32_t)sampling_mask;
+    out->request = r;
+    return 1;
+}
+
+static PyObject *submit(PyObject *module, PyObject *args) {
+    (void)module;
+    ead_engine *engine;
+    given_request given;
+    int runs;
+    if (!PyArg_ParseTuple(args, "O&O&p", to_engine, &engine, to_request, &given, &runs))
+        return NULL;
     ead_reply *reply = NULL;
     ead_error err;
     ead_status status;
-    WITHOUT_GIL(status = send_request(engine, r, settings, runs ? &reply : NULL, &err));
+    WITHOUT_GIL(status = send_request(engine, given.request, given.settings, runs ? &reply : NULL, &err));
     if (status != EAD_OK)
         return raise_status(status, &err);
-    return runs ? wrap(&reply_kind, reply, NULL) : Py_NewRef(Py_None);
+    return runs ? wrap_reply(reply) : Py_NewRef(Py_None);
 }
 
 static PyObject *derive_seed(PyObject *module, PyObject *args) {
@@ -237,30 +289,31 @@ static PyObject *embedding(PyObject *module, PyObject *capsule) {
     return PyBytes_FromStringAndSize((const char *)values, (Py_ssize_t)(count * sizeof *values));
 }
 
-static PyObject *record(PyObject *module, PyObject *args) {
+static PyObject *top_lists(PyObject *module, PyObject *args) {
     (void)module;
     ead_reply *reply;
-    size_t index;
-    if (!PyArg_ParseTuple(args, "O&O&", to_reply, &reply, to_size, &index))
+    size_t n_top; /* the request's */
+    if (!PyArg_ParseTuple(args, "O&O&", to_reply, &reply, to_size, &n_top))
         return NULL;
-    char *json;
+    ead_choice c;
     ead_error err;
-    const ead_status status = ead_reply_record(reply, index, &json, &err);
-    PyObject *result = status == EAD_OK ? PyUnicode_FromString(json) : raise_status(status, &err);
-    ead_free(json);
-    return result;
+    const ead_status status = ead_reply_read(reply, 0, &c, &err);
+    return status == EAD_OK ? PyBytes_FromStringAndSize((const char *)c.top, (Py_ssize_t)(c.n_ids * n_top * sizeof *c.top))
+                            : raise_status(status, &err);
 }
 
 PyMethodDef engine_functions[] = {
     {"start", start, METH_VARARGS, NULL},
     {"engine_info", engine_info, METH_O, NULL},
     {"verify", verify, METH_VARARGS, NULL},
+    {"check_length", check_length, METH_VARARGS, NULL},
+    {"perplexity", perplexity, METH_VARARGS, NULL},
     {"submit", submit, METH_VARARGS, NULL},
     {"derive_seed", derive_seed, METH_VARARGS, NULL},
     {"wait", await, METH_VARARGS, NULL},
     {"cancel", cancel, METH_O, NULL},
     {"read", read_choice, METH_VARARGS, NULL},
     {"embedding", embedding, METH_O, NULL},
-    {"record", record, METH_VARARGS, NULL},
+    {"top_lists", top_lists, METH_VARARGS, NULL},
     {0},
 };

@@ -109,8 +109,9 @@ static PyObject *tokenize_chat(PyObject *module, PyObject *args) {
     int continues;
     long long seconds;
     const char *settings;
-    if (!PyArg_ParseTuple(args, "O&szzzpLs", to_model, &model, &c.messages, &c.tools, &c.variables,
-                          &c.reasoning_effort, &continues, &seconds, &settings))
+    int last = -1; /* of the reply that the messages follow, if they are not the whole conversation */
+    if (!PyArg_ParseTuple(args, "O&szzzpLs|i", to_model, &model, &c.messages, &c.tools, &c.variables,
+                          &c.reasoning_effort, &continues, &seconds, &settings, &last))
         return NULL;
     c.continue_final_message = continues;
     c.time = seconds;
@@ -120,7 +121,7 @@ static PyObject *tokenize_chat(PyObject *module, PyObject *args) {
         return raise_status(status, &err);
     const size_t given = c.settings->constraint.thinking_budget;
     ead_tokens tokens;
-    WITHOUT_GIL(status = ead_tokenize_chat(model, &c, &tokens, &err));
+    WITHOUT_GIL(status = last < 0 ? ead_tokenize_chat(model, &c, &tokens, &err) : ead_tokenize_next_turn(model, &c, last, &tokens, &err));
     const size_t budget = c.settings->constraint.thinking_budget;
     ead_free(c.settings);
     PyObject *ids = take_tokens(status, &tokens, &err);
@@ -187,7 +188,8 @@ static PyObject *update(PyObject *module, PyObject *args) {
     (void)module;
     ead_model *model;
     PyObject *entries;
-    if (!PyArg_ParseTuple(args, "O&O!", to_model, &model, &PyTuple_Type, &entries))
+    const char *adapter = NULL, *config = NULL;
+    if (!PyArg_ParseTuple(args, "O&O!|ss", to_model, &model, &PyTuple_Type, &entries, &adapter, &config))
         return NULL;
     const size_t count = (size_t)PyTuple_Size(entries);
     ead_named_tensor *tensors = calloc(count + 1, sizeof *tensors);
@@ -200,7 +202,7 @@ static PyObject *update(PyObject *module, PyObject *args) {
     ead_error err;
     ead_status status = EAD_ERR_ARG;
     if (ok)
-        WITHOUT_GIL(status = ead_model_update(model, tensors, count, &err));
+        WITHOUT_GIL(status = adapter ? ead_model_add_adapter(model, adapter, config, tensors, count, &err) : ead_model_update(model, tensors, count, &err));
     for (size_t i = 0; views && i < count; i++)
         PyBuffer_Release(&views[i]);
     free(views);
@@ -212,12 +214,38 @@ static PyObject *update_from_path(PyObject *module, PyObject *args) {
     (void)module;
     ead_model *model;
     const char *path;
-    if (!PyArg_ParseTuple(args, "O&y", to_model, &model, &path))
+    const char *adapter = NULL;
+    if (!PyArg_ParseTuple(args, "O&y|s", to_model, &model, &path, &adapter))
         return NULL;
     ead_error err;
     ead_status status;
-    WITHOUT_GIL(status = ead_model_update_from_path(model, path, &err));
+    WITHOUT_GIL(status = adapter ? ead_model_add_adapter_from_path(model, adapter, path, report_progress, Py_None, &err) : ead_model_update_from_path(model, path, &err));
     return status == EAD_OK ? Py_NewRef(Py_None) : raise_status(status, &err);
+}
+
+static PyObject *remove_adapter(PyObject *module, PyObject *args) {
+    (void)module;
+    ead_model *model;
+    const char *name;
+    if (!PyArg_ParseTuple(args, "O&s", to_model, &model, &name))
+        return NULL;
+    ead_error err;
+    const ead_status status = ead_model_remove_adapter(model, name, &err);
+    return status == EAD_OK ? Py_NewRef(Py_None) : raise_status(status, &err);
+}
+
+static PyObject *list_adapters(PyObject *module, PyObject *capsule) {
+    (void)module;
+    ead_model *model;
+    PyObject *all = to_model(capsule, &model) ? PyDict_New() : NULL;
+    ead_adapter_info adapter;
+    for (size_t i = 0; all && ead_model_get_adapter(model, i, &adapter); i++) {
+        PyObject *fingerprint = PyUnicode_FromString(adapter.fingerprint);
+        if (!fingerprint || PyDict_SetItemString(all, adapter.name, fingerprint) < 0)
+            Py_CLEAR(all);
+        Py_XDECREF(fingerprint);
+    }
+    return all;
 }
 
 PyMethodDef model_functions[] = {
@@ -229,5 +257,7 @@ PyMethodDef model_functions[] = {
     {"detokenize", detokenize, METH_VARARGS, NULL},
     {"update", update, METH_VARARGS, NULL},
     {"update_from_path", update_from_path, METH_VARARGS, NULL},
+    {"remove_adapter", remove_adapter, METH_VARARGS, NULL},
+    {"list_adapters", list_adapters, METH_O, NULL},
     {0},
 };

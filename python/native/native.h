@@ -70,6 +70,18 @@ int find_name(const char *what, PyObject *name, const char *const *names);
 /* An ead_progress_fn whose `user` is a callable or None. An exception, such as Ctrl-C's, stops the work. */
 bool report_progress(void *user, const char *what, uint64_t done, uint64_t total);
 
-extern PyMethodDef model_functions[], engine_functions[], head_functions[];
+/* ---- engine.c ---- */
+
+typedef struct {
+    ead_request request; /* which borrows from the tuple that it was read from */
+    const char *settings; /* as JSON */
+} given_request;
+
+int to_engine(PyObject *capsule, void *engine);  /* ead_engine * */
+int to_reply(PyObject *capsule, void *reply);    /* ead_reply * */
+int to_request(PyObject *tuple, void *request); /* given_request */
+PyObject *wrap_reply(ead_reply *reply);
+
+extern PyMethodDef model_functions[], engine_functions[], rollout_functions[], head_functions[];
 
 #endif

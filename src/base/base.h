@@ -65,6 +65,13 @@ static inline bool ead_str_is(ead_str a, const char *text) {
     return ead_str_equal(a, ead_str_of(text));
 }
 
+static inline bool ead_is_listed(ead_str name, const char *const *names, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (ead_str_is(name, names[i]))
+            return true;
+    return false;
+}
+
 static inline bool ead_str_starts(ead_str a, const char *prefix) {
     size_t n = strlen(prefix);
     return a.size >= n && (n == 0 || memcmp(a.data, prefix, n) == 0);

@@ -98,3 +98,10 @@ void ead_json_write_double(ead_buffer *out, double value) {
 void ead_json_write_float(ead_buffer *out, float value) {
     write_shortest(out, value, true);
 }
+
+void ead_json_write_ids(ead_buffer *out, const int32_t *ids, size_t count) {
+    ead_buffer_add_byte(out, '[');
+    for (size_t i = 0; i < count; i++)
+        ead_buffer_printf(out, "%s%d", i ? "," : "", ids[i]);
+    ead_buffer_add_byte(out, ']');
+}

@@ -1,4 +1,4 @@
-/* JSON scalars, spelt as Python's json module spells them, in any locale. */
+/* JSON scalars and lists of ids, spelt as Python's json module spells them, in any locale. */
 #ifndef EAD_BASE_JSON_WRITE_H
 #define EAD_BASE_JSON_WRITE_H
 
@@ -12,6 +12,8 @@ void ead_json_write_double(ead_buffer *out, double value);
 
 /* The same for a float32, whether the reader parses a float or narrows a double. */
 void ead_json_write_float(ead_buffer *out, float value);
+
+void ead_json_write_ids(ead_buffer *out, const int32_t *ids, size_t count);
 
 /* What a reader of that text gets as a double. */
 double ead_shortest_double(float value);

@@ -7,7 +7,7 @@
 #define EAD_RECORD_FIELDS                                                                                \
     "format", "numerics", "grammar", "model", "prompt_ids", "settings", "index", "ids", "text",          \
         "finish_reason", "logprobs", "top_logprobs", "prompt_logprobs", "prompt_top_logprobs", "digest", \
-        "routed_experts", "stats"
+        "routed_experts", "sampling_mask", "stats"
 
 /* Those of a rollout's line that decide its prompt: the prompt itself, and how a chat is rendered. */
 #define EAD_PROMPT_SOURCES "prompt", "messages"

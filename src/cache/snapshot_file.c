@@ -54,6 +54,8 @@ ead_snapshot ead_snapshot_of(const ead_outline *outline, const char *fingerprint
                              const ead_partition *partition, const int32_t *ids, size_t n_ids) {
     ead_snapshot s = {.outline = outline, .ids = ids, .n_ids = n_ids};
     memcpy(s.fingerprint, fingerprint, sizeof s.fingerprint);
+    if (partition->adapter[0] || partition->adapter[1])
+        qualify(s.fingerprint, partition->adapter, sizeof partition->adapter);
     if (!ead_salt_equal(&partition->salt, &(ead_salt){0}))
         qualify(s.fingerprint, &partition->salt, sizeof partition->salt);
     if (partition->long_context)

@@ -6,8 +6,10 @@
 
 #define LEAST_LENGTH 1e-12 /* as in PyTorch's normalize */
 
-size_t ead_embedding_lead(const ead_model *model, size_t n_prompt) {
-    return model->embedder.pooling == EAD_POOL_LAST && !model->outline.is_encoder ? 0 : n_prompt - 1;
+size_t ead_embedding_lead(const ead_model *model, const ead_request *r) {
+    if (r->task == EAD_GIVE_HIDDEN)
+        return r->dimensions / model->outline.head_width - 1;
+    return model->embedder.pooling == EAD_POOL_LAST && !model->outline.is_encoder ? 0 : r->n_prompt - 1;
 }
 
 static void scale_to_unit(float *x, size_t n) {
@@ -24,7 +26,7 @@ static void finish(ead_sequence *s) {
     float *x = s->reply->embedding;
     s->state.finish = EAD_STOPPED;
     for (size_t i = 0; i < r->dimensions; i++) {
-        if (s->reply->model->embedder.pooling == EAD_POOL_MEAN)
+        if (r->task != EAD_GIVE_HIDDEN && s->reply->model->embedder.pooling == EAD_POOL_MEAN)
             x[i] /= (float)r->n_prompt;
         if (!isfinite(x[i])) {
             ead_error error;
@@ -39,15 +41,24 @@ static void finish(ead_sequence *s) {
         scale_to_unit(x, r->dimensions);
 }
 
-void ead_embedding_take(ead_sequence *s, const float *hidden, size_t count) {
+static void pool(ead_sequence *s, const float *hidden, size_t first, size_t end) {
     const ead_model *model = s->reply->model;
     const ead_pooling pooling = model->embedder.pooling;
-    const size_t last = s->n_tokens - 1, first = last - s->unscored, end = first + count;
-    float *sums = s->reply->embedding;
     for (size_t at = first; at < end; at++, hidden += model->outline.head_width)
-        if (pooling == EAD_POOL_MEAN || at == (pooling == EAD_POOL_FIRST ? 0 : last))
+        if (pooling == EAD_POOL_MEAN || at == (pooling == EAD_POOL_FIRST ? 0 : s->n_tokens - 1))
             for (size_t i = 0; i < s->reply->request.dimensions; i++)
-                sums[i] += hidden[i];
+                s->reply->embedding[i] += hidden[i];
+}
+
+void ead_embedding_take(ead_sequence *s, const float *hidden, size_t count) {
+    const ead_reply *reply = s->reply;
+    const size_t last = s->n_tokens - 1, first = last - s->unscored, end = first + count;
+    const size_t width = reply->model->outline.head_width;
+    if (reply->request.task == EAD_GIVE_HIDDEN)
+        memcpy(reply->embedding + reply->request.dimensions - (s->unscored + 1) * width, hidden,
+               count * width * sizeof *hidden);
+    else
+        pool(s, hidden, first, end);
     s->unscored -= ead_min(s->unscored, count);
     if (end > last)
         finish(s);

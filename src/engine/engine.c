@@ -3,9 +3,7 @@
 #include "base/float_modes.h"
 #include "base/system.h"
 #include "cache/budget.h"
-#include "engine/message.h"
 #include "engine/request.h"
-#include "engine/settings.h"
 #include "executor/split/split.h"
 
 enum { USUAL_CHUNK = 256, MOST_CHUNK = 1 << 16, MOST_PARALLEL = 4096 };
@@ -20,13 +18,26 @@ ead_engine_options ead_engine_defaults(void) {
 
 /* ---- The engine's thread ---- */
 
-/* Hands the inbox to the scheduler, first sleeping if there is nothing to do. False once it is to stop. */
-static bool receive(ead_engine *e, bool busy) {
+/* Hands the inbox to the scheduler, and sleeps until there is something to do. False once it is to stop. */
+static bool receive(ead_engine *e, bool storing) {
+    ead_scheduler *s = &e->scheduler;
     pthread_mutex_lock(&e->mutex);
-    while (!busy && !e->inbox && !e->stopping)
-        pthread_cond_wait(&e->wake, &e->mutex);
-    for (; e->inbox; e->inbox = e->inbox->next)
-        ead_scheduler_add(&e->scheduler, e->inbox);
+    for (;;) {
+        for (; e->inbox; e->inbox = e->inbox->next)
+            ead_scheduler_add(s, e->inbox);
+        if (e->cancels_done < e->cancels_asked) {
+            const uint64_t asked = e->cancels_asked;
+            pthread_mutex_unlock(&e->mutex);
+            ead_scheduler_cancel_all(s);
+            pthread_mutex_lock(&e->mutex);
+            e->cancels_done = asked;
+            pthread_cond_broadcast(&e->cancelled);
+        } else if (e->stopping || (!e->paused && (storing || !ead_scheduler_is_idle(s)))) {
+            break;
+        } else {
+            pthread_cond_wait(&e->wake, &e->mutex);
+        }
+    }
     const bool stopping = e->stopping;
     pthread_mutex_unlock(&e->mutex);
     return !stopping;
@@ -37,7 +48,7 @@ static void *serve(void *argument) {
     ead_scheduler *s = &e->scheduler;
     ead_float_modes inherited;
     ead_float_modes_enter(&inherited);
-    for (bool storing = false; receive(e, storing || !ead_scheduler_is_idle(s));) {
+    for (bool storing = false; receive(e, storing);) {
         ead_scheduler_step(s);
         storing = s->snapshots && ead_snapshots_store_next(s->snapshots);
     }
@@ -258,8 +269,8 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
     else
         EAD_TRY(ead_executor_create(e->model, &e->backend, size, &e->executor, err));
     EAD_TRY(ead_scheduler_init(&e->scheduler, e->executor, o->chunk, o->parallel, err));
-    if (e->model->info.dimensions &&
-        !(e->scheduler.plan.hidden = calloc(size.max_rows, e->model->outline.head_width * sizeof(float))))
+    e->scheduler.plan.hidden = calloc(size.max_rows, e->model->outline.head_width * sizeof(float));
+    if (!e->scheduler.plan.hidden)
         return ead_fail_nomem(err);
     e->scheduler.pace.mixture = mixture_of(e->model);
     if (o->reuse_bytes)
@@ -311,6 +322,7 @@ ead_status ead_engine_create(const ead_model *model, const ead_engine_options *o
     ead_grammars_init(&e->grammars, model);
     pthread_mutex_init(&e->mutex, NULL);
     pthread_cond_init(&e->wake, NULL);
+    pthread_cond_init(&e->cancelled, NULL);
     ead_status status = set_up(e, &settled, err);
     if (status == EAD_OK)
         *out = e;
@@ -338,6 +350,7 @@ void ead_engine_free(ead_engine *e) {
     ead_grammars_free(&e->grammars);
     ead_backend_close(&e->backend);
     pthread_cond_destroy(&e->wake);
+    pthread_cond_destroy(&e->cancelled);
     pthread_mutex_destroy(&e->mutex);
     free(e);
 }
@@ -362,68 +375,18 @@ ead_engine_info ead_engine_get_info(ead_engine *e) {
     return info;
 }
 
-static ead_status fill_reply(ead_engine *e, ead_request r, ead_reply **out, ead_error *err) {
-    EAD_TRY(ead_request_resolve(&r, e->model, e->info.context, e->denied, err));
-    for (size_t i = 0; i < r.settings.n_stop; i++)
-        EAD_TRY(ead_stop_check(e->model->tokenizer, r.settings.stop[i], err));
-    return ead_reply_create(e->model, &e->grammars, &r, out, err);
-}
-
-static void discard(ead_reply *reply) {
-    if (!reply)
-        return;
-    ead_grammar_release(reply->grammar);
-    ead_reply_destroy(reply);
-}
-
-/* A reply that the engine's thread does not know of yet. */
-static ead_status make_reply(ead_engine *e, const ead_request *request, ead_reply **out, ead_error *err) {
-    ead_reply *reply = NULL;
-    ead_float_modes modes;
-    ead_float_modes_enter(&modes);
-    const ead_status status = fill_reply(e, *request, &reply, err);
-    ead_float_modes_leave(&modes);
-    if (status != EAD_OK)
-        discard(reply);
-    *out = status == EAD_OK ? reply : NULL;
-    return status;
-}
-
-ead_status ead_request_check(ead_engine *e, const ead_request *request, ead_error *err) {
-    ead_reply *reply;
-    const ead_status status = make_reply(e, request, &reply, err);
-    discard(reply);
-    return status;
-}
-
-ead_status ead_submit_batch(ead_engine *e, const ead_request *requests, size_t count, ead_reply **out,
-                            ead_error *err) {
-    ead_status status = EAD_OK;
-    for (size_t i = 0; i < count; i++) {
-        out[i] = NULL;
-        if (status == EAD_OK)
-            status = make_reply(e, &requests[i], &out[i], err);
-    }
-    if (status == EAD_OK)
-        status = ead_replies_join(out, count, err);
-    if (status != EAD_OK) {
-        for (size_t i = 0; i < count; i++) {
-            discard(out[i]);
-            out[i] = NULL;
-        }
-        return status;
-    }
+void ead_engine_pause(ead_engine *e, bool paused) {
     pthread_mutex_lock(&e->mutex);
-    for (size_t i = 0; i < count; i++) {
-        e->scheduler.counters.waiting += requests[i].n;
-        *(e->inbox ? &e->last_in->next : &e->inbox) = out[i];
-        e->last_in = out[i];
-    }
+    e->paused = paused;
     pthread_cond_signal(&e->wake);
     pthread_mutex_unlock(&e->mutex);
-    return EAD_OK;
 }
 
-ead_status ead_submit(ead_engine *e, const ead_request *request, ead_reply **out, ead_error *err) {
-    return ead_submit_batch(e, request, 1, out, err);
+void ead_engine_cancel(ead_engine *e) {
+    pthread_mutex_lock(&e->mutex);
+    const uint64_t ticket = ++e->cancels_asked;
+    pthread_cond_signal(&e->wake);
+    while (e->cancels_done < ticket)
+        pthread_cond_wait(&e->cancelled, &e->mutex);
+    pthread_mutex_unlock(&e->mutex);
 }

@@ -128,8 +128,7 @@ void ead_scheduler_cross(ead_scheduler *s) {
 static void close_request(ead_scheduler *s, ead_reply *reply) {
     leave_queue(s, reply);
     ead_grammar_release(reply->grammar);
-    ead_weight_set_release(reply->weights);
-    reply->weights = NULL;
+    ead_reply_release_weights(reply);
     if (!reply->partition.owner)
         return;
     ead_cache_forget(&s->cache, &reply->partition, reply->request.prompt[0]);

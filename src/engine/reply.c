@@ -18,7 +18,13 @@ static void lay_out_sequence(ead_carver *c, ead_reply *reply, const ead_request 
     ead_sequence s = {.reply = reply, .index = r->first_index + i, .n_tokens = r->n_prompt};
     s.unscored = i == 0 && r->prompt_logprobs ? r->n_prompt - 1 : 0;
     if (r->task != EAD_GENERATE)
-        s.unscored = ead_embedding_lead(reply->model, r->n_prompt);
+        s.unscored = ead_embedding_lead(reply->model, r);
+    s.prediction = reply->request.prediction;
+    s.n_prediction = r->n_prediction;
+    if (r->predictions) {
+        s.n_prediction = ead_min(r->predictions[i].count, most);
+        s.prediction = ead_carve_copy(c, r->predictions[i].ids, s.n_prediction, sizeof *s.prediction);
+    }
     EAD_CARVE(c, s.tokens, length);
     s.table = ead_page_table_carve(c, length, reply->partition);
     ead_sequence_draft draft = {
@@ -34,6 +40,8 @@ static void lay_out_sequence(ead_carver *c, ead_reply *reply, const ead_request 
         EAD_CARVE(c, s.logprobs, most);
         EAD_CARVE(c, s.top, most * r->n_top);
     }
+    if (r->sampling_mask)
+        EAD_CARVE(c, s.kept.starts, most + 1);
     if (r->routed_experts)
         EAD_CARVE(c, s.routes, length * reply->shape.n_layers * reply->shape.n_chosen);
     if (c->base) {
@@ -54,6 +62,8 @@ static size_t lay_out(ead_reply *reply, const ead_request *r) {
         EAD_CARVE(&c, reply->prompt_logprobs, r->n_prompt);
         EAD_CARVE(&c, reply->prompt_top, r->n_prompt * r->n_top);
     }
+    if (r->prompt_ranks)
+        EAD_CARVE(&c, reply->prompt_ranks, r->n_prompt);
     if (r->task != EAD_GENERATE)
         EAD_CARVE(&c, reply->embedding, r->dimensions);
     EAD_CARVE(&c, reply->sequences, r->n);
@@ -85,7 +95,37 @@ static bool list_ends(ead_reply *reply) {
     return ok;
 }
 
+/* A model without weights serves the scheduler's tests. */
+static ead_status hold_weights(ead_reply *reply, const char *adapter_name, ead_error *err) {
+    ead_weight_set *weights = ead_weight_set_hold(reply->model);
+    ead_adapter *adapter = adapter_name ? ead_adapter_by_name(reply->model, adapter_name) : NULL;
+    reply->weights = weights;
+    reply->adapter = adapter;
+    if (adapter_name && !adapter)
+        return ead_blame(err, "lora", ead_fail(err, EAD_ERR_NOT_FOUND, "no adapter is named '%.255s'", adapter_name));
+    if (!weights)
+        return EAD_OK;
+    memcpy(reply->fingerprint, weights->fingerprint, sizeof reply->fingerprint);
+    memcpy(reply->state_name, weights->state_name, sizeof reply->state_name);
+    ead_buffer_printf(&reply->source, "{%s", weights->source.data);
+    if (adapter) {
+        ead_adapted_fingerprint(weights->fingerprint, adapter->info.fingerprint, reply->fingerprint);
+        memcpy(reply->partition.adapter, adapter->hash, sizeof adapter->hash);
+        ead_buffer_printf(&reply->source, ",\"adapter\":%s", adapter->source.data);
+    }
+    ead_buffer_add_byte(&reply->source, '}');
+    return reply->source.failed ? ead_fail_nomem(err) : EAD_OK;
+}
+
+void ead_reply_release_weights(ead_reply *reply) {
+    ead_weight_set_release(reply->weights);
+    ead_adapter_release(reply->adapter);
+    reply->weights = NULL;
+    reply->adapter = NULL;
+}
+
 static ead_status set_up(ead_reply *reply, const ead_request *r, ead_error *err) {
+    EAD_TRY(hold_weights(reply, r->adapter, err));
     const size_t size = lay_out(reply, r);
     if (!(reply->memory = malloc(size)))
         return ead_fail(err, EAD_ERR_NOMEM, "out of memory: %u choices of up to %zu tokens reserve %.0f MB",
@@ -94,6 +134,8 @@ static ead_status set_up(ead_reply *reply, const ead_request *r, ead_error *err)
     reply->request.prompt = reply->sequences[0].tokens;
     if (reply->embedding)
         memset(reply->embedding, 0, r->dimensions * sizeof *reply->embedding);
+    if (r->prompt_ranks)
+        reply->prompt_ranks[0] = 0;
     if (r->prompt_logprobs) {
         reply->prompt_logprobs[0] = 0;
         for (size_t i = 0; i < r->n_top; i++)
@@ -101,6 +143,8 @@ static ead_status set_up(ead_reply *reply, const ead_request *r, ead_error *err)
     }
     for (ead_sequence *s = reply->sequences; s < reply->sequences + r->n; s++) {
         s->state = (ead_choice){.ids = s->tokens + r->n_prompt, .logprobs = s->logprobs, .top = s->top};
+        if (r->sampling_mask)
+            s->kept.starts[0] = 0;
     }
     ead_reply_mark(reply);
     if (!list_ends(reply))
@@ -156,12 +200,10 @@ ead_status ead_reply_create(const ead_model *model, ead_grammars *grammars, cons
     reply->own_batch.n_choices = request->n;
     reply->batch = &reply->own_batch;
     reply->request.cache_salt = NULL;
+    reply->request.adapter = NULL;
+    reply->request.predictions = NULL;
     reply->partition.salt = ead_salt_of(request->cache_salt);
     reply->partition.owner = request->cache_prompt ? 0 : (uintptr_t)reply;
-    if ((reply->weights = ead_weight_set_hold(model))) {
-        memcpy(reply->fingerprint, reply->weights->fingerprint, sizeof reply->fingerprint);
-        memcpy(reply->state_name, reply->weights->state_name, sizeof reply->state_name);
-    }
     pthread_condattr_t monotonic;
     pthread_condattr_init(&monotonic);
     pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
@@ -195,11 +237,14 @@ ead_status ead_replies_join(ead_reply *const *replies, size_t count, ead_error *
 }
 
 void ead_reply_destroy(ead_reply *reply) {
-    for (size_t i = 0; reply->sequences && i < reply->request.n; i++)
+    for (size_t i = 0; reply->sequences && i < reply->request.n; i++) {
         ead_message_free(&reply->sequences[i].message);
+        free(reply->sequences[i].kept.ids.data);
+    }
     pthread_cond_destroy(&reply->changed);
     pthread_mutex_destroy(&reply->mutex);
-    ead_weight_set_release(reply->weights);
+    ead_reply_release_weights(reply);
+    ead_buffer_free(&reply->source);
     free(reply->ends.data);
     ead_buffer_free(&reply->unenforced);
     free(reply->memory);
@@ -359,6 +404,16 @@ ead_routes ead_reply_routes(ead_reply *reply, size_t i) {
     routes.experts = reply->sequences[i].routes;
     routes.n_positions = reply->request.n_prompt + choice.n_ids - 1;
     return routes;
+}
+
+const uint32_t *ead_reply_prompt_ranks(ead_reply *reply) {
+    ead_choice choice;
+    ead_reply_read(reply, 0, &choice, NULL);
+    return choice.prompt_logprobs ? reply->prompt_ranks : NULL;
+}
+
+const char *ead_reply_fingerprint(const ead_reply *reply) {
+    return reply->fingerprint;
 }
 
 const char *ead_reply_unenforced(const ead_reply *reply) {

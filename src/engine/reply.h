@@ -10,6 +10,8 @@
 #include "draft/drafter.h"
 #include "engine/grammars.h"
 #include "engine/message.h"
+#include "engine/sampling_mask.h"
+#include "model/adapter.h"
 #include "model/model.h"
 
 /* See guide.h. It holds memory only from the sequence's first mask until it finishes. */
@@ -33,6 +35,9 @@ struct ead_sequence {
     size_t n_tokens;
     float *logprobs;
     ead_top *top;
+    const int32_t *prediction;
+    size_t n_prediction;
+    ead_kept_sets kept;
     uint16_t *routes; /* or NULL; filled once it is complete */
     ead_message_state message;
     size_t unscored; /* the prompt's last positions, whose logprobs or states this sequence has yet to find */
@@ -75,16 +80,19 @@ typedef struct {
 } ead_queue_entry;
 
 struct ead_reply {
-    ead_request request; /* resolved, and pointing into `memory`; its cache_salt is NULL */
+    ead_request request; /* resolved, and pointing into `memory`; its salt, adapter and predictions are NULL */
     ead_partition partition;
     const ead_model *model;
     ead_weight_set *weights; /* the model's at submission; held until the last choice finishes */
-    char fingerprint[EAD_FINGERPRINT_SIZE]; /* a record may be asked for after the model is freed */
+    ead_adapter *adapter; /* likewise; or NULL */
+    ead_buffer source; /* a record may be asked for after the model is freed */
+    char fingerprint[EAD_FINGERPRINT_SIZE]; /* of the weights with the adapter */
     char state_name[EAD_FINGERPRINT_SIZE];  /* the weights' */
     ead_routes shape;                       /* of the routes, which may be too */
     double submitted;
     float *prompt_logprobs;
     ead_top *prompt_top;
+    uint32_t *prompt_ranks; /* or NULL */
     float *embedding; /* or NULL; a sum until the sequence finishes */
     ead_sequence *sequences;
     ead_sequence_draft *drafts;
@@ -110,6 +118,9 @@ struct ead_reply {
 /* Copies a resolved request. `grammars` may be NULL if it has no constraint and no reasoning. */
 ead_status ead_reply_create(const ead_model *model, ead_grammars *grammars, const ead_request *request,
                             ead_reply **out, ead_error *err);
+
+/* Lets go of the weights and the adapter, which it needs no longer. */
+void ead_reply_release_weights(ead_reply *reply);
 
 /* Makes one batch of replies that no scheduler has yet. They must be added to one in this order. */
 ead_status ead_replies_join(ead_reply *const *replies, size_t count, ead_error *err);

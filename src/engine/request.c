@@ -4,9 +4,10 @@
 #include "base/utf8.h"
 #include "engine/message.h"
 #include "engine/settings.h"
+#include "head/rows.h"
 #include "text/conventions.h"
 
-enum { MOST_CHOICES = 4096, MOST_STOPS = 256, LONGEST_STOP = 1024 };
+enum { MOST_STOPS = 256, LONGEST_STOP = 1024 };
 
 ead_constraint ead_constraint_defaults(void) {
     return (ead_constraint){.parallel_tool_calls = true, .thinking_budget = EAD_NO_BUDGET};
@@ -68,7 +69,7 @@ static capability look_up(ead_capability which, const ead_request *r, const ead_
         [EAD_CAN_N] = {"n", when(r->n > 1, "n", NULL), NULL},
         [EAD_CAN_STOP] = {"stop",
                           when(s->n_stop > 0, "stop", when(s->n_stop_ids > 0, "stop_token_ids", NULL)), NULL},
-        [EAD_CAN_PREDICTION] = {"prediction", when(r->n_prediction > 0, "prediction", NULL), NULL},
+        [EAD_CAN_PREDICTION] = {"prediction", when(r->n_prediction > 0 || r->predictions, "prediction", NULL), NULL},
         [EAD_CAN_MIN_TOKENS] = {"min_tokens", when(s->min_tokens > 0, "min_tokens", NULL), NULL},
         [EAD_CAN_JSON_SCHEMA] = {"json_schema", when(c->json_schema, "json_schema", NULL), endless},
         [EAD_CAN_REGEX] = {"regex", when(c->regex, "regex", NULL), endless},
@@ -233,6 +234,25 @@ static ead_status resolve_task(ead_request *r, const ead_model *model, ead_error
     return EAD_OK;
 }
 
+static ead_status check_predictions(const ead_request *r, size_t vocab, ead_error *err) {
+    if (r->predictions && (r->n_prediction || r->forced || r->task != EAD_GENERATE))
+        return ead_refuse(err, "prediction", "predictions are for drawn choices, in place of one prediction");
+    for (size_t i = 0; r->predictions && i < r->n; i++)
+        EAD_TRY(ead_ids_check("prediction", r->predictions[i].ids, r->predictions[i].count, vocab, err));
+    return ead_ids_check("prediction", r->prediction, r->n_prediction, vocab, err);
+}
+
+static ead_status check_extras(const ead_request *r, size_t vocab, ead_error *err) {
+    const ead_head_row draw = {.want = EAD_WANT_TOKEN, .rule = &r->settings.rule};
+    if (r->sampling_mask && (r->forced || r->task != EAD_GENERATE || !ead_has_sampling_mask(&draw, vocab)))
+        return ead_refuse(err, "return_sampling_mask",
+                          "a sampling mask needs top_k, top_p, min_p or greedy draws; without one, every token "
+                          "is kept");
+    if (r->prompt_ranks && !r->prompt_logprobs)
+        return ead_refuse(err, "prompt_logprobs", "the prompt's ranks need its logprobs");
+    return EAD_OK;
+}
+
 ead_status ead_request_resolve(ead_request *r, const ead_model *model, size_t context, uint32_t denied,
                                ead_error *err) {
     const size_t vocab = model->info.vocab;
@@ -241,9 +261,9 @@ ead_status ead_request_resolve(ead_request *r, const ead_model *model, size_t co
     EAD_TRY(EAD_CHECK_RESERVED(&r->settings.constraint, "ead_constraint", err));
     EAD_TRY(check_capabilities(r, model, denied, err));
     EAD_TRY(resolve_task(r, model, err));
-    if (r->n == 0 || r->n > MOST_CHOICES || r->first_index > UINT32_MAX - r->n)
+    if (r->n == 0 || r->n > EAD_MOST_CHOICES || r->first_index > UINT32_MAX - r->n)
         return ead_refuse(err, "n", "n is %u; it must be from 1 to %d, with indexes that fit 32 bits", r->n,
-                          MOST_CHOICES);
+                          EAD_MOST_CHOICES);
     if (r->n_top > EAD_MAX_TOP || (r->n_top && !r->logprobs && !r->prompt_logprobs))
         return ead_refuse(err, "top_logprobs", "top logprobs need logprobs, and there may be at most %d",
                           EAD_MAX_TOP);
@@ -257,7 +277,8 @@ ead_status ead_request_resolve(ead_request *r, const ead_model *model, size_t co
         return ead_refuse(err, "seed", "the seed must be below 2^63");
     EAD_TRY(resolve_length(r, context, err));
     EAD_TRY(ead_ids_check("prompt", r->prompt, r->n_prompt, vocab, err));
-    EAD_TRY(ead_ids_check("prediction", r->prediction, r->n_prediction, vocab, err));
+    EAD_TRY(check_predictions(r, vocab, err));
+    EAD_TRY(check_extras(r, vocab, err));
     if (r->forced && r->settings.max_tokens != r->n_prediction)
         return ead_refuse(err, "max_tokens", "a forced reply needs max_tokens to equal n_prediction");
     if (r->routed_experts && r->settings.max_tokens == 0 && (!r->prompt_logprobs || r->n > 1))

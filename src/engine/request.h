@@ -4,6 +4,8 @@
 
 #include "model/model.h"
 
+enum { EAD_MOST_CHOICES = 4096 };
+
 #define EAD_LAST_CAPABILITY EAD_CAN_RERANK
 
 /* The capabilities of an engine on this model. */

@@ -9,6 +9,11 @@
  * follows a prediction is itself being prefilled, and does not count. */
 enum { CHUNK_BESIDE_STREAMS = 64 };
 
+static size_t sampling_mask_bytes(const ead_scheduler *s) {
+    const size_t words = ead_div_up(s->executor->outline->n_logits, 32);
+    return s->executor->max_rows * ead_max(words, 1) * sizeof *s->sampling_masks;
+}
+
 ead_status ead_scheduler_init(ead_scheduler *s, ead_executor *executor, size_t chunk, size_t parallel,
                               ead_error *err) {
     *s = (ead_scheduler){.executor = executor, .chunk = chunk, .parallel = parallel};
@@ -17,7 +22,8 @@ ead_status ead_scheduler_init(ead_scheduler *s, ead_executor *executor, size_t c
     s->drafts = calloc(parallel, sizeof *s->drafts);
     s->rows = calloc(parallel, sizeof *s->rows);
     s->page_routes = malloc(executor->outline->n_layers * ead_route_bytes(executor->outline) + 1);
-    if (!s->running || !s->page_routes || !s->members || !s->drafts || !s->rows ||
+    s->sampling_masks = ead_region_map(sampling_mask_bytes(s));
+    if (!s->running || !s->page_routes || !s->sampling_masks || !s->members || !s->drafts || !s->rows ||
         !ead_plan_init(&s->plan, parallel, executor->max_rows))
         return ead_fail_nomem(err);
     return ead_cache_init(&s->cache, executor, err);
@@ -31,17 +37,19 @@ void ead_scheduler_free(ead_scheduler *s) {
     free(s->drafts);
     free(s->rows);
     free(s->page_routes);
+    if (s->sampling_masks)
+        ead_region_unmap(s->sampling_masks, sampling_mask_bytes(s));
 }
 
 /* ---- Schedule ---- */
 
-/* The rest of the request's prediction, if it has held so far. */
+/* The rest of the sequence's prediction, if it has held so far. */
 static size_t predicted(const ead_sequence *q) {
     const ead_request *r = &q->reply->request;
     const size_t done = ead_sequence_generated(q);
-    if (done >= r->n_prediction || ead_common_prefix(r->prediction, q->tokens + r->n_prompt, done) < done)
+    if (done >= q->n_prediction || ead_common_prefix(q->prediction, q->tokens + r->n_prompt, done) < done)
         return 0;
-    return r->n_prediction - done;
+    return q->n_prediction - done;
 }
 
 /* The prompt positions that this step may compute. */
@@ -128,7 +136,7 @@ static void add_drafts(ead_scheduler *s, size_t budget) {
             q->draft->length =
                 draft_room(s, q, ead_min(predicted(q), EAD_MAX_DRAFT + (stays_pending ? 0 : budget)));
             budget -= q->draft->length - ead_min(q->draft->length, EAD_MAX_DRAFT);
-            memcpy(q->tokens + q->n_tokens, q->reply->request.prediction + ead_sequence_generated(q),
+            memcpy(q->tokens + q->n_tokens, q->prediction + ead_sequence_generated(q),
                    q->draft->length * sizeof *q->tokens);
         } else if (s->drafter && q->reply->request.draft) {
             const size_t room = draft_room(s, q, EAD_MAX_DRAFT);
@@ -146,14 +154,16 @@ static void add_drafts(ead_scheduler *s, size_t budget) {
     }
 }
 
-static void add_wants(ead_plan *plan, const ead_sequence *q, size_t rows) {
+static void add_wants(ead_scheduler *s, const ead_sequence *q, size_t rows) {
+    ead_plan *plan = &s->plan;
     const ead_reply *reply = q->reply;
     const size_t n_top = reply->request.n_top, end = ead_min(q->table.length + rows, q->n_tokens - 1);
     for (size_t at = ead_sequence_first_wanted(q) + 1; at <= end; at++)
         ead_plan_add_want(plan, (ead_head_row){.want = EAD_WANT_SCORE,
                                                .target = q->tokens[at],
                                                .n_top = n_top,
-                                               .top = reply->prompt_top + at * n_top});
+                                               .top = reply->prompt_top + at * n_top,
+.rank = reply->prompt_ranks ? reply->prompt_ranks + at : NULL});
     for (size_t i = 0; draws(q, rows) && i <= q->draft->length; i++) {
         ead_head_row row = ead_draft_row(q->draft, i);
         row.drafted = i > 0;
@@ -163,9 +173,11 @@ static void add_wants(ead_plan *plan, const ead_sequence *q, size_t rows) {
             row.n_top = n_top;
             row.top = q->top + (ead_sequence_generated(q) + i) * n_top;
         }
+        if (reply->request.sampling_mask)
+            row.sampling_mask = s->sampling_masks + plan->n_wants * ead_div_up(s->executor->outline->n_logits, 32);
         if (reply->request.forced) {
             row.want = EAD_WANT_SCORE;
-            row.target = reply->request.prediction[ead_sequence_generated(q) + i];
+            row.target = q->prediction[ead_sequence_generated(q) + i];
         }
         ead_plan_add_want(plan, row);
     }
@@ -184,10 +196,11 @@ static bool add_run(ead_scheduler *s, ead_sequence *q, size_t rows) {
     s->members[s->plan.n_runs] = q;
     const size_t position = q->table.length, n_rows = rows + q->draft->length;
     const size_t n_sure = q->reply->request.forced ? n_rows : rows;
-    ead_plan_add_run(&s->plan,
-                     ead_cache_run(&s->cache, &q->table, q->tokens + position, position, n_rows, n_sure));
+    ead_run run = ead_cache_run(&s->cache, &q->table, q->tokens + position, position, n_rows, n_sure);
+    run.adapter = q->reply->adapter;
+    ead_plan_add_run(&s->plan, run);
     if (!q->reply->embedding)
-        add_wants(&s->plan, q, rows);
+        add_wants(s, q, rows);
     for (size_t at = ead_sequence_first_wanted(q); q->reply->embedding && at < position + rows; at++)
         ead_plan_add_hidden(&s->plan);
     return rows == 1 && q->draft->length <= EAD_MAX_DRAFT;
@@ -225,12 +238,15 @@ static void take_scores(ead_sequence *q, const int32_t *ids, const float *logpro
 }
 
 /* Returns how many of the draft's rows hold tokens of the reply. */
-static size_t take_draws(ead_scheduler *s, ead_sequence *q, const int32_t *ids, const float *logprobs) {
+static size_t take_draws(ead_scheduler *s, ead_sequence *q, size_t at) {
+    const int32_t *ids = s->plan.ids + at;
     const size_t drawn = ead_accepted_count(ids, q->draft->length + 1), before = q->n_tokens;
     size_t accepted = 0;
     for (size_t i = 0; i < drawn && q->state.finish == EAD_RUNNING; i++) {
         accepted += i < q->draft->length && q->tokens[before + i] == ids[i];
-        ead_sequence_append(q, ids[i], logprobs[i]);
+        if (q->reply->request.sampling_mask && !ead_sampling_mask_take(q, s->plan.wants[at + i].sampling_mask))
+            break;
+        ead_sequence_append(q, ids[i], s->plan.logprobs[at + i]);
         ead_guide_advance(q);
     }
     if (drawn <= q->draft->length)
@@ -255,7 +271,7 @@ static void commit_run(ead_scheduler *s, ead_sequence *q, const ead_run *run, si
         q->state.bytes_returned += ead_result_bytes(&s->plan.wants[at + i]);
     if (n_scores)
         take_scores(q, ids, logprobs, n_scores);
-    const size_t kept = n_draws ? take_draws(s, q, ids + n_scores, logprobs + n_scores) : 0;
+    const size_t kept = n_draws ? take_draws(s, q, at + n_scores) : 0;
     ead_cache_commit(&s->cache, &q->table, q->tokens, run->position + rows + kept);
     if (n_draws)
         ead_cache_trim(&s->cache, &q->table);

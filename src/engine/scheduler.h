@@ -45,6 +45,7 @@ typedef struct {
     ead_sequence_draft **drafts; /* those that the drafter is asked for */
     size_t *rows;                /* for each running sequence, in this step, without its draft */
     uint16_t *page_routes;       /* those of one page, as the executor gives them */
+    uint32_t *sampling_masks;    /* for each of the plan's wants */
 } ead_scheduler;
 
 /* The rows that an executor must take in one step. */

@@ -95,13 +95,6 @@ const char *ead_setting_name(size_t index) {
 
 /* ---- Writing ---- */
 
-void ead_ids_write(ead_buffer *out, const int32_t *ids, size_t count) {
-    ead_buffer_add_byte(out, '[');
-    for (size_t i = 0; i < count; i++)
-        ead_buffer_printf(out, "%s%d", i ? "," : "", ids[i]);
-    ead_buffer_add_byte(out, ']');
-}
-
 static void write_texts(ead_buffer *out, const char *const *texts, size_t count) {
     ead_buffer_add_byte(out, '[');
     for (size_t i = 0; i < count; i++) {
@@ -109,6 +102,16 @@ static void write_texts(ead_buffer *out, const char *const *texts, size_t count)
         ead_json_write_string(out, ead_str_of(texts[i]), false);
     }
     ead_buffer_add_byte(out, ']');
+}
+
+/* Parquet cannot hold an object that never has a member, so no bias is null. Release 1's runs go on as they began. */
+static void write_bias(ead_buffer *out, const ead_settings *s) {
+    const ead_rule *rule = &s->rule;
+    for (size_t i = 0; i < rule->n_bias; i++) {
+        ead_buffer_printf(out, "%c\"%d\":", i ? ',' : '{', rule->bias[i].id);
+        ead_json_write_float(out, rule->bias[i].value);
+    }
+    ead_buffer_add_text(out, rule->n_bias ? "}" : s->constraint.grammar == 1 ? "{}" : "null");
 }
 
 static void write_value(ead_buffer *out, const setting_field *f, const ead_settings *s) {
@@ -130,18 +133,13 @@ static void write_value(ead_buffer *out, const setting_field *f, const ead_setti
         ead_buffer_add_text(out, *(const bool *)place ? "true" : "false");
         break;
     case BIAS:
-        ead_buffer_add_byte(out, '{');
-        for (size_t i = 0; i < s->rule.n_bias; i++) {
-            ead_buffer_printf(out, "%s\"%d\":", i ? "," : "", s->rule.bias[i].id);
-            ead_json_write_float(out, s->rule.bias[i].value);
-        }
-        ead_buffer_add_byte(out, '}');
+        write_bias(out, s);
         break;
     case STOP:
         write_texts(out, s->stop, s->n_stop);
         break;
     case STOP_IDS:
-        ead_ids_write(out, s->stop_ids, s->n_stop_ids);
+        ead_json_write_ids(out, s->stop_ids, s->n_stop_ids);
         break;
     case TEXT:
     case JSON:
@@ -196,7 +194,7 @@ void ead_constraint_write(ead_buffer *out, const ead_constraint *constraint) {
 typedef struct {
     ead_settings settings;
     void *owned[EAD_COUNT(fields)];
-    bool unwraps; /* a schema is taken out of its wrappers */
+    bool is_stored; /* in a record, so a schema is taken as it stands */
     ead_error *err;
 } settings_reading;
 
@@ -232,6 +230,8 @@ static ead_status read_bias(settings_reading *r, const setting_field *f, json_t 
     const char *key;
     json_t *value;
     json_object_foreach (object, key, value) {
+        if (json_is_null(value) && r->is_stored) /* a table gives each record the keys of all */
+            continue;
         const long long id = key[0] && !key[strspn(key, "0123456789")] ? strtoll(key, NULL, 10) : -1;
         if (id < 0 || id > INT32_MAX)
             return ead_refuse(r->err, f->name, "the entry '%.32s' of 'logit_bias' is not a decimal token id",
@@ -402,7 +402,7 @@ static ead_status read_value(settings_reading *r, const setting_field *f, json_t
                    : expected(f->name, "a string with no NUL", r->err);
     case JSON:
         EAD_TRY(read_json(r, f, value, place));
-        return r->unwraps && place == &s->constraint.json_schema ? unwrap_schema(r, f, place) : EAD_OK;
+        return !r->is_stored && place == &s->constraint.json_schema ? unwrap_schema(r, f, place) : EAD_OK;
     case CHOICE:
         return read_texts(r, f, value, &s->constraint.choices, &s->constraint.n_choices);
     case WORD:
@@ -441,11 +441,11 @@ ead_status ead_settings_copy(const ead_settings *settings, ead_settings **out, e
     return EAD_OK;
 }
 
-static ead_status read_over(const ead_settings *base, json_t *object, bool unwraps, ead_settings **out,
+static ead_status read_over(const ead_settings *base, json_t *object, bool is_stored, ead_settings **out,
                             ead_error *err) {
     *out = NULL;
     settings_reading r = {
-        .settings = base ? *base : ead_request_defaults().settings, .unwraps = unwraps, .err = err};
+        .settings = base ? *base : ead_request_defaults().settings, .is_stored = is_stored, .err = err};
     const ead_status status = read_all(&r, object, out);
     for (size_t i = 0; i < EAD_COUNT(fields); i++)
         free(r.owned[i]);
@@ -453,7 +453,7 @@ static ead_status read_over(const ead_settings *base, json_t *object, bool unwra
 }
 
 ead_status ead_settings_read(json_t *object, ead_settings **out, ead_error *err) {
-    return read_over(NULL, object, false, out, err);
+    return read_over(NULL, object, true, out, err);
 }
 
 ead_status ead_settings_parse(const char *json, size_t size, const ead_settings *base, ead_settings **out,
@@ -466,7 +466,7 @@ ead_status ead_settings_parse(const char *json, size_t size, const ead_settings 
         .numbers = EAD_JSON_KEEP_LONG, .unique_keys = true, .no_nul_in_keys = true};
     json_t *object = ead_json_parse((ead_str){json, size}, options, &fault);
     const ead_status status =
-        object            ? read_over(base, object, true, out, err)
+        object            ? read_over(base, object, false, out, err)
         : fault.no_memory ? ead_fail_nomem(err)
                           : ead_fail(err, EAD_ERR_ARG, "the settings are not valid JSON: %s", fault.text);
     ead_float_modes_leave(&modes);

@@ -9,7 +9,6 @@
 
 /* min_tokens and the parts of the constraint are written only where they differ from the defaults. */
 void ead_settings_write(ead_buffer *out, const ead_settings *settings);
-void ead_ids_write(ead_buffer *out, const int32_t *ids, size_t count);
 
 /* Equal texts stand for equal constraints. */
 void ead_constraint_write(ead_buffer *out, const ead_constraint *constraint);

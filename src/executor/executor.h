@@ -93,6 +93,7 @@ typedef struct {
     size_t n_rows;
     size_t n_wanted;     /* the last rows, which go on to the head */
     bool long_context;   /* the sequence has more positions than the outline's long_from */
+    const struct ead_adapter *adapter; /* or NULL */
     ead_run_state state; /* zero for a model without any */
 } ead_run;
 

@@ -272,3 +272,36 @@ void ead_checkpoint_close(ead_checkpoint *c) {
     free(c->tensors.items);
     *c = (ead_checkpoint){0};
 }
+
+/* ---- Tensors in memory ---- */
+
+static ead_status add_tensor(ead_tensor_list *list, const ead_named_tensor *given, ead_error *err) {
+    EAD_TRY(EAD_CHECK_RESERVED(given, "ead_named_tensor", err));
+    if (!given->name)
+        return ead_fail(err, EAD_ERR_ARG, "tensor %zu has no name", list->count);
+    ead_tensor *tensor;
+    EAD_TRY(ead_tensor_add(list, ead_str_of(given->name), &tensor, err));
+    if (!ead_type_is_float(given->type))
+        return ead_fail(err, EAD_ERR_ARG, "tensor '%s' is not F32, F16 or BF16", tensor->name);
+    if (given->n_dims > EAD_MAX_DIMS)
+        return ead_fail(err, EAD_ERR_ARG, "tensor '%s' has %zu dimensions; the most is %d", tensor->name,
+                        given->n_dims, EAD_MAX_DIMS);
+    if (!given->data)
+        return ead_fail(err, EAD_ERR_ARG, "tensor '%s' has no data", tensor->name);
+    tensor->type = given->type;
+    tensor->n_dims = given->n_dims;
+    for (size_t i = 0; i < given->n_dims; i++)
+        tensor->shape[i] = given->shape[given->n_dims - 1 - i];
+    tensor->data = given->data;
+    return EAD_OK;
+}
+
+ead_status ead_checkpoint_of_tensors(const ead_named_tensor *tensors, size_t count, ead_checkpoint *checkpoint,
+                                     ead_error *err) {
+    *checkpoint = (ead_checkpoint){.path = "the new weights"};
+    if (!tensors && count)
+        return ead_fail(err, EAD_ERR_ARG, "tensors is NULL, but count is %zu", count);
+    for (size_t i = 0; i < count; i++)
+        EAD_TRY(add_tensor(&checkpoint->tensors, &tensors[i], err));
+    return ead_tensor_sort(&checkpoint->tensors, err);
+}

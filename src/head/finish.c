@@ -38,6 +38,29 @@ static float total_of(const ead_head *head, const float *tile_max, float *tile_s
     return head->kernels.dot(tile_sum, weights, head->n_tiles);
 }
 
+/* The filters have been applied, unless the row is greedy. */
+static void write_sampling_mask(const ead_head *head, const ead_head_job *job, int32_t drawn) {
+    uint32_t *words = job->row->sampling_mask;
+    memset(words, 0, ead_div_up(head->vocab, 32) * sizeof *words);
+    words[drawn / 32] = 1u << drawn % 32;
+    for (size_t tile = 0; job->needs.filtered && tile < head->n_tiles; tile++) {
+        const size_t first = tile * EAD_VOCAB_TILE, end = first + ead_tile_width(tile, head->vocab);
+        for (size_t id = first; job->tile_max[tile] > -INFINITY && id < end; id++)
+            words[id / 32] |= (uint32_t)(job->kept[id] > -INFINITY) << id % 32;
+    }
+}
+
+static uint32_t rank_of_target(const ead_head *head, const ead_head_job *job) {
+    const ead_ranked target = {job->kept_raw[job->row->target], job->row->target};
+    uint32_t rank = 1;
+    for (size_t tile = 0; tile < head->n_tiles; tile++) {
+        const size_t first = tile * EAD_VOCAB_TILE, end = first + ead_tile_width(tile, head->vocab);
+        for (size_t id = first; job->raw_max[tile] >= target.value && id < end; id++)
+            rank += ead_outranks((ead_ranked){job->kept_raw[id], (int32_t)id}, target);
+    }
+    return rank;
+}
+
 static int32_t fault_of(float max) {
     return max == -INFINITY ? EAD_ID_NO_TOKEN : EAD_ID_NOT_FINITE;
 }
@@ -64,6 +87,10 @@ static int32_t finish_job(ead_head *head, size_t j, float *logprob, const ead_he
             return id;
         value = (job->kept_raw ? job->kept_raw : job->kept)[id];
     }
+    if (row->sampling_mask)
+        write_sampling_mask(head, job, id);
+    if (row->rank)
+        *row->rank = rank_of_target(head, job);
     if (row->want == EAD_WANT_TOKEN)
         return id;
 

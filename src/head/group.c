@@ -18,7 +18,7 @@ static ead_head_job describe(const ead_head *head, size_t index) {
     job.needs = ead_row_needs_of(row, head->vocab);
     job.tests_draft = job.needs.picks && !job.needs.greedy && row->draft_probs && index + 1 < call->n_rows &&
                       next->want != EAD_WANT_NOTHING && next->drafted && next->ids[next->n_ids - 1] >= 0;
-    job.deferred = job.needs.filtered && (job.needs.top_k || job.needs.processed_stats || job.tests_draft);
+    job.deferred = job.needs.filtered && (job.needs.top_k || job.needs.processed_stats || job.tests_draft || row->sampling_mask);
     return job;
 }
 
@@ -35,11 +35,12 @@ static void add_row(ead_head *head, group_state *g, size_t index) {
     ead_head_job job = describe(head, index);
     const bool ruled = job.needs.picks || job.needs.processed_stats,
                keeps = job.needs.filtered || job.tests_draft;
+    const bool keeps_raw = (keeps && job.needs.raw_stats) || job.row->rank;
 
     /* Sharing a pass over the weights is worth projecting a row that may be rejected. Given logits have
      * nothing to share, and logits that were written cannot be taken back, so those drafts await a verdict.
      */
-    if (head->n_jobs == EAD_GROUP_ROWS || (keeps && g->kept + 1 + job.needs.raw_stats > EAD_KEPT_ROWS) ||
+    if (head->n_jobs == EAD_GROUP_ROWS || g->kept + keeps + keeps_raw > EAD_KEPT_ROWS ||
         (ruled && g->edits + ead_edits_bound(head->vocab, job.row) > 2 * head->vocab) ||
         (job.row->drafted && (call->logits || job.row->want == EAD_WANT_LOGITS)))
         run_group(head, g);
@@ -53,7 +54,7 @@ static void add_row(ead_head *head, group_state *g, size_t index) {
     job.tile_sum = job.raw_max + head->n_tiles;
     if (keeps)
         job.kept = head->kept + g->kept++ * head->n_tiles * EAD_VOCAB_TILE;
-    if (keeps && job.needs.raw_stats)
+    if (keeps_raw)
         job.kept_raw = head->kept + g->kept++ * head->n_tiles * EAD_VOCAB_TILE;
     if (ruled) {
         job.edits = head->edits + g->edits;

@@ -35,6 +35,12 @@ typedef struct {
 
 ead_row_needs ead_row_needs_of(const ead_head_row *row, size_t vocab);
 
+/* Otherwise the mask would be the whole vocabulary. */
+static inline bool ead_has_sampling_mask(const ead_head_row *row, size_t vocab) {
+    const ead_row_needs needs = ead_row_needs_of(row, vocab);
+    return needs.picks && (needs.greedy || needs.filtered);
+}
+
 /* The hash of the first `count` of `ids`, which the next row often extends. It starts zeroed. */
 typedef struct {
     const int32_t *ids;

@@ -70,7 +70,6 @@ static ead_status check_row(size_t vocab, bool on_device, const ead_head_row *ro
         return ead_fail(err, EAD_ERR_ARG, "want is %d, which is no ead_want", (int)row->want);
     if (row->want == EAD_WANT_NOTHING)
         return EAD_OK;
-    EAD_TRY(EAD_CHECK_RESERVED(row, "ead_head_row", err));
     if (row->rule && (index == 0 || row[-1].want == EAD_WANT_NOTHING || row->rule != row[-1].rule))
         EAD_TRY(ead_rule_check(row->rule, vocab, err));
     if ((row->n_ids && !row->ids) || row->n_prompt > row->n_ids || row->n_ids > INT32_MAX)
@@ -89,6 +88,12 @@ static ead_status check_row(size_t vocab, bool on_device, const ead_head_row *ro
     if (on_device && (row->want == EAD_WANT_LOGITS || row->draft_probs))
         return ead_fail(err, EAD_ERR_UNSUPPORTED, "%s is for the CPU's head; a device's does not take it",
                         row->draft_probs ? "draft_probs" : "EAD_WANT_LOGITS");
+    if (on_device && (row->sampling_mask || row->rank))
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "a device's head gives no sampling mask and no rank");
+    if (row->sampling_mask && !ead_has_sampling_mask(row, vocab))
+        return ead_fail(err, EAD_ERR_ARG, "a sampling mask needs a draw that is greedy or has a filter");
+    if (row->rank && (row->want != EAD_WANT_SCORE || ead_rule_of(row)->processed_logprobs))
+        return ead_fail(err, EAD_ERR_ARG, "a rank comes only with EAD_WANT_SCORE and raw logprobs");
     if (row->want == EAD_WANT_LOGITS && !row->logits)
         return ead_fail(err, EAD_ERR_ARG, "EAD_WANT_LOGITS needs `logits`");
     return EAD_OK;

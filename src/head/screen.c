@@ -237,7 +237,7 @@ static void sift(void *context, size_t task, size_t thread) {
 static bool group_suits(const ead_head *head) {
     bool suits = head->n_jobs <= EAD_SCREEN_ROWS;
     for (const ead_head_job *job = head->jobs; job < head->jobs + head->n_jobs; job++)
-        suits &= job->row->want == EAD_WANT_TOKEN && !job->tests_draft &&
+        suits &= job->row->want == EAD_WANT_TOKEN && !job->tests_draft && !job->row->sampling_mask &&
                  (!job->needs.filtered ||
                   (job->needs.top_k ? job->rule->top_k <= EAD_SCREEN_TOP_K : job->rule->top_p == 1));
     return suits;

@@ -1,4 +1,4 @@
-/* From a name to a path: the cache if it holds the whole model, and otherwise the hub's newest commit. */
+/* From a name to a path: the cache if it holds the whole model, and otherwise the hub's newest commit, or the one that the name gives. */
 #include "hub/hub.h"
 
 #include <stdlib.h>
@@ -13,7 +13,7 @@ enum { MAX_WORD = 96 };
 
 typedef struct {
     char repo[2 * MAX_WORD + 2];
-    const char *label; /* NULL if none was given */
+    const char *commit, *label; /* each is NULL if the name has none */
     const ead_hub_options *options;
     ead_hub_cache cache;
     ead_hub_client *client; /* NULL until the hub is needed */
@@ -35,12 +35,34 @@ bool ead_hub_is_name(const char *text) {
     if (!is_word(text, size))
         return false;
     text += size;
+    if (*text == '@' && ead_hub_is_hex((ead_str){text + 1, strcspn(text + 1, ":")}, EAD_HUB_SHA1_DIGITS))
+        text += 1 + EAD_HUB_SHA1_DIGITS;
     return !*text || (*text == ':' && text[1] && !text[1 + strspn(text + 1, WORD_CHARACTERS "/+")]);
+}
+
+bool ead_hub_origin_of(const char *path, ead_hub_origin *out) {
+    static const char folder[] = "/models--", snapshots[] = "/snapshots/";
+    const char *start = strstr(path, folder);
+    if (!start)
+        return false;
+    const char *org = start + strlen(folder), *end = org + strcspn(org, "/"), *dashes = strstr(org, "--");
+    if (!dashes || dashes > end || !ead_str_starts(ead_str_of(end), snapshots))
+        return false;
+    const ead_str commit = {end + strlen(snapshots), strcspn(end + strlen(snapshots), "/")};
+    const char *file = commit.data + commit.size + (commit.data[commit.size] == '/');
+    const int size = snprintf(out->name, sizeof out->name, "%.*s/%.*s%s%s", (int)(dashes - org), org,
+                              (int)(end - dashes - 2), dashes + 2, file[0] ? ":" : "", file);
+    snprintf(out->commit, sizeof out->commit, "%.*s", EAD_HUB_SHA1_DIGITS, commit.data);
+    return (size_t)size < sizeof out->name && ead_hub_is_hex(commit, EAD_HUB_SHA1_DIGITS) &&
+           ead_hub_is_name(out->name) && (!file[0] || ead_str_ends(ead_str_of(file), ".gguf"));
 }
 
 static ead_status fill(fetch *f, json_t *listing, ead_hub_client *client, ead_hub_choice *choice,
                        ead_error *err) {
-    EAD_TRY(ead_hub_choose(listing, f->label, f->options->weights, choice, err));
+    if (f->options->adapter)
+        EAD_TRY(ead_hub_choose_adapter(listing, f->label, choice, err));
+    else
+        EAD_TRY(ead_hub_choose(listing, f->label, f->options->weights, choice, err));
     choice->count -= choice->has_mtp && !client; /* another program may have cached the model alone */
     EAD_TRY(ead_hub_cache_fill(&f->cache, choice, client, f->options, err));
     EAD_TRY(ead_hub_cache_path(&f->cache, choice->gguf ? choice->files[0].path : NULL, f->path, err));
@@ -108,7 +130,7 @@ static ead_status assemble_present(fetch *f, const char **doubt, ead_error *err)
     ead_status status = assemble(f, present, NULL, err);
     if (status == EAD_OK)
         status = ead_path_find(f->path, &kind, err);
-    if (status == EAD_OK && kind == EAD_PATH_FOLDER)
+    if (status == EAD_OK && kind == EAD_PATH_FOLDER && !f->options->adapter)
         status = find_doubt(f, present, doubt, err);
     json_decref(present);
     return ead_hub_is_miss(status) ? ead_fail(err, EAD_ERR_NOT_FOUND, "the cache lacks some of it") : status;
@@ -119,7 +141,7 @@ static ead_status assemble_present(fetch *f, const char **doubt, ead_error *err)
 static ead_status use_unlisted(fetch *f, ead_error *err) {
     const char *doubt;
     EAD_TRY(assemble_present(f, &doubt, err));
-    if (f->label)
+    if (f->label || f->options->adapter)
         return EAD_OK;
 
     json_t *listing;
@@ -171,17 +193,20 @@ static ead_status ask_commit(fetch *f, ead_error *err) {
 /* The ref moves last, so that an interrupted update leaves the earlier snapshot in use. */
 static ead_status use_hub(fetch *f, ead_error *err) {
     json_t *listing;
-    EAD_TRY(ask_commit(f, err));
+    if (!f->commit)
+        EAD_TRY(ask_commit(f, err));
     EAD_TRY(ask_listing(f, false, &listing, err));
     ead_status status = assemble(f, listing, f->client, err);
     if (status == EAD_OK)
         status = ead_hub_cache_save_listing(&f->cache, listing, err);
     json_decref(listing);
-    return status == EAD_OK ? ead_hub_cache_save_ref(&f->cache, err) : status;
+    return status == EAD_OK && !f->commit ? ead_hub_cache_save_ref(&f->cache, err) : status;
 }
 
 static ead_status resolve(fetch *f, ead_error *err) {
     EAD_TRY(ead_hub_cache_open(f->repo, &f->cache, err));
+    if (f->commit)
+        snprintf(f->cache.commit, sizeof f->cache.commit, "%.*s", EAD_HUB_SHA1_DIGITS, f->commit);
     ead_error miss;
     ead_status status = use_cache(f, &miss);
     if (status == EAD_OK)
@@ -199,9 +224,9 @@ ead_status ead_hub_fetch(const char *name, const ead_hub_options *options, char 
     if (!ead_hub_is_name(name))
         return ead_fail(err, EAD_ERR_ARG, "'%.200s' is not a hub name; write org/repo or org/repo:quant",
                         name);
-    size_t size = strcspn(name, ":");
-    fetch f = {.label = name[size] ? name + size + 1 : NULL, .options = options, .path = path};
-    memcpy(f.repo, name, size);
+    const char *at = strchr(name, '@'), *colon = strchr(name, ':');
+    fetch f = {.commit = at ? at + 1 : NULL, .label = colon ? colon + 1 : NULL, .options = options, .path = path};
+    memcpy(f.repo, name, strcspn(name, "@:"));
     ead_status status = resolve(&f, err);
     ead_hub_client_close(f.client);
     if (status != EAD_OK) {

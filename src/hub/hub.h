@@ -4,8 +4,19 @@
 
 #include "formats/checkpoint.h"
 
-/* True if `text` has the form org/repo or org/repo:quant. */
+#define EAD_ADAPTER_CONFIG "adapter_config.json"
+#define EAD_ADAPTER_WEIGHTS "adapter_model.safetensors"
+
+/* True if `text` has the form org/repo[@commit][:quant], where a commit is 40 hexadecimal digits. */
 bool ead_hub_is_name(const char *text);
+
+typedef struct {
+    char name[512]; /* org/repo, and for a GGUF model a colon and its file */
+    char commit[41];
+} ead_hub_origin;
+
+/* False unless the path is that of a snapshot in a cache, or of a GGUF file in one. */
+bool ead_hub_origin_of(const char *path, ead_hub_origin *out);
 
 /* Judges a model whose weights have not arrived, by its small files or by the header of its first GGUF file.
  */
@@ -13,6 +24,7 @@ typedef ead_status ead_hub_check_fn(const void *user, const ead_checkpoint *chec
 
 typedef struct {
     bool weights;              /* false: the tokenizer and the configuration are enough */
+    bool adapter;              /* it is a LoRA adapter, and no model */
     ead_progress_fn *progress; /* may be NULL */
     void *progress_user;
     ead_hub_check_fn *check; /* may be NULL; its failure ends the download */

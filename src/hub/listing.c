@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/buffer.h"
+#include "hub/hub.h"
 #include "base/file.h"
 #include "base/json.h"
 
@@ -129,6 +130,13 @@ static ead_status choose_folder(json_t *listing, bool weights, ead_hub_choice *c
     choice->sharded = !json_object_get(listing, "model.safetensors");
     choice->n_leading += choice->sharded; /* the index is small too */
     return choose_file(listing, choice->sharded ? EAD_HUB_INDEX : "model.safetensors", choice, err);
+}
+
+ead_status ead_hub_choose_adapter(json_t *listing, const char *label, ead_hub_choice *choice, ead_error *err) {
+    if (label)
+        return ead_fail(err, EAD_ERR_ARG, "an adapter has no quantisations; drop ':%s'", label);
+    EAD_TRY(choose_file(listing, EAD_ADAPTER_CONFIG, choice, err));
+    return choose_file(listing, EAD_ADAPTER_WEIGHTS, choice, err);
 }
 
 ead_status ead_hub_choose_shards(json_t *listing, const json_t *index, ead_hub_choice *choice,

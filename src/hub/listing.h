@@ -46,6 +46,8 @@ bool ead_hub_listing_is_sound(json_t *listing);
 ead_status ead_hub_choose(json_t *listing, const char *label, bool weights, ead_hub_choice *choice,
                           ead_error *err);
 
+ead_status ead_hub_choose_adapter(json_t *listing, const char *label, ead_hub_choice *choice, ead_error *err);
+
 /* The search for a GGUF model's separate MTP layer. Its name is "mtp-" and the model's, with any label. The
  * model's own label is best, and then a quantised one. A search starts zeroed. */
 typedef struct {

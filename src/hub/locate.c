@@ -52,7 +52,7 @@ ead_status ead_hub_locate(const char *name, const ead_hub_options *options, char
         ead_error_prefix(err, "%s", name);
         return EAD_ERR_NOT_FOUND;
     }
-    if (!strchr(name, ':'))
+    if (!strpbrk(name, "@:"))
         EAD_TRY(refuse_mistyped_path(name, err));
     return ead_hub_fetch(name, options, path, err);
 }

@@ -67,6 +67,21 @@ static inline const uint8_t *ead_product_panel(const ead_product *product, size_
 
 typedef void ead_product_fn(const ead_product *product);
 
+/* A product with an adapter's matrix, which has few rows or few columns, and so no padding to whole blocks.
+ * out[r * stride + 16 * p + i] = (even + odd) * factor, where `even` is fma(weights[p][k][i], x[r][k], .) from
+ * zero over the even k, ascending, and `odd` likewise. */
+typedef struct {
+    const uint16_t *weights; /* F16 [n_panels][cols][EAD_PANEL] */
+    size_t n_panels, cols;
+    const float *x;
+    size_t x_stride, rows;
+    float factor;
+    float *out;
+    size_t stride;
+} ead_thin_product;
+
+typedef void ead_thin_product_fn(const ead_thin_product *product);
+
 /* Writes n weights, a multiple of 32, as Q8_0 or Q4_0 blocks in the file's format, equal to those of GGUF's
  * reference quantiser. A block with a non-finite value gets a NaN scale, so that the fault reaches the head.
  */
@@ -224,6 +239,7 @@ typedef struct {
     ead_prepare_fn *prepare;
     ead_place_fn *place;
     ead_product_fn *product;
+    ead_thin_product_fn *thin_product;
     ead_quantise_fn *quantise;
     ead_rms_norm_fn *rms_norm;
     ead_center_fn *center;

@@ -29,6 +29,13 @@ EAD_PRINTF(3, 4) static void fail(ead_builder *b, ead_status status, const char 
 
 /* ---- Names ---- */
 
+const char *const ead_folder_roots[] = {
+    "", "transformer.", "bert.", "language_model.model.", "model.language_model.", "model.", NULL};
+
+const char *ead_layers_name(const ead_builder *b) {
+    return b->config->arch->layers ? b->config->arch->layers : "layers";
+}
+
 typedef struct {
     char name[EAD_MAX_NAME];
     const ead_tensor *tensor; /* or NULL */
@@ -46,9 +53,8 @@ static found_tensor find(const ead_builder *b, const char *both, const char *suf
     if (both == head_name)
         root = strcmp(root, "language_model.model.") == 0 ? "language_model." : "";
     char layer[32] = "";
-    const char *layers = b->config->arch->layers ? b->config->arch->layers : "layers";
     if (b->in_layer || is_mtp_block)
-        snprintf(layer, sizeof layer, "%s.%zu.", ead_is_gguf(b->config) ? "blk" : layers,
+        snprintf(layer, sizeof layer, "%s.%zu.", ead_is_gguf(b->config) ? "blk" : ead_layers_name(b),
                  is_mtp_block ? b->mtp_block : b->layer);
     found_tensor found;
     snprintf(found.name, sizeof found.name, "%s%s%.*s%s", root, layer, EAD_STR_ARG(name), suffix);
@@ -72,10 +78,8 @@ bool ead_has_matrix(const ead_builder *b, const char *name) {
 }
 
 void ead_bind_root(ead_builder *b, const char *embedding) {
-    static const char *const roots[] = {
-        "", "transformer.", "bert.", "language_model.model.", "model.language_model.", "model."};
-    for (size_t i = 0; binds(b) && i < EAD_COUNT(roots); i++) {
-        b->root = roots[i];
+    for (const char *const *root = ead_folder_roots; binds(b) && *root; root++) {
+        b->root = *root;
         if (ead_is_gguf(b->config) || find(b, embedding, ".weight").tensor)
             return;
     }
@@ -317,8 +321,7 @@ static bool scales_activations(ead_str name) {
     return false;
 }
 
-/* Tables that old versions of transformers saved but recompute, and image towers. */
-static bool is_spare(ead_str name) {
+bool ead_is_spare_tensor(ead_str name) {
     if (ead_str_starts(name, "model."))
         name = (ead_str){name.data + strlen("model."), name.size - strlen("model.")};
     return ead_str_ends(name, "rotary_emb.inv_freq") || ead_str_ends(name, ".attn.bias") ||
@@ -347,7 +350,7 @@ static bool is_of_other_program(const ead_builder *b, ead_str name) {
 void ead_refuse_unbound(ead_builder *b) {
     for (size_t i = 0; binds(b) && i < b->checkpoint->tensors.count; i++) {
         const ead_str name = ead_str_of(b->checkpoint->tensors.items[i].name);
-        if (!b->used[i] && !is_spare(name) && !scales_activations(name) && !is_of_other_program(b, name))
+        if (!b->used[i] && !ead_is_spare_tensor(name) && !scales_activations(name) && !is_of_other_program(b, name))
             fail(b, EAD_ERR_UNSUPPORTED,
                  "tensor '%s' has no place in a %s model of this configuration; use a plain one", name.data,
                  b->config->arch->name);

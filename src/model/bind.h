@@ -7,6 +7,15 @@
 /* Where a matrix stands decides which rank holds it, and what `quant` makes of it. */
 typedef enum { EAD_IN_LAYER, EAD_TOKEN_TABLE, EAD_POSITION_TABLE, EAD_HEAD_MATRIX } ead_matrix_role;
 
+/* What the names of a folder's tensors may start with. NULL ends the list. */
+extern const char *const ead_folder_roots[];
+
+/* What a folder calls its list of layers. */
+const char *ead_layers_name(const ead_builder *b);
+
+/* Tables that old versions of transformers saved but recompute, and image towers. */
+bool ead_is_spare_tensor(ead_str name);
+
 /* Finds what the tensors' names start with, from the embedding's. */
 void ead_bind_root(ead_builder *b, const char *embedding);
 

@@ -124,7 +124,26 @@ void ead_add(ead_builder *b, ead_rows x, ead_rows y) {
 
 /* ---- Projections ---- */
 
+static ead_module module_of(ead_builder *b, ead_weight weight) {
+    const char *both = weight.merged_from ? weight.merged_from : weight.name;
+    char layer[32] = "", whole[EAD_MAX_NAME];
+    if (b->in_layer)
+        snprintf(layer, sizeof layer, "%s.%zu.", ead_layers_name(b), b->layer);
+    both += both[0] == '/';
+    snprintf(whole, sizeof whole, "%s%.*s", layer, (int)strcspn(both, "|"), both);
+    char *name = allocate(b, strlen(whole) + 1);
+    const bool is_part = weight.stored_rows && !weight.merged_from;
+    return (ead_module){
+        .name = name ? memcpy(name, whole, strlen(whole) + 1) : NULL,
+        .rows = is_part ? weight.stored_rows : weight.rows,
+        .first_row = is_part ? weight.first_row : 0,
+        .tiling = weight.tiling,
+    };
+}
+
 static void bind_linear(ead_builder *b, ead_weight weight, size_t cols, ead_linear *linear) {
+    linear->index = b->program->n_linears++;
+    linear->module = module_of(b, weight);
     const size_t paired = ead_is_gguf(b->config) ? weight.paired : 0;
     ead_binding *matrix = ead_bind_matrix(b, EAD_IN_LAYER, weight, cols, &linear->matrix);
     if (matrix)

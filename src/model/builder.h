@@ -55,6 +55,8 @@ typedef struct {
     ead_stack stack;
     ead_presence bias;
     bool transposed; /* a folder stores it as [inputs][outputs] */
+    const char *merged_from; /* the name of a whole matrix of a folder's, if a GGUF has merged it with others */
+    ead_tiling tiling;
     bool unrounded;  /* it is held in float32, since it steers what follows, as a router does */
 } ead_weight;
 

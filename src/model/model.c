@@ -1,15 +1,16 @@
 /* Loads a model from its name, and describes it. */
 #include "model/model.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 
 #include "base/float_modes.h"
 #include "base/system.h"
 #include "hub/hub.h"
+#include "model/adapter.h"
 #include "model/arch/arch.h"
 #include "model/fingerprint.h"
 #include "model/mtp.h"
+#include "model/source.h"
 #include "text/chat/chat.h"
 
 ead_model_options ead_model_defaults(void) {
@@ -31,6 +32,7 @@ static ead_status load_text(ead_model *m, const ead_checkpoint *checkpoint, cons
         EAD_TRY(ead_chat_from_folder(m->path, template, &m->chat, err));
     }
     ead_trim_heap(); /* parsed JSON would otherwise stay resident beside the weights */
+    m->has_given_template = template != NULL;
     m->info.path = m->path;
     m->info.vocab = ead_tokenizer_size(m->tokenizer);
     m->info.bos = ead_tokenizer_bos(m->tokenizer);
@@ -42,18 +44,14 @@ static ead_status load_text(ead_model *m, const ead_checkpoint *checkpoint, cons
     return ead_chat_describe(m->chat, &m->info, err);
 }
 
-static void write_name(char name[EAD_FINGERPRINT_SIZE], XXH128_hash_t hash) {
-    snprintf(name, EAD_FINGERPRINT_SIZE, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
-}
-
 /* A rank without the head has not heard all the weights' hashes, and so has none. */
 static void make_fingerprint(const ead_model *m, ead_weight_set *set) {
     if (!ead_model_has_head(m))
         return;
     const XXH128_hash_t hash = ead_hash_model(m, &set->program, set->weights.hash);
-    write_name(set->fingerprint, hash);
+    ead_fingerprint_write(set->fingerprint, hash);
     const size_t digits = EAD_FINGERPRINT_SIZE - 1;
-    write_name(set->state_name,
+    ead_fingerprint_write(set->state_name,
                set->mtp ? XXH3_128bits_withSeed(set->fingerprint, digits, set->mtp->weights.hash) : hash);
 }
 
@@ -180,6 +178,7 @@ ead_status ead_model_install(ead_model *m, const ead_checkpoint *checkpoint, con
         EAD_TRY(greet_ranks(m, fresh, err));
     set->weights.hash = ead_hash_tensors(m, &set->program, &fresh->bindings);
     make_fingerprint(m, set);
+    EAD_TRY(ead_source_describe(m, checkpoint->n_files ? checkpoint->path : NULL, set, err));
 
     pthread_mutex_lock(&m->current->mutex);
     fresh->set = m->current->set; /* the old one, for the caller to release */
@@ -315,6 +314,7 @@ static ead_status add_as_typed(ead_model *m, const ead_gguf *gguf, ead_error *er
     view->set.weights = m->current->set->weights;
     view->set.program = m->current->set->program;
     view->set.mtp = m->current->set->mtp;
+    view->set.source = m->current->set->source;
     view->set.holders = 1;
     make_fingerprint(typed, &view->set);
     memcpy(typed->info.fingerprint, view->set.fingerprint, sizeof typed->info.fingerprint);
@@ -400,6 +400,10 @@ void ead_model_free(ead_model *model) {
         return;
     free_as_typed(model->as_typed);
     if (model->current) {
+        for (ead_adapter *adapter = model->current->adapters, *next; adapter; adapter = next) {
+            next = adapter->next;
+            ead_adapter_release(adapter);
+        }
         ead_weight_set_release(model->current->set);
         pthread_mutex_destroy(&model->current->mutex);
         free(model->current);

@@ -24,6 +24,7 @@ struct ead_model {
 
     /* How it was loaded, which an update repeats. */
     ead_quant quant;
+    bool has_given_template;
     size_t threads, expert_bytes;
 
     /* What describes the weights changes under current's mutex: read it through ead_model_get_info. */

@@ -34,9 +34,25 @@ typedef struct {
     bool center; /* the mean is subtracted first */
 } ead_norm;
 
+/* Value heads that lie as a GGUF tiles them, and not as in a folder: see ead_delta_heads. Zeroed for none. */
+typedef struct {
+    size_t n_key, n_value;
+    size_t first, width; /* in the matrix's rows */
+    bool of_inputs;      /* or rather in its columns */
+} ead_tiling;
+
+/* What a linear is in a folder, whatever it was loaded from. Adapters go by that. */
+typedef struct {
+    const char *name;       /* such as "layers.0.mlp.up_proj" */
+    size_t rows, first_row; /* the linear may be only some of its rows */
+    ead_tiling tiling;
+} ead_module;
+
 typedef struct {
     ead_matrix matrix;
     float *bias;
+    size_t index; /* among the program's, as written */
+    ead_module module;
 } ead_linear;
 
 /* ---- State. The cache keeps each kind in slots, and a slot holds a part for each operation of that kind.
@@ -256,6 +272,7 @@ typedef struct {
     size_t n_written, written_capacity;
     size_t *result_widths;
     size_t n_results, results_capacity;
+    size_t n_linears;
     const ead_matrix *embedding;
     ead_head_op head;
     bool is_mtp;    /* it is a model's MTP layer, which drafts through the model's head */

@@ -9,7 +9,7 @@
 #include "model/weights.h"
 
 /* Names the layouts of the greeting and of the messages in executor/split/wire.h. */
-enum { EAD_SPLIT_PROTOCOL = 4 };
+enum { EAD_SPLIT_PROTOCOL = 5 };
 
 typedef struct {
     ead_split ring;    /* without its `layers` */

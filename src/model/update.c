@@ -29,42 +29,12 @@ static ead_status update(ead_model *m, const ead_checkpoint *checkpoint, ead_err
 
 /* ---- From memory ---- */
 
-static ead_status add_tensor(ead_tensor_list *list, const ead_named_tensor *given, ead_error *err) {
-    EAD_TRY(EAD_CHECK_RESERVED(given, "ead_named_tensor", err));
-    if (!given->name)
-        return ead_fail(err, EAD_ERR_ARG, "tensor %zu has no name", list->count);
-    ead_tensor *tensor;
-    EAD_TRY(ead_tensor_add(list, ead_str_of(given->name), &tensor, err));
-    if (!ead_type_is_float(given->type))
-        return ead_fail(err, EAD_ERR_ARG, "tensor '%s' is not F32, F16 or BF16", tensor->name);
-    if (given->n_dims > EAD_MAX_DIMS)
-        return ead_fail(err, EAD_ERR_ARG, "tensor '%s' has %zu dimensions; the most is %d", tensor->name,
-                        given->n_dims, EAD_MAX_DIMS);
-    if (!given->data)
-        return ead_fail(err, EAD_ERR_ARG, "tensor '%s' has no data", tensor->name);
-    tensor->type = given->type;
-    tensor->n_dims = given->n_dims;
-    for (size_t i = 0; i < given->n_dims; i++)
-        tensor->shape[i] = given->shape[given->n_dims - 1 - i];
-    tensor->data = given->data;
-    return EAD_OK;
-}
-
-static ead_status list_tensors(ead_tensor_list *list, const ead_named_tensor *tensors, size_t count,
-                               ead_error *err) {
-    if (!tensors && count)
-        return ead_fail(err, EAD_ERR_ARG, "tensors is NULL, but count is %zu", count);
-    for (size_t i = 0; i < count; i++)
-        EAD_TRY(add_tensor(list, &tensors[i], err));
-    return ead_tensor_sort(list, err);
-}
-
 ead_status ead_model_update(ead_model *model, const ead_named_tensor *tensors, size_t count, ead_error *err) {
     EAD_TRY(check_model(model, err));
-    ead_checkpoint checkpoint = {.path = "the new weights"};
+    ead_checkpoint checkpoint;
     ead_float_modes modes;
     ead_float_modes_enter(&modes);
-    ead_status status = list_tensors(&checkpoint.tensors, tensors, count, err);
+    ead_status status = ead_checkpoint_of_tensors(tensors, count, &checkpoint, err);
     if (status == EAD_OK)
         status = update(model, &checkpoint, err);
     ead_float_modes_leave(&modes);

@@ -1,7 +1,13 @@
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/system.h"
 #include "model/model.h"
+
+void ead_fingerprint_write(char out[EAD_FINGERPRINT_SIZE], XXH128_hash_t hash) {
+    snprintf(out, EAD_FINGERPRINT_SIZE, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+}
 
 ead_weight_set *ead_weight_set_create(void) {
     ead_weight_set *set = calloc(1, sizeof *set);
@@ -25,6 +31,7 @@ void ead_weight_set_release(ead_weight_set *set) {
     if (!set || --set->holders > 0)
         return;
     ead_weight_set_release(set->mtp);
+    ead_buffer_free(&set->source);
     ead_program_free(&set->program);
     if (set->weights.experts)
         set->weights.experts->destroy(set->weights.experts);

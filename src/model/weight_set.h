@@ -5,14 +5,19 @@
 
 #include <stdatomic.h>
 
+#include "base/buffer.h"
+#include "base/hash.h"
 #include "model/weights.h"
 
 enum { EAD_FINGERPRINT_SIZE = 33 };
+
+void ead_fingerprint_write(char out[EAD_FINGERPRINT_SIZE], XXH128_hash_t hash);
 
 typedef struct ead_weight_set {
     ead_weights weights;
     ead_program program;
     char fingerprint[EAD_FINGERPRINT_SIZE];
+    ead_buffer source; /* the members of a record's `stats.source` */
     struct ead_weight_set *mtp; /* held; or NULL */
 
     /* Names the state that these weights leave in a cache: the fingerprint, or a hash of that and the MTP
@@ -26,6 +31,7 @@ typedef struct ead_weight_set {
 typedef struct {
     pthread_mutex_t mutex;
     ead_weight_set *set;
+    struct ead_adapter *adapters; /* a list */
 } ead_current_weights;
 
 /* An empty one, which the caller holds; or NULL. */

@@ -5,7 +5,7 @@
 #include "base/float_modes.h"
 #include "base/hash.h"
 #include "base/json_write.h"
-#include "base/routes.h"
+#include "base/reply_json.h"
 #include "engine/engine.h"
 #include "engine/reply.h"
 #include "engine/request.h"
@@ -69,11 +69,11 @@ static void write_record(ead_buffer *out, ead_reply *reply, size_t i, const ead_
     if (reply->names_grammar)
         ead_buffer_printf(out, "\"grammar\":%d,", (int)r->settings.constraint.grammar);
     ead_buffer_printf(out, "\"model\":\"%s\",\"prompt_ids\":", reply->fingerprint);
-    ead_ids_write(out, r->prompt, r->n_prompt);
+    ead_json_write_ids(out, r->prompt, r->n_prompt);
     ead_buffer_add_text(out, ",\"settings\":");
     ead_settings_write(out, &r->settings);
     ead_buffer_printf(out, ",\"index\":%u,\"ids\":", reply->sequences[i].index);
-    ead_ids_write(out, c->ids, c->n_ids);
+    ead_json_write_ids(out, c->ids, c->n_ids);
     ead_buffer_add_text(out, ",\"text\":");
     ead_json_write_string(out, (ead_str){c->text, c->text_size}, false);
     ead_buffer_printf(out, ",\"finish_reason\":\"%s\"", reasons[c->finish]);
@@ -85,6 +85,10 @@ static void write_record(ead_buffer *out, ead_reply *reply, size_t i, const ead_
         ead_buffer_add_text(out, ",\"routed_experts\":");
         ead_routes_write(out, ead_reply_routes(reply, i), 0);
     }
+    if (r->sampling_mask) {
+        ead_buffer_add_text(out, ",\"sampling_mask\":");
+        ead_sampling_mask_write(out, ead_reply_sampling_mask(reply, i));
+    }
     char digest[17];
     ead_digest(c->ids, c->n_ids, digest);
     ead_buffer_printf(out,
@@ -93,7 +97,7 @@ static void write_record(ead_buffer *out, ead_reply *reply, size_t i, const ead_
                       digest, c->cached, c->drafted, c->accepted, c->head_rows);
     if (c->bytes_returned)
         ead_buffer_printf(out, ",\"bytes_returned\":%zu", c->bytes_returned);
-    ead_buffer_add_text(out, "}}");
+    ead_buffer_printf(out, ",\"source\":%s}}", reply->source.data);
 }
 
 static ead_status hand_over(ead_buffer *text, char **json, ead_error *err) {

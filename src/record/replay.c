@@ -6,7 +6,9 @@
 #include "base/record_fields.h"
 #include "engine/engine.h"
 #include "engine/settings_json.h"
+#include "record/origin.h"
 #include "record/prompt_check.h"
+#include "record/rounding.h"
 
 typedef struct {
     json_t *given, *fresh;
@@ -15,6 +17,8 @@ typedef struct {
     ead_id_list prompt, ids;
     bool cancelled; /* the record is only the start of a reply */
     uint32_t unchecked;
+    ead_adapter_info adapter;
+    ead_precision precision; /* of its logprobs, once one has differed; else zero */
     ead_engine *own_engine; /* or NULL */
     ead_reply *reply;
     ead_progress_fn *progress;
@@ -63,7 +67,7 @@ static ead_status parse(const char *text, size_t size, json_t **out, ead_error *
                            : ead_fail(err, EAD_ERR_FORMAT, "not a record: %s", fault.text);
 }
 
-static ead_status check_origin(const json_t *record, const char *fingerprint, ead_error *err) {
+static ead_status check_versions(const json_t *record, ead_error *err) {
     static const char *const needed[] = {"format",   "numerics", "model", "prompt_ids",
                                          "settings", "index",    "ids"};
     for (size_t i = 0; i < EAD_COUNT(needed); i++)
@@ -83,13 +87,6 @@ static ead_status check_origin(const json_t *record, const char *fingerprint, ea
     if (grammar && !ead_json_whole(grammar, 1, EAD_GRAMMAR, &(int64_t){0}))
         return ead_fail(err, EAD_ERR_UNSUPPORTED,
                         "this version has grammars up to %d; the record needs another", EAD_GRAMMAR);
-    const ead_str model = ead_json_str(json_object_get(record, "model"));
-    if (!ead_str_is(model, fingerprint))
-        return ead_blame(
-            err, "model",
-            ead_fail(err, EAD_ERR_MISMATCH,
-                     "it was made with the weights %.*s, but these are %s; check the model and 'quant'",
-                     EAD_STR_ARG(model), fingerprint));
     return EAD_OK;
 }
 
@@ -106,7 +103,7 @@ static bool ended_by(const json_t *record, const char *reason) {
 }
 
 static const char *const of_prompt[] = {"prompt_logprobs", "prompt_top_logprobs"};
-static const char *const of_reply[] = {"ids", "logprobs", "top_logprobs"};
+static const char *const of_reply[] = {"ids", "logprobs", "top_logprobs", "sampling_mask"};
 
 static ead_status check_arrays(const json_t *record, const char *const *names, size_t count, ead_error *err) {
     for (size_t i = 0; i < count; i++)
@@ -213,16 +210,18 @@ static ead_status run(replay *p, ead_engine *engine, ead_error *err) {
 }
 
 /* Logprobs are float32, however many digits a copy of the record gives them. */
-static bool same(const json_t *given, const json_t *fresh) {
+static bool same(const replay *p, const json_t *given, const json_t *fresh) {
+    const float exact = (float)json_real_value(fresh);
     if (json_is_real(fresh))
-        return json_is_number(given) && (float)json_number_value(given) == (float)json_real_value(fresh);
+        return json_is_number(given) && ((float)json_number_value(given) == exact ||
+                                         ead_is_rounded(p->precision, json_number_value(given), exact));
     if (json_is_integer(fresh))
         return json_is_number(given) && json_number_value(given) == json_number_value(fresh);
     if (!json_is_array(fresh))
         return json_equal(given, fresh);
     bool equal = json_is_array(given) && json_array_size(given) == json_array_size(fresh);
     for (size_t i = 0; equal && i < json_array_size(fresh); i++)
-        equal = same(json_array_get(given, i), json_array_get(fresh, i));
+        equal = same(p, json_array_get(given, i), json_array_get(fresh, i));
     return equal;
 }
 
@@ -251,7 +250,7 @@ static ead_status compare_arrays(const replay *p, const char *const *names, size
         const json_t *given = json_object_get(p->given, names[i]),
                      *fresh = json_object_get(p->fresh, names[i]);
         size_t at = 0, length = ead_max(json_array_size(given), json_array_size(fresh));
-        while (at < length && same(json_array_get(given, at), json_array_get(fresh, at)))
+        while (at < length && same(p, json_array_get(given, at), json_array_get(fresh, at)))
             at++;
         if (given && at < length && at < earliest) {
             earliest = at;
@@ -269,20 +268,35 @@ static ead_status compare_arrays(const replay *p, const char *const *names, size
     return EAD_ERR_MISMATCH;
 }
 
-static ead_status compare(const replay *p, ead_error *err) {
-    static const char *const derived[] = {"digest", "finish_reason", "text"};
+static ead_status compare_positions(const replay *p, ead_error *err) {
     EAD_TRY(compare_arrays(p, of_prompt, EAD_COUNT(of_prompt), err));
-    EAD_TRY(compare_arrays(p, of_reply, EAD_COUNT(of_reply), err));
+    return compare_arrays(p, of_reply, EAD_COUNT(of_reply), err);
+}
+
+static ead_status compare_allowing_rounding(replay *p, ead_error *err) {
+    if (compare_positions(p, NULL) == EAD_OK)
+        return EAD_OK;
+    for (size_t i = 0; i < EAD_COUNT(of_prompt); i++)
+        ead_precision_observe(&p->precision, json_object_get(p->given, of_prompt[i]));
+    for (size_t i = 0; i < EAD_COUNT(of_reply); i++)
+        ead_precision_observe(&p->precision, json_object_get(p->given, of_reply[i]));
+    p->unchecked |= EAD_UNCHECKED_DIGITS;
+    return compare_positions(p, err);
+}
+
+static ead_status compare(replay *p, ead_error *err) {
+    static const char *const derived[] = {"digest", "finish_reason", "text"};
+    EAD_TRY(compare_allowing_rounding(p, err));
     for (size_t i = 0; i < EAD_COUNT(derived); i++) {
         const json_t *given = json_object_get(p->given, derived[i]);
         const bool excused =
             p->cancelled && ended_by(p->fresh, "length") && strcmp(derived[i], "finish_reason") == 0;
-        if (given && !excused && !same(given, json_object_get(p->fresh, derived[i])))
+        if (given && !excused && !same(p, given, json_object_get(p->fresh, derived[i])))
             return ead_fail(err, EAD_ERR_MISMATCH, "its ids hold, but '%s' does not follow from them",
                             derived[i]);
     }
     if (p->request.routed_experts &&
-        !same(json_object_get(p->given, "routed_experts"), json_object_get(p->fresh, "routed_experts")))
+        !same(p, json_object_get(p->given, "routed_experts"), json_object_get(p->fresh, "routed_experts")))
         return ead_fail(err, EAD_ERR_MISMATCH, "its ids hold, but the replay chooses other 'routed_experts'");
     return EAD_OK;
 }
@@ -305,15 +319,16 @@ static ead_status choose_engine(replay *p, ead_engine **engine, ead_error *err) 
 static ead_status verify(replay *p, ead_engine *engine, const char *json, size_t size, ead_error *err) {
     EAD_TRY(parse(json, size, &p->given, err));
     EAD_TRY(choose_engine(p, &engine, err));
-    ead_weight_set *weights = ead_weight_set_hold(engine->model);
-    const ead_status status = check_origin(p->given, weights->fingerprint, err);
-    ead_weight_set_release(weights);
-    EAD_TRY(status);
+    EAD_TRY(check_versions(p->given, err));
+    EAD_TRY(ead_origin_find(engine->model, p->given, &p->adapter, err));
     EAD_TRY(read_request(p, err));
+    p->request.adapter = p->adapter.name[0] ? p->adapter.name : NULL;
     p->request.routed_experts = engine->model->info.n_experts && json_object_get(p->given, "routed_experts");
+    p->request.sampling_mask = json_is_array(json_object_get(p->given, "sampling_mask"));
     EAD_TRY(check_room(p, engine, err));
     EAD_TRY(run(p, engine, err));
-    EAD_TRY(check_origin(p->given, p->reply->fingerprint, err)); /* an update may have come between */
+    if (!ead_json_is_word(json_object_get(p->given, "model"), p->reply->fingerprint))
+        return ead_blame(err, "model", ead_fail(err, EAD_ERR_MISMATCH, "it was made with the weights that were just replaced"));
     EAD_TRY(compare(p, err));
     if (!p->request.logprobs && (p->ids.count || !p->request.prompt_logprobs))
         p->unchecked |= EAD_UNCHECKED_LOGPROBS;

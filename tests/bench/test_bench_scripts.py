@@ -5,7 +5,6 @@ import math
 import subprocess
 import sys
 
-import divergence
 import gguf
 import make_model
 import numpy as np
@@ -168,34 +167,6 @@ def test_a_changing_digest_is_an_error(bench):
     done = bench.compare("--rounds", "2")
     assert done.returncode == 1
     assert "digest changed between rounds (abc, abd)" in done.stderr
-
-
-def test_divergence_has_its_direction_and_ignores_shifts_and_padding():
-    original = np.log(np.array([[0.5, 0.5], [0.9, 0.1]], np.float32))
-    other = np.log(np.array([[0.25, 0.75, 9], [0.9, 0.1, 9]], np.float32)) + 3
-    assert divergence.divergences(original, other) == pytest.approx([math.log(4 / 3) / 2, 0], abs=1e-6)
-    with pytest.raises(BenchError, match="has 2 tokens and the original 3"):
-        divergence.divergences(other, original)
-
-
-@pytest.mark.full
-def test_divergence_of_a_uniform_guess(tmp_path):
-    torch = pytest.importorskip("torch", reason="the original model runs on torch")
-    from record_references import float32_logits
-    from tokenizers import Tokenizer
-
-    folder = tiny.write_folder("llama", tmp_path / "model")
-    text = tmp_path / "text"
-    text.write_text(references.PROSE.read_text("utf-8")[:200])
-    zeros = f"bytes(len(open(sys.argv[2], 'rb').read()) * {len(tiny.TOKENS)})"
-    write_program(tmp_path / "bench" / "logits", f"open(sys.argv[3], 'wb').write({zeros})")
-    flags = ["--text", text, "--build", tmp_path, "--only", "eadem", "--threads", "1", "--json"]
-    report = json.loads(run_script("divergence.py", folder, text, *flags).stdout)
-
-    ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text.read_text()).ids
-    entropy = torch.distributions.Categorical(logits=float32_logits(folder, [*ids, 0])).entropy().mean()
-    assert report["positions"] == len(ids)
-    assert report["eadem"] == pytest.approx(math.log(len(tiny.TOKENS)) - entropy.item(), abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from support import cli, tiny
 from support.paths import BUILD, EADEM, ROOT
 from tokenizers import Tokenizer, processors
 
-COMMANDS = ("run", "rollout", "verify", "bench", "tokenize", "info", "selftest")
+COMMANDS = ("run", "rollout", "verify", "diff", "perplexity", "bench", "tokenize", "info", "selftest")
 RAW = ("--raw", "-p", "the cat", "-n", 16, "--ignore-eos")
 GREEDY = (*RAW, "--temp", 0)
 START = tiny.TOKENS.index("<|im_start|>")
@@ -62,7 +62,7 @@ def test_help():
     assert cli.output("help", "run") == cli.output("run", "--help")
     assert all(f"eadem {command} " in cli.output("--help") for command in COMMANDS)
     for command in COMMANDS:
-        first = {"info": "[MODEL]", "selftest": "[options]"}.get(command, "MODEL")
+        first = {"info": "[MODEL]", "verify": "[MODEL] RECORDS", "diff": "A B", "selftest": "[options]"}.get(command, "MODEL")
         assert cli.output(command, "-h").startswith(f"eadem {command} {first}")
     assert re.fullmatch(r"eadem \d+\.\d+\.\d+ \(numerics 1\)\n", cli.output("--version"))
     bare = cli.call()
@@ -102,7 +102,7 @@ def test_help():
         ("--logit-bias 5=1 --logit-bias 5=2", "5"),
         ("--stop=", "stop string 1"),
         ("--stop-id 301", "301"),
-        ("--top-logprobs 21", "at most 20"),
+        ("--top-logprobs 257", "at most 256"),
         ("--raw --system x", "need the chat template"),
         ("--no-bos", "needs --raw"),
         ("--chat-template-kwargs {", "not valid JSON"),

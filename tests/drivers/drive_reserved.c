@@ -2,6 +2,8 @@
  *
  *     drive_reserved model MODEL
  *     drive_reserved device DEVICE */
+#include "eadem/perplexity.h"
+#include "eadem/rollout.h"
 #include "eadem/split.h"
 #include "eadem/weights.h"
 #include "executor/device/device.h"
@@ -37,8 +39,6 @@ static void check_head(void) {
     ead_head_row row = {.want = EAD_WANT_TOKEN, .rule = &rule};
     int32_t id;
     REFUSES(ead_rule, rule, ead_head_from_logits(head, logits, EAD_F32, 4, &row, 1, &id, NULL, &err), EAD_OK);
-    REFUSES(ead_head_row, row, ead_head_from_logits(head, logits, EAD_F32, 4, &row, 1, &id, NULL, &err),
-            EAD_OK);
     ead_head_free(head);
 }
 
@@ -79,6 +79,14 @@ static void check_engine(const char *path) {
     REFUSES(ead_settings, request.settings, submit(engine, &request, &err), EAD_OK);
     REFUSES(ead_constraint, request.settings.constraint, submit(engine, &request, &err), EAD_OK);
     REFUSES(ead_rule, request.settings.rule, submit(engine, &request, &err), EAD_OK);
+
+    ead_perplexity_options scoring = {0};
+    ead_perplexity perplexity;
+    REFUSES(ead_perplexity_options, scoring, ead_measure_perplexity(engine, "the cat", 7, &scoring, &perplexity, &err), EAD_OK);
+    ead_rollout rollout = ead_rollout_defaults();
+    ead_line *line;
+    ead_rollout_settle(&rollout);
+    REFUSES(ead_rollout, rollout, ead_line_read(engine, &rollout, "{}", 2, 0, &line, &err), EAD_ERR_ARG);
     ead_engine_free(engine);
 
     ead_named_tensor tensor = {0};

@@ -180,6 +180,22 @@ static void compare_attention(comparison *c, size_t width, size_t n) {
     release_inputs(&c->in);
 }
 
+static void compare_thin_product(comparison *c, size_t rows, size_t n_panels, size_t cols) {
+    const size_t count = n_panels * cols * EAD_PANEL, width = n_panels * EAD_PANEL;
+    uint16_t *weights = guarded(&c->in, count * sizeof *weights);
+    scalar.narrow(weights, random_floats(&c->in, count), count);
+    ead_thin_product want = {.weights = weights, .n_panels = n_panels, .cols = cols, .x_stride = cols + 3, .rows = rows, .stride = width};
+    want.x = random_floats(&c->in, (rows - 1) * want.x_stride + cols);
+    want.factor = next_ordinary(&c->in);
+    ead_thin_product got = want;
+    want.out = guarded(&c->in, rows * width * sizeof(float));
+    got.out = guarded(&c->in, rows * width * sizeof(float));
+    scalar.thin_product(&want);
+    c->k->thin_product(&got);
+    expect(c, "thin_product", same_floats(want.out, got.out, rows * width), 1000 * rows + cols);
+    release_inputs(&c->in);
+}
+
 static void compare_convolution(comparison *c, size_t n_taps, size_t count) {
     ead_convolution want = {.n_taps = n_taps, .stride = count + EAD_PANEL, .count = count};
     want.weights = random_floats(&c->in, (n_taps - 1) * want.stride + count);
@@ -234,6 +250,7 @@ static comparison compare_all(const ead_kernels *k) {
             compare_logits(&c, sizes[i / 4]);
         }
         for (size_t i = 0; i < 30; i++) {
+            compare_thin_product(&c, 1 + i % 7, 1 + i % 3, 1 + i * i / 3);
             compare_convolution(&c, 2 + i % (EAD_MOST_TAPS - 1), EAD_PANEL * (1 + i));
             compare_delta(&c, widths[i % 6], widths[i / 5], 1 + i % 7);
         }

@@ -4,6 +4,8 @@ import hashlib
 import json
 
 import gguf
+from contextlib import closing
+
 import numpy as np
 import pytest
 from support import references, tiny
@@ -131,12 +133,13 @@ BEYOND_LLAMA_CPP = ("qwen2-yarn", "phi3")
 @pytest.mark.full
 @pytest.mark.parametrize("name", [name for name in tiny.GGUF_VARIANTS if name not in BEYOND_LLAMA_CPP])
 def test_llama_cpp_reads_the_gguf_as_the_same_model(name, tmp_path):
-    pytest.importorskip("llama_cpp", reason="llama-cpp-python is an optional peer")
-    from divergence import log_softmax, peer_logits
-
+    llama_cpp = pytest.importorskip("llama_cpp", reason="llama-cpp-python is an optional peer")
     reference = references.load(name, padding=True)
-    logits = peer_logits(1, tiny.write_gguf(name, tmp_path / "model.gguf"), reference.ids[:-1])
-    logprobs = [log_softmax(row)[following] for row, following in zip(logits, reference.ids[1:], strict=True)]
+    path, ids = tiny.write_gguf(name, tmp_path / "model.gguf"), reference.ids[:-1]
+    with closing(llama_cpp.Llama(str(path), n_ctx=len(ids), logits_all=True, n_threads=1, verbose=False)) as peer:
+        peer.eval(ids)
+        logits = np.array(peer.scores[: len(ids)], np.float64)
+    logprobs = logits[np.arange(len(ids)), reference.ids[1:]] - np.logaddexp.reduce(logits, axis=1)
     errors = np.abs(logprobs - reference.logprobs)
     if name == "phi4-mini":  # llama.cpp takes the long factors from the first position on
         errors = errors[tiny.VARIANTS[name].rope_scaling["original_max_position_embeddings"] :]

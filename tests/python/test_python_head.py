@@ -135,7 +135,7 @@ def test_threads_may_share_a_head():
         (lambda h: h.from_logits(LOGITS, IDS, n_prompt=1), "row 2: "),
         (lambda h: h.from_logits(LOGITS, IDS, max_tokens=1), "no option 'max_tokens'"),
         (lambda h: h.from_logits(LOGITS, IDS, top_p=3), "top_p is 3"),
-        (lambda h: h.from_logits(LOGITS, IDS, top_logprobs=21), "at most 20"),
+        (lambda h: h.from_logits(LOGITS, IDS, top_logprobs=257), "at most 256"),
         (lambda h: h.from_logits(LOGITS, IDS, targets=[VOCAB] * 4), "target is 333"),
         (lambda h: h.from_logits(LOGITS, IDS, allowed=np.ones((4, VOCAB))), "must be booleans"),
         (lambda h: h.from_logits(LOGITS, IDS, drafted=[True] * 4), "needs a row before it"),

@@ -46,6 +46,8 @@ def draw_last_record(name, folder):
     stored = example.records[-1]
     request = ("--prompt-ids", json.dumps(stored["prompt_ids"]), "--temp", 0, "--seed", 1, "-n", 4)
     fresh = cli.record(example.model, *request, "--ignore-eos", "--logprobs", "--cache-dir", folder)
+    assert fresh["settings"]["logit_bias"] is None  # which release 1 spelt as {}
+    fresh["settings"]["logit_bias"] = {}
     assert fresh | {"stats": None} == stored | {"stats": None}
     return fresh["stats"]["cached"]
 

@@ -106,7 +106,7 @@ TAMPERING = [
     ("greedy", ("finish_reason",), lambda _: "stop", "'finish_reason' does not follow"),
     ("greedy", ("finish_reason",), lambda _: "cancelled", "'finish_reason' does not follow"),
     ("stopped", ("finish_reason",), lambda _: "cancelled", "'finish_reason' does not follow"),
-    ("greedy", ("model",), lambda _: "0" * 32, "check the model and 'quant'"),
+    ("greedy", ("model",), lambda _: "0" * 32, "the tensors and the vocabulary agree"),
     ("sampled", ("logprobs", 12), next_float, "position 12 differs: 'logprobs'"),
     ("sampled", ("top_logprobs", 33, 1, 0), next_id, "position 33 differs: 'top_logprobs'"),
     ("sampled", ("top_logprobs", 34, 0, 1), next_float, "position 34 differs: 'top_logprobs'"),

@@ -14,6 +14,10 @@ RELEASE_1 = (ROOT / "tests" / "data" / "release-1" / "abi.txt").read_text().spli
 
 # The library fills these in, so their reserved words are no options.
 OUTPUTS = {
+    "ead_adapter_info",
+    "ead_line_info",
+    "ead_perplexity",
+    "ead_sampling_mask",
     "ead_message_block",
     "ead_choice",
     "ead_device_info",
@@ -57,8 +61,9 @@ def test_the_library_says_its_version():
         ("(-100.0f)", "(-99.0f)", ["value EAD_BAN"]),
         ("float scale;", "int32_t scale;", ["field ead_head_options"]),
         ("size_t n_ids, n_prompt;", "size_t n_prompt, n_ids;", ["field ead_head_row"] * 2),
-        ("uint64_t reserved[2];", "uint64_t added, reserved[2];", ["size ead_head_row"]),
-        ("uint64_t reserved[2];", "uint64_t added, reserved[1];", []),
+        ("uint64_t reserved[8];", "uint64_t added, reserved[8];", ["size ead_head_options"]),
+        ("uint64_t reserved[8];", "uint64_t added, reserved[7];", []),
+        ("EAD_MAX_TOP = 256", "EAD_MAX_TOP = 19", ["value EAD_MAX_TOP"]),
         ("EAD_SCREEN_OFF } ead_screen;", "EAD_SCREEN_OFF, EAD_NEW } ead_screen; void ead_new(void);", []),
     ],
 )

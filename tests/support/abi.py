@@ -25,6 +25,7 @@ ASSERTIONS = {
     "function": (2, "__builtin_types_compatible_p(__typeof__({0}), {1})"),
     "callback": (2, "__builtin_types_compatible_p({0}, {1})"),
     "value": (2, "__builtin_constant_p({0}) ? {0} == {1} : 0"),  # this form may compare floats
+    "limit": (2, "{0} >= {1}"),  # a program that keeps within an old limit keeps within a higher one
     "size": (2, "sizeof({0}) == {1}"),
     "field": (4, "offsetof({0}, {1}) == {2} && HAS_TYPE((({0} *)0)->{1}, {3})"),
 }
@@ -103,7 +104,7 @@ def broken(lines, include):
     code = "#define HAS_TYPE(x, T) __builtin_types_compatible_p(__typeof__(x), T)\n#line 1\n"
     for line in lines:
         kind, rest = line.split(" ", 1)
-        n_words, condition = ASSERTIONS[kind]
+        n_words, condition = ASSERTIONS["limit" if line.startswith("value EAD_MAX_") else kind]
         code += f'_Static_assert({condition.format(*rest.split(" ", n_words - 1))}, "");\n'
     done = _clang(include, code, "-fsyntax-only", "-ferror-limit=0", check=False)
     numbers = sorted({int(n) for n in re.findall(r"^<stdin>:(\d+):\d+: error", done.stderr, re.M)})

@@ -5,7 +5,7 @@ import subprocess
 
 from support.paths import EADEM
 
-_THREADED = ("run", "rollout", "bench", "info", "verify")
+_THREADED = ("run", "rollout", "bench", "info", "verify", "perplexity")
 
 
 def call(*args, stdin=b"", program=(EADEM,), **options):

@@ -105,7 +105,7 @@ static void destroy(ead_executor *self) {
 
 /* The most floats that any operation needs of each kind of scratch. */
 typedef struct {
-    size_t row, head, delta, both_ways;
+    size_t row, head, delta, both_ways, additions;
     size_t input; /* for each row: a product's parts may each want another form of it */
 } scratch_widths;
 
@@ -120,8 +120,10 @@ static scratch_widths measure(const ead_program *program, size_t max_rows) {
             most.both_ways = ead_max(most.both_ways, ead_cpu_both_ways_floats(&op->attend.heads, max_rows));
         if (op->kind == EAD_OP_DELTA)
             most.delta = ead_max(most.delta, ead_cpu_delta_floats(&op->delta.heads));
-        if (op->kind == EAD_OP_PROJECT)
+        if (op->kind == EAD_OP_PROJECT) {
             most.input = ead_max(most.input, op->project.n_parts * in);
+            most.additions = ead_max(most.additions, ead_cpu_part_column(&op->project, op->project.n_parts));
+        }
     }
     return most;
 }
@@ -134,6 +136,7 @@ static size_t lay_out(ead_cpu *cpu) {
     EAD_CARVE(&c, cpu->scratch, threads);
     for (size_t t = 0; t < threads; t++) {
         ead_cpu_scratch scratch;
+        EAD_CARVE(&c, scratch.adapted_input, EAD_ADAPTED_ROWS * (most.row + EAD_PANEL));
         EAD_CARVE(&c, scratch.row, most.row);
         EAD_CARVE(&c, scratch.cells, 2 * EAD_SLAB_ROWS * EAD_TASK_PANELS * EAD_PANEL);
         EAD_CARVE(&c, scratch.queries, EAD_TASK_QUERIES * most.head);
@@ -158,6 +161,8 @@ static size_t lay_out(ead_cpu *cpu) {
     }
     EAD_CARVE(&c, cpu->input, ead_input_size(rows, most.input));
     cpu->experts = ead_cpu_experts_lay_out(cpu, &c);
+    EAD_CARVE(&c, cpu->adapted, rows);
+    EAD_CARVE(&c, cpu->additions, program->is_mtp ? 0 : rows * most.additions); /* last, as it is seldom touched */
     return c.used;
 }
 

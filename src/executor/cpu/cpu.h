@@ -4,6 +4,7 @@
 
 #include "base/carve.h"
 #include "executor/executor.h"
+#include "model/adapter.h"
 #include "model/model.h"
 
 _Static_assert((int)EAD_PAGE == (int)EAD_TILE, "attention takes one page at a time");
@@ -12,6 +13,7 @@ enum {
     EAD_SLAB_ROWS = 128,                /* rows whose prepared input stays in cache while the weights pass */
     EAD_TASK_PANELS = EAD_MOST_STREAMS, /* the most in one task of a full slab */
     EAD_TASKS_PER_THREAD = 4,           /* at least, so that the threads finish together */
+    EAD_ADAPTED_ROWS = 12, /* the most that go through an adapter in one task */
     EAD_TASK_QUERIES = 48               /* the most queries that share one pass over a key head */
 };
 
@@ -43,7 +45,14 @@ typedef struct {
     bool in_second_text; /* if the run is a pair */
 } ead_row_place;
 
+/* Neighbouring rows that have one adapter. */
 typedef struct {
+    const ead_adapter *adapter;
+    size_t first, count;
+} ead_adapted_rows;
+
+typedef struct {
+    float *adapted_input; /* such rows, normalised */
     float *row;            /* as wide as any activation */
     float *cells;          /* [2][EAD_SLAB_ROWS][EAD_TASK_PANELS][EAD_PANEL] */
     float *queries, *sums; /* [EAD_TASK_QUERIES][the widest head] */
@@ -81,6 +90,9 @@ typedef struct ead_cpu {
     ead_query_row *query_rows;
     size_t *stored_rows; /* rows whose keys and values are stored before attention starts */
     ead_query_block *blocks;
+    ead_adapted_rows *adapted; /* ascending */
+    size_t n_adapted;
+    float *additions; /* [row][each part's outputs]: what adapters add to the projection in hand */
     ead_cpu_experts *experts; /* or NULL */
     ead_cpu_scratch *scratch; /* for each thread */
 
@@ -130,6 +142,20 @@ void ead_cpu_remember(const ead_cpu *mtp, const ead_cpu *source);
 /* A thread's scratch for these heads. */
 size_t ead_cpu_delta_floats(const ead_delta_heads *heads);
 size_t ead_cpu_both_ways_floats(const ead_heads *heads, size_t longest_run);
+
+/* ---- adapt.c ---- */
+
+/* Lists the plan's adapted rows, among all or among the wanted ones. */
+void ead_cpu_group_adapted(ead_cpu *cpu, bool narrowed);
+
+/* Computes what their adapters add to a projection. */
+void ead_cpu_adapt(ead_cpu *cpu, const ead_op *op);
+
+/* That of one row and part, or NULL. Rows are asked for in ascending order, with a cursor that starts at 0. */
+const float *ead_cpu_addition(const ead_cpu *cpu, const ead_op *op, size_t part, size_t row, size_t *cursor);
+
+/* Where a part starts when all lie side by side. */
+size_t ead_cpu_part_column(const ead_project_op *op, size_t part);
 
 /* step.c: an executor's two calls that run a plan. */
 ead_status ead_cpu_run(ead_executor *self, const ead_plan *plan, ead_error *err);

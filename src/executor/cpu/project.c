@@ -60,10 +60,29 @@ static cells find_cells(const projection *p, size_t slab, size_t part, size_t ta
                    1,   EAD_PANEL};
 }
 
+/* `addend` has a value for each of the part's outputs. */
+static void add_to_row(const ead_kernels *k, cells c, float *row, const float *addend) {
+    for (size_t i = 0; i < c.pieces; i++, row += c.width)
+        k->add(row, row, addend + c.column + i * c.apart, c.width);
+}
+
+/* Another core may have written them, so they are fetched while the product runs. */
+static void find_additions(const projection *p, size_t part, cells c, const float **additions) {
+    for (size_t r = 0, cursor = 0; r < c.rows; r++) {
+        additions[r] = ead_cpu_addition(p->cpu, p->op, part, c.row + r, &cursor);
+        for (size_t i = 0; additions[r] && i < c.width; i += EAD_PANEL)
+            __builtin_prefetch(additions[r] + c.column + i);
+    }
+}
+
 /* Writes [rows][pieces][width]. */
 static void multiply(const projection *p, size_t part, cells c, float *out) {
     const ead_linear *linear = &p->op->project.parts[part];
     const ead_kernels *k = &p->cpu->kernels;
+    const bool is_adapted = p->cpu->n_adapted > 0;
+    const float *additions[EAD_SLAB_ROWS];
+    if (is_adapted)
+        find_additions(p, part, c, additions);
     k->product(&(ead_product){
         .type = linear->matrix.type,
         .panels = ead_matrix_panel(&linear->matrix, c.column),
@@ -76,8 +95,12 @@ static void multiply(const projection *p, size_t part, cells c, float *out) {
         .skip = c.apart / EAD_PANEL - 1,
         .reading = k->reading,
     });
-    for (size_t i = 0; linear->bias && i < c.rows * c.pieces; i++, out += c.width)
-        k->add(out, out, linear->bias + c.column + i % c.pieces * c.apart, c.width);
+    if (linear->bias)
+        for (size_t r = 0; r < c.rows; r++)
+            add_to_row(k, c, out + r * c.pieces * c.width, linear->bias);
+    for (size_t r = 0; is_adapted && r < c.rows; r++)
+        if (additions[r])
+            add_to_row(k, c, out + r * c.pieces * c.width, additions[r]);
 }
 
 static void multiply_task(void *context, size_t task, size_t thread) {
@@ -85,9 +108,10 @@ static void multiply_task(void *context, size_t task, size_t thread) {
     const ead_cpu *cpu = p->cpu;
     const ead_op *op = p->op;
     const size_t slab = task / p->first_task[p->n_outputs], within = task % p->first_task[p->n_outputs];
-    size_t part = 0, offset = 0;
-    for (; within >= p->first_task[part + 1]; part++)
-        offset += ead_round_up(op->project.parts[part].matrix.rows, EAD_PANEL);
+    size_t part = 0;
+    while (within >= p->first_task[part + 1])
+        part++;
+    const size_t offset = ead_cpu_part_column(&op->project, part);
     const cells c = find_cells(p, slab, part, within - p->first_task[part]);
 
     const size_t count = c.rows * c.pieces * c.width;
@@ -128,6 +152,7 @@ ead_status ead_cpu_project(ead_cpu *cpu, const ead_op *op, ead_error *err) {
         p.first_task[part + 1] =
             p.first_task[part] + ead_div_up(parts[part].matrix.rows, p.panels * EAD_PANEL);
 
+    ead_cpu_adapt(cpu, op);
     ead_cpu_for_rows(cpu, cpu->n_rows, prepare_row, &p);
     ead_pool_run(cpu->pool, ead_div_up(cpu->n_rows, p.slab_rows) * p.first_task[p.n_outputs], multiply_task,
                  &p);

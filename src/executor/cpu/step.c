@@ -97,6 +97,7 @@ static void narrow(ead_cpu *cpu) {
         if (ead_is_live(cpu->program->narrowed, i))
             drop_unwanted_rows(cpu, i);
     cpu->n_rows = cpu->plan->n_wants;
+    ead_cpu_group_adapted(cpu, true);
 }
 
 static ead_status run_program(ead_cpu *cpu, const ead_plan *plan, ead_error *err) {
@@ -104,6 +105,7 @@ static ead_status run_program(ead_cpu *cpu, const ead_plan *plan, ead_error *err
     assert(plan->n_rows <= cpu->base.max_rows);
     cpu->plan = plan;
     place_rows(cpu);
+    ead_cpu_group_adapted(cpu, false);
     ead_cpu_for_rows(cpu, cpu->n_rows, find_angles, NULL);
     move_stream(cpu, program->outline.entry, FROM_STREAM);
     for (const ead_op *op = program->ops; op < program->ops + program->n_ops && cpu->n_rows; op++) {

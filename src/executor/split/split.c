@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #include "executor/split/stage.h"
+#include "model/adapter.h"
 
 enum { LEAST_SLICE_ROWS = 8 }; /* with fewer, reading the weights once more costs what overlapping gains */
 
@@ -170,7 +171,7 @@ static size_t write_step(split *s, const ead_run *runs, size_t n_runs) {
             .position = (uint32_t)run->position,
             .n_rows = (uint32_t)run->n_rows,
             .n_wanted = (uint32_t)run->n_wanted,
-            .long_context = run->long_context,
+            .variant = 2 * ead_adapter_tag(run->adapter) + run->long_context,
         };
         for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++) {
             if (s->base.capacity.slots[kind] == 0)

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "model/adapter.h"
+
 static void announce(const ead_stage *stage, const ead_pool *pool, const ead_engine_options *options) {
     const ead_model *m = stage->model;
     char line[160], threads[32] = "";
@@ -87,8 +89,15 @@ static const char *take_run(ead_stage *stage, const ead_wire_run *run, ead_plan 
         .position = run->position,
         .n_rows = run->n_rows,
         .n_wanted = run->n_wanted,
-        .long_context = run->long_context,
+        .long_context = run->variant % 2,
     };
+    if (run->variant / 2) {
+        ead_adapter *adapter = ead_adapter_by_tag(stage->model, run->variant / 2);
+        if (!adapter)
+            return "names an adapter that this rank lacks; give every rank the same ones";
+        taken->adapter = adapter;
+        ead_adapter_release(adapter); /* the model's list keeps it while an engine runs */
+    }
     for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++) {
         if (stage->local->capacity.slots[kind] == 0)
             continue;

@@ -45,7 +45,8 @@ typedef struct {
 } ead_wire_open;
 
 typedef struct {
-    uint32_t position, n_rows, n_wanted, long_context;
+    uint32_t position, n_rows, n_wanted;
+    uint32_t variant; /* twice the adapter's tag, and 1 more in a long context */
     uint32_t last_slots[EAD_PAGE_KINDS];
 } ead_wire_run;
 

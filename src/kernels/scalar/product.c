@@ -105,3 +105,15 @@ void ead_product_scalar(const ead_product *p) {
         }
     }
 }
+
+void ead_thin_product_scalar(const ead_thin_product *p) {
+    for (size_t r = 0; r < p->rows; r++) {
+        for (size_t cell = 0; cell < p->n_panels * EAD_PANEL; cell++) {
+            const uint16_t *weights = p->weights + cell / EAD_PANEL * p->cols * EAD_PANEL + cell % EAD_PANEL;
+            float sums[2] = {0};
+            for (size_t k = 0; k < p->cols; k++)
+                sums[k % 2] = fmaf(ead_f16_to_float(weights[k * EAD_PANEL]), p->x[r * p->x_stride + k], sums[k % 2]);
+            p->out[r * p->stride + cell] = (sums[0] + sums[1]) * p->factor;
+        }
+    }
+}

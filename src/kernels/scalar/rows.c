@@ -170,6 +170,7 @@ void ead_kernels_use_scalar(ead_kernels *kernels) {
         .narrow = narrow,
         .widen = ead_widen,
         .attend = ead_attend_scalar,
+        .thin_product = ead_thin_product_scalar,
         .convolve = ead_convolve_scalar,
         .decay = ead_decay_scalar,
         .delta = ead_delta_scalar,

@@ -8,6 +8,7 @@
 ead_prepare_fn ead_prepare_scalar;
 ead_place_fn ead_place_scalar;
 ead_product_fn ead_product_scalar;
+ead_thin_product_fn ead_thin_product_scalar;
 ead_quantise_fn ead_quantise_scalar;
 ead_attend_fn ead_attend_scalar;
 ead_convolve_fn ead_convolve_scalar;

@@ -7,6 +7,7 @@
 #include "kernels/vector/quantise.h"
 #include "kernels/vector/recurrence.h"
 #include "kernels/vector/rows.h"
+#include "kernels/vector/thin_product.h"
 
 static void prepare(void *input, ead_type type, size_t rows, size_t row, const float *x, size_t cols) {
     if (ead_type_is_float(type))
@@ -27,6 +28,7 @@ static void use_vector_kernels(ead_kernels *kernels, ead_isa isa) {
     kernels->prepare = prepare;
     kernels->place = FOR_ISA(ead_place);
     kernels->product = product;
+    kernels->thin_product = thin_product;
     kernels->quantise = quantise_weights;
     kernels->attend = attend;
     kernels->convolve = convolve;

@@ -55,11 +55,18 @@ static hybrid read_hybrid(ead_builder *b) {
 static void merge(const ead_builder *b, const char *name, ead_weight *first, ead_weight *second) {
     if (!ead_has_matrix(b, name))
         return;
+    first->merged_from = first->name;
+    second->merged_from = second->name;
     first->name = name;
     first->stored_rows = first->rows + second->rows;
     second->name = name;
     second->first_row = first->rows;
     second->stored_rows = first->stored_rows;
+}
+
+static ead_tiling tiling_of(const ead_delta_heads *heads, size_t first, size_t width) {
+    const ead_tiling tiling = {.n_key = heads->n_key, .n_value = heads->n_value, .first = first, .width = width};
+    return heads->tiled ? tiling : (ead_tiling){0};
 }
 
 static ead_rows gated_delta_net(ead_builder *b, const hybrid *h, ead_rows x) {
@@ -71,6 +78,13 @@ static ead_rows gated_delta_net(ead_builder *b, const hybrid *h, ead_rows x) {
         {.name = "linear_attn.in_proj_b|ssm_beta", .rows = h->heads.n_value, .unrounded = true},
         {.name = "linear_attn.in_proj_a|ssm_alpha", .rows = h->heads.n_value, .unrounded = true},
     };
+    ead_weight output = {.name = "linear_attn.out_proj|ssm_out", .rows = x.width};
+    parts[0].tiling = tiling_of(&h->heads, channels - values, h->heads.value_width);
+    parts[1].tiling = tiling_of(&h->heads, 0, h->heads.value_width);
+    parts[2].tiling = tiling_of(&h->heads, 0, 1);
+    parts[3].tiling = parts[2].tiling;
+    output.tiling = parts[1].tiling;
+    output.tiling.of_inputs = true;
     merge(b, "|attn_qkv_gate", &parts[0], &parts[1]);
     merge(b, "|ssm_beta_alpha", &parts[2], &parts[3]);
     const ead_delta_weights weights = {
@@ -83,7 +97,7 @@ static ead_rows gated_delta_net(ead_builder *b, const hybrid *h, ead_rows x) {
     const ead_rows projected = ead_project_each(b, x, parts, EAD_COUNT(parts));
     const ead_rows qkv = ead_convolve(b, projected, "linear_attn.conv1d|ssm_conv1d", channels, h->n_taps);
     const ead_rows mixed = ead_run_delta(b, qkv, projected, h->heads, weights);
-    return ead_project(b, mixed, (ead_weight){.name = "linear_attn.out_proj|ssm_out", .rows = x.width});
+    return ead_project(b, mixed, output);
 }
 
 static void run_layer(ead_builder *b, const hybrid *h, size_t layer, ead_rows x) {

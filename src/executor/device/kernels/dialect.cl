@@ -111,4 +111,4 @@ typedef uint32_t ead_type;
 #define TYPE_NUMBER(NAME, number, values, bytes, d_at, bits, codes, zero, scales, mins, header, pack) \
     EAD_##NAME = (number),
 enum { EAD_ALL_TYPES(TYPE_NUMBER) };
-enum { EAD_ID_NONE = -1, EAD_ID_NOT_FINITE = -2, EAD_ID_NO_TOKEN = -3, EAD_MAX_TOP = 20 };
+enum { EAD_ID_NONE = -1, EAD_ID_NOT_FINITE = -2, EAD_ID_NO_TOKEN = -3, EAD_MAX_TOP = 256 };

@@ -1,12 +1,12 @@
-#include "fields.h"
+#include "base/json_fields.h"
 
-#include "base/record_fields.h"
+#include <stdlib.h>
 
 static int compare_names(const void *a, const void *b) {
     return ead_str_compare(*(const ead_str *)a, *(const ead_str *)b);
 }
 
-static ead_status check_unique(const field_list *fields, ead_error *err) {
+static ead_status check_unique(const ead_fields *fields, ead_error *err) {
     ead_str *names = calloc(fields->count + 1, sizeof *names);
     if (!names)
         return ead_fail_nomem(err);
@@ -22,7 +22,7 @@ static ead_status check_unique(const field_list *fields, ead_error *err) {
 }
 
 /* A name is no longer than its key, so it can lie at the key's offset in a block of the text's size. */
-static bool unescape_name(field_list *fields, ead_str *name) {
+static bool unescape_name(ead_fields *fields, ead_str *name) {
     if (!memchr(name->data, '\\', name->size))
         return true;
     if (!fields->names)
@@ -34,15 +34,19 @@ static bool unescape_name(field_list *fields, ead_str *name) {
     return true;
 }
 
-ead_status split_fields(ead_str object, field_list *out, ead_error *err) {
-    *out = (field_list){0};
+ead_status ead_fields_split(ead_str object, ead_fields *out, ead_error *err) {
+    *out = (ead_fields){0};
+    ead_json_reader whole = {.text = object};
+    const ead_json_token first = ead_json_next(&whole);
+    if (first != EAD_JSON_OBJECT || !ead_json_skip(&whole, first, NULL) || !ead_json_end(&whole))
+        return ead_fail(err, EAD_ERR_FORMAT, "it is not a JSON object");
     ead_json_add_compact(&out->text, object);
     if (out->text.failed)
         return ead_fail_nomem(err);
     ead_json_reader reader = {.text = ead_buffer_view(&out->text)};
     ead_json_next(&reader);
     for (size_t capacity = 0; ead_json_next(&reader) == EAD_JSON_KEY;) {
-        line_field f = {.name = reader.token, .whole.data = reader.token.data - 1};
+        ead_field f = {.name = reader.token, .whole.data = reader.token.data - 1};
         ead_json_skip(&reader, ead_json_next(&reader), &f.value);
         f.whole.size = (size_t)(f.value.data + f.value.size - f.whole.data);
         if (!unescape_name(out, &f.name) || !EAD_RESERVE(out->items, capacity, out->count + 1))
@@ -52,21 +56,21 @@ ead_status split_fields(ead_str object, field_list *out, ead_error *err) {
     return check_unique(out, err);
 }
 
-void free_fields(field_list *fields) {
+void ead_fields_free(ead_fields *fields) {
     ead_buffer_free(&fields->text);
     free(fields->names);
     free(fields->items);
-    *fields = (field_list){0};
+    *fields = (ead_fields){0};
 }
 
-const line_field *find_field(const field_list *fields, const char *name) {
+const ead_field *ead_fields_find(const ead_fields *fields, const char *name) {
     for (size_t i = 0; i < fields->count; i++)
         if (ead_str_is(fields->items[i].name, name))
-            return is_null(&fields->items[i]) ? NULL : &fields->items[i];
+            return ead_field_is_null(&fields->items[i]) ? NULL : &fields->items[i];
     return NULL;
 }
 
-ead_status build_value(ead_str value, const char *name, json_t **out, ead_error *err) {
+ead_status ead_field_build(ead_str value, const char *name, json_t **out, ead_error *err) {
     ead_json_fault fault;
     *out =
         ead_json_parse(value, (ead_json_options){.numbers = EAD_JSON_KEEP_LONG, .unique_keys = true}, &fault);
@@ -76,38 +80,40 @@ ead_status build_value(ead_str value, const char *name, json_t **out, ead_error 
                            : ead_fail(err, EAD_ERR_FORMAT, "'%s': %s", name, fault.text);
 }
 
-ead_status build_fields(const field_list *fields, const char *const *names, size_t count, json_t **out,
+ead_status ead_fields_build(const ead_fields *fields, const char *const *names, size_t count, json_t **out,
                         ead_error *err) {
     *out = json_object();
     if (!*out)
         return ead_fail_nomem(err);
     for (size_t i = 0; i < count; i++) {
-        const line_field *f = find_field(fields, names[i]);
+        const ead_field *f = ead_fields_find(fields, names[i]);
         if (!f)
             continue;
         json_t *value;
-        EAD_TRY(build_value(f->value, names[i], &value, err));
+        EAD_TRY(ead_field_build(f->value, names[i], &value, err));
         if (json_object_set_new(*out, names[i], value) != 0)
             return ead_fail_nomem(err);
     }
     return EAD_OK;
 }
 
-bool is_record_field(ead_str name) {
-    static const char *const names[] = {EAD_RECORD_FIELDS, "ordinal", "displaced"};
-    for (size_t i = 0; i < EAD_COUNT(names); i++)
-        if (ead_str_is(name, names[i]))
-            return true;
-    return false;
-}
-
-void append_field(ead_buffer *object, const line_field *f) {
+static void separate(ead_buffer *object) {
     if (object->size && object->data[object->size - 1] != '{')
         ead_buffer_add_byte(object, ',');
+}
+
+void ead_field_append(ead_buffer *object, const ead_field *f) {
+    separate(object);
     ead_buffer_add(object, f->whole.data, f->whole.size);
 }
 
-ead_status read_ids(ead_str json, const char *name, ead_tokens *out, ead_error *err) {
+void ead_field_append_as(ead_buffer *object, const char *name, const ead_field *f) {
+    separate(object);
+    ead_buffer_printf(object, "\"%s\":", name);
+    ead_buffer_add(object, f->value.data, f->value.size);
+}
+
+ead_status ead_json_read_ids(ead_str json, const char *name, ead_tokens *out, ead_error *err) {
     ead_json_fault fault;
     json_t *array = ead_json_parse(json, (ead_json_options){0}, &fault);
     *out = (ead_tokens){calloc(json_array_size(array) + 1, sizeof *out->ids), json_array_size(array)};

@@ -1,8 +1,9 @@
-#include "base/routes.h"
+#include "base/reply_json.h"
 
 #include <stdio.h>
 
 #include "base/base64.h"
+#include "base/json_write.h"
 
 /* Version 1 of NumPy's format: a signature, the header's length, and the header, padded to 128 bytes in all.
  */
@@ -27,4 +28,13 @@ void ead_routes_write(ead_buffer *out, ead_routes routes, size_t first) {
     ead_buffer_add_byte(out, '"');
     out->failed |= file.failed;
     ead_buffer_free(&file);
+}
+
+void ead_sampling_mask_write(ead_buffer *out, ead_sampling_mask mask) {
+    ead_buffer_add_byte(out, '[');
+    for (size_t i = 0; i < mask.n_positions; i++) {
+        ead_buffer_add_text(out, i ? "," : "");
+        ead_json_write_ids(out, mask.ids + mask.starts[i], mask.starts[i + 1] - mask.starts[i]);
+    }
+    ead_buffer_add_byte(out, ']');
 }

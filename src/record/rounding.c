@@ -1,0 +1,45 @@
+#include "record/rounding.h"
+
+#include <math.h>
+
+#include "base/json_write.h"
+
+enum { LEAST_DECIMALS = 2, LEAST_DIGITS = 3 }; /* fewer would let a made-up number pass */
+
+static int leading_power(double value) {
+    return (int)floor(log10(fabs(value)));
+}
+
+/* The fewest that read back as this double. */
+static int count_digits(double value) {
+    int digits = 1;
+    for (char text[40]; digits < 17; digits++) {
+        snprintf(text, sizeof text, "%.*e", digits - 1, value);
+        if (strtod(text, NULL) == value)
+            break;
+    }
+    return digits;
+}
+
+void ead_precision_observe(ead_precision *p, const json_t *logprobs) {
+    const double value = json_number_value(logprobs);
+    for (size_t i = 0; i < json_array_size(logprobs); i++)
+        ead_precision_observe(p, json_array_get(logprobs, i));
+    if (value >= 0) /* an id, or no number */
+        return;
+    const int digits = count_digits(value), decimals = digits - 1 - leading_power(value);
+    p->digits = digits > p->digits ? digits : p->digits;
+    p->decimals = decimals > p->decimals ? decimals : p->decimals;
+}
+
+/* A tool starts from the digits that were written, or from the float that they stand for. */
+static bool is_within_half(double given, float exact, int last_power) {
+    const double distance = fmin(fabs(given - exact), fabs(given - ead_shortest_double(exact)));
+    return distance <= 0.5 * pow(10, last_power) * (1 + 1e-6);
+}
+
+bool ead_is_rounded(ead_precision p, double given, float exact) {
+    if (p.decimals >= LEAST_DECIMALS && is_within_half(given, exact, -p.decimals))
+        return true;
+    return p.digits >= LEAST_DIGITS && given < 0 && is_within_half(given, exact, leading_power(given) + 1 - p.digits);
+}
