@@ -78,7 +78,7 @@ static const flag flags[] = {
      "withhold capabilities, such as logit_bias; repeats"},
     {"--max-logit-bias", NULL, "N", COUNT, SERVE, AT(serve.max_bias), "entries in a logit_bias (300)"},
     {"--max-body-mb", NULL, "N", MEGABYTES, SERVE, AT(serve.max_body), "a request's size, in MiB (8)"},
-    {"--max-connections", NULL, "N", COUNT, SERVE, AT(serve.max_connections), "open at once (256)"},
+    {"--max-connections", NULL, "N", COUNT, SERVE, AT(serve.max_connections), "open at once (256; with --trainer-dir, 1024)"},
     {"--max-queue", NULL, "N", COUNT, SERVE, AT(serve.max_queue), "choices that run or wait (1024)"},
     {"--max-stored-mb", NULL, "N", MEGABYTES, SERVE, AT(serve.max_stored),
      "MiB for the responses that later ones may name (256)"},

@@ -14,6 +14,8 @@
 #include "trainer.h"
 
 enum {
+    USUAL_CONNECTIONS = 256,
+    TRAINERS_CONNECTIONS = 1024, /* TRL opens 513, and gives up at a 429 */
     SURPLUS_CONNECTIONS = 256, /* accepted past the limit, so that they can be told */
     FILES_PER_CONNECTION = 2, /* and one more for records */
     OTHER_FILES = 64
@@ -112,6 +114,8 @@ ead_status server_start(const server_options *options, server **out, ead_error *
     if (!s)
         return ead_fail_nomem(err);
     s->options = *options;
+    if (!options->max_connections)
+        s->options.max_connections = options->trainer_dir ? TRAINERS_CONNECTIONS : USUAL_CONNECTIONS;
     s->started = time(NULL);
     pthread_mutex_init(&s->mutex, NULL);
     pthread_mutex_init(&s->loading, NULL);
@@ -131,7 +135,7 @@ ead_status server_start(const server_options *options, server **out, ead_error *
                                  0, NULL, NULL, on_request, s, MHD_OPTION_LISTEN_SOCKET, fd,
                                  MHD_OPTION_NOTIFY_CONNECTION, on_connection, s, MHD_OPTION_NOTIFY_COMPLETED,
                                  on_completion, s, MHD_OPTION_CONNECTION_LIMIT,
-                                 (unsigned)(options->max_connections + SURPLUS_CONNECTIONS),
+                                 (unsigned)(s->options.max_connections + SURPLUS_CONNECTIONS),
                                  MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)options->timeout, MHD_OPTION_END);
     return s->daemon ? EAD_OK
                      : ead_fail(err, EAD_ERR_IO, "cannot start the HTTP server: %s", strerror(errno));

@@ -24,7 +24,8 @@ typedef struct {
     int64_t time;
     bool today; /* each chat has the date on which it arrives, even with a seed */
 
-    size_t max_bias, max_body, max_connections, max_queue, max_stored;
+    size_t max_bias, max_body, max_queue, max_stored;
+    size_t max_connections; /* 0: the usual number */
     size_t timeout;  /* seconds that a client may neither send nor read */
     ead_log_fn *log; /* called from many threads */
 } server_options;
@@ -33,7 +34,6 @@ static inline server_options server_defaults(void) {
     return (server_options){.port = 8080,
                             .max_bias = 300,
                             .max_body = 8 << 20,
-                            .max_connections = 256,
                             .max_queue = 1024,
                             .max_stored = 256 << 20,
                             .timeout = 60};

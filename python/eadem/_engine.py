@@ -571,6 +571,8 @@ def _recorded(reply: Any, overrides: Mapping[str, Any]) -> tuple[dict[str, Any],
     if not (isinstance(record, Mapping) and isinstance(record.get("settings"), Mapping) and "ids" in record):
         raise ArgumentError("it is neither a reply nor a record; prompts need completions", "completions")
     settings = dict(record["settings"])
+    if isinstance(least := settings.get("min_tokens"), float) and least.is_integer():  # as pandas has it beside gaps
+        settings["min_tokens"] = int(least)
     if isinstance(bias := settings.get("logit_bias"), Mapping):  # a table gives each record the keys of all
         settings["logit_bias"] = {key: value for key, value in bias.items() if value is not None}
     return {"prompt_ids": record.get("prompt_ids"), **settings, **overrides}, record["ids"]

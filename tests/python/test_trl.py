@@ -12,10 +12,12 @@ import numpy as np
 import pytest
 from support import tiny
 from support.paths import ROOT
+from support.served import serve
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")]
 
 TEMPERATURE = 0.7
+DIFFERENCE = "sampling/sampling_logp_difference/mean"
 CHATS = [[{"role": "user", "content": f"the cat {i}"}] for i in range(8)]
 
 
@@ -95,7 +97,7 @@ class Watched:
         return [rollouts for training, rollouts in self.calls if training]
 
 
-@pytest.mark.parametrize("kind", ["chats", "text", "lora"])
+@pytest.mark.parametrize("kind", ["chats", "text", "lora", "dora"])
 def test_each_step_samples_from_the_trainers_present_policy(engine, folder, tmp_path, kind):
     from peft import LoraConfig
 
@@ -109,13 +111,28 @@ def test_each_step_samples_from_the_trainers_present_policy(engine, folder, tmp_
 
     watched = Watched(engine, check)
     prompts = [f"the cat {i}" for i in range(8)] if kind == "text" else CHATS
-    peft = LoraConfig(r=4, target_modules="all-linear") if kind == "lora" else None
-    make_trainer(folder, tmp_path, watched, prompts, peft).train()
+    peft = LoraConfig(r=4, target_modules="all-linear", use_dora=kind == "dora") if "ora" in kind else None
+    trainer = make_trainer(folder, tmp_path, watched, prompts, peft)
+    trainer.train()
+    assert all(0 < step[DIFFERENCE] < 0.005 for step in trainer.state.log_history[:3])
     assert max(drift[:8]) < 0.05 and max(drift[-8:]) > 0.5
-    assert watched.pushes == len({rollouts[0].record["model"] for rollouts in watched.training()}) == 3
+    assert watched.pushes == (1 if kind == "lora" else 3)  # of all the weights
+    assert len({rollouts[0].record["model"] for rollouts in watched.training()}) == 3
     assert len({(reply.seed, reply.index) for rollouts in watched.training() for reply in rollouts}) == 24
     assert [len({tuple(reply.ids) for reply in group}) for group in watched.training()[0].groups] == [4, 4]
     engine.verify(watched.function.last)
+
+
+def test_an_adapter_trains_on_a_gguf_base_and_the_log_shows_its_distance(tmp_path):
+    from peft import LoraConfig
+
+    folder = tiny.write_folder("wide", tmp_path / "model")
+    with eadem.Engine(tiny.write_gguf("wide", tmp_path / "m.gguf", "Q4_0"), threads=1) as engine:
+        watched = Watched(engine)
+        trainer = make_trainer(folder, tmp_path / "out", watched, peft=LoraConfig(r=4), max_steps=2)
+        trainer.train()
+    assert watched.pushes == 0 and len({run[0].record["model"] for run in watched.training()}) == 2
+    assert trainer.state.log_history[0][DIFFERENCE] > 0.02
 
 
 def test_completions_keep_their_end_token(engine, folder, tmp_path):
@@ -231,3 +248,76 @@ def test_the_example_raises_a_real_models_reward(smol):
     rewards = json.loads(done.stdout.splitlines()[-1])["rewards"]
     print(rewards)
     assert np.mean(rewards[-6:]) > np.mean(rewards[:3]) + 0.25
+
+
+# ---- The asynchronous trainer's side of HTTP. Its own steps need a GPU. ----
+
+
+def odd_ids(completion_ids, **_):
+    return [float(sum(ids) % 7) for ids in completion_ids]
+
+
+@pytest.mark.parametrize("filters", [{}, {"top_k": 20, "top_p": 0.95}], ids=["completions", "generate"])
+def test_trls_worker_samples_loads_an_adapter_and_samples_again(folder, tmp_path, filters):
+    import torch
+    from accelerate import Accelerator
+    from datasets import Dataset
+    from peft import LoraConfig, get_peft_model
+    from transformers import PreTrainedTokenizerFast
+    from trl import AsyncGRPOConfig
+    from trl.generation.async_vllm_client import AsyncVLLMClient
+    from trl.trainer.async_grpo_trainer import AsyncRolloutWorker, save_lora_adapter, select_adapter_sync
+
+    model = get_peft_model(load(folder), LoraConfig(r=4, target_modules="all-linear"))
+
+    def publish(client, version):
+        client.pause()
+        save_lora_adapter(model, Accelerator(cpu=True), "default", str(tmp_path / str(version)))
+        client.load_lora_adapter(f"policy-v{version}", str(tmp_path / str(version)))
+        client.resume()
+
+    def distance(sample):
+        """From the present policy, within the set that the filters kept."""
+        drawn = torch.tensor(sample.completion_mask[1:], dtype=torch.bool)
+        ids = torch.tensor(sample.input_ids)
+        with torch.no_grad():
+            logits = model(ids[None]).logits[0, :-1][drawn, : len(tiny.TOKENS)] / TEMPERATURE
+        if filters:
+            kept = torch.tensor(sample.sampling_mask).split([count for count in sample.sampling_mask_counts if count])
+            logits = logits + torch.stack([torch.full_like(logits[0], -torch.inf).index_fill(0, row.long(), 0) for row in kept])
+        theirs = logits.log_softmax(-1).gather(1, ids[1:][drawn, None])[:, 0]
+        return (theirs - torch.tensor(sample.old_log_probs[1:])[drawn]).abs().mean().item()
+
+    with serve(folder, "--trainer-dir", tmp_path, "--processed-logprobs", "--return-sampling-mask") as server:
+        sampling = {"temperature": TEMPERATURE, "num_generations": 4, "max_completion_length": 12} | filters
+        config = AsyncGRPOConfig(str(tmp_path / "out"), use_cpu=True, bf16=False, report_to="none", vllm_server_base_url=server.url, **sampling)
+        Accelerator(cpu=True)  # whose state TRL's logging needs
+        client = AsyncVLLMClient(server.url)
+        client.wait_for_server_ready()
+        assert select_adapter_sync(client.get_server_info(), model, config) and client.get_max_model_len() > 0
+        publish(client, 0)
+        worker = AsyncRolloutWorker(
+            config,
+            model_name=str(folder),
+            lora_name="policy",
+            dataset=Dataset.from_dict({"prompt": CHATS}),
+            reward_funcs=[odd_ids],
+            processing_class=PreTrainedTokenizerFast.from_pretrained(folder),
+            eos_token_ids=[tiny.EOS_ID],
+        )
+        worker.start()
+        try:
+            before = worker.rollout_buffer.get(timeout=120)
+            assert distance(before) < 0.01
+            for name, parameter in model.named_parameters():
+                if "lora_B" in name:
+                    parameter.data.normal_(0, 0.2)
+            publish(client, 1)
+            worker.update_model_version(1)
+            while (after := worker.rollout_buffer.get(timeout=120)).model_version < 1:
+                pass
+        finally:
+            worker.stop()
+        client.unload_lora_adapter("policy-v0")
+        assert [one["id"] for one in server.json("/v1/models")["data"]] == ["model", "policy-v1"]
+    assert distance(after) < 0.01 and distance(before) > 0.1

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from specification.adapter import adapted, adapted_fingerprint
 from specification.arithmetic import exp, fma, log, sin_cos, tanh
 from specification.encoder import Encoder
 from specification.formats import fingerprint, snapshots
@@ -86,6 +87,14 @@ def test_embeddings(name, compute):
     encoder = Encoder(EXAMPLES / "release-2" / name)
     for example in json.loads((EXAMPLES / "release-2/embeddings.json").read_text())[name]["inputs"]:
         assert compute(encoder, example["ids"]).tobytes() == np.float32(example["values"]).tobytes()
+
+
+def test_an_adapter():
+    base = small_model("llama3.jsonl")
+    model = adapted(base, EXAMPLES / "release-2/lora")
+    for record in records("release-2/lora/records.jsonl"):
+        assert record["model"] == adapted_fingerprint(model, fingerprint(base))
+        check(model, record)
 
 
 def test_snapshots():

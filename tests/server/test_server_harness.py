@@ -1,4 +1,4 @@
-"""lm-evaluation-harness, unmodified, against the server and against its own transformers back end."""
+"""lm-evaluation-harness and Inspect, unmodified, against the server."""
 
 import importlib.util
 import json
@@ -8,8 +8,11 @@ import shlex
 import subprocess
 import sys
 
+import eadem
+import numpy as np
 import pytest
-from support.paths import ROOT
+from support import cli
+from support.paths import ROOT, SMOL
 from support.served import serve
 
 pytestmark = [
@@ -60,7 +63,7 @@ def write_tasks(folder):
 
 def documented(server, concurrent):
     """The arguments of the command in the docs."""
-    page = (ROOT / "docs" / "server.md").read_text().replace("\\\n", "")
+    page = (ROOT / "docs" / "evaluation.md").read_text().replace("\\\n", "")
     command = re.search(r"^    lm_eval (.*)", page, re.MULTILINE)[1]
     assert "http://127.0.0.1:8080/" in command and "num_concurrent=8" in command
     command = command.replace("http://127.0.0.1:8080", server.url).replace("TASK", ",".join(TASKS))
@@ -110,3 +113,51 @@ def test_the_harness(smol, tmp_path):
     assert (scores, texts) == (their_scores, their_texts)
     assert [greedy for _, greedy in logprobs] == [greedy for _, greedy in their_logprobs]
     assert furthest < 0.02  # keys and values are F16 here, and F32 there
+
+
+def assert_verified_in_an_empty_cache(records, tmp_path, count):
+    home = tmp_path / "empty"
+    done = cli.call("verify", records, "--threads", 2, env=os.environ | {"HF_HOME": str(home)})
+    assert (done.returncode, done.stdout) == (0, b"%d records hold\n" % count), done.stderr
+    assert f"{SMOL}@".encode() in done.stderr.splitlines()[0] and list(home.rglob("model.safetensors"))
+
+
+def test_the_harness_leaves_records_and_each_index_is_a_sample(smol, tmp_path):
+    write_tasks(tmp_path / "tasks")
+    with serve(SMOL, "--quant", "q8_0", "--records", tmp_path / "run.jsonl") as server:
+        texts = [
+            evaluate(tmp_path, str(run), *documented(server, 8), "--gen_kwargs", f"temperature=0.8,index={index}")[2]
+            for run, index in enumerate((0, 1, 1))
+        ]
+    assert texts[0] != texts[1] == texts[2]
+    assert_verified_in_an_empty_cache(tmp_path / "run.jsonl", tmp_path, 3 * 32)
+
+
+def test_inspect_scores_perplexity_and_repeats_its_pass_at_k(smol, tmp_path, monkeypatch):
+    import inspect_ai
+    from inspect_ai.dataset import Sample
+    from inspect_ai.scorer import includes, perplexity
+    from inspect_ai.solver import generate
+
+    manual = {}
+    exec(re.search(r"```python\n(from inspect_ai.*?)```", (ROOT / "docs" / "evaluation.md").read_text(), re.S)[1], manual)
+    samples = [Sample(question, target=choices[0]) for question, choices in QUESTIONS[:3]]
+
+    def run(solver, scorer, **options):
+        task = inspect_ai.Task(samples, solver=solver, scorer=scorer)
+        (log,) = inspect_ai.eval(task, "vllm/any", log_dir=str(tmp_path / "logs"), display="none", **options)
+        assert log.status == "success", log.error
+        return sorted(log.samples, key=lambda sample: (sample.id, sample.epoch))
+
+    with serve(SMOL, "--records", tmp_path / "run.jsonl") as server:
+        monkeypatch.setenv("VLLM_BASE_URL", f"{server.url}/v1")
+        monkeypatch.setenv("VLLM_API_KEY", "none")
+        scored = run(generate(), perplexity(), prompt_logprobs=1, max_tokens=1)
+        options = {"epochs": inspect_ai.Epochs(3, "pass_at_3"), "max_tokens": 24}
+        first, second = ([one.output.completion for one in run(manual["sample_of_epoch"](), includes(), **options)] for _ in range(2))
+    assert first == second and len(set(first)) > 6
+    with eadem.Engine(smol) as engine:
+        for sample in scored:
+            logprobs = engine.chat(sample.input, max_tokens=0, prompt_logprobs=True).record["prompt_logprobs"][1:]
+            assert sample.scores["perplexity"].metadata["perplexity"] == pytest.approx(np.exp(-np.mean(logprobs)))
+    assert_verified_in_an_empty_cache(tmp_path / "run.jsonl", tmp_path, 3 + 2 * 9)

@@ -24,7 +24,8 @@ def norm(model, name, x):
 def linear(model, name, x):
     y = model.tensors[f"{name}.weight"].product(x)
     bias = model.tensors.get(f"{name}.bias")
-    return y if bias is None else y + bias
+    y = y if bias is None else y + bias
+    return y + model.loras[name].addition(x) if model.loras and name in model.loras else y
 
 
 def uses_gelu(model):

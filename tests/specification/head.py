@@ -52,7 +52,7 @@ def penalised(x, settings, prompt, reply, forbidden):
     x = np.where(seen, np.where(x > 0, x / repetition, x * repetition), x)
     penalty = fma(F(settings["frequency_penalty"]), count, F(settings["presence_penalty"]))
     bias = np.zeros_like(x)
-    for token, value in settings["logit_bias"].items():
+    for token, value in (settings["logit_bias"] or {}).items():
         bias[int(token)] = value
     x = x - (np.where(count > 0, penalty, 0) - bias)
     x[bias == -100] = -np.inf

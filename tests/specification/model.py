@@ -53,6 +53,7 @@ class Model:
     chosen: int = 0
     normalises: bool = True
     recurrence: Recurrence | None = None
+    loras: dict | None = None
 
     @property
     def long_from(self):

@@ -8,7 +8,7 @@ import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-_NOT_PROJECTIONS = re.compile(r"embed|wte|wpe|lm_head|expert|router|mlp\.gate\.|input_linear|output_linear|mtp\.|visual")
+_NOT_PROJECTIONS = re.compile(r"embed|wte|wpe|lm_head|expert|router|\.gate\.|input_linear|output_linear|mtp\.|visual")
 
 
 def projections(folder):
