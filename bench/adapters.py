@@ -2,7 +2,8 @@
 
     PYTHONPATH=build/python:tests python bench/adapters.py HuggingFaceTB/SmolLM2-135M-Instruct --quant q8_0
 
-The adapters are random, and cover every projection unless --targets says otherwise. Each stream's reply is also
+The adapters are random, and cover every projection unless --targets says otherwise. Each stream's
+reply is also
 checked against its run alone.
 """
 
@@ -41,20 +42,22 @@ def main() -> None:
         ratios, rates = [], []
         for turn in range(args.rounds + 1):
             plain = [
-                {"prompt_ids": [100 + i] * args.prompt, "seed": i, "cache_salt": str(turn)} for i in range(args.streams)
+                {"prompt_ids": [100 + i] * args.prompt, "seed": i, "cache_salt": str(turn)}
+                for i in range(args.streams)
             ]
             adapted = [prompt | {"lora": str(i)} for i, prompt in enumerate(plain)]
             base_seconds, _ = timed(engine, plain, args.tokens)
             seconds, replies = timed(engine, adapted, args.tokens)
             ratios.append(base_seconds / seconds)
             rates.append(args.streams * args.tokens / base_seconds)
-        if any(timed(engine, [one], args.tokens)[1][0] != reply for one, reply in zip(adapted, replies, strict=True)):
+        if any(
+            timed(engine, [one], args.tokens)[1][0] != reply
+            for one, reply in zip(adapted, replies, strict=True)
+        ):
             raise BenchError("a reply differs from its run alone")
     ratios = ratios[1:]  # the first turn warms up
-    print(
-        f"base {statistics.median(rates):.0f} tokens/s; with adapters {statistics.median(ratios):.0%} of that "
-        f"({min(ratios):.0%} to {max(ratios):.0%})"
-    )
+    share = f"{statistics.median(ratios):.0%} ({min(ratios):.0%} to {max(ratios):.0%})"
+    print(f"base {statistics.median(rates):.0f} tokens/s; with adapters {share} of that")
 
 
 if __name__ == "__main__":

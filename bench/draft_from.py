@@ -2,7 +2,8 @@
 
     PYTHONPATH=build/python python bench/draft_from.py HuggingFaceTB/SmolLM2-135M-Instruct
 
-The checkpoint is the model after a few steps of Adam on the tests' prose. One stream runs at a time. Needs torch.
+The checkpoint is the model after a few steps of Adam on the tests' prose. One stream runs at a time.
+Needs torch.
 """
 
 import argparse
@@ -24,7 +25,10 @@ def train(name: str, out: Path, steps: int, rate: float) -> None:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    model, tokenizer = AutoModelForCausalLM.from_pretrained(name, dtype="float32"), AutoTokenizer.from_pretrained(name)
+    model, tokenizer = (
+        AutoModelForCausalLM.from_pretrained(name, dtype="float32"),
+        AutoTokenizer.from_pretrained(name),
+    )
     ids = tokenizer(PROSE.read_text("utf-8"), return_tensors="pt").input_ids
     optimiser = torch.optim.Adam(model.parameters(), rate)
     for folder, count in (("old", 0), ("new", steps)):
@@ -41,8 +45,21 @@ def roll_out(folder: Path, model: str, *flags: str | Path) -> tuple[float, list[
     """The time includes loading."""
     start = time.perf_counter()
     out = folder / f"{model}.jsonl"
-    run([BUILD / "eadem", "rollout", folder / model, folder / "prompts.jsonl", "-o", out, "--overwrite", *flags])
-    return time.perf_counter() - start, [json.loads(line) | {"stats": None} for line in out.read_bytes().splitlines()]
+    run(
+        [
+            BUILD / "eadem",
+            "rollout",
+            folder / model,
+            folder / "prompts.jsonl",
+            "-o",
+            out,
+            "--overwrite",
+            *flags,
+        ]
+    )
+    return time.perf_counter() - start, [
+        json.loads(line) | {"stats": None} for line in out.read_bytes().splitlines()
+    ]
 
 
 def main() -> None:
@@ -58,7 +75,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         train(args.model, folder, args.steps, args.rate)
-        (folder / "prompts.jsonl").write_text("".join(json.dumps({"prompt": f"Tell me about {topic}."}) + "\n" for topic in TOPICS))
+        (folder / "prompts.jsonl").write_text(
+            "".join(json.dumps({"prompt": f"Tell me about {topic}."}) + "\n" for topic in TOPICS)
+        )
         flags = ("--chat", "--seed", "1", "--parallel", "1", "-n", args.tokens, "--temp", args.temp)
         old, ratios = roll_out(folder, "old", *flags)[1], []
         for _ in range(args.rounds):
@@ -68,7 +87,8 @@ def main() -> None:
                 raise BenchError("the drafts changed a record")
             ratios.append(plain_seconds / seconds)
     unchanged = sum(a["ids"] == b["ids"] for a, b in zip(old, plain, strict=True))
-    print(f"{unchanged} of {len(old)} replies are unchanged; {statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})")
+    speed = f"{statistics.median(ratios):.1f}x ({min(ratios):.1f} to {max(ratios):.1f})"
+    print(f"{unchanged} of {len(old)} replies are unchanged; {speed}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,8 @@ enum { SHOWN_BYTES = 48, CAUSES = MOST_SETTINGS + 3 };
 typedef struct {
     int32_t id; /* EAD_ID_NONE if the reply has ended */
     double logprob;
-    double margin; /* by which it preferred its own token to the other run's; a sampled one's may be negative */
+    double
+        margin; /* by which it preferred its own token to the other run's; a sampled one's may be negative */
     ead_str text;
 } branch;
 
@@ -29,7 +30,7 @@ typedef struct {
     size_t pairs, changed, unpaired[2];
     size_t *positions; /* at which the changed ones part */
     size_t without_margin;
-    double largest_shift; /* of a logprob for the same token after the same ids; NaN if none was compared */
+    double largest_shift;  /* of a logprob for the same token after the same ids; NaN if none was compared */
     size_t causes[CAUSES]; /* the pairs whose requests differ in each way */
     ead_buffer out;
 } comparison;
@@ -120,7 +121,7 @@ static void write_json_parting(ead_buffer *out, const parting *p) {
     add_string(out, ",\"after\":", p->shared_text);
     for (size_t side = 0; side < 2; side++) {
         const branch *b = &p->branches[side];
-        ead_buffer_printf(out, ",\"%c\":{\"line\":%zu,\"id\":", "ab"[side], p->replies[side]->line);
+        ead_buffer_printf(out, ",\"%c\":{\"line\":%zu,\"id\":", "ab"[side], p -> replies[side] -> line);
         if (b->id < 0)
             ead_buffer_add_text(out, "null");
         else
@@ -164,7 +165,8 @@ static int compare_sizes(const void *a, const void *b) {
 
 static void write_json_summary(comparison *c, const stored_run runs[2]) {
     ead_buffer *out = &c->out;
-    ead_buffer_printf(out, "],\"pairs\":%zu,\"same\":%zu,\"changed\":%zu", c->pairs, c->pairs - c->changed, c->changed);
+    ead_buffer_printf(out, "],\"pairs\":%zu,\"same\":%zu,\"changed\":%zu", c->pairs, c->pairs - c->changed,
+                      c->changed);
     for (size_t side = 0; side < 2; side++) {
         ead_buffer_printf(out, ",\"only_in_%c\":[", "ab"[side]);
         for (size_t i = 0, listed = 0; i < runs[side].count; i++)
@@ -184,7 +186,8 @@ static void write_json_summary(comparison *c, const stored_run runs[2]) {
 
 static void write_summary(comparison *c, const stored_run runs[2]) {
     ead_buffer *out = &c->out;
-    ead_buffer_printf(out, "%s%zu of %zu paired replies changed", c->changed ? "\n" : "", c->changed, c->pairs);
+    ead_buffer_printf(out, "%s%zu of %zu paired replies changed", c->changed ? "\n" : "", c->changed,
+                      c->pairs);
     if (c->changed)
         ead_buffer_printf(out, "; the median parts at token %zu", c->positions[c->changed / 2]);
     ead_buffer_add_byte(out, '\n');
@@ -193,18 +196,21 @@ static void write_summary(comparison *c, const stored_run runs[2]) {
         while (c->unpaired[side] && first->partner)
             first++;
         if (c->unpaired[side])
-            ead_buffer_printf(out, "%zu only in %s, the first at line %zu\n", c->unpaired[side], runs[side].name, first->line);
+            ead_buffer_printf(out, "%zu only in %s, the first at line %zu\n", c->unpaired[side],
+                              runs[side].name, first->line);
     }
     if (!isnan(c->largest_shift))
         ead_buffer_printf(out, "where the tokens agree, logprobs differ by at most %.4g\n", c->largest_shift);
     size_t listed = 0;
     for (size_t i = 0; i < CAUSES; i++)
         if (c->causes[i])
-            ead_buffer_printf(out, "%s%s (%zu)", listed++ ? ", " : "the requests differ in: ", cause_name(i), c->causes[i]);
+            ead_buffer_printf(out, "%s%s (%zu)", listed++ ? ", " : "the requests differ in: ", cause_name(i),
+                              c->causes[i]);
     ead_buffer_add_text(out, listed ? "\n" : "");
     if (c->without_margin)
-        ead_buffer_printf(out, "%zu had no margin, since no top list held the other token; --top-logprobs records them\n",
-                          c->without_margin);
+        ead_buffer_printf(
+            out, "%zu had no margin, since no top list held the other token; --top-logprobs records them\n",
+            c->without_margin);
 }
 
 /* ---- The command ---- */
@@ -222,14 +228,16 @@ static void compare_pair(comparison *c, const stored_reply *a) {
         return;
     const parting p = parting_of(a, position);
     const branch *sides = p.branches;
-    c->without_margin += sides[0].id >= 0 && sides[1].id >= 0 && isnan(sides[0].margin) && isnan(sides[1].margin);
+    c->without_margin +=
+        sides[0].id >= 0 && sides[1].id >= 0 && isnan(sides[0].margin) && isnan(sides[1].margin);
     ead_buffer_add_text(&c->out, c->json && c->changed ? "," : "");
     (c->json ? write_json_parting : write_parting)(&c->out, &p);
     c->positions[c->changed++] = position;
 }
 
 static int compare_runs(const stored_run runs[2], bool json) {
-    comparison c = {.json = json, .largest_shift = NAN, .positions = calloc(runs[0].count, sizeof *c.positions)};
+    comparison c = {
+        .json = json, .largest_shift = NAN, .positions = calloc(runs[0].count, sizeof *c.positions)};
     if (!c.positions)
         return out_of_memory();
     ead_buffer_add_text(&c.out, json ? "{\"changes\":[" : "");

@@ -18,9 +18,11 @@ static const command commands[] = {
 #endif
     {"rollout", "MODEL PROMPTS -o OUT", "Write samples for each prompt of a file, as records", ROLLOUT,
      rollout_command},
-    {"verify", "[MODEL] RECORDS", "Replay records and confirm every token and logprob", VERIFY, verify_command},
+    {"verify", "[MODEL] RECORDS", "Replay records and confirm every token and logprob", VERIFY,
+     verify_command},
     {"diff", "A B", "Show which replies differ between two files of records", DIFF, diff_command},
-    {"perplexity", "MODEL -f TEXT", "Score a text; compare the predictions with another model's", PERPLEXITY, perplexity_command},
+    {"perplexity", "MODEL -f TEXT", "Score a text; compare the predictions with another model's", PERPLEXITY,
+     perplexity_command},
     {"bench", "MODEL", "Time prefill and decoding", BENCH, bench_command},
     {"tokenize", "MODEL -p TEXT", "Print a text's ids as a JSON array", TOKENIZE, tokenize_command},
     {"info", "[MODEL]", "List the devices; describe a model, and how it would run here", INFO, info_command},

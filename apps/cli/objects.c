@@ -174,9 +174,10 @@ static ead_status skip_separators(object_reader *r, ead_error *err) {
 }
 
 static ead_status refuse_start(ead_str rest, ead_error *err) {
-    const int byte = rest.data[0];
+    const int byte = (unsigned char)rest.data[0];
     if (ead_str_starts(rest, "PAR1"))
-        return ead_fail(err, EAD_ERR_FORMAT, "it is Parquet; write it as JSON lines, or use the Python package");
+        return ead_fail(err, EAD_ERR_FORMAT,
+                        "it is Parquet; write it as JSON lines, or use the Python package");
     if (byte > ' ' && byte < 0x7F)
         return ead_fail(err, EAD_ERR_FORMAT, "it is not a JSON object: it has '%c' where '{' should be",
                         byte);

@@ -78,7 +78,8 @@ static const flag flags[] = {
      "withhold capabilities, such as logit_bias; repeats"},
     {"--max-logit-bias", NULL, "N", COUNT, SERVE, AT(serve.max_bias), "entries in a logit_bias (300)"},
     {"--max-body-mb", NULL, "N", MEGABYTES, SERVE, AT(serve.max_body), "a request's size, in MiB (8)"},
-    {"--max-connections", NULL, "N", COUNT, SERVE, AT(serve.max_connections), "open at once (256; with --trainer-dir, 1024)"},
+    {"--max-connections", NULL, "N", COUNT, SERVE, AT(serve.max_connections),
+     "open at once (256; with --trainer-dir, 1024)"},
     {"--max-queue", NULL, "N", COUNT, SERVE, AT(serve.max_queue), "choices that run or wait (1024)"},
     {"--max-stored-mb", NULL, "N", MEGABYTES, SERVE, AT(serve.max_stored),
      "MiB for the responses that later ones may name (256)"},
@@ -105,10 +106,14 @@ static const flag flags[] = {
 
     {.kind = HEADING, .commands = PERPLEXITY, .help = "The measurement"},
     {"--file", "-f", "FILE", NAME, PERPLEXITY, AT(prompt_file), "the text; the default is standard input"},
-    {"--context", "-c", "N", COUNT, PERPLEXITY, AT(engine.context), "tokens in a window (8192, or the model's limit)"},
-    {"--stride", NULL, "N", COUNT, PERPLEXITY, AT(stride), "from one window's start to the next (a window less one)"},
-    {"--reference", NULL, "MODEL", NAME, PERPLEXITY, AT(reference), "also measure the divergence from this model"},
-    {"--reference-quant", NULL, "q8_0|q4_0", QUANT, PERPLEXITY, AT(reference_quant), "quantise the reference"},
+    {"--context", "-c", "N", COUNT, PERPLEXITY, AT(engine.context),
+     "tokens in a window (8192, or the model's limit)"},
+    {"--stride", NULL, "N", COUNT, PERPLEXITY, AT(stride),
+     "from one window's start to the next (a window less one)"},
+    {"--reference", NULL, "MODEL", NAME, PERPLEXITY, AT(reference),
+     "also measure the divergence from this model"},
+    {"--reference-quant", NULL, "q8_0|q4_0", QUANT, PERPLEXITY, AT(reference_quant),
+     "quantise the reference"},
 
     {.kind = HEADING, .commands = PROMPTED | ROLLOUT | SERVE | INFO, .help = "The prompt"},
     {"--prompt", "-p", "TEXT", TEXT, PROMPTED, AT(prompt), "the text"},
@@ -131,7 +136,8 @@ static const flag flags[] = {
 
     {.kind = HEADING, .commands = ENGINE, .help = "These change the answer"},
     {"--quant", NULL, "q8_0|q4_0", QUANT, ENGINE, AT(load.quant), "quantise float weights while loading"},
-    {"--lora", NULL, "[NAME=]PATH", ADAPTER, ENGINE & ~INFO, 0, "a PEFT adapter; requests choose among named ones"},
+    {"--lora", NULL, "[NAME=]PATH", ADAPTER, ENGINE & ~INFO, 0,
+     "a PEFT adapter; requests choose among named ones"},
     {"--pooling", NULL, "mean|cls|last", POOLING, SERVE | INFO, AT(load.pooling),
      "how hidden states become an embedding (the model's own)"},
     {"--max-tokens", "-n", "N", SIZE, SAMPLED, AT(request.settings.max_tokens), "the most new tokens"},
@@ -216,7 +222,8 @@ static const flag flags[] = {
     {"--prompt-logprobs", NULL, NULL, SWITCH, SAMPLED, AT(request.prompt_logprobs), "score the prompt too"},
     {"--return-routed-experts", NULL, NULL, SWITCH, SAMPLED, AT(request.routed_experts),
      "record the experts that a mixture chose"},
-    {"--return-sampling-mask", NULL, NULL, SWITCH, DRAWN, AT(sampling_mask), "give the tokens that the filters kept"},
+    {"--return-sampling-mask", NULL, NULL, SWITCH, DRAWN, AT(sampling_mask),
+     "give the tokens that the filters kept"},
 
     {.kind = HEADING, .commands = ALL | SELFTEST | DIFF, .help = "Help"},
     {"--help", "-h", NULL, SWITCH, ALL | SELFTEST | DIFF, AT(help), "show this"},
@@ -322,7 +329,8 @@ static adapter_option parse_adapter(const char *word) {
     const char *equals = access(word, F_OK) == 0 ? NULL : strchr(word, '=');
     if (!equals)
         return (adapter_option){.name = public_name(word), .path = word};
-    return (adapter_option){.name = strndup(word, (size_t)(equals - word)), .path = equals + 1, .is_named = true};
+    return (adapter_option){
+        .name = strndup(word, (size_t)(equals - word)), .path = equals + 1, .is_named = true};
 }
 
 /* Returns NULL, or what the value should have been. */
@@ -529,7 +537,8 @@ static int choose_adapter(command_bit command, options *o) {
             return out_of_memory();
         for (const adapter_option *earlier = o->adapters; earlier < a; earlier++)
             if (strcmp(earlier->name, a->name) == 0)
-                return refuse("two adapters have the name '%s'; give each its own, as in --lora NAME=PATH", a->name);
+                return refuse("two adapters have the name '%s'; give each its own, as in --lora NAME=PATH",
+                              a->name);
         if (command == VERIFY || (can_name && a->is_named))
             continue;
         if (o->request.adapter)

@@ -33,7 +33,8 @@ typedef struct {
 typedef struct {
     const char *model, *input; /* the second is a file of records, or of prompts */
     const char *other_input;
-    adapter_option *adapters; /* the request names the one that applies unless a line or a client names another */
+    adapter_option
+        *adapters; /* the request names the one that applies unless a line or a client names another */
     size_t n_adapters;
     ead_model_options load;
     const char *template_file;

@@ -20,8 +20,9 @@ static void add_figure(ead_buffer *out, const char *name, double value) {
 
 static int print_json(const ead_perplexity *p, bool compared) {
     ead_buffer out = {0};
-    ead_buffer_printf(&out, "{\"tokens\":%" PRIu64 ",\"windows\":%" PRIu64 ",\"window\":%" PRIu64 ",\"stride\":%" PRIu64,
-                      p->tokens, p->windows, p->window, p->stride);
+    ead_buffer_printf(
+        &out, "{\"tokens\":%" PRIu64 ",\"windows\":%" PRIu64 ",\"window\":%" PRIu64 ",\"stride\":%" PRIu64,
+        p->tokens, p->windows, p->window, p->stride);
     add_figure(&out, "perplexity", p->perplexity);
     add_figure(&out, "perplexity_error", p->perplexity_error);
     add_figure(&out, "nll", p->nll);

@@ -25,8 +25,8 @@ ead_status next_prompt(rollout *run, size_t skip, rollout_prompt *out, ead_error
     }
     out->ordinal = r->count - 1;
     out->line = r->object_line;
-    const ead_status status =
-        ead_line_read(run->s.engine, &run->plan, r->object.data, r->object.size, out->ordinal, &out->read, err);
+    const ead_status status = ead_line_read(run->s.engine, &run->plan, r->object.data, r->object.size,
+                                            out->ordinal, &out->read, err);
     if (status == EAD_OK)
         out->info = ead_line_get_info(out->read);
     return at_line(r, out->line, status, err);
@@ -47,8 +47,9 @@ static int check_flags(const rollout *run, const survey *v) {
         return refuse("%s is for chats, but every prompt of %s is raw; give 'messages', or add --chat",
                       o->time && !v->has_chat ? "--date" : "--chat-template-file", run->input.name);
     if (o->shard.count == 1 && o->n_adapters > (o->request.adapter != NULL) && !v->names_adapter)
-        return refuse("no line of %s names an adapter in 'lora'; give --lora PATH, without a name, to use one for all",
-                      run->input.name);
+        return refuse(
+            "no line of %s names an adapter in 'lora'; give --lora PATH, without a name, to use one for all",
+            run->input.name);
     return EXIT_SUCCESS;
 }
 
@@ -190,8 +191,7 @@ static int roll_out(rollout *run) {
 
 int rollout_command(const options *o) {
     hold_closed_streams();
-    rollout run = {
-        .o = o, .plan = plan_of(o), .context = o->engine.context, .grammar = EAD_GRAMMAR};
+    rollout run = {.o = o, .plan = plan_of(o), .context = o->engine.context, .grammar = EAD_GRAMMAR};
     int status = open_objects(o->input, &run.input);
     if (status == EXIT_SUCCESS)
         status = open_output(o, &run.input, &run.out);

@@ -62,8 +62,8 @@ typedef struct {
     ead_line_info info;
 } rollout_prompt;
 
-/* rollout.c. Reads this shard's next prompt, but first passes over `skip` of them. At the end, out->read is NULL.
- * A message names the line. */
+/* rollout.c. Reads this shard's next prompt, but first passes over `skip` of them. At the end, out->read is
+ * NULL. A message names the line. */
 ead_status next_prompt(rollout *run, size_t skip, rollout_prompt *out, ead_error *err);
 
 /* The most tokens that the context leaves for a reply. */

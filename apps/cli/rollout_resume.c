@@ -177,8 +177,7 @@ static const char *differing_part(const rollout *run, const record *r, const rol
          "was made with another --return-routed-experts"},
         {!!ead_fields_find(&r->fields, "sampling_mask") == !!asked->sampling_mask,
          "was made with another --return-sampling-mask"},
-        {has_number(r, "ordinal", (double)p->ordinal) &&
-             has_number(r, "index", run->samples_done),
+        {has_number(r, "ordinal", (double)p->ordinal) && has_number(r, "index", run->samples_done),
          "is out of order"},
         {has_prompt(r, asked), "was made from another prompt or chat template, or on another --date"},
         {carries(r, p->info.carried), "was made from a line with other fields"},

@@ -66,9 +66,12 @@ ead_status survey_prompt(rollout *run, const rollout_prompt *p, survey *v, ead_e
     run->context_binds |= s->max_tokens > room;
     v->needs_seed |= !p->info.has_seed;
     v->has_chat |= p->info.is_chat;
-    v->needs_template |= p->info.is_chat || s->constraint.tools || s->constraint.reasoning != EAD_REASONING_OFF;
+    v->needs_template |=
+        p->info.is_chat || s->constraint.tools || s->constraint.reasoning != EAD_REASONING_OFF;
     v->longest = ead_max(v->longest, p->info.request.n_prompt + ead_min(s->max_tokens, room - 1));
-    v->names_adapter |= p->info.request.adapter && (!run->o->request.adapter || strcmp(p->info.request.adapter, run->o->request.adapter) != 0);
+    v->names_adapter |=
+        p->info.request.adapter &&
+        (!run->o->request.adapter || strcmp(p->info.request.adapter, run->o->request.adapter) != 0);
     v->prompts++;
     for (size_t i = 0; p->info.request.predictions && i < p->info.request.n; i++)
         v->drafted += p->info.request.predictions[i].count > 0;

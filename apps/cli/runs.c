@@ -56,12 +56,14 @@ static ead_status take_reply(const ead_fields *fields, json_t *record, stored_re
     json_t *settings = json_object_get(record, "settings");
     if (!ids || !json_is_array(json_object_get(record, "prompt_ids")) || !json_is_object(settings) ||
         !ead_json_whole(json_object_get(record, "index"), 0, UINT32_MAX, &r->index))
-        return ead_fail(err, EAD_ERR_FORMAT, "not a record: it lacks 'prompt_ids', 'settings', 'index' or 'ids'");
+        return ead_fail(err, EAD_ERR_FORMAT,
+                        "not a record: it lacks 'prompt_ids', 'settings', 'index' or 'ids'");
     EAD_TRY(ead_json_read_ids(ids->value, "'ids'", &r->ids, err));
     ead_json_whole(json_object_get(record, "ordinal"), 0, INT64_MAX, &r->ordinal);
     r->prompt = hash_value(json_object_get(record, "prompt_ids"));
     r->model = hash_value(json_object_get(record, "model"));
-    r->template = hash_value(json_object_get(json_object_get(json_object_get(record, "stats"), "source"), "template"));
+    r->template =
+        hash_value(json_object_get(json_object_get(json_object_get(record, "stats"), "source"), "template"));
     r->seed = hash_value(json_object_get(settings, "seed"));
     for (size_t i = 0; ead_setting_name(i); i++) {
         assert(i < MOST_SETTINGS);
@@ -77,8 +79,8 @@ static ead_status take_reply(const ead_fields *fields, json_t *record, stored_re
 }
 
 static ead_status add_reply(void *user, const object_reader *reader, ead_error *err) {
-    static const char *const names[] = {"model", "prompt_ids", "settings", "index", "text", "logprobs",
-                                        "top_logprobs", "prompt_logprobs", "stats", "ordinal"};
+    static const char *const names[] = {"model",    "prompt_ids",   "settings",        "index", "text",
+                                        "logprobs", "top_logprobs", "prompt_logprobs", "stats", "ordinal"};
     stored_run *run = user;
     if (!EAD_RESERVE(run->replies, run->capacity, run->count + 1))
         return ead_fail_nomem(err);
@@ -148,14 +150,19 @@ static size_t list_unpaired(const stored_run *run, unsigned by, keyed_reply *out
 /* A server writes its records in any order, and may have several for one prompt, so the likeliest pairs are
  * made first. The last kind is for rollouts whose prompts or template changed. */
 int pair_runs(stored_run *a, stored_run *b) {
-    static const unsigned kinds[] = {BY_PROMPT | BY_ORDINAL, BY_PROMPT | BY_SETTINGS | BY_MODEL, BY_PROMPT | BY_SETTINGS,
-                                     BY_PROMPT | BY_SEED, BY_PROMPT, BY_ORDINAL};
+    static const unsigned kinds[] = {BY_PROMPT | BY_ORDINAL,
+                                     BY_PROMPT | BY_SETTINGS | BY_MODEL,
+                                     BY_PROMPT | BY_SETTINGS,
+                                     BY_PROMPT | BY_SEED,
+                                     BY_PROMPT,
+                                     BY_ORDINAL};
     keyed_reply *left = calloc(a->count + b->count, sizeof *left);
     if (!left)
         return out_of_memory();
     keyed_reply *right = left + a->count;
     for (size_t kind = 0; kind < EAD_COUNT(kinds); kind++) {
-        const size_t n_left = list_unpaired(a, kinds[kind], left), n_right = list_unpaired(b, kinds[kind], right);
+        const size_t n_left = list_unpaired(a, kinds[kind], left),
+                     n_right = list_unpaired(b, kinds[kind], right);
         for (size_t i = 0, j = 0; i < n_left && j < n_right;) {
             const uint64_t key = left[i].key, other = right[j].key;
             if (key == other) {

@@ -19,21 +19,25 @@ static bool write_hub_name(const json_t *source, char *out, size_t size) {
 }
 
 static void announce_download(const char *what, const char *name) {
-    tell("the records name the %s %s, which is downloaded unless the cache has it", what, name + strlen("hf://"));
+    tell("the records name the %s %s, which is downloaded unless the cache has it", what,
+         name + strlen("hf://"));
 }
 
 static ead_status read_source(const json_t *source, hub_source *out, ead_error *err) {
     static const char advice[] = "name the model: eadem verify MODEL RECORDS";
     const json_t *quant = ead_json_member(source, "quant"), *file = ead_json_member(source, "file");
-    out->quant = ead_json_is_word(quant, "q8_0") ? EAD_QUANT_Q8_0 : ead_json_is_word(quant, "q4_0") ? EAD_QUANT_Q4_0 : EAD_QUANT_NONE;
+    out->quant = ead_json_is_word(quant, "q8_0")   ? EAD_QUANT_Q8_0
+                 : ead_json_is_word(quant, "q4_0") ? EAD_QUANT_Q4_0
+                                                   : EAD_QUANT_NONE;
     if (quant && !out->quant)
         return ead_refuse(err, "model", "its 'quant' is unknown to this version");
     if (write_hub_name(source, out->name, sizeof out->name))
         return EAD_OK;
     if (!file)
         return ead_refuse(err, "model", "it does not say where its weights came from; %s", advice);
-    return ead_refuse(err, "model", "its weights came from the local '%.*s'; %s%s%.*s", EAD_STR_ARG(ead_json_str(file)),
-                      advice, quant ? " --quant " : "", EAD_STR_ARG(ead_json_str(quant)));
+    return ead_refuse(err, "model", "its weights came from the local '%.*s'; %s%s%.*s",
+                      EAD_STR_ARG(ead_json_str(file)), advice, quant ? " --quant " : "",
+                      EAD_STR_ARG(ead_json_str(quant)));
 }
 
 static ead_status load_model(const options *o, const json_t *source, named_weights *w, ead_error *err) {
@@ -64,7 +68,8 @@ static ead_status load_adapter(const json_t *source, named_weights *w, ead_error
     if (strcmp(name, w->failed_adapter) == 0)
         return unusable(err, "adapter");
     announce_download("adapter", name);
-    if (report(ead_model_add_adapter_from_path(w->s.model, fingerprint, name, show_progress, NULL, err), err) == EXIT_SUCCESS)
+    if (report(ead_model_add_adapter_from_path(w->s.model, fingerprint, name, show_progress, NULL, err),
+               err) == EXIT_SUCCESS)
         return EAD_OK;
     memcpy(w->failed_adapter, name, sizeof name);
     return unusable(err, "adapter");

@@ -1,5 +1,5 @@
-/* Loads the weights that a record names. A record may be a stranger's, so only a hub name is followed, and never
- * a path. */
+/* Loads the weights that a record names. A record may be a stranger's, so only a hub name is followed, and
+ * never a path. */
 #ifndef EAD_CLI_SOURCES_H
 #define EAD_CLI_SOURCES_H
 

@@ -17,7 +17,8 @@ static const struct {
     {EAD_UNCHECKED_MESSAGE,
      "had a message that is not in 'prompt_ids', so it was not checked: a template may have "
      "left it out or rewritten it"},
-    {EAD_UNCHECKED_DIGITS, "had logprobs that were rounded, so they were checked only to the digits that are left"},
+    {EAD_UNCHECKED_DIGITS,
+     "had logprobs that were rounded, so they were checked only to the digits that are left"},
 };
 
 typedef struct {
@@ -57,7 +58,8 @@ static int verify_object(tally *t) {
     uint32_t unchecked = 0;
     ead_status status = t->o->model ? EAD_OK : load_named_weights(t->o, r->object, &t->weights, &err);
     if (status == EAD_OK)
-        status = ead_audit_record(t->weights.s.engine, r->object.data, r->object.size, NULL, NULL, &unchecked, &err);
+        status = ead_audit_record(t->weights.s.engine, r->object.data, r->object.size, NULL, NULL, &unchecked,
+                                  &err);
     for (size_t i = 0; i < EAD_COUNT(remarks); i++)
         t->unchecked[i] += (unchecked & remarks[i].kind) != 0;
     if (status == EAD_OK)

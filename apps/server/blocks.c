@@ -37,7 +37,8 @@ void write_call_id(ead_buffer *out, const char *before, const job *j, const bloc
 }
 
 void write_extensions(ead_buffer *out, const job *j, const ead_choice *finished) {
-    ead_buffer_printf(out, ",\"system_fingerprint\":\"%s\",\"seed\":%" PRIu64, system_fingerprint_of(ead_reply_fingerprint(j->prompts->reply)).text,
+    ead_buffer_printf(out, ",\"system_fingerprint\":\"%s\",\"seed\":%" PRIu64,
+                      system_fingerprint_of(ead_reply_fingerprint(j->prompts->reply)).text,
                       seed_of(j->prompts));
     if (!finished || !j->order.return_ids)
         return;

@@ -1,4 +1,5 @@
-/* What the replies that have a list of choices share: those of chats, completions and /inference/v1/generate. */
+/* What the replies that have a list of choices share: those of chats, completions and /inference/v1/generate.
+ */
 #ifndef EAD_SERVER_CHOICES_H
 #define EAD_SERVER_CHOICES_H
 

@@ -197,7 +197,8 @@ static void close_list(ead_buffer *out, const job *j) {
     write_string(out, "],\"model\":", model_name(j->x));
     ead_buffer_printf(
         out, ",\"system_fingerprint\":\"%s\",\"usage\":{\"prompt_tokens\":%zu,\"total_tokens\":%zu}}",
-        system_fingerprint_of(ead_reply_fingerprint(j->prompts->reply)).text, j->usage.prompt, j->usage.prompt);
+        system_fingerprint_of(ead_reply_fingerprint(j->prompts->reply)).text, j->usage.prompt,
+        j->usage.prompt);
 }
 
 static void write_embeddings(ead_buffer *out, job *j) {

@@ -53,10 +53,10 @@ typedef struct {
     const char *operand; /* the path after a route that ends in a slash */
     int socket;
     bool asks_for_stream;  /* in its URL */
-    const char *mode; /* likewise; or NULL */
+    const char *mode;      /* likewise; or NULL */
     bool speaks_anthropic; /* by its headers */
     double began;
-    const char *key;        /* the API key that let it in, or NULL if the server has none */
+    const char *key;                        /* the API key that let it in, or NULL if the server has none */
     char adapter[EAD_MAX_ADAPTER_NAME + 1]; /* the one that its `model` names, or empty */
     size_t body_size, held; /* with what it brings from the store; and its part of the server's held_bodies */
 
@@ -79,7 +79,7 @@ typedef struct protocol protocol;
 enum {
     RUNS = 1,         /* it gives the engine work, so a pause applies */
     FOR_TRAINERS = 2, /* it needs --trainer-dir */
-    STEERS = 4        /* it needs no body, and passes the limit on connections, which held requests may fill */
+    STEERS = 4 /* it needs no body, and passes the limit on connections, which held requests may fill */
 };
 
 typedef struct route {

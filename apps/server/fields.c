@@ -478,7 +478,8 @@ static ead_rule starting_rule(const exchange *x, const json_t *body, const json_
     for (size_t i = 0; i < EAD_COUNT(sampling); i++)
         if (d == COMPLETION || ead_json_member(settings, sampling[i]))
             return defaults->neutral;
-    const bool wants_draw = names_seed(body) || json_number_value(ead_json_member(body, "n")) > 1 || json_number_value(ead_json_member(body, "index")) > 0;
+    const bool wants_draw = names_seed(body) || json_number_value(ead_json_member(body, "n")) > 1 ||
+                            json_number_value(ead_json_member(body, "index")) > 0;
     return wants_draw ? defaults->drawn : defaults->chat;
 }
 
@@ -572,7 +573,8 @@ bool read_order(exchange *x, json_t *body, dialect d, order *o) {
     size_t n = 1;
     const bool ok = read_settings(x, body, o) && read_count(x, body, "n", 1, MOST_N, &n) &&
                     read_stream(x, body, o) && read_salt(x, body, o) && read_routes(x, body, o) &&
-                    read_flag(x, body, "echo", &o->echo) && read_logprobs(x, body, o) && read_prompt_logprobs(x, body, o) && read_evidence(x, body, o) &&
+                    read_flag(x, body, "echo", &o->echo) && read_logprobs(x, body, o) &&
+                    read_prompt_logprobs(x, body, o) && read_evidence(x, body, o) &&
                     read_flag(x, body, "draft", &o->request.draft) &&
                     read_flag(x, body, "cache_prompt", &o->request.cache_prompt) &&
                     read_flag(x, body, "return_token_ids", &o->return_ids) &&

@@ -33,7 +33,8 @@ static void write_choice(ead_buffer *out, job *j, size_t i, const ead_choice *c)
     progress *p = &j->progress[i];
     ead_buffer_printf(out, "{\"index\":%zu,\"finish_reason\":%s", i, finish_json(c->finish));
     write_ids(out, ",\"token_ids\":", c->ids + p->ids, c->n_ids - p->ids);
-    ead_buffer_add_text(out, j->order.request.logprobs ? ",\"logprobs\":{\"content\":[" : ",\"logprobs\":null");
+    ead_buffer_add_text(out,
+                        j->order.request.logprobs ? ",\"logprobs\":{\"content\":[" : ",\"logprobs\":null");
     for (size_t at = p->ids; j->order.request.logprobs && at < c->n_ids; at++) {
         ead_buffer_add_text(out, comma(at - p->ids));
         write_position(out, j, c, at);
@@ -106,9 +107,11 @@ static const protocol generate_protocol = {
 /* ---- The request ---- */
 
 static bool check_request(exchange *x, const json_t *body) {
-    static const char *const lacking[] = {"features", "content_parts", "kv_transfer_params", "prompt", "echo"};
+    static const char *const lacking[] = {"features", "content_parts", "kv_transfer_params", "prompt",
+                                          "echo"};
     const json_t *ids = ead_json_member(body, "token_ids"), *mode = ead_json_member(body, "output_mode");
-    const json_t *params = ead_json_member(body, "sampling_params"), *id = ead_json_member(body, "request_id");
+    const json_t *params = ead_json_member(body, "sampling_params"),
+                 *id = ead_json_member(body, "request_id");
     if (!json_is_number(json_array_get(ids, 0)))
         return invalid(x, "token_ids", "'token_ids' must be a list of one or more token ids");
     if (params && !json_is_object(params))
@@ -116,7 +119,8 @@ static bool check_request(exchange *x, const json_t *body) {
     if (id && (!ead_json_is_text(id) || ead_json_str(id).size > 1024))
         return invalid(x, "request_id", "'request_id' must be a string of at most 1024 bytes");
     if (mode && !ead_json_is_word(mode, "tokens"))
-        return unsupported(x, "output_mode", "'output_mode' can only be \"tokens\"; /v1/completions gives text too");
+        return unsupported(x, "output_mode",
+                           "'output_mode' can only be \"tokens\"; /v1/completions gives text too");
     for (size_t i = 0; i < EAD_COUNT(lacking); i++)
         if (ead_json_member(body, lacking[i]) || ead_json_member(params, lacking[i]))
             return unsupported(x, lacking[i], "'%s' is not supported here; leave it out", lacking[i]);
@@ -125,8 +129,14 @@ static bool check_request(exchange *x, const json_t *body) {
 
 /* Those that are left out are read elsewhere, or concern the text, which this route does not give. */
 static void copy_members(json_t **completion, json_t *object) {
-    static const char *const left_out[] = {"token_ids", "sampling_params", "request_id", "output_mode", "detokenize",
-                                           "skip_special_tokens", "spaces_between_special_tokens", "output_kind"};
+    static const char *const left_out[] = {"token_ids",
+                                           "sampling_params",
+                                           "request_id",
+                                           "output_mode",
+                                           "detokenize",
+                                           "skip_special_tokens",
+                                           "spaces_between_special_tokens",
+                                           "output_kind"};
     const char *key;
     json_t *value;
     json_object_foreach (object, key, value)

@@ -116,7 +116,8 @@ static bool admit(transfer *t, const char *path, const char *method, size_t leng
     if (!r)
         return fail(x, 404, "not_found", "there is no route %.200s", path);
     if (r->traits & FOR_TRAINERS && !s->options.trainer_dir)
-        return fail(x, 404, "not_found", "the route %s is for trainers; the server's --trainer-dir turns it on", r->path);
+        return fail(x, 404, "not_found",
+                    "the route %s is for trainers; the server's --trainer-dir turns it on", r->path);
     if (strcmp(asked, r->method) != 0)
         return fail(x, 405, "method_not_allowed", "this route takes %s", r->method);
     if (!s->ready || (s->draining && !is_route(x, "/metrics")))
@@ -222,7 +223,9 @@ static enum MHD_Result answer(transfer *t) {
     if (x->answer)
         return respond_text(t, x->answer, "application/json");
     if (x->page)
-        return respond_text(t, x->page, is_route(x, "/metrics") ? "text/plain; version=0.0.4; charset=utf-8" : "text/plain; charset=utf-8");
+        return respond_text(t, x->page,
+                            is_route(x, "/metrics") ? "text/plain; version=0.0.4; charset=utf-8"
+                                                    : "text/plain; charset=utf-8");
     t->events.job = x->job;
     return respond(
         t, MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, EVENT_BLOCK, read_events, &t->events, NULL),

@@ -161,13 +161,19 @@ bool job_submit(job *j) {
 /* What is returned of a prompt takes no time to make, so the response could be of any size. */
 static bool check_returned(const job *j) {
     const order *o = &j->order;
-    const char *cause = o->prompt_logprobs ? "prompt_logprobs" : o->echo ? "echo" : o->return_record ? "return_record" : "return_token_ids";
+    const char *cause = o->prompt_logprobs ? "prompt_logprobs"
+                        : o->echo          ? "echo"
+                        : o->return_record ? "return_record"
+                                           : "return_token_ids";
     const size_t alternatives = o->request.prompt_logprobs ? o->request.n_top : 0;
     size_t returned = 0;
-    for (size_t i = 0; (o->echo || o->return_ids || o->prompt_logprobs || o->return_record) && i < j->n_prompts; i++)
+    for (size_t i = 0;
+         (o->echo || o->return_ids || o->prompt_logprobs || o->return_record) && i < j->n_prompts; i++)
         returned += j->prompts[i].tokens.count * o->request.n * (1 + alternatives);
     if (o->return_record && j->n_choices * o->settings_size > (size_t)MOST_SETTINGS_MIB << 20)
-        return invalid(j->x, "return_record", "the records would hold more than %d MiB of settings; split the request", MOST_SETTINGS_MIB);
+        return invalid(j->x, "return_record",
+                       "the records would hold more than %d MiB of settings; split the request",
+                       MOST_SETTINGS_MIB);
     return returned <= MOST_RETURNED || invalid(j->x, cause,
                                                 "the response would hold %zu prompt tokens and alternatives, "
                                                 "but the limit is %d; split the request",
@@ -225,7 +231,8 @@ bool job_submit_chat(job *j, json_t *body, const json_t *listed) {
 static void adapt_to_tokens(job *j, const json_t *body) {
     ead_request *r = &j->order.request;
     const ead_rule *rule = &r->settings.rule;
-    const bool filters = (rule->top_k && rule->top_k < j->x->server->info.vocab) || rule->top_p < 1 || rule->min_p > 0;
+    const bool filters =
+        (rule->top_k && rule->top_k < j->x->server->info.vocab) || rule->top_p < 1 || rule->min_p > 0;
     j->order.usual_length = false;
     if (!ead_json_member(body, "return_sampling_mask"))
         r->sampling_mask = j->x->server->options.sampling_mask && filters;
@@ -291,8 +298,10 @@ bool job_read(const job *j, size_t i, ead_choice *out) {
     ead_error err;
     if (!order_succeeded(j->x, &j->order, ead_reply_read(j->prompts[i / n].reply, i % n, out, &err), &err))
         return false;
-    const bool can_show = j->protocol->shows_abort && (out->prompt_logprobs || !j->order.request.prompt_logprobs);
-    return out->finish != EAD_CANCELLED || can_show || fail(j->x, 503, "aborted", "a trainer has aborted the request");
+    const bool can_show =
+        j->protocol->shows_abort && (out->prompt_logprobs || !j->order.request.prompt_logprobs);
+    return out->finish != EAD_CANCELLED || can_show ||
+           fail(j->x, 503, "aborted", "a trainer has aborted the request");
 }
 
 bool job_conclude(job *j) {

@@ -40,8 +40,8 @@ static json_t *chat_entry(const job *j, int32_t id, float logprob) {
     json_t *array = json_array();
     for (size_t i = 0; i < bytes.size; i++)
         ead_json_append(&array, json_integer((unsigned char)bytes.data[i]));
-    return json_pack("{s:o, s:o, s:o}", "token", token_json(j, id), "logprob", logprob_json(logprob),
-                     "bytes", array);
+    return json_pack("{s:o, s:o, s:o}", "token", token_json(j, id), "logprob", logprob_json(logprob), "bytes",
+                     array);
 }
 
 void write_token_logprobs(ead_buffer *out, const job *j, const ead_choice *c, size_t from, size_t to) {
@@ -164,7 +164,12 @@ void write_completion_logprobs(ead_buffer *out, const job *j, const prompt *echo
                                                   "],\"top_logprobs\":[", "],\"text_offset\":["};
     const characters before = p->text;
     for (column_kind kind = 0; kind < COLUMNS; kind++) {
-        column c = {.job = j, .model = j->x->server->model, .n_top = j->order.n_top, .stride = j->order.request.n_top, .out = out, .kind = kind};
+        column c = {.job = j,
+                    .model = j->x->server->model,
+                    .n_top = j->order.n_top,
+                    .stride = j->order.request.n_top,
+                    .out = out,
+                    .kind = kind};
         ead_buffer_add_text(out, openings[kind]);
         p->text = before;
         if (echoed)
@@ -181,8 +186,10 @@ void write_completion_logprobs(ead_buffer *out, const job *j, const prompt *echo
 /* A rank of 0 is unknown. */
 static void write_ranked(ead_buffer *out, const job *j, ead_top entry, size_t rank) {
     ead_buffer_printf(out, "\"%d\":", entry.id);
-    write_value(out, "", json_pack("{s:o, s:o, s:o}", "logprob", logprob_json(entry.logprob), "rank",
-                                   rank ? json_integer((json_int_t)rank) : json_null(), "decoded_token", token_json(j, entry.id)));
+    write_value(out, "",
+                json_pack("{s:o, s:o, s:o}", "logprob", logprob_json(entry.logprob), "rank",
+                          rank ? json_integer((json_int_t)rank) : json_null(), "decoded_token",
+                          token_json(j, entry.id)));
 }
 
 /* Clients take each object's first member for the prompt's own token. */
@@ -192,7 +199,8 @@ void write_prompt_logprobs(ead_buffer *out, const job *j, const prompt *p, const
     const uint32_t *ranks = ead_reply_prompt_ranks(p->reply);
     ead_buffer_add_text(out, ",\"prompt_logprobs\":[null");
     for (size_t i = 1; !out->failed && i < p->tokens.count; i++) {
-        const ead_top own = {p->tokens.ids[i], c->prompt_logprobs[i]}, *top = c->prompt_top + i * j->order.request.n_top;
+        const ead_top own = {p->tokens.ids[i], c->prompt_logprobs[i]},
+                      *top = c->prompt_top + i * j->order.request.n_top;
         size_t rank = ranks ? ranks[i] : 0;
         for (size_t k = 0; k < j->order.n_prompt_top; k++)
             rank = top[k].id == own.id ? k + 1 : rank;

@@ -61,19 +61,20 @@ bool has_adapter(const server *s, const char *name) {
 }
 
 static bool offers_a_choice(const server *s) {
-    return s->options.trainer_dir || ead_model_get_adapter(s->model, s->options.adapter != NULL, &(ead_adapter_info){0});
+    return s->options.trainer_dir ||
+           ead_model_get_adapter(s->model, s->options.adapter != NULL, &(ead_adapter_info){0});
 }
 
 bool refuse_model(exchange *x, const char *name) {
-    fail(x, 404, "model_not_found", "the model '%.200s' is not served here; this server's %smodel is '%s'%s", name,
-         offers_a_choice(x->server) ? "" : "one ", x->server->options.name,
+    fail(x, 404, "model_not_found", "the model '%.200s' is not served here; this server's %smodel is '%s'%s",
+         name, offers_a_choice(x->server) ? "" : "one ", x->server->options.name,
          offers_a_choice(x->server) ? ", and /v1/models lists its adapters" : "");
     snprintf(x->param, sizeof x->param, "model");
     return false;
 }
 
-/* Clients must name some model, so a word such as "default" or "gpt-4o" passes. But where there can be adapters, it
- * may be a misspelt or unloaded one, and the base must not answer for that. */
+/* Clients must name some model, so a word such as "default" or "gpt-4o" passes. But where there can be
+ * adapters, it may be a misspelt or unloaded one, and the base must not answer for that. */
 bool check_model(exchange *x, const json_t *body) {
     const ead_str name = ead_json_str(ead_json_member(body, "model"));
     if (name.size && has_adapter(x->server, name.data)) {

@@ -1,5 +1,5 @@
-/* Pausing. No reply's bits depend on it, since each keeps the weights that it began with. It frees the cores for
- * a trainer, and lets a request that arrives meanwhile have the weights that follow. */
+/* Pausing. No reply's bits depend on it, since each keeps the weights that it began with. It frees the cores
+ * for a trainer, and lets a request that arrives meanwhile have the weights that follow. */
 #include <poll.h>
 
 #include "fields.h"
@@ -38,7 +38,9 @@ bool pause_generation(exchange *x, json_t *body) {
     server *s = x->server;
     ignore_others(x, NULL, body, (const char *[]){"mode", NULL});
     const json_t *in_body = ead_json_member(body, "mode");
-    const ead_str mode = x->mode ? ead_str_of(x->mode) : in_body ? ead_json_str(in_body) : ead_str_of("abort");
+    const ead_str mode = x->mode   ? ead_str_of(x->mode)
+                         : in_body ? ead_json_str(in_body)
+                                   : ead_str_of("abort");
     if (!ead_is_listed(mode, (const char *[]){"abort", "wait", "keep"}, 3))
         return invalid(x, "mode", "'mode' must be abort, wait or keep");
     const bool keeps = ead_str_is(mode, "keep");

@@ -1,5 +1,5 @@
-/* The file is opened for each reply and locked while it is written, so it may be rotated, and servers may share
- * it. */
+/* The file is opened for each reply and locked while it is written, so it may be rotated, and servers may
+ * share it. */
 #include "records.h"
 
 #include <errno.h>
@@ -78,5 +78,6 @@ bool keep_records(const job *j) {
         code = errno;
     if (code == ENOMEM)
         return no_memory(j->x);
-    return code == 0 || fail(j->x, 500, "not_recorded", "the reply's record could not be written: %s", strerror(code));
+    return code == 0 ||
+           fail(j->x, 500, "not_recorded", "the reply's record could not be written: %s", strerror(code));
 }

@@ -31,10 +31,11 @@ static json_t *model_json(const server *s, const char *adapter) {
     for (size_t i = 0; applied && ead_model_get_adapter(s->model, i, &listed); i++)
         if (strcmp(listed.name, applied) == 0)
             memcpy(model.fingerprint, listed.model_fingerprint, sizeof model.fingerprint);
-    json_t *entry = json_pack("{s:o, s:s, s:I, s:s, s:I, s:s, s:o}", "id", json_string_nocheck(adapter ? adapter : s->options.name),
-                     "object", "model", "created", (json_int_t)s->started, "owned_by", "eadem",
-                     "max_model_len", (json_int_t)engine.context, "system_fingerprint", system_fingerprint_of(model.fingerprint).text,
-                     "capabilities", capabilities);
+    json_t *entry = json_pack("{s:o, s:s, s:I, s:s, s:I, s:s, s:o}", "id",
+                              json_string_nocheck(adapter ? adapter : s->options.name), "object", "model",
+                              "created", (json_int_t)s->started, "owned_by", "eadem", "max_model_len",
+                              (json_int_t)engine.context, "system_fingerprint",
+                              system_fingerprint_of(model.fingerprint).text, "capabilities", capabilities);
     if (adapter)
         ead_json_put(&entry, "parent", json_string_nocheck(s->options.name));
     return entry;
@@ -45,10 +46,9 @@ static json_t *anthropic_model_json(const server *s, const char *adapter) {
     const time_t started = (time_t)s->started;
     char date[32];
     strftime(date, sizeof date, "%FT%TZ", gmtime_r(&started, &(struct tm){0}));
-    return json_pack("{s:o, s:s, s:o, s:s, s:s, s:I}", "id", json_string_nocheck(name), "type",
-                     "model", "display_name", json_string_nocheck(name), "created_at", date,
-                     "lifecycle", "active", "max_input_tokens",
-                     (json_int_t)ead_engine_get_info(s->engine).context);
+    return json_pack("{s:o, s:s, s:o, s:s, s:s, s:I}", "id", json_string_nocheck(name), "type", "model",
+                     "display_name", json_string_nocheck(name), "created_at", date, "lifecycle", "active",
+                     "max_input_tokens", (json_int_t)ead_engine_get_info(s->engine).context);
 }
 
 static json_t *describe_model(const exchange *x, const char *adapter) {
@@ -181,10 +181,11 @@ static bool tokenizer_info(exchange *x, json_t *body) {
     json_t *end_ids = json_array();
     for (size_t i = 0; i < s->info.n_end_ids; i++)
         ead_json_append(&end_ids, json_integer(s->info.end_ids[i]));
-    return set_json_answer(x, json_pack("{s:o, s:o, s:n, s:s?, s:I, s:o}", "bos_token", special_json(s, s->info.bos),
-                               "eos_token", special_json(s, s->info.eos), "pad_token", "chat_template",
-                               s->info.chat_template, "vocab_size", (json_int_t)s->info.vocab,
-                               "end_token_ids", end_ids));
+    return set_json_answer(x,
+                           json_pack("{s:o, s:o, s:n, s:s?, s:I, s:o}", "bos_token",
+                                     special_json(s, s->info.bos), "eos_token", special_json(s, s->info.eos),
+                                     "pad_token", "chat_template", s->info.chat_template, "vocab_size",
+                                     (json_int_t)s->info.vocab, "end_token_ids", end_ids));
 }
 
 static handler list_routes;
@@ -229,9 +230,10 @@ static bool list_routes(exchange *x, json_t *body) {
     json_t *paths = json_object();
     for (const route *r = routes; r < routes + EAD_COUNT(routes); r++)
         if (!ead_str_ends(ead_str_of(r->path), "/"))
-            ead_json_put(&paths, r->path, json_pack("{s:{}}", strcmp(r->method, "GET") == 0 ? "get" : "post"));
-    return set_json_answer(x, json_pack("{s:s, s:{s:s, s:s}, s:o}", "openapi", "3.1.0", "info", "title", "Eadem",
-                                        "version", ead_version(), "paths", paths));
+            ead_json_put(&paths, r->path,
+                         json_pack("{s:{}}", strcmp(r->method, "GET") == 0 ? "get" : "post"));
+    return set_json_answer(x, json_pack("{s:s, s:{s:s, s:s}, s:o}", "openapi", "3.1.0", "info", "title",
+                                        "Eadem", "version", ead_version(), "paths", paths));
 }
 
 /* Anthropic's clients add /v1 themselves, also to a base URL that has it. */

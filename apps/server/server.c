@@ -16,8 +16,8 @@
 enum {
     USUAL_CONNECTIONS = 256,
     TRAINERS_CONNECTIONS = 1024, /* TRL opens 513, and gives up at a 429 */
-    SURPLUS_CONNECTIONS = 256, /* accepted past the limit, so that they can be told */
-    FILES_PER_CONNECTION = 2, /* and one more for records */
+    SURPLUS_CONNECTIONS = 256,   /* accepted past the limit, so that they can be told */
+    FILES_PER_CONNECTION = 2,    /* and one more for records */
     OTHER_FILES = 64
 };
 
@@ -53,7 +53,8 @@ static ead_status check_options(server *s, ead_error *err) {
     if (o->records)
         EAD_TRY(check_records_file(o->records, err));
 
-    const rlim_t needed = (FILES_PER_CONNECTION + (o->records != NULL)) * o->max_connections + SURPLUS_CONNECTIONS + OTHER_FILES;
+    const rlim_t needed = (FILES_PER_CONNECTION + (o->records != NULL)) * o->max_connections +
+                          SURPLUS_CONNECTIONS + OTHER_FILES;
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur < needed &&
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){needed, files.rlim_max}) != 0)

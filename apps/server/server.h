@@ -26,8 +26,8 @@ typedef struct {
 
     size_t max_bias, max_body, max_queue, max_stored;
     size_t max_connections; /* 0: the usual number */
-    size_t timeout;  /* seconds that a client may neither send nor read */
-    ead_log_fn *log; /* called from many threads */
+    size_t timeout;         /* seconds that a client may neither send nor read */
+    ead_log_fn *log;        /* called from many threads */
 } server_options;
 
 static inline server_options server_defaults(void) {

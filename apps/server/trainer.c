@@ -17,7 +17,9 @@ ead_status open_trainer_dir(server *s, ead_error *err) {
     if (!realpath(given, s->trainer_dir))
         return ead_fail_errno(err, errno, given);
     EAD_TRY(ead_path_find(s->trainer_dir, &kind, err));
-    return kind == EAD_PATH_FOLDER ? EAD_OK : ead_fail(err, EAD_ERR_ARG, "--trainer-dir %.300s is not a folder", given);
+    return kind == EAD_PATH_FOLDER
+               ? EAD_OK
+               : ead_fail(err, EAD_ERR_ARG, "--trainer-dir %.300s is not a folder", given);
 }
 
 static bool resolves_inside(const server *s, const char *path, char resolved[EAD_PATH_MAX]) {
@@ -36,15 +38,18 @@ static bool check_links(exchange *x, const char *name, const char *folder) {
         char path[EAD_PATH_MAX], resolved[EAD_PATH_MAX];
         if (strcmp(entry->d_name, "..") == 0 || (entry->d_type != DT_LNK && entry->d_type != DT_UNKNOWN))
             continue;
-        inside = ead_path_join(path, folder, entry->d_name, NULL) == EAD_OK && resolves_inside(x->server, path, resolved);
+        inside = ead_path_join(path, folder, entry->d_name, NULL) == EAD_OK &&
+                 resolves_inside(x->server, path, resolved);
         if (!inside)
-            invalid(x, name, "in '%s', %.100s is a link to nothing in the server's --trainer-dir", name, entry->d_name);
+            invalid(x, name, "in '%s', %.100s is a link to nothing in the server's --trainer-dir", name,
+                    entry->d_name);
     }
     closedir(listing);
     return inside;
 }
 
-/* A path that is outside and one that does not exist get one answer, so a client learns nothing of other files. */
+/* A path that is outside and one that does not exist get one answer, so a client learns nothing of other
+ * files. */
 static bool read_path(exchange *x, const json_t *body, const char *name, char resolved[EAD_PATH_MAX]) {
     const char *given = ead_json_c_string(ead_json_member(body, name));
     if (!given || !given[0])
@@ -71,7 +76,9 @@ static bool read_name(exchange *x, const json_t *body, const char **name) {
 
 static bool check_room(exchange *x, const char *name, bool replaces) {
     if (has_adapter(x->server, name))
-        return replaces || invalid(x, "lora_name", "the adapter '%.200s' is loaded already; set 'load_inplace' to replace it", name);
+        return replaces ||
+               invalid(x, "lora_name",
+                       "the adapter '%.200s' is loaded already; set 'load_inplace' to replace it", name);
     return !ead_model_get_adapter(x->server->model, MOST_ADAPTERS - 1, &(ead_adapter_info){0}) ||
            invalid(x, "lora_name", "the server has its limit of %d adapters; unload one", MOST_ADAPTERS);
 }
@@ -91,12 +98,14 @@ bool load_adapter(exchange *x, json_t *body) {
     const char *name;
     char path[EAD_PATH_MAX];
     bool replaces = false;
-    if (!read_name(x, body, &name) || !read_flag(x, body, "load_inplace", &replaces) || !read_path(x, body, "lora_path", path))
+    if (!read_name(x, body, &name) || !read_flag(x, body, "load_inplace", &replaces) ||
+        !read_path(x, body, "lora_path", path))
         return false;
     ead_error err;
     pthread_mutex_lock(&s->loading);
     const bool loaded = check_room(x, name, replaces) &&
-                        succeeded(x, ead_model_add_adapter_from_path(s->model, name, path, NULL, NULL, &err), &err, "lora_path");
+                        succeeded(x, ead_model_add_adapter_from_path(s->model, name, path, NULL, NULL, &err),
+                                  &err, "lora_path");
     pthread_mutex_unlock(&s->loading);
     return loaded && confirm(x, name, "added");
 }
@@ -132,8 +141,9 @@ bool update_weights(exchange *x, json_t *body) {
         return false;
     if (aborts)
         ead_engine_cancel(s->engine);
-    return set_json_answer(x, json_pack("{s:b, s:s, s:i, s:s}", "success", true, "message", "the weights are updated",
-                                        "num_paused_requests", 0, "fingerprint", info.fingerprint));
+    return set_json_answer(x, json_pack("{s:b, s:s, s:i, s:s}", "success", true, "message",
+                                        "the weights are updated", "num_paused_requests", 0, "fingerprint",
+                                        info.fingerprint));
 }
 
 json_t *update_error(const exchange *x) {
@@ -156,11 +166,12 @@ bool show_server_info(exchange *x, json_t *body) {
     (void)body;
     const server *s = x->server;
     const char *mode = s->sampling.neutral.processed_logprobs ? "processed_logprobs" : "raw_logprobs";
-    json_t *model = json_pack("{s:I, s:s, s:b}", "max_model_len", (json_int_t)ead_engine_get_info(s->engine).context,
-                              "logprobs_mode", mode, "return_sampling_mask", s->options.sampling_mask);
-    return set_json_answer(x, json_pack("{s:{s:o, s:{s:i, s:i}, s:{s:i}}}", "vllm_config", "model_config", model,
-                                        "lora_config", "max_lora_rank", EAD_MAX_RANK, "max_loras", MOST_ADAPTERS,
-                                        "parallel_config", "data_parallel_size", 1));
+    json_t *model =
+        json_pack("{s:I, s:s, s:b}", "max_model_len", (json_int_t)ead_engine_get_info(s->engine).context,
+                  "logprobs_mode", mode, "return_sampling_mask", s->options.sampling_mask);
+    return set_json_answer(x, json_pack("{s:{s:o, s:{s:i, s:i}, s:{s:i}}}", "vllm_config", "model_config",
+                                        model, "lora_config", "max_lora_rank", EAD_MAX_RANK, "max_loras",
+                                        MOST_ADAPTERS, "parallel_config", "data_parallel_size", 1));
 }
 
 bool show_version(exchange *x, json_t *body) {

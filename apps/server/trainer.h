@@ -1,5 +1,5 @@
-/* The routes by which a trainer steers the server: vLLM's, and one of SGLang's. They exist only if the server was
- * given a folder, and read nothing outside it. */
+/* The routes by which a trainer steers the server: vLLM's, and one of SGLang's. They exist only if the server
+ * was given a folder, and read nothing outside it. */
 #ifndef EAD_SERVER_TRAINER_H
 #define EAD_SERVER_TRAINER_H
 

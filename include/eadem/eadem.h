@@ -55,7 +55,8 @@ typedef struct {
 
 EAD_API ead_model_options ead_model_defaults(void);
 
-/* `name` is a GGUF file, a Hugging Face folder, or a hub name org/repo[@commit][:quant]. `options` may be NULL. */
+/* `name` is a GGUF file, a Hugging Face folder, or a hub name org/repo[@commit][:quant]. `options` may be
+ * NULL. */
 EAD_API ead_status ead_model_load(const char *name, const ead_model_options *options, ead_model **out,
                                   ead_error *err);
 
@@ -172,8 +173,8 @@ EAD_API ead_status ead_tokenize_chat(const ead_model *model, const ead_conversat
                                      ead_tokens *out, ead_error *err);
 
 /* The ids that take a conversation on after a reply whose last id was `last`, so that its prompt and its ids
- * need not be tokenized again. `messages` has only those that follow the reply. The ids close the reply's turn
- * unless `last` has, and then hold those messages and the opening of the next turn. */
+ * need not be tokenized again. `messages` has only those that follow the reply. The ids close the reply's
+ * turn unless `last` has, and then hold those messages and the opening of the next turn. */
 EAD_API ead_status ead_tokenize_next_turn(const ead_model *model, const ead_conversation *conversation,
                                           int32_t last, ead_tokens *out, ead_error *err);
 
@@ -304,8 +305,7 @@ EAD_API ead_engine_info ead_engine_get_info(ead_engine *engine);
 /* While it is paused, an engine takes requests, but none advances or ends. That changes no reply. */
 EAD_API void ead_engine_pause(ead_engine *engine, bool paused);
 
-/* Cancels every reply that was submitted before this call, also while the engine is paused, and waits for that.
- */
+/* Cancels every reply that was submitted before this call, even in a pause, and waits for them to end. */
 EAD_API void ead_engine_cancel(ead_engine *engine);
 
 /* ---- Requests ---- */
@@ -554,12 +554,12 @@ typedef struct {
     uint64_t reserved[4];
 } ead_sampling_mask;
 
-/* That of choice i < n, if it was asked for, until the reply is freed. It has no positions until the choice has
- * finished. */
+/* That of choice i < n, if it was asked for, until the reply is freed. It has no positions until the choice
+ * has finished. */
 EAD_API ead_sampling_mask ead_reply_sampling_mask(ead_reply *reply, size_t i);
 
-/* Each prompt token's place among all tokens, from 1, with 0 for the first. NULL unless they were asked for and
- * the prompt's logprobs are complete. */
+/* Each prompt token's place among all tokens, from 1, with 0 for the first. NULL unless they were asked for
+ * and the prompt's logprobs are complete. */
 EAD_API const uint32_t *ead_reply_prompt_ranks(ead_reply *reply);
 
 /* Of the weights and the adapter that make this reply, as its records have it. */

@@ -97,11 +97,12 @@ typedef struct { /* NOLINT(clang-analyzer-optin.performance.Padding): ordered fo
     ead_top *top;  /* receives n_top entries, best first */
     float *logits; /* receives n_logits values */
 
-    /* For a row that draws greedily or under a filter: unless NULL, receives the tokens that were left to draw
-     * from, in the layout of `allowed`. */
+    /* For a row that draws greedily or under a filter: unless NULL, receives the tokens that were left to
+     * draw from, in the layout of `allowed`. */
     uint32_t *sampling_mask;
 
-    /* For EAD_WANT_SCORE with raw logprobs: unless NULL, receives the target's place among all tokens, from 1. */
+    /* For EAD_WANT_SCORE with raw logprobs: unless NULL, receives the target's place among all tokens,
+     * from 1. */
     uint32_t *rank;
 } ead_head_row;
 

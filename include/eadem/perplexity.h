@@ -10,13 +10,13 @@ extern "C" {
 
 enum { EAD_USUAL_WINDOW = 8192 };
 
-/* The text is read in windows, each of which starts with BOS if the tokenizer adds one. Each token that has any
- * before it is scored once, in the first window that holds it. A zeroed struct has the defaults. */
+/* The text is read in windows, each of which starts with BOS if the tokenizer adds one. Each token that has
+ * any before it is scored once, in the first window that holds it. A zeroed struct has the defaults. */
 typedef struct {
-    size_t window;         /* tokens; 0: EAD_USUAL_WINDOW, or the engines' context if that is less */
-    size_t stride;         /* from one window's start to the next; 0: the most that leaves no token out */
-    const char *adapter;   /* of the model; or NULL */
-    ead_engine *reference; /* on a model with the same vocabulary; or NULL */
+    size_t window;             /* tokens; 0: EAD_USUAL_WINDOW, or the engines' context if that is less */
+    size_t stride;             /* from one window's start to the next; 0: the most that leaves no token out */
+    const char *adapter;       /* of the model; or NULL */
+    ead_engine *reference;     /* on a model with the same vocabulary; or NULL */
     ead_progress_fn *progress; /* counts tokens; or NULL */
     void *progress_user;
     uint64_t reserved[4];

@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* ---- Drafts: the replies of an earlier run, as predictions for a new one. They change only the speed. ---- */
+/* ---- Drafts: an earlier run's replies, as predictions for a new one. They change only the speed. ---- */
 
 typedef struct ead_drafts ead_drafts;
 
@@ -20,8 +20,8 @@ EAD_API void ead_drafts_free(ead_drafts *drafts);
 /* ---- Runs ---- */
 
 typedef struct {
-    /* What each line starts from. EAD_FRESH_SEED leaves a line without a seed to derive one from the run's, and
-     * EAD_REASONING_AUTO applies to chats alone. */
+    /* What each line starts from. EAD_FRESH_SEED leaves a line without a seed to derive one from the run's,
+     * and EAD_REASONING_AUTO applies to chats alone. */
     ead_request request;
     ead_conversation conversation; /* the template's options, with no messages, tools or settings */
 
@@ -49,10 +49,10 @@ EAD_API void ead_rollout_settle(ead_rollout *rollout);
 
 typedef struct ead_line ead_line;
 
-/* Reads a JSON object, and tokenizes its prompt. `ordinal` is its place in the whole data set. The line borrows
- * what the rollout's request points to. */
-EAD_API ead_status ead_line_read(ead_engine *engine, const ead_rollout *rollout, const char *json, size_t size,
-                                 uint64_t ordinal, ead_line **out, ead_error *err);
+/* Reads a JSON object, and tokenizes its prompt. `ordinal` is its place in the whole data set. The line
+ * borrows what the rollout's request points to. */
+EAD_API ead_status ead_line_read(ead_engine *engine, const ead_rollout *rollout, const char *json,
+                                 size_t size, uint64_t ordinal, ead_line **out, ead_error *err);
 EAD_API void ead_line_free(ead_line *line);
 
 /* What its pointers show lives as long as the line. */

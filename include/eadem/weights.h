@@ -1,7 +1,7 @@
 /* Replacing a loaded model's weights, as a trainer does between steps, and giving it LoRA adapters.
  *
- * After an update the model has the fingerprint of a fresh load of those weights with the same options, and gives
- * that load's replies. Its engines go on working, and use nothing that they cached under other weights.
+ * After an update the model has the fingerprint of a fresh load of those weights with the same options, and
+ * gives that load's replies. Its engines go on working, and use nothing that they cached under other weights.
  *
  * A reply is made wholly with the weights that the model had when it was submitted, so an update waits for
  * no reply. An engine finishes its replies with the old weights before it starts one with the new. The new
@@ -41,8 +41,8 @@ EAD_API ead_status ead_model_update_from_path(ead_model *model, const char *path
 
 enum { EAD_MAX_ADAPTER_NAME = 255, EAD_MAX_RANK = 512 };
 
-/* `path` is a folder that PEFT saved, or a hub name. An adapter that had this name is replaced. `progress` may
- * be NULL. */
+/* `path` is a folder that PEFT saved, or a hub name. An adapter that had this name is replaced. `progress`
+ * may be NULL. */
 EAD_API ead_status ead_model_add_adapter_from_path(ead_model *model, const char *name, const char *path,
                                                    ead_progress_fn *progress, void *user, ead_error *err);
 
@@ -56,7 +56,7 @@ typedef struct {
     char name[EAD_MAX_ADAPTER_NAME + 1];
     char fingerprint[33];
     char model_fingerprint[33]; /* of the model's present weights with it, as records have it */
-    uint64_t rank; /* the largest of its modules' */
+    uint64_t rank;              /* the largest of its modules' */
     uint64_t bytes;
     uint64_t reserved[4];
 } ead_adapter_info;

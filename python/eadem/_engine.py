@@ -15,9 +15,33 @@ from numpy.typing import ArrayLike, NDArray
 
 from eadem import _native
 from eadem._errors import ArgumentError, ClosedError, blaming
-from eadem._reading import POLL_SECONDS, ReadLine, Stream, take_embedding, take_group, take_one, take_scores, take_top_scores
+from eadem._reading import (
+    POLL_SECONDS,
+    ReadLine,
+    Stream,
+    take_embedding,
+    take_group,
+    take_one,
+    take_scores,
+    take_top_scores,
+)
 from eadem._replies import Perplexity, Reply, Rollouts, Scores
-from eadem._requests import Conversation, Messages, Options, Prompt, Request, Rule, ScoreOptions, Task, given, is_conversation, make_request, merge, one_request, pooled_request
+from eadem._requests import (
+    Conversation,
+    Messages,
+    Options,
+    Prompt,
+    Request,
+    Rule,
+    ScoreOptions,
+    Task,
+    given,
+    is_conversation,
+    make_request,
+    merge,
+    one_request,
+    pooled_request,
+)
 from eadem._rollouts import Line, Plan, plan_run, warn_of_misspellings
 from eadem._tables import plain, rows_of
 from eadem._values import Isa, Screen, c_string, flag, lora_config, to_ids, to_json, to_tensors, utf8, whole
@@ -32,7 +56,6 @@ _Work = TypeVar("_Work", Request, ReadLine)
 
 _QUEUE_STEPS = 3  # so many times `parallel` sequences are submitted at once, which bounds their memory
 _UNCHECKED = ("logprobs", "end", "template", "message", "digits")  # the bits of ead_unchecked
-
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,14 +227,17 @@ class Engine:
         return request._replace(prompt=np.array(ids, np.int32).tobytes())
 
     def extend(self, reply: Reply, messages: Messages, **options: Unpack[ScoreOptions]) -> dict[str, Any]:
-        """The prompt of the turn after a reply: its ids as they are, then these messages, such as tools' results.
+        """The prompt of the turn after a reply: its ids as they are, then these messages, such as
+        tools' results.
 
         It holds the options too, so it can go to `generate`, `stream` or `rollout` as it is.
         """
         if not isinstance(reply, Reply):
             raise ArgumentError(f"reply must be a Reply, not {type(reply).__name__}", "reply")
         if not is_conversation(messages):
-            raise ArgumentError('messages must be a list such as [{"role": "user", "content": "Hi"}]', "messages")
+            raise ArgumentError(
+                'messages must be a list such as [{"role": "user", "content": "Hi"}]', "messages"
+            )
         own = given(options, ScoreOptions.__optional_keys__)
         request, past = make_request(_with_tool_names(messages, reply), own), reply.prompt_ids + reply.ids
         assert isinstance(request.prompt, Conversation)
@@ -274,7 +300,9 @@ class Engine:
                 read.append(ReadLine(*_native.read_line(self._engine, plan, drafts, line), carries))
         return read
 
-    def _roll(self, lines: Sequence[ReadLine], progress: Progress | None, first: int = 0) -> list[list[Reply]]:
+    def _roll(
+        self, lines: Sequence[ReadLine], progress: Progress | None, first: int = 0
+    ) -> list[list[Reply]]:
         return self._run(lines, take_group, progress, "prompt", first)
 
     def generate(self, prompt: Prompt, **options: Unpack[Options]) -> Reply:
@@ -308,9 +336,9 @@ class Engine:
         marks the tokens of padded ids. `progress` is called often with (prompts done, prompts in all), and
         cancels the run if it raises.
 
-        The rows of a DataFrame or a Dataset are read as `eadem rollout` reads lines, and their other columns go
-        into the records. `prompt_field` names the prompt's column, and `chat` makes a text a user's message.
-        `draft_from` has an earlier run's replies or records, which are tried first and change only the speed.
+        The rows of a DataFrame or a Dataset are read as `eadem rollout` reads lines, and their other columns
+        go into the records. `prompt_field` names the prompt's column, and `chat` makes a text a user's
+        message. `draft_from` has an earlier run's replies or records, which change only the speed.
         """
         run = plan_run(prompts, mask, samples, prompt_field, chat, options)
         drafts = None
@@ -406,7 +434,9 @@ class Engine:
         least = whole("min_tokens", options.get("min_tokens", 0))
         lengths = {"max_tokens": len(ids), "min_tokens": min(least, len(ids))}
         settings = json.dumps(json.loads(request.settings) | lengths)
-        return Request(request.prompt, settings, 1, 0, n_top, True, False, ids.tobytes(), forced=True, lora=request.lora)
+        return Request(
+            request.prompt, settings, 1, 0, n_top, True, False, ids.tobytes(), forced=True, lora=request.lora
+        )
 
     @overload
     def score(
@@ -458,7 +488,11 @@ class Engine:
                     (prompt, merged), tail = merge(row, shared), tails[i]
                 requests.append(self._scoring(prompt, tail, n_top, merged))
         checked = self._check(requests, "reply")
-        return self._run(checked, take_top_scores, noun="reply") if n_top else self._run(checked, take_scores, noun="reply")
+        return (
+            self._run(checked, take_top_scores, noun="reply")
+            if n_top
+            else self._run(checked, take_scores, noun="reply")
+        )
 
     def perplexity(
         self,
@@ -483,9 +517,7 @@ class Engine:
         )
         return Perplexity(**own, **(compared if reference else {}))
 
-    def verify(
-        self, records: Record | Iterable[Record]
-    ) -> dict[str, int]:
+    def verify(self, records: Record | Iterable[Record]) -> dict[str, int]:
         """Replays one record or many, and raises MismatchError at the first position that differs.
 
         A record is a reply, a dict or a line of JSON. Returns how many left each thing unchecked.
@@ -518,7 +550,8 @@ class Engine:
             return self.info.fingerprint
 
     def load_lora(self, name: str, adapter: Mapping[str, Any] | Path, config: Any = None) -> str:
-        """Adds an adapter that requests can name as `lora`, in place of any of that name. Returns its fingerprint.
+        """Adds an adapter that requests can name as `lora`, in place of any of that name. Returns its
+        fingerprint.
 
         Takes PEFT's folder or a hub name; or the result of get_peft_model_state_dict with its LoraConfig.
         """
@@ -560,7 +593,9 @@ def _with_tool_names(messages: Messages, reply: Reply) -> Messages:
     """Some templates name a result's tool. Results are taken to be in the order of the calls."""
     names = iter(call.name for call in reply.tool_calls)
     return [
-        {"name": next(names, None), **message} if isinstance(message, Mapping) and message.get("role") == "tool" else message
+        {"name": next(names, None), **message}
+        if isinstance(message, Mapping) and message.get("role") == "tool"
+        else message
         for message in messages
     ]
 
@@ -571,7 +606,9 @@ def _recorded(reply: Any, overrides: Mapping[str, Any]) -> tuple[dict[str, Any],
     if not (isinstance(record, Mapping) and isinstance(record.get("settings"), Mapping) and "ids" in record):
         raise ArgumentError("it is neither a reply nor a record; prompts need completions", "completions")
     settings = dict(record["settings"])
-    if isinstance(least := settings.get("min_tokens"), float) and least.is_integer():  # as pandas has it beside gaps
+    if (
+        isinstance(least := settings.get("min_tokens"), float) and least.is_integer()
+    ):  # as pandas has it beside gaps
         settings["min_tokens"] = int(least)
     if isinstance(bias := settings.get("logit_bias"), Mapping):  # a table gives each record the keys of all
         settings["logit_bias"] = {key: value for key, value in bias.items() if value is not None}

@@ -34,8 +34,8 @@ def load(
 def model_info(model: _Model, /) -> dict[str, Any]: ...
 def tokenize(model: _Model, text: bytes, add_special_tokens: bool, /) -> list[int]: ...
 
-# Also returns the thinking budget that the effort adds to the settings, if any. With `last`, the messages follow a
-# reply that ended in that id.
+# Also returns the thinking budget that the effort adds to the settings, if any. With `last`, the messages
+# follow a reply that ended in that id.
 def tokenize_chat(
     model: _Model,
     messages: str,
@@ -55,7 +55,11 @@ def detokenize(model: _Model, ids: bytes, /) -> str: ...
 
 # With an adapter's name, these two add that adapter instead.
 def update(
-    model: _Model, tensors: tuple[tuple[str, str, tuple[int, ...], NDArray[Any]], ...], adapter: str = ..., config: str = ..., /
+    model: _Model,
+    tensors: tuple[tuple[str, str, tuple[int, ...], NDArray[Any]], ...],
+    adapter: str = ...,
+    config: str = ...,
+    /,
 ) -> None: ...
 def update_from_path(model: _Model, path: bytes, adapter: str = ..., /) -> None: ...
 def remove_adapter(model: _Model, name: str, /) -> None: ...
@@ -82,8 +86,15 @@ def verify(engine: _Engine, record: bytes, progress: _Progress, /) -> int: ...
 
 # The figures of the model alone, and those that need a reference.
 def perplexity(
-    engine: _Engine, text: bytes, reference: _Engine | None, window: int, stride: int, adapter: str | None, progress: _Progress, /
-) -> tuple[dict[str, Any], dict[str, float]]: ...
+    engine: _Engine,
+    text: bytes,
+    reference: _Engine | None,
+    window: int,
+    stride: int,
+    adapter: str | None,
+    progress: _Progress,
+    /,
+) -> tuple[dict[str, Any], dict[str, Any]]: ...
 def check_length(engine: _Engine, text: bytes, /) -> None: ...
 
 # Takes a requests.Request whose prompt is ids. Unless it `runs`, it is only checked, and the result is None.

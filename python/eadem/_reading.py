@@ -73,9 +73,13 @@ def take_scores(handle: _native._Reply, request: Request) -> NDArray[np.float32]
 
 def take_top_scores(handle: _native._Reply, request: Request) -> Scores:
     logprobs = take_scores(handle, request)
-    pairs = np.frombuffer(_native.top_lists(handle, request.n_top), [("id", np.int32), ("logprob", np.float32)])
+    pairs = np.frombuffer(
+        _native.top_lists(handle, request.n_top), [("id", np.int32), ("logprob", np.float32)]
+    )
     pairs = pairs.reshape(len(logprobs), request.n_top)
-    return Scores(logprobs, pairs["id"].copy(), np.where(pairs["id"] < 0, np.float32("-inf"), pairs["logprob"]))
+    return Scores(
+        logprobs, pairs["id"].copy(), np.where(pairs["id"] < 0, np.float32("-inf"), pairs["logprob"])
+    )
 
 
 def take_embedding(handle: _native._Reply, request: Request) -> bytes:

@@ -171,7 +171,9 @@ class Rollouts(Sequence[Reply]):
         """A DataFrame of the records, each with its prompt's ordinal and any columns that it carries."""
         import pandas
 
-        return pandas.DataFrame([{**reply.record, "ordinal": i} for i, group in enumerate(self.groups) for reply in group])
+        return pandas.DataFrame(
+            [{**reply.record, "ordinal": i} for i, group in enumerate(self.groups) for reply in group]
+        )
 
     def arrays(self, pad_id: int = 0) -> Arrays:
         """Prompts that came padded keep their width. Tell padding by the mask: `pad_id` may be a token."""

@@ -49,12 +49,16 @@ def _line(members: Iterable[str], ordinal: int, options: dict[str, Any], now: da
     return Line(f"{{{','.join(members)}}}".encode(), ordinal, make_request([], options), *template)
 
 
-def _row_line(row: Mapping[str, Any], ordinal: int, shared: Mapping[str, Any], now: datetime.datetime) -> Line:
+def _row_line(
+    row: Mapping[str, Any], ordinal: int, shared: Mapping[str, Any], now: datetime.datetime
+) -> Line:
     members = (f"{to_json('a column', str(name))}:{to_json(str(name), value)}" for name, value in row.items())
     return _line(members, ordinal, dict(shared), now)
 
 
-def _prompt_line(prompt: Any, ordinal: int, shared: Mapping[str, Any], now: datetime.datetime, chat: bool) -> Line:
+def _prompt_line(
+    prompt: Any, ordinal: int, shared: Mapping[str, Any], now: datetime.datetime, chat: bool
+) -> Line:
     bare, options = merge(prompt, shared)
     if chat and isinstance(bare, str):
         bare = [{"role": "user", "content": bare}]
@@ -89,7 +93,9 @@ def plan_run(
     for ordinal, row in enumerate(rows_of("prompts", prompts, mask)):
         with blaming("prompt", ordinal):
             lines.append(
-                _row_line(row, ordinal, shared, now) if carries else _prompt_line(row, ordinal, shared, now, chat)
+                _row_line(row, ordinal, shared, now)
+                if carries
+                else _prompt_line(row, ordinal, shared, now, chat)
             )
     return Run(plan, lines, carries, 0 if mask is None else to_array("mask", mask).shape[1])
 

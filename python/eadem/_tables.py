@@ -1,4 +1,5 @@
-"""Batches as lists of rows: from lists, padded arrays, data frames and data sets. No table library is imported."""
+"""Batches as lists of rows: from lists, padded arrays, data frames and data sets. No table library is
+imported."""
 
 import datetime
 import math
@@ -16,7 +17,8 @@ def is_table(value: Any) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """A cell as JSON has it. Tables mark a gap with NaN or a value of their own, and keep a list as an array."""
+    """A cell as JSON has it. Tables mark a gap with NaN or a value of their own, and keep a list as an
+    array."""
     if type(value).__name__ in ("NAType", "NaTType"):
         return None
     if isinstance(value, datetime.date | datetime.time):

@@ -116,7 +116,9 @@ class Weights:
         if stamp is not None and self._base == (stamp, self.engine.info.fingerprint):
             return
         # A base that was quantised beforehand, on either side, stays as the engine loaded it.
-        if stamp is None or not (self.engine.info.path.endswith(".gguf") or getattr(model, "is_quantized", False)):
+        if stamp is None or not (
+            self.engine.info.path.endswith(".gguf") or getattr(model, "is_quantized", False)
+        ):
             self.engine.update_weights(base)
         self._base = stamp, self.engine.info.fingerprint
 
@@ -128,7 +130,9 @@ class Weights:
         self.engine.update_weights(merged_state_dict(model))
         return None
 
-    def sync(self, model: Any, step: object, gathered: Callable[[], AbstractContextManager[Any]] = nullcontext) -> None:
+    def sync(
+        self, model: Any, step: object, gathered: Callable[[], AbstractContextManager[Any]] = nullcontext
+    ) -> None:
         """`gathered` makes sharded parameters whole for a moment."""
         stamp = step, _stamp(model.parameters())
         if self._pushed != (stamp, self.engine.info.fingerprint):

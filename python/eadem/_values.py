@@ -125,4 +125,6 @@ def lora_config(config: Any) -> str:
     """PEFT's configuration as its file has it. In memory it holds sets and objects, which choose modules."""
     if not isinstance(config := config.to_dict() if hasattr(config, "to_dict") else config, Mapping):
         raise ArgumentError("a state dict needs its config: a LoraConfig, or a dict of its fields", "config")
-    return json.dumps(dict(config), default=lambda value: sorted(value) if isinstance(value, set) else str(value))
+    return json.dumps(
+        dict(config), default=lambda value: sorted(value) if isinstance(value, set) else str(value)
+    )

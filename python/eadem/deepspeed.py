@@ -26,11 +26,12 @@ def _end_ids(module: Any, tokenizer: Any) -> list[int]:
 
 
 class EademRollout(RolloutEngine):  # type: ignore[misc]
-    """Takes HybridEngineRollout's arguments. Those in `cfg` tune that engine's speed, and have no effect here.
+    """Takes HybridEngineRollout's arguments. Those in `cfg` tune that engine's speed, and have no
+    effect here.
 
-    `sampler` is an Engine or a Cluster that has loaded the model; by default, an Engine loads what the module was
-    loaded from. `settings` add to each SamplingConfig, such as a constraint or a `seed`, which by default is
-    PyTorch's. `last` holds the latest rollouts, with their logprobs and records.
+    `sampler` is an Engine or a Cluster that has loaded the model; by default, an Engine loads what the module
+    was loaded from. `settings` add to each SamplingConfig, such as a constraint or a `seed`, which by default
+    is PyTorch's. `last` holds the latest rollouts, with their logprobs and records.
     """
 
     name = "eadem"
@@ -48,7 +49,9 @@ class EademRollout(RolloutEngine):  # type: ignore[misc]
             raise UnsupportedError("Eadem cannot make this engine's rollouts: AutoTP has split its matrices")
         source = getattr(getattr(engine.module, "config", None), "name_or_path", None)
         if sampler is None and not source:
-            raise ArgumentError("the module was not loaded from a folder or the hub; give a sampler", "sampler")
+            raise ArgumentError(
+                "the module was not loaded from a folder or the hub; give a sampler", "sampler"
+            )
         self.engine, self.tokenizer = engine, tokenizer
         self.last: Rollouts | None = None
         self._settings = given(settings, Settings.__optional_keys__)
@@ -67,7 +70,8 @@ class EademRollout(RolloutEngine):  # type: ignore[misc]
         """Calls count from each step's start, so a resumed run draws what an unbroken one would."""
         self._calls = self._calls + 1 if step == self._step else 0
         self._step = step
-        return functools.reduce(derive_seed, (step, self._calls, getattr(self.engine, "global_rank", 0)), self._seed)
+        rank = getattr(self.engine, "global_rank", 0)
+        return functools.reduce(derive_seed, (step, self._calls, rank), int(self._seed))
 
     def sync_weights(self, step: int) -> None:
         """Has the next `generate` push the weights. It does so unasked after an optimiser's step."""
@@ -75,7 +79,11 @@ class EademRollout(RolloutEngine):  # type: ignore[misc]
 
     def generate(self, request: RolloutRequest, sampling: SamplingConfig) -> RolloutBatch:
         """A reply keeps its end token, and is padded after it."""
-        pad = self.tokenizer.eos_token_id if self.tokenizer.pad_token_id is None else self.tokenizer.pad_token_id
+        pad = (
+            self.tokenizer.eos_token_id
+            if self.tokenizer.pad_token_id is None
+            else self.tokenizer.pad_token_id
+        )
         if pad is None:
             raise ArgumentError("the tokenizer has neither a pad token nor an EOS", "tokenizer")
         step = getattr(self.engine, "global_steps", 0)

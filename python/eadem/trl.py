@@ -84,7 +84,9 @@ class RolloutFunc:
     def _log_difference(self, trainer: Any, model: Any, rollouts: Rollouts) -> None:
         """Raw logprobs are compared, since the trainer applies no filter."""
         replies = [reply for reply in rollouts[:: -(-len(rollouts) // _COMPARED)] if reply.ids]
-        sequences = [reply.prompt_ids + reply.ids[:-1] for reply in replies]  # the last id may lie past the context
+        sequences = [
+            reply.prompt_ids + reply.ids[:-1] for reply in replies
+        ]  # the last id may lie past the context
         scored = self.engine.rollout(sequences, max_tokens=0, prompt_logprobs=True, lora=self._weights.lora)
         differences = []
         with torch.no_grad(), _evaluating(model), trainer.accelerator.autocast():
@@ -92,7 +94,9 @@ class RolloutFunc:
                 ids, first = torch.tensor(ours.prompt_ids, device=model.device), len(reply.prompt_ids)
                 logits = model(ids[None], use_cache=False).logits[0, first - 1 : -1].float()
                 theirs = -torch.nn.functional.cross_entropy(logits, ids[first:], reduction="none")
-                differences.append((theirs.cpu() - torch.tensor(ours.record["prompt_logprobs"][first:])).abs())
+                differences.append(
+                    (theirs.cpu() - torch.tensor(ours.record["prompt_logprobs"][first:])).abs()
+                )
         if differences and len(joined := torch.cat(differences)):
             metrics = trainer._metrics["train" if model.training else "eval"]
             metrics["sampling/sampling_logp_difference/mean"].append(joined.mean().item())

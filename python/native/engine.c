@@ -110,8 +110,8 @@ static PyObject *perplexity(PyObject *module, PyObject *args) {
     Py_ssize_t size;
     PyObject *reference;
     ead_perplexity_options o = {.progress = report_progress};
-    if (!PyArg_ParseTuple(args, "O&y#OO&O&zO", to_engine, &engine, &text, &size, &reference, to_size, &o.window, to_size,
-                          &o.stride, &o.adapter, &o.progress_user) ||
+    if (!PyArg_ParseTuple(args, "O&y#OO&O&zO", to_engine, &engine, &text, &size, &reference, to_size,
+                          &o.window, to_size, &o.stride, &o.adapter, &o.progress_user) ||
         (reference != Py_None && !to_engine(reference, &o.reference)))
         return NULL;
     ead_perplexity p;
@@ -121,9 +121,10 @@ static PyObject *perplexity(PyObject *module, PyObject *args) {
     if (status != EAD_OK)
         return raise_status(status, &err);
 #define FIGURE(name) #name, p.name
-    return Py_BuildValue("{sK sd sd sd} {sd sd sd sd sd}", "tokens", (unsigned long long)p.tokens, FIGURE(perplexity),
-                         FIGURE(perplexity_error), FIGURE(nll), FIGURE(reference_perplexity), FIGURE(kl), FIGURE(kl_error),
-                         FIGURE(largest_kl), FIGURE(top_agreement));
+    return Py_BuildValue("{sK sd sd sd} {sd sd sd sd sd}", "tokens", (unsigned long long)p.tokens,
+                         FIGURE(perplexity), FIGURE(perplexity_error), FIGURE(nll),
+                         FIGURE(reference_perplexity), FIGURE(kl), FIGURE(kl_error), FIGURE(largest_kl),
+                         FIGURE(top_agreement));
 #undef FIGURE
 }
 
@@ -161,9 +162,10 @@ int to_request(PyObject *tuple, void *request) {
     words prompt, prediction;
     int logprobs, prompt_logprobs, forced, routed, task, finishing, sampling_mask;
     size_t dimensions;
-    if (!PyArg_ParseTuple(tuple, "O&sIIO&ppO&pzpiiO&zp", to_words, &prompt, &out->settings, &r.n, &r.first_index, to_size,
-                          &r.n_top, &logprobs, &prompt_logprobs, to_words, &prediction, &forced, &r.cache_salt, &routed,
-                          &task, &finishing, to_size, &dimensions, &r.adapter, &sampling_mask))
+    if (!PyArg_ParseTuple(tuple, "O&sIIO&ppO&pzpiiO&zp", to_words, &prompt, &out->settings, &r.n,
+                          &r.first_index, to_size, &r.n_top, &logprobs, &prompt_logprobs, to_words,
+                          &prediction, &forced, &r.cache_salt, &routed, &task, &finishing, to_size,
+                          &dimensions, &r.adapter, &sampling_mask))
         return 0;
     r.prompt = prompt.data;
     r.n_prompt = prompt.count;
@@ -298,8 +300,9 @@ static PyObject *top_lists(PyObject *module, PyObject *args) {
     ead_choice c;
     ead_error err;
     const ead_status status = ead_reply_read(reply, 0, &c, &err);
-    return status == EAD_OK ? PyBytes_FromStringAndSize((const char *)c.top, (Py_ssize_t)(c.n_ids * n_top * sizeof *c.top))
-                            : raise_status(status, &err);
+    return status == EAD_OK
+               ? PyBytes_FromStringAndSize((const char *)c.top, (Py_ssize_t)(c.n_ids * n_top * sizeof *c.top))
+               : raise_status(status, &err);
 }
 
 PyMethodDef engine_functions[] = {

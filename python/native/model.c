@@ -121,7 +121,8 @@ static PyObject *tokenize_chat(PyObject *module, PyObject *args) {
         return raise_status(status, &err);
     const size_t given = c.settings->constraint.thinking_budget;
     ead_tokens tokens;
-    WITHOUT_GIL(status = last < 0 ? ead_tokenize_chat(model, &c, &tokens, &err) : ead_tokenize_next_turn(model, &c, last, &tokens, &err));
+    WITHOUT_GIL(status = last < 0 ? ead_tokenize_chat(model, &c, &tokens, &err)
+                                  : ead_tokenize_next_turn(model, &c, last, &tokens, &err));
     const size_t budget = c.settings->constraint.thinking_budget;
     ead_free(c.settings);
     PyObject *ids = take_tokens(status, &tokens, &err);
@@ -202,7 +203,8 @@ static PyObject *update(PyObject *module, PyObject *args) {
     ead_error err;
     ead_status status = EAD_ERR_ARG;
     if (ok)
-        WITHOUT_GIL(status = adapter ? ead_model_add_adapter(model, adapter, config, tensors, count, &err) : ead_model_update(model, tensors, count, &err));
+        WITHOUT_GIL(status = adapter ? ead_model_add_adapter(model, adapter, config, tensors, count, &err)
+                                     : ead_model_update(model, tensors, count, &err));
     for (size_t i = 0; views && i < count; i++)
         PyBuffer_Release(&views[i]);
     free(views);
@@ -219,7 +221,9 @@ static PyObject *update_from_path(PyObject *module, PyObject *args) {
         return NULL;
     ead_error err;
     ead_status status;
-    WITHOUT_GIL(status = adapter ? ead_model_add_adapter_from_path(model, adapter, path, report_progress, Py_None, &err) : ead_model_update_from_path(model, path, &err));
+    WITHOUT_GIL(status = adapter ? ead_model_add_adapter_from_path(model, adapter, path, report_progress,
+                                                                   Py_None, &err)
+                                 : ead_model_update_from_path(model, path, &err));
     return status == EAD_OK ? Py_NewRef(Py_None) : raise_status(status, &err);
 }
 

@@ -163,8 +163,8 @@ PyMODINIT_FUNC PyInit__native(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module &&
         (PyModule_AddFunctions(module, model_functions) || PyModule_AddFunctions(module, engine_functions) ||
-         PyModule_AddFunctions(module, rollout_functions) || PyModule_AddFunctions(module, head_functions) || add_setting_names(module) ||
-         PyModule_AddStringConstant(module, "VERSION", EAD_VERSION) ||
+         PyModule_AddFunctions(module, rollout_functions) || PyModule_AddFunctions(module, head_functions) ||
+         add_setting_names(module) || PyModule_AddStringConstant(module, "VERSION", EAD_VERSION) ||
          PyModule_AddIntConstant(module, "MAX_TOP", EAD_MAX_TOP)))
         Py_CLEAR(module);
     return module;

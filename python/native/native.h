@@ -73,12 +73,12 @@ bool report_progress(void *user, const char *what, uint64_t done, uint64_t total
 /* ---- engine.c ---- */
 
 typedef struct {
-    ead_request request; /* which borrows from the tuple that it was read from */
+    ead_request request;  /* which borrows from the tuple that it was read from */
     const char *settings; /* as JSON */
 } given_request;
 
-int to_engine(PyObject *capsule, void *engine);  /* ead_engine * */
-int to_reply(PyObject *capsule, void *reply);    /* ead_reply * */
+int to_engine(PyObject *capsule, void *engine); /* ead_engine * */
+int to_reply(PyObject *capsule, void *reply);   /* ead_reply * */
 int to_request(PyObject *tuple, void *request); /* given_request */
 PyObject *wrap_reply(ead_reply *reply);
 

@@ -11,7 +11,8 @@ static void destroy_drafts(void *drafts) {
     ead_drafts_free(drafts);
 }
 
-static const handle_kind line_kind = {"eadem.line", destroy_line}, drafts_kind = {"eadem.drafts", destroy_drafts};
+static const handle_kind line_kind = {"eadem.line", destroy_line},
+                         drafts_kind = {"eadem.drafts", destroy_drafts};
 
 static int to_line(PyObject *capsule, void *line) {
     return (*(ead_line **)line = unwrap(&line_kind, capsule)) != NULL;
@@ -45,7 +46,8 @@ static PyObject *settle(PyObject *module, PyObject *seed) {
     if (seed != Py_None && !PyArg_Parse(seed, "K", &rollout.seed))
         return NULL;
     ead_rollout_settle(&rollout);
-    return Py_BuildValue("KLL", (unsigned long long)rollout.seed, (long long)rollout.time, (long long)rollout.seeded_time);
+    return Py_BuildValue("KLL", (unsigned long long)rollout.seed, (long long)rollout.time,
+                         (long long)rollout.seeded_time);
 }
 
 static PyObject *list_unread(const ead_line_info *info) {
@@ -84,9 +86,10 @@ static PyObject *read_line(PyObject *module, PyObject *args) {
     Py_ssize_t size;
     unsigned long long ordinal;
     int chat, continues;
-    if (!PyArg_ParseTuple(args, "O&(KLLzp)O&(y#KO&zzpL)", to_engine, &engine, &r.seed, &r.time, &r.seeded_time,
-                          &r.prompt_field, &chat, to_drafts, &r.drafts, &json, &size, &ordinal, to_request, &request,
-                          &c->variables, &c->reasoning_effort, &continues, &c->time))
+    if (!PyArg_ParseTuple(args, "O&(KLLzp)O&(y#KO&zzpL)", to_engine, &engine, &r.seed, &r.time,
+                          &r.seeded_time, &r.prompt_field, &chat, to_drafts, &r.drafts, &json, &size,
+                          &ordinal, to_request, &request, &c->variables, &c->reasoning_effort, &continues,
+                          &c->time))
         return NULL;
     r.request = request.request;
     r.chat = chat;
@@ -94,7 +97,8 @@ static PyObject *read_line(PyObject *module, PyObject *args) {
     ead_line *line = NULL;
     ead_error err;
     ead_status status;
-    WITHOUT_GIL(status = read_checked(engine, r, request.settings, (ead_text){json, (size_t)size}, ordinal, &line, &err));
+    WITHOUT_GIL(status = read_checked(engine, r, request.settings, (ead_text){json, (size_t)size}, ordinal,
+                                      &line, &err));
     if (status != EAD_OK) {
         ead_line_free(line);
         return raise_status(status, &err);
@@ -128,17 +132,15 @@ static PyObject *record(PyObject *module, PyObject *args) {
         return NULL;
     char *json;
     ead_error err;
-    const ead_status status = line ? ead_line_record(line, reply, index, &json, &err) : ead_reply_record(reply, index, &json, &err);
+    const ead_status status =
+        line ? ead_line_record(line, reply, index, &json, &err) : ead_reply_record(reply, index, &json, &err);
     PyObject *result = status == EAD_OK ? PyUnicode_FromString(json) : raise_status(status, &err);
     ead_free(json);
     return result;
 }
 
 PyMethodDef rollout_functions[] = {
-    {"make_drafts", make_drafts, METH_O, NULL},
-    {"settle", settle, METH_O, NULL},
-    {"read_line", read_line, METH_VARARGS, NULL},
-    {"submit_line", submit_line, METH_VARARGS, NULL},
-    {"record", record, METH_VARARGS, NULL},
-    {0},
+    {"make_drafts", make_drafts, METH_O, NULL},   {"settle", settle, METH_O, NULL},
+    {"read_line", read_line, METH_VARARGS, NULL}, {"submit_line", submit_line, METH_VARARGS, NULL},
+    {"record", record, METH_VARARGS, NULL},       {0},
 };

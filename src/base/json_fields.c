@@ -81,7 +81,7 @@ ead_status ead_field_build(ead_str value, const char *name, json_t **out, ead_er
 }
 
 ead_status ead_fields_build(const ead_fields *fields, const char *const *names, size_t count, json_t **out,
-                        ead_error *err) {
+                            ead_error *err) {
     *out = json_object();
     if (!*out)
         return ead_fail_nomem(err);

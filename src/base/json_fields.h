@@ -35,7 +35,7 @@ ead_status ead_field_build(ead_str value, const char *name, json_t **out, ead_er
 
 /* Builds an object of the fields that have these names, but for null ones. Release it after a failure too. */
 ead_status ead_fields_build(const ead_fields *fields, const char *const *names, size_t count, json_t **out,
-                        ead_error *err);
+                            ead_error *err);
 
 /* Adds the field to an object that has been opened. */
 void ead_field_append(ead_buffer *object, const ead_field *f);

@@ -32,8 +32,8 @@
 typedef struct {
     ead_salt salt;
     uint64_t adapter[2]; /* its fingerprint, or zeros */
-    uintptr_t owner;   /* the one request that may use the pages, or 0 for any request with this salt */
-    bool long_context; /* as in the runs that compute the pages */
+    uintptr_t owner;     /* the one request that may use the pages, or 0 for any request with this salt */
+    bool long_context;   /* as in the runs that compute the pages */
 } ead_partition;
 
 static inline bool ead_partition_equal(const ead_partition *a, const ead_partition *b) {
@@ -84,7 +84,8 @@ static inline bool ead_cache_recurs(const ead_cache *cache) {
 /* The start of the hash of any tokens after this page. */
 static inline uint64_t ead_hash_of_parent(const ead_cache *cache, uint32_t parent,
                                           const ead_partition *partition) {
-    const uint64_t hash = ead_roll(ead_roll(cache->seed, parent), partition->salt.words[0] + partition->adapter[0]);
+    const uint64_t hash =
+        ead_roll(ead_roll(cache->seed, parent), partition->salt.words[0] + partition->adapter[0]);
     return ead_roll(hash, partition->owner + partition->long_context);
 }
 

@@ -17,13 +17,14 @@ struct ead_engine {
     bool started;
     pthread_mutex_t mutex;
     pthread_cond_t wake, cancelled;
-    ead_reply *inbox, *last_in; /* submitted, and not yet the scheduler's */
+    ead_reply *inbox, *last_in;           /* submitted, and not yet the scheduler's */
     uint64_t cancels_asked, cancels_done; /* calls of ead_engine_cancel */
     bool paused, stopping;
 };
 
-/* Submits a prompt for the hidden states of its last `count` positions, which become the reply's `embedding`. */
-ead_status ead_submit_for_hidden(ead_engine *engine, const ead_request *request, size_t count, ead_reply **out,
-                                 ead_error *err);
+/* Submits a prompt for the hidden states of its last `count` positions, which become the reply's `embedding`.
+ */
+ead_status ead_submit_for_hidden(ead_engine *engine, const ead_request *request, size_t count,
+                                 ead_reply **out, ead_error *err);
 
 #endif

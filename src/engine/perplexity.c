@@ -1,5 +1,5 @@
-/* Scores a text window by window. Alone, a window is a forced reply. Beside a reference, both engines give its
- * hidden states, which then go through both heads together. */
+/* Scores a text window by window. Alone, a window is a forced reply. Beside a reference, both engines give
+ * its hidden states, which then go through both heads together. */
 #include "eadem/perplexity.h"
 
 #include <math.h>
@@ -18,6 +18,16 @@ static void observe(statistic *s, double value) {
     s->count++;
     s->mean += step / s->count;
     s->squares += step * (value - s->mean);
+}
+
+/* The exponential by its series, which has the same bits under any C library. A loss is never negative. */
+static double perplexity_of(double loss) {
+    double sum = 1, term = loss;
+    for (int n = 2; sum + term > sum; n++) {
+        sum += term;
+        term *= loss / n;
+    }
+    return sum;
 }
 
 static double standard_error(const statistic *s) {
@@ -43,7 +53,8 @@ typedef struct {
 } measurement;
 
 static ead_status report(const measurement *m, size_t more, ead_error *err) {
-    const size_t done = (size_t)m->losses[EAD_COMPARED].count + more, total = m->text.count + m->n_opening - 1;
+    const size_t done = (size_t)m->losses[EAD_COMPARED].count + more,
+                 total = m->text.count + m->n_opening - 1;
     if (m->o.progress && !m->o.progress(m->o.progress_user, "scoring", done, total))
         return ead_fail(err, EAD_ERR_CANCELLED, "scoring was cancelled");
     return EAD_OK;
@@ -101,8 +112,10 @@ static ead_status score_beside_reference(measurement *m, ead_error *err) {
         EAD_TRY(ead_ids_check("text", comparison.targets, m->n_scored, comparison.vocab, err));
         EAD_TRY(ead_submit_for_hidden(m->engines[side], &r, m->n_scored, &m->replies[side], err));
         EAD_TRY(await(m, side, &choice, err));
-        comparison.sides[side] = (ead_head_side){
-            .weights = head->matrix, .scale = head->scale, .cap = head->cap, .hidden = m->replies[side]->embedding};
+        comparison.sides[side] = (ead_head_side){.weights = head->matrix,
+                                                 .scale = head->scale,
+                                                 .cap = head->cap,
+                                                 .hidden = m->replies[side]->embedding};
     }
     EAD_TRY(ead_compare_heads(&comparison, m->pool, err));
     for (const ead_divergence *d = m->divergences; d < m->divergences + m->n_scored; d++) {
@@ -149,10 +162,11 @@ static ead_status settle_windows(measurement *m, ead_error *err) {
     if (m->o.stride == 0)
         m->o.stride = m->o.window - 1;
     if (m->o.stride >= m->o.window)
-        return ead_refuse(err, "stride",
-                          "the stride is %zu; it must be less than the window, %zu, or some tokens would have "
-                          "none before them",
-                          m->o.stride, m->o.window);
+        return ead_refuse(
+            err, "stride",
+            "the stride is %zu; it must be less than the window, %zu, or some tokens would have "
+            "none before them",
+            m->o.stride, m->o.window);
     return EAD_OK;
 }
 
@@ -164,8 +178,8 @@ static ead_status read_text(measurement *m, const char *text, size_t size, ead_e
     free(opening.ids);
     EAD_TRY(ead_tokenize(model, text, size, false, &m->text, err));
     if (m->text.count + m->n_opening < 2)
-        return ead_refuse(err, "text", "the text has %zu token%s, which leaves none to predict", m->text.count,
-                          m->text.count == 1 ? "" : "s");
+        return ead_refuse(err, "text", "the text has %zu token%s, which leaves none to predict",
+                          m->text.count, m->text.count == 1 ? "" : "s");
     m->window = calloc(m->o.window, sizeof *m->window);
     if (!m->window)
         return ead_fail_nomem(err);
@@ -182,11 +196,13 @@ static ead_status measure(measurement *m, const char *text, size_t size, ead_err
         m->weights[side] = ead_weight_set_hold(m->engines[side]->model);
     }
     if (m->o.reference && !ead_model_can_draft_for(m->o.reference->model, m->engines[EAD_COMPARED]->model))
-        return ead_refuse(err, "reference", "the reference has another vocabulary; use one of the same family");
+        return ead_refuse(err, "reference",
+                          "the reference has another vocabulary; use one of the same family");
     EAD_TRY(settle_windows(m, err));
     EAD_TRY(read_text(m, text, size, err));
     if (m->o.reference) {
-        EAD_TRY(ead_pool_create(m->o.reference->backend.device ? 0 : m->o.reference->info.threads, &m->pool, err));
+        EAD_TRY(ead_pool_create(m->o.reference->backend.device ? 0 : m->o.reference->info.threads, &m->pool,
+                                err));
         m->divergences = calloc(m->o.window, sizeof *m->divergences);
         if (!m->divergences)
             return ead_fail_nomem(err);
@@ -202,9 +218,9 @@ static ead_perplexity conclude(const measurement *m) {
         .window = m->o.window,
         .stride = m->o.stride,
         .nll = loss->mean,
-        .perplexity = exp(loss->mean),
-        .perplexity_error = exp(loss->mean) * standard_error(loss),
-        .reference_perplexity = m->o.reference ? exp(m->losses[EAD_REFERENCE].mean) : 0,
+        .perplexity = perplexity_of(loss->mean),
+        .perplexity_error = perplexity_of(loss->mean) * standard_error(loss),
+        .reference_perplexity = m->o.reference ? perplexity_of(m->losses[EAD_REFERENCE].mean) : 0,
         .kl = m->kl.mean,
         .kl_error = standard_error(&m->kl),
         .largest_kl = m->largest_kl,
@@ -213,7 +229,8 @@ static ead_perplexity conclude(const measurement *m) {
 }
 
 ead_status ead_measure_perplexity(ead_engine *engine, const char *text, size_t size,
-                                  const ead_perplexity_options *options, ead_perplexity *out, ead_error *err) {
+                                  const ead_perplexity_options *options, ead_perplexity *out,
+                                  ead_error *err) {
     measurement m = {.o = options ? *options : (ead_perplexity_options){0}};
     m.engines[EAD_COMPARED] = engine;
     m.engines[EAD_REFERENCE] = m.o.reference;

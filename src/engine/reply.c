@@ -102,7 +102,8 @@ static ead_status hold_weights(ead_reply *reply, const char *adapter_name, ead_e
     reply->weights = weights;
     reply->adapter = adapter;
     if (adapter_name && !adapter)
-        return ead_blame(err, "lora", ead_fail(err, EAD_ERR_NOT_FOUND, "no adapter is named '%.255s'", adapter_name));
+        return ead_blame(err, "lora",
+                         ead_fail(err, EAD_ERR_NOT_FOUND, "no adapter is named '%.255s'", adapter_name));
     if (!weights)
         return EAD_OK;
     memcpy(reply->fingerprint, weights->fingerprint, sizeof reply->fingerprint);

@@ -80,12 +80,13 @@ typedef struct {
 } ead_queue_entry;
 
 struct ead_reply {
-    ead_request request; /* resolved, and pointing into `memory`; its salt, adapter and predictions are NULL */
+    ead_request
+        request; /* resolved, and pointing into `memory`; its salt, adapter and predictions are NULL */
     ead_partition partition;
     const ead_model *model;
     ead_weight_set *weights; /* the model's at submission; held until the last choice finishes */
-    ead_adapter *adapter; /* likewise; or NULL */
-    ead_buffer source; /* a record may be asked for after the model is freed */
+    ead_adapter *adapter;    /* likewise; or NULL */
+    ead_buffer source;       /* a record may be asked for after the model is freed */
     char fingerprint[EAD_FINGERPRINT_SIZE]; /* of the weights with the adapter */
     char state_name[EAD_FINGERPRINT_SIZE];  /* the weights' */
     ead_routes shape;                       /* of the routes, which may be too */
@@ -93,7 +94,7 @@ struct ead_reply {
     float *prompt_logprobs;
     ead_top *prompt_top;
     uint32_t *prompt_ranks; /* or NULL */
-    float *embedding; /* or NULL; a sum until the sequence finishes */
+    float *embedding;       /* or NULL; a sum until the sequence finishes */
     ead_sequence *sequences;
     ead_sequence_draft *drafts;
     ead_id_list ends;            /* the ids that end a choice */

@@ -69,7 +69,8 @@ static capability look_up(ead_capability which, const ead_request *r, const ead_
         [EAD_CAN_N] = {"n", when(r->n > 1, "n", NULL), NULL},
         [EAD_CAN_STOP] = {"stop",
                           when(s->n_stop > 0, "stop", when(s->n_stop_ids > 0, "stop_token_ids", NULL)), NULL},
-        [EAD_CAN_PREDICTION] = {"prediction", when(r->n_prediction > 0 || r->predictions, "prediction", NULL), NULL},
+        [EAD_CAN_PREDICTION] = {"prediction", when(r->n_prediction > 0 || r->predictions, "prediction", NULL),
+                                NULL},
         [EAD_CAN_MIN_TOKENS] = {"min_tokens", when(s->min_tokens > 0, "min_tokens", NULL), NULL},
         [EAD_CAN_JSON_SCHEMA] = {"json_schema", when(c->json_schema, "json_schema", NULL), endless},
         [EAD_CAN_REGEX] = {"regex", when(c->regex, "regex", NULL), endless},
@@ -245,9 +246,10 @@ static ead_status check_predictions(const ead_request *r, size_t vocab, ead_erro
 static ead_status check_extras(const ead_request *r, size_t vocab, ead_error *err) {
     const ead_head_row draw = {.want = EAD_WANT_TOKEN, .rule = &r->settings.rule};
     if (r->sampling_mask && (r->forced || r->task != EAD_GENERATE || !ead_has_sampling_mask(&draw, vocab)))
-        return ead_refuse(err, "return_sampling_mask",
-                          "a sampling mask needs top_k, top_p, min_p or greedy draws; without one, every token "
-                          "is kept");
+        return ead_refuse(
+            err, "return_sampling_mask",
+            "a sampling mask needs top_k, top_p, min_p or greedy draws; without one, every token "
+            "is kept");
     if (r->prompt_ranks && !r->prompt_logprobs)
         return ead_refuse(err, "prompt_logprobs", "the prompt's ranks need its logprobs");
     return EAD_OK;

@@ -4,7 +4,8 @@
 
 #include "base/buffer.h"
 
-/* As in ead_sampling_mask. The ids move as they grow, so readers see them only once the choice has finished. */
+/* As in ead_sampling_mask. The ids move as they grow, so readers see them only once the choice has finished.
+ */
 typedef struct {
     ead_id_list ids;
     size_t *starts;

@@ -159,11 +159,12 @@ static void add_wants(ead_scheduler *s, const ead_sequence *q, size_t rows) {
     const ead_reply *reply = q->reply;
     const size_t n_top = reply->request.n_top, end = ead_min(q->table.length + rows, q->n_tokens - 1);
     for (size_t at = ead_sequence_first_wanted(q) + 1; at <= end; at++)
-        ead_plan_add_want(plan, (ead_head_row){.want = EAD_WANT_SCORE,
-                                               .target = q->tokens[at],
-                                               .n_top = n_top,
-                                               .top = reply->prompt_top + at * n_top,
-.rank = reply->prompt_ranks ? reply->prompt_ranks + at : NULL});
+        ead_plan_add_want(plan,
+                          (ead_head_row){.want = EAD_WANT_SCORE,
+                                         .target = q->tokens[at],
+                                         .n_top = n_top,
+                                         .top = reply->prompt_top + at * n_top,
+                                         .rank = reply->prompt_ranks ? reply->prompt_ranks + at : NULL});
     for (size_t i = 0; draws(q, rows) && i <= q->draft->length; i++) {
         ead_head_row row = ead_draft_row(q->draft, i);
         row.drafted = i > 0;
@@ -174,7 +175,8 @@ static void add_wants(ead_scheduler *s, const ead_sequence *q, size_t rows) {
             row.top = q->top + (ead_sequence_generated(q) + i) * n_top;
         }
         if (reply->request.sampling_mask)
-            row.sampling_mask = s->sampling_masks + plan->n_wants * ead_div_up(s->executor->outline->n_logits, 32);
+            row.sampling_mask =
+                s->sampling_masks + plan->n_wants * ead_div_up(s->executor->outline->n_logits, 32);
         if (reply->request.forced) {
             row.want = EAD_WANT_SCORE;
             row.target = q->prediction[ead_sequence_generated(q) + i];
@@ -244,7 +246,8 @@ static size_t take_draws(ead_scheduler *s, ead_sequence *q, size_t at) {
     size_t accepted = 0;
     for (size_t i = 0; i < drawn && q->state.finish == EAD_RUNNING; i++) {
         accepted += i < q->draft->length && q->tokens[before + i] == ids[i];
-        if (q->reply->request.sampling_mask && !ead_sampling_mask_take(q, s->plan.wants[at + i].sampling_mask))
+        if (q->reply->request.sampling_mask &&
+            !ead_sampling_mask_take(q, s->plan.wants[at + i].sampling_mask))
             break;
         ead_sequence_append(q, ids[i], s->plan.logprobs[at + i]);
         ead_guide_advance(q);

@@ -104,7 +104,8 @@ static void write_texts(ead_buffer *out, const char *const *texts, size_t count)
     ead_buffer_add_byte(out, ']');
 }
 
-/* Parquet cannot hold an object that never has a member, so no bias is null. Release 1's runs go on as they began. */
+/* Parquet cannot hold an object that never has a member, so no bias is null. Release 1's runs go on as they
+ * began. */
 static void write_bias(ead_buffer *out, const ead_settings *s) {
     const ead_rule *rule = &s->rule;
     for (size_t i = 0; i < rule->n_bias; i++) {

@@ -11,7 +11,9 @@ static ead_status fill_reply(ead_engine *e, ead_request r, size_t n_hidden, ead_
     EAD_TRY(ead_request_resolve(&r, e->model, e->info.context, e->denied, err));
     if (e->backend.device && (r.adapter || r.sampling_mask || r.prompt_ranks))
         return ead_fail(err, EAD_ERR_UNSUPPORTED, "%s the CPU; a device lacks that",
-                        r.adapter ? "an adapter needs" : r.sampling_mask ? "a sampling mask needs" : "ranks need");
+                        r.adapter         ? "an adapter needs"
+                        : r.sampling_mask ? "a sampling mask needs"
+                                          : "ranks need");
     for (size_t i = 0; i < r.settings.n_stop; i++)
         EAD_TRY(ead_stop_check(e->model->tokenizer, r.settings.stop[i], err));
     if (n_hidden) {
@@ -30,7 +32,8 @@ static void discard(ead_reply *reply) {
 }
 
 /* A reply that the engine's thread does not know of yet. */
-static ead_status make_reply(ead_engine *e, const ead_request *request, size_t n_hidden, ead_reply **out, ead_error *err) {
+static ead_status make_reply(ead_engine *e, const ead_request *request, size_t n_hidden, ead_reply **out,
+                             ead_error *err) {
     ead_reply *reply = NULL;
     ead_float_modes modes;
     ead_float_modes_enter(&modes);
@@ -113,7 +116,8 @@ ead_status ead_text_check_length(ead_engine *e, const char *text, size_t length,
     ead_free(tokens.ids);
     if (status != EAD_OK || tokens.count <= 2 * context)
         return status;
-    return ead_blame(err, "prompt", ead_fail(err, EAD_ERR_TOO_LONG,
-                    "the prompt's first %zu bytes have %zu tokens, but the context holds %zu", size,
-                    tokens.count, context));
+    return ead_blame(err, "prompt",
+                     ead_fail(err, EAD_ERR_TOO_LONG,
+                              "the prompt's first %zu bytes have %zu tokens, but the context holds %zu", size,
+                              tokens.count, context));
 }

@@ -91,10 +91,10 @@ typedef struct {
     const uint32_t *slots[EAD_PAGE_KINDS]; /* by page, and valid from ead_first_page through the last row's */
     size_t position;                       /* of the first row */
     size_t n_rows;
-    size_t n_wanted;     /* the last rows, which go on to the head */
-    bool long_context;   /* the sequence has more positions than the outline's long_from */
+    size_t n_wanted;                   /* the last rows, which go on to the head */
+    bool long_context;                 /* the sequence has more positions than the outline's long_from */
     const struct ead_adapter *adapter; /* or NULL */
-    ead_run_state state; /* zero for a model without any */
+    ead_run_state state;               /* zero for a model without any */
 } ead_run;
 
 typedef struct {

@@ -296,8 +296,8 @@ static ead_status add_tensor(ead_tensor_list *list, const ead_named_tensor *give
     return EAD_OK;
 }
 
-ead_status ead_checkpoint_of_tensors(const ead_named_tensor *tensors, size_t count, ead_checkpoint *checkpoint,
-                                     ead_error *err) {
+ead_status ead_checkpoint_of_tensors(const ead_named_tensor *tensors, size_t count,
+                                     ead_checkpoint *checkpoint, ead_error *err) {
     *checkpoint = (ead_checkpoint){.path = "the new weights"};
     if (!tensors && count)
         return ead_fail(err, EAD_ERR_ARG, "tensors is NULL, but count is %zu", count);

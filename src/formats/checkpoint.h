@@ -27,8 +27,8 @@ ead_status ead_checkpoint_open_partial(const char *path, const char *name, size_
 ead_status ead_checkpoint_open_safetensors(const char *path, ead_checkpoint *checkpoint, ead_error *err);
 
 /* A caller's tensors, which it borrows. Close it after a failure too. */
-ead_status ead_checkpoint_of_tensors(const ead_named_tensor *tensors, size_t count, ead_checkpoint *checkpoint,
-                                     ead_error *err);
+ead_status ead_checkpoint_of_tensors(const ead_named_tensor *tensors, size_t count,
+                                     ead_checkpoint *checkpoint, ead_error *err);
 
 /* Its open files and its tensors, without the headers. Close the copy after a failure too. */
 ead_status ead_checkpoint_copy(const ead_checkpoint *checkpoint, ead_checkpoint *copy, ead_error *err);

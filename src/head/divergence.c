@@ -1,5 +1,5 @@
-/* With x the reference's logits and y the other's, KL = sum(p * (x - y)) - (logsumexp(x) - logsumexp(y)). Each
- * tile leaves its share of the three sums, relative to its own maximum. */
+/* With x the reference's logits and y the other's, KL = sum(p * (x - y)) - (logsumexp(x) - logsumexp(y)).
+ * Each tile leaves its share of the three sums, relative to its own maximum. */
 #include "head/divergence.h"
 
 #include <math.h>
@@ -12,11 +12,11 @@
 enum { GROUP_ROWS = 64 };
 
 typedef struct {
-    void *input;       /* the group's rows, prepared */
-    float *max, *sum;  /* [row][tile] */
-    ead_ranked *best;  /* likewise */
-    float *target;     /* [row] */
-    float *logits;     /* [thread][row][EAD_VOCAB_TILE] */
+    void *input;      /* the group's rows, prepared */
+    float *max, *sum; /* [row][tile] */
+    ead_ranked *best; /* likewise */
+    float *target;    /* [row] */
+    float *logits;    /* [thread][row][EAD_VOCAB_TILE] */
 } side_state;
 
 typedef struct {
@@ -137,7 +137,7 @@ static ead_status finish_row(const comparer *m, size_t row, ead_error *err) {
     double cross = 0;
     for (size_t tile = 0; tile < ead_div_up(m->c->sides[EAD_REFERENCE].weights->rows, EAD_VOCAB_TILE); tile++)
         cross += (double)m->weights[tile] * m->cross[row * m->n_tiles + tile];
-    const double kl = cross / x.total - (x.max - y.max) - log(x.total / y.total);
+    const double kl = cross / x.total - (x.max - y.max) - ead_log((float)(x.total / y.total));
     if (!isfinite(kl))
         return ead_fail(err, EAD_ERR_NUMERIC, "the logits held a NaN or an infinity");
     m->c->results[m->first + row] = (ead_divergence){

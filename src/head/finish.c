@@ -51,6 +51,7 @@ static void write_sampling_mask(const ead_head *head, const ead_head_job *job, i
 }
 
 static uint32_t rank_of_target(const ead_head *head, const ead_head_job *job) {
+    assert(job->kept_raw);
     const ead_ranked target = {job->kept_raw[job->row->target], job->row->target};
     uint32_t rank = 1;
     for (size_t tile = 0; tile < head->n_tiles; tile++) {

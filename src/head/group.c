@@ -18,7 +18,8 @@ static ead_head_job describe(const ead_head *head, size_t index) {
     job.needs = ead_row_needs_of(row, head->vocab);
     job.tests_draft = job.needs.picks && !job.needs.greedy && row->draft_probs && index + 1 < call->n_rows &&
                       next->want != EAD_WANT_NOTHING && next->drafted && next->ids[next->n_ids - 1] >= 0;
-    job.deferred = job.needs.filtered && (job.needs.top_k || job.needs.processed_stats || job.tests_draft || row->sampling_mask);
+    job.deferred = job.needs.filtered &&
+                   (job.needs.top_k || job.needs.processed_stats || job.tests_draft || row->sampling_mask);
     return job;
 }
 

@@ -1,4 +1,5 @@
-/* From a name to a path: the cache if it holds the whole model, and otherwise the hub's newest commit, or the one that the name gives. */
+/* From a name to a path: the cache if it holds the whole model, and otherwise the hub's newest commit, or the
+ * one that the name gives. */
 #include "hub/hub.h"
 
 #include <stdlib.h>
@@ -225,7 +226,8 @@ ead_status ead_hub_fetch(const char *name, const ead_hub_options *options, char 
         return ead_fail(err, EAD_ERR_ARG, "'%.200s' is not a hub name; write org/repo or org/repo:quant",
                         name);
     const char *at = strchr(name, '@'), *colon = strchr(name, ':');
-    fetch f = {.commit = at ? at + 1 : NULL, .label = colon ? colon + 1 : NULL, .options = options, .path = path};
+    fetch f = {
+        .commit = at ? at + 1 : NULL, .label = colon ? colon + 1 : NULL, .options = options, .path = path};
     memcpy(f.repo, name, strcspn(name, "@:"));
     ead_status status = resolve(&f, err);
     ead_hub_client_close(f.client);

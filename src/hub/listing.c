@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "base/buffer.h"
-#include "hub/hub.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "hub/hub.h"
 
 bool ead_hub_is_hex(ead_str text, size_t digits) {
     for (size_t i = 0; i < text.size; i++)
@@ -132,7 +132,8 @@ static ead_status choose_folder(json_t *listing, bool weights, ead_hub_choice *c
     return choose_file(listing, choice->sharded ? EAD_HUB_INDEX : "model.safetensors", choice, err);
 }
 
-ead_status ead_hub_choose_adapter(json_t *listing, const char *label, ead_hub_choice *choice, ead_error *err) {
+ead_status ead_hub_choose_adapter(json_t *listing, const char *label, ead_hub_choice *choice,
+                                  ead_error *err) {
     if (label)
         return ead_fail(err, EAD_ERR_ARG, "an adapter has no quantisations; drop ':%s'", label);
     EAD_TRY(choose_file(listing, EAD_ADAPTER_CONFIG, choice, err));

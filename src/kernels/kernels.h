@@ -68,8 +68,8 @@ static inline const uint8_t *ead_product_panel(const ead_product *product, size_
 typedef void ead_product_fn(const ead_product *product);
 
 /* A product with an adapter's matrix, which has few rows or few columns, and so no padding to whole blocks.
- * out[r * stride + 16 * p + i] = (even + odd) * factor, where `even` is fma(weights[p][k][i], x[r][k], .) from
- * zero over the even k, ascending, and `odd` likewise. */
+ * out[r * stride + 16 * p + i] = (even + odd) * factor, where `even` is fma(weights[p][k][i], x[r][k], .)
+ * from zero over the even k, ascending, and `odd` likewise. */
 typedef struct {
     const uint16_t *weights; /* F16 [n_panels][cols][EAD_PANEL] */
     size_t n_panels, cols;

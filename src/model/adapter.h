@@ -51,8 +51,8 @@ void ead_adapted_fingerprint(const char *weights, const char *adapter, char out[
 /* ---- adapter_load.c ---- */
 
 /* Fills a zeroed adapter's matrices, and its info but for the name. It keeps what it owns after a failure. */
-ead_status ead_adapter_load(const ead_program *program, const json_t *config, const ead_checkpoint *checkpoint,
-                            ead_adapter *adapter, ead_error *err);
+ead_status ead_adapter_load(const ead_program *program, const json_t *config,
+                            const ead_checkpoint *checkpoint, ead_adapter *adapter, ead_error *err);
 
 /* ---- adapter_config.c: PEFT's adapter_config.json ---- */
 
@@ -60,6 +60,7 @@ ead_status ead_adapter_load(const ead_program *program, const json_t *config, co
 ead_status ead_lora_config_check(const json_t *config, ead_error *err);
 
 /* What multiplies the product of a module's two matrices. */
-ead_status ead_lora_scaling(const json_t *config, const char *module, size_t rank, double *out, ead_error *err);
+ead_status ead_lora_scaling(const json_t *config, const char *module, size_t rank, double *out,
+                            ead_error *err);
 
 #endif

@@ -24,13 +24,14 @@ static ead_status check_change(const ead_model *model, const char *name, ead_err
 
 ead_status ead_model_remove_adapter(ead_model *model, const char *name, ead_error *err) {
     EAD_TRY(check_change(model, name, err));
-    return ead_adapter_replace(model, name, NULL) ? EAD_OK
-                                      : ead_fail(err, EAD_ERR_NOT_FOUND, "no adapter is named '%s'", name);
+    return ead_adapter_replace(model, name, NULL)
+               ? EAD_OK
+               : ead_fail(err, EAD_ERR_NOT_FOUND, "no adapter is named '%s'", name);
 }
 
 /* `folder` is NULL for tensors in memory. */
-static ead_status add(ead_model *model, const char *name, const json_t *config, const ead_checkpoint *checkpoint,
-                      const char *folder, ead_error *err) {
+static ead_status add(ead_model *model, const char *name, const json_t *config,
+                      const ead_checkpoint *checkpoint, const char *folder, ead_error *err) {
     ead_adapter *adapter = calloc(1, sizeof *adapter);
     if (!adapter)
         return ead_fail_nomem(err);
@@ -62,7 +63,8 @@ ead_status ead_model_add_adapter(ead_model *model, const char *name, const char 
                                  const ead_named_tensor *tensors, size_t count, ead_error *err) {
     EAD_TRY(check_change(model, name, err));
     json_t *parsed;
-    EAD_TRY(ead_json_parse_argument(ead_str_of(config ? config : ""), (ead_json_options){0}, "config", &parsed, err));
+    EAD_TRY(ead_json_parse_argument(ead_str_of(config ? config : ""), (ead_json_options){0}, "config",
+                                    &parsed, err));
     ead_checkpoint checkpoint;
     ead_status status = ead_checkpoint_of_tensors(tensors, count, &checkpoint, err);
     if (status == EAD_OK)
@@ -82,7 +84,8 @@ static ead_status find_weights(const char *folder, char path[EAD_PATH_MAX], ead_
     EAD_TRY(ead_path_find(path, &kind, err));
     if (kind == EAD_PATH_ABSENT)
         return ead_fail(err, EAD_ERR_NOT_FOUND,
-                        "%.300s has no " EAD_ADAPTER_WEIGHTS "; save the adapter with PEFT, as safetensors", folder);
+                        "%.300s has no " EAD_ADAPTER_WEIGHTS "; save the adapter with PEFT, as safetensors",
+                        folder);
     return EAD_OK;
 }
 

@@ -1,5 +1,5 @@
-/* PEFT's adapter_config.json. It has a key for each variant of LoRA, and gains more with each release, so a key
- * that is set and not known to be harmless is refused. */
+/* PEFT's adapter_config.json. It has a key for each variant of LoRA, and gains more with each release, so a
+ * key that is set and not known to be harmless is refused. */
 #include <math.h>
 #include <regex.h>
 
@@ -14,10 +14,29 @@ static bool is_set(const json_t *value) {
 /* These are read, or concern only training, or choose modules, which the tensors show. */
 static bool is_harmless(const char *key) {
     static const char *const keys[] = {
-        "peft_type", "r", "lora_alpha", "use_rslora", "rank_pattern", "alpha_pattern", "init_lora_weights",
-        "task_type", "auto_mapping", "peft_version", "base_model_name_or_path", "revision", "inference_mode",
-        "lora_dropout", "fan_in_fan_out", "megatron_core", "qalora_group_size", "eva_config",
-        "runtime_config", "ensure_weight_tying", "target_modules", "exclude_modules", "layers_to_transform",
+        "peft_type",
+        "r",
+        "lora_alpha",
+        "use_rslora",
+        "rank_pattern",
+        "alpha_pattern",
+        "init_lora_weights",
+        "task_type",
+        "auto_mapping",
+        "peft_version",
+        "base_model_name_or_path",
+        "revision",
+        "inference_mode",
+        "lora_dropout",
+        "fan_in_fan_out",
+        "megatron_core",
+        "qalora_group_size",
+        "eva_config",
+        "runtime_config",
+        "ensure_weight_tying",
+        "target_modules",
+        "exclude_modules",
+        "layers_to_transform",
         "layers_pattern",
     };
     return ead_is_listed(ead_str_of(key), keys, EAD_COUNT(keys));
@@ -53,8 +72,8 @@ ead_status ead_lora_config_check(const json_t *config, ead_error *err) {
     return check_initialisation(json_object_get(config, "init_lora_weights"), err);
 }
 
-/* A key is a regular expression for the end of a module's name, from its start or from a dot. Python's classes
- * and groups, such as \d, would mean something else here. */
+/* A key is a regular expression for the end of a module's name, from its start or from a dot. Python's
+ * classes and groups, such as \d, would mean something else here. */
 static ead_status matches(const char *key, const char *module, bool *out, ead_error *err) {
     bool is_portable = !strstr(key, "(?") && strlen(key) < EAD_MAX_NAME;
     for (const char *escape = strchr(key, '\\'); escape; escape = strchr(escape + 1, '\\'))
@@ -62,7 +81,8 @@ static ead_status matches(const char *key, const char *module, bool *out, ead_er
     char pattern[EAD_MAX_NAME + 16];
     snprintf(pattern, sizeof pattern, "(^|\\.)(%s)$", key);
     regex_t compiled;
-    int code = is_portable && !strchr(key, '{') ? regcomp(&compiled, pattern, REG_EXTENDED | REG_NOSUB) : REG_BADPAT;
+    int code =
+        is_portable && !strchr(key, '{') ? regcomp(&compiled, pattern, REG_EXTENDED | REG_NOSUB) : REG_BADPAT;
     if (code == 0) {
         code = regexec(&compiled, module, 0, NULL, 0);
         regfree(&compiled);
@@ -72,7 +92,8 @@ static ead_status matches(const char *key, const char *module, bool *out, ead_er
         return ead_fail_nomem(err);
     return code == 0 || code == REG_NOMATCH
                ? EAD_OK
-               : ead_fail(err, EAD_ERR_UNSUPPORTED, "the pattern '%.96s' is not supported; name the modules", key);
+               : ead_fail(err, EAD_ERR_UNSUPPORTED, "the pattern '%.96s' is not supported; name the modules",
+                          key);
 }
 
 /* The value of the first of the patterns that matches, or else the general one. */
@@ -95,13 +116,14 @@ static ead_status read_for_module(const json_t *config, const char *general, con
     return EAD_OK;
 }
 
-ead_status ead_lora_scaling(const json_t *config, const char *module, size_t rank, double *out, ead_error *err) {
+ead_status ead_lora_scaling(const json_t *config, const char *module, size_t rank, double *out,
+                            ead_error *err) {
     double stated, alpha;
     EAD_TRY(read_for_module(config, "r", "rank_pattern", module, &stated, err));
     EAD_TRY(read_for_module(config, "lora_alpha", "alpha_pattern", module, &alpha, err));
     if (stated != (double)rank)
-        return ead_fail(err, EAD_ERR_FORMAT, "%s has the rank %zu, but the configuration says %g", module, rank,
-                        stated);
+        return ead_fail(err, EAD_ERR_FORMAT, "%s has the rank %zu, but the configuration says %g", module,
+                        rank, stated);
     *out = alpha / (json_is_true(json_object_get(config, "use_rslora")) ? sqrt(stated) : stated);
     return EAD_OK;
 }

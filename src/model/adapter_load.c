@@ -9,7 +9,9 @@
 #define PEFT_ROOT "base_model.model."
 
 enum { FACTS = 3 };
-enum { LARGEST_EXPONENT = 15 }; /* a matrix is scaled to just below 2^15, so that F16 keeps its small values */
+enum {
+    LARGEST_EXPONENT = 15
+}; /* a matrix is scaled to just below 2^15, so that F16 keeps its small values */
 
 typedef struct {
     const ead_linear *linear;
@@ -23,7 +25,7 @@ typedef struct {
     ead_adapter *adapter;
     ead_kernels kernels;
     lora_tensors *found; /* by the index of the linear */
-    uint64_t *facts; /* likewise, FACTS for each: what the fingerprint hashes */
+    uint64_t *facts;     /* likewise, FACTS for each: what the fingerprint hashes */
     bool *used;          /* for each tensor */
 } adapter_loader;
 
@@ -46,9 +48,10 @@ static ead_status check_tensor(const ead_tensor *t, size_t rows, size_t cols, ea
     if (t->foreign_type[0] || !ead_type_is_float(t->type))
         return ead_fail(err, EAD_ERR_UNSUPPORTED, "tensor '%s' is not F32, F16 or BF16", t->name);
     if (t->n_dims != 2 || t->shape[1] != rows || t->shape[0] != cols)
-        return ead_fail(err, EAD_ERR_FORMAT,
-                        "tensor '%s' is %s%zu x %zu, but the model needs %zu x %zu; was it trained on another model?",
-                        t->name, t->n_dims > 2 ? "... x " : "", (size_t)t->shape[1], (size_t)t->shape[0], rows, cols);
+        return ead_fail(
+            err, EAD_ERR_FORMAT,
+            "tensor '%s' is %s%zu x %zu, but the model needs %zu x %zu; was it trained on another model?",
+            t->name, t->n_dims > 2 ? "... x " : "", (size_t)t->shape[1], (size_t)t->shape[0], rows, cols);
     return EAD_OK;
 }
 
@@ -66,8 +69,8 @@ static ead_status find_pair(adapter_loader *l, const ead_linear *linear, ead_err
         return ead_fail(err, EAD_ERR_FORMAT, "%s lacks its lora_%c", module->name, pair->down ? 'B' : 'A');
     const size_t rank = pair->down->shape[1];
     if (rank == 0 || rank > EAD_MAX_RANK)
-        return ead_fail(err, EAD_ERR_UNSUPPORTED, "%s has the rank %zu; it must be from 1 to %d", module->name,
-                        rank, EAD_MAX_RANK);
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "%s has the rank %zu; it must be from 1 to %d",
+                        module->name, rank, EAD_MAX_RANK);
     EAD_TRY(check_tensor(pair->down, rank, linear->matrix.cols, err));
     EAD_TRY(check_tensor(pair->up, module->rows, rank, err));
     ead_lora *lora = &l->adapter->loras[linear->index];
@@ -84,12 +87,14 @@ static ead_status refuse_unused(const adapter_loader *l, ead_error *err) {
         const char *name = tensors->items[i].name;
         const size_t root = ead_str_starts(ead_str_of(name), PEFT_ROOT) ? strlen(PEFT_ROOT) : 0;
         if (!l->used[i] && !ead_is_spare_tensor(ead_str_of(name + root)))
-            return ead_fail(err, EAD_ERR_UNSUPPORTED,
-                            "tensor '%s' adapts no projection of this model's layers; if it is for the embedding, "
-                            "the head or an expert, merge the adapter into the model instead",
-                            name);
+            return ead_fail(
+                err, EAD_ERR_UNSUPPORTED,
+                "tensor '%s' adapts no projection of this model's layers; if it is for the embedding, "
+                "the head or an expert, merge the adapter into the model instead",
+                name);
     }
-    return l->adapter->region_size ? EAD_OK : ead_fail(err, EAD_ERR_FORMAT, "it adapts nothing of this model");
+    return l->adapter->region_size ? EAD_OK
+                                   : ead_fail(err, EAD_ERR_FORMAT, "it adapts nothing of this model");
 }
 
 static ead_status find_all(adapter_loader *l, ead_error *err) {
@@ -200,7 +205,8 @@ static ead_status load_all(adapter_loader *l, ead_error *err) {
     EAD_TRY(ead_lora_config_check(l->config, err));
     EAD_TRY(ead_kernels_init(&l->kernels, EAD_ISA_AUTO, err));
     EAD_TRY(find_all(l, err));
-    adapter->region = adapter->region_size <= ead_available_memory() ? ead_region_map(adapter->region_size) : NULL;
+    adapter->region =
+        adapter->region_size <= ead_available_memory() ? ead_region_map(adapter->region_size) : NULL;
     if (!adapter->region)
         return ead_fail(err, EAD_ERR_NOMEM, "out of memory: the adapter needs %.0f MB",
                         1e-6 * (double)adapter->region_size);
@@ -222,14 +228,15 @@ static ead_status load_all(adapter_loader *l, ead_error *err) {
     return ead_checkpoint_check_unchanged(l->checkpoint, err);
 }
 
-ead_status ead_adapter_load(const ead_program *program, const json_t *config, const ead_checkpoint *checkpoint,
-                            ead_adapter *adapter, ead_error *err) {
+ead_status ead_adapter_load(const ead_program *program, const json_t *config,
+                            const ead_checkpoint *checkpoint, ead_adapter *adapter, ead_error *err) {
     adapter_loader l = {.program = program, .config = config, .checkpoint = checkpoint, .adapter = adapter};
     adapter->loras = calloc(program->n_linears, sizeof *adapter->loras);
     l.found = calloc(program->n_linears, sizeof *l.found);
     l.facts = calloc(program->n_linears * FACTS, sizeof *l.facts);
     l.used = calloc(checkpoint->tensors.count + 1, sizeof *l.used);
-    const ead_status status = adapter->loras && l.found && l.facts && l.used ? load_all(&l, err) : ead_fail_nomem(err);
+    const ead_status status =
+        adapter->loras && l.found && l.facts && l.used ? load_all(&l, err) : ead_fail_nomem(err);
     free(l.found);
     free(l.facts);
     free(l.used);

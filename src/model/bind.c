@@ -350,7 +350,8 @@ static bool is_of_other_program(const ead_builder *b, ead_str name) {
 void ead_refuse_unbound(ead_builder *b) {
     for (size_t i = 0; binds(b) && i < b->checkpoint->tensors.count; i++) {
         const ead_str name = ead_str_of(b->checkpoint->tensors.items[i].name);
-        if (!b->used[i] && !ead_is_spare_tensor(name) && !scales_activations(name) && !is_of_other_program(b, name))
+        if (!b->used[i] && !ead_is_spare_tensor(name) && !scales_activations(name) &&
+            !is_of_other_program(b, name))
             fail(b, EAD_ERR_UNSUPPORTED,
                  "tensor '%s' has no place in a %s model of this configuration; use a plain one", name.data,
                  b->config->arch->name);

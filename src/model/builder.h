@@ -52,12 +52,12 @@ typedef struct {
     size_t rows;
     size_t first_row, stored_rows; /* if it is only a part of the tensor, which then has no bias */
     size_t paired;                 /* the width of heads whose rows a GGUF orders in rotation pairs, or 0 */
+    const char *merged_from;       /* a folder's name for this matrix, if a GGUF has merged it with others */
     ead_stack stack;
+    ead_tiling tiling;
     ead_presence bias;
     bool transposed; /* a folder stores it as [inputs][outputs] */
-    const char *merged_from; /* the name of a whole matrix of a folder's, if a GGUF has merged it with others */
-    ead_tiling tiling;
-    bool unrounded;  /* it is held in float32, since it steers what follows, as a router does */
+    bool unrounded; /* it is held in float32, since it steers what follows, as a router does */
 } ead_weight;
 
 typedef struct {

@@ -52,7 +52,8 @@ static void make_fingerprint(const ead_model *m, ead_weight_set *set) {
     ead_fingerprint_write(set->fingerprint, hash);
     const size_t digits = EAD_FINGERPRINT_SIZE - 1;
     ead_fingerprint_write(set->state_name,
-               set->mtp ? XXH3_128bits_withSeed(set->fingerprint, digits, set->mtp->weights.hash) : hash);
+                          set->mtp ? XXH3_128bits_withSeed(set->fingerprint, digits, set->mtp->weights.hash)
+                                   : hash);
 }
 
 /* The largest share first. */

@@ -13,12 +13,13 @@ static bool is_result(const json_t *message) {
 static json_t *call_for(json_t *result, size_t index, const char *word) {
     char id[32];
     snprintf(id, sizeof id, "call%05zu", index);
-    if (!ead_json_member(result, "tool_call_id") && json_object_set_new(result, "tool_call_id", json_string(id)) != 0)
+    if (!ead_json_member(result, "tool_call_id") &&
+        json_object_set_new(result, "tool_call_id", json_string(id)) != 0)
         return NULL;
     json_t *name = ead_json_member(result, "name");
     return json_pack("{s:O, s:s, s:{s:o, s:{s:s}}}", "id", ead_json_member(result, "tool_call_id"), "type",
-                     "function", "function", "name", name ? json_incref(name) : json_string("tool"), "arguments",
-                     "text", word);
+                     "function", "function", "name", name ? json_incref(name) : json_string("tool"),
+                     "arguments", "text", word);
 }
 
 static json_t *stand_in_reply(json_t *added, const char *word) {
@@ -32,7 +33,8 @@ static json_t *stand_in_reply(json_t *added, const char *word) {
 
 static ead_status render(const ead_model *model, ead_conversation c, json_t *added, const char *word,
                          ead_tokens *out, ead_error *err) {
-    json_t *all = json_pack("[{s:s, s:s}, o]", "role", "user", "content", "Begin.", stand_in_reply(added, word));
+    json_t *all =
+        json_pack("[{s:s, s:s}, o]", "role", "user", "content", "Begin.", stand_in_reply(added, word));
     for (size_t i = 0; i < json_array_size(added); i++)
         ead_json_append(&all, json_incref(json_array_get(added, i)));
     char *messages = ead_json_dump(all);
@@ -65,8 +67,9 @@ static ead_status keep_ending(const ead_model *model, ead_tokens other, bool aft
     while (after_call && first < ids->count && !is_end(model, ids->ids[first]))
         first++;
     if (first == 0 || first == ids->count)
-        return ead_fail(err, EAD_ERR_UNSUPPORTED,
-                        "the chat template does not show where a reply ends, so a turn cannot be added to its ids");
+        return ead_fail(
+            err, EAD_ERR_UNSUPPORTED,
+            "the chat template does not show where a reply ends, so a turn cannot be added to its ids");
     if (is_end(model, last)) { /* a template may put white space before the end token */
         size_t end = first;
         while (end < ids->count && ead_token_is_text(model, ids->ids[end]) && !is_end(model, ids->ids[end]))
@@ -82,7 +85,8 @@ static ead_status check_added(const json_t *added, ead_error *err) {
     if (!json_is_object(json_array_get(added, 0)))
         return ead_refuse(err, "messages", "messages must be a list of one or more, such as a tool's result");
     if (ead_json_is_word(json_object_get(json_array_get(added, 0), "role"), "assistant"))
-        return ead_refuse(err, "messages", "the reply is the assistant's turn; give only the messages after it");
+        return ead_refuse(err, "messages",
+                          "the reply is the assistant's turn; give only the messages after it");
     return EAD_OK;
 }
 
@@ -91,7 +95,8 @@ ead_status ead_tokenize_next_turn(const ead_model *model, const ead_conversation
     *out = (ead_tokens){0};
     json_t *added;
     const ead_str text = ead_str_of(conversation->messages ? conversation->messages : "");
-    EAD_TRY(ead_json_parse_argument(text, (ead_json_options){.numbers = EAD_JSON_KEEP_LONG}, "messages", &added, err));
+    EAD_TRY(ead_json_parse_argument(text, (ead_json_options){.numbers = EAD_JSON_KEEP_LONG}, "messages",
+                                    &added, err));
     ead_tokens other = {0};
     ead_status status = check_added(added, err);
     if (status == EAD_OK)

@@ -17,7 +17,7 @@ typedef struct ead_weight_set {
     ead_weights weights;
     ead_program program;
     char fingerprint[EAD_FINGERPRINT_SIZE];
-    ead_buffer source; /* the members of a record's `stats.source` */
+    ead_buffer source;          /* the members of a record's `stats.source` */
     struct ead_weight_set *mtp; /* held; or NULL */
 
     /* Names the state that these weights leave in a cache: the fingerprint, or a hash of that and the MTP

@@ -27,18 +27,21 @@ static void add_quant(ead_buffer *out, const json_t *source) {
 }
 
 static void explain_weights(ead_buffer *out, const json_t *theirs, const json_t *ours) {
-    const bool moved = differs(theirs, ours, "hub") || differs(theirs, ours, "commit") || differs(theirs, ours, "file");
+    const bool moved =
+        differs(theirs, ours, "hub") || differs(theirs, ours, "commit") || differs(theirs, ours, "file");
     if (differs(theirs, ours, "quant")) {
         ead_buffer_add_text(out, "it had ");
         add_quant(out, theirs);
         ead_buffer_add_text(out, ", and these have ");
         add_quant(out, ours);
     } else if (differs(theirs, ours, "tensors")) {
-        ead_buffer_printf(out, "the tensors%s differ", differs(theirs, ours, "vocabulary") ? " and the vocabulary" : "");
+        ead_buffer_printf(out, "the tensors%s differ",
+                          differs(theirs, ours, "vocabulary") ? " and the vocabulary" : "");
     } else if (differs(theirs, ours, "vocabulary")) {
         ead_buffer_add_text(out, "the tensors agree, but the vocabulary differs");
     } else {
-        ead_buffer_add_text(out, "the tensors and the vocabulary agree, but the configuration or the end tokens differ");
+        ead_buffer_add_text(
+            out, "the tensors and the vocabulary agree, but the configuration or the end tokens differ");
     }
     if (!moved)
         return;
@@ -53,7 +56,9 @@ static void explain(ead_buffer *out, const json_t *record, const ead_weight_set 
     const json_t *theirs = ead_json_member(json_object_get(record, "stats"), "source");
     const json_t *adapter = ead_json_member(theirs, "adapter");
     char adapted[EAD_FINGERPRINT_SIZE];
-    ead_adapted_fingerprint(weights->fingerprint, member(adapter, "fingerprint").size ? member(adapter, "fingerprint").data : "", adapted);
+    ead_adapted_fingerprint(weights->fingerprint,
+                            member(adapter, "fingerprint").size ? member(adapter, "fingerprint").data : "",
+                            adapted);
     if (!member(theirs, "tensors").size) {
         ead_buffer_add_text(out, "check the model and 'quant'");
     } else if (adapter && ead_str_is(member(record, "model"), adapted)) {
@@ -63,7 +68,8 @@ static void explain(ead_buffer *out, const json_t *record, const ead_weight_set 
     } else {
         ead_buffer text = {0};
         ead_buffer_printf(&text, "{%s}", weights->source.data);
-        json_t *ours = text.failed ? NULL : ead_json_parse(ead_buffer_view(&text), (ead_json_options){0}, NULL);
+        json_t *ours =
+            text.failed ? NULL : ead_json_parse(ead_buffer_view(&text), (ead_json_options){0}, NULL);
         explain_weights(out, theirs, ours);
         out->failed |= !ours;
         json_decref(ours);
@@ -82,7 +88,8 @@ static ead_status find(const ead_model *model, const ead_weight_set *weights, co
     ead_buffer why = {0};
     explain(&why, record, weights);
     const ead_status status = why.failed ? ead_fail_nomem(err)
-                                         : ead_fail(err, EAD_ERR_MISMATCH, "it was made with the weights %.*s, but these are %s; %s",
+                                         : ead_fail(err, EAD_ERR_MISMATCH,
+                                                    "it was made with the weights %.*s, but these are %s; %s",
                                                     EAD_STR_ARG(named), weights->fingerprint, why.data);
     ead_buffer_free(&why);
     return ead_blame(err, "model", status);

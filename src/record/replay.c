@@ -19,7 +19,7 @@ typedef struct {
     uint32_t unchecked;
     ead_adapter_info adapter;
     ead_precision precision; /* of its logprobs, once one has differed; else zero */
-    ead_engine *own_engine; /* or NULL */
+    ead_engine *own_engine;  /* or NULL */
     ead_reply *reply;
     ead_progress_fn *progress;
     void *user;
@@ -328,7 +328,9 @@ static ead_status verify(replay *p, ead_engine *engine, const char *json, size_t
     EAD_TRY(check_room(p, engine, err));
     EAD_TRY(run(p, engine, err));
     if (!ead_json_is_word(json_object_get(p->given, "model"), p->reply->fingerprint))
-        return ead_blame(err, "model", ead_fail(err, EAD_ERR_MISMATCH, "it was made with the weights that were just replaced"));
+        return ead_blame(
+            err, "model",
+            ead_fail(err, EAD_ERR_MISMATCH, "it was made with the weights that were just replaced"));
     EAD_TRY(compare(p, err));
     if (!p->request.logprobs && (p->ids.count || !p->request.prompt_logprobs))
         p->unchecked |= EAD_UNCHECKED_LOGPROBS;

@@ -7,7 +7,16 @@
 enum { LEAST_DECIMALS = 2, LEAST_DIGITS = 3 }; /* fewer would let a made-up number pass */
 
 static int leading_power(double value) {
-    return (int)floor(log10(fabs(value)));
+    char text[40];
+    snprintf(text, sizeof text, "%.16e", value);
+    const char *exponent = strchr(text, 'e');
+    return exponent ? (int)strtol(exponent + 1, NULL, 10) : 0;
+}
+
+static double power_of_ten(int power) {
+    char text[16];
+    snprintf(text, sizeof text, "1e%d", power);
+    return strtod(text, NULL);
 }
 
 /* The fewest that read back as this double. */
@@ -35,11 +44,12 @@ void ead_precision_observe(ead_precision *p, const json_t *logprobs) {
 /* A tool starts from the digits that were written, or from the float that they stand for. */
 static bool is_within_half(double given, float exact, int last_power) {
     const double distance = fmin(fabs(given - exact), fabs(given - ead_shortest_double(exact)));
-    return distance <= 0.5 * pow(10, last_power) * (1 + 1e-6);
+    return distance <= 0.5 * power_of_ten(last_power) * (1 + 1e-6);
 }
 
 bool ead_is_rounded(ead_precision p, double given, float exact) {
     if (p.decimals >= LEAST_DECIMALS && is_within_half(given, exact, -p.decimals))
         return true;
-    return p.digits >= LEAST_DIGITS && given < 0 && is_within_half(given, exact, leading_power(given) + 1 - p.digits);
+    return p.digits >= LEAST_DIGITS && given < 0 &&
+           is_within_half(given, exact, leading_power(given) + 1 - p.digits);
 }

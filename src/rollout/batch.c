@@ -1,5 +1,5 @@
-/* A line of OpenAI's Batch files: {"custom_id": ..., "method": "POST", "url": ..., "body": {...}}. The body is a
- * request, so unlike a data set's columns, each of its fields is applied or refused. */
+/* A line of OpenAI's Batch files: {"custom_id": ..., "method": "POST", "url": ..., "body": {...}}. The body
+ * is a request, so unlike a data set's columns, each of its fields is applied or refused. */
 #include "base/record_fields.h"
 #include "model/adapter.h"
 #include "rollout/line.h"
@@ -12,12 +12,13 @@ typedef struct {
 } batch_reading;
 
 bool ead_is_batch_request(const ead_fields *fields) {
-    return ead_fields_find(fields, "url") && ead_fields_find(fields, "body") && ead_fields_find(fields, "custom_id") &&
-           !ead_fields_find(fields, "prompt") && !ead_fields_find(fields, "messages") &&
-           !ead_fields_find(fields, "prompt_ids");
+    return ead_fields_find(fields, "url") && ead_fields_find(fields, "body") &&
+           ead_fields_find(fields, "custom_id") && !ead_fields_find(fields, "prompt") &&
+           !ead_fields_find(fields, "messages") && !ead_fields_find(fields, "prompt_ids");
 }
 
-static ead_status read_count(const char *name, const json_t *value, int least, int most, size_t *out, ead_error *err) {
+static ead_status read_count(const char *name, const json_t *value, int least, int most, size_t *out,
+                             ead_error *err) {
     int64_t whole;
     if (!ead_json_whole(value, least, most, &whole))
         return ead_refuse(err, name, "'%s' must be a whole number from %d to %d", name, least, most);
@@ -52,8 +53,8 @@ static ead_status read_own(const batch_reading *b, const ead_field *f, const jso
         EAD_TRY(read_count(b->is_chat ? "top_logprobs" : "logprobs", value, 0, EAD_MAX_TOP, &r->n_top, err));
         r->logprobs |= r->n_top || !b->is_chat;
     } else if (!json_is_false(value)) {
-        return ead_fail(err, EAD_ERR_UNSUPPORTED, "the body's '%.*s' is not supported in a rollout; remove it",
-                        EAD_STR_ARG(f->name));
+        return ead_fail(err, EAD_ERR_UNSUPPORTED,
+                        "the body's '%.*s' is not supported in a rollout; remove it", EAD_STR_ARG(f->name));
     }
     return EAD_OK;
 }
@@ -85,10 +86,12 @@ static ead_status read_url(const ead_field *f, bool *is_chat, ead_error *err) {
     *is_chat = ead_str_ends(ead_json_str(url), "/chat/completions");
     const bool is_known = ead_str_ends(ead_json_str(url), "/completions");
     json_decref(url);
-    return is_known ? EAD_OK
-                    : ead_fail(err, EAD_ERR_UNSUPPORTED,
-                               "its 'url' is %.*s, but a rollout takes only /v1/chat/completions and /v1/completions",
-                               EAD_STR_ARG(f->value));
+    return is_known
+               ? EAD_OK
+               : ead_fail(
+                     err, EAD_ERR_UNSUPPORTED,
+                     "its 'url' is %.*s, but a rollout takes only /v1/chat/completions and /v1/completions",
+                     EAD_STR_ARG(f->value));
 }
 
 ead_status ead_batch_request_read(const ead_model *model, const ead_fields *fields, ead_buffer *line,

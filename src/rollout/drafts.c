@@ -4,7 +4,8 @@
 #include "engine/settings_json.h"
 #include "rollout/line.h"
 
-/* jansson's object is the hash table. A value is a string of the reply's int32 ids, which two keys may share. */
+/* jansson's object is the hash table. A value is a string of the reply's int32 ids, which two keys may share.
+ */
 struct ead_drafts {
     json_t *replies;
 };
@@ -42,13 +43,15 @@ void ead_drafts_free(ead_drafts *drafts) {
 static ead_status add_reply(ead_drafts *drafts, const json_t *record, ead_id_list *prompt, ead_id_list *ids,
                             ead_error *err) {
     int64_t index, seed = 0;
-    if (!json_object_get(record, "ids") || !ead_json_whole(json_object_get(record, "index"), 0, UINT32_MAX, &index))
+    if (!json_object_get(record, "ids") ||
+        !ead_json_whole(json_object_get(record, "index"), 0, UINT32_MAX, &index))
         return ead_fail(err, EAD_ERR_FORMAT, "not a record: it has no 'ids', or no valid 'index'");
     ead_json_whole(json_object_get(json_object_get(record, "settings"), "seed"), 0, INT64_MAX, &seed);
     EAD_TRY(ead_ids_read(json_object_get(record, "prompt_ids"), "prompt_ids", prompt, err));
     EAD_TRY(ead_ids_read(json_object_get(record, "ids"), "ids", ids, err));
     const draft_keys keys = keys_of(prompt->data, prompt->count, (uint64_t)index, (uint64_t)seed);
-    json_t *reply = json_stringn_nocheck(ids->count ? (const char *)ids->data : "", ids->count * sizeof *ids->data);
+    json_t *reply =
+        json_stringn_nocheck(ids->count ? (const char *)ids->data : "", ids->count * sizeof *ids->data);
     const bool added = json_object_set(drafts->replies, keys.seeded, reply) == 0 &&
                        json_object_set(drafts->replies, keys.any_seed, reply) == 0;
     json_decref(reply);
@@ -97,7 +100,8 @@ ead_status ead_drafts_apply(const ead_drafts *drafts, size_t vocab, ead_line *li
         ead_tokens *prediction = &line->predictions[i];
         *prediction = (ead_tokens){.ids = memcpy(unused, reply.data, reply.size)};
         unused += reply.size / sizeof *unused;
-        while (prediction->ids + prediction->count < unused && (size_t)prediction->ids[prediction->count] < vocab)
+        while (prediction->ids + prediction->count < unused &&
+               (size_t)prediction->ids[prediction->count] < vocab)
             prediction->count++;
     }
     r->predictions = line->predictions;

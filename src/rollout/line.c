@@ -16,7 +16,7 @@ typedef struct {
     uint64_t ordinal;
     ead_line *line;
 
-    ead_fields given;  /* as the line was written, if it had to be rewritten */
+    ead_fields given; /* as the line was written, if it had to be rewritten */
     ead_fields fields;
     json_t *asked;   /* an object of those fields that decide the prompt, but for `prompt_ids` */
     char digest[17]; /* of the readable prompt; empty if there is none */
@@ -52,7 +52,8 @@ static bool is_unread(const line_reading *p, ead_str name) {
 /* With the prompt in another field, a line's own fields of these names are only data. */
 static bool is_passed_over(const ead_rollout *run, ead_str name) {
     static const char *const names[] = {EAD_PROMPT_SOURCES, "prompt_ids"};
-    return run->prompt_field && ead_is_listed(name, names, EAD_COUNT(names)) && !ead_str_is(name, run->prompt_field);
+    return run->prompt_field && ead_is_listed(name, names, EAD_COUNT(names)) &&
+           !ead_str_is(name, run->prompt_field);
 }
 
 /* A record that is fed back has its ids beside the text or the messages that they came from. */
@@ -92,7 +93,8 @@ static ead_status list_unread(const line_reading *p, ead_error *err) {
     for (const ead_field *f = first; f < end; f++) {
         if (!is_unread(p, f->name))
             continue;
-        line->unread[line->info.n_unread++] = (ead_text){memcpy(unused, f->name.data, f->name.size), f->name.size};
+        line->unread[line->info.n_unread++] =
+            (ead_text){memcpy(unused, f->name.data, f->name.size), f->name.size};
         unused += f->name.size;
     }
     line->info.unread = line->unread;
@@ -107,8 +109,8 @@ static void write_stats(const line_reading *p) {
     ead_buffer *out = &p->line->stats;
     if (p->digest[0])
         ead_buffer_printf(out, ",\"prompt_digest\":\"%s\"", p->digest);
-    ead_buffer_printf(out, ",\"run\":{\"seed\":%" PRIu64 ",\"samples\":%" PRIu32 ",\"time\":%" PRId64, run->seed, r->n,
-                      run->time);
+    ead_buffer_printf(out, ",\"run\":{\"seed\":%" PRIu64 ",\"samples\":%" PRIu32 ",\"time\":%" PRId64,
+                      run->seed, r->n, run->time);
     if (grammar > 1)
         ead_buffer_printf(out, ",\"grammar\":%" PRIu64, grammar);
     if (run->seeded_time != run->time)
@@ -155,7 +157,8 @@ static ead_status gather_settings(const ead_fields *top, const ead_fields *neste
 }
 
 static bool has_form(const ead_fields *fields) {
-    return ead_fields_find(fields, "json_schema") || ead_fields_find(fields, "regex") || ead_fields_find(fields, "choice");
+    return ead_fields_find(fields, "json_schema") || ead_fields_find(fields, "regex") ||
+           ead_fields_find(fields, "choice");
 }
 
 /* The line's over the run's. A reply has one form, so the line's replaces one of any kind. */
@@ -220,8 +223,8 @@ static void list_messages(const line_reading *p, const char *source, ead_buffer 
 }
 
 /* `chat` has the time, and the settings, to which the template may add a thinking budget. */
-static ead_status tokenize_chat(const line_reading *p, const char *source,
-                                ead_conversation chat, ead_tokens *out, ead_error *err) {
+static ead_status tokenize_chat(const line_reading *p, const char *source, ead_conversation chat,
+                                ead_tokens *out, ead_error *err) {
     ead_buffer messages = {0};
     list_messages(p, source, &messages);
     chat.tools = chat.settings->constraint.tools;
@@ -229,7 +232,8 @@ static ead_status tokenize_chat(const line_reading *p, const char *source,
     ead_status status = ead_chat_fields_read(p->asked, &chat, &fields, err);
     fields.conversation.messages = messages.data;
     if (status == EAD_OK)
-        status = messages.failed ? ead_fail_nomem(err) : ead_tokenize_chat(p->model, &fields.conversation, out, err);
+        status = messages.failed ? ead_fail_nomem(err)
+                                 : ead_tokenize_chat(p->model, &fields.conversation, out, err);
     ead_chat_fields_free(&fields);
     ead_buffer_free(&messages);
     return status;
@@ -267,7 +271,8 @@ static ead_status read_raw(line_reading *p, const char *source, ead_error *err) 
                         "'messages'%s",
                         source ? source : "prompt_ids", source ? ", or add --chat" : "");
     if (!source)
-        return ead_json_read_ids(ead_fields_find(&p->fields, "prompt_ids")->value, "'prompt_ids'", &p->line->ids, err);
+        return ead_json_read_ids(ead_fields_find(&p->fields, "prompt_ids")->value, "'prompt_ids'",
+                                 &p->line->ids, err);
     const ead_str said = ead_json_str(json_object_get(p->asked, source));
     return ead_tokenize(p->model, said.data, said.size, !p->run->no_bos, &p->line->ids, err);
 }
@@ -284,17 +289,18 @@ static ead_status note_attempt(const line_reading *p, ead_status status, ead_tok
 }
 
 /* Tries the readable prompt as raw text, and as a chat on the days on which it may have been made. */
-static ead_status gives_its_ids(line_reading *p, const char *source, int64_t made,
-                                bool *same, ead_error *err) {
+static ead_status gives_its_ids(line_reading *p, const char *source, int64_t made, bool *same,
+                                ead_error *err) {
     const json_t *value = json_object_get(p->asked, source);
     const ead_str said = ead_json_str(value);
     const bool can_be_raw = ead_json_is_text(value) && !has_chat_flags(p->run) && !has_chat_options(p);
     ead_tokens ids = {0};
     *same = false;
     for (int add_special = 0; can_be_raw && add_special < 2 && !*same; add_special++)
-        EAD_TRY(note_attempt(p, ead_tokenize(p->model, said.data, said.size, add_special, &ids, err),
-                             &ids, same));
-    const int64_t times[] = {p->run->conversation.time ? p->run->conversation.time : made, p->run->seeded_time};
+        EAD_TRY(note_attempt(p, ead_tokenize(p->model, said.data, said.size, add_special, &ids, err), &ids,
+                             same));
+    const int64_t times[] = {p->run->conversation.time ? p->run->conversation.time : made,
+                             p->run->seeded_time};
     for (size_t i = 0; i < EAD_COUNT(times) && !*same; i++) {
         ead_settings settings = *p->line->settings;
         ead_conversation chat = p->run->conversation;
@@ -310,7 +316,8 @@ static ead_status gives_its_ids(line_reading *p, const char *source, int64_t mad
  * template was. Without one, the prompt must give the ids here. */
 static ead_status read_record(line_reading *p, const char *source, ead_error *err) {
     static const char *const names[] = {"stats"};
-    EAD_TRY(ead_json_read_ids(ead_fields_find(&p->fields, "prompt_ids")->value, "'prompt_ids'", &p->line->ids, err));
+    EAD_TRY(ead_json_read_ids(ead_fields_find(&p->fields, "prompt_ids")->value, "'prompt_ids'", &p->line->ids,
+                              err));
     ead_prompt_digest(p->asked, p->line->ids, p->line->settings->constraint.tools, p->digest);
     json_t *own;
     ead_status status = ead_fields_build(&p->fields, names, EAD_COUNT(names), &own, err);
@@ -339,7 +346,8 @@ static ead_status find_source(const line_reading *p, const char **source, ead_er
     const bool has_ids = ead_fields_find(&p->fields, "prompt_ids");
     *source = messages ? "messages" : said ? "prompt" : NULL;
     if (!*source && !has_ids)
-        return ead_fail(err, EAD_ERR_ARG, "it has no 'prompt', 'messages' or 'prompt_ids'; --prompt-field names another field");
+        return ead_fail(err, EAD_ERR_ARG,
+                        "it has no 'prompt', 'messages' or 'prompt_ids'; --prompt-field names another field");
     if ((said && messages) || (*source && has_ids && !is_record(&p->fields)))
         return ead_fail(err, EAD_ERR_ARG, "it has both '%s' and '%s'; keep one, or rename the other",
                         said ? "prompt" : "messages", said && messages ? "messages" : "prompt_ids");
@@ -368,7 +376,9 @@ static ead_status check_lengths(const line_reading *p, const json_t *readable, e
 /* A line's `lora` is data like any other, unless the model has adapters. */
 static ead_status choose_adapter(const line_reading *p, ead_error *err) {
     ead_line *line = p->line;
-    const ead_field *own = ead_model_get_adapter(p->model, 0, &(ead_adapter_info){0}) ? ead_fields_find(&p->fields, "lora") : NULL;
+    const ead_field *own = ead_model_get_adapter(p->model, 0, &(ead_adapter_info){0})
+                               ? ead_fields_find(&p->fields, "lora")
+                               : NULL;
     json_t *value = NULL;
     if (own)
         EAD_TRY(ead_field_build(own->value, "lora", &value, err));
@@ -376,7 +386,9 @@ static ead_status choose_adapter(const line_reading *p, ead_error *err) {
     ead_adapter *adapter = name ? ead_adapter_by_name(p->model, name) : NULL;
     ead_status status = EAD_OK;
     if (!adapter && (own || name))
-        status = ead_blame(err, "lora", ead_fail(err, EAD_ERR_NOT_FOUND, "no adapter is named '%.255s'", name ? name : "by 'lora'"));
+        status = ead_blame(
+            err, "lora",
+            ead_fail(err, EAD_ERR_NOT_FOUND, "no adapter is named '%.255s'", name ? name : "by 'lora'"));
     const ead_model_info model = ead_model_get_info(p->model);
     memcpy(line->info.fingerprint, model.fingerprint, sizeof model.fingerprint);
     if (adapter) {
@@ -420,7 +432,8 @@ static ead_status copy_prompt_field(const line_reading *p, ead_buffer *line, ead
     const bool is_usual = ead_is_listed(prompt->name, (const char *[]){EAD_PROMPT_SOURCES, "prompt_ids"}, 3);
     const bool is_list = prompt->value.data[0] == '[';
     if (!is_usual && (is_restated(prompt->name) || !strchr("[\"", prompt->value.data[0])))
-        return ead_refuse(err, "prompt_field", "'%.96s' must be a field that holds a string, messages or ids", name);
+        return ead_refuse(err, "prompt_field", "'%.96s' must be a field that holds a string, messages or ids",
+                          name);
     ead_buffer_add_byte(line, '{');
     if (!is_usual)
         ead_field_append_as(line, is_list && prompt->value.data[1] != '{' ? "prompt_ids" : "prompt", prompt);
@@ -439,11 +452,12 @@ static ead_status read_fields(line_reading *p, ead_str json, ead_error *err) {
     p->given = p->fields;
     p->fields = (ead_fields){0};
     ead_buffer plain = {0};
-    ead_status status = p->run->prompt_field
-                            ? copy_prompt_field(p, &plain, err)
-                            : ead_batch_request_read(p->model, &p->given, &plain, &p->line->info.request, err);
+    ead_status status = p->run->prompt_field ? copy_prompt_field(p, &plain, err)
+                                             : ead_batch_request_read(p->model, &p->given, &plain,
+                                                                      &p->line->info.request, err);
     if (status == EAD_OK)
-        status = plain.failed ? ead_fail_nomem(err) : ead_fields_split(ead_buffer_view(&plain), &p->fields, err);
+        status =
+            plain.failed ? ead_fail_nomem(err) : ead_fields_split(ead_buffer_view(&plain), &p->fields, err);
     ead_buffer_free(&plain);
     return status;
 }

@@ -7,10 +7,8 @@ import sys
 
 import gguf
 import make_model
-import numpy as np
 import pytest
-from programs import BenchError
-from support import references, tiny
+from support import tiny
 from support.paths import ROOT
 
 # Logs each call, and answers the nth with the nth reply.

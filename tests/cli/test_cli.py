@@ -62,7 +62,9 @@ def test_help():
     assert cli.output("help", "run") == cli.output("run", "--help")
     assert all(f"eadem {command} " in cli.output("--help") for command in COMMANDS)
     for command in COMMANDS:
-        first = {"info": "[MODEL]", "verify": "[MODEL] RECORDS", "diff": "A B", "selftest": "[options]"}.get(command, "MODEL")
+        first = {"info": "[MODEL]", "verify": "[MODEL] RECORDS", "diff": "A B", "selftest": "[options]"}.get(
+            command, "MODEL"
+        )
         assert cli.output(command, "-h").startswith(f"eadem {command} {first}")
     assert re.fullmatch(r"eadem \d+\.\d+\.\d+ \(numerics 1\)\n", cli.output("--version"))
     bare = cli.call()

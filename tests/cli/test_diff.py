@@ -6,7 +6,20 @@ import pytest
 from support import cli, tiny
 
 PROMPTS = [{"prompt": f"the cat {i % 5}"} for i in range(6)]  # the last repeats the first
-RUN = ("--samples", 3, "-n", 40, "--seed", 1, "--ignore-eos", "--logprobs", "--top-logprobs", 20, "--temp", 0.7)
+RUN = (
+    "--samples",
+    3,
+    "-n",
+    40,
+    "--seed",
+    1,
+    "--ignore-eos",
+    "--logprobs",
+    "--top-logprobs",
+    20,
+    "--temp",
+    0.7,
+)
 
 
 @pytest.fixture(scope="module")
@@ -39,18 +52,25 @@ def test_each_change_has_its_position_and_its_margins(runs, tmp_path):
             theirs = dict(a["top_logprobs"][at]).get(b["ids"][at])
             margin = None if theirs is None else pytest.approx(a["logprobs"][at] - theirs, abs=1e-5)
             expected.append((line, at, a["ids"][at], b["ids"][at], margin))
-    found = [(c["b"]["line"], c["position"], c["a"]["id"], c["b"]["id"], c["a"]["margin"]) for c in report["changes"]]
+    found = [
+        (c["b"]["line"], c["position"], c["a"]["id"], c["b"]["id"], c["a"]["margin"])
+        for c in report["changes"]
+    ]
     assert done.returncode == 1 and found == expected and any(margin for *_, margin in found)
     assert (report["pairs"], report["changed"], report["same"]) == (18, len(expected), 18 - len(expected))
     assert report["requests_differ_in"] == {"model": 18} and 0 < report["largest_logprob_shift"] < 1
     text = diff(tmp_path, *runs).stdout.decode()
-    assert f"parts at token {expected[0][1]}" in text and f"{len(expected)} of 18 paired replies changed" in text
+    assert (
+        f"parts at token {expected[0][1]}" in text and f"{len(expected)} of 18 paired replies changed" in text
+    )
 
 
 def test_missing_shorter_and_reprompted_replies_are_told(runs, tmp_path):
     first, second, third = runs[0][:3]
     shorter = first | {"ids": first["ids"][:5], "settings": first["settings"] | {"max_tokens": 5}}
-    report = json.loads(diff(tmp_path, [first, second, third], [shorter, second | {"prompt_ids": [1]}], "--json").stdout)
+    report = json.loads(
+        diff(tmp_path, [first, second, third], [shorter, second | {"prompt_ids": [1]}], "--json").stdout
+    )
     assert [(c["position"], c["b"]["id"]) for c in report["changes"]] == [(5, None)]
     assert (report["only_in_a"], report["only_in_b"]) == ([3], [])
     assert report["requests_differ_in"] == {"prompt": 1, "max_tokens": 1}
@@ -67,7 +87,9 @@ def test_trouble_is_not_taken_for_a_difference(runs, tmp_path):
 
 def drafted(folder, old, *flags):
     data = "\n".join(map(json.dumps, PROMPTS)).encode()
-    out = cli.output("rollout", folder, "-", "-o", "-", *RUN, "--draft", "off", "--draft-from", old, *flags, stdin=data)
+    out = cli.output(
+        "rollout", folder, "-", "-o", "-", *RUN, "--draft", "off", "--draft-from", old, *flags, stdin=data
+    )
     return cli.replies(out.encode()), [json.loads(line)["stats"]["accepted"] for line in out.split("\n")[:-1]]
 
 

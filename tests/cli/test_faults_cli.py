@@ -4,7 +4,7 @@ exit code 1 and the cause; and a rollout that failed goes on to the file of an u
 import os
 
 import pytest
-from support import cli, faults, tiny
+from support import adapters, cli, faults, tiny
 from support.faults import NONE
 
 pytestmark = faults.needs_glibc
@@ -22,7 +22,7 @@ def model(tmp_path_factory):
     return tiny.write_gguf("llama-tied", tmp_path_factory.mktemp("model") / "m.gguf", "Q4_0")
 
 
-def checker(log, *words, read, before=lambda: None, after=lambda got: None, **options):
+def checker(log, *words, read, before=lambda: None, after=lambda got: None, failure=1, **options):
     """An attempt for `sweep`. `read` gives what the command made."""
     before()
     wanted = faults.command(NONE, log, *words, **options)
@@ -35,7 +35,7 @@ def checker(log, *words, read, before=lambda: None, after=lambda got: None, **op
         if got.status == 0:
             assert read(got) == made, got
         else:
-            assert got.failed and got.status == 1 and fault.is_named_in(got.message), got
+            assert got.failed and got.status == failure and fault.is_named_in(got.message), got
         assert got.leaked == wanted.leaked or (not got.leaked and fault.kind == "memory"), (
             got,
             wanted.leaked,
@@ -100,6 +100,28 @@ def test_verifying(model, tmp_path, sweep):
         tmp_path / "log", "verify", model, records, "--context", 64, read=lambda got: got.result
     )
     sweep(attempt, "read, write", memory=199, file=83, short=997, signal=997)
+
+
+@pytest.mark.parametrize("command", ["adapter", "batch", "diff", "perplexity"])
+def test_evaluating(command, model, tmp_path, sweep):
+    folder = tiny.write_folder("llama-tied", tmp_path / "folder")
+    lora = adapters.write(folder, tmp_path / "lora", targets="0.self_attn.[qv]")
+    old, new = (
+        cli.write_lines(tmp_path / name, cli.rollout(model, PROMPTS, *FLAGS, "--top-logprobs", 2, *more))
+        for name, more in (("old.jsonl", ()), ("new.jsonl", ("--chunk", 7)))
+    )
+    line = {"custom_id": "a", "url": "/v1/completions", "body": {"prompt": "Hi", "n": 2, "logprobs": 1}}
+    batch = cli.write_lines(tmp_path / "batch.jsonl", [line])
+    (text := tmp_path / "text").write_text("the cat sat")
+    words = {
+        "adapter": ("run", model, "--lora", lora, "--prompt-ids", "[40]", *FLAGS, "--logprobs"),
+        "batch": ("rollout", model, batch, "-o", "-", *FLAGS, "--draft-from", old),
+        "diff": ("diff", old, new, "--json"),
+        "perplexity": ("perplexity", model, "--reference", model, "-f", text, "--context", 64),
+    }[command]
+    read = (lambda got: cli.replies(got.result)) if command == "batch" else (lambda got: got.result)
+    attempt = checker(tmp_path / "log", *words, read=read, failure=2 if command == "diff" else 1)
+    sweep(attempt, "write", memory=29 if command == "diff" else 199, file=83, short=997, signal=997)
 
 
 @pytest.mark.parametrize("state", ["full", "closed"])

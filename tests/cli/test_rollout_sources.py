@@ -7,7 +7,12 @@ import pytest
 from support import cli, tiny
 
 CHAT = [{"role": "user", "content": "the cat"}]
-SCHEMA = {"type": "object", "properties": {"a": {"type": "boolean"}}, "required": ["a"], "additionalProperties": False}
+SCHEMA = {
+    "type": "object",
+    "properties": {"a": {"type": "boolean"}},
+    "required": ["a"],
+    "additionalProperties": False,
+}
 ROWS = [{"question": f"the cat {i}", "answer": i, "text": "gold", "prompt": "unused"} for i in range(3)]
 FLAGS = ("-n", 8, "--seed", 1)
 
@@ -22,18 +27,40 @@ def batched(body, url="/v1/chat/completions"):
 
 
 BATCH = [
-    batched({"messages": CHAT, "max_completion_tokens": 5, "n": 3, "logprobs": True, "top_logprobs": 2, "store": False}),
-    batched({"messages": CHAT, "response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": SCHEMA}}}),
-    batched({"prompt": [5, 6], "temperature": 0, "logprobs": 0, "stream": False, "stop": None}, "/v1/completions"),
+    batched(
+        {
+            "messages": CHAT,
+            "max_completion_tokens": 5,
+            "n": 3,
+            "logprobs": True,
+            "top_logprobs": 2,
+            "store": False,
+        }
+    ),
+    batched(
+        {
+            "messages": CHAT,
+            "response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": SCHEMA}},
+        }
+    ),
+    batched(
+        {"prompt": [5, 6], "temperature": 0, "logprobs": 0, "stream": False, "stop": None}, "/v1/completions"
+    ),
 ]
 
 
 def test_a_batch_file_asks_what_plain_lines_would(folder):
     records = cli.rollout(folder, BATCH, *FLAGS)
-    plain = [{"messages": CHAT, "max_tokens": 5}, {"messages": CHAT, "json_schema": SCHEMA}, {"prompt_ids": [5, 6], "temperature": 0}]
+    plain = [
+        {"messages": CHAT, "max_tokens": 5},
+        {"messages": CHAT, "json_schema": SCHEMA},
+        {"prompt_ids": [5, 6], "temperature": 0},
+    ]
     expected = cli.rollout(folder, plain, *FLAGS, "--samples", 3, "--top-logprobs", 2)
     for record, other in zip(records, [*expected[:4], expected[6]], strict=True):
-        assert all(record[name] == other[name] for name in ("prompt_ids", "settings", "ids", "ordinal", "index"))
+        assert all(
+            record[name] == other[name] for name in ("prompt_ids", "settings", "ids", "ordinal", "index")
+        )
         assert (record["custom_id"], record["displaced"]) == ("r1", {"model": "gpt-4o"})
     assert records[0]["top_logprobs"] == expected[0]["top_logprobs"]
     assert ["logprobs" in record for record in records] == [True, True, True, False, True]
@@ -72,7 +99,11 @@ def test_the_prompt_may_be_in_any_field(folder, tmp_path, value):
     cli.output("rollout", folder, prompts, "-o", tmp_path / "out", *FLAGS, "--prompt-field", "question")
     (record,) = cli.replies((tmp_path / "out").read_bytes())
     (plain,) = cli.rollout(folder, [{"prompt_ids" if value == [5, 6] else "prompt": value}], *FLAGS)
-    assert record == plain | {"question": value, "answer": 0, "displaced": {"text": "gold", "prompt": "unused"}}
+    assert record == plain | {
+        "question": value,
+        "answer": 0,
+        "displaced": {"text": "gold", "prompt": "unused"},
+    }
     assert cli.output("verify", folder, tmp_path / "out") == "1 record holds\n"
 
 
@@ -83,10 +114,16 @@ def test_python_gives_the_commands_records_for_a_table(folder, tmp_path):
     import pyarrow
 
     rows = [row | {"temperature": 0.5 if i else None} for i, row in enumerate(ROWS)]
-    expected = cli.rollout(folder, rows, *FLAGS, "--prompt-field", "question", "--chat", "--samples", 2, "--logprobs")
+    expected = cli.rollout(
+        folder, rows, *FLAGS, "--prompt-field", "question", "--chat", "--samples", 2, "--logprobs"
+    )
     options = {"prompt_field": "question", "chat": True, "seed": 1, "max_tokens": 8}
     with eadem.Engine(folder, threads=1) as engine:
-        for table in (pandas.DataFrame(rows), datasets.Dataset.from_list(rows), pyarrow.Table.from_pylist(rows)):
+        for table in (
+            pandas.DataFrame(rows),
+            datasets.Dataset.from_list(rows),
+            pyarrow.Table.from_pylist(rows),
+        ):
             replies = engine.rollout(table, 2, **options)
             assert [reply.record | {"stats": None} for reply in replies] == expected
         frame = replies.to_pandas()
@@ -95,7 +132,11 @@ def test_python_gives_the_commands_records_for_a_table(folder, tmp_path):
         stored = pandas.read_parquet(tmp_path / "out.parquet")
         assert engine.verify(stored) == {}
         again = engine.rollout(table, 2, draft_from=stored, **options)
-        assert again == replies and all(reply.record["stats"]["accepted"] >= len(reply.ids) - 1 for reply in again)
+        assert again == replies and all(
+            reply.record["stats"]["accepted"] >= len(reply.ids) - 1 for reply in again
+        )
         with pytest.warns(UserWarning, match="'temprature' is only carried; did you mean 'temperature'"):
-            dated = engine.rollout(pandas.DataFrame(ROWS).assign(temprature=1, date=pandas.Timestamp("2020-01-02")), **options)
+            dated = engine.rollout(
+                pandas.DataFrame(ROWS).assign(temprature=1, date=pandas.Timestamp("2020-01-02")), **options
+            )
         assert dated[0].record["date"] == "2020-01-02T00:00:00"

@@ -82,7 +82,8 @@ static void check_engine(const char *path) {
 
     ead_perplexity_options scoring = {0};
     ead_perplexity perplexity;
-    REFUSES(ead_perplexity_options, scoring, ead_measure_perplexity(engine, "the cat", 7, &scoring, &perplexity, &err), EAD_OK);
+    REFUSES(ead_perplexity_options, scoring,
+            ead_measure_perplexity(engine, "the cat", 7, &scoring, &perplexity, &err), EAD_OK);
     ead_rollout rollout = ead_rollout_defaults();
     ead_line *line;
     ead_rollout_settle(&rollout);

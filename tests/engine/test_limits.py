@@ -65,7 +65,7 @@ def engine(model):
         ("--chunk", 65536, "from 1 to 65536"),
         ("--parallel", 4096, "from 1 to 4096"),
         ("--context", CONTEXT, "limit is 8192"),
-        ("--top-logprobs", 20, "at most 20"),
+        ("--top-logprobs", 256, "at most 256"),
         ("--index", 2**32 - 2, "below 2^32 - 1"),
         ("--top-k", 2**32 - 2, "below 2^32 - 1"),
         ("--seed", 2**63 - 1, "below 2^63"),
@@ -224,7 +224,7 @@ def test_choices(engine):
 
 
 def test_a_far_too_long_text_is_judged_by_its_beginning(engine):
-    with pytest.raises(eadem.TooLongError, match=r"first 131072 characters .* holds 8192"):
+    with pytest.raises(eadem.TooLongError, match=r"first 131072 bytes .* holds 8192"):
         engine.generate("the" * 10**6)
     assert len(engine.generate("<|endoftext|>" * CONTEXT, max_tokens=0).prompt_ids) == CONTEXT
 

@@ -31,7 +31,9 @@ def test_each_token_is_scored_once_in_its_first_window(name, window, stride, tmp
     found = measure(folder, "-c", window, *(("--stride", stride) if stride else ()))
     assert found["tokens"] == len(losses) == len(opening + ids) - 1 and found["kl"] is None
     assert found["perplexity"] == pytest.approx(math.exp(losses.mean()), rel=1e-12)
-    assert found["perplexity_error"] == pytest.approx(found["perplexity"] * losses.std(ddof=1) / len(losses) ** 0.5)
+    assert found["perplexity_error"] == pytest.approx(
+        found["perplexity"] * losses.std(ddof=1) / len(losses) ** 0.5
+    )
     assert itself.perplexity == itself.reference_perplexity == found["perplexity"]
     assert (itself.largest_kl, itself.top_agreement) == (0, 1)
 
@@ -48,7 +50,10 @@ def distributions(engine, ids, **options):
 def test_the_divergence_is_the_sum_over_the_vocabulary(name, tmp_path):
     folder, text = tiny.write_folder(name, tmp_path / "model"), TEXT[:14]
     adapter = adapters.write(folder, tmp_path / "adapter")
-    with eadem.Engine(folder, quant="q8_0", threads=1) as reference, eadem.Engine(folder, threads=1) as engine:
+    with (
+        eadem.Engine(folder, quant="q8_0", threads=1) as reference,
+        eadem.Engine(folder, threads=1) as engine,
+    ):
         engine.load_lora("a", adapter)
         ids = engine.tokenize(text)
         p, q = distributions(reference, ids), distributions(engine, ids, lora="a")
@@ -80,7 +85,9 @@ def test_real_weights_agree_with_transformers(smol, tmp_path):
     from record_references import float32_model
     from transformers import AutoTokenizer
 
-    ids = AutoTokenizer.from_pretrained(smol)(references.PROSE.read_text("utf-8"), return_tensors="pt").input_ids
+    ids = AutoTokenizer.from_pretrained(smol)(
+        references.PROSE.read_text("utf-8"), return_tensors="pt"
+    ).input_ids
     model, trained = float32_model(smol), float32_model(smol)
     torch.manual_seed(0)
     with torch.no_grad():
@@ -97,4 +104,6 @@ def test_real_weights_agree_with_transformers(smol, tmp_path):
     }
     print(found, expected)
     assert {name: found[name] for name in expected} == pytest.approx(expected, rel=0.001)
-    assert found["top_agreement"] == pytest.approx((p.argmax(-1) == q.argmax(-1)).double().mean().item(), abs=0.003)
+    assert found["top_agreement"] == pytest.approx(
+        (p.argmax(-1) == q.argmax(-1)).double().mean().item(), abs=0.003
+    )

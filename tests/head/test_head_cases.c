@@ -385,7 +385,8 @@ TEST(unwanted_and_rejected_rows_are_not_touched) {
     row.allowed = memset((uint32_t *)(masks + page) - WORDS, 0xFF, WORDS * sizeof(uint32_t));
     const int32_t wrong[] = {34, 33};
     ead_head_row rows[ROWS] = {
-        {EAD_WANT_NOTHING, closed, 0, closed, 9, 0, closed, true, closed, -1, 99, closed, closed, closed, closed},
+        {EAD_WANT_NOTHING, closed, 0, closed, 9, 0, closed, true, closed, -1, 99, closed, closed, closed,
+         closed},
         row,
         {EAD_WANT_LOGITS, .ids = wrong, .n_ids = 1, .drafted = true, .logits = closed},
         {EAD_WANT_LOGPROB, .ids = wrong, .n_ids = 2, .drafted = true, .allowed = closed},

@@ -184,7 +184,12 @@ static void compare_thin_product(comparison *c, size_t rows, size_t n_panels, si
     const size_t count = n_panels * cols * EAD_PANEL, width = n_panels * EAD_PANEL;
     uint16_t *weights = guarded(&c->in, count * sizeof *weights);
     scalar.narrow(weights, random_floats(&c->in, count), count);
-    ead_thin_product want = {.weights = weights, .n_panels = n_panels, .cols = cols, .x_stride = cols + 3, .rows = rows, .stride = width};
+    ead_thin_product want = {.weights = weights,
+                             .n_panels = n_panels,
+                             .cols = cols,
+                             .x_stride = cols + 3,
+                             .rows = rows,
+                             .stride = width};
     want.x = random_floats(&c->in, (rows - 1) * want.x_stride + cols);
     want.factor = next_ordinary(&c->in);
     ead_thin_product got = want;

@@ -42,7 +42,10 @@ def test_an_adapter_computes_what_merged_weights_do(name, tmp_path):
     state = adapters.state_dict(folder, 1, rank=5, targets=r"^(?!.*vision)", strength=0.1)
     adapter = adapters.save(state, tmp_path / "adapter")
     found = []
-    for model in [folder, *([tiny.write_gguf(name, tmp_path / "m.gguf")] if name in tiny.GGUF_VARIANTS else [])]:
+    for model in [
+        folder,
+        *([tiny.write_gguf(name, tmp_path / "m.gguf")] if name in tiny.GGUF_VARIANTS else []),
+    ]:
         with start(model) as engine:
             engine.load_lora("a", adapter)
             found.append(scores(engine, lora="a"))
@@ -75,8 +78,13 @@ def test_an_untrained_adapter_changes_no_bit(engine, folder):
 @pytest.mark.parametrize("name", ["qwen3", "gemma3", "qwen35", "granite-moe"])
 def test_eight_adapters_share_steps_and_each_equals_its_run_alone(name, tmp_path):
     folder = tiny.write_folder(name, tmp_path / "model")
-    paths = [adapters.write(folder, tmp_path / str(i), i, rank=1 + 5 * i, targets="q_" if i == 2 else "") for i in range(8)]
-    prompts = [{"prompt_ids": PROMPT[: 70 + i % 3], "seed": 5, "lora": str(i) if i < 8 else None} for i in range(9)]
+    paths = [
+        adapters.write(folder, tmp_path / str(i), i, rank=1 + 5 * i, targets="q_" if i == 2 else "")
+        for i in range(8)
+    ]
+    prompts = [
+        {"prompt_ids": PROMPT[: 70 + i % 3], "seed": 5, "lora": str(i) if i < 8 else None} for i in range(9)
+    ]
     alone = []
     for path, prompt in zip([*paths, paths[0]], prompts, strict=True):
         with start(folder, draft="off", chunk=7, isa="scalar" if path is paths[1] else "auto") as engine:
@@ -104,7 +112,17 @@ def test_the_cache_goes_by_an_adapters_weights_and_not_its_name(engine, folder):
 
 
 def test_snapshots_go_by_the_adapter_too(folder, tmp_path):
-    flags = ("--prompt-ids", PROMPT[:100], "-n", 2, "--seed", 1, "--logprobs", "--cache-dir", tmp_path / "cache")
+    flags = (
+        "--prompt-ids",
+        PROMPT[:100],
+        "-n",
+        2,
+        "--seed",
+        1,
+        "--logprobs",
+        "--cache-dir",
+        tmp_path / "cache",
+    )
     lora = ("--lora", adapters.write(folder, tmp_path / "adapter"))
     base, first, again = (cli.record(folder, *flags, *more) for more in ((), lora, lora))
     assert [record["stats"]["cached"] for record in (base, first, again)] == [0, 0, 64]
@@ -128,7 +146,9 @@ def test_replacing_an_adapter_under_load_mixes_nothing(engine, folder):
         engine.load_lora(str(i), state, adapters.config(state))
     engine.load_lora("live", states[0], adapters.config(states[0]))
     possible, replies = [engine.generate([5], lora=name, **DRAW) for name in "01"], []
-    worker = threading.Thread(target=lambda: replies.extend(engine.generate([5], lora="live", **DRAW) for _ in range(60)))
+    worker = threading.Thread(
+        target=lambda: replies.extend(engine.generate([5], lora="live", **DRAW) for _ in range(60))
+    )
     worker.start()
     while worker.is_alive():
         states.reverse()
@@ -142,11 +162,21 @@ def test_an_adapter_outlives_an_update_of_the_base(engine, folder):
     engine.update_weights(weights)
     after = engine.generate([5], lora="a", **DRAW)
     engine.update_weights(folder)
-    assert after.record["model"] != before.record["model"] and engine.generate([5], lora="a", **DRAW) == before
+    assert (
+        after.record["model"] != before.record["model"] and engine.generate([5], lora="a", **DRAW) == before
+    )
 
 
 def test_the_stored_example_holds_everywhere(tmp_path):
-    command = ("verify", conformance.FOLDER / "llama3", STORED / "records.jsonl", "--lora", STORED, "--cache-mb", 4)
+    command = (
+        "verify",
+        conformance.FOLDER / "llama3",
+        STORED / "records.jsonl",
+        "--lora",
+        STORED,
+        "--cache-mb",
+        4,
+    )
     for flags in ((), ("--isa", "scalar"), ("--threads", 3, "--chunk", 2)):
         assert cli.output(*command, *flags) == "2 records hold\n"
     assert mpi.Launcher(tmp_path).call(command, (), ()).stdout == b"2 records hold\n"
@@ -154,7 +184,9 @@ def test_the_stored_example_holds_everywhere(tmp_path):
 
 def test_a_device_refuses_an_adapter(opencl, folder, tmp_path):
     adapter = adapters.write(folder, tmp_path / "adapter")
-    assert "--lora is for the CPU" in cli.refusal("run", folder, "-p", "a", "--lora", adapter, "--device", "opencl")
+    assert "--lora is for the CPU" in cli.refusal(
+        "run", folder, "-p", "a", "--lora", adapter, "--device", "opencl"
+    )
 
 
 FIRST = "base_model.model.model.layers.0.self_attn.q_proj.lora_"
@@ -175,7 +207,11 @@ FIRST = "base_model.model.model.layers.0.self_attn.q_proj.lora_"
         ({}, {FIRST + "B.weight": None}, "lacks its lora_B"),
         ({}, {FIRST + "B.weight": np.zeros((3, 8), np.float32)}, "was it trained on another model"),
         ({}, {FIRST + "A.weight": np.nan}, "holds a NaN"),
-        ({}, {"base_model.model.lm_head.lora_A.weight": np.zeros((8, 4), np.float32)}, "lm_head.lora_A.weight' adapts no"),
+        (
+            {},
+            {"base_model.model.lm_head.lora_A.weight": np.zeros((8, 4), np.float32)},
+            "lm_head.lora_A.weight' adapts no",
+        ),
     ],
 )
 def test_what_cannot_be_applied_is_refused_and_the_old_adapter_stays(engine, folder, config, tensors, cause):
@@ -210,7 +246,10 @@ def test_a_rollouts_lines_choose_their_adapters(folder, tmp_path):
     for record, path in ((named, second), (default, first)):
         alone = cli.record(folder, "--raw", "-p", "the cat", "--seed", 1, *flags, "--lora", path)
         assert (record["model"], record["logprobs"]) == (alone["model"], alone["logprobs"])
-    for line, cause in (({"lora": "c"}, "line 1: no adapter is named 'c'"), ({}, "no line of standard input names")):
+    for line, cause in (
+        ({"lora": "c"}, "line 1: no adapter is named 'c'"),
+        ({}, "no line of standard input names"),
+    ):
         data = json.dumps({"prompt": "a"} | line).encode()
         assert cause in cli.refusal("rollout", folder, "-", "-o", "-", "--lora", f"b={second}", stdin=data)
 
@@ -220,7 +259,12 @@ def test_a_rollouts_lines_choose_their_adapters(folder, tmp_path):
     "config",
     [
         {"r": 16, "lora_alpha": 32, "target_modules": "all-linear"},
-        {"r": 6, "use_rslora": True, "rank_pattern": {"v_proj": 3}, "alpha_pattern": {r"layers\.1[0-9].*q_proj": 20}},
+        {
+            "r": 6,
+            "use_rslora": True,
+            "rank_pattern": {"v_proj": 3},
+            "alpha_pattern": {r"layers\.1[0-9].*q_proj": 20},
+        },
     ],
 )
 def test_real_weights_agree_with_peft(smol, tmp_path, config):
@@ -229,7 +273,9 @@ def test_real_weights_agree_with_peft(smol, tmp_path, config):
     from transformers import AutoModelForCausalLM
 
     torch.manual_seed(0)
-    model = get_peft_model(AutoModelForCausalLM.from_pretrained(smol, dtype="float32"), LoraConfig(**config)).eval()
+    model = get_peft_model(
+        AutoModelForCausalLM.from_pretrained(smol, dtype="float32"), LoraConfig(**config)
+    ).eval()
     for name, parameter in model.named_parameters():
         if "lora_B" in name:
             parameter.data.normal_(0, 0.02)

@@ -2,10 +2,9 @@
 
 import hashlib
 import json
-
-import gguf
 from contextlib import closing
 
+import gguf
 import numpy as np
 import pytest
 from support import references, tiny
@@ -136,7 +135,9 @@ def test_llama_cpp_reads_the_gguf_as_the_same_model(name, tmp_path):
     llama_cpp = pytest.importorskip("llama_cpp", reason="llama-cpp-python is an optional peer")
     reference = references.load(name, padding=True)
     path, ids = tiny.write_gguf(name, tmp_path / "model.gguf"), reference.ids[:-1]
-    with closing(llama_cpp.Llama(str(path), n_ctx=len(ids), logits_all=True, n_threads=1, verbose=False)) as peer:
+    with closing(
+        llama_cpp.Llama(str(path), n_ctx=len(ids), logits_all=True, n_threads=1, verbose=False)
+    ) as peer:
         peer.eval(ids)
         logits = np.array(peer.scores[: len(ids)], np.float64)
     logprobs = logits[np.arange(len(ids)), reference.ids[1:]] - np.logaddexp.reduce(logits, axis=1)

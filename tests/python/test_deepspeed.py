@@ -13,7 +13,10 @@ import pytest
 from support import tiny
 from support.paths import ROOT
 
-pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")]
+pytestmark = [
+    pytest.mark.full,
+    pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning"),
+]
 
 
 def run_example(*flags):
@@ -32,13 +35,22 @@ def test_greedy_batches_equal_the_hybrid_engines(tmp_path):
 
     folder = tiny.write_folder("mistral", tmp_path)
     tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder)
-    request = RolloutRequest(torch.tensor([[0, 0, 5, 6], [7, 8, 9, 10]]), torch.tensor([[0, 0, 1, 1], [1, 1, 1, 1]]))
-    request.prompt_ids[0, :2] = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+    request = RolloutRequest(
+        torch.tensor([[0, 0, 5, 6], [7, 8, 9, 10]]), torch.tensor([[0, 0, 1, 1], [1, 1, 1, 1]])
+    )
+    request.prompt_ids[0, :2] = (
+        tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+    )
     sampling = SamplingConfig(max_new_tokens=8, temperature=0, n_samples_per_prompt=2)
     engine = SimpleNamespace(module=model)
     ours = EademRollout(engine, tokenizer)
-    model.generation_config.eos_token_id = [tiny.EOS_ID, int(ours.generate(request, sampling).input_ids[0, 6])]
-    found, expected = (rollout.generate(request, sampling) for rollout in (ours, HybridEngineRollout(engine, tokenizer)))
+    model.generation_config.eos_token_id = [
+        tiny.EOS_ID,
+        int(ours.generate(request, sampling).input_ids[0, 6]),
+    ]
+    found, expected = (
+        rollout.generate(request, sampling) for rollout in (ours, HybridEngineRollout(engine, tokenizer))
+    )
     assert not found.attention_mask[0, -1]
     for name, value in vars(expected).items():
         assert torch.equal(getattr(found, name), value) and getattr(found, name).dtype == value.dtype, name
@@ -47,7 +59,9 @@ def test_greedy_batches_equal_the_hybrid_engines(tmp_path):
 
 @pytest.mark.parametrize("zero", [2, 3])
 def test_each_step_samples_from_the_present_weights(tmp_path, zero):
-    result = run_example("--model", tiny.write_folder("mistral", tmp_path), "--zero", zero, "--rate", 0.01, "--steps", 3)
+    result = run_example(
+        "--model", tiny.write_folder("mistral", tmp_path), "--zero", zero, "--rate", 0.01, "--steps", 3
+    )
     assert max(result["logprob_differences"]) < 0.05
 
 

@@ -464,7 +464,7 @@ def test_the_librarys_failures_keep_their_kind(tmp_path):
 
 
 def test_score_refuses_the_options_that_it_would_not_honour(engine):
-    for option in ("index", "logprobs", "top_logprobs", "prompt_logprobs", "prediction"):
+    for option in ("index", "logprobs", "prompt_logprobs", "prediction"):
         with pytest.raises(eadem.ArgumentError, match=f"no option '{option}' here"):
             engine.score(["a"], [[5]], **{option: 1})
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import eadem
 import pytest
 from safetensors.numpy import load_file
-from support import tiny
+from support import adapters, tiny
 from support.paths import BUILD
 
 pytestmark = pytest.mark.full
@@ -94,6 +94,18 @@ def test_killed_actors_change_no_reply_even_after_an_update(ray, cluster, engine
     assert cluster.rollout(PROMPTS, progress=progress, **RUN) == engine.rollout(PROMPTS, **RUN)
     assert 0 < heard[0] < len(PROMPTS) / 2
     assert [i for i in (0, 1) if cluster.actors[i] is not actors[i]] == victims
+
+
+def test_adapters_reach_every_actor_and_its_replacement(ray, cluster, engine, folder):
+    state = adapters.state_dict(folder, 1)
+    loaded = [side.load_lora("a", state, adapters.config(state)) for side in (cluster, engine)]
+    progress, _ = killer(ray, cluster, [0])
+    adapted = cluster.rollout(PROMPTS, progress=progress, lora="a", **RUN)
+    assert adapted == engine.rollout(PROMPTS, lora="a", **RUN) != engine.rollout(PROMPTS, **RUN)
+    assert loaded[0] == loaded[1]
+    cluster.unload_lora("a")
+    with pytest.raises(eadem.Error, match="no adapter"):
+        cluster.rollout(PROMPTS, lora="a", **RUN)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")

@@ -20,7 +20,9 @@ def test_a_top_list_of_256_is_the_best_of_the_whole_vocabulary(engine):
     vocab = engine.info.vocab
     every = np.concatenate(engine.score([[5, 6]] * vocab, [[token] for token in range(vocab)]))
     order = np.argsort(-every, kind="stable")[:256]
-    assert [(token, np.float32(value)) for token, value in reply.record["top_logprobs"][0]] == list(zip(order, every[order], strict=True))
+    assert [(token, np.float32(value)) for token, value in reply.record["top_logprobs"][0]] == list(
+        zip(order, every[order], strict=True)
+    )
     (scores,) = engine.score([reply], top_logprobs=256)
     assert scores.logprobs.tobytes() == reply.logprobs.tobytes() and scores.top_ids.shape == (2, 256)
     assert (scores.top_ids[0] == order).all() and (scores.top_logprobs[0] == every[order]).all()
@@ -31,7 +33,13 @@ def test_a_top_list_of_256_is_the_best_of_the_whole_vocabulary(engine):
 
 @pytest.mark.parametrize(
     "rule",
-    [{"top_k": 7}, {"top_p": 0.6}, {"min_p": 0.2}, {"top_k": 40, "top_p": 0.9, "temperature": 1.5}, {"top_k": 9, "regex": "[a-e]*", "ignore_eos": False}],
+    [
+        {"top_k": 7},
+        {"top_p": 0.6},
+        {"min_p": 0.2},
+        {"top_k": 40, "top_p": 0.9, "temperature": 1.5},
+        {"top_k": 9, "regex": "[a-e]*", "ignore_eos": False},
+    ],
 )
 def test_the_sampling_mask_is_what_the_filters_keep(engine, rule):
     options = DRAW | rule
@@ -39,7 +47,9 @@ def test_the_sampling_mask_is_what_the_filters_keep(engine, rule):
     for more in ({}, {"prediction": plain.ids}, {"logprobs": True}):
         reply = engine.generate([5, 6], return_sampling_mask=True, **options | more)
         assert reply.ids == plain.ids
-        assert reply.sampling_mask == [sorted(token for token, _ in top) for top in plain.record["top_logprobs"]]
+        assert reply.sampling_mask == [
+            sorted(token for token, _ in top) for top in plain.record["top_logprobs"]
+        ]
     assert engine.verify(reply) == {}
     reply.record["sampling_mask"][-1].pop()
     with pytest.raises(eadem.MismatchError, match="'sampling_mask' has"):
@@ -79,7 +89,11 @@ def test_the_next_turn_is_what_the_template_puts_after_a_reply(name, tmp_path):
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.add_special_tokens(ENDS[name])
     tokenizer.save(str(folder / "tokenizer.json"))
-    tiny.edit_json(folder / "config.json", max_position_embeddings=4096, eos_token_id=[tokenizer.token_to_id(end) for end in ENDS[name]])
+    tiny.edit_json(
+        folder / "config.json",
+        max_position_embeddings=4096,
+        eos_token_id=[tokenizer.token_to_id(end) for end in ENDS[name]],
+    )
     with eadem.Engine(folder, chat_template=templates.trl_template(name), threads=1) as engine:
         cases = [(templates.says("assistant", "Rain"), templates.says("user", "Thanks"), ENDS[name][0])]
         if name != "gemma3":
@@ -97,11 +111,17 @@ def test_an_episode_keeps_every_id_as_it_was_drawn(engine):
     options = {"max_tokens": 9, "seed": 1, "temperature": 1.5}
     replies = [engine.chat("the cat", logprobs=True, **options)]
     for text in ("more </s>", "again"):
-        replies.append(engine.generate(engine.extend(replies[-1], [templates.says("user", text)], **options), logprobs=True))
+        replies.append(
+            engine.generate(
+                engine.extend(replies[-1], [templates.says("user", text)], **options), logprobs=True
+            )
+        )
         assert replies[-1].record["stats"]["cached"] >= len(replies[-2].prompt_ids + replies[-2].ids) - 1
     episode = eadem.Episode.of(replies)
     drawn = np.array(episode.env_mask, bool)
-    assert np.array(episode.completion_ids)[drawn].tolist() == [token for reply in replies for token in reply.ids]
+    assert np.array(episode.completion_ids)[drawn].tolist() == [
+        token for reply in replies for token in reply.ids
+    ]
     (scored,) = engine.score([episode.prompt_ids], [episode.completion_ids])
     assert (scored * drawn).tolist() == episode.logprobs and not drawn.all()
     with pytest.raises(eadem.ArgumentError, match="reply 1 does not go on"):

@@ -283,14 +283,25 @@ def test_trls_worker_samples_loads_an_adapter_and_samples_again(folder, tmp_path
         with torch.no_grad():
             logits = model(ids[None]).logits[0, :-1][drawn, : len(tiny.TOKENS)] / TEMPERATURE
         if filters:
-            kept = torch.tensor(sample.sampling_mask).split([count for count in sample.sampling_mask_counts if count])
-            logits = logits + torch.stack([torch.full_like(logits[0], -torch.inf).index_fill(0, row.long(), 0) for row in kept])
+            kept = torch.tensor(sample.sampling_mask).split(
+                [count for count in sample.sampling_mask_counts if count]
+            )
+            logits = logits + torch.stack(
+                [torch.full_like(logits[0], -torch.inf).index_fill(0, row.long(), 0) for row in kept]
+            )
         theirs = logits.log_softmax(-1).gather(1, ids[1:][drawn, None])[:, 0]
         return (theirs - torch.tensor(sample.old_log_probs[1:])[drawn]).abs().mean().item()
 
     with serve(folder, "--trainer-dir", tmp_path, "--processed-logprobs", "--return-sampling-mask") as server:
         sampling = {"temperature": TEMPERATURE, "num_generations": 4, "max_completion_length": 12} | filters
-        config = AsyncGRPOConfig(str(tmp_path / "out"), use_cpu=True, bf16=False, report_to="none", vllm_server_base_url=server.url, **sampling)
+        config = AsyncGRPOConfig(
+            str(tmp_path / "out"),
+            use_cpu=True,
+            bf16=False,
+            report_to="none",
+            vllm_server_base_url=server.url,
+            **sampling,
+        )
         Accelerator(cpu=True)  # whose state TRL's logging needs
         client = AsyncVLLMClient(server.url)
         client.wait_for_server_ready()

@@ -9,7 +9,19 @@ import pytest
 from support import adapters, cli, tiny
 from support.mock_hub import REPO, MockHub
 
-DRAW = ("-p", "the cat", "-n", 12, "--seed", 1, "--ignore-eos", "--logprobs", "--top-logprobs", 2, "--prompt-logprobs")
+DRAW = (
+    "-p",
+    "the cat",
+    "-n",
+    12,
+    "--seed",
+    1,
+    "--ignore-eos",
+    "--logprobs",
+    "--top-logprobs",
+    2,
+    "--prompt-logprobs",
+)
 
 
 @pytest.fixture(scope="module")
@@ -41,24 +53,39 @@ def test_records_verify_in_an_empty_cache_after_the_hub_has_moved_on(hub, folder
     for flags in ((), ("--quant", "q8_0"), ("--quant", "q8_0", "--lora", REPO)):
         records.append(cli.record(REPO, *DRAW, *flags, **first))
     source = records[2]["stats"]["source"]
-    assert (source["hub"], source["commit"], source["quant"], source["adapter"]["hub"]) == (REPO, commit, "q8_0", REPO)
+    assert (source["hub"], source["commit"], source["quant"], source["adapter"]["hub"]) == (
+        REPO,
+        commit,
+        "q8_0",
+        REPO,
+    )
     hub.publish(files(tiny.write_folder("llama", tmp_path / "other")))
 
     done = cli.call("verify", "-", stdin=lines(*records), **with_cache(hub, tmp_path / "second"))
     assert (done.returncode, done.stdout) == (0, b"3 records hold\n"), done.stderr
-    assert done.stderr.decode().startswith(f"eadem: the records name the model {REPO}@{commit}, which is downloaded")
+    assert done.stderr.decode().startswith(
+        f"eadem: the records name the model {REPO}@{commit}, which is downloaded"
+    )
     assert not list((tmp_path / "second").rglob("refs/main"))  # which would hide the newest commit
     hub.requests.clear()
-    assert cli.call("verify", "-", stdin=lines(*records), **with_cache(hub, tmp_path / "second")).returncode == 0
+    assert (
+        cli.call("verify", "-", stdin=lines(*records), **with_cache(hub, tmp_path / "second")).returncode == 0
+    )
     assert not hub.requests
 
 
 def test_a_gguf_on_the_hub_is_named_by_its_file(hub, tmp_path):
-    kinds = {f"sub/m-{kind}.gguf": tiny.write_gguf("qwen3", tmp_path / "m.gguf", kind).read_bytes() for kind in ("F16", "Q8_0")}
+    kinds = {
+        f"sub/m-{kind}.gguf": tiny.write_gguf("qwen3", tmp_path / "m.gguf", kind).read_bytes()
+        for kind in ("F16", "Q8_0")
+    }
     hub.publish(kinds)
     record = cli.record(f"{REPO}:F16", *DRAW, **with_cache(hub, tmp_path / "first"))
     assert record["stats"]["source"]["hub"] == f"{REPO}:sub/m-F16.gguf"
-    assert cli.output("verify", "-", stdin=lines(record), **with_cache(hub, tmp_path / "second")) == "1 record holds\n"
+    assert (
+        cli.output("verify", "-", stdin=lines(record), **with_cache(hub, tmp_path / "second"))
+        == "1 record holds\n"
+    )
 
 
 def test_a_local_model_is_named_without_its_path_and_never_opened(hub, folder, tmp_path):
@@ -109,7 +136,12 @@ def rounded(value, change):
 
 @pytest.mark.parametrize(
     "change",
-    [lambda x: round(x, 4), lambda x: round(float(np.float32(x)), 6), lambda x: float(f"{x:.5g}"), lambda x: round(x, 2)],
+    [
+        lambda x: round(x, 4),
+        lambda x: round(float(np.float32(x)), 6),
+        lambda x: float(f"{x:.5g}"),
+        lambda x: round(x, 2),
+    ],
 )
 def test_rounded_logprobs_are_told_from_wrong_ones(folder, change):
     exact = cli.record(folder, *DRAW)
@@ -129,7 +161,10 @@ def test_one_short_logprob_or_too_few_digits_is_no_rounding(folder):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("settings", [[{}], [{}, {"logit_bias": {"5": 1}}, {"logit_bias": {"9": 2}, "regex": "a+", "min_tokens": 2}]])
+@pytest.mark.parametrize(
+    "settings",
+    [[{}], [{}, {"logit_bias": {"5": 1}}, {"logit_bias": {"9": 2}, "regex": "a+", "min_tokens": 2}]],
+)
 def test_records_survive_parquet(folder, tmp_path, settings):
     import datasets
     import pandas
@@ -137,7 +172,9 @@ def test_records_survive_parquet(folder, tmp_path, settings):
     import pyarrow.parquet
 
     chat = [{"role": "user", "content": "the cat"}]
-    prompts = cli.write_lines(tmp_path / "in.jsonl", [{"messages": chat, "answer": 1} | own for own in settings])
+    prompts = cli.write_lines(
+        tmp_path / "in.jsonl", [{"messages": chat, "answer": 1} | own for own in settings]
+    )
     out, stored = tmp_path / "out.jsonl", tmp_path / "out.parquet"
     cli.output("rollout", folder, prompts, "-o", out, *DRAW[2:6], *DRAW[7:], "--samples", 2)
     records = [json.loads(line) for line in out.read_bytes().splitlines()]
@@ -150,7 +187,9 @@ def test_records_survive_parquet(folder, tmp_path, settings):
         table = pandas.read_parquet(stored)
         with eadem.Engine(folder, threads=1) as engine:
             assert engine.verify(table) == engine.verify(pyarrow.parquet.read_table(stored)) == {}
-            assert [list(row) for row in engine.score(table)] == [list(np.float32(one["logprobs"])) for one in records]
+            assert [list(row) for row in engine.score(table)] == [
+                list(np.float32(one["logprobs"])) for one in records
+            ]
         table.to_json(tmp_path / "back.jsonl", orient="records", lines=True)
         assert cli.output("verify", folder, tmp_path / "back.jsonl") == f"{len(records)} records hold\n"
         assert "requests differ" not in cli.output("diff", out, tmp_path / "back.jsonl")

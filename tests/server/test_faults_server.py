@@ -42,6 +42,12 @@ REQUESTS = {
     ),
     "message": (MESSAGES, conversation(MESSAGES) | OTHERS | {"max_tokens": 3}),
     "message stream": (MESSAGES, greeting(MESSAGES) | OTHERS | {"max_tokens": 3, "stream": True}),
+    "evidence": (
+        "/v1/completions",
+        SAMPLED | {"prompt": "a b", "top_k": 2, "prompt_logprobs": 1, "return_sampling_mask": True},
+    ),
+    "generate": ("/inference/v1/generate", {"token_ids": [200, 5], "sampling_params": SAMPLED | {"logprobs": 1}}),
+    "server info": ("/server_info", None),
     "embeddings": ("/v1/embeddings", {"input": ["a b", "c"], "dimensions": 4}),
     "refusal": ("/v1/completions", {"prompt": "a", "best_of": 2}),
     "models": ("/v1/models", None),
@@ -90,7 +96,8 @@ def victim(tmp_path_factory):
     tiny.edit_json(folder / "tokenizer_config.json", chat_template=trl_template("qwen3"))
     log = folder / "faults"
     env = {"LD_PRELOAD": str(faults.LIBRARY), "EADEM_FAULT": str(NONE), "EADEM_FAULT_LOG": str(log)}
-    with serve(folder, "--chat-template-kwargs", '{"a": 1}', "--pooling", "mean", env=env) as server:
+    flags = ("--pooling", "mean", "--trainer-dir", folder, "--records", folder / "records.jsonl")
+    with serve(folder, "--chat-template-kwargs", '{"a": 1}', *flags, env=env) as server:
         running = Victim(server, log)
         yield running
         running.connection.close()

@@ -126,7 +126,9 @@ def test_the_harness_leaves_records_and_each_index_is_a_sample(smol, tmp_path):
     write_tasks(tmp_path / "tasks")
     with serve(SMOL, "--quant", "q8_0", "--records", tmp_path / "run.jsonl") as server:
         texts = [
-            evaluate(tmp_path, str(run), *documented(server, 8), "--gen_kwargs", f"temperature=0.8,index={index}")[2]
+            evaluate(
+                tmp_path, str(run), *documented(server, 8), "--gen_kwargs", f"temperature=0.8,index={index}"
+            )[2]
             for run, index in enumerate((0, 1, 1))
         ]
     assert texts[0] != texts[1] == texts[2]
@@ -140,7 +142,12 @@ def test_inspect_scores_perplexity_and_repeats_its_pass_at_k(smol, tmp_path, mon
     from inspect_ai.solver import generate
 
     manual = {}
-    exec(re.search(r"```python\n(from inspect_ai.*?)```", (ROOT / "docs" / "evaluation.md").read_text(), re.S)[1], manual)
+    exec(
+        re.search(r"```python\n(from inspect_ai.*?)```", (ROOT / "docs" / "evaluation.md").read_text(), re.S)[
+            1
+        ],
+        manual,
+    )
     samples = [Sample(question, target=choices[0]) for question, choices in QUESTIONS[:3]]
 
     def run(solver, scorer, **options):
@@ -154,10 +161,17 @@ def test_inspect_scores_perplexity_and_repeats_its_pass_at_k(smol, tmp_path, mon
         monkeypatch.setenv("VLLM_API_KEY", "none")
         scored = run(generate(), perplexity(), prompt_logprobs=1, max_tokens=1)
         options = {"epochs": inspect_ai.Epochs(3, "pass_at_3"), "max_tokens": 24}
-        first, second = ([one.output.completion for one in run(manual["sample_of_epoch"](), includes(), **options)] for _ in range(2))
+        first, second = (
+            [one.output.completion for one in run(manual["sample_of_epoch"](), includes(), **options)]
+            for _ in range(2)
+        )
     assert first == second and len(set(first)) > 6
     with eadem.Engine(smol) as engine:
         for sample in scored:
-            logprobs = engine.chat(sample.input, max_tokens=0, prompt_logprobs=True).record["prompt_logprobs"][1:]
-            assert sample.scores["perplexity"].metadata["perplexity"] == pytest.approx(np.exp(-np.mean(logprobs)))
+            logprobs = engine.chat(sample.input, max_tokens=0, prompt_logprobs=True).record[
+                "prompt_logprobs"
+            ][1:]
+            assert sample.scores["perplexity"].metadata["perplexity"] == pytest.approx(
+                np.exp(-np.mean(logprobs))
+            )
     assert_verified_in_an_empty_cache(tmp_path / "run.jsonl", tmp_path, 3 + 2 * 9)

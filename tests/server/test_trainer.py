@@ -45,7 +45,15 @@ def served(server, **body):
 
 def test_the_routes_are_off_without_a_folder(folder):
     with serve(folder) as server:
-        for path in (LOAD, UNLOAD, GENERATE, "/pause", "/resume", "/reset_prefix_cache", "/update_weights_from_disk"):
+        for path in (
+            LOAD,
+            UNLOAD,
+            GENERATE,
+            "/pause",
+            "/resume",
+            "/reset_prefix_cache",
+            "/update_weights_from_disk",
+        ):
             assert "--trainer-dir" in server.refusal({}, path, 404)["message"]
 
 
@@ -55,12 +63,22 @@ def test_a_request_names_its_adapter(folder, tmp_path):
         assert served(server, model="org/sql") == expected(folder, "--lora", first)
         assert served(server, model="model") == served(server) == expected(folder)
         listed = server.json("/v1/models")["data"]
-        assert [(model["id"], model.get("parent")) for model in listed] == [("model", None), ("org/sql", "model"), ("chat", "model")]
+        assert [(model["id"], model.get("parent")) for model in listed] == [
+            ("model", None),
+            ("org/sql", "model"),
+            ("chat", "model"),
+        ]
         assert server.json("/v1/models/chat")["system_fingerprint"] == expected(folder, "--lora", second)[0]
         assert server.refusal(ASK | {"model": "chta"}, status=404)["code"] == "model_not_found"
-        for path, body in (("/v1/responses", {"input": "a", "max_output_tokens": 16}), ("/v1/messages", {"messages": [{"role": "user", "content": "a"}], "max_tokens": 1})):
+        for path, body in (
+            ("/v1/responses", {"input": "a", "max_output_tokens": 16}),
+            ("/v1/messages", {"messages": [{"role": "user", "content": "a"}], "max_tokens": 1}),
+        ):
             answer = server.json(path, body | {"model": "chat"})
-            assert (answer["model"], answer["system_fingerprint"]) == ("chat", listed[2]["system_fingerprint"])
+            assert (answer["model"], answer["system_fingerprint"]) == (
+                "chat",
+                listed[2]["system_fingerprint"],
+            )
     with serve(folder, "--lora", first) as server:
         assert served(server, model="gpt-4o") == expected(folder, "--lora", first)
 
@@ -87,7 +105,10 @@ def test_nothing_outside_the_folder_is_read(server, folder, tmp_path):
     paths = [outside, "../shared-not", "link", tmp_path / "none", "org/repo", f"{outside}/../shared/half"]
     messages = {server.refusal({"lora_name": "p", "lora_path": str(path)}, LOAD)["message"] for path in paths}
     assert messages == {"'lora_path' names nothing in the server's --trainer-dir"}
-    assert "adapter_config.json is a link" in server.refusal({"lora_name": "p", "lora_path": "half"}, LOAD)["message"]
+    assert (
+        "adapter_config.json is a link"
+        in server.refusal({"lora_name": "p", "lora_path": "half"}, LOAD)["message"]
+    )
     assert server.json("/update_weights_from_disk", {"model_path": str(folder)}, 400)["success"] is False
 
 
@@ -96,7 +117,9 @@ def test_new_weights_come_from_disk(server, folder, tmp_path):
     with tiny.edited_weights(trained) as tensors:
         tensors["model.norm.weight"] *= 1.5
     assert served(server) == expected(folder)
-    assert server.json("/update_weights_from_disk", {"model_path": str(trained), "flush_cache": True})["success"]
+    assert server.json("/update_weights_from_disk", {"model_path": str(trained), "flush_cache": True})[
+        "success"
+    ]
     assert served(server) == expected(trained) != expected(folder)
     assert server.json("/v1/models")["data"][0]["system_fingerprint"] == expected(trained)[0]
 
@@ -112,9 +135,16 @@ def test_a_reset_forgets_the_prefixes(server):
 
 def test_ids_go_in_and_ids_come_out(server):
     params = {"seed": 1, "max_tokens": 6, "top_k": 5, "temperature": 0.8, "logprobs": 2, "n": 2}
-    body = {"token_ids": [5, 6], "sampling_params": params | {"skip_special_tokens": False}, "request_id": "mine"}
+    body = {
+        "token_ids": [5, 6],
+        "sampling_params": params | {"skip_special_tokens": False},
+        "request_id": "mine",
+    }
     response = server.request(GENERATE, body)
-    answer, plain = parse(response.data), server.choices({"prompt": [5, 6], "return_sampling_mask": True} | params)
+    answer, plain = (
+        parse(response.data),
+        server.choices({"prompt": [5, 6], "return_sampling_mask": True} | params),
+    )
     assert answer["request_id"] == "mine" and response.getheader("X-Eadem-Ignored") is None
     for choice, other in zip(answer["choices"], plain, strict=True):
         assert all(choice[name] == other[name] for name in ("token_ids", "sampling_mask", "finish_reason"))
@@ -122,10 +152,18 @@ def test_ids_go_in_and_ids_come_out(server):
         assert [entry["logprob"] for entry in content] == other["logprobs"]["token_logprobs"]
         assert [entry["top_logprobs"][0]["token_id"] for entry in content] == choice["token_ids"]
     chunks = events(server.request(GENERATE, body | {"stream": True}).data)
-    assert [t for chunk in chunks for c in chunk["choices"] if c["index"] == 1 for t in c["token_ids"]] == plain[1]["token_ids"]
-    long = server.json(GENERATE, {"token_ids": [5] * 4060, "sampling_params": {"ignore_eos": True}, "prompt_logprobs": 0})
+    assert [
+        t for chunk in chunks for c in chunk["choices"] if c["index"] == 1 for t in c["token_ids"]
+    ] == plain[1]["token_ids"]
+    long = server.json(
+        GENERATE, {"token_ids": [5] * 4060, "sampling_params": {"ignore_eos": True}, "prompt_logprobs": 0}
+    )
     assert len(long["choices"][0]["token_ids"]) == 37 and len(long["prompt_logprobs"]) == 4060
-    for change, param in (({"token_ids": []}, "token_ids"), ({"token_ids": [10**6]}, "token_ids"), ({"sampling_params": {"top_p": 2}}, "top_p")):
+    for change, param in (
+        ({"token_ids": []}, "token_ids"),
+        ({"token_ids": [10**6]}, "token_ids"),
+        ({"sampling_params": {"top_p": 2}}, "top_p"),
+    ):
         assert server.refusal(body | change, GENERATE)["param"] == param
 
 
@@ -142,10 +180,16 @@ def test_a_pause_that_keeps_freezes_replies_and_holds_requests_for_the_new_adapt
     held = server.send(ASK | {"model": "p"})
     assert server.request(LOAD, {"lora_name": "p", "lora_path": "x"}).status == 200
     eventually(lambda: len({server.metrics()["generated_tokens_total"] for _ in range(30)}) == 1)
-    assert server.json("/is_paused") == {"is_paused": True} and server.metrics()["generated_tokens_total"] < 64000
+    assert (
+        server.json("/is_paused") == {"is_paused": True}
+        and server.metrics()["generated_tokens_total"] < 64000
+    )
     running.close()
     post(server, "/resume")
-    assert parse(receive(held).data)["choices"][0]["logprobs"]["token_logprobs"] == expected(folder, "--lora", adapter)[1]
+    assert (
+        parse(receive(held).data)["choices"][0]["logprobs"]["token_logprobs"]
+        == expected(folder, "--lora", adapter)[1]
+    )
 
 
 def test_a_pause_that_aborts_returns_what_was_drawn(server):

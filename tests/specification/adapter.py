@@ -36,7 +36,10 @@ class Lora:
 
     @property
     def facts(self):
-        return [*(xxh3_64_intdigest(m.tobytes()) for m in (self.down, self.up)), int(self.scale.view(np.uint32))]
+        return [
+            *(xxh3_64_intdigest(m.tobytes()) for m in (self.down, self.up)),
+            int(self.scale.view(np.uint32)),
+        ]
 
 
 def adapted(model, folder):
@@ -46,8 +49,12 @@ def adapted(model, folder):
     for key in (key for key in state if ".lora_A." in key):
         module = key.removeprefix("base_model.model.").removesuffix(".lora_A.weight")
         (down, first), (up, second) = rounded(state[key]), rounded(state[key.replace("_A.", "_B.")])
-        alphas = [alpha for end, alpha in config["alpha_pattern"].items() if re.search(rf"(^|\.){end}$", module)]
-        scaling = [*alphas, config["lora_alpha"]][0] / (math.sqrt(len(down)) if config["use_rslora"] else len(down))
+        alphas = [
+            alpha for end, alpha in config["alpha_pattern"].items() if re.search(rf"(^|\.){end}$", module)
+        ]
+        scaling = [*alphas, config["lora_alpha"]][0] / (
+            math.sqrt(len(down)) if config["use_rslora"] else len(down)
+        )
         loras[names.get_name(module)] = Lora(down, up, F(math.ldexp(scaling, first + second)))
     return replace(model, loras=loras)
 

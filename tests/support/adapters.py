@@ -3,12 +3,15 @@
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
-_NOT_PROJECTIONS = re.compile(r"embed|wte|wpe|lm_head|expert|router|\.gate\.|input_linear|output_linear|mtp\.|visual")
+_NOT_PROJECTIONS = re.compile(
+    r"embed|wte|wpe|lm_head|expert|router|\.gate\.|input_linear|output_linear|mtp\.|visual"
+)
 
 
 def projections(folder):
@@ -23,18 +26,22 @@ def projections(folder):
     return found
 
 
-def state_dict(folder, seed, rank=8, targets="", strength=0.3):
+def state_dict(
+    folder: str | Path, seed: int, rank: int = 8, targets: str = "", strength: float = 0.3
+) -> dict[str, Any]:
     """`targets` is a pattern of the modules' names."""
     random, state = np.random.default_rng(seed), {}
     for name, (outputs, inputs) in projections(folder).items():
         if re.search(targets, name):
             key = f"base_model.model.{name}.lora_"
             state[key + "A.weight"] = random.normal(0, inputs**-0.5, (rank, inputs)).astype(np.float32)
-            state[key + "B.weight"] = random.normal(0, strength * rank**-0.5, (outputs, rank)).astype(np.float32)
+            state[key + "B.weight"] = random.normal(0, strength * rank**-0.5, (outputs, rank)).astype(
+                np.float32
+            )
     return state
 
 
-def config(state, **changes):
+def config(state: dict[str, Any], **changes: Any) -> dict[str, Any]:
     rank = next(len(value) for name, value in state.items() if ".lora_A." in name)
     modules = sorted({name.removeprefix("base_model.model.").partition(".lora_")[0] for name in state})
     return {"peft_type": "LORA", "r": rank, "lora_alpha": rank, "target_modules": modules} | changes

@@ -40,8 +40,8 @@ size_t ead_cpu_part_column(const ead_project_op *op, size_t part) {
     return column;
 }
 
-static void adapt_part(const adaptation *a, const ead_adapted_rows *group, size_t part, ead_thin_product input,
-                       float *reduced) {
+static void adapt_part(const adaptation *a, const ead_adapted_rows *group, size_t part,
+                       ead_thin_product input, float *reduced) {
     const ead_project_op *op = &a->op->project;
     const ead_lora *lora = lora_of(group, &op->parts[part]);
     if (!lora)
@@ -82,10 +82,12 @@ static void adapt_task(void *context, size_t task, size_t thread) {
     if (!is_adapted)
         return;
 
-    ead_thin_product input = {.x = ead_cpu_row(cpu, op->in, group->first), .x_stride = cpu->strides[op->in], .rows = group->count};
+    ead_thin_product input = {
+        .x = ead_cpu_row(cpu, op->in, group->first), .x_stride = cpu->strides[op->in], .rows = group->count};
     if (op->norm) {
         for (size_t i = 0; i < group->count; i++)
-            ead_cpu_normalise(cpu, scratch->adapted_input + i * input.x_stride, input.x + i * input.x_stride, op->norm);
+            ead_cpu_normalise(cpu, scratch->adapted_input + i * input.x_stride, input.x + i * input.x_stride,
+                              op->norm);
         input.x = scratch->adapted_input;
     }
     for (size_t part = first; part < end; part++)

@@ -162,7 +162,8 @@ static size_t lay_out(ead_cpu *cpu) {
     EAD_CARVE(&c, cpu->input, ead_input_size(rows, most.input));
     cpu->experts = ead_cpu_experts_lay_out(cpu, &c);
     EAD_CARVE(&c, cpu->adapted, rows);
-    EAD_CARVE(&c, cpu->additions, program->is_mtp ? 0 : rows * most.additions); /* last, as it is seldom touched */
+    EAD_CARVE(&c, cpu->additions,
+              program->is_mtp ? 0 : rows * most.additions); /* last, as it is seldom touched */
     return c.used;
 }
 
@@ -185,7 +186,7 @@ static ead_status reserve_scratch(ead_cpu *cpu, ead_error *err) {
     cpu->region = ead_region_map(cpu->region_size);
     cpu->pending = cpu->pending_size ? ead_region_map(cpu->pending_size) : NULL;
     if (!cpu->region || (cpu->pending_size && !cpu->pending))
-        return ead_fail(err, EAD_ERR_NOMEM, "the system refused %.2f GB for a step's rows; ask for fewer",
+        return ead_fail(err, EAD_ERR_NOMEM, "the system refused %.2f GB of memory for a step's rows; ask for fewer",
                         1e-9 * (double)(cpu->region_size + cpu->pending_size));
     lay_out(cpu);
     return EAD_OK;

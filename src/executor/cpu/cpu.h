@@ -13,7 +13,7 @@ enum {
     EAD_SLAB_ROWS = 128,                /* rows whose prepared input stays in cache while the weights pass */
     EAD_TASK_PANELS = EAD_MOST_STREAMS, /* the most in one task of a full slab */
     EAD_TASKS_PER_THREAD = 4,           /* at least, so that the threads finish together */
-    EAD_ADAPTED_ROWS = 12, /* the most that go through an adapter in one task */
+    EAD_ADAPTED_ROWS = 12,              /* the most that go through an adapter in one task */
     EAD_TASK_QUERIES = 48               /* the most queries that share one pass over a key head */
 };
 
@@ -52,7 +52,7 @@ typedef struct {
 } ead_adapted_rows;
 
 typedef struct {
-    float *adapted_input; /* such rows, normalised */
+    float *adapted_input;  /* such rows, normalised */
     float *row;            /* as wide as any activation */
     float *cells;          /* [2][EAD_SLAB_ROWS][EAD_TASK_PANELS][EAD_PANEL] */
     float *queries, *sums; /* [EAD_TASK_QUERIES][the widest head] */
@@ -92,7 +92,7 @@ typedef struct ead_cpu {
     ead_query_block *blocks;
     ead_adapted_rows *adapted; /* ascending */
     size_t n_adapted;
-    float *additions; /* [row][each part's outputs]: what adapters add to the projection in hand */
+    float *additions;         /* [row][each part's outputs]: what adapters add to the projection in hand */
     ead_cpu_experts *experts; /* or NULL */
     ead_cpu_scratch *scratch; /* for each thread */
 
@@ -151,7 +151,8 @@ void ead_cpu_group_adapted(ead_cpu *cpu, bool narrowed);
 /* Computes what their adapters add to a projection. */
 void ead_cpu_adapt(ead_cpu *cpu, const ead_op *op);
 
-/* That of one row and part, or NULL. Rows are asked for in ascending order, with a cursor that starts at 0. */
+/* That of one row and part, or NULL. Rows are asked for in ascending order, with a cursor that starts at 0.
+ */
 const float *ead_cpu_addition(const ead_cpu *cpu, const ead_op *op, size_t part, size_t row, size_t *cursor);
 
 /* Where a part starts when all lie side by side. */

@@ -112,7 +112,8 @@ void ead_thin_product_scalar(const ead_thin_product *p) {
             const uint16_t *weights = p->weights + cell / EAD_PANEL * p->cols * EAD_PANEL + cell % EAD_PANEL;
             float sums[2] = {0};
             for (size_t k = 0; k < p->cols; k++)
-                sums[k % 2] = fmaf(ead_f16_to_float(weights[k * EAD_PANEL]), p->x[r * p->x_stride + k], sums[k % 2]);
+                sums[k % 2] =
+                    fmaf(ead_f16_to_float(weights[k * EAD_PANEL]), p->x[r * p->x_stride + k], sums[k % 2]);
             p->out[r * p->stride + cell] = (sums[0] + sums[1]) * p->factor;
         }
     }

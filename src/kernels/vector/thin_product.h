@@ -23,7 +23,8 @@ INLINE void thin_rows(const ead_thin_product *p, size_t nr, size_t row) {
     const float *x = p->x + row * x_stride;
     const uint16_t *w = p->weights;
     const vf factor = v_splat(p->factor);
-    for (float *out = p->out + row * stride, *end = out + p->n_panels * EAD_PANEL; out < end; out += EAD_PANEL) {
+    for (float *out = p->out + row * stride, *end = out + p->n_panels * EAD_PANEL; out < end;
+         out += EAD_PANEL) {
         thin_sums even = {0}, odd = {0};
         for (size_t k = 0; k + 1 < cols; k += 2) {
             prefetch_near((uintptr_t)(w + k * EAD_PANEL) + THIN_AHEAD, 1, false);

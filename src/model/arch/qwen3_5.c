@@ -65,7 +65,8 @@ static void merge(const ead_builder *b, const char *name, ead_weight *first, ead
 }
 
 static ead_tiling tiling_of(const ead_delta_heads *heads, size_t first, size_t width) {
-    const ead_tiling tiling = {.n_key = heads->n_key, .n_value = heads->n_value, .first = first, .width = width};
+    const ead_tiling tiling = {
+        .n_key = heads->n_key, .n_value = heads->n_value, .first = first, .width = width};
     return heads->tiled ? tiling : (ead_tiling){0};
 }
 
