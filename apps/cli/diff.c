@@ -235,7 +235,7 @@ static void compare_pair(comparison *c, const stored_reply *a) {
     c->positions[c->changed++] = position;
 }
 
-static int compare_runs(const stored_run runs[2], bool json) {
+static int compare_runs(const stored_run runs[2], bool json, bool *differ) {
     comparison c = {
         .json = json, .largest_shift = NAN, .positions = calloc(runs[0].count, sizeof *c.positions)};
     if (!c.positions)
@@ -254,8 +254,9 @@ static int compare_runs(const stored_run runs[2], bool json) {
     ead_buffer_free(&c.out);
     free(c.positions);
     if (!written)
-        return out_of_memory();
-    return flush_output() && !c.changed && !c.unpaired[0] && !c.unpaired[1] ? EXIT_SUCCESS : EXIT_FAILURE;
+        out_of_memory();
+    *differ = c.changed || c.unpaired[0] || c.unpaired[1];
+    return written && flush_output() ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 int diff_command(const options *o) {
@@ -266,9 +267,11 @@ int diff_command(const options *o) {
         status = read_run(o->other_input, &runs[1]);
     if (status == EXIT_SUCCESS)
         status = pair_runs(&runs[0], &runs[1]);
-    /* 1 says that the runs differ, so as in diff(1), any trouble before that is 2. */
-    status = status == EXIT_SUCCESS ? compare_runs(runs, o->json) : EXIT_BAD_INPUT;
+    bool differ = false;
+    if (status == EXIT_SUCCESS)
+        status = compare_runs(runs, o->json, &differ);
     free_run(&runs[0]);
     free_run(&runs[1]);
-    return status;
+    /* 1 says that the runs differ, so as in diff(1), any trouble is 2. */
+    return status != EXIT_SUCCESS ? EXIT_BAD_INPUT : differ ? EXIT_FAILURE : EXIT_SUCCESS;
 }

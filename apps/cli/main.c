@@ -64,6 +64,8 @@ static int dispatch(int argc, char **argv) {
             continue;
         options o;
         int status = parse_options(c->bit, argc - 2, argv + 2, &o);
+        if (status != EXIT_SUCCESS && c->bit == DIFF) /* whose 1 is no failure */
+            status = EXIT_BAD_INPUT;
         if (status == EXIT_SUCCESS && o.help) {
             printf("eadem %s%s%s [options]\n%s.\n", c->name, c->operands[0] ? " " : "", c->operands,
                    c->summary);
@@ -80,7 +82,8 @@ static int dispatch(int argc, char **argv) {
 
 int main(int argc, char **argv) {
     int status = dispatch(argc, argv);
-    status = flush_output() ? status : EXIT_FAILURE;
+    if (!flush_output() && status == EXIT_SUCCESS)
+        status = EXIT_FAILURE;
     leave_ranks(status);
     return status;
 }

@@ -387,8 +387,11 @@ __attribute__((constructor)) static void start(void) {
     REQUIRE(log_fd >= 0 && stdin && stdout && atexit(log_holdings) == 0);
     setbuf(stdin, input);
     setbuf(stdout, output);
-    pthread_t thread; /* glibc keeps a block with the stack of a finished thread */
-    REQUIRE(pthread_create(&thread, NULL, do_nothing, NULL) == 0 && pthread_join(thread, NULL) == 0);
+    pthread_t threads[2]; /* glibc keeps a block with the stack of a finished thread, such as an engine's */
+    for (int i = 0; i < 2; i++)
+        REQUIRE(pthread_create(&threads[i], NULL, do_nothing, NULL) == 0);
+    for (int i = 0; i < 2; i++)
+        REQUIRE(pthread_join(threads[i], NULL) == 0);
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = take_next_fault, .sa_flags = SA_RESTART}, NULL);
     fault_arm(fault_parse(text));
 }
