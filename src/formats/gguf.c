@@ -168,6 +168,8 @@ static void set_type(ead_tensor *tensor, uint32_t type) {
         snprintf(tensor->foreign_type, sizeof tensor->foreign_type, "%s", foreign[type]);
     else
         snprintf(tensor->foreign_type, sizeof tensor->foreign_type, "#%u", type);
+    if (strcmp(tensor->foreign_type, "I32") == 0)
+        tensor->element = EAD_INT32;
 }
 
 static ead_status parse_tensor(cursor *c, ead_tensor_list *tensors, ead_error *err) {
@@ -188,7 +190,7 @@ static ead_status parse_tensor(cursor *c, ead_tensor_list *tensors, ead_error *e
 static ead_status place_tensor(ead_tensor *tensor, size_t data_start, size_t alignment, size_t file_size,
                                ead_error *err) {
     uint64_t size = 0;
-    if (!tensor->foreign_type[0])
+    if (ead_tensor_has_size(tensor))
         EAD_TRY(ead_tensor_bytes(tensor, &size, err));
     if (tensor->offset % alignment)
         return ead_fail(err, EAD_ERR_FORMAT, "tensor '%s' is not aligned; the file is damaged", tensor->name);
@@ -341,7 +343,7 @@ ead_status ead_gguf_get_floats(const ead_gguf *gguf, const char *key, double **i
     entry e;
     *items = NULL;
     *count = 0;
-    EAD_TRY(lookup(gguf, key, true, NUMBERS, "an array of numbers", &e, err));
+    EAD_TRY(lookup(gguf, key, true, NUMBERS | 1u << BOOL, "an array of numbers", &e, err));
     if (e.count == 0)
         return EAD_OK;
     if (!(*items = calloc(e.count, sizeof **items)))

@@ -30,7 +30,7 @@ ead_status ead_gguf_get_bool(const ead_gguf *gguf, const char *key, bool *value,
 ead_status ead_gguf_get_string(const ead_gguf *gguf, const char *key, ead_str *value, ead_error *err);
 
 /* Arrays. The caller frees *items; an absent key gives NULL and 0. Strings are views of the file.
- * Booleans count as integers here. */
+ * Booleans count as numbers here. */
 ead_status ead_gguf_get_ints(const ead_gguf *gguf, const char *key, int64_t **items, size_t *count,
                              ead_error *err);
 ead_status ead_gguf_get_floats(const ead_gguf *gguf, const char *key, double **items, size_t *count,

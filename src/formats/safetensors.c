@@ -29,9 +29,14 @@ static void set_type(ead_tensor *tensor, const char *dtype) {
         }
     }
     snprintf(tensor->foreign_type, sizeof tensor->foreign_type, "%s", dtype);
-    tensor->is_fp8 = strcmp(dtype, "F8_E4M3") == 0;
-    if (tensor->is_fp8)
-        tensor->type = EAD_BF16;
+    static const struct {
+        const char *name;
+        ead_element element;
+    } elements[] = {{"F8_E4M3", EAD_FP8},   {"U8", EAD_BYTE},   {"I8", EAD_BYTE},
+                    {"F8_E8M0", EAD_POWER}, {"I32", EAD_INT32}, {"I64", EAD_INT64}};
+    for (size_t i = 0; i < EAD_COUNT(elements); i++)
+        if (strcmp(dtype, elements[i].name) == 0)
+            tensor->element = elements[i].element;
 }
 
 /* Dimensions past the fourth are folded into it; no tensor that we use has them. */
@@ -64,7 +69,7 @@ static ead_status read_tensor(ead_tensor *tensor, const json_t *entry, size_t da
     tensor->offset = data_start + (uint64_t)begin;
     set_type(tensor, dtype);
     uint64_t size = (uint64_t)(end - begin);
-    if (!tensor->foreign_type[0] || tensor->is_fp8)
+    if (ead_tensor_has_size(tensor))
         EAD_TRY(ead_tensor_bytes(tensor, &size, err));
     if (size != (uint64_t)(end - begin))
         return ead_fail(err, EAD_ERR_FORMAT,

@@ -35,13 +35,18 @@ const ead_tensor *ead_tensor_find(const ead_tensor_list *list, const char *name)
     return list->count ? bsearch(name, list->items, list->count, sizeof *list->items, compare_names) : NULL;
 }
 
+size_t ead_tensor_span(const ead_tensor *tensor, size_t count) {
+    static const size_t bytes[] = {[EAD_FP8] = 1, [EAD_BYTE] = 1, [EAD_POWER] = 1, [EAD_INT32] = 4, [EAD_INT64] = 8};
+    return tensor->element ? bytes[tensor->element] * count : ead_type_bytes(tensor->type, count);
+}
+
 ead_status ead_tensor_bytes(const ead_tensor *tensor, uint64_t *out, ead_error *err) {
     const ead_type_info *info = ead_type_lookup(tensor->type);
     if (tensor->shape[0] % info->block_values)
         return ead_fail(err, EAD_ERR_FORMAT,
                         "tensor '%s' has rows of %" PRIu64 " values, but %s needs a multiple of %u",
                         tensor->name, tensor->shape[0], info->name, info->block_values);
-    const uint32_t block_bytes = tensor->is_fp8 ? 1 : info->block_bytes;
+    const size_t block_bytes = ead_tensor_span(tensor, info->block_values);
     bool overflow = __builtin_mul_overflow(tensor->shape[0] / info->block_values, block_bytes, out);
     for (size_t i = 1; i < EAD_MAX_DIMS; i++)
         overflow |= __builtin_mul_overflow(*out, tensor->shape[i], out);

@@ -116,9 +116,12 @@ typedef float ead_nibble_dot_fn(const uint32_t *words, const float *x, size_t n)
 typedef void ead_rotate_fn(float *out, const float *x, const float *turns, size_t half);
 
 /* x = x / (1 + exp(-z)), then times `up` unless that is NULL. For SiLU z = x. GELU is the tanh form:
- * z = x * fma(x * x, EAD_GELU_CUBIC, EAD_GELU_LINEAR). GELU's erf form has z = ead_normal_logit(x). The
+ * z = x * fma(x * x, EAD_GELU_CUBIC, EAD_GELU_LINEAR). GELU's erf form has z = ead_normal_logit(x), and its quick form z = x * EAD_QUICK_GELU_SLOPE. The
  * sigmoid is SiLU with 1 for a numerator. EAD_TANH is ead_tanh. */
 typedef void ead_activate_fn(float *x, const float *up, size_t n, ead_activation activation);
+
+/* x = (x, brought within low and high) + shift. A NaN stays one. */
+typedef void ead_clamp_fn(float *x, size_t n, float low, float high, float shift);
 
 /* Rounds to F16, to nearest even, after clamping to +-65504. A NaN stays one. */
 typedef void ead_narrow_fn(uint16_t *out, const float *x, size_t n);
@@ -250,6 +253,7 @@ typedef struct {
     ead_nibble_dot_fn *nibble_dot;
     ead_rotate_fn *rotate;
     ead_activate_fn *activate;
+    ead_clamp_fn *clamp;
     ead_narrow_fn *narrow;
     ead_widen_fn *widen;
     ead_attend_fn *attend;

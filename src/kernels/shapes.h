@@ -12,6 +12,7 @@ enum {
     EAD_TILE = 64,      /* positions in a tile of attention, and in a page of the cache */
     EAD_HEAD_UNIT = 16, /* an attention head's width is a multiple of this */
     EAD_MAX_HEAD_DIM = 512,
+    EAD_MAX_LATENT_DIM = 576, /* of a head whose keys are its values */
     EAD_VOCAB_TILE = 256, /* log-sum-exp is summed by tile */
     EAD_MASS_BITS = 40    /* the fraction bits of an integer probability mass */
 };
@@ -20,7 +21,7 @@ EAD_INLINE uint64_t ead_mass_of(float exponential) {
     return (uint64_t)(int64_t)(exponential * (float)((uint64_t)1 << EAD_MASS_BITS));
 }
 
-typedef enum { EAD_LINEAR, EAD_SILU, EAD_GELU, EAD_SIGMOID, EAD_ERF_GELU, EAD_TANH } ead_activation;
+typedef enum { EAD_LINEAR, EAD_SILU, EAD_GELU, EAD_SIGMOID, EAD_ERF_GELU, EAD_TANH, EAD_QUICK_GELU } ead_activation;
 
 /* The codes of four bits that stand for something other than themselves, in ead_code_values' order. */
 typedef enum { EAD_CODES_IQ4, EAD_CODES_FP4, EAD_CODES_ODD, EAD_CODES_PLAIN } ead_code_kind;

@@ -4,38 +4,41 @@
 #include <stdlib.h>
 
 #include "model/arch/arch.h"
-#include "model/bind.h"
+#include "model/writing.h"
 
 enum { MOST_ROTATED_POSITIONS = 1 << 21 }; /* the reach of ead_sin_cos */
+enum { MOST_COLUMNS = EAD_MOST_PARTS * EAD_MAX_WIDTH };
 
-static const ead_rows no_rows = {.width = 1};
-
-static bool is_sound(const ead_builder *b) {
-    return b->config->status == EAD_OK;
-}
-
-/* NULL after a fault. */
-static void *allocate(ead_builder *b, size_t size) {
-    void *memory = is_sound(b) ? ead_program_allocate(b->program, size) : NULL;
-    if (!memory && is_sound(b))
+void *ead_new_block(ead_builder *b, size_t size) {
+    void *memory = ead_is_sound(b) ? ead_program_allocate(b->program, size) : NULL;
+    if (!memory && ead_is_sound(b))
         b->config->status = ead_fail_nomem(&b->config->error);
     return memory;
 }
 
-static ead_rows write_op(ead_builder *b, ead_op op, size_t width) {
-    if (!is_sound(b))
-        return no_rows;
+ead_rows ead_write_op(ead_builder *b, ead_op op, size_t width) {
+    if (width > MOST_COLUMNS)
+        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED, "rows of %zu values are not supported", width);
+    if (!ead_is_sound(b))
+        return EAD_NO_ROWS;
     op.layer = b->layer;
     const ead_op *written = ead_program_write(b->program, op, width);
     if (written)
         return (ead_rows){.result = written->out, .width = width};
     b->config->status = ead_fail_nomem(&b->config->error);
-    return no_rows;
+    return EAD_NO_ROWS;
 }
 
-static void check_positive(ead_builder *b, const char *what, float value) {
+void ead_check_positive(ead_builder *b, const char *what, float value) {
     if (!(isfinite(value) && value > 0))
         ead_config_fail(b->config, EAD_ERR_FORMAT, "%s is %g, not a positive number", what, value);
+}
+
+const ead_vector *ead_new_vector(ead_builder *b, const char *name, size_t n_rows, size_t length) {
+    ead_vector *vector = name ? ead_new_block(b, sizeof *vector) : NULL;
+    if (vector)
+        ead_bind_rows(b, name, n_rows, length, &vector->values);
+    return vector;
 }
 
 /* ---- Layers ---- */
@@ -48,23 +51,36 @@ void ead_enter_layer(ead_builder *b, size_t layer) {
 void ead_leave_layers(ead_builder *b) {
     b->layer++;
     b->in_layer = false;
-    b->program->outline.n_layers = b->layer;
+    ead_outline *outline = &b->program->outline;
+    outline->n_layers = b->layer;
+    for (size_t i = 0; i < b->program->n_written; i++) {
+        const ead_op *op = &b->program->written[i];
+        if (op->kind == EAD_OP_ATTEND && op->attend.shares)
+            outline->n_joined = ead_max(outline->n_joined, b->layer - ead_program_writer(b->program, op->source)->layer);
+    }
 }
 
 /* ---- Tables ---- */
 
 ead_rows ead_embed(ead_builder *b, const char *name, size_t n_tokens, size_t width) {
-    if (!(b->embedding = allocate(b, sizeof *b->embedding)))
-        return no_rows;
+    if (!(b->embedding = ead_new_block(b, sizeof *b->embedding)))
+        return EAD_NO_ROWS;
     b->program->embedding = b->embedding;
     ead_bind_root(b, name);
     ead_bind_matrix(b, EAD_TOKEN_TABLE, (ead_weight){.name = name, .rows = n_tokens}, width, b->embedding);
-    return write_op(b, (ead_op){.kind = EAD_OP_EMBED, .scale = 1, .embed.tokens = b->embedding}, width);
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_EMBED, .scale = 1, .embed.tokens = b->embedding}, width);
+}
+
+ead_rows ead_look_up(ead_builder *b, const char *name, size_t n_tokens, size_t width) {
+    ead_matrix *table = ead_new_block(b, sizeof *table);
+    if (table)
+        ead_bind_matrix(b, EAD_TOKEN_TABLE, (ead_weight){.name = name, .rows = n_tokens}, width, table);
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_EMBED, .scale = 1, .embed.tokens = table}, width);
 }
 
 /* Returns the embedding, which is to take the table; or NULL after a fault. */
 static ead_embed_op *bind_table(ead_builder *b, const char *name, size_t rows, ead_matrix **table) {
-    if (!(*table = allocate(b, sizeof **table)))
+    if (!(*table = ead_new_block(b, sizeof **table)))
         return NULL;
     ead_op *op = &b->program->written[b->program->n_written - 1];
     assert(op->kind == EAD_OP_EMBED);
@@ -91,14 +107,25 @@ void ead_embed_types(ead_builder *b, const char *name, size_t n_types, bool take
 
 /* ---- Rows ---- */
 
-static const ead_norm *bind_norm(ead_builder *b, const char *name, size_t width, ead_norm_style style) {
+static float *make_ones(ead_builder *b, size_t width) {
+    float *ones = ead_new_block(b, ead_round_up(width, EAD_BLOCK) * sizeof *ones);
+    for (size_t i = 0; ones && i < width; i++)
+        ones[i] = 1;
+    return ones;
+}
+
+const ead_norm *ead_new_norm(ead_builder *b, const char *name, size_t width, ead_norm_style style) {
     if (!(style.epsilon >= 0 && style.epsilon < 1))
         ead_config_fail(b->config, EAD_ERR_FORMAT, "the norm's epsilon is %g, not between 0 and 1",
                         style.epsilon);
-    ead_norm *norm = allocate(b, sizeof *norm);
+    ead_norm *norm = ead_new_block(b, sizeof *norm);
     if (!norm)
         return NULL;
     *norm = (ead_norm){.width = width, .epsilon = style.epsilon, .center = style.center};
+    if (!name) {
+        norm->weight = make_ones(b, width);
+        return norm;
+    }
     ead_binding *weight = ead_bind_vector(b, name, ".weight", EAD_REQUIRED, width, &norm->weight);
     if (weight && style.less_one && !ead_is_gguf(b->config))
         weight->form = EAD_LESS_ONE;
@@ -107,18 +134,42 @@ static const ead_norm *bind_norm(ead_builder *b, const char *name, size_t width,
 }
 
 ead_rows ead_normalise(ead_builder *b, ead_rows x, const char *name, ead_norm_style style) {
-    const ead_norm *norm = bind_norm(b, name, x.width, style);
-    return write_op(b, (ead_op){.kind = EAD_OP_COPY, .in = x.result, .norm = norm, .scale = 1}, x.width);
+    return ead_normalise_each(b, x, x.width, name, style);
+}
+
+ead_rows ead_normalise_each(ead_builder *b, ead_rows x, size_t width, const char *name, ead_norm_style style) {
+    const ead_norm *norm = ead_new_norm(b, name, width, style);
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_COPY, .in = x.result, .norm = norm, .scale = 1}, x.width);
 }
 
 ead_rows ead_scale(ead_builder *b, ead_rows x, float factor) {
-    check_positive(b, "a multiplier", factor);
-    return write_op(b, (ead_op){.kind = EAD_OP_COPY, .in = x.result, .scale = factor}, x.width);
+    ead_check_positive(b, "a multiplier", factor);
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_COPY, .in = x.result, .scale = factor}, x.width);
+}
+
+ead_rows ead_multiply(ead_builder *b, ead_rows x, ead_rows y) {
+    assert(!ead_is_sound(b) || x.width == y.width);
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_MULTIPLY, .in = x.result, .second = y.result, .scale = 1}, x.width);
+}
+
+ead_rows ead_multiply_by(ead_builder *b, ead_rows x, const char *name, size_t n_factors) {
+    const ead_multiply_op by = {.factors = ead_new_vector(b, name, 1, n_factors), .n_factors = n_factors};
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_MULTIPLY, .in = x.result, .scale = 1, .multiply = by}, x.width);
+}
+
+ead_rows ead_slice(ead_builder *b, ead_rows x, size_t first, size_t width) {
+    assert(!ead_is_sound(b) || first + width <= x.width);
+    const ead_slice_op slice = {.first = first, .copies = 1};
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_SLICE, .in = x.result, .scale = 1, .slice = slice}, width);
+}
+
+ead_rows ead_repeat(ead_builder *b, ead_rows x, size_t copies) {
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_SLICE, .in = x.result, .scale = 1, .slice.copies = copies}, copies * x.width);
 }
 
 void ead_add(ead_builder *b, ead_rows x, ead_rows y) {
-    assert(!is_sound(b) || x.width == y.width);
-    write_op(b, (ead_op){.kind = EAD_OP_COPY, .in = y.result, .out = x.result, .scale = 1, .add = true},
+    assert(!ead_is_sound(b) || x.width == y.width);
+    ead_write_op(b, (ead_op){.kind = EAD_OP_COPY, .in = y.result, .out = x.result, .scale = 1, .add = true},
              x.width);
 }
 
@@ -131,7 +182,7 @@ static ead_module module_of(ead_builder *b, ead_weight weight) {
         snprintf(layer, sizeof layer, "%s.%zu.", ead_layers_name(b), b->layer);
     both += both[0] == '/';
     snprintf(whole, sizeof whole, "%s%.*s", layer, (int)strcspn(both, "|"), both);
-    char *name = allocate(b, strlen(whole) + 1);
+    char *name = ead_new_block(b, strlen(whole) + 1);
     const bool is_part = weight.stored_rows && !weight.merged_from;
     return (ead_module){
         .name = name ? memcpy(name, whole, strlen(whole) + 1) : NULL,
@@ -144,26 +195,23 @@ static ead_module module_of(ead_builder *b, ead_weight weight) {
 static void bind_linear(ead_builder *b, ead_weight weight, size_t cols, ead_linear *linear) {
     linear->index = b->program->n_linears++;
     linear->module = module_of(b, weight);
-    const size_t paired = ead_is_gguf(b->config) ? weight.paired : 0;
     ead_binding *matrix = ead_bind_matrix(b, EAD_IN_LAYER, weight, cols, &linear->matrix);
-    if (matrix)
-        matrix->paired = paired;
-    ead_binding *bias = ead_bind_vector(b, weight.name, ".bias", weight.bias, weight.rows, &linear->bias);
-    if (bias)
-        bias->paired = paired;
+    if (matrix && ead_is_gguf(b->config))
+        matrix->paired = weight.paired;
+    ead_bind_bias(b, weight, &linear->bias);
 }
 
 static ead_rows project(ead_builder *b, ead_rows x, const ead_weight *weights, size_t count,
                         ead_activation activation) {
     assert(count <= EAD_MOST_PARTS);
-    ead_linear *parts = allocate(b, count * sizeof *parts);
+    ead_linear *parts = ead_new_block(b, count * sizeof *parts);
     size_t width = 0;
     for (size_t i = 0; parts && i < count; i++) {
         bind_linear(b, weights[i], x.width, &parts[i]);
         width = activation == EAD_LINEAR ? ead_round_up(width, EAD_PANEL) + weights[i].rows : weights[i].rows;
     }
     const ead_project_op projection = {.parts = parts, .n_parts = count, .activation = activation};
-    return write_op(b, (ead_op){.kind = EAD_OP_PROJECT, .in = x.result, .scale = 1, .project = projection},
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_PROJECT, .in = x.result, .scale = 1, .project = projection},
                     width);
 }
 
@@ -184,64 +232,43 @@ ead_rows ead_gate(ead_builder *b, ead_rows x, ead_activation activation, ead_wei
     return project(b, x, (const ead_weight[]){gate, up}, 2, activation);
 }
 
-/* ---- Attention ---- */
-
-static void bind_factors(ead_builder *b, const char *name, ead_presence presence, size_t count,
-                         float **table) {
-    ead_binding *binding = ead_bind_vector(b, name, ".weight", presence, count, table);
-    if (binding)
-        binding->of_rotation = true;
-}
-
-ead_rotation *ead_rotate(ead_builder *b, ead_rope rope) {
-    ead_rotation *rotation = allocate(b, sizeof *rotation);
-    if (!rotation)
-        return NULL;
-    rotation->rope = rope;
-    const size_t half = rope.width / 2;
-    if (rope.long_from && ead_is_gguf(b->config)) {
-        bind_factors(b, "rope_factors_short", EAD_REQUIRED, half, &rotation->short_factors);
-        bind_factors(b, "rope_factors_long", EAD_REQUIRED, half, &rotation->long_factors);
-    } else if (rope.yarn.factor == 0) {
-        bind_factors(b, "|rope_freqs", EAD_OPTIONAL, half, &rotation->divisors);
+ead_rows ead_project_groups(ead_builder *b, ead_rows x, size_t n_groups, size_t passed, ead_weight first, size_t stride) {
+    if (n_groups > EAD_MOST_GROUPS || x.width % n_groups || x.width / n_groups <= passed)
+        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED, "a projection of %zu values in %zu groups is not supported", x.width, n_groups);
+    ead_matrix *matrices = ead_new_block(b, n_groups * sizeof *matrices);
+    for (size_t i = 0; matrices && i < n_groups; i++) {
+        ead_weight weight = first;
+        if (first.stack.count)
+            weight.stack.index = i;
+        else if (first.transposed)
+            weight.first_col += i * stride;
+        else
+            weight.first_row += i * stride;
+        ead_bind_matrix(b, EAD_IN_LAYER, weight, x.width / n_groups - passed, &matrices[i]);
     }
-    return rotation;
+    const ead_groups_op groups = {.matrices = matrices, .n_groups = n_groups, .passed = passed};
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_PROJECT_GROUPS, .in = x.result, .scale = 1, .groups = groups}, n_groups * (first.rows + passed));
 }
 
-static void check_heads(ead_builder *b, ead_heads heads) {
-    if (heads.width == 0 || heads.width % EAD_HEAD_UNIT || heads.width > EAD_MAX_HEAD_DIM)
-        ead_config_fail(
-            b->config, EAD_ERR_UNSUPPORTED,
-            "attention heads of width %zu are not supported; it must be a multiple of %d up to %d",
-            heads.width, EAD_HEAD_UNIT, EAD_MAX_HEAD_DIM);
-    if (heads.n_query % heads.n_key || heads.n_query * heads.width > EAD_MAX_WIDTH)
-        ead_config_fail(b->config, EAD_ERR_FORMAT, "%zu query heads cannot share %zu key heads",
-                        heads.n_query, heads.n_key);
-    check_positive(b, "the attention scale", heads.scale);
-    if (heads.growth.period)
-        check_positive(b, "the queries' growth with the position", heads.growth.rate);
+/* ---- Residual streams ---- */
+
+ead_rows ead_balance(ead_builder *b, ead_rows logits, ead_balancing balancing) {
+    assert(!ead_is_sound(b) || logits.width == ead_stream_weights(balancing));
+    ead_check_positive(b, "the residual streams' epsilon", balancing.epsilon);
+    ead_balance_op op = {.n_streams = balancing.n_streams, .n_rounds = balancing.n_rounds, .epsilon = balancing.epsilon};
+    op.scales = ead_new_vector(b, balancing.scales, 1, op.n_rounds ? 3 : 1);
+    op.biases = ead_new_vector(b, balancing.biases, 1, logits.width);
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_BALANCE, .in = logits.result, .scale = 1, .balance = op}, logits.width);
 }
 
-ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_norms norms) {
-    check_heads(b, heads);
-    assert(!is_sound(b) || qkv.width == (ead_query_heads(&heads) + 2 * heads.n_key) * heads.width);
-    heads.skips_first = b->program->is_mtp;
-    ead_op op = {.kind = EAD_OP_ATTEND, .in = qkv.result, .scale = 1, .attend.heads = heads};
-    if (norms.query) {
-        op.attend.query_norm = bind_norm(b, norms.query, heads.width, norms.style);
-        op.attend.key_norm = bind_norm(b, norms.key, heads.width, norms.style);
-    }
-    return write_op(b, op, heads.n_query * heads.width);
+ead_rows ead_blend(ead_builder *b, ead_rows streams, ead_rows weights, size_t n_streams) {
+    const ead_op op = {.kind = EAD_OP_BLEND, .in = streams.result, .second = weights.result, .scale = 1};
+    return ead_write_op(b, op, streams.width / n_streams);
 }
 
-ead_rows ead_attend_both_ways(ead_builder *b, ead_rows qkv, ead_heads heads) {
-    check_heads(b, heads);
-    if (heads.n_key != heads.n_query)
-        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED,
-                        "an encoder whose query heads share keys is not supported");
-    b->program->outline.is_encoder = true;
-    const ead_op op = {.kind = EAD_OP_ATTEND_BOTH_WAYS, .in = qkv.result, .scale = 1, .attend.heads = heads};
-    return write_op(b, op, heads.n_query * heads.width);
+void ead_spread(ead_builder *b, ead_rows streams, ead_rows y, ead_rows weights) {
+    const ead_op op = {.kind = EAD_OP_SPREAD, .in = y.result, .second = weights.result, .out = streams.result, .scale = 1, .add = true};
+    ead_write_op(b, op, streams.width);
 }
 
 /* ---- Recurrent layers ---- */
@@ -251,12 +278,12 @@ ead_rows ead_convolve(ead_builder *b, ead_rows x, const char *name, size_t n_cha
         ead_config_fail(b->config, EAD_ERR_UNSUPPORTED,
                         "a convolution of %zu channels over %zu positions is not supported", n_channels,
                         n_taps);
-    ead_vector *weights = allocate(b, sizeof *weights);
+    ead_vector *weights = ead_new_block(b, sizeof *weights);
     if (!weights)
-        return no_rows;
+        return EAD_NO_ROWS;
     const ead_convolve_op convolution = {.n_channels = n_channels, .n_taps = n_taps, .weights = weights};
     ead_bind_taps(b, name, n_channels, n_taps, &weights->values);
-    return write_op(b, (ead_op){.kind = EAD_OP_CONVOLVE, .in = x.result, .scale = 1, .convolve = convolution},
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_CONVOLVE, .in = x.result, .scale = 1, .convolve = convolution},
                     n_channels);
 }
 
@@ -275,9 +302,9 @@ static void check_delta_heads(ead_builder *b, ead_delta_heads heads) {
 ead_rows ead_run_delta(ead_builder *b, ead_rows qkv, ead_rows gates, ead_delta_heads heads,
                        ead_delta_weights weights) {
     check_delta_heads(b, heads);
-    ead_vector *rates = allocate(b, sizeof *rates), *biases = allocate(b, sizeof *biases);
+    ead_vector *rates = ead_new_block(b, sizeof *rates), *biases = ead_new_block(b, sizeof *biases);
     if (!rates || !biases)
-        return no_rows;
+        return EAD_NO_ROWS;
     ead_binding *binding = ead_bind_vector(b, weights.rates, "", EAD_REQUIRED, heads.n_value, &rates->values);
     if (binding && !ead_is_gguf(b->config))
         binding->form = EAD_LOG_OF_NEGATIVE;
@@ -287,24 +314,34 @@ ead_rows ead_run_delta(ead_builder *b, ead_rows qkv, ead_rows gates, ead_delta_h
         .gates_at = qkv.width,
         .rates = rates,
         .step_biases = biases,
-        .norm = bind_norm(b, weights.norm, heads.value_width, weights.style),
+        .norm = ead_new_norm(b, weights.norm, heads.value_width, weights.style),
     };
     const ead_op op = {
         .kind = EAD_OP_DELTA, .in = qkv.result, .second = gates.result, .scale = 1, .delta = rule};
-    return write_op(b, op, heads.n_value * heads.value_width);
+    return ead_write_op(b, op, heads.n_value * heads.value_width);
 }
 
 /* ---- Experts ---- */
 
-ead_experts_op ead_new_experts(ead_builder *b, ead_routing routing, ead_activation activation) {
-    ead_expert *experts = allocate(b, ead_expert_count(&routing) * sizeof *experts);
-    return (ead_experts_op){.routing = routing, .activation = activation, .experts = experts};
+ead_experts_op ead_new_experts(ead_builder *b, ead_routing routing, ead_activation activation, ead_clamp clamp, ead_router_weights weights) {
+    ead_check_positive(b, "the scale of the experts' weights", routing.scale);
+    if (clamp.limit != 0)
+        ead_check_positive(b, "the activation's limit", clamp.limit);
+    ead_experts_op op = {.routing = routing, .activation = activation, .clamp = clamp};
+    op.experts = ead_new_block(b, ead_expert_count(&routing) * sizeof *op.experts);
+    op.biases = ead_new_vector(b, weights.biases, 1, routing.n_experts);
+    op.scales = ead_new_vector(b, weights.scales, 1, routing.n_experts);
+    ead_vector *table = weights.table ? ead_new_block(b, sizeof *table) : NULL;
+    if (table)
+        ead_bind_indices(b, weights.table, b->embedding->rows, routing.n_chosen, routing.n_experts, &table->values);
+    op.table = table;
+    return op;
 }
 
 /* `routing` is NULL for the shared expert. */
 static void bind_expert_part(ead_builder *b, ead_weight weight, size_t cols, const ead_routing *routing,
                              ead_matrix *matrix) {
-    ead_binding *binding = ead_bind_matrix(b, EAD_IN_LAYER, weight, cols, matrix);
+    ead_binding *binding = ead_bind_matrix(b, EAD_OF_EXPERT, weight, cols, matrix);
     if (!binding || !routing)
         return;
     binding->routed = true;
@@ -312,25 +349,28 @@ static void bind_expert_part(ead_builder *b, ead_weight weight, size_t cols, con
 }
 
 void ead_set_expert(ead_builder *b, ead_experts_op *op, size_t index, ead_expert_weights weights) {
-    if (!is_sound(b))
+    if (!ead_is_sound(b))
         return;
     const ead_routing *routing = index < op->routing.n_experts ? &op->routing : NULL;
     ead_expert *expert = &op->experts[index];
     bind_expert_part(b, weights.gate, weights.down.rows, routing, &expert->gate);
     bind_expert_part(b, weights.up, weights.down.rows, routing, &expert->up);
     bind_expert_part(b, weights.down, weights.gate.rows, routing, &expert->down);
+    ead_bind_bias(b, weights.gate, &expert->gate_bias);
+    ead_bind_bias(b, weights.up, &expert->up_bias);
+    ead_bind_bias(b, weights.down, &expert->down_bias);
 }
 
 ead_rows ead_run_experts(ead_builder *b, ead_rows x, ead_rows logits, ead_experts_op op) {
     const ead_op mixture = {
         .kind = EAD_OP_EXPERTS, .in = x.result, .second = logits.result, .scale = 1, .experts = op};
-    return write_op(b, mixture, x.width);
+    return ead_write_op(b, mixture, x.width);
 }
 
 /* ---- The head ---- */
 
 void ead_end_without_head(ead_builder *b, ead_rows x, size_t context) {
-    if (!is_sound(b))
+    if (!ead_is_sound(b))
         return;
     b->program->head = (ead_head_op){.in = x.result, .scale = 1};
     const bool has_table = b->program->written[0].embed.positions != NULL;
@@ -338,11 +378,11 @@ void ead_end_without_head(ead_builder *b, ead_rows x, size_t context) {
 }
 
 void ead_predict(ead_builder *b, ead_rows x, ead_head_style style, size_t context) {
-    check_positive(b, "the logits' scale", style.scale);
+    ead_check_positive(b, "the logits' scale", style.scale);
     if (style.cap != 0)
-        check_positive(b, "the logit cap", style.cap);
+        ead_check_positive(b, "the logit cap", style.cap);
     ead_end_without_head(b, x, context);
-    ead_matrix *own = allocate(b, sizeof *own);
+    ead_matrix *own = ead_new_block(b, sizeof *own);
     if (!own || (style.own_matrix == EAD_REQUIRED && b->config->lacks_head))
         return;
     ead_head_op *head = &b->program->head;
@@ -354,7 +394,7 @@ void ead_predict(ead_builder *b, ead_rows x, ead_head_style style, size_t contex
 /* ---- An MTP layer ---- */
 
 ead_rows ead_embed_as_model(ead_builder *b, size_t width) {
-    return write_op(b, (ead_op){.kind = EAD_OP_EMBED, .scale = 1}, width);
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_EMBED, .scale = 1}, width);
 }
 
 void ead_predict_as_model(ead_builder *b, ead_rows x) {
@@ -362,12 +402,12 @@ void ead_predict_as_model(ead_builder *b, ead_rows x) {
 }
 
 ead_rows ead_recall(ead_builder *b, size_t width) {
-    return write_op(b, (ead_op){.kind = EAD_OP_RECALL, .scale = 1}, width);
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_RECALL, .scale = 1}, width);
 }
 
 ead_rows ead_join(ead_builder *b, ead_rows first, ead_rows second) {
     const ead_op op = {.kind = EAD_OP_JOIN, .in = first.result, .second = second.result, .scale = 1};
-    return write_op(b, op, first.width + second.width);
+    return ead_write_op(b, op, first.width + second.width);
 }
 
 /* ---- The whole ---- */

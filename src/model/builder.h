@@ -50,13 +50,15 @@ typedef struct {
 typedef struct {
     const char *name;
     size_t rows;
-    size_t first_row, stored_rows; /* if it is only a part of the tensor, which then has no bias */
+    size_t first_row, stored_rows; /* if it is only a part of the tensor */
+    size_t row_step;               /* 2 if that part is every other row */
+    size_t first_col, stored_cols; /* the same for the inputs, where it is transposed */
     size_t paired;                 /* the width of heads whose rows a GGUF orders in rotation pairs, or 0 */
     const char *merged_from;       /* a folder's name for this matrix, if a GGUF has merged it with others */
     ead_stack stack;
     ead_tiling tiling;
     ead_presence bias;
-    bool transposed; /* a folder stores it as [inputs][outputs] */
+    bool transposed; /* a folder stores its floats as [inputs][outputs] */
     bool unrounded; /* it is held in float32, since it steers what follows, as a router does */
 } ead_weight;
 
@@ -82,8 +84,21 @@ void ead_embed_positions(ead_builder *b, const char *name, size_t n_positions);
 /* The same for a table of the types of text. */
 void ead_embed_types(ead_builder *b, const char *name, size_t n_types, bool takes_pairs);
 
+/* The token's row of another table. */
+ead_rows ead_look_up(ead_builder *b, const char *name, size_t n_tokens, size_t width);
+
+/* Without a name, the norm has no weights. The second takes the row in pieces of this width. */
 ead_rows ead_normalise(ead_builder *b, ead_rows x, const char *name, ead_norm_style style);
+ead_rows ead_normalise_each(ead_builder *b, ead_rows x, size_t width, const char *name, ead_norm_style style);
+
 ead_rows ead_scale(ead_builder *b, ead_rows x, float factor);
+ead_rows ead_multiply(ead_builder *b, ead_rows x, ead_rows y);
+
+/* By a tensor of one factor, or of one for each column. The name has its end. */
+ead_rows ead_multiply_by(ead_builder *b, ead_rows x, const char *name, size_t n_factors);
+
+ead_rows ead_slice(ead_builder *b, ead_rows x, size_t first, size_t width);
+ead_rows ead_repeat(ead_builder *b, ead_rows x, size_t copies);
 
 /* x = x + y. */
 void ead_add(ead_builder *b, ead_rows x, ead_rows y);
@@ -99,20 +114,70 @@ ead_rows ead_activate(ead_builder *b, ead_rows x, ead_activation activation, ead
 /* activation(gate x) * (up x). */
 ead_rows ead_gate(ead_builder *b, ead_rows x, ead_activation activation, ead_weight gate, ead_weight up);
 
+/* Each group of the row has its own matrix, but for its last `passed` values, which follow its outputs. `first` is that of group 0. A later group's is the next of its stack, or else lies `stride` further on in the tensor's rows. */
+ead_rows ead_project_groups(ead_builder *b, ead_rows x, size_t n_groups, size_t passed, ead_weight first, size_t stride);
+
 /* A table of frequencies, for the heads of any number of layers. */
 ead_rotation *ead_rotate(ead_builder *b, ead_rope rope);
 
 /* Norms of each query head and each key head, before their rotation. A zeroed one is none. */
 typedef struct {
     const char *query, *key;
+    const char *sinks; /* with its end */
     ead_norm_style style;
-} ead_head_norms;
+    bool plain_query, plain_value; /* those get a norm without weights */
+} ead_head_weights;
 
 /* From queries, keys and values to [n_query][width]. */
-ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_norms norms);
+ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_weights norms);
+
+/* The same from queries alone, with the keys and values of the attention that gave `source`. The layers from that one's on stay on one rank. */
+ead_rows ead_attend_shared(ead_builder *b, ead_rows queries, ead_rows source, ead_heads heads, ead_head_weights norms);
 
 /* The same for an encoder. */
 ead_rows ead_attend_both_ways(ead_builder *b, ead_rows qkv, ead_heads heads);
+
+/* Entries, which only operations of the same layer read. */
+typedef struct {
+    ead_rows kept; /* their operation's result */
+    ead_entries entries;
+} ead_kept;
+
+/* From values and gates to a row for each group: see ead_compress_op. The biases' name has its end. */
+ead_rows ead_compress(ead_builder *b, ead_rows x, size_t ratio, bool overlaps, const char *biases);
+ead_kept ead_keep(ead_builder *b, ead_rows groups, size_t ratio, ead_rotation *rotation);
+
+/* `weights` has one for each head of the queries. */
+ead_rows ead_select(ead_builder *b, ead_rows queries, ead_rows weights, ead_kept keys, size_t n_selected);
+
+typedef struct {
+    ead_heads heads; /* with one key head */
+    ead_head_weights weights;
+    size_t normalised; /* the start of the latent, which the key's norm covers */
+    size_t value_width;
+    bool rotates_back;
+    const ead_kept *kept;     /* or NULL */
+    const ead_rows *selected; /* among those; NULL for all */
+} ead_latent;
+
+/* Gives [n_query][value_width]. */
+ead_rows ead_attend_latent(ead_builder *b, ead_rows queries, ead_rows latent, ead_latent attention);
+
+/* The names have their ends. With no rounds, the weights only read the streams. */
+typedef struct {
+    size_t n_streams, n_rounds;
+    float epsilon;
+    const char *scales, *biases;
+} ead_balancing;
+
+static inline size_t ead_stream_weights(ead_balancing balancing) {
+    return balancing.n_streams * (balancing.n_rounds ? 2 + balancing.n_streams : 1);
+}
+
+/* See ead_balance_op. */
+ead_rows ead_balance(ead_builder *b, ead_rows logits, ead_balancing balancing);
+ead_rows ead_blend(ead_builder *b, ead_rows streams, ead_rows weights, size_t n_streams);
+void ead_spread(ead_builder *b, ead_rows streams, ead_rows y, ead_rows weights);
 
 /* Of the first `n_channels` columns, with SiLU. */
 ead_rows ead_convolve(ead_builder *b, ead_rows x, const char *name, size_t n_channels, size_t n_taps);
@@ -131,8 +196,13 @@ typedef struct {
     ead_weight gate, up, down;
 } ead_expert_weights;
 
+/* What a router has beside its matrix: see ead_experts_op. The names have their ends, and may be NULL. */
+typedef struct {
+    const char *biases, *scales, *table;
+} ead_router_weights;
+
 /* A mixture is made in three steps: the first, the second for each expert, and the third. */
-ead_experts_op ead_new_experts(ead_builder *b, ead_routing routing, ead_activation activation);
+ead_experts_op ead_new_experts(ead_builder *b, ead_routing routing, ead_activation activation, ead_clamp clamp, ead_router_weights weights);
 void ead_set_expert(ead_builder *b, ead_experts_op *op, size_t index, ead_expert_weights weights);
 ead_rows ead_run_experts(ead_builder *b, ead_rows x, ead_rows logits, ead_experts_op op);
 
@@ -149,6 +219,9 @@ void ead_end_without_head(ead_builder *b, ead_rows x, size_t context);
 
 /* Lets the tensors whose names start so go unused. */
 void ead_pass_over(ead_builder *b, const char *start);
+
+/* After the layers: the same for an MTP layer that the architecture does not run. */
+void ead_pass_over_mtp(ead_builder *b);
 
 /* ---- For an MTP layer, which has its model's embedding and head ---- */
 

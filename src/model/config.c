@@ -163,29 +163,29 @@ static void complain_of_list(ead_config *c, const config_key *key, size_t count)
     complain(c, key, problem);
 }
 
-static bool read_gguf_list(ead_config *c, const config_key *key, size_t count, double *out) {
+static bool read_gguf_list(ead_config *c, const config_key *key, size_t count, bool may_go_on, double *out) {
     const ead_gguf *gguf = c->checkpoint->gguf;
     if (ead_gguf_get_float(gguf, key->name, &(double){0}, NULL) == EAD_OK)
         return false;
-    int64_t *items = NULL;
+    double *items = NULL;
     size_t found = 0;
     ead_error error;
-    pass_on(c, ead_gguf_get_ints(gguf, key->name, &items, &found, &error), &error);
-    if (found != count)
+    pass_on(c, ead_gguf_get_floats(gguf, key->name, &items, &found, &error), &error);
+    if (found < count || (found > count && !may_go_on))
         complain_of_list(c, key, count);
     for (size_t i = 0; i < ead_min(found, count); i++)
-        out[i] = (double)items[i];
+        out[i] = items[i];
     free(items);
     return c->status == EAD_OK;
 }
 
-bool ead_read_list(ead_config *c, const char *both, size_t count, double *out) {
+static bool read_list(ead_config *c, const char *both, size_t count, bool may_go_on, double *out) {
     const config_key key = find_key(c, both);
     if (key.present && ead_is_gguf(c))
-        return read_gguf_list(c, &key, count, out);
+        return read_gguf_list(c, &key, count, may_go_on, out);
     if (!json_is_array(key.value))
         return false;
-    bool fits = json_array_size(key.value) == count;
+    bool fits = may_go_on ? json_array_size(key.value) >= count : json_array_size(key.value) == count;
     for (size_t i = 0; fits && i < count; i++) {
         const json_t *item = json_array_get(key.value, i);
         fits = json_is_number(item) || json_is_boolean(item);
@@ -196,11 +196,39 @@ bool ead_read_list(ead_config *c, const char *both, size_t count, double *out) {
     return fits;
 }
 
+bool ead_read_list(ead_config *c, const char *both, size_t count, double *out) {
+    return read_list(c, both, count, false, out);
+}
+
+void ead_read_each_layer(ead_config *c, const char *both, size_t n_layers, double *out) {
+    const bool listed = read_list(c, both, n_layers, true, out);
+    const double value = listed ? 0 : ead_read_number(c, both, NAN);
+    for (size_t i = 0; !listed && i < n_layers; i++)
+        out[i] = value;
+}
+
+void ead_read_layer_sizes(ead_config *c, const char *both, size_t n_layers, int least, size_t *out) {
+    double values[EAD_MAX_LAYERS];
+    ead_read_each_layer(c, both, n_layers, values);
+    for (size_t i = 0; i < n_layers; i++) {
+        const bool fits = values[i] >= least && values[i] <= EAD_MAX_WIDTH && values[i] == floor(values[i]);
+        if (!fits)
+            ead_config_refuse(c, both);
+        out[i] = fits ? (size_t)values[i] : 1;
+    }
+}
+
 void ead_expect(ead_config *c, const char *both, double value) {
     const config_key key = find_key(c, both);
     const double found = ead_read_number(c, both, value);
     if (found != value)
         ead_config_fail(c, EAD_ERR_UNSUPPORTED, "'%s' is %g; only %g is supported", key.name, found, value);
+}
+
+bool ead_gguf_has_tensor(const ead_config *c, size_t layer, const char *name) {
+    char whole[EAD_MAX_NAME];
+    snprintf(whole, sizeof whole, "blk.%zu.%s", layer, name);
+    return ead_tensor_find(&c->checkpoint->tensors, whole) != NULL;
 }
 
 /* ---- Opening and closing ---- */
@@ -235,10 +263,10 @@ static bool is_compressed_to_fp8(const json_t *settings) {
 static void read_quantisation(ead_config *c, json_t *settings) {
     const ead_str method = ead_json_str(ead_json_member(settings, "quant_method"));
     const bool compressed = ead_str_is(method, "compressed-tensors") && is_compressed_to_fp8(settings);
-    if (settings && !compressed && !ead_str_is(method, "fp8"))
+    if (settings && !compressed && !ead_str_is(method, "fp8") && !ead_str_is(method, "mxfp4"))
         ead_config_fail(
             c, EAD_ERR_UNSUPPORTED,
-            "weights with a quantization_config (%.*s) other than FP8 are not supported; use a GGUF file, or "
+            "weights with a quantization_config (%.*s) other than FP8 and MXFP4 are not supported; use a GGUF file, or "
             "have the unquantised model quantised as it loads",
             EAD_STR_ARG(method));
     json_t *group = json_object_iter_value(json_object_iter(json_object_get(settings, "config_groups")));

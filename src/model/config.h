@@ -66,6 +66,13 @@ ead_str ead_read_word(ead_config *c, const char *key, const char *fallback);
 /* Whether the key holds a list; if so, it must have `count` numbers or flags, which go to `out`. */
 bool ead_read_list(ead_config *c, const char *key, size_t count, double *out);
 
+/* A needed key that holds one number for all layers, or a list, which may go on past them. Sizes are whole, and at least `least`. */
+void ead_read_each_layer(ead_config *c, const char *key, size_t n_layers, double *out);
+void ead_read_layer_sizes(ead_config *c, const char *key, size_t n_layers, int least, size_t *out);
+
+/* For a choice that only a GGUF's tensors show. `name` has no layer's prefix, but has its end. */
+bool ead_gguf_has_tensor(const ead_config *c, size_t layer, const char *name);
+
 /* The key may be absent, or hold the one value that we implement. */
 void ead_expect(ead_config *c, const char *key, double value);
 

@@ -27,7 +27,27 @@ static bool reads_rows(const ead_op *op) {
 }
 
 static bool has_second_input(const ead_op *op) {
-    return op->kind == EAD_OP_EXPERTS || op->kind == EAD_OP_DELTA || op->kind == EAD_OP_JOIN;
+    switch (op->kind) {
+    case EAD_OP_EXPERTS:
+    case EAD_OP_DELTA:
+    case EAD_OP_JOIN:
+    case EAD_OP_ATTEND_LATENT:
+    case EAD_OP_SELECT:
+    case EAD_OP_BLEND:
+    case EAD_OP_SPREAD:
+        return true;
+    default:
+        return op->kind == EAD_OP_MULTIPLY && !op->multiply.factors;
+    }
+}
+
+static bool has_third_input(const ead_op *op) {
+    return op->kind == EAD_OP_ATTEND_LATENT && op->latent.n_selected;
+}
+
+static bool has_source(const ead_op *op) {
+    return op->kind == EAD_OP_SELECT || (op->kind == EAD_OP_ATTEND && op->attend.shares) ||
+           (op->kind == EAD_OP_ATTEND_LATENT && op->latent.entries.ratio);
 }
 
 static void use(derivation *d, size_t result, size_t user) {
@@ -42,6 +62,8 @@ static void find_uses(derivation *d, const ead_op *ops, size_t count) {
             use(d, ops[i].in, i);
         if (has_second_input(&ops[i]))
             use(d, ops[i].second, i);
+        if (has_third_input(&ops[i]))
+            use(d, ops[i].third, i);
         if (ops[i].add)
             use(d, ops[i].out, i);
     }
@@ -50,8 +72,8 @@ static void find_uses(derivation *d, const ead_op *ops, size_t count) {
 
 /* ---- Fusion ---- */
 
-static bool only_normalises(const ead_op *op) {
-    return op->kind == EAD_OP_COPY && op->norm && op->scale == 1;
+static bool only_normalises(const ead_program *p, const ead_op *op) {
+    return op->kind == EAD_OP_COPY && op->norm && op->norm->width == p->result_widths[op->in] && op->scale == 1;
 }
 
 /* Whether the copy's scale and addition can be the last steps of the operation before it. */
@@ -69,7 +91,7 @@ static bool absorb(const derivation *d, ead_op *op, const ead_op *next) {
         !op->add && reads_rows(next) && next->in == op->out && d->results[op->out].n_uses == 1;
     if (!feeds_only_next || op->layer != next->layer)
         return false;
-    if (only_normalises(op) && next->kind == EAD_OP_PROJECT && !next->norm) {
+    if (only_normalises(d->program, op) && next->kind == EAD_OP_PROJECT && !next->norm) {
         ead_op fused = *next;
         fused.in = op->in;
         fused.norm = op->norm;
@@ -108,10 +130,10 @@ typedef struct {
 } op_state;
 
 /* A window that spans the whole context never passes a page. */
-static op_state state_of_attention(const ead_program *p, const ead_heads *heads) {
+static op_state state_of_attention(const ead_program *p, const ead_heads *heads, size_t n_vectors) {
     return (op_state){
         .kind = heads->window && heads->window < p->outline.context ? EAD_WINDOWED : EAD_PAGED,
-        .bytes = heads->n_key * 2 * EAD_TILE * heads->width * sizeof(uint16_t),
+        .bytes = n_vectors * EAD_TILE * heads->width * sizeof(uint16_t),
     };
 }
 
@@ -129,7 +151,13 @@ static op_state state_of(const ead_program *p, const ead_op *op) {
     const size_t width = ead_round_up(p->result_widths[op->out], EAD_PANEL);
     switch (op->kind) {
     case EAD_OP_ATTEND:
-        return state_of_attention(p, &op->attend.heads);
+        return state_of_attention(p, &op->attend.heads, op->attend.shares ? 0 : 2 * op->attend.heads.n_key);
+    case EAD_OP_ATTEND_LATENT:
+        return state_of_attention(p, &op->latent.attend.heads, 1);
+    case EAD_OP_KEEP:
+        return (op_state){.bytes = ead_entries_in_page(&op->keep) * op->keep.width * sizeof(uint16_t)};
+    case EAD_OP_COMPRESS:
+        return recurrent_floats((ead_compressed_positions(&op->compress) - 1) * p->result_widths[op->in], p->result_widths[op->in]);
     case EAD_OP_EXPERTS: /* nobody asks for an MTP layer's routes */
         return (op_state){.bytes =
                               p->is_mtp ? 0 : EAD_TILE * op->experts.routing.n_chosen * sizeof(uint16_t)};
@@ -157,7 +185,17 @@ static void place_state(const derivation *d, ead_op *op, op_state state) {
     d->program->pending_bytes += is_own(d, op) ? state.pending_bytes : 0;
     outline->layer_bytes[op->layer][state.kind] += (uint32_t)state.bytes;
     if (state.kind == EAD_WINDOWED)
-        outline->window = ead_max(outline->window, op->attend.heads.window);
+        outline->window = ead_max(outline->window, ead_attention_of(op)->heads.window);
+}
+
+static void link_source(const derivation *d, ead_op *op) {
+    const ead_op *source = d->ops;
+    while (source->out != op->source)
+        source++;
+    op->source_offset = source->state_offset;
+    op->state = source->state; /* unless it has state of its own */
+    ead_outline *outline = &d->program->outline;
+    assert(source->layer == op->layer || source->layer + outline->n_joined >= outline->n_layers);
 }
 
 /* A slot holds its operations' parts in turn. After the last operation with state, no row affects another. */
@@ -165,6 +203,8 @@ static void lay_out_state(derivation *d) {
     ead_op *last = NULL;
     for (ead_op *op = d->ops; op < d->ops + d->n_ops; op++) {
         const op_state state = state_of(d->program, op);
+        if (has_source(op))
+            link_source(d, op);
         if (state.bytes == 0)
             continue;
         place_state(d, op, state);
@@ -177,7 +217,8 @@ static void lay_out_state(derivation *d) {
 static ead_status list_rotations(derivation *d, ead_error *err) {
     ead_program *p = d->program;
     for (const ead_op *op = d->ops; op < d->ops + d->n_ops; op++) {
-        ead_rotation *rotation = op->kind == EAD_OP_ATTEND ? op->attend.heads.rotation : NULL;
+        const ead_attend_op *attention = ead_attention_of(op); /* entries rotate as their attention does */
+        ead_rotation *rotation = attention ? attention->heads.rotation : NULL;
         if (!rotation || p->rotations[rotation->index] == rotation)
             continue;
         if (p->n_rotations == EAD_MOST_ROTATIONS)
@@ -269,6 +310,8 @@ static ead_status place_results(derivation *d, ead_error *err) {
             settle(d, &live, &op->in, i);
         if (has_second_input(op))
             settle(d, &live, &op->second, i);
+        if (has_third_input(op))
+            settle(d, &live, &op->third, i);
         settle(d, &live, &op->out, i);
         if (op->narrows)
             p->narrowed = still_wide(p, op, live);

@@ -38,6 +38,27 @@ typedef enum {
     TILED_HEADS,
     BOTH_WAYS,
     PAIRS,
+    NORM_WIDTH,
+    FIRST_COLUMN,
+    COPIES,
+    FACTORS,
+    GROUPS,
+    PASSED,
+    KEYS_ARE_VALUES,
+    VALUE_NORM,
+    KEYS_FROM,
+    NEIGHBOURS,
+    ROTATES_BACK,
+    RATIO,
+    OVERLAPS,
+    SELECTED,
+    STREAMS,
+    ROUNDS,
+    SCORING,
+    KEPT_GROUPS,
+    ROUTED_SCALE,
+    LIMIT,
+    SHIFT,
     FACTS
 } fact;
 
@@ -72,6 +93,27 @@ static const char *const fact_names[FACTS] = {
     [TILED_HEADS] = "the recurrent heads",
     [BOTH_WAYS] = "the kind of attention",
     [PAIRS] = "the types of text",
+    [NORM_WIDTH] = "the kind of norm",
+    [FIRST_COLUMN] = "a slice",
+    [COPIES] = "a slice",
+    [FACTORS] = "a multiplier",
+    [GROUPS] = "the groups",
+    [PASSED] = "the groups",
+    [KEYS_ARE_VALUES] = "the attention heads",
+    [VALUE_NORM] = "the attention heads",
+    [KEYS_FROM] = "the layers that share keys",
+    [NEIGHBOURS] = "RoPE",
+    [ROTATES_BACK] = "RoPE",
+    [RATIO] = "the compression",
+    [OVERLAPS] = "the compression",
+    [SELECTED] = "the indexer",
+    [STREAMS] = "the residual streams",
+    [ROUNDS] = "the residual streams",
+    [SCORING] = "the experts' scores",
+    [KEPT_GROUPS] = "the experts' groups",
+    [ROUTED_SCALE] = "the experts' weights",
+    [LIMIT] = "the activation",
+    [SHIFT] = "the activation",
 };
 
 /* Those of one operation. A fact that does not apply is 0, so a new one leaves older fingerprints as they
@@ -83,9 +125,11 @@ typedef struct {
 /* Whoever adds a number to one of these adds its fact too. */
 _Static_assert(sizeof(void *) != 8 ||
                    (sizeof(ead_norm) == 32 && sizeof(ead_embed_op) == 32 && sizeof(ead_project_op) == 24 &&
-                    sizeof(ead_heads) == 56 && sizeof(ead_attend_op) == 72 && sizeof(ead_experts_op) == 40 &&
-                    sizeof(ead_convolve_op) == 24 && sizeof(ead_delta_op) == 72 &&
-                    sizeof(ead_head_op) == 24 && sizeof(ead_op) == 160),
+                    sizeof(ead_heads) == 56 && sizeof(ead_attend_op) == 96 && sizeof(ead_experts_op) == 96 &&
+                    sizeof(ead_convolve_op) == 24 && sizeof(ead_delta_op) == 72 && sizeof(ead_slice_op) == 16 &&
+                    sizeof(ead_multiply_op) == 16 && sizeof(ead_groups_op) == 24 && sizeof(ead_latent_op) == 144 &&
+                    sizeof(ead_compress_op) == 32 && sizeof(ead_select_op) == 40 && sizeof(ead_balance_op) == 40 &&
+                    sizeof(ead_head_op) == 24 && sizeof(ead_op) == 256),
                "each number of an operation is a fact");
 
 static uint64_t multiplier(float factor) {
@@ -112,19 +156,22 @@ static void note_rotation(fact_set *f, const ead_rotation *rotation, size_t head
     f->values[FREQUENCIES] = hash_frequencies(rotation, false);
     f->values[ROTATED_WIDTH] = rope->width < head_width ? rope->width : 0;
     f->values[AMPLITUDE] = multiplier(rope->amplitude);
+    f->values[NEIGHBOURS] = rope->neighbours;
     f->values[LONG_FROM] = rope->long_from;
     f->values[LONG_FREQUENCIES] = rope->long_from ? hash_frequencies(rotation, true) : 0;
 }
 
 static void note_attention(fact_set *f, const ead_attend_op *op) {
     const ead_heads *heads = &op->heads;
-    note_norm(f, op->query_norm);
+    note_norm(f, op->query_norm ? op->query_norm : op->key_norm);
     f->values[QUERY_HEADS] = heads->n_query;
     f->values[KEY_HEADS] = heads->n_key;
     f->values[HEAD_WIDTH] = heads->width;
     f->values[WINDOW] = heads->window;
     f->values[ATTENTION_SCALE] = ead_float_bits(heads->scale);
     f->values[GATED_HEADS] = heads->gated;
+    f->values[KEYS_ARE_VALUES] = heads->keys_are_values;
+    f->values[VALUE_NORM] = op->value_norm != NULL;
     f->values[GROWTH_RATE] = ead_float_bits(heads->growth.rate);
     f->values[GROWTH_PERIOD] = heads->growth.period;
     if (heads->rotation)
@@ -137,6 +184,20 @@ static void note_experts(fact_set *f, const ead_experts_op *op) {
     f->values[CHOSEN_EXPERTS] = op->routing.n_chosen;
     f->values[SHARED_EXPERT] = op->routing.shared;
     f->values[NORMALISED_WEIGHTS] = op->routing.normalises;
+    f->values[SCORING] = op->routing.scoring;
+    f->values[GROUPS] = op->routing.n_groups;
+    f->values[KEPT_GROUPS] = op->routing.n_kept;
+    f->values[ROUTED_SCALE] = multiplier(op->routing.scale);
+    f->values[LIMIT] = ead_float_bits(op->clamp.limit);
+    f->values[SHIFT] = ead_float_bits(op->clamp.shift);
+}
+
+static void note_latent(fact_set *f, const ead_latent_op *op) {
+    note_attention(f, &op->attend);
+    f->values[VALUE_WIDTH] = op->value_width;
+    f->values[ROTATES_BACK] = op->rotates_back;
+    f->values[RATIO] = op->entries.ratio;
+    f->values[SELECTED] = op->n_selected;
 }
 
 static void note_delta(fact_set *f, const ead_delta_op *op) {
@@ -148,15 +209,18 @@ static void note_delta(fact_set *f, const ead_delta_op *op) {
     f->values[TILED_HEADS] = op->heads.tiled;
 }
 
-static fact_set facts_of_op(const ead_op *op) {
+static fact_set facts_of_op(const ead_program *p, const ead_op *op) {
     fact_set f = {.values[SCALE] = multiplier(op->scale)};
     note_norm(&f, op->norm);
+    if (op->norm && op->norm->width < p->result_widths[op->in])
+        f.values[NORM_WIDTH] = op->norm->width;
     switch (op->kind) {
     case EAD_OP_PROJECT:
         f.values[ACTIVATION] = op->project.activation;
         break;
     case EAD_OP_ATTEND:
         note_attention(&f, &op->attend);
+        f.values[KEYS_FROM] = op->attend.shares ? 1 + ead_program_writer(p, op->source)->layer : 0;
         break;
     case EAD_OP_ATTEND_BOTH_WAYS:
         note_attention(&f, &op->attend);
@@ -174,6 +238,36 @@ static fact_set facts_of_op(const ead_op *op) {
     case EAD_OP_DELTA:
         note_delta(&f, &op->delta);
         break;
+    case EAD_OP_SLICE:
+        f.values[FIRST_COLUMN] = op->slice.first;
+        f.values[COPIES] = op->slice.copies;
+        break;
+    case EAD_OP_MULTIPLY:
+        f.values[FACTORS] = op->multiply.n_factors;
+        break;
+    case EAD_OP_PROJECT_GROUPS:
+        f.values[GROUPS] = op->groups.n_groups;
+        f.values[PASSED] = op->groups.passed;
+        break;
+    case EAD_OP_ATTEND_LATENT:
+        note_latent(&f, &op->latent);
+        break;
+    case EAD_OP_COMPRESS:
+        f.values[RATIO] = op->compress.ratio;
+        f.values[OVERLAPS] = op->compress.overlaps;
+        break;
+    case EAD_OP_SELECT:
+        f.values[QUERY_HEADS] = op->select.n_heads;
+        f.values[SELECTED] = op->select.n_selected;
+        break;
+    case EAD_OP_BALANCE:
+        f.values[EPSILON] = ead_float_bits(op->balance.epsilon);
+        f.values[STREAMS] = op->balance.n_streams;
+        f.values[ROUNDS] = op->balance.n_rounds;
+        break;
+    case EAD_OP_KEEP: /* these three repeat the numbers of others */
+    case EAD_OP_BLEND:
+    case EAD_OP_SPREAD:
     case EAD_OP_RECALL:
     case EAD_OP_JOIN:
     case EAD_OP_COPY:
@@ -186,7 +280,7 @@ static fact_set facts_of_op(const ead_op *op) {
 /* Index 0 has those of the whole model, and index i + 1 those of operation i. */
 static fact_set facts_at(const ead_program *p, size_t index) {
     if (index > 0)
-        return facts_of_op(&p->written[index - 1]);
+        return facts_of_op(p, &p->written[index - 1]);
     fact_set f = {0};
     f.values[LAYERS] = p->outline.n_layers;
     f.values[LOGIT_CAP] = ead_float_bits(p->head.cap);

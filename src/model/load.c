@@ -106,7 +106,7 @@ static void start_expert_cache(loader *l) {
 static ead_status check_divisors(const loader *l, const ead_binding *binding, ead_error *err) {
     for (size_t i = 0; i < binding->tensor->shape[0]; i++) {
         const float divisor = (*binding->vector)[i];
-        if (!ead_slows(divisor))
+        if (!ead_slows(divisor) && divisor != EAD_STILL_DIVISOR)
             return ead_fail(err, EAD_ERR_FORMAT,
                             "tensor '%s' of %s holds %g, not a factor from 1 up; convert the model again",
                             binding->tensor->name, l->checkpoint->path, divisor);

@@ -92,10 +92,11 @@ static void describe_shape(ead_model_info *info, const ead_program *program) {
             info->inner = op->project.parts[0].matrix.rows;
         if (op->kind == EAD_OP_EXPERTS)
             info->inner = op->experts.experts[0].gate.rows;
-        if (op->kind == EAD_OP_ATTEND || op->kind == EAD_OP_ATTEND_BOTH_WAYS) {
-            info->n_heads = op->attend.heads.n_query;
-            info->n_kv_heads = op->attend.heads.n_key;
-            info->head_dim = op->attend.heads.width;
+        const ead_attend_op *attention = ead_attention_of(op);
+        if (attention) {
+            info->n_heads = attention->heads.n_query;
+            info->n_kv_heads = attention->heads.n_key;
+            info->head_dim = attention->heads.width;
         }
     }
 }
@@ -195,10 +196,10 @@ void ead_new_weights_free(ead_new_weights *fresh) {
     free(fresh->bindings.items);
 }
 
-static ead_status choose_layers(ead_model *m, size_t n_layers, const ead_split *split, ead_error *err) {
-    m->own = (ead_layer_range){0, n_layers};
+static ead_status choose_layers(ead_model *m, const ead_outline *outline, const ead_split *split, ead_error *err) {
+    m->own = (ead_layer_range){0, outline->n_layers};
     if (split)
-        EAD_TRY(ead_ranks_divide(split, n_layers, &m->own, err));
+        EAD_TRY(ead_ranks_divide(split, outline, &m->own, err));
     if (!split || split->n_ranks == 1)
         return EAD_OK;
     if (!(m->ranks = calloc(1, sizeof *m->ranks)))
@@ -214,7 +215,7 @@ static ead_status read_outline(ead_model *m, const ead_split *split, ead_error *
     ead_program sketch = {0};
     ead_status status = ead_program_sketch(m->config, &sketch, err);
     if (status == EAD_OK)
-        status = choose_layers(m, sketch.outline.n_layers, split, err);
+        status = choose_layers(m, &sketch.outline, split, err);
     if (status == EAD_OK)
         status = ead_program_derive(&sketch, m->own, err);
     m->outline = sketch.outline;

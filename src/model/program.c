@@ -24,6 +24,13 @@ ead_op *ead_program_write(ead_program *p, ead_op op, size_t width) {
     return &p->written[p->n_written++];
 }
 
+const ead_op *ead_program_writer(const ead_program *p, size_t result) {
+    const ead_op *op = p->written;
+    while (op->out != result)
+        op++;
+    return op;
+}
+
 void ead_program_free(ead_program *p) {
     for (size_t i = 0; i < p->n_blocks; i++)
         free(p->blocks[i]);
@@ -45,6 +52,16 @@ const char *ead_op_name(ead_op_kind kind) {
         [EAD_OP_RECALL] = "MTP layers",
         [EAD_OP_JOIN] = "MTP layers",
         [EAD_OP_ATTEND_BOTH_WAYS] = "encoders",
+        [EAD_OP_SLICE] = "slices of rows",
+        [EAD_OP_MULTIPLY] = "learned multipliers",
+        [EAD_OP_PROJECT_GROUPS] = "latent attention",
+        [EAD_OP_ATTEND_LATENT] = "latent attention",
+        [EAD_OP_COMPRESS] = "compressed attention",
+        [EAD_OP_KEEP] = "compressed attention",
+        [EAD_OP_SELECT] = "compressed attention",
+        [EAD_OP_BALANCE] = "several residual streams",
+        [EAD_OP_BLEND] = "several residual streams",
+        [EAD_OP_SPREAD] = "several residual streams",
     };
     return names[kind];
 }

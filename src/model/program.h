@@ -17,6 +17,9 @@ enum {
     EAD_MOST_ACTIVATIONS = 32, /* arrays of rows that an executor keeps */
     EAD_MOST_ROTATIONS = 4,
     EAD_MOST_DELTA_HEADS = 1024,
+    EAD_MOST_GROUPS = 256, /* of one projection */
+    EAD_MOST_RESIDUALS = 8,
+    EAD_MOST_SELECTED = 1 << 16,
     EAD_MOST_EXPERTS = 1024, /* of one layer */
     EAD_MOST_CHOSEN = 32     /* of those, for one row */
 };
@@ -28,8 +31,8 @@ typedef struct {
 } ead_vector;
 
 typedef struct {
-    float *weight, *bias;
-    size_t width;
+    float *weight, *bias; /* without weights of its own, it has ones */
+    size_t width;         /* a copy takes a wider row in pieces of this width */
     float epsilon;
     bool center; /* the mean is subtracted first */
 } ead_norm;
@@ -79,6 +82,16 @@ typedef enum {
     EAD_OP_RECALL,
     EAD_OP_JOIN,
     EAD_OP_ATTEND_BOTH_WAYS,
+    EAD_OP_SLICE,
+    EAD_OP_MULTIPLY,
+    EAD_OP_PROJECT_GROUPS,
+    EAD_OP_ATTEND_LATENT,
+    EAD_OP_COMPRESS,
+    EAD_OP_KEEP,
+    EAD_OP_SELECT,
+    EAD_OP_BALANCE,
+    EAD_OP_BLEND,
+    EAD_OP_SPREAD,
     EAD_OP_KINDS
 } ead_op_kind;
 
@@ -100,6 +113,23 @@ typedef struct {
     ead_activation activation;
 } ead_project_op;
 
+/* Columns of the input from `first` on, so many times over. */
+typedef struct {
+    size_t first, copies;
+} ead_slice_op;
+
+/* By the second input, or else by learned factors: one for each column, or one for all. */
+typedef struct {
+    const ead_vector *factors;
+    size_t n_factors;
+} ead_multiply_op;
+
+/* The input is in groups, each with a matrix of its own. A group's last `passed` values go past its matrix, and follow its outputs. */
+typedef struct {
+    const ead_matrix *matrices;
+    size_t n_groups, passed;
+} ead_groups_op;
+
 /* After its rotation, a query is multiplied by 1 + rate * log(1 + the whole periods before its position). */
 typedef struct {
     float rate;
@@ -112,6 +142,7 @@ typedef struct {
     size_t window; /* the positions that a query sees, its own included; 0 for all */
     float scale;
     bool gated;             /* a gate follows each query head, and its sigmoid multiplies the head's result */
+    bool keys_are_values;   /* the row has no values, and the keys serve, before their norm and rotation */
     bool skips_first;       /* no query sees position 0 */
     ead_rotation *rotation; /* or NULL */
     ead_query_growth growth;
@@ -122,30 +153,90 @@ static inline size_t ead_query_heads(const ead_heads *heads) {
     return heads->gated ? 2 * heads->n_query : heads->n_query;
 }
 
+static inline size_t ead_value_heads(const ead_heads *heads) {
+    return heads->keys_are_values ? 0 : heads->n_key;
+}
+
 /* Takes queries, keys and values side by side. Normalises and rotates queries and keys, stores keys and
  * values, and attends. Its part of a slot is [n_key]{keys, values}, as ead_attention wants them.
  *
  * Attention both ways has plain heads, as many of each kind, and no state. Every row sees its whole run. */
 typedef struct {
     ead_heads heads;
-    const ead_norm *query_norm, *key_norm; /* or NULL */
+    const ead_norm *query_norm, *key_norm, *value_norm; /* or NULL */
+    const ead_vector *sinks; /* for each query head, one more score, which has no value; or NULL */
+    bool shares; /* the row has only queries, for the keys and values that the operation's source has stored */
 } ead_attend_op;
+
+/* ---- Latent attention. All query heads share one vector for each position, which is both key and value. A rotation applies to the end of a head. ---- */
+
+/* An *entry* stands for a group of `ratio` positions, and is seen from the last of them on. It lies in that one's page, as F16 [entry][width], and is rotated as the group's first position. */
+typedef struct {
+    size_t ratio, width;
+    ead_rotation *rotation;
+} ead_entries;
+
+/* Pools a group into one row, at its last position; other rows get zeros. The input has values and then gates, and each channel is a sum of values weighted by the softmax of gates plus biases. With `overlaps` both are twice as wide: their first halves serve the group before, and their second halves this one. The state is the input of the last positions. */
+typedef struct {
+    size_t ratio, width;
+    bool overlaps;
+    const ead_vector *biases; /* [ratio][the gates] */
+} ead_compress_op;
+
+/* Gives the numbers of the source's `n_selected` best entries, ascending. An entry's score is a sum over the query heads: the second input's weight times the product with the entry, if that is positive. Of equal ones, the earlier wins. */
+typedef struct {
+    ead_entries entries;
+    size_t n_heads, n_selected;
+} ead_select_op;
+
+/* The input has the queries, and the second input the latent, whose norm may cover only its start. Its part of a slot is F16 [EAD_TILE][width]. With entries, a query also sees the source's: all of them, or those that a third input selects. */
+typedef struct {
+    ead_attend_op attend;
+    size_t value_width; /* a head's result is the start of its sum */
+    bool rotates_back;  /* that result */
+    ead_entries entries; /* zeroed for none */
+    size_t n_selected;   /* or 0 */
+} ead_latent_op;
+
+/* ---- Several residual streams, side by side in a row ---- */
+
+/* Turns logits into weights: [n] by which a block reads the streams, and unless there are no rounds, [n] by which it writes them and [from][to] by which they mix. Rounds of Sinkhorn's iteration make the last sum to 1 both ways.
+ *
+ * With these as a second input, a blend gives the streams' weighted sum. A spread mixes the streams in place, and adds its input to them. */
+typedef struct {
+    size_t n_streams, n_rounds;
+    float epsilon;
+    const ead_vector *scales, *biases; /* of the logits: for each of the three parts, and for each */
+} ead_balance_op;
+
+/* ---- Experts ---- */
 
 /* down(activation(gate x) * (up x)). */
 typedef struct {
     ead_matrix gate, up, down;
+    float *gate_bias, *up_bias, *down_bias; /* all or none */
 } ead_expert;
+
+/* Before the activation, the gate is held below the limit, and up within it, and then shifted. */
+typedef struct {
+    float limit; /* 0 for none */
+    float shift;
+} ead_clamp;
 
 /* Every row also goes through a shared expert, whose weight is 1, or else the sigmoid of a logit of its own.
  */
 typedef enum { EAD_NO_SHARED, EAD_PLAIN_SHARED, EAD_GATED_SHARED } ead_shared_expert;
 
-/* A row chooses the experts with the largest logits, and of equal ones the lower. Their weights are a
- * softmax. */
+typedef enum { EAD_SOFTMAX_SCORES, EAD_SIGMOID_SCORES, EAD_ROOT_SOFTPLUS_SCORES } ead_scoring;
+
+/* A row chooses the experts with the largest logits, or under any scoring but the softmax, with the largest scores plus biases. Of equal ones it takes the lower. Their scores are their weights. */
 typedef struct {
     size_t n_experts, n_chosen;
+    size_t n_groups, n_kept; /* the choice is within the best groups, by their two best; or 0 */
+    ead_scoring scoring;
     ead_shared_expert shared;
-    bool normalises; /* the softmax is over the chosen logits alone */
+    float scale;     /* of the routed experts' weights */
+    bool normalises; /* the chosen scores are divided by their sum */
 } ead_routing;
 
 /* The second input has the logits. Gives the weighted sum of a row's experts, in ascending order, with the
@@ -154,6 +245,9 @@ typedef struct {
 typedef struct {
     ead_routing routing;
     ead_activation activation;
+    ead_clamp clamp;
+    const ead_vector *biases, *scales; /* for each expert: of its score, and of its weight; or NULL */
+    const ead_vector *table;           /* [token][n_chosen], which makes the choice instead; or NULL */
     ead_expert *experts; /* the routed ones, which are equally wide, and then the shared one */
 } ead_experts_op;
 
@@ -165,6 +259,8 @@ static inline size_t ead_expert_count(const ead_routing *routing) {
 static inline size_t ead_shared_logit(const ead_routing *routing) {
     return ead_round_up(routing->n_experts, EAD_PANEL);
 }
+
+/* ---- Recurrent layers ---- */
 
 /* For each of the input's first channels: a weighted sum over its last n_taps positions, and then SiLU. Its
  * state is the input of the n_taps - 1 positions before the next, as [position][channel]. */
@@ -194,6 +290,8 @@ static inline size_t ead_delta_pending_floats(const ead_delta_heads *heads) {
     return heads->key_width + heads->value_width + EAD_PANEL;
 }
 
+/* ---- Any of them ---- */
+
 /* Two operations have no numbers. A join puts its second input after its first. A recall has no input: in an
  * MTP layer, it gives the model's hidden state at the position before, which is also its state. */
 
@@ -203,7 +301,8 @@ typedef struct {
     ead_op_kind kind;
     size_t layer;   /* 0 also before the first layer, and n_layers after the last */
     size_t in, out; /* as written, each result has a number of its own; as derived, these are activations */
-    size_t second;  /* another input, for the kinds that have one */
+    size_t second, third; /* more inputs, for those that have them */
+    size_t source; /* the result of an operation whose state it reads, for those that have one */
     const ead_norm *norm; /* or NULL */
     float scale;
     bool add;
@@ -214,14 +313,44 @@ typedef struct {
         ead_experts_op experts;
         ead_convolve_op convolve;
         ead_delta_op delta;
+        ead_slice_op slice;
+        ead_multiply_op multiply;
+        ead_groups_op groups;
+        ead_latent_op latent;
+        ead_compress_op compress;
+        ead_entries keep; /* stores its input as entries, and has no result to speak of */
+        ead_select_op select;
+        ead_balance_op balance;
     };
 
     /* Derived. */
     size_t state_offset, state_bytes; /* its part of a slot, among the layers that this process holds */
+    size_t source_offset;             /* the source's */
     size_t pending_offset;            /* its part of a pending row, if that slot is recurrent */
     ead_state_kind state;             /* the kind of that slot */
     bool narrows;                     /* after it, only the rows that the head wants go on */
 } ead_op;
+
+static inline size_t ead_entries_in_page(const ead_entries *entries) {
+    return ead_div_up(EAD_TILE, entries->ratio);
+}
+
+/* Its gates, or as many values. */
+static inline size_t ead_compressed_columns(const ead_compress_op *op) {
+    return op->overlaps ? 2 * op->width : op->width;
+}
+
+/* The positions that a group pools. */
+static inline size_t ead_compressed_positions(const ead_compress_op *op) {
+    return op->overlaps ? 2 * op->ratio : op->ratio;
+}
+
+/* Of any kind of attention, or else NULL. */
+static inline const ead_attend_op *ead_attention_of(const ead_op *op) {
+    if (op->kind == EAD_OP_ATTEND_LATENT)
+        return &op->latent.attend;
+    return op->kind == EAD_OP_ATTEND || op->kind == EAD_OP_ATTEND_BOTH_WAYS ? &op->attend : NULL;
+}
 
 /* logit = cap * tanh(the matrix's product with the rows * scale / cap). */
 typedef struct {
@@ -260,6 +389,7 @@ typedef struct {
     ead_live_set entry, exit;   /* what this rank takes from the one before it, and gives to the next */
     size_t n_experts, n_chosen; /* the same in every layer that has experts, or 0 */
     size_t widest_cut;          /* between any two layers */
+    size_t n_joined;            /* the last so many layers share keys, so no cut may part them */
     bool has_logits;
     bool is_encoder; /* a sequence must be one run, all of whose rows are wanted */
     bool scores;     /* its first row ends as a reranker's score */
@@ -300,6 +430,9 @@ void *ead_program_allocate(ead_program *program, size_t size);
 /* Appends the operation, and unless it adds, gives it a new result of this width. Returns it, or NULL if
  * memory runs out. The pointer holds until the next call. */
 ead_op *ead_program_write(ead_program *program, ead_op op, size_t width);
+
+/* The operation that made this result, as written. */
+const ead_op *ead_program_writer(const ead_program *program, size_t result);
 
 void ead_program_free(ead_program *program);
 

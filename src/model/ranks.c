@@ -7,22 +7,40 @@
 #include "base/hash.h"
 #include "base/system.h"
 
-static size_t layers_of(const ead_split *split, size_t n_layers, size_t rank) {
+/* Rank 0 has the last layers, and the head too, so the others take what does not divide evenly. */
+static size_t layers_of(const ead_split *split, const ead_outline *outline, size_t rank) {
     if (split->layers)
         return split->layers[rank];
-    return n_layers / split->n_ranks + (rank > 0 && rank <= n_layers % split->n_ranks); /* 0 has the head */
+    const size_t last = ead_max(outline->n_layers / split->n_ranks, outline->n_joined);
+    if (rank == 0)
+        return last;
+    const size_t rest = outline->n_layers - last, others = split->n_ranks - 1;
+    return rest / others + (rank <= rest % others);
 }
 
-ead_status ead_ranks_divide(const ead_split *split, size_t n_layers, ead_layer_range *own, ead_error *err) {
+static ead_status check_shared_keys(const ead_split *split, const ead_outline *outline, ead_error *err) {
+    const size_t n_joined = outline->n_joined, n_free = outline->n_layers - n_joined;
+    if (n_joined && split->n_ranks > n_free + 1)
+        return ead_fail(err, EAD_ERR_ARG, "there are %zu ranks, but the model's last %zu layers share their keys, so it can have at most %zu",
+                        split->n_ranks, n_joined, n_free + 1);
+    if (n_joined && layers_of(split, outline, 0) < n_joined)
+        return ead_fail(err, EAD_ERR_ARG, "rank 0 is to hold %zu layers, but the last %zu share their keys; give it at least those, and divide the first %zu as you like",
+                        layers_of(split, outline, 0), n_joined, n_free);
+    return EAD_OK;
+}
+
+ead_status ead_ranks_divide(const ead_split *split, const ead_outline *outline, ead_layer_range *own, ead_error *err) {
+    const size_t n_layers = outline->n_layers;
     EAD_TRY(EAD_CHECK_RESERVED(split, "ead_split", err));
     if (split->rank >= split->n_ranks || !split->send || !split->receive)
         return ead_fail(err, EAD_ERR_ARG, "a split needs a rank below n_ranks, and both its functions");
     if (split->n_ranks > n_layers)
         return ead_fail(err, EAD_ERR_ARG, "there are %zu ranks, but the model has only %zu layers",
                         split->n_ranks, n_layers);
+    EAD_TRY(check_shared_keys(split, outline, err));
     size_t first = 0;
     for (size_t turn = 1; turn <= split->n_ranks; turn++) {
-        const size_t rank = turn % split->n_ranks, count = layers_of(split, n_layers, rank);
+        const size_t rank = turn % split->n_ranks, count = layers_of(split, outline, rank);
         if (count == 0 || count > n_layers)
             return ead_fail(err, EAD_ERR_ARG, "rank %zu is to hold %zu layers, of the model's %zu", rank,
                             count, n_layers);
@@ -38,7 +56,7 @@ ead_status ead_ranks_divide(const ead_split *split, size_t n_layers, ead_layer_r
 
 /* ---- The greeting ---- */
 
-enum { MOST_TENSORS = (32 + 3 * EAD_MOST_EXPERTS) * EAD_MAX_LAYERS };
+enum { MOST_TENSORS = (64 + 2 * EAD_MOST_GROUPS + 6 * EAD_MOST_EXPERTS) * EAD_MAX_LAYERS };
 static const char magic[8] = "EADRING";
 
 typedef struct {

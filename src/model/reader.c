@@ -1,11 +1,14 @@
 #include "model/reader.h"
 
+#include <inttypes.h>
+#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/buffer.h"
 #include "base/hash.h"
 #include "base/mix.h"
+#include "formats/mxfp4.h"
 #include "kernels/math.h"
 
 enum { READ_BYTES = 192 << 10 };
@@ -19,7 +22,7 @@ typedef struct {
 
 typedef struct {
     const ead_binding *binding;
-    uint8_t *whole; /* all of a transposed tensor, or NULL */
+    uint8_t *whole; /* the decoded rows that hold a transposed matrix, or NULL */
     float *scales;  /* of an FP8 tensor, or NULL */
     size_t task_rows, end_task;
     _Atomic uint64_t sum; /* of its rows' hashes, so that no order matters */
@@ -56,40 +59,68 @@ static size_t source_row(const ead_binding *binding, size_t row) {
     return row - within + 2 * (within % half) + within / half;
 }
 
-static size_t stored_row_bytes(const ead_binding *b) {
-    return b->tensor->is_fp8 ? b->matrix->cols : ead_type_bytes(b->tensor->type, b->matrix->cols);
+static size_t row_bytes(const ead_tensor *tensor) {
+    const bool is_in_blocks = tensor->element == EAD_BYTE && tensor->n_dims == 4;
+    return ead_tensor_span(tensor, tensor->shape[0] * (is_in_blocks ? tensor->shape[1] : 1));
 }
 
-static ead_status read_stored(const ead_reader *r, const ead_binding *b, size_t first, size_t count,
-                              void *out, ead_error *err) {
-    const size_t bytes = stored_row_bytes(b);
-    return ead_checkpoint_read(r->checkpoint, b->tensor, (b->first_row + first) * bytes, out, count * bytes,
-                               err);
+/* Rows `first`, `first + step` and so on of a tensor. */
+typedef struct {
+    size_t first, count, step;
+} row_range;
+
+static size_t rows_spanned(row_range rows) {
+    return (rows.count - 1) * rows.step + 1;
 }
 
-/* The codes pass through the memory that follows the decoded rows. */
-static ead_status read_fp8_rows(const ead_reader *r, const matrix_read *m, size_t first, size_t count,
-                                uint16_t *out, ead_error *err) {
+/* `out` needs room for all the rows that they span. */
+static ead_status read_stored(const ead_reader *r, const ead_tensor *tensor, row_range rows, uint8_t *out,
+                              ead_error *err) {
+    const size_t bytes = row_bytes(tensor);
+    EAD_TRY(ead_checkpoint_read(r->checkpoint, tensor, rows.first * bytes, out, rows_spanned(rows) * bytes, err));
+    for (size_t i = 1; rows.step > 1 && i < rows.count; i++)
+        memcpy(out + i * bytes, out + i * rows.step * bytes, bytes);
+    return EAD_OK;
+}
+
+static size_t decoded_row_bytes(const ead_binding *b) {
+    return ead_type_bytes(b->decoded, b->transposed ? b->tensor->shape[0] : b->matrix->cols);
+}
+
+/* Codes and scales pass through the memory that follows the decoded rows. */
+static size_t room_to_decode(const ead_binding *b, size_t count) {
+    const size_t scale_bytes = b->tensor->element == EAD_BYTE ? row_bytes(b->scales) : 0;
+    return count * b->step * (decoded_row_bytes(b) + (b->scales ? row_bytes(b->tensor) + scale_bytes : 0));
+}
+
+static ead_status read_decoded(const ead_reader *r, const matrix_read *m, row_range rows, uint8_t *out,
+                               ead_error *err) {
     const ead_binding *b = m->binding;
-    const ead_fp8_matrix fp8 = {.scales = m->scales, .block = b->block, .cols = b->matrix->cols};
-    uint8_t *codes = (uint8_t *)(out + count * fp8.cols);
-    EAD_TRY(read_stored(r, b, first, count, codes, err));
-    ead_fp8_decode(out, codes, &fp8, b->first_row + first, count);
+    if (!b->scales)
+        return read_stored(r, b->tensor, rows, out, err);
+    uint8_t *codes = out + rows.count * decoded_row_bytes(b), *scales = codes + rows.count * row_bytes(b->tensor);
+    EAD_TRY(read_stored(r, b->tensor, rows, codes, err));
+    if (b->tensor->element == EAD_FP8) {
+        const ead_fp8_matrix fp8 = {.scales = m->scales, .block = b->block, .cols = b->tensor->shape[0]};
+        ead_fp8_decode((uint16_t *)out, codes, &fp8, rows.first, rows.count);
+        return EAD_OK;
+    }
+    EAD_TRY(read_stored(r, b->scales, rows, scales, err));
+    ead_mxfp4_join(out, codes, scales, rows.count * row_bytes(b->scales));
     return EAD_OK;
 }
 
 static ead_status read_rows(const ead_reader *r, const matrix_read *m, size_t first, size_t count,
                             uint8_t *out, ead_error *err) {
-    if (m->scales)
-        return read_fp8_rows(r, m, first, count, (uint16_t *)out, err);
+    const ead_binding *b = m->binding;
     if (!m->whole)
-        return read_stored(r, m->binding, first, count, out, err);
-    const ead_matrix *matrix = m->binding->matrix;
-    const size_t size = ead_type_bytes(m->binding->tensor->type, 1);
-    for (size_t col = 0; col < matrix->cols; col++)
+        return read_decoded(r, m, (row_range){b->first + first * b->step, count, b->step}, out, err);
+    const size_t size = ead_type_bytes(b->decoded, 1), cols = b->matrix->cols;
+    for (size_t col = 0; col < cols; col++) {
+        const uint8_t *source = m->whole + col * decoded_row_bytes(b) + b->first_column * size;
         for (size_t row = 0; row < count; row++)
-            memcpy(out + (row * matrix->cols + col) * size,
-                   m->whole + (col * matrix->rows + first + row) * size, size);
+            memcpy(out + (row * cols + col) * size, source + (first + row) * b->step * size, size);
+    }
     return EAD_OK;
 }
 
@@ -97,7 +128,7 @@ static ead_status read_rows(const ead_reader *r, const matrix_read *m, size_t fi
 static void convert_row(const ead_reader *r, const ead_binding *b, uint8_t *out, const uint8_t *row,
                         float *wide) {
     const ead_matrix *matrix = b->matrix;
-    r->kernels.widen(wide, b->tensor->type, row, matrix->cols);
+    r->kernels.widen(wide, b->decoded, row, matrix->cols);
     if (matrix->type == EAD_F32)
         memcpy(out, wide, matrix->cols * sizeof *wide);
     else
@@ -107,11 +138,9 @@ static void convert_row(const ead_reader *r, const ead_binding *b, uint8_t *out,
 /* A thread's buffer holds one row as floats, a panel's rows as loaded, and a task's rows as stored. */
 static bool make_room(thread_state *t, const matrix_read *m) {
     const ead_matrix *matrix = m->binding->matrix;
-    const size_t stored_bytes = ead_type_bytes(m->binding->tensor->type, matrix->cols);
-    const size_t code_bytes = m->scales ? matrix->cols : 0;
-    const size_t needed = matrix->cols * sizeof(float) +
-                          EAD_PANEL * ead_type_bytes(matrix->type, matrix->cols) +
-                          ead_min(m->task_rows, matrix->rows) * (stored_bytes + code_bytes);
+    const size_t count = ead_min(m->task_rows, matrix->rows);
+    const size_t stored = m->whole ? count * ead_type_bytes(m->binding->decoded, matrix->cols) : room_to_decode(m->binding, count);
+    const size_t needed = matrix->cols * sizeof(float) + EAD_PANEL * ead_type_bytes(matrix->type, matrix->cols) + stored;
     return EAD_RESERVE(t->scratch, t->capacity, needed);
 }
 
@@ -119,7 +148,7 @@ static ead_status load_rows(const ead_reader *r, matrix_read *m, size_t first, t
     const ead_binding *b = m->binding;
     const ead_matrix *matrix = b->matrix;
     const size_t count = ead_min(m->task_rows, matrix->rows - first);
-    const size_t stored_bytes = ead_type_bytes(b->tensor->type, matrix->cols);
+    const size_t stored_bytes = ead_type_bytes(b->decoded, matrix->cols);
     const size_t loaded_bytes = ead_type_bytes(matrix->type, matrix->cols);
     float *wide = (float *)self->scratch;
     uint8_t *converted = (uint8_t *)(wide + matrix->cols), *raw = converted + EAD_PANEL * loaded_bytes;
@@ -130,7 +159,7 @@ static ead_status load_rows(const ead_reader *r, matrix_read *m, size_t first, t
         const uint8_t *rows[EAD_PANEL] = {0};
         for (size_t i = 0; i < EAD_PANEL && at + i < count; i++) {
             rows[i] = raw + source_row(b, at + i) * stored_bytes;
-            if (matrix->type != b->tensor->type) {
+            if (matrix->type != b->decoded) {
                 convert_row(r, b, converted + i * loaded_bytes, rows[i], wide);
                 rows[i] = converted + i * loaded_bytes;
             }
@@ -156,12 +185,17 @@ static void load_task(void *context, size_t task, size_t thread) {
 
 /* ---- Matrices ---- */
 
-/* Reads all of a tensor into memory that the caller frees, also on failure. */
-static ead_status read_whole(const ead_reader *r, const ead_tensor *tensor, uint8_t **out, ead_error *err) {
-    size_t size = ead_type_bytes(tensor->type, tensor->shape[0] * tensor->shape[1] * tensor->shape[2]);
+/* Into memory that the caller frees, also on failure. */
+static ead_status read_values(const ead_reader *r, const ead_tensor *tensor, size_t first, size_t count,
+                              uint8_t **out, ead_error *err) {
+    const size_t size = ead_tensor_span(tensor, count);
     if (!(*out = malloc(size)))
         return ead_fail_nomem(err);
-    return ead_checkpoint_read(r->checkpoint, tensor, 0, *out, size, err);
+    return ead_checkpoint_read(r->checkpoint, tensor, ead_tensor_span(tensor, first), *out, size, err);
+}
+
+static float power_of_two(uint8_t code) {
+    return code == UINT8_MAX ? NAN : ldexpf(1, code - 127);
 }
 
 /* The caller frees them, also on failure. */
@@ -170,22 +204,28 @@ static ead_status read_scales(const ead_reader *r, const ead_tensor *tensor, flo
     if (!(*out = malloc(count * sizeof **out)))
         return ead_fail_nomem(err);
     uint8_t *raw;
-    const ead_status status = read_whole(r, tensor, &raw, err);
-    if (status == EAD_OK)
+    const ead_status status = read_values(r, tensor, 0, count, &raw, err);
+    if (status == EAD_OK && tensor->element == EAD_OF_TYPE)
         ead_widen(*out, tensor->type, raw, count);
+    for (size_t i = 0; status == EAD_OK && tensor->element == EAD_POWER && i < count; i++)
+        (*out)[i] = power_of_two(raw[i]);
     free(raw);
     return status;
 }
 
 static ead_status begin_matrix(const ead_reader *r, matrix_read *m, const ead_binding *b, size_t first_task,
                                ead_error *err) {
-    const size_t unit = b->paired ? b->paired : EAD_PANEL;
+    const size_t unit = b->paired ? b->paired : EAD_PANEL, cols = b->matrix->cols;
     *m = (matrix_read){.binding = b};
-    m->task_rows = unit * ead_max(1, READ_BYTES / (unit * ead_type_bytes(b->tensor->type, b->matrix->cols)));
+    m->task_rows = unit * ead_max(1, READ_BYTES / (unit * ead_type_bytes(b->decoded, cols)));
     m->end_task = first_task + ead_div_up(b->matrix->rows, m->task_rows);
-    if (b->transposed)
-        return read_whole(r, b->tensor, &m->whole, err);
-    return b->scales ? read_scales(r, b->scales, &m->scales, err) : EAD_OK;
+    if (b->tensor->element == EAD_FP8)
+        EAD_TRY(read_scales(r, b->scales, &m->scales, err));
+    if (!b->transposed)
+        return EAD_OK;
+    if (!(m->whole = malloc(room_to_decode(b, cols) / b->step)))
+        return ead_fail_nomem(err);
+    return read_decoded(r, m, (row_range){b->first, cols, 1}, m->whole, err);
 }
 
 static uint64_t with_shape(uint64_t hash, const ead_matrix *matrix) {
@@ -228,9 +268,9 @@ ead_status ead_read_matrices(ead_reader *r, ead_pool *pool, ead_binding *const *
 }
 
 void ead_read_ahead(const ead_reader *r, const ead_binding *b) {
-    const size_t bytes = stored_row_bytes(b);
-    ead_file_read_ahead(&r->checkpoint->files[b->tensor->file], b->tensor->offset + b->first_row * bytes,
-                        b->matrix->rows * bytes);
+    const size_t bytes = row_bytes(b->tensor);
+    const size_t count = b->transposed ? b->matrix->cols : rows_spanned((row_range){0, b->matrix->rows, b->step});
+    ead_file_read_ahead(&r->checkpoint->files[b->tensor->file], b->tensor->offset + b->first * bytes, count * bytes);
 }
 
 /* ---- Samples and vectors ---- */
@@ -259,18 +299,33 @@ static float restore(float stored, ead_stored_form form) {
     return form == EAD_LESS_ONE ? stored + 1 : form == EAD_LOG_OF_NEGATIVE ? -ead_exp(stored) : stored;
 }
 
-ead_status ead_read_vector(const ead_reader *r, ead_binding *binding, ead_error *err) {
-    const ead_tensor *tensor = binding->tensor;
-    const size_t count = ead_binding_values(binding), columns = tensor->shape[0], rows = count / columns;
-    float *out = *binding->vector;
+static ead_status take_index(const ead_reader *r, const ead_binding *b, const uint8_t *stored, float *out,
+                             ead_error *err) {
+    uint64_t index = 0; /* a negative one becomes too large */
+    memcpy(&index, stored, ead_tensor_span(b->tensor, 1));
+    *out = (float)index;
+    if (index < b->n_choices)
+        return EAD_OK;
+    return ead_fail(err, EAD_ERR_FORMAT, "tensor '%s' of %s holds %" PRIu64 ", but there are only %zu to choose from",
+                    b->tensor->name, r->checkpoint->path, index, b->n_choices);
+}
+
+ead_status ead_read_vector(const ead_reader *r, ead_binding *b, ead_error *err) {
+    const ead_tensor *tensor = b->tensor;
+    const size_t count = b->n_values, columns = tensor->shape[0], rows = b->transposed ? count / columns : 1;
+    float *out = *b->vector;
     uint8_t *raw;
-    ead_status status = read_whole(r, tensor, &raw, err);
+    ead_status status = read_values(r, tensor, b->first, rows_spanned((row_range){0, count, b->step}), &raw, err);
     for (size_t i = 0; status == EAD_OK && i < count; i++) {
-        const size_t source = i % rows * columns + source_row(binding, i / rows);
-        ead_widen(out + i, tensor->type, raw + ead_type_bytes(tensor->type, source), 1);
-        out[i] = restore(out[i], binding->form);
+        const size_t source = i % rows * columns + source_row(b, i / rows);
+        const uint8_t *stored = raw + ead_tensor_span(tensor, source * b->step);
+        if (b->n_choices)
+            status = take_index(r, b, stored, out + i, err);
+        else
+            ead_widen(out + i, tensor->type, stored, 1);
+        out[i] = restore(out[i], b->form);
     }
     free(raw);
-    binding->hash = XXH3_64bits(out, count * sizeof *out);
+    b->hash = XXH3_64bits(out, count * sizeof *out);
     return status;
 }

@@ -7,6 +7,9 @@
 
 enum { EAD_MOST_PAIRS = EAD_MAX_HEAD_DIM / 2 };
 
+/* In GGUF's table of divisors, that of a pair which does not turn at all. */
+#define EAD_STILL_DIVISOR 1e30f
+
 /* YaRN slows by `factor` the pairs that turned fewer than `beta_slow` times in the original context, keeps
  * those that turned more than `beta_fast` times, and blends those between. */
 typedef struct {
@@ -17,6 +20,9 @@ typedef struct {
 
 typedef struct {
     size_t width; /* the first values of a head, which are rotated; value i pairs with value width / 2 + i */
+    size_t n_still;   /* the last so many pairs do not turn */
+    bool neighbours;  /* in latent attention, value 2 i may pair with 2 i + 1 instead */
+    bool lacks_table; /* a GGUF's table of divisors is for other layers */
     double base;
     float amplitude;        /* multiplies every cosine and sine; 1 for none */
     double linear;          /* divides every frequency; 1 for none */

@@ -51,16 +51,23 @@ typedef enum { EAD_AS_IT_IS, EAD_LESS_ONE, EAD_LOG_OF_NEGATIVE } ead_stored_form
 /* Where one tensor, or some rows of one, go, and what is done to them on the way. */
 typedef struct {
     const ead_tensor *tensor;
-    size_t first_row;         /* of a matrix within the tensor */
-    ead_matrix *matrix;       /* with its shape and its type as loaded set; or else */
-    float **vector;           /* which takes a tensor of several rows column by column */
-    const ead_tensor *scales; /* of an FP8 matrix, one for each `block`; or NULL */
+    ead_matrix *matrix; /* with its shape and its type as loaded set; or else */
+    float **vector;
+
+    /* Row i of a matrix is the tensor's row first + i * step, and so are a vector's values. A transposed
+     * matrix's row is the column first_column + i * step, of the tensor's rows from `first` on. */
+    size_t first, step, first_column;
+    size_t n_values;  /* of a vector */
+    size_t n_choices; /* if its values are indices, they are below this; or 0 */
+
+    const ead_tensor *scales; /* of FP8, one for each `block`; of MXFP4 codes, one for each 32; or NULL */
     ead_fp8_block block;
+    ead_type decoded; /* the type of a matrix's rows once those scales are applied or joined to them */
     size_t op; /* the index of the operation, as written, that uses it */
     size_t layer;
     size_t paired; /* the width of heads whose rows come in rotation pairs, or 0 */
     ead_stored_form form;
-    bool transposed;
+    bool transposed; /* a vector then takes its tensor column by column */
     double read_share; /* of a matrix, by one row on average: 0 for a table that is only looked up */
     bool routed;       /* a matrix of a routed expert, whose gate, up and down are bound in turn */
     bool elsewhere;    /* a matrix of another rank, which gets no panels */
@@ -79,8 +86,7 @@ static inline bool ead_is_own_expert(const ead_binding *binding) {
 }
 
 static inline size_t ead_binding_values(const ead_binding *binding) {
-    const uint64_t *shape = binding->tensor->shape;
-    return binding->matrix ? binding->matrix->rows * binding->matrix->cols : shape[0] * shape[1] * shape[2];
+    return binding->matrix ? binding->matrix->rows * binding->matrix->cols : binding->n_values;
 }
 
 /* What it takes in memory, in whole cache lines. */

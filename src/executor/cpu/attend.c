@@ -67,8 +67,11 @@ static void store(const attention *a, size_t row, size_t key_head) {
     cpu->kernels.narrow(halves, key, width);
     for (size_t d = 0; d < width; d++)
         keys[d * EAD_TILE + slot] = halves[d];
-    const float *value =
-        ead_cpu_row(cpu, a->op->in, row) + (ead_query_heads(heads) + heads->n_key + key_head) * width;
+    const float *value = ead_cpu_row(cpu, a->op->in, row) + (ead_query_heads(heads) + ead_value_heads(heads) + key_head) * width;
+    if (a->op->attend.value_norm) {
+        ead_cpu_normalise(cpu, key, value, a->op->attend.value_norm);
+        value = key;
+    }
     cpu->kernels.narrow(keys + (EAD_TILE + slot) * width, value, width);
 }
 
@@ -157,11 +160,12 @@ static void attend_block(const attention *a, const ead_query_block *b, size_t fi
                          const void *after, const ead_cpu_scratch *scratch) {
     const ead_cpu *cpu = a->cpu;
     const size_t width = a->heads.width, n = b->n_rows * heads, key_head = first_head / a->group;
+    const ead_vector *sinks = a->op->attend.sinks;
     float max[EAD_TASK_QUERIES], sum[EAD_TASK_QUERIES];
     for (size_t i = 0; i < n; i++) {
         fetch_query(a, scratch->queries + i * width, b->rows[i / heads].in, first_head + i % heads);
-        max[i] = -INFINITY;
-        sum[i] = 0;
+        max[i] = sinks ? sinks->values[first_head + i % heads] : -INFINITY;
+        sum[i] = sinks ? 1 : 0;
     }
     memset(scratch->sums, 0, n * width * sizeof *scratch->sums);
 
@@ -255,30 +259,30 @@ static size_t rows_that_only_store(const attention *a, const ead_run *run) {
 
 /* Then one task has all of the run's queries of a key head, so that task can store its keys and values too.
  */
-static bool fits_one_task(const attention *a, const ead_run *run) {
-    return rows_that_only_store(a, run) == 0 && run->n_rows <= a->most_rows && a->shares == 1;
+static bool fits_one_task(const attention *a, const ead_placed_run *placed) {
+    return rows_that_only_store(a, placed->run) == 0 && placed->n_rows > 0 && placed->n_rows <= a->most_rows && a->shares == 1;
 }
 
 /* Whether the run shares pages with the one before it, in whose block there is room. */
 static bool joins_last_block(const attention *a, const ead_placed_run *placed) {
     if (placed == a->cpu->runs)
         return false;
-    const ead_run *run = placed->run, *before = placed[-1].run;
-    return fits_one_task(a, run) && fits_one_task(a, before) &&
-           run->slots[EAD_PAGED][0] == before->slots[EAD_PAGED][0] &&
-           last_block(a)->n_rows + run->n_rows <= a->most_joined;
+    const ead_placed_run *before = placed - 1;
+    return fits_one_task(a, placed) && fits_one_task(a, before) &&
+           placed->run->slots[EAD_PAGED][0] == before->run->slots[EAD_PAGED][0] &&
+           last_block(a)->n_rows + placed->n_rows <= a->most_joined;
 }
 
 static void add_run(attention *a, const ead_placed_run *placed) {
-    const ead_run *run = placed->run;
-    const bool stores = fits_one_task(a, run), joins = joins_last_block(a, placed);
-    for (size_t i = 0; !stores && i < run->n_rows; i++)
+    const bool has_keys = !a->op->attend.shares;
+    const bool stores = has_keys && fits_one_task(a, placed), joins = joins_last_block(a, placed);
+    for (size_t i = 0; has_keys && !stores && i < placed->n_rows; i++)
         a->cpu->stored_rows[a->n_stored++] = placed->first_row + i;
 
-    const size_t skipped = rows_that_only_store(a, run);
+    const size_t skipped = rows_that_only_store(a, placed->run);
     const size_t first_in = placed->first_row + skipped;
     const size_t first_out = a->op->narrows ? placed->first_wanted : placed->first_row;
-    for (size_t i = 0; i < run->n_rows - skipped; i++) {
+    for (size_t i = 0; i < placed->n_rows - skipped; i++) {
         if (!joins && i % a->most_rows == 0)
             open_block(a);
         add_to_block(a, (ead_query_row){.in = first_in + i, .out = first_out + i, .stores = stores});
@@ -291,7 +295,7 @@ ead_status ead_cpu_attend(ead_cpu *cpu, const ead_op *op, ead_error *err) {
         .cpu = cpu,
         .op = op,
         .heads = op->attend.heads,
-        .parts = cpu->cache[op->state] + op->state_offset,
+        .parts = cpu->cache[op->state] + (op->attend.shares ? op->source_offset : op->state_offset),
         .slot_bytes = cpu->base.outline->slot[op->state].own,
     };
     choose_sizes(&a);

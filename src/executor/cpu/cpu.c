@@ -105,9 +105,27 @@ static void destroy(ead_executor *self) {
 
 /* The most floats that any operation needs of each kind of scratch. */
 typedef struct {
-    size_t row, head, delta, both_ways, additions;
+    size_t row, head, additions;
+    size_t own; /* in bytes */
     size_t input; /* for each row: a product's parts may each want another form of it */
 } scratch_widths;
+
+static size_t own_bytes(const ead_op *op, size_t max_rows) {
+    switch (op->kind) {
+    case EAD_OP_ATTEND_BOTH_WAYS:
+        return ead_cpu_both_ways_floats(&op->attend.heads, max_rows) * sizeof(float);
+    case EAD_OP_DELTA:
+        return ead_cpu_delta_floats(&op->delta.heads) * sizeof(float);
+    case EAD_OP_PROJECT_GROUPS:
+        return ead_input_size(EAD_SLAB_ROWS, op->groups.matrices[0].cols);
+    case EAD_OP_ATTEND_LATENT:
+        return ead_cpu_latent_bytes(&op->latent);
+    case EAD_OP_SELECT:
+        return ead_cpu_select_bytes(&op->select);
+    default:
+        return 0;
+    }
+}
 
 static scratch_widths measure(const ead_program *program, size_t max_rows) {
     scratch_widths most = {0};
@@ -116,10 +134,7 @@ static scratch_widths measure(const ead_program *program, size_t max_rows) {
         most.row = ead_max(most.row, ead_max(in, program->widths[op->out]));
         if (op->kind == EAD_OP_ATTEND)
             most.head = ead_max(most.head, op->attend.heads.width);
-        if (op->kind == EAD_OP_ATTEND_BOTH_WAYS)
-            most.both_ways = ead_max(most.both_ways, ead_cpu_both_ways_floats(&op->attend.heads, max_rows));
-        if (op->kind == EAD_OP_DELTA)
-            most.delta = ead_max(most.delta, ead_cpu_delta_floats(&op->delta.heads));
+        most.own = ead_max(most.own, own_bytes(op, max_rows));
         if (op->kind == EAD_OP_PROJECT) {
             most.input = ead_max(most.input, op->project.n_parts * in);
             most.additions = ead_max(most.additions, ead_cpu_part_column(&op->project, op->project.n_parts));
@@ -141,8 +156,9 @@ static size_t lay_out(ead_cpu *cpu) {
         EAD_CARVE(&c, scratch.cells, 2 * EAD_SLAB_ROWS * EAD_TASK_PANELS * EAD_PANEL);
         EAD_CARVE(&c, scratch.queries, EAD_TASK_QUERIES * most.head);
         EAD_CARVE(&c, scratch.sums, EAD_TASK_QUERIES * most.head);
-        EAD_CARVE(&c, scratch.delta, most.delta);
-        EAD_CARVE(&c, scratch.both_ways, most.both_ways);
+        uint8_t *own;
+        EAD_CARVE(&c, own, most.own);
+        scratch.own = own;
         if (cpu->scratch)
             cpu->scratch[t] = scratch;
     }

@@ -20,7 +20,7 @@ enum {
 /* A run, and where its rows lie among the step's. */
 typedef struct {
     const ead_run *run;
-    size_t first_row;
+    size_t first_row, n_rows; /* that are still in play */
     size_t first_wanted; /* once only the wanted rows are left */
 } ead_placed_run;
 
@@ -56,8 +56,7 @@ typedef struct {
     float *row;            /* as wide as any activation */
     float *cells;          /* [2][EAD_SLAB_ROWS][EAD_TASK_PANELS][EAD_PANEL] */
     float *queries, *sums; /* [EAD_TASK_QUERIES][the widest head] */
-    float *delta;          /* as ead_cpu_delta_floats measures it */
-    float *both_ways;      /* as ead_cpu_both_ways_floats does */
+    void *own;             /* for one operation: as it measures it */
 } ead_cpu_scratch;
 
 typedef struct ead_cpu_experts ead_cpu_experts;
@@ -109,6 +108,11 @@ static inline float *ead_cpu_state(const ead_cpu *cpu, const ead_op *op, uint32_
                      op->state_offset);
 }
 
+/* An operation's part of a page. */
+static inline void *ead_cpu_page(const ead_cpu *cpu, ead_state_kind kind, size_t offset, const ead_run *run, size_t page) {
+    return cpu->cache[kind] + run->slots[kind][page] * cpu->base.outline->slot[kind].own + offset;
+}
+
 /* An MTP layer drafts while a whole accepted draft may still be pending. */
 static inline size_t ead_most_pending(const ead_program *program) {
     return program->is_mtp ? 2 * EAD_MAX_DRAFT : EAD_MAX_DRAFT;
@@ -134,14 +138,31 @@ void ead_cpu_deliver(const ead_cpu *cpu, const ead_op *op, float *out, float *re
 typedef ead_status ead_cpu_op_fn(ead_cpu *cpu, const ead_op *op, ead_error *err);
 ead_cpu_op_fn ead_cpu_embed, ead_cpu_copy, ead_cpu_project, ead_cpu_attend, ead_cpu_run_experts;
 ead_cpu_op_fn ead_cpu_convolve, ead_cpu_delta, ead_cpu_recall, ead_cpu_join, ead_cpu_attend_both_ways;
+ead_cpu_op_fn ead_cpu_slice, ead_cpu_multiply, ead_cpu_project_groups, ead_cpu_attend_latent, ead_cpu_compress;
+ead_cpu_op_fn ead_cpu_keep, ead_cpu_select, ead_cpu_balance, ead_cpu_blend, ead_cpu_spread;
+
+/* Writes the cosines, and then the sines. */
+void ead_cpu_find_angles(float *out, const ead_rotation *rotation, size_t position, bool long_context);
 
 /* After an MTP layer's pass: keeps the hidden states that `source` has for the same rows, for the next
  * recall. */
 void ead_cpu_remember(const ead_cpu *mtp, const ead_cpu *source);
 
-/* A thread's scratch for these heads. */
+/* A thread's own scratch for one operation. */
 size_t ead_cpu_delta_floats(const ead_delta_heads *heads);
 size_t ead_cpu_both_ways_floats(const ead_heads *heads, size_t longest_run);
+size_t ead_cpu_latent_bytes(const ead_latent_op *op);
+size_t ead_cpu_select_bytes(const ead_select_op *op);
+
+/* ---- route.c ---- */
+
+typedef struct {
+    uint32_t expert;
+    float weight;
+} ead_expert_choice;
+
+/* A row's routed experts, the best first, and then any shared one. */
+void ead_cpu_choose(const ead_kernels *kernels, const ead_experts_op *op, const float *logits, int32_t token, ead_expert_choice *out);
 
 /* ---- adapt.c ---- */
 

@@ -10,17 +10,11 @@
 #include <math.h>
 
 #include "executor/cpu/cpu.h"
-#include "kernels/math.h"
 
 enum {
     CELLS = EAD_SLAB_ROWS * EAD_TASK_PANELS * EAD_PANEL, /* half of a thread's */
     REDUCED_COLUMNS = 2 * CELLS / EAD_SLAB_ROWS          /* in a task, however many rows there are */
 };
-
-typedef struct {
-    uint32_t expert;
-    float weight;
-} choice;
 
 typedef struct {
     uint32_t row, slab;
@@ -43,7 +37,7 @@ typedef struct {
 } thread_scratch;
 
 struct ead_cpu_experts {
-    choice *choices;  /* [row][picks of a row] */
+    ead_expert_choice *choices;  /* [row][picks of a row] */
     uint32_t *counts; /* of each expert's picks */
     size_t *ends;     /* for each expert, where they end */
     pick *picks;      /* sorted by expert, and then by row */
@@ -126,39 +120,6 @@ ead_cpu_experts *ead_cpu_experts_lay_out(const ead_cpu *cpu, ead_carver *c) {
 
 /* ---- Route ---- */
 
-/* Fills `best` with the experts of the largest logits, the best first. Of equal ones, the lower wins. */
-static void rank_experts(const float *logits, size_t n_experts, size_t n_chosen, uint32_t *best) {
-    for (size_t expert = 0, count = 0; expert < n_experts; expert++) {
-        size_t at = count;
-        for (; at > 0 && logits[expert] > logits[best[at - 1]]; at--)
-            if (at < n_chosen)
-                best[at] = best[at - 1];
-        if (at < n_chosen)
-            best[at] = (uint32_t)expert;
-        count = ead_min(count + 1, n_chosen);
-    }
-}
-
-static void choose(const mixture *m, const float *logits, choice *out) {
-    const ead_kernels *k = &m->cpu->kernels;
-    const ead_routing *r = &m->routing;
-    assert(r->n_chosen <= r->n_experts);
-    uint32_t best[EAD_MOST_CHOSEN] = {0};
-    float terms[EAD_MOST_CHOSEN];
-    rank_experts(logits, r->n_experts, r->n_chosen, best);
-    for (size_t i = 0; i < r->n_chosen; i++)
-        terms[i] = logits[best[i]];
-    const float max = k->max(logits, r->n_experts); /* a NaN among them reaches every weight */
-    const float of_chosen = k->exp_sum(terms, terms, r->n_chosen, max);
-    const float total = r->normalises ? of_chosen : k->exp_sum(NULL, logits, r->n_experts, max);
-    for (size_t i = 0; i < r->n_chosen; i++)
-        out[i] = (choice){.expert = best[i], .weight = terms[i] / total};
-    if (r->shared == EAD_NO_SHARED)
-        return;
-    const float weight = r->shared == EAD_GATED_SHARED ? 1 / (1 + ead_exp(-logits[ead_shared_logit(r)])) : 1;
-    out[r->n_chosen] = (choice){.expert = (uint32_t)r->n_experts, .weight = weight};
-}
-
 static uint8_t *blocks_of(const mixture *m, size_t row) {
     return m->memory->blocks + ead_input_size(row, m->width);
 }
@@ -170,7 +131,7 @@ static bool makes_picks(const mixture *m, size_t row) {
     return !m->op->narrows || place->position + run->n_wanted >= run->position + run->n_rows;
 }
 
-static void store_choices(const mixture *m, const ead_row_place *place, const choice *choices) {
+static void store_choices(const mixture *m, const ead_row_place *place, const ead_expert_choice *choices) {
     const size_t slot = place->run->slots[EAD_PAGED][place->position / EAD_PAGE];
     uint8_t *state = m->cpu->cache[EAD_PAGED] + slot * m->cpu->base.outline->slot[EAD_PAGED].own;
     uint16_t *stored =
@@ -182,8 +143,8 @@ static void store_choices(const mixture *m, const ead_row_place *place, const ch
 static void route_row(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
     (void)thread;
     const mixture *m = context;
-    choice *choices = m->memory->choices + row * m->n_choices;
-    choose(m, ead_cpu_row(cpu, m->op->second, row), choices);
+    ead_expert_choice *choices = m->memory->choices + row * m->n_choices;
+    ead_cpu_choose(&cpu->kernels, &m->op->experts, ead_cpu_row(cpu, m->op->second, row), cpu->places[row].token, choices);
     if (m->op->state_bytes)
         store_choices(m, &cpu->places[row], choices);
     if (makes_picks(m, row) && !ead_type_is_float(m->block_type))
@@ -205,7 +166,7 @@ static void sort_picks(const mixture *m) {
         next[expert] = start;
     for (size_t row = 0; row < m->cpu->n_rows; row++) {
         for (size_t i = 0; i < m->n_choices && makes_picks(m, row); i++) {
-            const choice c = memory->choices[row * m->n_choices + i];
+            const ead_expert_choice c = memory->choices[row * m->n_choices + i];
             memory->picks[next[c.expert]++] = (pick){.row = (uint32_t)row, .weight = c.weight};
         }
     }
@@ -285,7 +246,7 @@ static void gather_rows(const mixture *m, const slab *s, ead_type type, uint8_t 
 }
 
 /* Writes [the slab's rows][width], for the matrix's rows from `first`. */
-static void multiply(const mixture *m, const ead_matrix *matrix, const slab *s, const void *input,
+static void multiply(const mixture *m, const ead_matrix *matrix, const float *bias, const slab *s, const void *input,
                      size_t first, size_t width, float *out) {
     m->cpu->kernels.product(&(ead_product){
         .type = matrix->type,
@@ -298,6 +259,8 @@ static void multiply(const mixture *m, const ead_matrix *matrix, const slab *s, 
         .stride = width,
         .reading = m->cpu->kernels.reading,
     });
+    for (size_t i = 0; bias && i < s->rows; i++)
+        m->cpu->kernels.add(out + i * width, out + i * width, bias + first, width);
 }
 
 /* A thread's tasks are mostly consecutive, so it seldom gathers one slab twice. */
@@ -316,8 +279,13 @@ static void expand_task(void *context, size_t task, size_t thread) {
     const size_t first = (task - s->first_task) * s->columns;
     const size_t width = ead_min(s->columns, ead_round_up(expert->gate.rows, EAD_PANEL) - first);
     float *gate = m->cpu->scratch[thread].cells, *up = gate + CELLS;
-    multiply(m, &expert->gate, s, gate_input, first, width, gate);
-    multiply(m, &expert->up, s, up_input, first, width, up);
+    multiply(m, &expert->gate, expert->gate_bias, s, gate_input, first, width, gate);
+    multiply(m, &expert->up, expert->up_bias, s, up_input, first, width, up);
+    const ead_clamp clamp = m->op->experts.clamp;
+    if (clamp.limit != 0) {
+        m->cpu->kernels.clamp(gate, s->rows * width, -INFINITY, clamp.limit, 0);
+        m->cpu->kernels.clamp(up, s->rows * width, -clamp.limit, clamp.limit, clamp.shift);
+    }
     m->cpu->kernels.activate(gate, up, s->rows * width, m->op->experts.activation);
     for (size_t i = 0; i < s->rows; i++)
         memcpy(m->memory->inner + s->inner + i * inner_width(expert) + first, gate + i * width,
@@ -344,7 +312,7 @@ static void reduce_task(void *context, size_t task, size_t thread) {
     float *cells = cpu->scratch[thread].cells, *sums = m->memory->threads[thread].sums;
     memset(sums, 0, cpu->n_rows * width * sizeof *sums);
     for (const slab *s = m->memory->slabs; s < m->memory->slabs + m->n_slabs; s++) {
-        multiply(m, &s->expert->down, s, m->memory->prepared + s->inner, first, width, cells);
+        multiply(m, &s->expert->down, s->expert->down_bias, s, m->memory->prepared + s->inner, first, width, cells);
         for (size_t i = 0; i < s->rows; i++) {
             const pick *p = &m->memory->picks[s->first_pick + i];
             cpu->kernels.add_scaled(sums + p->row * width, cells + i * width, p->weight, width);

@@ -1,5 +1,6 @@
-/* The operations whose state is their own last few inputs: a short convolution, and an MTP layer's recall.
- * A task takes some channels of one run through all of its rows. */
+/* The operations whose state is their own last few inputs: a short convolution, an MTP layer's recall, and the pooling of groups. A task takes some channels of one run through all of its rows. */
+#include <math.h>
+
 #include "executor/cpu/cpu.h"
 
 enum { TASK_CHANNELS = 512 };
@@ -154,4 +155,69 @@ void ead_cpu_remember(const ead_cpu *mtp, const ead_cpu *source) {
     for (const ead_op *op = mtp->program->ops; op < mtp->program->ops + mtp->program->n_ops; op++)
         if (op->kind == EAD_OP_RECALL)
             run_stretches(recall_job(mtp, op, source), remember_task);
+}
+
+/* ---- Groups ---- */
+
+/* The values and the biased gates of one of a group's positions, which count from the oldest. */
+static const float *pooled_position(const stretch *whole, size_t last, size_t index, float *gates) {
+    const ead_compress_op *op = &whole->job->op->compress;
+    const size_t columns = ead_compressed_columns(op), half = index < op->ratio ? 0 : op->width;
+    const float *values = input_at(whole, last, ead_compressed_positions(op) - 1 - index) + half;
+    const float *biases = op->biases->values + index % op->ratio * columns + half;
+    whole->job->cpu->kernels.add(gates, values + columns, biases, op->width);
+    return values;
+}
+
+static void pool_group(const stretch *whole, size_t last, float *out) {
+    const ead_compress_op *op = &whole->job->op->compress;
+    const size_t end = ead_compressed_positions(op), first = end - ead_min(end, last + 1);
+    float gates[EAD_MAX_LATENT_DIM], max[EAD_MAX_LATENT_DIM], total[EAD_MAX_LATENT_DIM];
+    for (size_t c = 0; c < op->width; c++) {
+        max[c] = -INFINITY;
+        total[c] = 0;
+    }
+    for (size_t i = first; i < end; i++) {
+        pooled_position(whole, last, i, gates);
+        for (size_t c = 0; c < op->width; c++)
+            max[c] = gates[c] > max[c] ? gates[c] : max[c];
+    }
+    for (size_t i = first; i < end; i++) {
+        const float *values = pooled_position(whole, last, i, gates);
+        for (size_t c = 0; c < op->width; c++)
+            gates[c] -= max[c];
+        whole->job->cpu->kernels.exp_sum(gates, gates, op->width, 0);
+        for (size_t c = 0; c < op->width; c++) {
+            total[c] += gates[c];
+            out[c] += gates[c] * values[c];
+        }
+    }
+    for (size_t c = 0; c < op->width; c++)
+        out[c] /= total[c];
+}
+
+static void compress_row(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
+    (void)thread;
+    const history_job *job = context;
+    const ead_row_place *place = &cpu->places[row];
+    float *out = ead_cpu_row(cpu, job->op->out, row);
+    memset(out, 0, job->op->compress.width * sizeof *out);
+    const stretch whole = {.job = job, .run = place->run, .first_row = row - (place->position - place->run->position)};
+    if ((place->position + 1) % job->op->compress.ratio == 0)
+        pool_group(&whole, place->position, out);
+}
+
+ead_status ead_cpu_compress(ead_cpu *cpu, const ead_op *op, ead_error *err) {
+    (void)err;
+    const history_job job = {
+        .cpu = cpu,
+        .op = op,
+        .source = cpu,
+        .input = op->in,
+        .width = cpu->program->widths[op->in],
+        .depth = ead_compressed_positions(&op->compress) - 1,
+    };
+    ead_cpu_for_rows(cpu, cpu->n_rows, compress_row, &job);
+    run_stretches(job, remember_task);
+    return EAD_OK;
 }

@@ -45,9 +45,9 @@ static void copy_row(ead_cpu *cpu, const void *context, size_t row, size_t threa
     const float *x = ead_cpu_row(cpu, op->in, row);
     float *out = ead_cpu_row(cpu, op->out, row);
     float *result = op->add ? cpu->scratch[thread].row : out;
-    if (op->norm)
-        ead_cpu_normalise(cpu, result, x, op->norm);
-    else
+    for (size_t at = 0; op->norm && at < width; at += op->norm->width)
+        ead_cpu_normalise(cpu, result + at, x + at, op->norm);
+    if (!op->norm)
         memcpy(result, x, width * sizeof *x);
     ead_cpu_deliver(cpu, op, out, result, width);
 }
@@ -94,5 +94,42 @@ static void join_row(ead_cpu *cpu, const void *context, size_t row, size_t threa
 ead_status ead_cpu_join(ead_cpu *cpu, const ead_op *op, ead_error *err) {
     (void)err;
     ead_cpu_for_rows(cpu, cpu->n_rows, join_row, op);
+    return EAD_OK;
+}
+
+static void slice_row(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
+    (void)thread;
+    const ead_op *op = context;
+    const size_t width = cpu->program->widths[op->out] / op->slice.copies;
+    const float *x = ead_cpu_row(cpu, op->in, row) + op->slice.first;
+    for (size_t i = 0; i < op->slice.copies; i++)
+        memcpy(ead_cpu_row(cpu, op->out, row) + i * width, x, width * sizeof *x);
+}
+
+ead_status ead_cpu_slice(ead_cpu *cpu, const ead_op *op, ead_error *err) {
+    (void)err;
+    ead_cpu_for_rows(cpu, cpu->n_rows, slice_row, op);
+    return EAD_OK;
+}
+
+static void multiply_row(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
+    (void)thread;
+    const ead_op *op = context;
+    const size_t width = cpu->program->widths[op->in];
+    const float *x = ead_cpu_row(cpu, op->in, row);
+    const float *factors = op->multiply.factors ? op->multiply.factors->values : ead_cpu_row(cpu, op->second, row);
+    float *out = ead_cpu_row(cpu, op->out, row);
+    if (op->multiply.n_factors == 1) {
+        memcpy(out, x, width * sizeof *x);
+        cpu->kernels.soft_cap(out, width, factors[0], 0);
+        return;
+    }
+    for (size_t i = 0; i < width; i++)
+        out[i] = x[i] * factors[i];
+}
+
+ead_status ead_cpu_multiply(ead_cpu *cpu, const ead_op *op, ead_error *err) {
+    (void)err;
+    ead_cpu_for_rows(cpu, cpu->n_rows, multiply_row, op);
     return EAD_OK;
 }

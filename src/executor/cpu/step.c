@@ -4,11 +4,26 @@
 #include "kernels/math.h"
 
 static ead_cpu_op_fn *const operations[EAD_OP_KINDS] = {
-    [EAD_OP_EMBED] = ead_cpu_embed,         [EAD_OP_COPY] = ead_cpu_copy,
-    [EAD_OP_PROJECT] = ead_cpu_project,     [EAD_OP_ATTEND] = ead_cpu_attend,
-    [EAD_OP_EXPERTS] = ead_cpu_run_experts, [EAD_OP_CONVOLVE] = ead_cpu_convolve,
-    [EAD_OP_DELTA] = ead_cpu_delta,         [EAD_OP_RECALL] = ead_cpu_recall,
-    [EAD_OP_JOIN] = ead_cpu_join,           [EAD_OP_ATTEND_BOTH_WAYS] = ead_cpu_attend_both_ways,
+    [EAD_OP_EMBED] = ead_cpu_embed,
+    [EAD_OP_COPY] = ead_cpu_copy,
+    [EAD_OP_PROJECT] = ead_cpu_project,
+    [EAD_OP_ATTEND] = ead_cpu_attend,
+    [EAD_OP_EXPERTS] = ead_cpu_run_experts,
+    [EAD_OP_CONVOLVE] = ead_cpu_convolve,
+    [EAD_OP_DELTA] = ead_cpu_delta,
+    [EAD_OP_RECALL] = ead_cpu_recall,
+    [EAD_OP_JOIN] = ead_cpu_join,
+    [EAD_OP_ATTEND_BOTH_WAYS] = ead_cpu_attend_both_ways,
+    [EAD_OP_SLICE] = ead_cpu_slice,
+    [EAD_OP_MULTIPLY] = ead_cpu_multiply,
+    [EAD_OP_PROJECT_GROUPS] = ead_cpu_project_groups,
+    [EAD_OP_ATTEND_LATENT] = ead_cpu_attend_latent,
+    [EAD_OP_COMPRESS] = ead_cpu_compress,
+    [EAD_OP_KEEP] = ead_cpu_keep,
+    [EAD_OP_SELECT] = ead_cpu_select,
+    [EAD_OP_BALANCE] = ead_cpu_balance,
+    [EAD_OP_BLEND] = ead_cpu_blend,
+    [EAD_OP_SPREAD] = ead_cpu_spread,
 };
 
 /* A run's last page is its own, so two runs differ before either ends. */
@@ -36,7 +51,7 @@ static void place_rows(ead_cpu *cpu) {
         size_t at = index;
         for (; at > 0 && has_earlier_pages(r, cpu->runs[at - 1].run); at--)
             cpu->runs[at] = cpu->runs[at - 1];
-        cpu->runs[at] = (ead_placed_run){.run = r, .first_row = cpu->n_rows, .first_wanted = wanted};
+        cpu->runs[at] = (ead_placed_run){.run = r, .first_row = cpu->n_rows, .n_rows = r->n_rows, .first_wanted = wanted};
         const size_t n_first = cpu->program->outline.scores && r->tokens ? first_text_rows(r) : r->n_rows;
         for (size_t i = 0; i < r->n_rows; i++)
             cpu->places[cpu->n_rows++] = (ead_row_place){
@@ -49,20 +64,24 @@ static void place_rows(ead_cpu *cpu) {
     }
 }
 
+void ead_cpu_find_angles(float *out, const ead_rotation *rotation, size_t position, bool long_context) {
+    const size_t half = rotation->rope.width / 2;
+    const float *frequencies = ead_frequencies(rotation, long_context);
+    float *cosines = out, *sines = out + half;
+    for (size_t i = 0; i < half; i++) {
+        ead_sin_cos((float)position * frequencies[i], &sines[i], &cosines[i]);
+        sines[i] *= rotation->rope.amplitude;
+        cosines[i] *= rotation->rope.amplitude;
+    }
+}
+
 /* A row's angles are the same in every layer, so they are worked out once. */
 static void find_angles(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
     (void)context, (void)thread;
-    const float position = (float)cpu->places[row].position;
+    const ead_row_place *place = &cpu->places[row];
     for (size_t table = 0; table < cpu->program->n_rotations; table++) {
         const ead_rotation *rotation = cpu->program->rotations[table];
-        const size_t half = rotation->rope.width / 2;
-        float *cosines = cpu->cos_sin[table] + row * 2 * half, *sines = cosines + half;
-        const float *frequencies = ead_frequencies(rotation, cpu->places[row].run->long_context);
-        for (size_t i = 0; i < half; i++) {
-            ead_sin_cos(position * frequencies[i], &sines[i], &cosines[i]);
-            sines[i] *= rotation->rope.amplitude;
-            cosines[i] *= rotation->rope.amplitude;
-        }
+        ead_cpu_find_angles(cpu->cos_sin[table] + row * rotation->rope.width, rotation, place->position, place->run->long_context);
     }
 }
 
@@ -80,22 +99,33 @@ static void move_stream(const ead_cpu *cpu, ead_live_set live, direction way) {
     }
 }
 
-/* Leaves only the wanted rows in an activation. */
-static void drop_unwanted_rows(const ead_cpu *cpu, size_t which) {
+/* Leaves only the wanted rows in an array that has `size` bytes for each row. */
+static void keep_wanted(const ead_plan *plan, void *rows, size_t size) {
     size_t end = 0, kept = 0;
-    for (const ead_run *run = cpu->plan->runs; run < cpu->plan->runs + cpu->plan->n_runs; run++) {
+    for (const ead_run *run = plan->runs; run < plan->runs + plan->n_runs; run++) {
         end += run->n_rows;
         if (kept + run->n_wanted < end)
-            memmove(ead_cpu_row(cpu, which, kept), ead_cpu_row(cpu, which, end - run->n_wanted),
-                    run->n_wanted * cpu->strides[which] * sizeof(float));
+            memmove((char *)rows + kept * size, (char *)rows + (end - run->n_wanted) * size, run->n_wanted * size);
         kept += run->n_wanted;
     }
 }
 
+static void drop_unwanted_rows(const ead_cpu *cpu, size_t which) {
+    keep_wanted(cpu->plan, cpu->activations[which], cpu->strides[which] * sizeof(float));
+}
+
 static void narrow(ead_cpu *cpu) {
-    for (size_t i = 0; i < cpu->program->n_activations; i++)
-        if (ead_is_live(cpu->program->narrowed, i))
+    const ead_program *program = cpu->program;
+    for (size_t i = 0; i < program->n_activations; i++)
+        if (ead_is_live(program->narrowed, i))
             drop_unwanted_rows(cpu, i);
+    keep_wanted(cpu->plan, cpu->places, sizeof *cpu->places);
+    for (size_t i = 0; i < program->n_rotations; i++)
+        keep_wanted(cpu->plan, cpu->cos_sin[i], program->rotations[i]->rope.width * sizeof(float));
+    for (ead_placed_run *placed = cpu->runs; placed < cpu->runs + cpu->plan->n_runs; placed++) {
+        placed->first_row = placed->first_wanted;
+        placed->n_rows = placed->run->n_wanted;
+    }
     cpu->n_rows = cpu->plan->n_wants;
     ead_cpu_group_adapted(cpu, true);
 }
@@ -140,6 +170,7 @@ static ead_status feed_mtp(ead_cpu *cpu, ead_error *err) {
         plan.runs[i].n_wanted = 0;
     }
     const ead_status status = run_program(mtp, &plan, err);
+    place_rows(mtp); /* all of them again */
     ead_cpu_remember(mtp, cpu);
     mtp->plan = NULL;
     drop_unwanted_rows(cpu, cpu->program->head_input);

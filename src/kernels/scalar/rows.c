@@ -70,6 +70,8 @@ static float activated(float x, ead_activation activation) {
         z = x * fmaf(x * x, EAD_GELU_CUBIC, EAD_GELU_LINEAR);
     if (activation == EAD_ERF_GELU)
         z = ead_normal_logit(x);
+    if (activation == EAD_QUICK_GELU)
+        z = x * EAD_QUICK_GELU_SLOPE;
     return (activation == EAD_SIGMOID ? 1 : x) / (1 + ead_exp(-z));
 }
 
@@ -79,6 +81,11 @@ static void activate(float *x, const float *up, size_t n, ead_activation activat
         const float y = activated(x[i], activation);
         x[i] = up ? y * up[i] : y;
     }
+}
+
+static void clamp(float *x, size_t n, float low, float high, float shift) {
+    for (size_t i = 0; i < n; i++)
+        x[i] = (x[i] < low ? low : x[i] > high ? high : x[i]) + shift;
 }
 
 static void narrow(uint16_t *out, const float *x, size_t n) {
@@ -167,6 +174,7 @@ void ead_kernels_use_scalar(ead_kernels *kernels) {
         .nibble_dot = nibble_dot,
         .rotate = rotate,
         .activate = activate,
+        .clamp = clamp,
         .narrow = narrow,
         .widen = ead_widen,
         .attend = ead_attend_scalar,

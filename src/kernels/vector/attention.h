@@ -228,7 +228,7 @@ INLINE strip widen_strip(batch *b, float *copy, const uint16_t *halves, size_t s
 
 /* All the groups are full. */
 static void attend_widened(batch *b) {
-    _Alignas(CACHE_LINE) float copy[EAD_MAX_HEAD_DIM * STRIP_WIDTH];
+    _Alignas(CACHE_LINE) float copy[EAD_MAX_LATENT_DIM * STRIP_WIDTH];
     const ead_attention *t = &b->tile;
     const query_group *const past = b->groups + b->n_groups;
     size_t first = EAD_TILE, end = 0;

@@ -104,6 +104,8 @@ INLINE vf activated(vf x, ead_activation activation) {
         z = x * v_fma(x * x, v_splat(EAD_GELU_CUBIC), v_splat(EAD_GELU_LINEAR));
     if (activation == EAD_ERF_GELU)
         z = v_normal_logit(x);
+    if (activation == EAD_QUICK_GELU)
+        z = x * EAD_QUICK_GELU_SLOPE;
     return (activation == EAD_SIGMOID ? v_splat(1) : x) / (1 + v_exp(-z));
 }
 
@@ -112,6 +114,13 @@ static void activate(float *x, const float *up, size_t n, ead_activation activat
     for (size_t i = 0; i < n; i += LANES) {
         const vf y = activated(v_load_part(x + i, n - i, 0), activation);
         v_store_part(x + i, n - i, up ? y * v_load_part(up + i, n - i, 0) : y);
+    }
+}
+
+static void clamp(float *x, size_t n, float low, float high, float shift) {
+    for (size_t i = 0; i < n; i += LANES) {
+        const vf v = v_load_part(x + i, n - i, 0);
+        v_store_part(x + i, n - i, v_select(v < low, v_splat(low), v_select(v > high, v_splat(high), v)) + shift);
     }
 }
 
@@ -247,6 +256,7 @@ static void use_row_kernels(ead_kernels *kernels) {
     kernels->nibble_dot = nibble_dot;
     kernels->rotate = rotate;
     kernels->activate = activate;
+    kernels->clamp = clamp;
     kernels->narrow = narrow;
     kernels->widen = widen;
     kernels->max = max;

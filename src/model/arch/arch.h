@@ -9,6 +9,7 @@ struct ead_architecture {
     const char *gguf_name; /* general.architecture, or NULL */
     const char *defaults;  /* what transformers assumes where config.json is silent, as JSON */
     const char *layers;    /* what a folder calls the list of layers, unless "layers" */
+    const char *head;      /* the head's name, unless "lm_head|output" */
     bool partial_rotation; /* transformers rotates only the share of a head that the configuration states */
     bool has_experts;      /* in a GGUF, the header says */
     bool of_release_1;     /* so its models keep the fingerprints that they had */

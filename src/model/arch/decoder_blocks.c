@@ -1,7 +1,7 @@
 #include "model/arch/decoder.h"
 
 ead_rows ead_self_attention(ead_builder *b, const ead_decoder *d, ead_rows x, ead_heads heads,
-                            ead_head_norms norms) {
+                            ead_head_weights norms) {
     const size_t queries = ead_query_heads(&heads) * heads.width, keys = heads.n_key * heads.width;
     const size_t paired = d->paired ? heads.width : 0;
     const ead_weight parts[] = {
@@ -15,12 +15,14 @@ ead_rows ead_self_attention(ead_builder *b, const ead_decoder *d, ead_rows x, ea
     return ead_project(b, ead_attend(b, qkv, heads, norms), output);
 }
 
-ead_rows ead_feed_forward(ead_builder *b, const ead_decoder *d, ead_rows x) {
-    if (d->mixes[b->layer])
-        return ead_mixture(b, d, x);
+ead_rows ead_dense_block(ead_builder *b, const ead_decoder *d, ead_rows x, size_t inner) {
     const ead_weight gate = {
-        .name = "mlp.gate_proj|ffn_gate", .rows = d->inner, .bias = d->feed_forward_bias};
-    const ead_weight up = {.name = "mlp.up_proj|ffn_up", .rows = d->inner, .bias = d->feed_forward_bias};
+        .name = "mlp.gate_proj|ffn_gate", .rows = inner, .bias = d->feed_forward_bias};
+    const ead_weight up = {.name = "mlp.up_proj|ffn_up", .rows = inner, .bias = d->feed_forward_bias};
     const ead_weight down = {.name = "mlp.down_proj|ffn_down", .rows = x.width, .bias = d->feed_forward_bias};
     return ead_project(b, ead_gate(b, x, d->activation, gate, up), down);
+}
+
+ead_rows ead_feed_forward(ead_builder *b, const ead_decoder *d, ead_rows x) {
+    return d->mixes[b->layer] ? ead_mixture(b, d, x) : ead_dense_block(b, d, x, d->inner);
 }

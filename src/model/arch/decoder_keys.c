@@ -18,11 +18,13 @@ static void check_activation(ead_config *c, ead_activation activation) {
 }
 
 static void refuse_variants(ead_config *c) {
-    static const char *const must_be_off[] = {"scale_attn_by_inverse_layer_idx|",
-                                              "use_bidirectional_attention|", "add_cross_attention|"};
+    static const char *const must_be_off[] = {"scale_attn_by_inverse_layer_idx|", "add_cross_attention|"};
     for (size_t i = 0; i < EAD_COUNT(must_be_off); i++)
         if (ead_read_flag(c, must_be_off[i], false))
             ead_config_refuse(c, must_be_off[i]);
+    const json_t *both_ways = ead_json_member(c->root, "use_bidirectional_attention");
+    if (both_ways && !json_is_false(both_ways) && !ead_json_is_word(both_ways, "vision"))
+        ead_config_refuse(c, "use_bidirectional_attention|");
     if (!ead_read_flag(c, "scale_attn_weights|", true))
         ead_config_refuse(c, "scale_attn_weights|");
     if (ead_config_has(c, "attn_logit_softcapping|"))
@@ -59,10 +61,8 @@ static ead_presence read_bias(ead_config *c, const char *key) {
     return ead_read_flag(c, key, false) ? EAD_REQUIRED : EAD_ABSENT;
 }
 
-static ead_heads read_heads(ead_config *c, size_t hidden) {
-    ead_heads heads = {0};
-    heads.n_query =
-        ead_read_size(c, "num_attention_heads,n_head|attention.head_count", EAD_NEEDED, EAD_MAX_WIDTH);
+static ead_heads read_heads(ead_config *c, size_t n_query, size_t hidden) {
+    ead_heads heads = {.n_query = n_query};
     heads.n_key = ead_read_size(c, "num_key_value_heads|attention.head_count_kv", (int64_t)heads.n_query,
                                 EAD_MAX_WIDTH);
     const size_t share = ead_max(1, hidden / heads.n_query);
@@ -73,7 +73,12 @@ static ead_heads read_heads(ead_config *c, size_t hidden) {
     return heads;
 }
 
-ead_decoder ead_read_shape(ead_builder *b, ead_activation activation) {
+void ead_read_mtp_blocks(ead_config *c, ead_decoder *d) {
+    d->n_layers -= ead_read_size(c, "|nextn_predict_layers", 0, (int64_t)ead_min(1, d->n_layers - 1));
+    d->n_layers = ead_max(d->n_layers, 1); /* after a fault */
+}
+
+ead_decoder ead_read_frame(ead_builder *b, ead_activation activation) {
     ead_config *c = b->config;
     refuse_variants(c);
     refuse_nulls(c);
@@ -81,13 +86,12 @@ ead_decoder ead_read_shape(ead_builder *b, ead_activation activation) {
 
     ead_decoder d = {.activation = activation};
     d.n_layers = ead_read_size(c, "num_hidden_layers,n_layer|block_count", EAD_NEEDED, EAD_MAX_LAYERS);
-    if (c->arch->build_mtp) /* a GGUF counts those blocks too */
-        d.n_layers -= ead_read_size(c, "|nextn_predict_layers", 0, (int64_t)ead_min(1, d.n_layers - 1));
-    d.n_layers = ead_max(d.n_layers, 1); /* after a fault */
+    if (c->arch->build_mtp)
+        ead_read_mtp_blocks(c, &d);
     d.n_tokens = count_tokens(c);
     d.context = ead_read_size(c, "max_position_embeddings,n_positions|context_length", EAD_NEEDED, INT32_MAX);
     d.hidden = ead_read_size(c, "hidden_size,n_embd|embedding_length", EAD_NEEDED, EAD_MAX_WIDTH);
-    d.full = read_heads(c, d.hidden);
+    d.full.n_query = ead_read_size(c, "num_attention_heads,n_head|attention.head_count", EAD_NEEDED, EAD_MAX_WIDTH);
     d.qkv_bias = read_bias(c, "attention_bias");
     d.output_bias = d.qkv_bias;
     d.feed_forward_bias = read_bias(c, "mlp_bias");
@@ -97,6 +101,23 @@ ead_decoder ead_read_shape(ead_builder *b, ead_activation activation) {
         .cap = (float)ead_read_number(c, "final_logit_softcapping", 0),
     };
     return d;
+}
+
+ead_decoder ead_read_shape(ead_builder *b, ead_activation activation) {
+    ead_decoder d = ead_read_frame(b, activation);
+    d.full = read_heads(b->config, d.full.n_query, d.hidden);
+    return d;
+}
+
+float ead_read_epsilon(ead_config *c) {
+    const double usual = ead_is_gguf(c) ? NAN : 1e-6;
+    return (float)ead_read_number(c, "rms_norm_eps,layer_norm_epsilon|attention.layer_norm_rms_epsilon", usual);
+}
+
+/* Qwen tells its users to add YaRN to config.json, where the context stays the original one. */
+ead_rotation *ead_use_rope(ead_builder *b, ead_decoder *d, ead_rope rope) {
+    d->context = ead_max(d->context, (size_t)fmin(fmax(rope.yarn.factor * rope.trained_on, 0), INT32_MAX));
+    return ead_rotate(b, rope);
 }
 
 /* ---- Windows ---- */
@@ -127,7 +148,7 @@ static void read_pattern(ead_config *c, size_t period, ead_decoder *d) {
         d->slides[i] = listed ? flags[i] != 0 : (double)i >= first && (period == 0 || (i + 1) % period != 0);
 }
 
-static void read_windows(ead_config *c, size_t period, ead_decoder *d) {
+void ead_read_windows(ead_config *c, size_t period, ead_decoder *d) {
     d->sliding = d->full;
     if (ead_read_flag(c, "use_sliding_window|", ead_is_gguf(c)))
         d->sliding.window = ead_read_size(c, "sliding_window|attention.sliding_window", 0, INT32_MAX);
@@ -146,21 +167,15 @@ ead_decoder ead_read_blocks(ead_builder *b, ead_activation activation) {
     d.inner = ead_read_size(c, "intermediate_size|feed_forward_length", has_other_width ? 1 : EAD_NEEDED,
                             EAD_MAX_WIDTH);
     ead_read_mixture(c, &d);
-    const double usual_epsilon = ead_is_gguf(c) ? NAN : 1e-6;
-    d.norm.epsilon = (float)ead_read_number(
-        c, "rms_norm_eps,layer_norm_epsilon|attention.layer_norm_rms_epsilon", usual_epsilon);
-    const ead_rope rope = ead_read_rope(c, d.full.width);
-    d.full.rotation = ead_rotate(b, rope);
-
-    /* Qwen tells its users to add YaRN to config.json, where the context stays the original one. */
-    d.context = ead_max(d.context, (size_t)fmin(fmax(rope.yarn.factor * rope.trained_on, 0), INT32_MAX));
+    d.norm.epsilon = ead_read_epsilon(c);
+    d.full.rotation = ead_use_rope(b, &d, ead_read_rope(c, d.full.width));
     return d;
 }
 
 ead_decoder ead_read_decoder(ead_builder *b, ead_activation activation, size_t period) {
     ead_config *c = b->config;
     ead_decoder d = ead_read_blocks(b, activation);
-    read_windows(c, period, &d);
+    ead_read_windows(c, period, &d);
     if (period || ead_has_sliding_rope(c))
         d.sliding.rotation = ead_rotate(b, ead_read_sliding_rope(c, d.full.width));
     return d;

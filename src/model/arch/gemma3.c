@@ -18,7 +18,7 @@ static void build(ead_builder *b) {
     ead_decoder d = ead_read_decoder(b, EAD_GELU, WINDOW_PERIOD);
     correct_scale(b->config, &d);
     d.norm.less_one = true;
-    const ead_head_norms head_norms = {
+    const ead_head_weights head_norms = {
         .query = "self_attn.q_norm|attn_q_norm",
         .key = "self_attn.k_norm|attn_k_norm",
         .style = d.norm,

@@ -5,8 +5,14 @@
 
 #define ARCHITECTURES(X) \
     X(bert)              \
+    X(deepseek_v3) \
+    X(deepseek_v4) \
     X(gemma3)            \
+    X(gemma4) \
+    X(gemma4_unified) \
+    X(glm4_moe_lite) \
     X(gpt2)              \
+    X(gpt_oss) \
     X(granite)           \
     X(granitemoe)        \
     X(llama)             \
@@ -36,6 +42,8 @@ ead_str ead_unwrap_type(ead_str type, ead_str stated) {
         bool takes_any;
     } wrappers[] = {
         {.name = "gemma3", .usual = "gemma3_text"},
+        {.name = "gemma4", .usual = "gemma4_text"},
+        {.name = "gemma4_unified", .usual = "gemma4_unified_text"},
         {.name = "mistral3", .usual = "mistral", .takes_any = true},
         {.name = "qwen3_5", .usual = "qwen3_5_text"},
         {.name = "qwen3_5_moe", .usual = "qwen3_5_moe_text"},
@@ -47,7 +55,7 @@ ead_str ead_unwrap_type(ead_str type, ead_str stated) {
 }
 
 ead_status ead_architecture_find(ead_str name, bool gguf, const ead_architecture **out, ead_error *err) {
-    char known[256] = "";
+    char known[384] = "";
     for (size_t i = 0; i < EAD_COUNT(architectures); i++) {
         const ead_architecture *arch = architectures[i];
         const char *own = gguf ? arch->gguf_name : arch->name;

@@ -5,7 +5,7 @@ static void build(ead_builder *b) {
     ead_decoder d = ead_read_decoder(b, EAD_SILU, 0);
     if (d.routing.n_experts)
         d.routing.normalises = ead_read_flag(b->config, "norm_topk_prob|expert_weights_norm", true);
-    const ead_head_norms head_norms = {
+    const ead_head_weights head_norms = {
         .query = "self_attn.q_norm|attn_q_norm",
         .key = "self_attn.k_norm|attn_k_norm",
         .style = d.norm,

@@ -103,7 +103,7 @@ static ead_rows gated_delta_net(ead_builder *b, const hybrid *h, ead_rows x) {
 
 static void run_layer(ead_builder *b, const hybrid *h, size_t layer, ead_rows x) {
     const ead_decoder *d = &h->common;
-    const ead_head_norms head_norms = {
+    const ead_head_weights head_norms = {
         .query = "self_attn.q_norm|attn_q_norm",
         .key = "self_attn.k_norm|attn_k_norm",
         .style = d->norm,

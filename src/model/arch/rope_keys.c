@@ -10,7 +10,7 @@ static void refuse_kind(ead_config *c, ead_str kind) {
     ead_config_fail(
         c, EAD_ERR_UNSUPPORTED,
         "RoPE scaling of the kind '%.*s' is not supported; use a model with none, linear, llama3, "
-        "yarn or longrope",
+        "yarn, longrope or proportional",
         EAD_STR_ARG(kind));
 }
 
@@ -166,15 +166,29 @@ static double read_rotated_share(ead_config *c, double fallback) {
     return ead_read_number(c, "partial_rotary_factor", fallback);
 }
 
+/* The first pairs turn as they would if all did, and the others stand still. */
+static ead_rope read_proportional(ead_config *c, size_t head_width, double base) {
+    ead_rope rope = plain_rope(head_width, ead_read_number(c, "rope_theta", base));
+    const double share = ead_read_number(c, "partial_rotary_factor", 1);
+    rope.linear = ead_read_number(c, "factor", 1);
+    rope.n_still = (head_width - checked_width(c, 2 * floor(share * (double)head_width / 2), head_width)) / 2;
+    return rope;
+}
+
 static ead_rope read_object(ead_config *c, json_t *parameters, size_t head_width, double base) {
     if (parameters && !json_is_object(parameters))
         ead_config_fail(c, EAD_ERR_FORMAT, "'rope_scaling' is not an object");
     double share = read_rotated_share(c, 1);
     json_t *outer = ead_config_enter(c, parameters);
-    share = read_rotated_share(c, share);
-    const size_t width = share == 1 ? head_width : checked_width(c, (double)head_width * share, head_width);
-    ead_rope rope = plain_rope(width, ead_read_number(c, "rope_theta", base));
-    read_scaling(c, &rope);
+    ead_rope rope;
+    if (ead_str_is(ead_read_word(c, "rope_type,type", ""), "proportional")) {
+        rope = read_proportional(c, head_width, base);
+    } else {
+        share = read_rotated_share(c, share);
+        const size_t width = share == 1 ? head_width : checked_width(c, (double)head_width * share, head_width);
+        rope = plain_rope(width, ead_read_number(c, "rope_theta", base));
+        read_scaling(c, &rope);
+    }
     ead_config_enter(c, outer);
     return checked(c, rope);
 }
@@ -222,7 +236,13 @@ ead_rope ead_read_rope(ead_config *c, size_t head_width) {
 
 ead_rope ead_read_sliding_rope(ead_config *c, size_t head_width) {
     const double base = ead_read_number(c, "rope_local_base_freq,rope_theta|rope.freq_base_swa", 1e4);
-    if (ead_is_gguf(c))
-        return checked(c, plain_rope(head_width, base));
-    return read_object(c, ead_json_member(all_parameters(c), "sliding_attention"), head_width, base);
+    json_t *parameters = ead_json_member(all_parameters(c), "sliding_attention");
+    ead_rope rope = ead_is_gguf(c) ? checked(c, plain_rope(head_width, base)) : read_object(c, parameters, head_width, base);
+    rope.lacks_table = true;
+    return rope;
+}
+
+ead_rope ead_read_named_rope(ead_config *c, const char *name, size_t head_width, double base) {
+    json_t *all = all_parameters(c), *named = ead_json_member(all, name);
+    return ead_is_gguf(c) ? read_gguf(c, head_width) : read_object(c, named ? named : all, head_width, base);
 }
