@@ -226,11 +226,21 @@ class Engine:
             ids = self.tokenize(prompt)
         return request._replace(prompt=np.array(ids, np.int32).tobytes())
 
-    def extend(self, reply: Reply, messages: Messages, **options: Unpack[ScoreOptions]) -> dict[str, Any]:
-        """The prompt of the turn after a reply: its ids as they are, then these messages, such as
-        tools' results.
+    def _adapter_of(self, record: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+        """The option for the adapter that made a record, unless the caller has chosen, be it the base."""
+        adapter = ((record.get("stats") or {}).get("source") or {}).get("adapter")
+        if "lora" in options or not adapter:
+            return {}
+        for name, fingerprint in self.loras.items():
+            if fingerprint == adapter.get("fingerprint"):
+                return {"lora": name}
+        raise ArgumentError("its adapter is not loaded; give lora=NAME, or lora=None for the base", "lora")
 
-        It holds the options too, so it can go to `generate`, `stream` or `rollout` as it is.
+    def extend(self, reply: Reply, messages: Messages, **options: Unpack[Options]) -> dict[str, Any]:
+        """The prompt of the turn after a reply: its ids as they are, then these messages.
+
+        It holds the options too, over the reply's own sampling settings, logprobs and adapter, so it can go
+        to `generate`, `stream` or `rollout` as it is.
         """
         if not isinstance(reply, Reply):
             raise ArgumentError(f"reply must be a Reply, not {type(reply).__name__}", "reply")
@@ -238,12 +248,16 @@ class Engine:
             raise ArgumentError(
                 'messages must be a list such as [{"role": "user", "content": "Hi"}]', "messages"
             )
-        own = given(options, ScoreOptions.__optional_keys__)
+        settings = reply.record["settings"]
+        own = given({name: settings.get(name) for name in Rule.__optional_keys__})
+        own |= {"index": reply.index, "logprobs": reply.logprobs is not None}
+        own |= self._adapter_of(reply.record, options) | given(options)
         request, past = make_request(_with_tool_names(messages, reply), own), reply.prompt_ids + reply.ids
         assert isinstance(request.prompt, Conversation)
         ids, budget = _native.tokenize_chat(self._model, *request.prompt, request.settings, past[-1])
         settings = json.loads(request.settings) | ({} if budget is None else {"thinking_budget": budget})
-        return {"prompt_ids": past + ids, **settings, "lora": request.lora}
+        rest = {name: value for name, value in own.items() if name not in ScoreOptions.__optional_keys__}
+        return {"prompt_ids": past + ids, **settings, **rest, "lora": request.lora}
 
     # ---- Running requests ----
 
@@ -482,8 +496,9 @@ class Engine:
         for i, row in enumerate(rows):
             with blaming("reply", i):
                 if tails is None:
-                    line, tail = _recorded(row, shared)
-                    prompt, merged = merge(line, {})
+                    record = row.record if isinstance(row, Reply) else plain(row)
+                    line, tail = _recorded(record, shared)
+                    prompt, merged = merge(line | self._adapter_of(record, options), {})
                 else:
                     (prompt, merged), tail = merge(row, shared), tails[i]
                 requests.append(self._scoring(prompt, tail, n_top, merged))
@@ -600,15 +615,13 @@ def _with_tool_names(messages: Messages, reply: Reply) -> Messages:
     ]
 
 
-def _recorded(reply: Any, overrides: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
+def _recorded(record: Any, overrides: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
     """A reply's prompt with its settings, and its ids."""
-    record = reply.record if isinstance(reply, Reply) else plain(reply)
     if not (isinstance(record, Mapping) and isinstance(record.get("settings"), Mapping) and "ids" in record):
         raise ArgumentError("it is neither a reply nor a record; prompts need completions", "completions")
     settings = dict(record["settings"])
-    if (
-        isinstance(least := settings.get("min_tokens"), float) and least.is_integer()
-    ):  # as pandas has it beside gaps
+    least = settings.get("min_tokens")
+    if isinstance(least, float) and least.is_integer():  # as pandas has it beside gaps
         settings["min_tokens"] = int(least)
     if isinstance(bias := settings.get("logit_bias"), Mapping):  # a table gives each record the keys of all
         settings["logit_bias"] = {key: value for key, value in bias.items() if value is not None}

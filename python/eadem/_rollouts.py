@@ -103,6 +103,8 @@ def plan_run(
 def warn_of_misspellings(unread: Iterable[str]) -> None:
     """Any column is carried, so one that was meant as a setting would otherwise go unnoticed."""
     for name in sorted(unread):
-        if near := difflib.get_close_matches(name.lower(), [*_native.SETTINGS, "samples"], 1, 0.85):
+        if name == "lora":
+            warnings.warn("the column 'lora' is only carried, since no adapter is loaded", stacklevel=3)
+        elif near := difflib.get_close_matches(name.lower(), [*_native.SETTINGS, "samples"], 1, 0.85):
             meant = "give it as an argument" if near[0] == "samples" else f"did you mean {near[0]!r}?"
             warnings.warn(f"the column {name!r} is only carried; {meant}", stacklevel=3)

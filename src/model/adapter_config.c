@@ -55,6 +55,8 @@ static ead_status check_initialisation(const json_t *how, ead_error *err) {
 
 ead_status ead_lora_config_check(const json_t *config, ead_error *err) {
     const json_t *type = json_object_get(config, "peft_type");
+    if (!ead_json_is_text(type))
+        return ead_fail(err, EAD_ERR_FORMAT, "'peft_type' is missing; is it an adapter that PEFT saved?");
     if (!ead_json_is_word(type, "LORA"))
         return ead_fail(err, EAD_ERR_UNSUPPORTED, "'peft_type' is '%.*s', but only LORA is supported",
                         EAD_STR_ARG(ead_json_str(type)));

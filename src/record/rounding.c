@@ -1,5 +1,6 @@
 #include "record/rounding.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "base/json_write.h"
@@ -30,8 +31,13 @@ static int count_digits(double value) {
     return digits;
 }
 
+/* A parser's error, or a float32's, leaves stray digits after a rounded number. */
+static double as_meant(double value) {
+    return fabs(value) < FLT_MAX ? ead_shortest_double((float)value) : value;
+}
+
 void ead_precision_observe(ead_precision *p, const json_t *logprobs) {
-    const double value = json_number_value(logprobs);
+    const double value = as_meant(json_number_value(logprobs));
     for (size_t i = 0; i < json_array_size(logprobs); i++)
         ead_precision_observe(p, json_array_get(logprobs, i));
     if (value >= 0) /* an id, or no number */
@@ -47,9 +53,13 @@ static bool is_within_half(double given, float exact, int last_power) {
     return distance <= 0.5 * power_of_ten(last_power) * (1 + 1e-6);
 }
 
+/* Zeros at the end are not written, so numbers that look shorter than the least are held to it. */
 bool ead_is_rounded(ead_precision p, double given, float exact) {
-    if (p.decimals >= LEAST_DECIMALS && is_within_half(given, exact, -p.decimals))
-        return true;
-    return p.digits >= LEAST_DIGITS && given < 0 &&
-           is_within_half(given, exact, leading_power(given) + 1 - p.digits);
+    if (p.digits == 0) /* none was observed */
+        return false;
+    given = as_meant(given);
+    const int decimals = p.decimals > LEAST_DECIMALS ? p.decimals : LEAST_DECIMALS;
+    const int digits = p.digits > LEAST_DIGITS ? p.digits : LEAST_DIGITS;
+    return is_within_half(given, exact, -decimals) ||
+           (given < 0 && is_within_half(given, exact, leading_power(given) + 1 - digits));
 }

@@ -6,6 +6,7 @@
 
 typedef struct {
     const ead_model *model;
+    const ead_fields *body;
     bool is_chat;
     ead_buffer *line;
     ead_request *request;
@@ -26,20 +27,32 @@ static ead_status read_count(const char *name, const json_t *value, int least, i
     return EAD_OK;
 }
 
-/* A name that is no adapter's is only carried, since the file was written for some other server. */
-static void read_model(const batch_reading *b, const ead_field *f, const json_t *value) {
+static bool names_base(const ead_model *model, const char *name) {
+    const char *slash = strrchr(name, '/'), *last = slash ? slash + 1 : name;
+    const char *path = ead_model_get_info(model).path, *found = last[0] ? strcasestr(path, last) : NULL;
+    return found && strchr("/.", found[strlen(last)]);
+}
+
+/* The file may have been written for some other server, so the name is only carried. But where there are adapters to choose among, the base must not answer for one that is misspelt. */
+static ead_status read_model(const batch_reading *b, const ead_field *f, const json_t *value, ead_error *err) {
     const char *name = ead_json_c_string(value);
     ead_adapter *adapter = name ? ead_adapter_by_name(b->model, name) : NULL;
-    if (adapter)
-        ead_field_append_as(b->line, "lora", f);
+    const bool is_adapter = adapter != NULL;
     ead_adapter_release(adapter);
+    const bool has_choice = ead_model_get_adapter(b->model, b->request->adapter != NULL, &(ead_adapter_info){0});
+    if (name && !is_adapter && has_choice && !names_base(b->model, name))
+        return ead_refuse(err, "model", "the body's 'model' is '%.200s', which is neither the base nor an adapter", name);
+    if (is_adapter)
+        ead_field_append_as(b->line, "lora", f);
     ead_field_append(b->line, f);
+    return EAD_OK;
 }
 
 static ead_status read_own(const batch_reading *b, const ead_field *f, const json_t *value, ead_error *err) {
+    static const char *const off_anyway[] = {"stream", "echo", "return_token_ids"};
     ead_request *r = b->request;
     if (ead_str_is(f->name, "model")) {
-        read_model(b, f, value);
+        EAD_TRY(read_model(b, f, value, err));
     } else if (ead_str_is(f->name, "response_format")) {
         if (!ead_json_has_type(value, "text"))
             ead_field_append_as(b->line, "json_schema", f);
@@ -52,7 +65,7 @@ static ead_status read_own(const batch_reading *b, const ead_field *f, const jso
     } else if (ead_str_is(f->name, b->is_chat ? "top_logprobs" : "logprobs")) {
         EAD_TRY(read_count(b->is_chat ? "top_logprobs" : "logprobs", value, 0, EAD_MAX_TOP, &r->n_top, err));
         r->logprobs |= r->n_top || !b->is_chat;
-    } else if (!json_is_false(value)) {
+    } else if (!json_is_false(value) || !ead_is_listed(f->name, off_anyway, EAD_COUNT(off_anyway))) {
         return ead_fail(err, EAD_ERR_UNSUPPORTED,
                         "the body's '%.*s' is not supported in a rollout; remove it", EAD_STR_ARG(f->name));
     }
@@ -64,7 +77,15 @@ static ead_status read_member(const batch_reading *b, const ead_field *f, ead_er
     static const char *const harmless[] = {"store", "service_tier", "safety_identifier", "prompt_cache_key",
                                            "prompt_cache_retention"};
     const bool is_prompt = ead_str_is(f->name, b->is_chat ? "messages" : "prompt");
-    if (is_prompt && !b->is_chat && f->value.data[0] == '[') {
+    if (ead_str_is(f->name, "max_tokens") && ead_fields_find(b->body, "max_completion_tokens"))
+        return EAD_OK;
+    if (ead_str_is(f->name, "top_k") && ead_str_is(f->value, "-1")) {
+        ead_field none = *f; /* as vLLM spells it */
+        none.value = ead_str_of("0");
+        ead_field_append(b->line, &none);
+    } else if (is_prompt && !b->is_chat && f->value.data[0] == '[') {
+        if (memchr(f->value.data, '"', f->value.size))
+            return ead_refuse(err, "prompt", "the body's 'prompt' is a list of texts; give each a line of its own");
         ead_field_append_as(b->line, "prompt_ids", f);
     } else if (is_prompt || ead_is_setting(f->name) || ead_is_listed(f->name, kept, EAD_COUNT(kept))) {
         ead_field_append(b->line, f);
@@ -108,6 +129,10 @@ ead_status ead_batch_request_read(const ead_model *model, const ead_fields *fiel
             ead_field_append(line, &fields->items[i]);
     ead_fields body;
     ead_status status = ead_fields_split(written, &body, err);
+    b.body = &body;
+    const char *needed = b.is_chat ? "messages" : "prompt";
+    if (status == EAD_OK && !ead_fields_find(&body, needed))
+        status = ead_refuse(err, needed, "the body has no '%s'", needed);
     for (size_t i = 0; status == EAD_OK && i < body.count; i++)
         if (!ead_field_is_null(&body.items[i]))
             status = read_member(&b, &body.items[i], err);

@@ -3,7 +3,7 @@
 import eadem
 import numpy as np
 import pytest
-from support import templates, tiny
+from support import adapters, templates, tiny
 from tokenizers import Tokenizer
 
 DRAW = {"max_tokens": 20, "ignore_eos": True, "seed": 3}
@@ -128,3 +128,23 @@ def test_an_episode_keeps_every_id_as_it_was_drawn(engine):
         eadem.Episode.of(replies[::-1])
     with pytest.raises(eadem.ArgumentError, match="only the messages after it"):
         engine.extend(replies[0], [templates.says("assistant", "a")])
+
+
+def test_a_replys_adapter_and_sampling_go_on_in_its_scores_and_its_next_turn(tmp_path):
+    folder, more = tiny.write_folder("llama", tmp_path), [templates.says("user", "More")]
+    states = [adapters.state_dict(folder, seed) for seed in (1, 2)]
+    with eadem.Engine(folder, threads=1) as engine:
+        engine.load_lora("a", states[0], adapters.config(states[0]))
+        first = engine.chat("Hi", lora="a", temperature=0.5, logprobs=True, index=2, **DRAW)
+        second = engine.generate(engine.extend(first, more, max_tokens=4))
+        assert second.record["model"] == first.record["model"] != engine.info.fingerprint
+        assert (second.record["settings"]["temperature"], second.seed, second.index) == (0.5, 3, 2)
+        assert sum(eadem.Episode.of([first, second]).env_mask) == len(first.ids + second.ids)
+        assert engine.score([first])[0].tobytes() == first.logprobs.tobytes()
+        assert engine.score([first], lora=None)[0].tobytes() != first.logprobs.tobytes()
+
+        engine.load_lora("a", states[1], adapters.config(states[1]))
+        for call in (lambda: engine.score([first]), lambda: engine.extend(first, more)):
+            with pytest.raises(eadem.ArgumentError, match="its adapter is not loaded"):
+                call()
+        assert engine.extend(first, more, lora="a")["lora"] == "a"

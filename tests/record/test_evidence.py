@@ -141,6 +141,8 @@ def rounded(value, change):
         lambda x: round(float(np.float32(x)), 6),
         lambda x: float(f"{x:.5g}"),
         lambda x: round(x, 2),
+        lambda x: float(np.float32(round(x, 4))),
+        lambda x: float(np.nextafter(round(x, 5), 0)),
     ],
 )
 def test_rounded_logprobs_are_told_from_wrong_ones(folder, change):
@@ -156,6 +158,9 @@ def test_one_short_logprob_or_too_few_digits_is_no_rounding(folder):
     record = cli.record(folder, *DRAW[:-3])
     one = record | {"logprobs": [round(x, 3) if i == 4 else x for i, x in enumerate(record["logprobs"])]}
     assert "position 4 differs" in cli.refusal("verify", folder, "-", stdin=lines(one), status=1)
+    short = cli.record(folder, *DRAW[:-3], "-n", 1, "--processed-logprobs", "--temp", 1e6, "--top-k", 2)
+    assert cli.call("verify", folder, "-", stdin=lines(short | {"logprobs": [-0.69]})).returncode == 0
+    assert cli.call("verify", folder, "-", stdin=lines(short | {"logprobs": [-0.7]})).returncode == 1
     coarse = record | {"logprobs": [round(x) for x in record["logprobs"]]}
     assert "position 0 differs" in cli.refusal("verify", folder, "-", stdin=lines(coarse), status=1)
 
