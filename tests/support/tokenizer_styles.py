@@ -27,13 +27,24 @@ PATTERNS = {
     + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*"
     + _END,
 }
-PATTERNS["dbrx"] = PATTERNS["llama-bpe"]
-SENTENCEPIECE = ["llama2", "mistral", "gemma3"]
+PATTERNS["dbrx"] = PATTERNS["glm4"] = PATTERNS["llama-bpe"]
+PATTERNS["deepseek-v3"] = PATTERNS["joyai-llm"] = (
+    "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+    "| ?[\\p{P}\\p{S}]+[\r\n]*" + _END
+)
+# The cuts that come before a style's pattern.
+EARLIER_PATTERNS = {
+    style: [r"\p{N}{1,3}", "[一-龥\u3040-ゟ゠-ヿ]+"] for style in ("deepseek-v3", "joyai-llm")
+}
+SENTENCEPIECE = ["llama2", "mistral", "gemma3", "gemma4"]
 STYLES = [*PATTERNS, *SENTENCEPIECE]
 
 SPECIAL = ["<s>", "</s>", "<|im_end|>"]
 ORDINARY = ["<think>", "</think>", "<think>\n"]
 EXTRAS = (*SPECIAL, *ORDINARY, "<|fim_prefix|>", "[INST]")
+# The special tokens that llama.cpp's converter types as user-defined.
+GEMMA4_VISIBLE = ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", '<|"|>']
+GEMMA4_VISIBLE += ["<|tool_response>", "<tool_response|>"]
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 
 
@@ -73,9 +84,11 @@ def character_model(size):
 
 
 def byte_level(style, vocab, merges):
-    tokenizer = Tokenizer(models.BPE(vocab, merges, ignore_merges=style in ("llama-bpe", "tekken")))
-    split = pre.Split(Regex(PATTERNS[style]), "isolated")
-    tokenizer.pre_tokenizer = pre.Sequence([split, pre.ByteLevel(add_prefix_space=False, use_regex=False)])
+    tokenizer = Tokenizer(models.BPE(vocab, merges, ignore_merges=style in ("llama-bpe", "tekken", "glm4")))
+    splits = [
+        pre.Split(Regex(text), "isolated") for text in [*EARLIER_PATTERNS.get(style, []), PATTERNS[style]]
+    ]
+    tokenizer.pre_tokenizer = pre.Sequence([*splits, pre.ByteLevel(add_prefix_space=False, use_regex=False)])
     tokenizer.decoder = decoders.ByteLevel()
     if style.startswith("qwen"):
         tokenizer.normalizer = normalizers.NFC()
@@ -85,7 +98,7 @@ def byte_level(style, vocab, merges):
 def sentencepiece(style, vocab, merges):
     tokenizer = Tokenizer(models.BPE(vocab, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
     steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
-    tokenizer.decoder = decoders.Sequence(steps if style == "gemma3" else [*steps, decoders.Strip(" ", 1, 0)])
+    tokenizer.decoder = decoders.Sequence(steps if "gemma" in style else [*steps, decoders.Strip(" ", 1, 0)])
     if style == "llama2":
         tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
     elif style == "mistral":
@@ -108,7 +121,7 @@ def build(style, size=3000):
     tokenizer.add_special_tokens(SPECIAL + ["[INST]"] * (style == "mistral"))
     tokenizer.add_tokens([AddedToken(text, normalized=False) for text in [*ORDINARY, "<|fim_prefix|>"]])
     tokenizer.post_processor = processors.ByteLevel()
-    if not style.startswith(("qwen", "gpt-4o", "dbrx")):
+    if not style.startswith(("qwen", "gpt-4o", "dbrx", "glm4", "deepseek", "joyai")):
         bos = [("<s>", tokenizer.token_to_id("<s>"))]
         template = processors.TemplateProcessing(single="<s> $A", special_tokens=bos)
         tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), template])
@@ -131,7 +144,8 @@ def gguf_keys(tokenizer, style, bos="<s>", eos="</s>", padding=5):
     tokens = [tokenizer.id_to_token(index) for index in range(tokenizer.get_vocab_size())]
     types = [kind.BYTE if style in SENTENCEPIECE and re.match("<0x..>$", t) else kind.NORMAL for t in tokens]
     for index, added in tokenizer.get_added_tokens_decoder().items():
-        control = added.special or added.content.startswith("<|")
+        control = added.special or re.fullmatch(r"<\|.*\|>|<｜.*｜>", added.content)
+        control = control and added.content not in GEMMA4_VISIBLE
         types[index] = kind.UNKNOWN if added.content == "<unk>" else kind.CONTROL
         if not control:
             tokens[index], types[index] = added.content.replace("▁", " "), kind.USER_DEFINED
@@ -141,10 +155,13 @@ def gguf_keys(tokenizer, style, bos="<s>", eos="</s>", padding=5):
         "bos_token_id": tokenizer.token_to_id(bos),
         "eos_token_id": tokenizer.token_to_id(eos),
     }
-    if style in SENTENCEPIECE:
+    if style in SENTENCEPIECE and style != "gemma4":
         scores = [-float(index) for index in range(len(tokens) + padding)]
         return keys | {"model": "llama", "scores": scores, "add_space_prefix": style != "gemma3"}
     merges = [" ".join(merge) for merge in json.loads(tokenizer.to_str())["model"]["merges"]]
+    if style == "gemma4":
+        scores = [-1000.0] * (len(tokens) + padding)
+        return keys | {"model": "gemma4", "scores": scores, "merges": merges, "add_space_prefix": False}
     return keys | {"model": "gpt2", "pre": style, "merges": merges}
 
 

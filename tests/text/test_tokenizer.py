@@ -113,6 +113,30 @@ def test_family(style, tmp_path):
     assert special - {"<unk>", "[INST]"} == {*styles.SPECIAL, "<|fim_prefix|>"}
 
 
+def test_gpt_oss_takes_whole_words_and_phi4_mini_does_not(tmp_path):
+    """Their GGUF files name one pre-tokenizer."""
+    tokenizer, cases = build("gpt-4o"), texts(500)
+    keys, merged = gguf_keys(tokenizer, "gpt-4o"), oracle_ids(tokenizer, cases)
+    tokenizer.model.ignore_merges = True
+    whole = oracle_ids(tokenizer, cases)
+    assert whole != merged
+    assert_ids(write_gguf(keys, tmp_path / "a.gguf", architecture="gpt-oss"), cases, whole)
+    assert_ids(write_gguf(keys, tmp_path / "b.gguf", architecture="phi3"), cases, merged)
+
+
+@pytest.mark.parametrize("wrong", [TokenType.NORMAL, TokenType.USER_DEFINED])
+def test_gemma4_from_a_file_that_says_little(wrong, tmp_path):
+    """Its merges count and its scores do not, `<s>` is HTML, and BOS comes first whatever the flag says."""
+    markers = ["<eos>", "<bos>", "<|turn>", "<turn|>", "<|tool_call>", "<|tool_response>", '<|"|>']
+    tokens = [*markers, "<s>", "</s>", "<|>", "|>", "ab", "bc", "a", "b", "c", "▁"]
+    keys = {"model": "gemma4", "tokens": tokens, "token_type": [int(wrong)] * 7 + [1] * 10}
+    keys |= {"merges": ["b c", "a b"], "scores": [-1000.0] * 17, "add_bos_token": False}
+    path = write_gguf(keys, tmp_path / "model.gguf")
+    vocab = info(path)
+    assert (vocab.bos, vocab.eos, vocab.ends, vocab.special) == (1, 0, [0, 3, 5], set(range(7)))
+    assert encode(path, ["abc<|turn> a"], add_bos=True) == [[1, 13, 12, 2, 16, 13]]
+
+
 @pytest.mark.parametrize("style", ["llama-bpe", "qwen2", "llama2", "gemma3"])
 def test_decoding_gives_the_text_back(style, tmp_path):
     folder = write_folder(build(style), tmp_path)

@@ -180,6 +180,7 @@ def test_a_folder_without_a_tokenizer(name, content, message, tmp_path):
     [
         ({"model": None}, "holds no tokenizer"),
         ({"model": "t5"}, "the tokenizer model 't5' is not supported"),
+        ({"model": "gemma4", "merges": None}, "merges is missing"),
         ({"pre": "chameleon"}, "the pre-tokenizer 'chameleon' is not supported"),
         ({"pre": None}, "names no pre-tokenizer; convert the model again"),
         ({"tokens": None}, "the vocabulary is empty"),

@@ -25,28 +25,39 @@ static const char tekken[] =
 static const char gpt4o[] = LEAD UPPER "*" LOWER "+" CONTRACTIONS "?|" LEAD UPPER "+" LOWER "*" CONTRACTIONS
                                        "?|\\p{N}{1,3}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n/]*" SPACES;
 
+/* DeepSeek cuts out numbers, then runs of Han and kana, and then cuts each part into words. */
+#define DEEPSEEK_PATTERNS "\\p{N}{1,3}", "[\\x{4E00}-\\x{9FA5}\\x{3040}-\\x{30FF}]+", deepseek_words
+static const char deepseek_words[] = "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+                                     "| ?[\\p{P}\\p{S}]+[\\r\\n]*" SPACES;
+
 typedef struct {
-    const char *name, *pattern;
-    bool split_digits, nfc, whole_words;
-    bool add_bos; /* where the file does not say */
+    const char *name;
+    const char *patterns[3]; /* each cuts the parts that the one before it left */
+    bool nfc, whole_words;
+    const char *whole_words_in; /* an architecture that takes whole words, though its family does not */
+    bool add_bos;               /* where the file does not say */
 } family;
 
 static const family families[] = {
-    {"gpt-2", EAD_GPT2_PATTERN, .split_digits = false},
-    {"smollm", EAD_GPT2_PATTERN, .split_digits = true},
-    {"starcoder", EAD_GPT2_PATTERN, .split_digits = true},
-    {"refact", EAD_GPT2_PATTERN, .split_digits = true},
-    {"llama-bpe", llama3, .whole_words = true, .add_bos = true},
-    {"llama3", llama3, .whole_words = true, .add_bos = true},
-    {"llama-v3", llama3, .whole_words = true, .add_bos = true},
-    {"smaug-bpe", llama3, .whole_words = false},
-    {"dbrx", llama3, .whole_words = false},
-    {"gpt-4o", gpt4o, .whole_words = false},
-    {"qwen2", qwen2, .nfc = true},
-    {"deepseek-r1-qwen", qwen2, .nfc = true},
-    {"qwen35", qwen35, .nfc = true},
-    {"tekken", tekken, .whole_words = true, .add_bos = true},
-    {"pixtral", tekken, .whole_words = true, .add_bos = true},
+    {"gpt-2", .patterns = {EAD_GPT2_PATTERN}},
+    {"smollm", .patterns = {EAD_DIGIT_PATTERN, EAD_GPT2_PATTERN}},
+    {"starcoder", .patterns = {EAD_DIGIT_PATTERN, EAD_GPT2_PATTERN}},
+    {"refact", .patterns = {EAD_DIGIT_PATTERN, EAD_GPT2_PATTERN}},
+    {"llama-bpe", .patterns = {llama3}, .whole_words = true, .add_bos = true},
+    {"llama3", .patterns = {llama3}, .whole_words = true, .add_bos = true},
+    {"llama-v3", .patterns = {llama3}, .whole_words = true, .add_bos = true},
+    /* SmolLM3 takes whole words as Llama 3 does, but the converter mistakes it for Smaug. */
+    {"smaug-bpe", .patterns = {llama3}, .whole_words_in = "smollm3"},
+    {"dbrx", .patterns = {llama3}, .whole_words_in = "smollm3"},
+    {"glm4", .patterns = {llama3}, .whole_words = true},
+    {"gpt-4o", .patterns = {gpt4o}, .whole_words_in = "gpt-oss"},
+    {"qwen2", .patterns = {qwen2}, .nfc = true},
+    {"deepseek-r1-qwen", .patterns = {qwen2}, .nfc = true},
+    {"qwen35", .patterns = {qwen35}, .nfc = true},
+    {"tekken", .patterns = {tekken}, .whole_words = true, .add_bos = true},
+    {"pixtral", .patterns = {tekken}, .whole_words = true, .add_bos = true},
+    {"deepseek-v3", .patterns = {DEEPSEEK_PATTERNS}},
+    {"joyai-llm", .patterns = {DEEPSEEK_PATTERNS}},
 };
 
 typedef struct {
@@ -54,7 +65,8 @@ typedef struct {
     ead_tokenizer *tokenizer;
     bool add_bos, as_typed;
     ead_str architecture;
-    bool is_phi3;    /* with its SentencePiece vocabulary */
+    bool is_phi3; /* with its SentencePiece vocabulary */
+    bool is_gemma4;
     size_t n_listed; /* tokens in the file, padding included */
 
     /* One array of each kind at a time, so that few are in memory together. */
@@ -81,15 +93,23 @@ static ead_status read_byte_level_steps(gguf_loader *l, ead_error *err) {
                         EAD_STR_ARG(name));
 
     t->bpe.byte_level = true;
-    /* SmolLM3 takes whole words as Llama 3 does, but the converter mistakes it for Smaug. */
-    t->bpe.whole_words = f->whole_words || (f->pattern == llama3 && ead_str_is(l->architecture, "smollm3"));
+    t->bpe.whole_words =
+        f->whole_words || (f->whole_words_in && ead_str_is(l->architecture, f->whole_words_in));
     l->add_bos = f->add_bos;
     if (f->nfc)
         EAD_TRY(ead_steps_add(&t->normalizer, (ead_step){.kind = EAD_STEP_NFC}, err));
-    if (f->split_digits)
-        EAD_TRY(ead_steps_add_split(&t->splitter, ead_str_of(EAD_DIGIT_PATTERN), false, EAD_SPLIT_ISOLATED,
+    for (size_t i = 0; i < EAD_COUNT(f->patterns) && f->patterns[i]; i++)
+        EAD_TRY(ead_steps_add_split(&t->splitter, ead_str_of(f->patterns[i]), false, EAD_SPLIT_ISOLATED,
                                     false, err));
-    return ead_steps_add_split(&t->splitter, ead_str_of(f->pattern), false, EAD_SPLIT_ISOLATED, false, err);
+    return EAD_OK;
+}
+
+/* Gemma 4 spells its pieces as SentencePiece does, but ranks them by a list of merges. It neither cuts a text
+ * into words nor puts a space before it. */
+static ead_status read_gemma4_steps(gguf_loader *l, ead_error *err) {
+    l->is_gemma4 = true;
+    l->tokenizer->bpe.fuse_unknown = true;
+    return ead_steps_add(&l->tokenizer->normalizer, (ead_step){.kind = EAD_STEP_MARK_SPACES}, err);
 }
 
 static ead_status read_sentencepiece_steps(gguf_loader *l, ead_error *err) {
@@ -137,12 +157,14 @@ static ead_status read_steps(gguf_loader *l, ead_error *err) {
         return read_byte_level_steps(l, err);
     if (ead_str_is(model, "llama"))
         return read_sentencepiece_steps(l, err);
+    if (ead_str_is(model, "gemma4"))
+        return read_gemma4_steps(l, err);
     if (ead_str_is(model, "bert"))
         return read_wordpiece_steps(l, err);
     if (ead_str_is(model, "none") || ead_str_is(model, "no_vocab"))
         return ead_fail(err, EAD_ERR_FORMAT, "holds no tokenizer; give the model's main or first GGUF file");
     return ead_fail(err, EAD_ERR_UNSUPPORTED,
-                    "the tokenizer model '%.*s' is not supported; 'bert', 'gpt2' and 'llama' are",
+                    "the tokenizer model '%.*s' is not supported; 'bert', 'gemma4', 'gpt2' and 'llama' are",
                     EAD_STR_ARG(model));
 }
 
@@ -301,9 +323,9 @@ static ead_status read_frame(const gguf_loader *l, const char *key, bool add, in
 static ead_status read_ids(gguf_loader *l, ead_error *err) {
     static const char *const end_keys[] = {KEY("eot_token_id"), KEY("eom_token_id")};
     ead_tokenizer *t = l->tokenizer;
-    if (!t->bpe.byte_level) { /* old files rely on SentencePiece's defaults */
-        t->bos = ead_vocab_find(&t->vocab, ead_str_of("<s>"));
-        t->eos = ead_vocab_find(&t->vocab, ead_str_of("</s>"));
+    if (!t->bpe.byte_level) { /* old files rely on SentencePiece's defaults; to Gemma, <s> is HTML */
+        t->bos = ead_vocab_find(&t->vocab, ead_str_of(l->is_gemma4 ? "<bos>" : "<s>"));
+        t->eos = ead_vocab_find(&t->vocab, ead_str_of(l->is_gemma4 ? "<eos>" : "</s>"));
         EAD_TRY(read_id(l, KEY("unknown_token_id"), &t->bpe.unknown, err));
     }
     EAD_TRY(read_id(l, KEY("bos_token_id"), &t->bos, err));
@@ -344,18 +366,35 @@ static ead_status restore_phi3(ead_tokenizer *t, ead_error *err) {
     return ead_id_list_push(&t->ends, assistant) ? EAD_OK : ead_fail_nomem(err);
 }
 
+/* Gemma 4's markers, such as <|turn>, <turn|> and <|"|>, are special in its folders. The converter types
+ * those of calls and reasoning as user-defined, which would let a message hold them and <|tool_response> end
+ * no reply. The model also needs BOS before a text, though the first converter wrote that it does not. */
+static ead_status restore_gemma4(ead_tokenizer *t, ead_error *err) {
+    for (size_t id = 0; id < t->vocab.count; id++) {
+        const ead_str spelling = ead_string_pool_at(&t->vocab.spellings, id);
+        const bool opens = ead_str_starts(spelling, "<|") && ead_str_ends(spelling, ">");
+        const bool closes = ead_str_starts(spelling, "<") && ead_str_ends(spelling, "|>");
+        if (t->vocab.flags[id] && (opens || closes) && spelling.size > strlen("<||>"))
+            t->vocab.flags[id] = EAD_TOKEN_ADDED | EAD_TOKEN_SPECIAL;
+    }
+    const bool lacks_bos = t->before.count == 0 && t->bos >= 0;
+    return lacks_bos && !ead_id_list_push(&t->before, t->bos) ? ead_fail_nomem(err) : EAD_OK;
+}
+
 static ead_status load(gguf_loader *l, ead_error *err) {
     EAD_TRY(read_steps(l, err));
     EAD_TRY(read_tokens(l, err));
     if (ead_has_wordpiece(l->tokenizer))
         return find_bert_ids(l->tokenizer, err);
-    if (l->tokenizer->bpe.byte_level) {
+    if (l->tokenizer->bpe.byte_level || l->is_gemma4) {
         EAD_TRY(read_merges(l, err));
     } else {
         EAD_TRY(read_scores(l, err));
         EAD_TRY(read_space_prefix(l, err));
     }
     EAD_TRY(read_ids(l, err));
+    if (l->is_gemma4)
+        EAD_TRY(restore_gemma4(l->tokenizer, err));
     ead_str chat_template = ead_str_of("");
     ead_gguf_get_string(l->gguf, "tokenizer.chat_template", &chat_template,
                         NULL); /* the chat's loader checks it */
