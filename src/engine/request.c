@@ -291,6 +291,30 @@ ead_status ead_request_resolve(ead_request *r, const ead_model *model, size_t co
     return resolve_constraint(r, model, err);
 }
 
+ead_status ead_request_suppress(ead_request *r, const ead_model *model, ead_bias **owned, ead_error *err) {
+    ead_rule *rule = &r->settings.rule;
+    *owned = NULL;
+    if (model->n_suppressed == 0 || r->task != EAD_GENERATE)
+        return EAD_OK;
+    ead_bias *bias = calloc(rule->n_bias + model->n_suppressed, sizeof *bias);
+    if (!bias)
+        return ead_fail_nomem(err);
+    size_t count = 0;
+    for (; count < rule->n_bias; count++)
+        bias[count] = rule->bias[count];
+    for (size_t i = 0; i < model->n_suppressed; i++) {
+        size_t at = 0;
+        while (at < rule->n_bias && bias[at].id != model->suppressed[i])
+            at++;
+        if (at == rule->n_bias)
+            bias[count++] = (ead_bias){.id = model->suppressed[i], .value = EAD_BAN};
+    }
+    *owned = bias;
+    rule->bias = bias;
+    rule->n_bias = count;
+    return EAD_OK;
+}
+
 ead_status ead_request_check_rule(const ead_rule *rule, size_t vocab, ead_error *err) {
     EAD_TRY(ead_rule_check(rule, vocab, err));
     size_t banned = 0;

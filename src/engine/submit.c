@@ -21,7 +21,11 @@ static ead_status fill_reply(ead_engine *e, ead_request r, size_t n_hidden, ead_
         r.dimensions = n_hidden * e->model->outline.head_width;
         r.settings.max_tokens = 0;
     }
-    return ead_reply_create(e->model, &e->grammars, &r, out, err);
+    ead_bias *bias;
+    EAD_TRY(ead_request_suppress(&r, e->model, &bias, err));
+    const ead_status status = ead_reply_create(e->model, &e->grammars, &r, out, err);
+    free(bias);
+    return status;
 }
 
 static void discard(ead_reply *reply) {

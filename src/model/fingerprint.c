@@ -379,5 +379,6 @@ XXH128_hash_t ead_hash_model(const ead_model *model, const ead_program *p, uint6
     else
         hash_facts(&state, p);
     XXH3_128bits_update(&state, model->info.end_ids, model->info.n_end_ids * sizeof *model->info.end_ids);
+    XXH3_128bits_update(&state, model->suppressed, model->n_suppressed * sizeof *model->suppressed);
     return XXH3_128bits_digest(&state);
 }

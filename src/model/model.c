@@ -262,7 +262,7 @@ static ead_status prepare(ead_model *m, const ead_checkpoint *checkpoint, ead_ch
                 "the tokenizer has %zu tokens but the weights have %zu; they are not of one model",
                 m->info.vocab, m->outline.n_logits);
     m->info.vocab = ead_min(m->info.vocab, m->outline.n_logits);
-    return EAD_OK;
+    return ead_suppressed_read(m, checkpoint, err);
 }
 
 /* The first part of a split GGUF model need not list the embedding, which its configuration is read from. */

@@ -7,6 +7,8 @@
 #include "model/weight_set.h"
 #include "text/tokenizer/tokenizer.h"
 
+enum { EAD_MOST_SUPPRESSED = 256 };
+
 struct ead_model {
     ead_tokenizer *tokenizer;
     struct ead_chat *chat; /* or NULL */
@@ -21,6 +23,10 @@ struct ead_model {
     /* The same weights with the tokens as their GGUF file mistypes them, or NULL. Release 1 read the file so,
      * and its records name that fingerprint and end by those tokens. Only verifying uses it. */
     struct ead_model *as_typed;
+
+    /* The ids that its publisher bans from every reply, ascending. */
+    int32_t suppressed[EAD_MOST_SUPPRESSED];
+    size_t n_suppressed;
 
     /* How it was loaded, which an update repeats. */
     ead_quant quant;
@@ -60,5 +66,8 @@ ead_status ead_ids_check(const char *field, const int32_t *ids, size_t count, si
 
 /* Reads the publisher's sampling settings over a neutral rule. */
 ead_status ead_recommended_rule(const ead_checkpoint *checkpoint, ead_rule *rule, ead_error *err);
+
+/* Reads those ids, once the vocabulary is settled. */
+ead_status ead_suppressed_read(ead_model *model, const ead_checkpoint *checkpoint, ead_error *err);
 
 #endif

@@ -1,5 +1,6 @@
-/* The sampling settings that a model's publisher recommends. */
+/* The sampling settings that a model's publisher recommends, and the tokens that it bans. */
 #include "formats/text_file.h"
+#include "model/arch/arch.h"
 #include "model/model.h"
 
 enum { TEMPERATURE, TOP_K, TOP_P, MIN_P, REPETITION, SETTINGS };
@@ -53,4 +54,48 @@ ead_status ead_recommended_rule(const ead_checkpoint *checkpoint, ead_rule *rule
         .seed = EAD_FRESH_SEED,
     };
     return EAD_OK;
+}
+
+/* ---- Suppressed tokens ---- */
+
+static ead_status suppress(ead_model *m, int64_t id, ead_error *err) {
+    if (id < 0 || (uint64_t)id >= m->info.vocab || m->n_suppressed == EAD_MOST_SUPPRESSED)
+        return ead_fail(err, EAD_ERR_FORMAT, "'suppress_tokens' of %s is not a list of up to %d of its tokens", m->path, EAD_MOST_SUPPRESSED);
+    size_t at = 0;
+    while (at < m->n_suppressed && m->suppressed[at] < id)
+        at++;
+    if (at < m->n_suppressed && m->suppressed[at] == id)
+        return EAD_OK;
+    memmove(m->suppressed + at + 1, m->suppressed + at, (m->n_suppressed++ - at) * sizeof *m->suppressed);
+    m->suppressed[at] = (int32_t)id;
+    return EAD_OK;
+}
+
+static ead_status read_gguf_suppressed(ead_model *m, const ead_gguf *gguf, ead_error *err) {
+    int64_t *ids;
+    size_t count;
+    ead_status status = ead_gguf_get_ints(gguf, "tokenizer.ggml.suppress_tokens", &ids, &count, err);
+    for (size_t i = 0; status == EAD_OK && i < count; i++)
+        status = suppress(m, ids[i], err);
+    free(ids);
+    return status;
+}
+
+/* Release 1 passed over the list, and its records must still hold. */
+ead_status ead_suppressed_read(ead_model *m, const ead_checkpoint *checkpoint, ead_error *err) {
+    if (m->arch->of_release_1)
+        return EAD_OK;
+    if (checkpoint->gguf)
+        return read_gguf_suppressed(m, checkpoint->gguf, err);
+    json_t *config;
+    EAD_TRY(ead_json_load(checkpoint->path, "generation_config.json", true, &config, err));
+    const json_t *ids = ead_json_member(config, "suppress_tokens");
+    ead_status status = ids && !json_is_array(ids) ? suppress(m, -1, err) : EAD_OK;
+    for (size_t i = 0; status == EAD_OK && i < json_array_size(ids); i++) {
+        int64_t id = -1;
+        ead_json_whole(json_array_get(ids, i), 0, INT32_MAX, &id);
+        status = suppress(m, id, err);
+    }
+    json_decref(config);
+    return status;
 }

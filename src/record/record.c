@@ -130,7 +130,11 @@ ead_status ead_reply_record(ead_reply *reply, size_t i, char **json, ead_error *
 static ead_status write_settings(ead_engine *e, ead_request request, char **json, ead_error *err) {
     EAD_TRY(ead_request_resolve(&request, e->model, e->info.context, e->denied, err));
     ead_settings *sorted;
-    EAD_TRY(ead_settings_copy(&request.settings, &sorted, err));
+    ead_bias *bias;
+    EAD_TRY(ead_request_suppress(&request, e->model, &bias, err));
+    const ead_status copied = ead_settings_copy(&request.settings, &sorted, err);
+    free(bias);
+    EAD_TRY(copied);
     ead_buffer out = {0};
     ead_settings_write(&out, sorted);
     free(sorted);

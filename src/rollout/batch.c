@@ -80,9 +80,8 @@ static ead_status read_member(const batch_reading *b, const ead_field *f, ead_er
     if (ead_str_is(f->name, "max_tokens") && ead_fields_find(b->body, "max_completion_tokens"))
         return EAD_OK;
     if (ead_str_is(f->name, "top_k") && ead_str_is(f->value, "-1")) {
-        ead_field none = *f; /* as vLLM spells it */
-        none.value = ead_str_of("0");
-        ead_field_append(b->line, &none);
+        const ead_field none = {.name = f->name, .whole = ead_str_of("\"top_k\":0"), .value = ead_str_of("0")};
+        ead_field_append(b->line, &none); /* which vLLM spells so */
     } else if (is_prompt && !b->is_chat && f->value.data[0] == '[') {
         if (memchr(f->value.data, '"', f->value.size))
             return ead_refuse(err, "prompt", "the body's 'prompt' is a list of texts; give each a line of its own");

@@ -4,7 +4,7 @@ import json
 
 import eadem
 import pytest
-from support import cli, tiny
+from support import adapters, cli, tiny
 
 CHAT = [{"role": "user", "content": "the cat"}]
 SCHEMA = {
@@ -35,6 +35,8 @@ BATCH = [
             "logprobs": True,
             "top_logprobs": 2,
             "store": False,
+            "max_tokens": 7,
+            "top_k": -1,
         }
     ),
     batched(
@@ -84,13 +86,25 @@ def test_a_batch_file_resumes_anywhere(folder, tmp_path, kept):
         (batched({"messages": CHAT, "temprature": 1}), (), "'temprature' is not supported"),
         (batched({"messages": CHAT, "n": 0}), (), "'n' must be"),
         (batched({"messages": CHAT}) | {"body": []}, (), "'body' must be an object"),
-        ({"question": "a"}, (), "--prompt-field names another"),
+        ({"question": "a"}, (), "'prompt_field' names another"),
+        (batched({"prompt": "a", "add_special_tokens": False}, "/v1/completions"), (), "'add_special_tokens' is not"),
+        (batched({"prompt": ["a"]}, "/v1/completions"), (), "is a list of texts"),
+        (batched({"prompt": "a"}), (), "the body has no 'messages'"),
         ({"question": "a"}, ("--prompt-field", "problem"), "it has no 'problem'"),
         ({"question": 4}, ("--prompt-field", "question"), "holds a string, messages or ids"),
     ],
 )
 def test_a_line_that_cannot_be_followed_is_refused(folder, line, flags, cause):
     assert cause in cli.refusal("rollout", folder, "-", "-o", "-", *flags, stdin=json.dumps(line).encode())
+
+
+def test_among_adapters_a_body_names_one_or_the_base(folder, tmp_path):
+    flags = ("--lora", f"sql={adapters.write(folder, tmp_path)}", *FLAGS)
+    lines = [batched({"messages": CHAT, "model": name}) for name in ("sql", f"org/{folder.name}", "sqll")]
+    records = cli.rollout(folder, lines[:2], *flags)
+    assert records[0]["model"] != records[1]["model"] == cli.rollout(folder, lines[2:], *FLAGS)[0]["model"]
+    stdin = json.dumps(lines[2]).encode()
+    assert "neither the base nor an adapter" in cli.refusal("rollout", folder, "-", "-o", "-", *flags, stdin=stdin)
 
 
 @pytest.mark.parametrize("value", ["the cat", CHAT, [5, 6]])
