@@ -66,9 +66,15 @@ typedef enum {
     EAD_Q4_K = 12,
     EAD_Q5_K = 13,
     EAD_Q6_K = 14,
+    EAD_IQ2_XXS = 16,
+    EAD_IQ2_XS = 17,
+    EAD_IQ3_XXS = 18,
+    EAD_IQ1_S = 19,
     EAD_IQ4_NL = 20,
     EAD_IQ3_S = 21,
+    EAD_IQ2_S = 22,
     EAD_IQ4_XS = 23,
+    EAD_IQ1_M = 29,
     EAD_BF16 = 30,
     EAD_MXFP4 = 39
 } ead_type;

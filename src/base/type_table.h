@@ -6,6 +6,7 @@
  *   values   weights in one of GGUF's blocks
  *   bytes    that such a block takes
  *   d_at     where in it the scale `d` lies. If the type has minimums, `m` or `dmin` follows.
+ *            IQ1_M scatters its `d` over the four 16-bit words from there, and its `pack` gathers it.
  * In a panel, as kernels/panel.h describes it:
  *   bits     of a code
  *   codes    what a code stands for: an ead_code_kind
@@ -36,6 +37,12 @@
     X(Q4_K,    12,    256,   144,  0,   4,   PLAIN, 0,   PACKED, 1,   256,   pack_k)       \
     X(Q5_K,    13,    256,   176,  0,   5,   PLAIN, 0,   PACKED, 1,   256,   pack_k)       \
     X(Q6_K,    14,    256,   210,  208, 6,   PLAIN, 32,  HALVES, 0,   64,    pack_q6_k)    \
+    X(IQ1_S,   19,    256,   50,   0,   2,   IQ1,   9,   BYTES,  0,   160,   pack_iq1_s)   \
+    X(IQ1_M,   29,    256,   56,   48,  3,   IQ1,   9,   HALVES, 0,   64,    pack_iq1_m)   \
+    X(IQ2_XXS, 16,    256,   66,   0,   3,   IQ2,   43,  BYTES,  0,   160,   pack_iq2_xxs) \
+    X(IQ2_XS,  17,    256,   74,   0,   3,   IQ2,   43,  HALVES, 0,   64,    pack_iq2_xs)  \
+    X(IQ2_S,   22,    256,   82,   0,   3,   IQ2,   43,  HALVES, 0,   64,    pack_iq2_s)   \
+    X(IQ3_XXS, 18,    256,   98,   0,   4,   IQ3,   31,  BYTES,  0,   160,   pack_iq3_xxs) \
     X(IQ3_S,   21,    256,   110,  0,   4,   ODD,   15,  BYTES,  0,   160,   pack_iq3_s)   \
     X(IQ4_NL,  20,    32,    18,   0,   4,   IQ4,   0,   F16,    0,   32,    pack_small)   \
     X(IQ4_XS,  23,    256,   136,  0,   4,   IQ4,   0,   BYTES,  0,   160,   pack_iq4_xs)  \

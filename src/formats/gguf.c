@@ -158,9 +158,8 @@ static ead_status parse_entries(ead_gguf *gguf, cursor *c, uint64_t count, ead_e
 
 static void set_type(ead_tensor *tensor, uint32_t type) {
     static const char *const foreign[] = {
-        [9] = "Q8_1",   [15] = "Q8_K",  [16] = "IQ2_XXS", [17] = "IQ2_XS", [18] = "IQ3_XXS", [19] = "IQ1_S",
-        [22] = "IQ2_S", [24] = "I8",    [25] = "I16",     [26] = "I32",    [27] = "I64",     [28] = "F64",
-        [29] = "IQ1_M", [34] = "TQ1_0", [35] = "TQ2_0",   [40] = "NVFP4",  [41] = "Q1_0",    [42] = "Q2_0",
+        [9] = "Q8_1", [15] = "Q8_K",  [24] = "I8",    [25] = "I16",   [26] = "I32",  [27] = "I64",
+        [28] = "F64", [34] = "TQ1_0", [35] = "TQ2_0", [40] = "NVFP4", [41] = "Q1_0", [42] = "Q2_0",
     };
     if (ead_type_lookup(type))
         tensor->type = (ead_type)type;

@@ -73,7 +73,7 @@ EAD_INLINE ead_block ead_read_block(EAD_IN_PANEL uint8_t *panel, ead_type type, 
     EAD_IN_PANEL uint8_t *unit = panel + index / layout.blocks * layout.size;
     EAD_IN_PANEL uint8_t *codes = unit + layout.header + b * layout.stride;
     ead_block w;
-    w.scale = ead_has_f16_scale(layout) ? ead_load_half(unit + 2 * row) : 1;
+    w.scale = ead_has_f16_scale(layout) ? ead_load_half(unit + 2 * row) * ead_code_fraction(layout.codes) : 1;
     w.min[0] = w.min[1] = layout.mins ? ead_load_half(unit + 32 + 2 * row) : 0;
     w.factor[0] = w.factor[1] = 1;
     switch (layout.scales) {

@@ -1,4 +1,6 @@
 /* Turns rows in a file's format into panels. */
+#include "kernels/iq1_grid.h"
+#include "kernels/iq2_grid.h"
 #include "kernels/iq3_grid.h"
 #include "kernels/panel.h"
 
@@ -53,6 +55,24 @@ EAD_INLINE void take_bits(uint32_t groups[8], unsigned to, const uint8_t *source
 /* Moves bit i of a nibble to the lowest bit of byte i. */
 static inline uint32_t spread_nibble(uint32_t bits) {
     return (bits & 15) * 0x00204081u & EAD_EACH_BYTE(1);
+}
+
+/* Moves the four lowest fields of `width` bits, which is 2 or 3, to a byte each. */
+static inline uint32_t spread_fields(uint32_t fields, unsigned width) {
+    const uint32_t mask = (1u << 2 * width) - 1;
+    const uint32_t pairs = (fields & mask) | (fields >> 2 * width & mask) << 16;
+    return (pairs | pairs << (8 - width)) & EAD_EACH_BYTE((1u << width) - 1);
+}
+
+/* Makes two groups from an entry of an IQ1 or IQ2 grid, and a third bit for each of its eight codes. */
+static inline void spread_entry(uint32_t groups[2], uint32_t entry, uint32_t third_bits) {
+    groups[0] = spread_fields(entry, 2) | spread_nibble(third_bits) << 2;
+    groups[1] = spread_fields(entry >> 8, 2) | spread_nibble(third_bits >> 4) << 2;
+}
+
+/* Eight signs from the lowest seven bits. The eighth makes the number of negatives even. */
+static inline uint32_t even_signs(uint32_t bits) {
+    return (bits & 127) | (uint32_t)__builtin_parity(bits & 127) << 7;
 }
 
 /* ---- Each type's packer takes one row's block in the file, and fills that row's part of a unit ---- */
@@ -136,6 +156,110 @@ EAD_INLINE void pack_q6_k(uint8_t *unit, ead_layout layout, size_t row, const ui
     }
 }
 
+/* Each half's factor is an odd number, which the file has as half of it in `width` bits. */
+static inline void put_odd_factors(uint8_t *unit, ead_layout layout, size_t row, size_t b, uint32_t fields,
+                                   unsigned width) {
+    const uint32_t mask = (1u << width) - 1;
+    const uint8_t pair[2] = {(uint8_t)(1 + 2 * (fields & mask)), (uint8_t)(1 + 2 * (fields >> width & mask))};
+    put_factors(unit, layout, row, b, pair);
+}
+
+/* In a file: f16 d, u8 grid entries[32], and a u16 for each block: its entries' top three bits[4], three bits
+ * of scale, and the sign of the 1/8 that is added to all its values. Where that is negative, the values and
+ * the scale are both negated, so that two bits are enough for a code. */
+EAD_INLINE void pack_iq1_s(uint8_t *unit, ead_layout layout, size_t row, const uint8_t *source) {
+    for (unsigned b = 0; b < 8; b++) {
+        const uint32_t rest = ead_load_short(source + 34 + 2 * b);
+        const bool negated = rest >> 15;
+        uint32_t groups[8];
+        EAD_UNROLLED
+        for (unsigned i = 0; i < 4; i++) {
+            const uint32_t entry = ead_iq1_grid[source[2 + 4 * b + i] | (rest >> 3 * i & 7) << 8];
+            spread_entry(groups + 2 * i, negated ? 0xAAAA - entry : entry, 0);
+        }
+        put_codes(block_lane(unit, layout, row, b), layout.bits, groups);
+        const int scale = 1 + 2 * (int)(rest >> 12 & 7);
+        put_byte_scale(unit, row, b, negated ? -scale : scale);
+    }
+}
+
+/* In a file: u8 grid entries[32]; a nibble for each, with its top three bits and the sign of its 1/8; and
+ * u16[4], each with four factors of three bits and then a nibble of d. */
+EAD_INLINE void pack_iq1_m(uint8_t *unit, ead_layout layout, size_t row, const uint8_t *source) {
+    uint16_t d = 0;
+    for (unsigned i = 0; i < 4; i++)
+        d |= (uint16_t)(ead_load_short(source + 48 + 2 * i) >> 12 << 4 * i);
+    memcpy(unit + 2 * row, &d, sizeof d);
+    for (unsigned b = 0; b < 8; b++) {
+        const uint32_t nibbles = ead_load_short(source + 32 + 2 * b);
+        uint32_t groups[8];
+        EAD_UNROLLED
+        for (unsigned i = 0; i < 4; i++) {
+            const uint32_t entry = ead_iq1_grid[source[4 * b + i] | (nibbles >> 4 * i & 7) << 8];
+            spread_entry(groups + 2 * i, entry, (nibbles >> (4 * i + 3) & 1) * 0xFF);
+        }
+        put_codes(block_lane(unit, layout, row, b), layout.bits, groups);
+        const uint32_t factors = ead_load_short(source + 48 + b / 2 * 2);
+        put_odd_factors(unit, layout, row, b, factors >> b % 2 * 6, 3);
+    }
+}
+
+/* In a file: f16 d, and for each block u8 grid entries[4] and a u32: seven signs for each, then the scale. */
+EAD_INLINE void pack_iq2_xxs(uint8_t *unit, ead_layout layout, size_t row, const uint8_t *source) {
+    for (unsigned b = 0; b < 8; b++) {
+        const uint32_t rest = ead_load_word(source + 6 + 8 * b);
+        uint32_t groups[8];
+        EAD_UNROLLED
+        for (unsigned i = 0; i < 4; i++)
+            spread_entry(groups + 2 * i, ead_iq2_xxs_grid[source[2 + 8 * b + i]], even_signs(rest >> 7 * i));
+        put_codes(block_lane(unit, layout, row, b), layout.bits, groups);
+        put_byte_scale(unit, row, b, 1 + 2 * (int)(rest >> 28));
+    }
+}
+
+/* In a file: f16 d; u16[32], each a grid entry in nine bits and then seven signs; u8 factors' nibbles[8]. */
+EAD_INLINE void pack_iq2_xs(uint8_t *unit, ead_layout layout, size_t row, const uint8_t *source) {
+    for (unsigned b = 0; b < 8; b++) {
+        uint32_t groups[8];
+        EAD_UNROLLED
+        for (unsigned i = 0; i < 4; i++) {
+            const uint32_t both = ead_load_short(source + 2 + 8 * b + 2 * i);
+            spread_entry(groups + 2 * i, ead_iq2_xs_grid[both & 511], even_signs(both >> 9));
+        }
+        put_codes(block_lane(unit, layout, row, b), layout.bits, groups);
+        put_odd_factors(unit, layout, row, b, source[66 + b], 4);
+    }
+}
+
+/* In a file: f16 d, u8 grid entries[32], u8 signs[32], u8 entries' top bits[8], u8 factors' nibbles[8]. */
+EAD_INLINE void pack_iq2_s(uint8_t *unit, ead_layout layout, size_t row, const uint8_t *source) {
+    for (unsigned b = 0; b < 8; b++) {
+        uint32_t groups[8];
+        EAD_UNROLLED
+        for (unsigned i = 0; i < 4; i++) {
+            const uint32_t entry = ead_iq2_s_grid[source[2 + 4 * b + i] | (source[66 + b] >> 2 * i & 3) << 8];
+            spread_entry(groups + 2 * i, entry, source[34 + 4 * b + i]);
+        }
+        put_codes(block_lane(unit, layout, row, b), layout.bits, groups);
+        put_odd_factors(unit, layout, row, b, source[74 + b], 4);
+    }
+}
+
+/* In a file: f16 d, u8 grid entries[64], and for each block a u32 as in IQ2_XXS. */
+EAD_INLINE void pack_iq3_xxs(uint8_t *unit, ead_layout layout, size_t row, const uint8_t *source) {
+    for (unsigned b = 0; b < 8; b++) {
+        const uint32_t rest = ead_load_word(source + 66 + 4 * b);
+        uint32_t groups[8];
+        EAD_UNROLLED
+        for (unsigned g = 0; g < 8; g++) {
+            const uint32_t signs = even_signs(rest >> g / 2 * 7) >> g % 2 * 4;
+            groups[g] = spread_fields(ead_iq3_xxs_grid[source[2 + 8 * b + g]], 3) | spread_nibble(signs) << 3;
+        }
+        put_codes(block_lane(unit, layout, row, b), layout.bits, groups);
+        put_byte_scale(unit, row, b, 1 + 2 * (int)(rest >> 28));
+    }
+}
+
 /* In a file: f16 d, u8 grid entries[64], u8 their ninth bits[8], u32 signs[8], u8 scales' nibbles[4]. */
 EAD_INLINE void pack_iq3_s(uint8_t *unit, ead_layout layout, size_t row, const uint8_t *source) {
     for (unsigned b = 0; b < 8; b++) {
@@ -144,8 +268,7 @@ EAD_INLINE void pack_iq3_s(uint8_t *unit, ead_layout layout, size_t row, const u
         EAD_UNROLLED
         for (unsigned g = 0; g < 8; g++) {
             const uint32_t digits = ead_iq3_s_grid[source[2 + 8 * b + g] | (source[66 + b] >> g & 1) << 8];
-            const uint32_t pairs = (digits | digits << 10) & 0x003F003F;
-            groups[g] = ((pairs | pairs << 5) & EAD_EACH_BYTE(7)) | spread_nibble(signs >> 4 * g) << 3;
+            groups[g] = spread_fields(digits, 3) | spread_nibble(signs >> 4 * g) << 3;
         }
         put_codes(block_lane(unit, layout, row, b), layout.bits, groups);
         put_byte_scale(unit, row, b, 1 + 2 * (source[106 + b / 2] >> b % 2 * 4 & 15));

@@ -9,7 +9,7 @@
                    #NAME ": a unit is a block or a segment");                                             \
     _Static_assert(((bits) >= 2 && (bits) <= 6) || (bits) == 8,                                           \
                    #NAME ": no reader takes codes of this width");                                        \
-    _Static_assert(EAD_CODES_##codes == EAD_CODES_PLAIN || (bits) == 4, #NAME ": a table has 16 values"); \
+    _Static_assert(EAD_CODES_##codes == EAD_CODES_PLAIN || (bits) <= 4, #NAME ": a table has 16 values"); \
     _Static_assert((mins) == 0 || ((zero) == 0 && (bits) <= 5),                                           \
                    #NAME ": codes with a minimum are small and unsigned");                                \
     _Static_assert((mins) == 0 || (mins) == 1 + (EAD_SCALES_##scales == EAD_SCALES_HALVES),               \

@@ -26,9 +26,9 @@
  *   3  plane g has group g in bits 0 to 2, and g + 3 in bits 3 to 5. The top two bits of planes 0 and 1 are
  *      the low ones of groups 6 and 7, whose third bits are bits 6 and 7 of plane 2.
  *
- * A panel takes as many bytes as its rows do in a file, but for three types that are quicker to read so.
- * The scales of IQ4_XS and Q3_K are widened to bytes, which adds 1.5% and 3.6%. IQ3_S's grid is looked up
- * once, and its weights become nibbles, which adds 25%. */
+ * A panel takes as many bytes as its rows do in a file, but for some types that are quicker to read so.
+ * The scales of IQ4_XS and Q3_K are widened to bytes. The grids of the IQ1, IQ2 and IQ3 types are looked up
+ * once, and each weight gets a code of its own. docs/models.md has their sizes. */
 #ifndef EAD_KERNELS_PANEL_H
 #define EAD_KERNELS_PANEL_H
 

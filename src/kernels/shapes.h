@@ -22,14 +22,33 @@ EAD_INLINE uint64_t ead_mass_of(float exponential) {
 
 typedef enum { EAD_LINEAR, EAD_SILU, EAD_GELU, EAD_SIGMOID, EAD_ERF_GELU, EAD_TANH } ead_activation;
 
-/* The codes of four bits that stand for something other than themselves, in ead_code_values' order. */
-typedef enum { EAD_CODES_IQ4, EAD_CODES_FP4, EAD_CODES_ODD, EAD_CODES_PLAIN } ead_code_kind;
+/* The codes of up to four bits that stand for something other than themselves, in ead_code_values' order. */
+typedef enum {
+    EAD_CODES_IQ4,
+    EAD_CODES_FP4, /* twice an E2M1 float */
+    EAD_CODES_ODD, /* 1, 3 to 15, and then their negatives */
+    EAD_CODES_IQ3, /* half of IQ3_XXS's eight magnitudes, and then their negatives */
+    EAD_CODES_IQ2, /* 8, 25 and 43; from code 4 on, their negatives */
+    EAD_CODES_IQ1, /* -8, 0 and 8, plus 1; from code 4 on, less 1 */
+    EAD_CODES_PLAIN
+} ead_code_kind;
 
-/* The last two have the type's zero added, which makes them small and unsigned. */
+/* All but the first have the type's zero added, which makes them unsigned and below 128. */
 EAD_TABLE int8_t ead_code_values[EAD_CODES_PLAIN][16] = {
     {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113},
-    {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0},  /* twice an E2M1 float */
-    {16, 18, 20, 22, 24, 26, 28, 30, 14, 12, 10, 8, 6, 4, 2, 0}}; /* 1, 3 to 15, and then their negatives */
+    {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0},
+    {16, 18, 20, 22, 24, 26, 28, 30, 14, 12, 10, 8, 6, 4, 2, 0},
+    {33, 37, 41, 45, 49, 53, 57, 62, 29, 25, 21, 17, 13, 9, 5, 0},
+    {51, 68, 86, 0, 35, 18, 0},
+    {2, 10, 18, 0, 0, 8, 16}};
+
+/* Some types' values are integers only when counted in halves or eighths. Their `d` is multiplied by this
+ * after it is widened, since in F16 the product could be rounded. */
+EAD_INLINE float ead_code_fraction(ead_code_kind kind) {
+    if (kind == EAD_CODES_IQ1 || kind == EAD_CODES_IQ2)
+        return 0.125f;
+    return kind == EAD_CODES_IQ3 ? 0.5f : 1.0f;
+}
 
 /* What a block's integers are multiplied by. */
 typedef enum {

@@ -284,7 +284,7 @@ def test_refused_gguf_keys(keys, words, tmp_path):
     assert_refused(tiny.write_gguf(NAME, tmp_path / "m.gguf", edit=with_keys(keys)), "m.gguf", *words)
 
 
-@pytest.mark.parametrize(("number", "name"), [(16, "IQ2_XXS"), (40, "NVFP4"), (4, "#4"), (999, "#999")])
+@pytest.mark.parametrize(("number", "name"), [(34, "TQ1_0"), (40, "NVFP4"), (4, "#4"), (999, "#999")])
 def test_unknown_gguf_type(number, name, tmp_path):
     def retype(writer):
         writer.tensors[0]["blk.1.ffn_up.weight"].dtype = number

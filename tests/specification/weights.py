@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from gguf import GGML_QUANT_SIZES
 from gguf import GGMLQuantizationType as Type
-from gguf.quants import IQ3_S, IQ4_NL, MXFP4
+from gguf.quants import IQ1_S, IQ2_S, IQ2_XS, IQ2_XXS, IQ3_S, IQ3_XXS, IQ4_NL, MXFP4
 
 from .arithmetic import F, chain, fma
 
@@ -30,11 +30,35 @@ def unpack(data, width, run):
     return fields.reshape(len(data), -1).astype(np.int16)
 
 
+def fields_of(words, width, count):
+    """The lowest `count` fields of `width` bits in each word, side by side."""
+    fields = words[..., None].astype(np.int64) >> width * np.arange(count) & (1 << width) - 1
+    return fields.reshape(len(words), -1)
+
+
+def from_grid(owner, entries):
+    """The values of those entries in one of GGUF's grids, side by side."""
+    owner.init_grid()
+    return owner.grid.reshape(owner.grid_shape).astype(np.int16)[entries].reshape(len(entries), -1)
+
+
+def even_signs(sevens):
+    """Eight signs for each field of seven bits, of which an even number are negative."""
+    signs = 1 - 2 * (sevens[..., None] >> np.arange(7) & 1)
+    return np.concatenate([signs, signs.prod(-1, keepdims=True)], -1).reshape(len(sevens), -1)
+
+
 def decode(kind, b):
     """The q, scale and min (or None) of GGUF's blocks, which are the rows of `b`."""
 
     def half(offset):
         return widen(Type.F16, b[:, offset : offset + 2])
+
+    def words(first, end, dtype):
+        return np.ascontiguousarray(b[:, first:end]).view(dtype)
+
+    def odd(scales):
+        return (1 + 2 * scales).astype(np.int16)
 
     match kind:
         case Type.Q8_0:
@@ -66,10 +90,36 @@ def decode(kind, b):
             code = unpack(b[:, 32:96], 2, 32) + 4 * unpack(b[:, :32], 1, 32)
             scales = unpack(b[:, 96:104], 4, 8) + 16 * unpack(b[:, 104:108], 2, 4)
             return (code - 4) * (scales - 32).repeat(16, 1), half(108).repeat(8, 1), None
+        case Type.IQ1_S:
+            rest = words(34, 50, "<u2")
+            values = from_grid(IQ1_S, b[:, 2:34] + 256 * fields_of(rest, 3, 4))
+            q = 8 * values + np.where(rest >> 15, -1, 1).repeat(32, 1)
+            return q, half(0) / 8 * odd(rest >> 12 & 7), None
+        case Type.IQ1_M:
+            nibbles, rest = unpack(b[:, 32:48], 4, 1), words(48, 56, "<u2")
+            values = from_grid(IQ1_S, b[:, :32] + 256 * (nibbles & 7))
+            q = 8 * values + np.where(nibbles & 8, -1, 1).repeat(8, 1)
+            d = widen(Type.F16, (rest >> 12 << np.arange(0, 16, 4)).sum(1, keepdims=True).astype("<u2"))
+            return q * odd(fields_of(rest, 3, 4)).repeat(16, 1), (d / 8).repeat(8, 1), None
+        case Type.IQ2_XXS:
+            pairs = words(2, 66, "<u4")
+            entries, rest = fields_of(pairs[:, ::2], 8, 4), pairs[:, 1::2]
+            q = from_grid(IQ2_XXS, entries) * even_signs(fields_of(rest, 7, 4))
+            return q, half(0) / 8 * odd(rest >> 28), None
+        case Type.IQ2_XS:
+            both = words(2, 66, "<u2")
+            q = from_grid(IQ2_XS, both & 511) * even_signs(both >> 9)
+            return q * odd(unpack(b[:, 66:], 4, 1)).repeat(16, 1), (half(0) / 8).repeat(8, 1), None
+        case Type.IQ2_S:
+            sizes = from_grid(IQ2_S, b[:, 2:34] + 256 * unpack(b[:, 66:74], 2, 1))
+            q = sizes * (1 - 2 * unpack(b[:, 34:66], 1, 1))
+            return q * odd(unpack(b[:, 74:], 4, 1)).repeat(16, 1), (half(0) / 8).repeat(8, 1), None
+        case Type.IQ3_XXS:
+            rest = words(66, 98, "<u4")
+            q = from_grid(IQ3_XXS, b[:, 2:66]) // 2 * even_signs(fields_of(rest, 7, 4))
+            return q, half(0) / 2 * odd(rest >> 28), None
         case Type.IQ3_S:
-            IQ3_S.init_grid()
-            entries = b[:, 2:66] + 256 * unpack(b[:, 66:74], 1, 1)
-            sizes = IQ3_S.grid.reshape(512, 4).astype(np.int16)[entries].reshape(len(b), -1)
+            sizes = from_grid(IQ3_S, b[:, 2:66] + 256 * unpack(b[:, 66:74], 1, 1))
             signs = 1 - 2 * unpack(b[:, 74:106], 1, 1)
             return signs * sizes, half(0) * (1 + 2 * unpack(b[:, 106:], 4, 1)), None
         case Type.IQ4_XS:

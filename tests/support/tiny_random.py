@@ -58,6 +58,12 @@ BLOCKS = {
     "IQ4_NL": Block(0, 67),
     "Q2_K": Block(80, 13.9, 1.5),
     "Q3_K": Block(108, 43),
+    "IQ1_S": Block(0, 7.21),
+    "IQ1_M": Block(48, 7.19),
+    "IQ2_XXS": Block(0, 53.1),
+    "IQ2_XS": Block(0, 55.7),
+    "IQ2_S": Block(0, 56.5),
+    "IQ3_XXS": Block(0, 142),
     "IQ3_S": Block(0, 137),
     "IQ4_XS": Block(0, 1250),
     "MXFP4": Block(0, 5.9),
@@ -81,6 +87,10 @@ def random_blocks(
     scale = std / block.spread * (0.5 + magnitude) * np.where(sign < 0.5, -1, 1)
     if kind == "MXFP4":  # whose scale is the nearest power of two, with no sign
         raw[:, block.scale_at] = np.frexp(scale * math.sqrt(2))[1] + 127
+        return raw.reshape(rows, -1)
+    if kind == "IQ1_M":  # whose scale is the top nibbles of four 16-bit words
+        nibbles = scale.astype("<f2").view("<u2")[:, None] >> np.arange(0, 16, 4) & 15
+        raw[:, block.scale_at + 1 :: 2] = raw[:, block.scale_at + 1 :: 2] & 15 | nibbles << 4
         return raw.reshape(rows, -1)
     fields = [scale, scale * block.offset * (0.9 + 0.2 * skew)] if block.offset else [scale]
     halves = np.stack(fields, axis=1).astype("<f2").view(np.uint8)

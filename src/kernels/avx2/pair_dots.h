@@ -3,11 +3,12 @@
  * an intrinsic of that width.
  *
  * Codes of up to six bits are unsigned, and their products are summed in 16 bits. Those sums may wrap on
- * the way, but they start from a correction that centres the codes, and centred they fit. */
+ * the way, but they start from a correction that centres the codes, and centred they fit. Wide codes
+ * would not, so each group's products are widened to 32 bits at once. */
 #ifndef EAD_KERNELS_AVX2_PAIR_DOTS_H
 #define EAD_KERNELS_AVX2_PAIR_DOTS_H
 
-enum { BYTE_CODE_BIAS = 0, EXTRA_VECTORS = 1, FOLDS_FACTORS = false };
+enum { BYTE_CODE_BIAS = 0, EXTRA_VECTORS = 1, FOLDS_FACTORS = false, SUMS_IN_16_BITS = true };
 #define SPLITS_BYTE_CODES
 
 #include "kernels/vector/quantised_product.h"
@@ -33,7 +34,9 @@ INLINE ints splat32(const void *at) {
 
 /* A lane's two 16-bit sums take inputs 0, 1 and 2, 3 of each group. start[0] is what those sums start
  * from: minus the centre of the codes, times the inputs' sums. With factors it covers the block's first half
- * and start[1] the second; where the centre is not the type's zero, start[1] puts it back. */
+ * and start[1] the second; where the centre is not the type's zero, start[1] puts it back. For wide
+ * codes, start[0] is instead what the 32-bit sum starts from, or with factors each half's sum of inputs in
+ * 16 bits. */
 INLINE void write_corrections(input_block *out, ead_layout layout) {
     if (has_byte_codes(layout))
         return;
@@ -46,8 +49,17 @@ INLINE void write_corrections(input_block *out, ead_layout layout) {
         _mm_storeu_si64(out->half_sums, (__m128i)(_mm_cvtepi32_ps(sums) * out->scale));
         return;
     }
+    if (has_wide_codes(layout) && has_factors(layout)) {
+        const __m128i sums = _mm_madd_epi16(halves, _mm_set1_epi16(1));
+        out->start[0] = _mm_cvtsi128_si32(_mm_packs_epi32(sums, sums));
+        return;
+    }
     __m128i whole = _mm_add_epi16(halves, _mm_shuffle_epi32(halves, 0xB1));
     int32_t sum = _mm_cvtsi128_si32(_mm_madd_epi16(whole, _mm_set1_epi16(1)));
+    if (has_wide_codes(layout)) {
+        out->start[0] = -layout.zero * sum;
+        return;
+    }
 
     __m128i centre = _mm_set1_epi16((int16_t)(layout.bits == 5 ? -16 : -layout.zero));
     _mm_storeu_si64(out->start, _mm_mullo_epi16(has_factors(layout) ? halves : whole, centre));
@@ -108,6 +120,12 @@ INLINE void narrow_dots(tile_ints dots, ead_type type, size_t nr, size_t nv, wei
     }
 }
 
+/* One half's factor, in both 16-bit parts of each lane. */
+INLINE ints half_factors(ints both, size_t half) {
+    const int32_t pick = half ? 0x03020302 : 0x01000100;
+    return WIDE(shuffle_epi8)(both, (ints)((v_iota() & 3) * 0x04040404 + pick));
+}
+
 /* Widening each half's sums multiplies them by its factor for free. */
 INLINE void factor_dots(tile_ints dots, ead_type type, size_t nr, size_t nv, weight_block w,
                         const input_block *x) {
@@ -117,13 +135,48 @@ INLINE void factor_dots(tile_ints dots, ead_type type, size_t nr, size_t nv, wei
         narrow_sums(sums, type, nr, nv, w, x, 4 * half, 4, half);
         EAD_UNROLL
         for (size_t v = 0; v < nv; v++) {
-            const int32_t pick = half ? 0x03020302 : 0x01000100;
-            ints scales = WIDE(shuffle_epi8)((ints)block_factors(type, w, 0, v),
-                                             (ints)((v_iota() & 3) * 0x04040404 + pick));
+            const ints scales = half_factors((ints)block_factors(type, w, 0, v), half);
             EAD_UNROLL
             for (size_t r = 0; r < nr; r++) {
                 ints dot = WIDE(madd_epi16)(sums[r][v], scales);
                 dots[r][v] = half ? WIDE(add_epi32)(dots[r][v], dot) : dot;
+            }
+        }
+    }
+}
+
+/* Wide codes are below 128, so two products fit 16 bits. With factors, the dots start from minus the type's
+ * zero, times each half's factor and sum of inputs. */
+INLINE void wide_dots(tile_ints dots, ead_type type, size_t nr, size_t nv, weight_block w,
+                      const input_block *x) {
+    const ead_layout layout = ead_layout_of(type);
+    const ints ones = WIDE(set1_epi16)(1);
+    EAD_UNROLL
+    for (size_t i = 0; i < nr * nv; i++) {
+        ints start = splat32(x[i / nv].start);
+        if (has_factors(layout)) {
+            const ints both = (ints)block_factors(type, w, 0, i % nv);
+            start = WIDE(madd_epi16)(start, WIDE(mullo_epi16)(both, WIDE(set1_epi16)((int16_t)-layout.zero)));
+        }
+        dots[i / nv][i % nv] = start;
+    }
+    EAD_UNROLL
+    for (size_t g = 0; g < 8; g++) {
+        ints codes[STRIP], factors[STRIP];
+        EAD_UNROLL
+        for (size_t v = 0; v < nv; v++) {
+            codes[v] = (ints)block_codes(type, w, g, v);
+            factors[v] = has_factors(layout) ? half_factors((ints)block_factors(type, w, 0, v), g / 4) : ones;
+        }
+        EAD_UNROLL
+        for (size_t r = 0; r < nr; r++) {
+            const ints inputs = splat32(x[r].q + 4 * g);
+            EAD_UNROLL
+            for (size_t v = 0; v < nv; v++) {
+                const ints products = WIDE(madd_epi16)(WIDE(maddubs_epi16)(codes[v], inputs), factors[v]);
+                ints sum = WIDE(add_epi32)(dots[r][v], products);
+                PIN(sum);
+                dots[r][v] = sum;
             }
         }
     }
@@ -228,6 +281,8 @@ INLINE void block_dots(tile out, ead_type type, size_t nr, size_t nv, weight_blo
         split_dots(dots, nr, nv, w.unpacked, x);
     else if (has_byte_codes(layout))
         signed_dots(dots, type, nr, nv, w, x);
+    else if (has_wide_codes(layout))
+        wide_dots(dots, type, nr, nv, w, x);
     else if (has_factors(layout))
         factor_dots(dots, type, nr, nv, w, x);
     else

@@ -2,7 +2,7 @@
 #ifndef EAD_KERNELS_VECTOR_BYTE_DOTS_H
 #define EAD_KERNELS_VECTOR_BYTE_DOTS_H
 
-enum { EXTRA_VECTORS = 2, FOLDS_FACTORS = true };
+enum { EXTRA_VECTORS = 2, FOLDS_FACTORS = true, SUMS_IN_16_BITS = false };
 
 #include "kernels/vector/quantised_product.h"
 

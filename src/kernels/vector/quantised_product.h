@@ -269,11 +269,15 @@ UNPACKED_TILES(Q4_1)
 UNPACKED_TILES(Q5_1)
 UNPACKED_TILES(Q6_K)
 UNPACKED_TILES(Q2_K)
+UNPACKED_TILES(IQ2_XXS)
+UNPACKED_TILES(IQ2_XS)
 
 INLINE unpacked_tiles_fn *unpacked_tiles_for(ead_type type) {
     const ead_layout layout = ead_layout_of(type);
     if (has_byte_codes(layout) || folds_to_bytes(layout))
         return unpacked_Q8_0;
+    if (SUMS_IN_16_BITS && has_wide_codes(layout))
+        return has_factors(layout) ? unpacked_IQ2_XS : unpacked_IQ2_XXS;
     if (has_factors(layout))
         return layout.mins ? unpacked_Q2_K : unpacked_Q6_K;
     if (layout.mins)

@@ -1,10 +1,11 @@
 /* Reads the blocks of a quantised panel into vectors, or copies them to a form that is quicker to read.
  *
- * An instruction set first defines three constants:
+ * An instruction set first defines four constants:
  *   BYTE_CODE_BIAS  0 to have codes that fill a byte signed, or 128 to have them unsigned. Others are always
  *                   unsigned.
  *   EXTRA_VECTORS   how many vectors it makes of a block's two factors
- *   FOLDS_FACTORS   whether unpacking multiplies codes by their factors, where the products fit a byte */
+ *   FOLDS_FACTORS   whether unpacking multiplies codes by their factors, where the products fit a byte
+ *   SUMS_IN_16_BITS whether it sums products in 16 bits, so that wide codes need tiles of their own */
 #ifndef EAD_KERNELS_VECTOR_WEIGHTS_H
 #define EAD_KERNELS_VECTOR_WEIGHTS_H
 
@@ -42,12 +43,17 @@ INLINE bool has_byte_codes(ead_layout layout) {
     return layout.bits == 8 || layout.codes == EAD_CODES_IQ4;
 }
 
+/* Codes that stand for values so large that x86 cannot sum a block's products, or a half's, in 16 bits. */
+INLINE bool has_wide_codes(ead_layout layout) {
+    return layout.codes == EAD_CODES_IQ2 || layout.codes == EAD_CODES_IQ3;
+}
+
 INLINE bool has_factors(ead_layout layout) {
     return layout.scales == EAD_SCALES_HALVES;
 }
 
 INLINE bool folds_factors(ead_layout layout) {
-    return FOLDS_FACTORS && has_factors(layout) && layout.bits <= 3;
+    return FOLDS_FACTORS && has_factors(layout) && layout.bits <= 3 && layout.codes == EAD_CODES_PLAIN;
 }
 
 /* Signed codes and factors give products from -124 to 128. Negated, with the scale, they are byte codes. */
@@ -81,24 +87,30 @@ INLINE vb move_bits(vb plane, size_t from, size_t to, uint8_t mask) {
     return (from == to ? plane : v_shift_bytes(plane, (int)to - (int)from)) & mask;
 }
 
+/* As ead_group_codes, for codes narrower than a byte. */
+INLINE vb group_codes(uint32_t bits, weight_block w, size_t g, size_t v) {
+    if (bits == 2)
+        return move_bits(load_plane(w, g / 4, v), g % 4 * 2, 0, 3);
+    if (bits == 3 && g < 6)
+        return move_bits(load_plane(w, g % 3, v), g / 3 * 3, 0, 7);
+    if (bits == 3)
+        return move_bits(load_plane(w, g - 6, v), 6, 0, 3) | move_bits(load_plane(w, 2, v), g, 2, 4);
+    vb codes = load_plane(w, g % 4, v);
+    codes = g < 4 ? codes & 15 : v_high_nibbles(codes);
+    if (bits == 5)
+        codes |= move_bits(load_plane(w, 4, v), g, 4, 0x10);
+    if (bits == 6)
+        codes |= move_bits(load_plane(w, 4 + g / 4, v), g % 4 * 2, 4, 0x30);
+    return codes;
+}
+
 INLINE vb block_codes(ead_type type, weight_block w, size_t g, size_t v) {
     const ead_layout layout = ead_layout_of(type);
     if (w.is_unpacked)
         return w.unpacked->codes[g][v];
     if (layout.bits == 8)
         return load_plane(w, g, v) ^ (uint8_t)BYTE_CODE_BIAS;
-    if (layout.bits == 2)
-        return move_bits(load_plane(w, g / 4, v), g % 4 * 2, 0, 3);
-    if (layout.bits == 3 && g < 6)
-        return move_bits(load_plane(w, g % 3, v), g / 3 * 3, 0, 7);
-    if (layout.bits == 3)
-        return move_bits(load_plane(w, g - 6, v), 6, 0, 3) | move_bits(load_plane(w, 2, v), g, 2, 4);
-    vb codes = load_plane(w, g % 4, v);
-    codes = g < 4 ? codes & 15 : v_high_nibbles(codes);
-    if (layout.bits == 5)
-        codes |= move_bits(load_plane(w, 4, v), g, 4, 0x10);
-    if (layout.bits == 6)
-        codes |= move_bits(load_plane(w, 4 + g / 4, v), g % 4 * 2, 4, 0x30);
+    vb codes = group_codes(layout.bits, w, g, v);
     if (layout.codes != EAD_CODES_PLAIN) {
         const uint8_t bias = has_byte_codes(layout) ? BYTE_CODE_BIAS : 0;
         codes = v_look_up(load_sixteen(ead_code_values[layout.codes]) ^ bias, codes);
@@ -158,6 +170,8 @@ INLINE void block_scales(vf *scale, vf *min, ead_type type, weight_block w, size
             min[v] = w.is_unpacked ? w.unpacked->extra[0][v] : v_load_f16(w.unit + 32 + 2 * row);
         if (w.is_unpacked)
             continue;
+        if (ead_code_fraction(layout.codes) != 1)
+            scale[v] *= ead_code_fraction(layout.codes);
         switch (layout.scales) {
         case EAD_SCALES_NONE:
         case EAD_SCALES_F16:
