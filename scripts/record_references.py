@@ -26,8 +26,10 @@ def float32_model(folder: Path) -> Any:
     model, loading = loader.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
-    # transformers fills a missing tensor with random values. Only the vision side may go without.
-    missing = [key for key in loading["missing_keys"] if not re.search("vision|visual|multi_modal", key)]
+    # transformers fills a missing tensor with random values. Only the vision and audio sides may go without.
+    missing = [
+        key for key in loading["missing_keys"] if not re.search("vision|visual|multi_modal|audio", key)
+    ]
     if missing:
         raise ValueError(f"{folder} lacks {missing[0]}")
     return model
@@ -67,9 +69,10 @@ def record_folder(folder: Path, ids: list[int], weights: str) -> dict[str, Any]:
 
 
 def record_model(name: str) -> dict[str, Any]:
-    if name in tiny.VARIANTS:
+    if name not in references.REAL_MODELS:
+        options = {"decoded": True} if name in tiny.PUBLISHED else {}
         with tempfile.TemporaryDirectory() as scratch:
-            folder = tiny.write_folder(name, Path(scratch))
+            folder = tiny.write_folder(name, Path(scratch), **options)
             return record_folder(folder, tiny.sequence(name), tiny.fingerprint(name))
     source = references.REAL_MODELS[name]
     patterns = ["*.json", "model.safetensors"]
@@ -81,7 +84,7 @@ def record_model(name: str) -> dict[str, Any]:
 
 
 def main() -> None:
-    known = [*tiny.VARIANTS, *references.REAL_MODELS]
+    known = [*tiny.VARIANTS, *tiny.PUBLISHED, *references.REAL_MODELS]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help="the models to record (default: all)")
     parser.add_argument("--out", type=Path, default=references.DATA, help="an existing folder")

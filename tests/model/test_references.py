@@ -24,7 +24,7 @@ def assert_same_tensors(got, want):
         assert np.array_equal(got[name], want[name]), name
 
 
-@pytest.mark.parametrize("name", tiny.VARIANTS)
+@pytest.mark.parametrize("name", [*tiny.VARIANTS, *tiny.PUBLISHED])
 def test_reference_is_of_todays_tiny_model(name):
     reference = references.load(name)
     assert reference.weights == tiny.fingerprint(name), "run scripts/record_references.py"
@@ -107,7 +107,7 @@ def assert_matches(record, reference):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", [*tiny.VARIANTS, *references.REAL_MODELS])
+@pytest.mark.parametrize("name", [*tiny.VARIANTS, *tiny.PUBLISHED, *references.REAL_MODELS])
 def test_reference_is_what_transformers_gives_now(recorder, name):
     record = recorder.record_model(name)
     assert_matches(record, references.load(name))

@@ -11,6 +11,8 @@ from support.paths import ROOT, SMOL
 
 DATA = ROOT / "tests" / "data"
 PROSE = DATA / "opticks.txt"
+CLEAR_IDS = DATA / "clear-ids.json"  # by scripts/choose_ids.py
+CLEAR_LEAD = 0.1  # the least lead, as support.routers measures it, that any choice has on those ids
 TRAINED = DATA / "trained-qwen35"  # by scripts/train_hybrid.py
 MTP_KEYS = {"num_mtp_layers": 1, "mtp_layer_types": ["full_attention"]}  # what transformers' MtpModel needs
 REAL_MODELS: dict[str, str | Path] = {
@@ -37,7 +39,7 @@ def path(name: str, data: Path = DATA) -> Path:
 
 
 def load(name: str, padding: bool = False, data: Path = DATA) -> Reference:
-    """The reference for a tiny variant or a key of REAL_MODELS.
+    """The reference for a tiny model or a key of REAL_MODELS.
 
     Only the tokenizer's ids compete, unless `padding` admits the head's further rows as transformers does.
     """

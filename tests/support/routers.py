@@ -1,5 +1,6 @@
 """Watches and steers the routers of a mixture under transformers."""
 
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
@@ -28,3 +29,26 @@ def routed_logits(folder, ids, routes=None):
         logits = model(torch.tensor([ids])).logits[0]
     assert len(seen) == model.config.num_hidden_layers
     return logits, np.stack(seen, 1)
+
+
+@contextmanager
+def watched_leads(model):
+    """Lends a list, to which each choice of experts, groups or an indexer's entries adds an array [position].
+
+    A lead is the last chosen score less the best of the others, in deviations of that position's scores.
+    """
+    family, leads = model.config.model_type, []
+
+    def choose(scores, k, dim=-1, **options):
+        only_sums_a_group = scores.ndim == 3 and family in ("deepseek_v3", "glm4_moe_lite")
+        if k < scores.shape[-1] and not only_sums_a_group:
+            rows = scores.reshape(-1, scores.shape[-1]).double().numpy()
+            rows = np.log(rows) if family == "gemma4" else rows  # which ranks probabilities
+            ranked = [np.sort(row[row > -1e30])[::-1] for row in rows]
+            gaps = [(r[k - 1] - r[k]) / (r.std() or 1) if len(r) > k else np.inf for r in ranked]
+            leads.append(np.array(gaps))
+        return plain(scores, k, dim, **options)
+
+    plain = torch.topk
+    with torch.inference_mode(), mock.patch("torch.topk", choose), mock.patch("torch.Tensor.topk", choose):
+        yield leads

@@ -301,7 +301,7 @@ def _write_weights(folder: Path, tensors: dict[str, Floats], dtype: str, shards:
     )
 
 
-def _write_tokenizer(folder: Path) -> None:
+def write_tokenizer(folder: Path) -> None:
     vocab = {token: index for index, token in enumerate(TOKENS) if token not in SPECIAL_TOKENS}
     tokenizer = Tokenizer(models.BPE(vocab, [(left, right) for left, right in map(str.split, MERGES)]))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -343,5 +343,5 @@ def write_folder(name: str, folder: Path, dtype: str = "F32", shards: int = 1, s
     folder.mkdir(parents=True, exist_ok=True)
     _write_json(folder / "config.json", config(name, spelling, dtype))
     _write_weights(folder, tensors | _unused_tensors(v), dtype, shards)
-    _write_tokenizer(folder)
+    write_tokenizer(folder)
     return folder
