@@ -214,36 +214,46 @@ static void close_stage(stage *st) {
     ead_grammars_free(&st->grammars);
 }
 
-/* Its keys and values come first. What is left, which is less than one head's, is its routes. */
-static void poison_layer(uint16_t *cells, size_t count, size_t width, size_t used) {
-    const size_t head = 2 * width * EAD_PAGE, rest = (EAD_PAGE - used) * sizeof *cells;
-    for (; count >= head; cells += head, count -= head) {
-        for (size_t d = 0; d < width; d++)
-            memset(cells + d * EAD_PAGE + used, 0xFF, rest);
-        memset(cells + (EAD_PAGE + used) * width, 0xFF, rest * width);
+/* In an array of rows of this width, all but the first `used`. Returns its end. */
+static uint16_t *poison_rows(uint16_t *cells, size_t n_rows, size_t width, size_t used) {
+    memset(cells + used * width, 0xFF, (n_rows - used) * width * sizeof *cells);
+    return cells + n_rows * width;
+}
+
+/* Takes the operation's part of a slot, as docs/formats.md lays it out, and returns its end. */
+static uint16_t *poison_part(const ead_program *program, const ead_op *op, const ead_outline *outline, ead_state_kind kind, uint16_t *cells, size_t used) {
+    if (op->kind == EAD_OP_EXPERTS && kind == EAD_PAGED && !program->is_mtp)
+        return poison_rows(cells, EAD_PAGE, op->experts.routing.n_chosen, used);
+    if (op->kind == EAD_OP_KEEP && kind == EAD_PAGED)
+        return poison_rows(cells, ead_entries_in_page(&op->keep), op->keep.width, used / op->keep.ratio);
+    const ead_attend_op *attention = ead_attention_of(op);
+    if (!attention || attention->shares)
+        return cells;
+    const ead_heads *heads = &attention->heads;
+    if ((heads->window && heads->window < outline->context) != (kind == EAD_WINDOWED))
+        return cells;
+    for (size_t head = 0; head < heads->n_key; head++) {
+        for (size_t d = 0; op->kind == EAD_OP_ATTEND && d < heads->width; d++)
+            cells = poison_rows(cells, EAD_PAGE, 1, used);
+        cells = poison_rows(cells, EAD_PAGE, heads->width, used);
     }
-    const size_t n_chosen = count / EAD_PAGE;
-    memset(cells + used * n_chosen, 0xFF, rest * n_chosen);
+    return cells;
 }
 
 /* Fills each position that holds nothing committed with NaN. */
-static void poison(const ead_scheduler *s, ead_state_kind kind, size_t width, uint16_t *cells) {
+static void poison(const ead_scheduler *s, ead_state_kind kind, const ead_model *model, uint16_t *cells) {
     const ead_slot_pool *pool = &s->cache.pools[kind];
     for (uint32_t id = 0; pool->bytes && id < pool->count; id++) {
         const ead_page *page = &s->cache.pages[pool->slots[id].page];
         const size_t used = page->slots[kind] == id ? page->n_tokens : 0;
-        const size_t rest = (EAD_PAGE - used) * sizeof(uint16_t);
-        if (!rest)
+        if (used == EAD_PAGE)
             continue;
         REQUIRE(s->executor->read_slot(s->executor, kind, id, cells));
-        const ead_outline *outline = s->executor->outline;
-        size_t at = 0;
-        for (size_t layer = 0; layer < outline->n_layers; layer++) {
-            const size_t count = outline->layer_bytes[layer][kind] / sizeof *cells;
-            poison_layer(cells + at, count, width, used);
-            at += count;
-        }
-        poison_layer(cells + at, pool->bytes / sizeof *cells - at, width, used); /* the MTP layer */
+        uint16_t *at = cells;
+        for (const ead_weight_set *set = model->current->set; set; set = set->mtp)
+            for (size_t i = 0; i < set->program.n_written; i++)
+                at = poison_part(&set->program, &set->program.written[i], &model->outline, kind, at, used);
+        REQUIRE((size_t)(at - cells) * sizeof *cells == pool->bytes);
         s->executor->write_slot(s->executor, kind, id, cells);
     }
 }
@@ -261,7 +271,7 @@ static void step(stage *st) {
     /* On a split, reading a page waits for all that is on its way, which most steps must find in flight. */
     if (!w->world->model->ranks || one_in(&w->dice, 8)) {
         for (ead_state_kind kind = 0; kind < EAD_PAGE_KINDS; kind++)
-            poison(s, kind, w->world->model->info.head_dim, w->world->page);
+            poison(s, kind, w->world->model, w->world->page);
         poison_free_states(s, w->world->page);
     }
     s->pace = (ead_pace){0}; /* a step so slow that the real clock decides nothing */
@@ -502,7 +512,7 @@ int main(int argc, char **argv) {
         .threads = 1,
         .chunk = MOST_LENGTH,
         .parallel = 1,
-        .cache_bytes = MOST_LENGTH * wd.model->info.cache_bytes_per_token + wd.model->info.state_bytes,
+        .cache_bytes = MOST_LENGTH * wd.model->info.cache_bytes_per_token + 2 * wd.model->info.state_bytes,
     };
     REQUIRE(ead_engine_create(whole, &solo, &wd.source.engine, NULL) == EAD_OK);
     REQUIRE(ead_backend_open(&wd.backend, &(ead_engine_options){.device = wd.device, .threads = 1}, NULL) ==

@@ -70,7 +70,7 @@ def checker(run, before=lambda: None, after=lambda fault, outcome: None):
 
 
 @pytest.mark.parametrize(
-    "form", ["folder", "shards", "q8_0", "text_only", "own template", "gguf", "gguf parts", "encoder"]
+    "form", ["folder", "shards", "q8_0", "text_only", "own template", "gguf", "gguf parts", "encoder", "mxfp4", "latent"]
 )
 def test_loading(form, folder, tmp_path, sweep):
     words = {
@@ -81,6 +81,8 @@ def test_loading(form, folder, tmp_path, sweep):
         "own template": lambda: [tiny.write_gguf("llama-tied", tmp_path / "m.gguf", "Q8_0"), TEMPLATE],
         "gguf": lambda: [tiny.write_gguf("llama-tied", tmp_path / "m.gguf", "Q4_0")],
         "gguf parts": lambda: [tiny.write_gguf("llama-tied", tmp_path / "m.gguf", "Q4_0", shards=2)],
+        "mxfp4": lambda: [conformance.named("deepseek4").model],
+        "latent": lambda: [conformance.named("deepseek3").model],
         "encoder": lambda: [tiny_embedders.write("bert-mean", tmp_path)],
     }[form]()
     reaches = "malloc, lstat, open, fstat, close" + ", mmap, pread" * (form != "text_only")

@@ -119,6 +119,32 @@ def test_hybrids_at_length(name, ranks, tmp_path):
     assert run("threads", folder, tmp_path, range(1000, 1060), ranks=ranks) >= {"cached", "preempted"}
 
 
+RECENT = ["gemma4-e", "gemma4-moe", "gpt-oss", "deepseek-v3", "deepseek-v4"]
+
+
+@pytest.mark.parametrize(("name", "ranks"), [("gemma4-e", 1), ("deepseek-v4", 2)])
+def test_shared_keys_and_compressed_entries(name, ranks, tmp_path):
+    folder = tiny.write_folder(name, tmp_path / "model")
+    assert run("stepped", folder, tmp_path, range(4, 14), 320, "q8_0", ranks=ranks) >= {"cached", "preempted", "model accepted", "model rejected"}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", RECENT)
+def test_the_recent_families_at_length(name, tmp_path):
+    folder = tiny.write_folder(name, tmp_path / "model")
+    for ranks, quant in ((1, "none"), (2, "q8_0")):
+        assert run_hybrid("stepped", folder, tmp_path, range(60), 320, quant, ranks=ranks) == EVERYTHING
+    assert run("threads", folder, tmp_path, range(1000, 1010)) >= {"cached", "preempted"}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("build", [FUZZ_BUILD, TSAN_BUILD], ids=["address", "thread"])
+@pytest.mark.parametrize("name", RECENT)
+def test_sanitizers_on_the_recent_families(name, build, tmp_path):
+    folder = tiny.write_folder(name, tmp_path / "model")
+    assert "finished" in run("threads", folder, tmp_path, range(5, 7), 150, "q8_0", build)
+
+
 def test_threads(model, tmp_path):
     assert run("threads", model, tmp_path, range(4000, 4020)) >= SHARING
 

@@ -62,6 +62,24 @@ def test_architectures_with_prompt_scores(job, name, tmp_path):
     assert_equal_rollouts(job, model, (), (), flags=("--prompt-logprobs", "--quant", "q8_0"))
 
 
+def test_no_cut_parts_shared_keys(job, tmp_path):
+    """Of its nine layers, the last three read the keys of the two before them."""
+    model = tiny.write_folder("gemma4-e", tmp_path / "model")
+    assert b"layers 5 to 9 of 9 and the head" in assert_equal_rollouts(job, model, (), (), ()).stderr
+    assert "the last 5 share their keys" in job.refusal(("run", model, *REQUEST, "--layers", "4,5"), (), ())
+
+
+def test_only_ids_leave_the_last_rank_of_deepseek_v4(job, tmp_path):
+    """Rank 0 holds the last layers, so what it sends is all that leaves them."""
+    model = tiny.write_folder("deepseek-v4", tmp_path / "model")
+    assert_equal_rollouts(job, model, ("--chunk", 50), (), flags=("--prompt-logprobs",))
+    work = ("--prefill", 512, "--decode", 0, "--chunk", 128)
+    report = json.loads(job.output(("bench", model, "--json", "--repeat", 1, *work), (), ()))
+    streams = 4 * 4 * cli.info(model)["hidden"]
+    header = (12 + 24 + 84 + 2 * 8) / 32  # of a slice of 32 rows, with its state and two links
+    assert 4 < report["sent_bytes"] < 4 + header and 0 < report["received_bytes"] - streams - 4 < header
+
+
 def test_a_draft_model_and_small_chunks(job, model):
     assert_equal_rollouts(job, model, ("--draft", model, "--draft-quant", "q4_0", "--chunk", 7), (), ())
 

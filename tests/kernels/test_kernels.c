@@ -64,6 +64,9 @@ static void compare_rows(comparison *c, size_t n) {
     COMPARE_ROW(activate, out, y, n, EAD_SIGMOID);
     COMPARE_ROW(activate, out, NULL, n, EAD_ERF_GELU);
     COMPARE_ROW(activate, out, NULL, n, EAD_TANH);
+    COMPARE_ROW(activate, out, y, n, EAD_QUICK_GELU);
+    COMPARE_ROW(clamp, out, n, -0.5f, 0.7f, 1);
+    COMPARE_ROW(clamp, out, n, -INFINITY, 0, 0);
     COMPARE_ROW(decay, out, n, 0.5f, -11.0f);
     COMPARE_ROW(soft_cap, out, n, 0.3f, 0);
     COMPARE_ROW(soft_cap, out, n, 1.7f, 3);

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import gguf
 
-from support import tiny
+from support import conformance, tiny
 from support.tiny_variants import shrunken
 
 MODELS = {
@@ -26,3 +26,6 @@ def write_seeds(folder):
                 header = path.read_bytes()[: gguf.GGUFReader(path).data_offset]
                 for quant in range(3):  # an input's size chooses --quant
                     (folder / f"{name}-{shards}-{quant}").write_bytes(header + bytes(quant))
+    for name in ("gemma4", "gemma4moe", "glm"):
+        path = conformance.named(name).model
+        (folder / name).write_bytes(path.read_bytes()[: gguf.GGUFReader(path).data_offset])
