@@ -5,6 +5,10 @@
 
 Quantising with llama.cpp's own tool gives the mix of types that published files have. To time one type,
 --type makes every matrix random blocks of it instead, and needs PYTHONPATH=tests.
+
+gpt-oss's experts are always random MXFP4 blocks, so it needs PYTHONPATH=tests too. With --type Q8_0 it has
+the published file's mix. --layers keeps some of a shape's layers, and the same share of its tokens, so that
+the head keeps its usual part of the work.
 """
 
 import argparse
@@ -16,6 +20,7 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from model_families import Gemma4, add_gpt_oss_keys, gpt_oss_block
 from numpy.typing import NDArray
 
 ROUTER_SPREAD = 0.2  # gives a quarter of the experts half of the rows, as in Granite's real mixture
@@ -30,7 +35,7 @@ CHATML = (
 
 @dataclass(frozen=True)
 class Shape:
-    """A model whose head is its embedding."""
+    """A model whose head is its embedding, unless it is gpt-oss."""
 
     architecture: str
     pre_tokenizer: str
@@ -48,6 +53,7 @@ class Shape:
     chosen: int = 0
     value_heads: int = 0  # of Qwen3.5's recurrent layers
     mtp: bool = False
+    gemma4: Gemma4 | None = None
 
 
 QWEN35_SMALL = Shape("qwen35", "qwen35", 248320, 1024, 3584, 24, 8, 2, 256, 262144, 1e7, 1e-6, value_heads=16)
@@ -67,9 +73,39 @@ SHAPES = {
     "qwen3.5-0.8b-mtp": replace(QWEN35_SMALL, mtp=True),
     "qwen3.5-4b": QWEN35_MEDIUM,
     "qwen3.5-4b-mtp": replace(QWEN35_MEDIUM, mtp=True),
+    "gemma-4-e2b": Shape(
+        "gemma4",
+        "qwen2",
+        262144,
+        1536,
+        6144,
+        35,
+        8,
+        1,
+        256,
+        131072,
+        1e6,
+        1e-6,
+        gemma4=Gemma4(period=5, shared=20),
+    ),
+    "gpt-oss-20b": Shape("gpt-oss", "gpt-4o", 201088, 2880, 2880, 24, 64, 8, 64, 131072, 1.5e5, 1e-5, 32, 4),
     # For last_row.c: so few layers that the head is three quarters of a position's work.
     "four-layers": Shape("llama", "qwen2", 151936, 1024, 2816, 4, 16, 16, 64, 32768, 1e6, 1e-6),
 }
+
+
+def with_layers(shape: Shape, layers: int) -> Shape:
+    """Gemma 4 keeps whole periods of layers that share keys, and needs one whole period that does not."""
+    if not 1 <= layers <= shape.layers:
+        raise ValueError(f"--layers must be from 1 to {shape.layers}")
+    gemma4 = shape.gemma4
+    if gemma4:
+        if layers % gemma4.period:
+            raise ValueError(f"--layers must be a multiple of {gemma4.period} for this shape")
+        periods = layers * gemma4.shared // shape.layers // gemma4.period
+        gemma4 = replace(gemma4, shared=periods * gemma4.period)
+    tokens = 32 * math.ceil(shape.vocabulary * layers / shape.layers / 32)
+    return replace(shape, layers=layers, vocabulary=tokens, gemma4=gemma4)
 
 
 def byte_symbols() -> list[str]:
@@ -112,6 +148,14 @@ def hybrid_block(shape: Shape, layer: int, block: dict[str, tuple[int, ...]]) ->
     }
 
 
+def layer_block(shape: Shape, layer: int, block: dict[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    if shape.value_heads:
+        return hybrid_block(shape, layer, block)
+    if shape.gemma4:
+        return shape.gemma4.block(block, layer, shape.layers, shape.head_dim)
+    return gpt_oss_block(block, shape.heads) if shape.architecture == "gpt-oss" else block
+
+
 def tensor_shapes(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
     q, kv = shape.heads * shape.head_dim, shape.kv_heads * shape.head_dim
     block = {
@@ -131,11 +175,16 @@ def tensor_shapes(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
     if shape.architecture.startswith("qwen3"):
         block |= {"attn_q_norm": (shape.head_dim,), "attn_k_norm": (shape.head_dim,)}
     yield "token_embd.weight", (shape.vocabulary, shape.hidden)
+    if shape.gemma4:
+        yield from shape.gemma4.outer_tensors(shape.vocabulary, shape.hidden, shape.layers).items()
     ends = {"ssm_a": "", "ssm_dt": ".bias"}
     for layer in range(shape.layers + shape.mtp):
-        for name, dims in (hybrid_block(shape, layer, block) if shape.value_heads else block).items():
-            yield f"blk.{layer}.{name}{ends.get(name, '.weight')}", dims
+        for name, dims in layer_block(shape, layer, block).items():
+            end = "" if name.endswith(".bias") else ends.get(name, ".weight")
+            yield f"blk.{layer}.{name}{end}", dims
     yield "output_norm.weight", (shape.hidden,)
+    if shape.architecture == "gpt-oss":
+        yield "output.weight", (shape.vocabulary, shape.hidden)
 
 
 def add_recurrence(writer: gguf.GGUFWriter, shape: Shape) -> None:
@@ -157,11 +206,14 @@ def add_metadata(writer: gguf.GGUFWriter, name: str, shape: Shape) -> None:
     writer.add_block_count(shape.layers + shape.mtp)
     writer.add_context_length(shape.context)
     writer.add_embedding_length(shape.hidden)
-    writer.add_feed_forward_length(shape.intermediate)
     writer.add_head_count(shape.heads)
     writer.add_head_count_kv(shape.kv_heads)
-    writer.add_key_length(shape.head_dim)
-    writer.add_value_length(shape.head_dim)
+    if shape.gemma4:
+        shape.gemma4.add_keys(writer, shape.layers, shape.intermediate, shape.head_dim)
+    else:
+        writer.add_feed_forward_length(shape.intermediate)
+        writer.add_key_length(shape.head_dim)
+        writer.add_value_length(shape.head_dim)
     writer.add_rope_freq_base(shape.rope_base)
     writer.add_layer_norm_rms_eps(shape.epsilon)
     if shape.experts:
@@ -170,6 +222,8 @@ def add_metadata(writer: gguf.GGUFWriter, name: str, shape: Shape) -> None:
         writer.add_expert_feed_forward_length(shape.intermediate)
     if shape.value_heads:
         add_recurrence(writer, shape)
+    if shape.architecture == "gpt-oss":
+        add_gpt_oss_keys(writer)
 
     tokens, merges = vocabulary(shape.vocabulary)
     writer.add_tokenizer_model("gpt2")
@@ -195,15 +249,21 @@ def uneven_router(rng: np.random.Generator, dims: tuple[int, ...]) -> NDArray[np
     return (0.02 * gains * rng.standard_normal(dims)).astype(np.float32)
 
 
+def matrix_kind(shape: Shape, tensor: str, kind: str) -> str:
+    if shape.architecture == "gpt-oss" and "_exps" in tensor:
+        return "MXFP4"
+    return "BF16" if tensor == "per_layer_model_proj.weight" else kind  # which llama-quantize leaves alone
+
+
 def write_model(name: str, shape: Shape, path: Path, kind: str = "BF16") -> None:
-    number = gguf.GGMLQuantizationType[kind]
     writer = gguf.GGUFWriter(path, shape.architecture)
     add_metadata(writer, name, shape)
     for tensor, dims in tensor_shapes(shape):
         count = int(np.prod(dims))
-        if len(dims) == 1 or is_router(tensor) or "conv1d" in tensor:
+        if len(dims) == 1 or is_router(tensor) or "conv1d" in tensor or tensor.endswith(".bias"):
             writer.add_tensor_info(tensor, dims, np.dtype(np.float32), 4 * count)
         else:
+            number = gguf.GGMLQuantizationType[matrix_kind(shape, tensor, kind)]
             values, size = gguf.GGML_QUANT_SIZES[number]
             writer.add_tensor_info(tensor, dims, np.dtype(np.uint16), count // values * size, number)
     writer.write_header_to_file()
@@ -217,17 +277,21 @@ def write_model(name: str, shape: Shape, path: Path, kind: str = "BF16") -> None
     for tensor, dims in tensor_shapes(shape):
         if tensor.endswith(("ssm_a", "conv1d.weight")):
             writer.write_tensor_data(-rng.random(dims, np.float32))
+        elif shape.gemma4 and tensor == "rope_freqs.weight":
+            writer.write_tensor_data(shape.gemma4.rope_divisors())
+        elif shape.architecture == "gpt-oss" and tensor.endswith(".bias"):
+            writer.write_tensor_data(np.zeros(dims, np.float32))  # any other would pull all rows one way
         elif len(dims) == 1:
             is_faint = shape.experts and tensor.endswith("attn_norm.weight")
             writer.write_tensor_data(np.full(dims, FAINT_ATTENTION if is_faint else 1, np.float32))
         elif is_router(tensor):
             writer.write_tensor_data(uneven_router(rng, dims))
-        elif kind == "BF16":
+        elif (own_kind := matrix_kind(shape, tensor, kind)) == "BF16":
             writer.write_tensor_data(table[rng.integers(0, table.size, dims, np.uint16)])
         else:
             from support.tiny_random import random_blocks
 
-            writer.write_tensor_data(random_blocks(kind, math.prod(dims[:-1]), dims[-1], tensor, 0.02))
+            writer.write_tensor_data(random_blocks(own_kind, math.prod(dims[:-1]), dims[-1], tensor, 0.02))
     writer.close()
 
 
@@ -242,9 +306,13 @@ def main() -> None:
         metavar="TYPE",
         help="of the matrices (%(default)s)",
     )
+    parser.add_argument("--layers", type=int, metavar="N", help="keep only this many layers")
     args = parser.parse_args()
     try:
-        write_model(args.shape, SHAPES[args.shape], args.out, args.type)
+        shape = SHAPES[args.shape] if args.layers is None else with_layers(SHAPES[args.shape], args.layers)
+        write_model(args.shape, shape, args.out, args.type)
+    except ValueError as error:
+        parser.error(str(error))
     except OSError as error:
         parser.exit(1, f"cannot write {args.out}: {error.strerror or error}\n")
 

@@ -4,11 +4,12 @@ import json
 import math
 import subprocess
 import sys
+from dataclasses import replace
 
 import gguf
 import make_model
 import pytest
-from support import tiny
+from support import cli, tiny
 from support.paths import ROOT
 
 # Logs each call, and answers the nth with the nth reply.
@@ -172,6 +173,37 @@ def test_a_changing_digest_is_an_error(bench):
 )
 def test_shapes_have_the_published_parameter_counts(name, parameters):
     assert sum(math.prod(dims) for _, dims in make_model.tensor_shapes(make_model.SHAPES[name])) == parameters
+
+
+@pytest.mark.parametrize(
+    ("name", "billions", "tensors"), [("gemma-4-e2b", 4.65, 601), ("gpt-oss-20b", 20.91, 459)]
+)
+def test_shapes_have_the_sizes_that_load_logs_show(name, billions, tensors):
+    sizes = [math.prod(dims) for _, dims in make_model.tensor_shapes(make_model.SHAPES[name])]
+    assert (round(sum(sizes) / 1e9, 2), len(sizes)) == (billions, tensors)
+
+
+@pytest.mark.parametrize(
+    ("name", "layers", "kind"), [("gemma-4-e2b", 10, "Q8_0"), ("gpt-oss-20b", 2, "MXFP4")]
+)
+def test_some_layers_of_a_shape_run(name, layers, kind, tmp_path):
+    shape = replace(make_model.SHAPES[name], vocabulary=6000, hidden=64, intermediate=32)
+    make_model.write_model(name, make_model.with_layers(shape, layers), tmp_path / "model.gguf", "Q8_0")
+    tensors = gguf.GGUFReader(tmp_path / "model.gguf").tensors
+    downs = [t.tensor_type.name for t in tensors if "ffn_down" in t.name and t.name.endswith("weight")]
+    assert downs == [kind] * layers
+    record = cli.record(
+        tmp_path / "model.gguf", "--prompt-ids", "[1, 2, 3]", "-n", 2, "--ignore-eos", "--logprobs"
+    )
+    assert len(record["logprobs"]) == 2 and all(map(math.isfinite, record["logprobs"]))
+
+
+@pytest.mark.parametrize(
+    ("layers", "words"), [(0, "from 1 to 35"), (40, "from 1 to 35"), (7, "multiple of 5")]
+)
+def test_an_impossible_number_of_layers_is_refused(layers, words):
+    with pytest.raises(ValueError, match=words):
+        make_model.with_layers(make_model.SHAPES["gemma-4-e2b"], layers)
 
 
 def test_made_model_reads_back(tmp_path):

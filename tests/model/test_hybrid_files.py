@@ -1,10 +1,6 @@
 """Qwen3.5's files: layouts, MTP layers wherever they lie, and what llama.cpp's own converter writes."""
 
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import eadem
 import gguf
@@ -12,6 +8,7 @@ import numpy as np
 import pytest
 from support import cli, references, tiny, tiny_hybrid
 from support.drafts import assert_drafts_are_the_references
+from support.llama_cpp import converted
 from support.tiny_gguf import with_keys
 from test_accuracy import MEAN, answer, assert_matches_reference, logprobs
 
@@ -111,45 +108,15 @@ def test_a_device_refuses_recurrent_layers(opencl, whole):
 
 # ---- llama.cpp's converter ----
 
-# It knows vocabularies by a hash, and these are no real model's.
-CONVERT = """
-import sys
-sys.path[:0] = [sys.argv[1] + "/gguf-py", sys.argv.pop(1)]
-import conversion.base, convert_hf_to_gguf
-pre = sys.argv.pop(1)
-conversion.base.TextModel.get_vocab_base_pre = lambda self, tokenizer: pre
-convert_hf_to_gguf.main()
-"""
-
-
-def convert(folder, file, *flags):
-    source = os.environ.get("EADEM_LLAMA_CPP")
-    if not source:
-        pytest.skip("set EADEM_LLAMA_CPP to llama.cpp's source folder")
-    pre = "qwen35" if Path(folder) == references.TRAINED else "gpt-2"
-    command = [
-        sys.executable,
-        "-c",
-        CONVERT,
-        source,
-        pre,
-        folder,
-        "--outfile",
-        file,
-        "--outtype",
-        "f32",
-        *flags,
-    ]
-    subprocess.run(command, check=True, capture_output=True)
-    return file
-
 
 @pytest.mark.full
 @pytest.mark.parametrize("name", [*tiny.HYBRIDS, references.TRAINED.name])
 def test_the_converters_file_matches_transformers(name, tmp_path):
     is_tiny = name in tiny.VARIANTS
     folder = tiny.write_folder(name, tmp_path / "folder", spelling="new") if is_tiny else references.TRAINED
-    file = convert(folder, tmp_path / "model.gguf", *([] if name in references.DRAFTING else ["--no-mtp"]))
+    file = converted(
+        name, folder, tmp_path / "model.gguf", *([] if name in references.DRAFTING else ["--no-mtp"])
+    )
     assert_matches_reference(file, name)
     if name in references.DRAFTING:
         assert_drafts_are_the_references(file, name)
@@ -157,6 +124,6 @@ def test_the_converters_file_matches_transformers(name, tmp_path):
 
 @pytest.mark.full
 def test_the_converters_separate_mtp_file_drafts(tmp_path):
-    model = convert(references.TRAINED, tmp_path / "trained-F32.gguf", "--no-mtp")
-    convert(references.TRAINED, tmp_path / "mtp-trained-F32.gguf", "--mtp")
+    model = converted(references.TRAINED.name, references.TRAINED, tmp_path / "trained-F32.gguf", "--no-mtp")
+    converted(references.TRAINED.name, references.TRAINED, tmp_path / "mtp-trained-F32.gguf", "--mtp")
     assert_drafts_are_the_references(model, references.TRAINED.name)

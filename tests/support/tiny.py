@@ -52,7 +52,7 @@ __all__ = [
 
 
 def write_folder(name: str, folder: Path, *args: Any, **options: Any) -> Path:
-    """The options are those of tiny_folder.write_folder, or for PUBLISHED those of tiny_stored.Model.write."""
+    """Takes the options of tiny_folder.write_folder, or for PUBLISHED those of tiny_stored.Model.write."""
     if name in PUBLISHED_MODELS:
         return PUBLISHED_MODELS[name].write(folder, *args, **options)
     return tiny_folder.write_folder(name, folder, *args, **options)

@@ -118,8 +118,8 @@ def _add_dimensions(writer: gguf.GGUFWriter, v: Variant) -> None:
             writer.add_rope_freq_base_swa(v.local_rope_base)
 
 
-def _add_tokenizer(writer: gguf.GGUFWriter, v: Variant) -> None:
-    padding = [f"[PAD{index}]" for index in range(len(TOKENS), v.vocab)]
+def add_tokenizer(writer: gguf.GGUFWriter, rows: int) -> None:
+    padding = [f"[PAD{index}]" for index in range(len(TOKENS), rows)]
     types = [gguf.TokenType.CONTROL if token in SPECIAL_TOKENS else gguf.TokenType.NORMAL for token in TOKENS]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
@@ -236,7 +236,7 @@ def write_gguf(
     if v.experts:
         _add_mixture(writer, v)
     _add_own_keys(writer, v)
-    _add_tokenizer(writer, v)
+    add_tokenizer(writer, v.vocab)
     for tensor, values in tensors.items():
         always_f32 = values.ndim == 1 or roles[tensor] in ("position_embd", "ffn_gate_inp", "ssm_conv1d")
         own_kind = "F32" if always_f32 else (kinds or {}).get(roles[tensor], kind)
