@@ -95,13 +95,14 @@ SHAPES = {
 
 
 def with_layers(shape: Shape, layers: int) -> Shape:
-    """Gemma 4 keeps whole periods of layers that share keys, and needs one whole period that does not."""
+    """Sliding and global layers stay in their proportion, and Gemma 4 shares keys in whole periods."""
     if not 1 <= layers <= shape.layers:
         raise ValueError(f"--layers must be from 1 to {shape.layers}")
     gemma4 = shape.gemma4
+    period = gemma4.period if gemma4 else 2 if shape.architecture == "gpt-oss" else 1
+    if layers % period:
+        raise ValueError(f"--layers must be a multiple of {period} for this shape")
     if gemma4:
-        if layers % gemma4.period:
-            raise ValueError(f"--layers must be a multiple of {gemma4.period} for this shape")
         periods = layers * gemma4.shared // shape.layers // gemma4.period
         gemma4 = replace(gemma4, shared=periods * gemma4.period)
     tokens = 32 * math.ceil(shape.vocabulary * layers / shape.layers / 32)

@@ -25,7 +25,7 @@ SLACK = 1.01  # keeps a lead clear in a pass over the whole sequence, which roun
 def choose_next(model: Any, cache: Any, seed: str) -> tuple[int, Any]:
     """An id, and the cache that has read it."""
     for candidate in words(seed, len(tiny.TOKENS)).argsort().tolist():
-        with routers.watched_leads(model) as leads:  # type: ignore[no-untyped-call]
+        with routers.watched_leads(model) as leads:
             output = model(torch.tensor([[candidate]]), cache=copy.deepcopy(cache), use_cache=True)
         if all(lead.min() > SLACK * references.CLEAR_LEAD for lead in leads):
             return candidate, output.cache

@@ -84,7 +84,7 @@ def _python(program, *args):
 
 
 def converted(name, folder, out, *flags):
-    """Converts the folder of the model `name` to the file `out`, with F32 wherever the converter allows it."""
+    """Converts the folder of the model `name` to the file `out`, with F32 where the converter allows it."""
     pre = "qwen35" if name == references.TRAINED.name else "gpt-2"
     program = _CONVERT + _STACK_FLOAT_EXPERTS * (name == "deepseek-v4-float") + "convert_hf_to_gguf.main()"
     _python(program, source(), pre, folder, "--outfile", out, "--outtype", "f32", *flags)
