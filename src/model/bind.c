@@ -334,7 +334,7 @@ ead_binding *ead_bind_matrix(ead_builder *b, ead_matrix_role role, ead_weight we
     *matrix = (ead_matrix){.rows = weight.rows, .cols = cols};
     const char *suffix = matrix_suffix(b, weight.name);
     const ead_element element = element_of_matrix(b, weight.name, suffix);
-    const bool transposed = weight.transposed && !ead_is_gguf(b->config) && element != EAD_BYTE;
+    const bool transposed = weight.transposed && (weight.stored_cols || !ead_is_gguf(b->config)) && element != EAD_BYTE;
     const size_t rows = weight.stored_rows ? weight.stored_rows : weight.rows;
     const size_t stored_cols = transposed && weight.stored_cols ? weight.stored_cols : cols;
     const tensor_shape shape = {
@@ -352,7 +352,8 @@ ead_binding *ead_bind_matrix(ead_builder *b, ead_matrix_role role, ead_weight we
     binding->transposed = transposed;
     binding->read_share = role != EAD_TOKEN_TABLE && role != EAD_POSITION_TABLE;
     binding->elsewhere = !holds_this_layer(b);
-    binding->decoded = binding->tensor->type;
+    const ead_type stored = binding->tensor->type;
+    binding->decoded = transposed && !ead_type_is_float(stored) ? EAD_F32 : stored; /* blocks cannot be transposed */
     if (binding->tensor->element)
         bind_scales(b, weight.name, binding, shape);
     matrix->type = loaded_type(b, role, weight, binding->decoded, cols);

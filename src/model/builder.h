@@ -52,7 +52,7 @@ typedef struct {
     size_t rows;
     size_t first_row, stored_rows; /* if it is only a part of the tensor */
     size_t row_step;               /* 2 if that part is every other row */
-    size_t first_col, stored_cols; /* the same for the inputs, where it is transposed */
+    size_t first_col, stored_cols; /* the same for the inputs, where it is transposed; then a GGUF has it so too */
     size_t paired;                 /* the width of heads whose rows a GGUF orders in rotation pairs, or 0 */
     const char *merged_from;       /* a folder's name for this matrix, if a GGUF has merged it with others */
     ead_stack stack;

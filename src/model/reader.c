@@ -93,6 +93,26 @@ static size_t room_to_decode(const ead_binding *b, size_t count) {
     return count * b->step * (decoded_row_bytes(b) + (b->scales ? row_bytes(b->tensor) + scale_bytes : 0));
 }
 
+/* Quantised rows as floats, by way of a panel. */
+static ead_status read_dequantised(const ead_reader *r, const ead_tensor *tensor, row_range rows, float *out, ead_error *err) {
+    ead_matrix panel = {.type = tensor->type, .cols = tensor->shape[0]};
+    const size_t panel_bytes = ead_panel_bytes(panel.type, panel.cols);
+    if (!(panel.panels = malloc(panel_bytes + EAD_PANEL * row_bytes(tensor))))
+        return ead_fail_nomem(err);
+    uint8_t *stored = panel.panels + panel_bytes;
+    ead_status status = EAD_OK;
+    for (size_t done = 0; status == EAD_OK && done < rows.count; done += panel.rows) {
+        panel.rows = ead_min(rows.count - done, EAD_PANEL);
+        status = read_stored(r, tensor, (row_range){rows.first + done, panel.rows, 1}, stored, err);
+        if (status == EAD_OK)
+            ead_panel_pack_from(panel.panels, &panel, stored, 0);
+        for (size_t i = 0; status == EAD_OK && i < panel.rows; i++)
+            ead_matrix_row(out + (done + i) * panel.cols, &panel, i);
+    }
+    free(panel.panels);
+    return status;
+}
+
 static ead_status read_decoded(const ead_reader *r, const matrix_read *m, row_range rows, uint8_t *out,
                                ead_error *err) {
     const ead_binding *b = m->binding;
@@ -225,7 +245,10 @@ static ead_status begin_matrix(const ead_reader *r, matrix_read *m, const ead_bi
         return EAD_OK;
     if (!(m->whole = malloc(room_to_decode(b, cols) / b->step)))
         return ead_fail_nomem(err);
-    return read_decoded(r, m, (row_range){b->first, cols, 1}, m->whole, err);
+    const row_range rows = {b->first, cols, 1};
+    if (!b->scales && b->decoded != b->tensor->type)
+        return read_dequantised(r, b->tensor, rows, (float *)m->whole, err);
+    return read_decoded(r, m, rows, m->whole, err);
 }
 
 static uint64_t with_shape(uint64_t hash, const ead_matrix *matrix) {

@@ -4,9 +4,10 @@ and llama.cpp."""
 import json
 
 import eadem
+import gguf
 import numpy as np
 import pytest
-from support import adapters, cli, llama_cpp, references, tiny
+from support import adapters, cli, conformance, llama_cpp, references, tiny
 from support.tiny_stored import Stored
 
 MEAN, WORST = 0.005, 0.1  # from transformers in float32, in nats
@@ -199,3 +200,41 @@ def test_a_nan_fails_the_request_and_draws_no_token(tensor, tmp_path):
 def test_a_device_refuses_it(name, opencl, tmp_path):
     flags = ("--prompt-ids", "[5]", "--device", "opencl")
     assert "devices cannot run" in cli.refusal("run", tiny.write_folder(name, tmp_path), *flags)
+
+
+# ---- DeepSeek V3's first GGUF files ----
+
+
+@pytest.mark.parametrize("kind", ["F32", "Q8_0"])
+def test_a_gguf_with_the_expanded_matrix_is_the_same_model(kind, tmp_path):
+    """Quantised rows cannot be transposed, so those for keys become floats."""
+    source = gguf.GGUFReader(conformance.named("glm").model)
+    tensors = {t.name: gguf.quants.dequantize(t.data, t.tensor_type) for t in source.tensors}
+    fields = {name: field for name, field in source.fields.items() if not name.startswith(("GGUF.", "general."))}
+
+    def key(name):
+        return fields[f"deepseek2.attention.{name}"].contents()
+
+    def write(path, tensors, changes):
+        writer = gguf.GGUFWriter(path, "deepseek2")
+        for name, field in fields.items():
+            value = changes.get(name.removeprefix("deepseek2.attention."), field.contents())
+            if value is not None:
+                writer.add_key_value(name, value, *field.types)
+        for name, values in tensors.items():
+            type = gguf.GGMLQuantizationType[kind if "attn_kv_b" in name else "F32"]
+            writer.add_tensor(name, gguf.quants.quantize(values, type), raw_dtype=type)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return np.array(cli.score(path, list(range(5, 90)))["prompt_logprobs"][1:])
+
+    absorbed = write(tmp_path / "new.gguf", tensors, {})
+    for name in [name for name in tensors if "attn_k_b" in name]:
+        keys, values = tensors.pop(name).transpose(0, 2, 1), tensors.pop(name.replace("_k_b", "_v_b"))
+        tensors[name.replace("_k_b", "_kv_b")] = np.concatenate([keys, values], 1).reshape(-1, keys.shape[2])
+    older = {"key_length": key("key_length_mla"), "value_length": key("value_length_mla")}
+    older |= {"head_count_kv": key("head_count"), "key_length_mla": None, "value_length_mla": None}
+    errors = np.abs(write(tmp_path / "old.gguf", tensors, older) - absorbed)
+    assert not errors.any() if kind == "F32" else 0 < np.median(errors) < 0.03

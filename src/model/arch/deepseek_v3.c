@@ -14,6 +14,7 @@ typedef struct {
     ead_decoder d;
     size_t query_rank, latent_rank; /* the first may be 0 */
     size_t plain, rotated, value;   /* a head's widths before absorption */
+    bool is_absorbed; /* the file holds each head's two matrices as they are used */
 } latent_model;
 
 /* ---- Keys ---- */
@@ -22,15 +23,16 @@ static void read_widths(ead_config *c, latent_model *m) {
     m->query_rank = ead_read_size(c, "q_lora_rank|attention.q_lora_rank", 0, EAD_MAX_WIDTH);
     m->latent_rank = ead_read_size(c, "kv_lora_rank|attention.kv_lora_rank", EAD_NEEDED, EAD_MAX_WIDTH);
     m->rotated = ead_read_size(c, "qk_rope_head_dim|rope.dimension_count", EAD_NEEDED, EAD_MAX_HEAD_DIM);
-    if (ead_is_gguf(c) && !ead_config_has(c, "attention.key_length_mla"))
-        ead_config_fail(c, EAD_ERR_UNSUPPORTED, "this file holds latent attention in its older, expanded form; use a newer conversion");
-    m->value = ead_read_size(c, "v_head_dim|attention.value_length_mla", EAD_NEEDED, EAD_MAX_WIDTH);
-    m->plain = ead_read_size(c, "qk_nope_head_dim|attention.key_length_mla", EAD_NEEDED, EAD_MAX_WIDTH);
+    m->value = ead_read_size(c, "v_head_dim|attention.value_length_mla,attention.value_length", EAD_NEEDED, EAD_MAX_WIDTH);
+    m->plain = ead_read_size(c, "qk_nope_head_dim|attention.key_length_mla,attention.key_length", EAD_NEEDED, EAD_MAX_WIDTH);
     if (ead_is_gguf(c))
         m->plain -= ead_min(m->rotated, m->plain - 1);
-    ead_expect(c, "num_key_value_heads|attention.head_count_kv", ead_is_gguf(c) ? 1 : (double)m->d.full.n_query);
-    ead_expect(c, "|attention.key_length", (double)(m->latent_rank + m->rotated));
-    ead_expect(c, "|attention.value_length", (double)m->latent_rank);
+    m->is_absorbed = ead_config_has(c, "|attention.key_length_mla");
+    ead_expect(c, "num_key_value_heads|attention.head_count_kv", m->is_absorbed ? 1 : (double)m->d.full.n_query);
+    if (!m->is_absorbed)
+        return;
+    ead_expect(c, "attention.key_length", (double)(m->latent_rank + m->rotated));
+    ead_expect(c, "attention.value_length", (double)m->latent_rank);
 }
 
 /* YaRN's amplitude for all dimensions enters the scale. A GGUF holds a tenth of its coefficient, and takes the rotated values to have no more. */
@@ -94,14 +96,12 @@ static latent_model read_config(ead_builder *b) {
 
 /* ---- Blocks ---- */
 
-/* A folder has one matrix, with each head's rows for keys and then its rows for values. */
-static ead_weight absorbed(const ead_builder *b, const latent_model *m, bool of_keys) {
+/* A folder has one matrix, with each head's rows for keys and then its rows for values. So have the first GGUF files, some with copies of its parts beside it. */
+static ead_weight absorbed(const latent_model *m, bool of_keys) {
     const size_t n_heads = m->d.full.n_query, stored = n_heads * (m->plain + m->value);
-    ead_weight weight = {
-        .name = of_keys ? "self_attn.kv_b_proj|attn_k_b" : "self_attn.kv_b_proj|attn_v_b",
-        .rows = of_keys ? m->latent_rank : m->value,
-    };
-    if (ead_is_gguf(b->config)) {
+    ead_weight weight = {.name = "self_attn.kv_b_proj|attn_kv_b", .rows = of_keys ? m->latent_rank : m->value};
+    if (m->is_absorbed) {
+        weight.name = of_keys ? "attn_k_b" : "attn_v_b";
         weight.stack.count = n_heads;
     } else if (of_keys) {
         weight.transposed = true;
@@ -134,10 +134,13 @@ static ead_rows attention(ead_builder *b, const latent_model *m, ead_rows x) {
         .normalised = m->latent_rank,
         .value_width = m->latent_rank,
     };
+    ead_pass_over(b, "|attn_k_b");
+    ead_pass_over(b, "|attn_v_b");
+    ead_pass_over(b, "|attn_kv_b");
     ead_rows y = make_queries(b, m, x);
-    y = ead_project_groups(b, y, heads.n_query, m->rotated, absorbed(b, m, true), stride);
+    y = ead_project_groups(b, y, heads.n_query, m->rotated, absorbed(m, true), stride);
     y = ead_attend_latent(b, y, ead_project(b, x, to_latent), latent);
-    y = ead_project_groups(b, y, heads.n_query, 0, absorbed(b, m, false), stride);
+    y = ead_project_groups(b, y, heads.n_query, 0, absorbed(m, false), stride);
     return ead_project(b, y, output);
 }
 
