@@ -86,6 +86,27 @@ def test_snapshots_with_recurrent_state_open_and_are_still_written_so(tmp_path):
     assert contents(tmp_path / "new") == contents(stored)
 
 
+@pytest.mark.parametrize("cached", [64, 128])
+def test_snapshots_with_entries_open(cached, tmp_path):
+    """At 64 a group of 128 is half made."""
+    example = conformance.named("deepseek4")
+    stored = example.records[0]
+    for name, data in contents(conformance.RELEASE_2 / "entries").items():
+        if struct.unpack_from("<Q", data, 48)[0] <= cached:
+            (tmp_path / name).write_bytes(data)
+    request = ("--prompt-ids", stored["prompt_ids"], "--temp", 0, "-n", len(stored["ids"]), "--ignore-eos")
+    fresh = cli.record(example.model, *request, "--logprobs", "--cache-dir", tmp_path)
+    assert (fresh["stats"]["cached"], fresh["logprobs"]) == (cached, stored["logprobs"])
+
+
+def test_snapshots_with_entries_are_still_written_so(tmp_path):
+    example = conformance.named("deepseek4")
+    for length in (70, 140):
+        ids = example.records[0]["prompt_ids"][:length]
+        cli.record(example.model, "--prompt-ids", ids, "-n", 1, "--cache-dir", tmp_path)
+    assert contents(tmp_path) == contents(conformance.RELEASE_2 / "entries")
+
+
 def test_a_rollout_resumes(tmp_path):
     whole = (FOLDER / "rollout" / "output.jsonl").read_bytes()
     begun = b"".join(whole.splitlines(keepends=True)[:3])

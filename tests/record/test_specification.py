@@ -16,13 +16,15 @@ from specification.forward import routes
 from specification.head import noise
 from specification.model import load
 from specification.reply import replay
-from support.conformance import FUNCTIONS
+from support import cli
+from support.conformance import FUNCTIONS, named
 
 EXAMPLES = Path(__file__).parents[2] / "conformance"
 REAL = sorted(path.name for path in EXAMPLES.glob("smollm2-*.jsonl"))
 SMALL = sorted({path.name for path in EXAMPLES.glob("*.jsonl")} - {*REAL, "llama3-grammar.jsonl"})
 SMALL += sorted(str(path.relative_to(EXAMPLES)) for path in EXAMPLES.glob("release-2/*.jsonl"))
 SMALL.remove("release-2/llama3-grammar2.jsonl")
+LONG = ("gemma3", *(f"release-2/{name}" for name in ("gemma4", "gptoss", "deepseek", "glm")))
 ROLLOUT = "rollout/output.jsonl"
 SCORES = ("logprobs", "top_logprobs", "prompt_logprobs", "prompt_top_logprobs")
 
@@ -70,10 +72,10 @@ def test_fingerprint(name):
 
 
 def small_cases():
-    """Long prompts are slow. The snapshots cover several tiles, and Gemma's prompt covers the window."""
+    """Long prompts are slow. Snapshots cover several tiles, and those of LONG cover windows and entries."""
     for name in [*SMALL, ROLLOUT]:
         for line, record in enumerate(records(name), 1):
-            slow = len(record["prompt_ids"]) > 64 and name != "gemma3.jsonl"
+            slow = len(record["prompt_ids"]) > 64 and not name.startswith(LONG)
             yield pytest.param(name, line, marks=[pytest.mark.full] if slow else [])
 
 
@@ -117,8 +119,23 @@ def test_snapshots_with_routes():
 
 def test_snapshots_with_recurrent_state():
     name = "release-2/qwen35moe.jsonl"
-    made = snapshots(small_model(name), records(name)[0]["prompt_ids"] * 4)
+    made = snapshots(small_model(name), records(name)[0]["prompt_ids"] * 4, saved=[128])
     assert made == {path.name: path.read_bytes() for path in (EXAMPLES / "release-2/states").iterdir()}
+
+
+def test_snapshots_with_entries():
+    name = "release-2/deepseek4.jsonl"
+    made = snapshots(small_model(name), records(name)[0]["prompt_ids"][:128], saved=[64, 128])
+    assert made == {path.name: path.read_bytes() for path in (EXAMPLES / "release-2/entries").iterdir()}
+
+
+@pytest.mark.parametrize("name", ["gemma4", "gemma4moe", "gptoss", "deepseek3", "glm"])
+def test_snapshots_that_have_no_stored_example(name, tmp_path):
+    example = named(name)
+    ids = example.records[0]["prompt_ids"]
+    cli.record(example.model, "--prompt-ids", ids, "-n", 1, "--cache-dir", tmp_path)
+    made = snapshots(small_model(f"release-2/{name}.jsonl"), ids)
+    assert made == {path.name: path.read_bytes() for path in tmp_path.iterdir()}
 
 
 @pytest.mark.full

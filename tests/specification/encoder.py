@@ -7,8 +7,8 @@ import numpy as np
 import safetensors
 
 from .arithmetic import F, constants, exp, lane_sum, poly, tanh
+from .checkpoint import tensor
 from .forward import rms
-from .model import tensor
 from .weights import Matrix, Type
 
 PROBIT = constants(

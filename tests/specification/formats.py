@@ -6,13 +6,14 @@ from functools import reduce
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest, xxh3_128_hexdigest
 
+from .facts import BLOCK_ORDER, bits, head_facts, multiplier
 from .forward import forward, uses_gelu
 from .head import WRAP, roll
+from .latent import Latents
 from .weights import Matrix
 
 PAGE = 64
 SHORT_FORM = ("llama", "mistral3", "qwen2", "qwen3", "gemma3", "gpt2")
-BLOCK_ORDER = ("ffn_gate", "ffn_up", "ffn_down")
 LAYER_ORDER = (
     *("attn_norm", "attn_q", "attn_k", "attn_v", "attn_qkv", "attn_q_norm", "attn_k_norm", "attn_output"),
     *("attn_gate", "ssm_beta", "ssm_alpha", "ssm_conv1d", "ssm_a", "ssm_dt", "ssm_norm", "ssm_out"),
@@ -35,12 +36,22 @@ def tensor_hash(tensor):
     return reduce(roll, [tensor.kind.value, len(tensor.data), tensor.columns], total)
 
 
+def tensor_names(model):
+    """In order, with some that the model lacks. A family names a bias itself if it is not next in line."""
+    if model.family:
+        layers = [step for step in model.family.steps(model) if isinstance(step, str)]
+    else:
+        experts = [f"{expert}.{name}" for expert in [*range(model.experts), "shared"] for name in BLOCK_ORDER]
+        layers = [f"blk.{i}.{name}" for i in range(len(model.layers)) for name in [*LAYER_ORDER, *experts]]
+    for stem in ["token_embd", "position_embd", *layers, "output_norm", "output"]:
+        yield stem if stem.endswith(".bias") else f"{stem}.weight"
+        if f"{stem}.bias" not in layers:
+            yield f"{stem}.bias"
+
+
 def tensors_hash(model):
-    experts = [f"{expert}.{name}" for expert in [*range(model.experts), "shared"] for name in BLOCK_ORDER]
-    layers = [f"blk.{i}.{name}" for i in range(len(model.layers)) for name in [*LAYER_ORDER, *experts]]
-    stems = ["token_embd", "position_embd", *layers, "output_norm", "output"]
-    names = [f"{stem}.{part}" for stem in stems for part in ("weight", "bias")]
-    return reduce(roll, [tensor_hash(model.tensors[name]) for name in names if name in model.tensors], 0)
+    tensors = [model.tensors[name] for name in tensor_names(model) if name in model.tensors]
+    return reduce(roll, map(tensor_hash, tensors), 0)
 
 
 def vocabulary_hash(vocabulary):
@@ -48,14 +59,6 @@ def vocabulary_hash(vocabulary):
     for i, token in enumerate(vocabulary.tokens):
         value = xxh3_64_intdigest(token, (value + (i in vocabulary.special)) % WRAP)
     return value
-
-
-def bits(value):
-    return int(value.view(np.uint32))
-
-
-def multiplier(value):
-    return 0 if value == 1 else bits(value)
 
 
 def recurrent_facts(model, prefix):
@@ -73,23 +76,16 @@ def recurrent_facts(model, prefix):
 
 def attention_facts(model, prefix, layer):
     head_dim = model.tensors[prefix + "attn_output.weight"].columns // model.heads
-    found = {5: model.heads, 6: model.key_heads, 7: head_dim, 8: layer.window, 9: bits(model.scale)}
+    found = head_facts(model, layer, model.key_heads, head_dim)
     found |= {17: bits(model.growth_rate), 18: model.growth_period, 23: model.recurrence is not None}
     if prefix + "attn_q_norm.weight" in model.tensors:
         found[2] = bits(model.epsilon)
-    if rope := layer.rope:
-        width = 2 * len(rope.frequencies)
-        found |= {10: xxh3_64_intdigest(rope.frequencies.tobytes()), 13: width if width < head_dim else 0}
-        found |= {14: multiplier(rope.amplitude), 15: rope.long_from}
-        found[16] = xxh3_64_intdigest(rope.long_frequencies.tobytes()) if rope.long_from else 0
     return found
 
 
-def facts(model):
-    """The pairs of number and value, in order, for a model without Gemma's or GPT-2's steps."""
-    norm, residual = {2: bits(model.epsilon)}, {3: multiplier(model.residual_scale)}
-    steps = [{0: len(model.layers), 11: bits(model.cap), 12: multiplier(model.logit_scale)}]
-    steps.append({3: multiplier(model.embedding_scale)})
+def layer_facts(model):
+    """Those of each step, for a model without Gemma's or GPT-2's steps."""
+    norm, residual, steps = {2: bits(model.epsilon)}, {3: multiplier(model.residual_scale)}, []
     block = {4: 1}
     if model.experts:
         shared = 2 if "blk.0.ffn_gate_inp_shexp.weight" in model.tensors else 0
@@ -98,7 +94,18 @@ def facts(model):
         prefix = f"blk.{i}."
         mixer = recurrent_facts(model, prefix) if layer.recurs else [attention_facts(model, prefix, layer)]
         steps += [norm, *mixer, residual, norm, block, residual]
-    return [pair for step in [*steps, norm] for pair in sorted(step.items()) if pair[1]]
+    return steps
+
+
+def facts(model):
+    """The pairs of number and value, in order."""
+    steps = [
+        {0: len(model.layers), 11: bits(model.cap), 12: multiplier(model.logit_scale)},
+        {3: multiplier(model.embedding_scale)},
+        *(model.family.steps(model) if model.family else layer_facts(model)),
+        {2: bits(model.epsilon)},
+    ]
+    return [pair for step in steps if isinstance(step, dict) for pair in sorted(step.items()) if pair[1]]
 
 
 def short_form(model):
@@ -125,33 +132,59 @@ def fingerprint(model):
         fields += short_form(model)
     else:
         fields += np.array(pairs, "<u8").tobytes()
-    return xxh3_128_hexdigest(fields + id_bytes(sorted(model.vocabulary.ends)))
+    return xxh3_128_hexdigest(
+        fields + id_bytes(sorted(model.vocabulary.ends) + sorted(model.vocabulary.suppressed))
+    )
 
 
 def recurrent_state(model, ids):
     state = b""
-    for layer, (history, s, _) in zip(model.layers, forward(model, ids)[1], strict=True):
+    for layer, kept in zip(model.layers, forward(model, ids)[1], strict=True):
         if layer.recurs:
+            history, s, _ = kept
             state += history.tobytes() + s.reshape(*s.shape[:2], -1, 16).swapaxes(1, 2).tobytes()
+        elif isinstance(kept[0], Latents):
+            state += b"".join(map(open_groups, kept[0].pools))
     return state
 
 
-def snapshots(model, ids):
-    """The name and the bytes of the file for each whole page of these ids. No window may span the
-    context, and
-    only the last page has a recurrent state."""
+def open_groups(pool):
+    count = 7 if pool.ratio == 4 else 127
+    return np.pad(np.hstack([pool.values, pool.gates]), [(count, 0), (0, 0)])[-count:].tobytes()
+
+
+def page_entries(pool, n):
+    """Those that the page before position n completes, or zeros in place of one."""
+    return pool.entries[(n - PAGE) // pool.ratio : n // pool.ratio].tobytes() or bytes(
+        2 * pool.entries.shape[1]
+    )
+
+
+def page_state(model, cache, n):
+    """The paged and the windowed state of the page before position n."""
+    kinds, page = [b"", b""], slice(n - PAGE, n)
+    for layer, (*kept, routes) in zip(model.layers, cache, strict=True):
+        if kept and isinstance(kept[0], Latents):
+            kinds[layer.window > 0] += kept[0].rows[page].tobytes()
+            kinds[0] += b"".join(page_entries(pool, n) for pool in kept[0].pools)
+        elif kept and not layer.recurs:
+            for k, v in zip(*kept, strict=True):
+                kinds[layer.window > 0] += k[page].T.tobytes() + v[page].tobytes()
+        if routes is not None:
+            kinds[0] += routes[page].astype("<u2").tobytes()
+    return kinds
+
+
+def snapshots(model, ids, saved=()):
+    """The name and the bytes of the file for each whole page of these ids. No window may span the context.
+
+    The pages that end at the positions `saved` have the recurrent state.
+    """
     owner = fingerprint(model).encode()
     _, cache = forward(model, ids)
     files = {}
     for n in range(PAGE, len(ids) + 1, PAGE):
-        kinds = [b""] * 4
-        for layer, (keys, values, routes) in zip(model.layers, cache, strict=True):
-            for k, v in [] if layer.recurs else zip(keys, values, strict=True):
-                kinds[layer.window > 0] += k[n - PAGE : n].T.tobytes() + v[n - PAGE : n].tobytes()
-            if routes is not None:
-                kinds[0] += routes[n - PAGE : n].astype("<u2").tobytes()
-        if model.recurrence and n + PAGE > len(ids):
-            kinds[2] = recurrent_state(model, ids[:n])
+        kinds = [*page_state(model, cache, n), recurrent_state(model, ids[:n]) if n in saved else b"", b""]
         prefix = id_bytes(ids[:n])
         seed = xxh3_64_intdigest(prefix)
         if kinds[1] or model.recurrence:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from .arithmetic import F, chain, constants, dot, exp, fma, lane_sum, log, sin_cos, softplus
-from .model import EMBEDDING, HEAD, POSITIONS
+from .checkpoint import EMBEDDING, HEAD, POSITIONS
 
 TILE = 64
 GELU = constants("0x1.2444f2p-4 0x1.988454p0")
@@ -29,7 +29,7 @@ def linear(model, name, x):
 
 
 def uses_gelu(model):
-    return model.architecture in ("gemma3", "gpt2")
+    return model.architecture in ("gemma3", "gemma4", "gpt2")
 
 
 def act(model, x):
@@ -41,9 +41,16 @@ def sigmoid(x):
     return 1 / (1 + exp(-x))
 
 
-def rotated(heads, rope, long):
+def clamp(x, low, high, shift=0):
+    return np.where(x < low, low, np.where(x > high, high, x)) + shift
+
+
+def rotated(heads, rope, long=False, stride=1, back=False):
+    """Row i of each head is at the position i * stride."""
     frequencies = rope.long_frequencies if long else rope.frequencies
-    s, c = (x * rope.amplitude for x in sin_cos(np.arange(heads.shape[1], dtype=F)[:, None] * frequencies))
+    positions = np.arange(heads.shape[1], dtype=F) * stride
+    s, c = (x * rope.amplitude for x in sin_cos(positions[:, None] * frequencies))
+    s = -s if back else s
     a, b, rest = np.split(heads, [len(frequencies), 2 * len(frequencies)], -1)
     return np.concatenate([fma(a, c, -(b * s)), fma(b, c, a * s), rest], -1)
 
@@ -57,30 +64,57 @@ def stored(x):
     return np.clip(x, -65504, 65504).astype(np.float16)
 
 
-def attention(q, keys, values, scale, window):
-    """All are [head][position][width]."""
-    heads, length, _ = q.shape
-    shared = np.arange(heads) // (heads // len(keys))
-    keys, values = keys[shared], values[shared]
-    distance = np.arange(length)[:, None] - np.arange(length)
-    sees = (distance >= 0) & (distance < (window or length))
-    best = np.full((heads, length, 1), -np.inf, F)
-    total, out = np.zeros_like(best), np.zeros_like(q)
-    for first in range(0, length, TILE):
-        tile = slice(first, first + TILE)
-        at = np.flatnonzero(sees[:, tile].any(1))
-        s = chain(np.moveaxis(q[:, at, None], -1, 0), np.moveaxis(keys[:, None, tile], -1, 0)) * scale
+class Softmax:
+    """The running max, sum and out of queries, which are [head][position][width]."""
+
+    def __init__(self, q, scale, sinks=None):
+        self.q, self.scale = q, scale
+        self.best = np.full((*q.shape[:2], 1), -np.inf if sinks is None else sinks[:, None, None], F)
+        self.total, self.out = np.full_like(self.best, sinks is not None), np.zeros_like(q)
+
+    def fold(self, at, keys, values, sees):
+        """One tile, for the positions `at`. Keys and values broadcast to [head][position][slot][width]."""
+        s = chain(np.moveaxis(self.q[:, at, None], -1, 0), np.moveaxis(keys, -1, 0)) * self.scale
         # An unseen slot gets a weight of zero, which leaves every sum as it is.
-        s = np.where(sees[at, tile], s, -np.inf)
+        s = np.where(sees, s, -np.inf)
         m = s.max(-1, keepdims=True)
         p = exp(s - m)
-        v = chain(np.moveaxis(p, -1, 0)[..., None], np.moveaxis(values[:, tile, None], 1, 0))
-        top = np.maximum(best[:, at], m)
-        a, b = exp(best[:, at] - top), exp(m - top)
-        total[:, at] = fma(lane_sum(p)[..., None], b, total[:, at] * a)
-        out[:, at] = fma(v, b, out[:, at] * a)
-        best[:, at] = top
-    return out / total
+        v = chain(np.moveaxis(p, -1, 0)[..., None], np.moveaxis(values, 2, 0))
+        top = np.maximum(self.best[:, at], m)
+        a, b = exp(self.best[:, at] - top), exp(m - top)
+        self.total[:, at] = fma(lane_sum(p)[..., None], b, self.total[:, at] * a)
+        self.out[:, at] = fma(v, b, self.out[:, at] * a)
+        self.best[:, at] = top
+
+    def fold_positions(self, keys, values, window):
+        """Keys and values are [key head][position][width]."""
+        heads, length, _ = self.q.shape
+        shared = np.arange(heads) // (heads // len(keys))
+        keys, values = keys[shared], values[shared]
+        distance = np.arange(length)[:, None] - np.arange(length)
+        sees = (distance >= 0) & (distance < (window or length))
+        for first in range(0, length, TILE):
+            tile = slice(first, first + TILE)
+            at = np.flatnonzero(sees[:, tile].any(1))
+            self.fold(at, keys[:, None, tile], values[:, None, tile], sees[at, tile])
+
+    def result(self):
+        return self.out / self.total
+
+
+def attention(q, keys, values, scale, window, sinks=None):
+    softmax = Softmax(q, scale, sinks)
+    softmax.fold_positions(keys, values, window)
+    return softmax.result()
+
+
+def split_heads(x, width):
+    """[position][head * width] to [head][position][width]."""
+    return x.reshape(len(x), -1, width).swapaxes(0, 1)
+
+
+def join_heads(heads):
+    return heads.swapaxes(0, 1).reshape(heads.shape[1], -1)
 
 
 def attend(model, prefix, layer, h):
@@ -93,7 +127,7 @@ def attend(model, prefix, layer, h):
     if model.recurrence:
         q, gate = (half.reshape(len(h), -1) for half in np.split(q.reshape(len(h), model.heads, -1), 2, -1))
     head_dim = q.shape[1] // model.heads
-    q, k, v = (y.reshape(len(h), -1, head_dim).swapaxes(0, 1) for y in (q, k, v))
+    q, k, v = (split_heads(y, head_dim) for y in (q, k, v))
     if model.architecture in ("qwen3", "qwen3moe", "gemma3") or model.recurrence:
         q, k = norm(model, prefix + "attn_q_norm", q), norm(model, prefix + "attn_k_norm", k)
     if layer.rope:
@@ -101,7 +135,8 @@ def attend(model, prefix, layer, h):
     if model.growth_period:
         q = grown(model, q)
     keys, values = stored(k), stored(v)
-    out = attention(q, keys, values, model.scale, layer.window).swapaxes(0, 1).reshape(len(h), -1)
+    sinks = model.tensors.get(prefix + "attn_sinks.weight")
+    out = join_heads(attention(q, keys, values, model.scale, layer.window, sinks))
     out = sigmoid(gate) * out if model.recurrence else out
     return linear(model, prefix + "attn_output", out), (keys, values)
 
@@ -152,17 +187,30 @@ def feed_forward(model, prefix, h):
     return linear(model, prefix + "ffn_down", act(model, linear(model, prefix + "ffn_gate", h)) * up)
 
 
-def mixture(model, prefix, h):
-    """Also returns each position's experts, the best first."""
-    logits = linear(model, prefix + "ffn_gate_inp", h)
-    best = np.argsort(-logits, axis=1, kind="stable")[:, : model.chosen]
+def best_first(merits, count):
+    return np.argsort(-merits, axis=-1, kind="stable")[..., :count]
+
+
+def softmax_routes(model, logits):
+    """Each position's experts, the best first, and their weights."""
+    best = best_first(logits, model.chosen)
     terms = exp(logits - logits.max(1, keepdims=True))
     chosen = np.take_along_axis(terms, best, 1)
-    weights = chosen / lane_sum(chosen if model.normalises else terms)[:, None]
+    return best, chosen / lane_sum(chosen if model.normalises else terms)[:, None]
+
+
+def routed_sum(model, prefix, h, best, weights, block=feed_forward):
     y = np.zeros_like(h)
     for expert in np.unique(best):
         rows, ranks = np.nonzero(best == expert)
-        y[rows] = fma(weights[rows, ranks, None], feed_forward(model, f"{prefix}{expert}.", h[rows]), y[rows])
+        y[rows] = fma(weights[rows, ranks, None], block(model, f"{prefix}{expert}.", h[rows]), y[rows])
+    return y
+
+
+def mixture(model, prefix, h, block=feed_forward):
+    """Also returns each position's experts, the best first."""
+    best, weights = softmax_routes(model, linear(model, prefix + "ffn_gate_inp", h))
+    y = routed_sum(model, prefix, h, best, weights, block)
     if f"{prefix}shared.ffn_up.weight" in model.tensors:
         weight = sigmoid(linear(model, prefix + "ffn_gate_inp_shexp", h))
         y = fma(weight, feed_forward(model, prefix + "shared.", h), y)
@@ -172,6 +220,8 @@ def mixture(model, prefix, h):
 @np.errstate(all="ignore")
 def forward(model, ids):
     """The last layer's x at each position, and each layer's two parts of state and its routes."""
+    if model.family:
+        return model.family.forward(model, ids)
     gemma = model.architecture == "gemma3"
     x = model.tensors[EMBEDDING].rows(ids) * model.embedding_scale
     if model.architecture == "gpt2":
@@ -199,7 +249,8 @@ def as_generated(model, ids):
 
 def routes(model, ids):
     """[position][layer][rank], for all ids but the last."""
-    return np.stack([chosen for _, _, chosen in forward(model, ids[:-1])[1]], 1)
+    none = np.zeros((len(ids) - 1, model.chosen), int)
+    return np.stack([none if best is None else best for *_, best in forward(model, ids[:-1])[1]], 1)
 
 
 def logits(model, x):

@@ -1,81 +1,35 @@
-"""A model as loaded from a GGUF file, or a Llama or Phi folder. Tensors have GGUF's names."""
+"""Loads a model. GGUF files and Llama's and Phi's folders are read here, unless a family has a reader."""
 
-import json
 import math
 import re
-from dataclasses import dataclass
 
 import numpy as np
-import safetensors
-from gguf import MODEL_ARCH, GGUFReader, TensorNameMap
+from gguf import MODEL_ARCH
 
-from . import rope, vocabulary
+from . import deepseek_v3, deepseek_v4, gemma4, gpt_oss, rope, vocabulary
 from .arithmetic import F
-from .weights import FLOATS, Matrix, Type, decode_fp8, widen
+from .checkpoint import (
+    EMBEDDING,
+    HEAD,
+    POSITIONS,
+    Layer,
+    Model,
+    Recurrence,
+    open_folder,
+    open_gguf,
+    part_experts,
+    renamed,
+    widened,
+)
+from .weights import Matrix, Type, widen
 
-EMBEDDING, POSITIONS, HEAD = "token_embd.weight", "position_embd.weight", "output.weight"
-UNROUNDED = "gate_inp|ssm_alpha|ssm_beta"
-ZERO, ONE = F(0), F(1)
-
-
-@dataclass
-class Layer:
-    window: int
-    rope: rope.Rope | None
-    recurs: bool = False
-
-
-@dataclass
-class Recurrence:
-    key_heads: int
-    value_heads: int
-    key_width: int
-    value_width: int
-
-
-@dataclass
-class Model:
-    architecture: str
-    tensors: dict[str, Matrix | np.ndarray]
-    vocabulary: vocabulary.Vocabulary
-    layers: list[Layer]
-    heads: int
-    key_heads: int
-    epsilon: F
-    scale: F
-    cap: F
-    embedding_scale: F = ONE
-    residual_scale: F = ONE
-    logit_scale: F = ONE
-    growth_rate: F = ZERO
-    growth_period: int = 0
-    experts: int = 0
-    chosen: int = 0
-    normalises: bool = True
-    recurrence: Recurrence | None = None
-    loras: dict | None = None
-
-    @property
-    def long_from(self):
-        return max(layer.rope.long_from if layer.rope else 0 for layer in self.layers)
-
-
-def tensor(kind, shape, data):
-    data = np.frombuffer(data, np.uint8)
-    return widen(kind, data) if len(shape) == 1 else Matrix(kind, data.reshape(math.prod(shape[:-1]), -1))
-
-
-def part_experts(tensors, count):
-    """Expert e's matrices become those of a feed-forward block called blk.N.e."""
-    for name in [name for name in tensors if "_exps." in name]:
-        stack = tensors.pop(name)
-        for e, rows in enumerate(np.split(stack.data, count)):
-            tensors[name.replace("ffn_", f"{e}.ffn_").replace("_exps", "")] = Matrix(stack.kind, rows)
-    for name in [name for name in tensors if "_shexp." in name]:
-        if "gate_inp" in name:
-            tensors[name] = Matrix(Type.F32, tensors[name].view(np.uint8)[None])
-        else:
-            tensors[name.replace("ffn_", "shared.ffn_").replace("_shexp", "")] = tensors.pop(name)
+GGUF_READERS = {"gemma4": gemma4.read_gguf, "deepseek2": deepseek_v3.read_gguf}
+FOLDER_READERS = {
+    "gpt_oss": gpt_oss.read_folder,
+    "deepseek_v3": deepseek_v3.read_folder,
+    "deepseek_v4": deepseek_v4.read_folder,
+}
+UNROUNDED = "gate_inp|ssm_alpha|ssm_beta|_fn|weights_proj"
 
 
 def read_recurrence(config, tensors):
@@ -97,8 +51,7 @@ def read_recurrence(config, tensors):
         elif role == "ssm_conv1d":
             tensors[name] = widen(tensors[name].kind, tensors[name].data).T.copy()
     for name in [name for name in tensors if "ssm_alpha" in name or "ssm_beta" in name]:
-        if tensors[name].kind in FLOATS:
-            tensors[name] = Matrix(Type.F32, widen(tensors[name].kind, tensors[name].data).view(np.uint8))
+        tensors[name] = widened(tensors[name])
     return Recurrence(config["ssm.group_count"], heads, config["ssm.state_size"], values // heads)
 
 
@@ -109,12 +62,8 @@ def unpaired(weights, head_dim):
     return weights[order.ravel()]
 
 
-def read_gguf(path):
-    reader = GGUFReader(path)
-    keys = {name: field.contents() for name, field in reader.fields.items()}
-    architecture = keys["general.architecture"]
-    config = {name.removeprefix(f"{architecture}."): value for name, value in keys.items()}
-    tensors = {t.name: tensor(t.tensor_type, t.shape[::-1], t.data.tobytes()) for t in reader.tensors}
+def read_gguf(config, tensors):
+    architecture = config["general.architecture"]
     heads = config["attention.head_count"]
     head_dim = config.get("attention.key_length", config["embedding_length"] // heads)
 
@@ -139,7 +88,7 @@ def read_gguf(path):
     return Model(
         architecture,
         tensors,
-        vocabulary.from_gguf(keys),
+        vocabulary.from_gguf(config),
         [layer(i) for i in range(config["block_count"] - config.get("nextn_predict_layers", 0))],
         heads,
         key_heads=config.get("attention.head_count_kv", heads),
@@ -158,16 +107,6 @@ def read_gguf(path):
     )
 
 
-def folder_tensor(name, stored, config):
-    t = stored[name]
-    if t["dtype"] != "F8_E4M3":
-        return tensor(Type[t["dtype"]], t["shape"], t["data"])
-    s = stored[f"{name}_scale_inv"]
-    scales = widen(Type[s["dtype"]], np.frombuffer(s["data"], np.uint8)).reshape(s["shape"])
-    codes = np.frombuffer(t["data"], np.uint8).reshape(t["shape"])
-    return decode_fp8(codes, scales, config["quantization_config"]["weight_block_size"])
-
-
 def part_gate_and_up(tensors):
     for name in [name for name in tensors if "ffn_up" in name]:
         both = tensors[name]
@@ -175,15 +114,8 @@ def part_gate_and_up(tensors):
         tensors |= {name.replace("ffn_up", "ffn_gate"): gate, name: up}
 
 
-def read_folder(folder):
-    config = json.loads((folder / "config.json").read_bytes())
-    names = TensorNameMap(MODEL_ARCH[config["model_type"].upper()], config["num_hidden_layers"])
-    stored = dict(safetensors.deserialize((folder / "model.safetensors").read_bytes()))
-    tensors = {
-        names.get_name(name, (".weight", ".bias")): folder_tensor(name, stored, config)
-        for name in stored
-        if name.endswith((".weight", ".bias"))
-    }
+def read_folder(folder, config, stored):
+    tensors = renamed(MODEL_ARCH[config["model_type"].upper()], stored, config)
     window = 0
     if config["model_type"] == "phi3":
         part_gate_and_up(tensors)
@@ -205,14 +137,26 @@ def read_folder(folder):
     )
 
 
+def read(path):
+    if path.is_dir():
+        config, stored = open_folder(path)
+        return FOLDER_READERS.get(config["model_type"], read_folder)(path, config, stored)
+    config, tensors = open_gguf(path)
+    return GGUF_READERS.get(config["general.architecture"], read_gguf)(config, tensors)
+
+
 @np.errstate(all="ignore")
 def load(path, quant=None):
-    model = read_folder(path) if path.is_dir() else read_gguf(path)
+    model = read(path)
     tensors = model.tensors
     head, embedding = tensors.get(HEAD), tensors[EMBEDDING]
     if head and head.kind == embedding.kind and np.array_equal(head.data, embedding.data):
         del tensors[HEAD]
     for name, weights in tensors.items():
-        if quant and isinstance(weights, Matrix) and name != POSITIONS and not re.search(UNROUNDED, name):
+        if not isinstance(weights, Matrix) or name == POSITIONS:
+            continue
+        if re.search(UNROUNDED, name):
+            tensors[name] = widened(weights)
+        elif quant:
             tensors[name] = weights.quantised(Type.Q8_0 if name in (EMBEDDING, HEAD) else Type[quant.upper()])
     return model

@@ -45,6 +45,10 @@ def llama3_divisors(f, scaling):
     return np.where(turns >= high, 1, 1 / ((1 - blend) / scaling["factor"] + blend)).astype(F)
 
 
+def grow(s, factor):
+    return 0.1 * float(F(s)) * ln(float(F(factor))) + 1
+
+
 def yarn(base, width, settings):
     """`settings` have a folder's names."""
     factor, p = F(settings["factor"]), powers(base, width)
@@ -62,11 +66,9 @@ def yarn(base, width, settings):
         last += 0.001
     kept = 1 - np.clip((np.arange(width // 2, dtype=F) - F(first)) / F(last - first), 0, 1)
 
-    def m(s):
-        return 0.1 * float(F(s)) * ln(float(factor)) + 1
-
     mscale, all_dim = settings.get("mscale"), settings.get("mscale_all_dim")
-    amplitude = settings.get("attention_factor", m(mscale) / m(all_dim) if mscale and all_dim else m(1))
+    grown = grow(mscale, factor) / grow(all_dim, factor) if mscale and all_dim else grow(1, factor)
+    amplitude = settings.get("attention_factor", grown)
     return Rope(1 / (factor * p) * (1 - kept) + 1 / p * kept, F(amplitude))
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gguf import TokenType
 
@@ -23,6 +23,7 @@ class Vocabulary:
     tokens: list[bytes]
     special: set[int]
     ends: set[int]
+    suppressed: tuple[int, ...] = ()
 
     @property
     def silent(self):
@@ -53,7 +54,8 @@ def from_gguf(keys):
     special = {i for i in spellings if types[i] in (TokenType.CONTROL, TokenType.UNKNOWN)}
     added = {i for i in spellings if types[i] == TokenType.USER_DEFINED}
     ends = {keys.get(f"tokenizer.ggml.{name}_token_id") for name in ("eos", "eot", "eom")} - {None}
-    return build(spellings, special, added, ends, keys["tokenizer.ggml.model"] == "gpt2")
+    built = build(spellings, special, added, ends, keys["tokenizer.ggml.model"] == "gpt2")
+    return replace(built, suppressed=tuple(keys.get("tokenizer.ggml.suppress_tokens", ())))
 
 
 def from_folder(folder, config):

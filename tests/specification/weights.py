@@ -163,6 +163,10 @@ class Matrix:
         values = scale[ids, :, None] * q[ids].astype(F) + minima
         return values.reshape(len(ids), -1)
 
+    def split(self, cuts):
+        """Parts its rows, as np.split does."""
+        return [Matrix(self.kind, rows) for rows in np.split(self.data, cuts)]
+
     def quantised(self, kind):
         if self.kind not in FLOATS or self.columns % BLOCK:
             return self
@@ -206,6 +210,13 @@ class Matrix:
                 for part, x_part in enumerate(np.split(x_q[:, i], low.shape[-1], -1)):
                     total = fma(low[rows, block, part], (x_scale[:, i] * x_part.sum(-1))[:, None], total)
         return total
+
+
+def from_mxfp4(pairs, exponents):
+    """The matrix of a folder's two tensors of bytes, with GGUF's blocks."""
+    codes = unpack(pairs.reshape(-1, BLOCK // 2), 4, 1).astype(np.uint8)
+    blocks = np.hstack([exponents.reshape(-1, 1), codes[:, :16] | codes[:, 16:] << 4])
+    return Matrix(Type.MXFP4, blocks.reshape(-1, exponents.shape[-1] * blocks.shape[1]))
 
 
 def fp8_values(codes):
