@@ -153,7 +153,7 @@ def test_experts_on_disk(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "layers"),
-    [("gemma3", "5,1"), ("gemma3", "1,5"), ("gemma3", "2,3,1"), ("qwen2moe", "1,1,1"), ("qwen35", "1,2,1"), ("gemma4", "GEMMA"), ("gptoss", "1,1"), ("deepseek3", "1,1"), ("deepseek4", "1,1,1")],
+    [("gemma3", "5,1"), ("gemma3", "1,5"), ("gemma3", "2,3,1"), ("qwen2moe", "1,1,1"), ("qwen35", "1,2,1"), ("gemma4", "4,1,2"), ("gptoss", "1,1"), ("deepseek3", "1,1"), ("deepseek4", "1,1,1")],
 )
 def test_split(name, layers, tmp_path):
     example = conformance.named(name)
