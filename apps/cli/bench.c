@@ -89,7 +89,7 @@ static void print_results(const bench *b, double prefill, double decode) {
     const options *o = b->options;
     const ead_model_info *m = &b->session->info;
     const ead_engine_info e = ead_engine_get_info(b->session->engine);
-    const double gmacs = 1e-9 * prefill * (double)m->layer_parameters;
+    const double gmacs = 1e-9 * prefill * (double)(m->layer_parameters - m->skipped_parameters);
     const double gbps = 1e-9 * decode / (double)o->streams * (double)m->step_bytes;
     if (o->json) {
         printf(

@@ -106,7 +106,8 @@ static int converse(const options *o, const session *s, const text *said) {
         return refuse("this model only %s; use 'eadem serve' or the Python package",
                       s->info.tasks >> EAD_EMBED & 1 ? "embeds" : "reranks");
     if (!o->raw && !s->info.chat_template)
-        return refuse("this model has no chat template; add --raw to have it continue the text, or give --chat-template-file");
+        return refuse("this model has no chat template; add --raw to have it continue the text, or give "
+                      "--chat-template-file");
     ead_buffer messages = {0};
     if (o->system)
         add_message(&messages, "system", ead_str_of(o->system));

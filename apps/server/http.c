@@ -102,7 +102,8 @@ static bool admit(transfer *t, const char *path, const char *method, size_t leng
     x->route = r;
     x->asks_for_stream = stream && strcmp(stream, "false") != 0;
     x->mode = MHD_lookup_connection_value(t->connection, MHD_GET_ARGUMENT_KIND, "mode");
-    const char *waits = MHD_lookup_connection_value(t->connection, MHD_GET_ARGUMENT_KIND, "wait_for_inflight_requests");
+    const char *waits =
+        MHD_lookup_connection_value(t->connection, MHD_GET_ARGUMENT_KIND, "wait_for_inflight_requests");
     if (!x->mode && waits && strcasecmp(waits, "false") != 0) /* vLLM's older spelling */
         x->mode = "wait";
     x->speaks_anthropic = header(t, "anthropic-version") != NULL;

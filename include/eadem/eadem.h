@@ -116,7 +116,10 @@ typedef struct {
     uint32_t tasks;      /* those that it can do */
     ead_pooling pooling; /* unset if it only generates */
     uint64_t dimensions; /* of an embedding; 1 for a reranker's score; or 0 */
-    uint64_t reserved[7];
+
+    /* The part of layer_parameters in layers that share earlier ones' keys, which a prompt's rows skip. */
+    uint64_t skipped_parameters;
+    uint64_t reserved[6];
 } ead_model_info;
 
 /* What its pointers show lives as long as the model. */

@@ -45,7 +45,7 @@ def _rows_of_table(name: str, table: Any) -> Iterable[Mapping[str, Any]]:
         rows = table.to_dict("records")
     else:
         raise ArgumentError(f"{name} is a table of an unknown kind; give a list of its rows", name)
-    return rows
+    return list(rows)
 
 
 def rows_of(name: str, rows: Any, mask: ArrayLike | None = None) -> list[Any]:

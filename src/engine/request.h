@@ -16,8 +16,10 @@ uint32_t ead_capabilities_of(const ead_model *model, uint32_t denied);
 ead_status ead_request_resolve(ead_request *request, const ead_model *model, size_t context, uint32_t denied,
                                ead_error *err);
 
-/* Adds a ban for each token that the model suppresses and the resolved request's bias does not name, so that its records state them. The caller frees *owned, to which the bias may then point. */
-ead_status ead_request_suppress(ead_request *request, const ead_model *model, ead_bias **owned, ead_error *err);
+/* Adds a ban for each token that the model suppresses and the resolved request's bias does not name, so that
+ * its records state them. The caller frees *owned, to which the bias may then point. */
+ead_status ead_request_suppress(ead_request *request, const ead_model *model, ead_bias **owned,
+                                ead_error *err);
 
 /* Checks a rule once its bias has been copied and sorted. */
 ead_status ead_request_check_rule(const ead_rule *rule, size_t vocab, ead_error *err);

@@ -36,7 +36,8 @@ const ead_tensor *ead_tensor_find(const ead_tensor_list *list, const char *name)
 }
 
 size_t ead_tensor_span(const ead_tensor *tensor, size_t count) {
-    static const size_t bytes[] = {[EAD_FP8] = 1, [EAD_BYTE] = 1, [EAD_POWER] = 1, [EAD_INT32] = 4, [EAD_INT64] = 8};
+    static const size_t bytes[] = {
+        [EAD_FP8] = 1, [EAD_BYTE] = 1, [EAD_POWER] = 1, [EAD_INT32] = 4, [EAD_INT64] = 8};
     return tensor->element ? bytes[tensor->element] * count : ead_type_bytes(tensor->type, count);
 }
 

@@ -6,7 +6,8 @@
 
 enum { EAD_MAX_DIMS = 4, EAD_MAX_NAME = 160 };
 
-/* Values that are of no weight type, but have a use: codes of FP8, bytes that hold two codes of MXFP4, scales that are powers of two (E8M0), and tables of indices. */
+/* Values that are of no weight type, but have a use: codes of FP8, bytes that hold two codes of MXFP4, scales
+ * that are powers of two (E8M0), and tables of indices. */
 typedef enum { EAD_OF_TYPE, EAD_FP8, EAD_BYTE, EAD_POWER, EAD_INT32, EAD_INT64 } ead_element;
 
 typedef struct {

@@ -20,7 +20,7 @@
 #define EAD_GELU_LINEAR 0x1.988454p0f /* 2 sqrt(2 / pi) */
 #define EAD_GELU_CUBIC 0x1.2444f2p-4f /* that, times 0.044715 */
 #define EAD_QUICK_GELU_SLOPE 1.702f
-#define EAD_PROBIT_REACH 32.0f        /* of x * x in ead_probit_terms */
+#define EAD_PROBIT_REACH 32.0f /* of x * x in ead_probit_terms */
 #define EAD_F16_MAX 65504.0f
 #define EAD_SMALLEST_BLOCK 0x1p-100f
 #define EAD_UNIFORM_MAX 0x1.fffffep-1f

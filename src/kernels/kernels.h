@@ -116,8 +116,9 @@ typedef float ead_nibble_dot_fn(const uint32_t *words, const float *x, size_t n)
 typedef void ead_rotate_fn(float *out, const float *x, const float *turns, size_t half);
 
 /* x = x / (1 + exp(-z)), then times `up` unless that is NULL. For SiLU z = x. GELU is the tanh form:
- * z = x * fma(x * x, EAD_GELU_CUBIC, EAD_GELU_LINEAR). GELU's erf form has z = ead_normal_logit(x), and its quick form z = x * EAD_QUICK_GELU_SLOPE. The
- * sigmoid is SiLU with 1 for a numerator. EAD_TANH is ead_tanh. */
+ * z = x * fma(x * x, EAD_GELU_CUBIC, EAD_GELU_LINEAR). GELU's erf form has z = ead_normal_logit(x), and its
+ * quick form z = x * EAD_QUICK_GELU_SLOPE. The sigmoid is SiLU with 1 for a numerator. EAD_TANH is ead_tanh.
+ */
 typedef void ead_activate_fn(float *x, const float *up, size_t n, ead_activation activation);
 
 /* x = (x, brought within low and high) + shift. A NaN stays one. */

@@ -13,15 +13,23 @@ enum {
     EAD_HEAD_UNIT = 16, /* an attention head's width is a multiple of this */
     EAD_MAX_HEAD_DIM = 512,
     EAD_MAX_LATENT_DIM = 576, /* of a head whose keys are its values */
-    EAD_VOCAB_TILE = 256, /* log-sum-exp is summed by tile */
-    EAD_MASS_BITS = 40    /* the fraction bits of an integer probability mass */
+    EAD_VOCAB_TILE = 256,     /* log-sum-exp is summed by tile */
+    EAD_MASS_BITS = 40        /* the fraction bits of an integer probability mass */
 };
 
 EAD_INLINE uint64_t ead_mass_of(float exponential) {
     return (uint64_t)(int64_t)(exponential * (float)((uint64_t)1 << EAD_MASS_BITS));
 }
 
-typedef enum { EAD_LINEAR, EAD_SILU, EAD_GELU, EAD_SIGMOID, EAD_ERF_GELU, EAD_TANH, EAD_QUICK_GELU } ead_activation;
+typedef enum {
+    EAD_LINEAR,
+    EAD_SILU,
+    EAD_GELU,
+    EAD_SIGMOID,
+    EAD_ERF_GELU,
+    EAD_TANH,
+    EAD_QUICK_GELU
+} ead_activation;
 
 /* The codes of up to four bits that stand for something other than themselves, in ead_code_values' order. */
 typedef enum {

@@ -195,11 +195,13 @@ static ead_binding *bind_floats(ead_builder *b, const char *name, const char *su
 
 ead_binding *ead_bind_vector(ead_builder *b, const char *name, const char *suffix, ead_presence presence,
                              size_t length, float **vector) {
-    return bind_floats(b, name, suffix, presence, (tensor_shape){.length = length, .count = 1, .depth = 1}, vector);
+    return bind_floats(b, name, suffix, presence, (tensor_shape){.length = length, .count = 1, .depth = 1},
+                       vector);
 }
 
 void ead_bind_rows(ead_builder *b, const char *name, size_t n_rows, size_t length, float **vector) {
-    bind_floats(b, name, "", EAD_REQUIRED, (tensor_shape){.length = length, .count = n_rows, .depth = 1}, vector);
+    bind_floats(b, name, "", EAD_REQUIRED, (tensor_shape){.length = length, .count = n_rows, .depth = 1},
+                vector);
 }
 
 /* A folder's tensor has a middle dimension of 1. */
@@ -277,7 +279,8 @@ static ead_element element_of_matrix(const ead_builder *b, const char *name, con
 static void check_mxfp4_scales(ead_builder *b, const ead_binding *binding, tensor_shape shape) {
     const uint64_t needed[EAD_MAX_DIMS] = {shape.length / EAD_MXFP4_VALUES, shape.count, shape.depth, 1};
     if (shape.length % EAD_MXFP4_VALUES || memcmp(needed, binding->scales->shape, sizeof needed) != 0)
-        fail(b, EAD_ERR_FORMAT, "tensor '%s' has no scale for each %d weights", binding->scales->name, EAD_MXFP4_VALUES);
+        fail(b, EAD_ERR_FORMAT, "tensor '%s' has no scale for each %d weights", binding->scales->name,
+             EAD_MXFP4_VALUES);
 }
 
 static void check_fp8_scales(ead_builder *b, ead_binding *binding) {
@@ -287,8 +290,8 @@ static void check_fp8_scales(ead_builder *b, ead_binding *binding) {
              binding->tensor->name);
     else if (scales->foreign_type[0] && scales->element != EAD_POWER)
         fail(b, EAD_ERR_UNSUPPORTED,
-             "tensor '%s' has the type %s; only F32, F16, BF16 and F8_E8M0 scales are supported", scales->name,
-             scales->foreign_type);
+             "tensor '%s' has the type %s; only F32, F16, BF16 and F8_E8M0 scales are supported",
+             scales->name, scales->foreign_type);
     else if (!find_block(b->config, binding->tensor, scales, &binding->block))
         fail(b, EAD_ERR_FORMAT,
              "tensor '%s' has no scale for each row, for each block of %zu x %zu or for the whole matrix",
@@ -311,16 +314,20 @@ static void bind_scales(ead_builder *b, const char *name, ead_binding *binding, 
         check_mxfp4_scales(b, binding, shape);
 }
 
-/* The embedding and the head lose most from four bits, so they keep eight. Experts in MXFP4 were trained in it, and stay beside the floats that are quantised. */
-static ead_type loaded_type(ead_builder *b, ead_matrix_role role, ead_weight weight, ead_type stored, size_t cols) {
+/* The embedding and the head lose most from four bits, so they keep eight. Experts in MXFP4 were trained in
+ * it, and stay beside the floats that are quantised. */
+static ead_type loaded_type(ead_builder *b, ead_matrix_role role, ead_weight weight, ead_type stored,
+                            size_t cols) {
     if (weight.unrounded && ead_type_is_float(stored))
         return EAD_F32;
-    if (b->quant == EAD_QUANT_NONE || role == EAD_POSITION_TABLE || cols % EAD_BLOCK || (stored == EAD_MXFP4 && role == EAD_OF_EXPERT))
+    if (b->quant == EAD_QUANT_NONE || role == EAD_POSITION_TABLE || cols % EAD_BLOCK ||
+        (stored == EAD_MXFP4 && role == EAD_OF_EXPERT))
         return stored;
     if (!ead_type_is_float(stored))
         fail(b, EAD_ERR_ARG, "the weights are quantised already (%s); leave out the option 'quant'",
              ead_type_lookup(stored)->name);
-    return b->quant == EAD_QUANT_Q4_0 && (role == EAD_IN_LAYER || role == EAD_OF_EXPERT) ? EAD_Q4_0 : EAD_Q8_0;
+    return b->quant == EAD_QUANT_Q4_0 && (role == EAD_IN_LAYER || role == EAD_OF_EXPERT) ? EAD_Q4_0
+                                                                                         : EAD_Q8_0;
 }
 
 /* What follows the layers is held with the last of them. */
@@ -334,7 +341,8 @@ ead_binding *ead_bind_matrix(ead_builder *b, ead_matrix_role role, ead_weight we
     *matrix = (ead_matrix){.rows = weight.rows, .cols = cols};
     const char *suffix = matrix_suffix(b, weight.name);
     const ead_element element = element_of_matrix(b, weight.name, suffix);
-    const bool transposed = weight.transposed && (weight.stored_cols || !ead_is_gguf(b->config)) && element != EAD_BYTE;
+    const bool transposed =
+        weight.transposed && (weight.stored_cols || !ead_is_gguf(b->config)) && element != EAD_BYTE;
     const size_t rows = weight.stored_rows ? weight.stored_rows : weight.rows;
     const size_t stored_cols = transposed && weight.stored_cols ? weight.stored_cols : cols;
     const tensor_shape shape = {
@@ -353,7 +361,8 @@ ead_binding *ead_bind_matrix(ead_builder *b, ead_matrix_role role, ead_weight we
     binding->read_share = role != EAD_TOKEN_TABLE && role != EAD_POSITION_TABLE;
     binding->elsewhere = !holds_this_layer(b);
     const ead_type stored = binding->tensor->type;
-    binding->decoded = transposed && !ead_type_is_float(stored) ? EAD_F32 : stored; /* blocks cannot be transposed */
+    binding->decoded =
+        transposed && !ead_type_is_float(stored) ? EAD_F32 : stored; /* blocks cannot be transposed */
     if (binding->tensor->element)
         bind_scales(b, weight.name, binding, shape);
     matrix->type = loaded_type(b, role, weight, binding->decoded, cols);
@@ -416,8 +425,9 @@ static bool scales_activations(ead_str name) {
 }
 
 bool ead_is_spare_tensor(ead_str name) {
-    static const char *const towers[] = {"vision_tower.", "visual.",       "multi_modal_projector.", "audio_tower.",
-                                         "embed_audio.",  "embed_vision.", "vision_embedder.", "v.", "mm."};
+    static const char *const towers[] = {"vision_tower.",    "visual.",      "multi_modal_projector.",
+                                         "audio_tower.",     "embed_audio.", "embed_vision.",
+                                         "vision_embedder.", "v.",           "mm."};
     if (ead_str_starts(name, "model."))
         name = (ead_str){name.data + strlen("model."), name.size - strlen("model.")};
     for (size_t i = 0; i < EAD_COUNT(towers); i++)

@@ -5,7 +5,13 @@
 #include "model/builder.h"
 
 /* Where a matrix stands decides which rank holds it, and what `quant` makes of it. */
-typedef enum { EAD_IN_LAYER, EAD_OF_EXPERT, EAD_TOKEN_TABLE, EAD_POSITION_TABLE, EAD_HEAD_MATRIX } ead_matrix_role;
+typedef enum {
+    EAD_IN_LAYER,
+    EAD_OF_EXPERT,
+    EAD_TOKEN_TABLE,
+    EAD_POSITION_TABLE,
+    EAD_HEAD_MATRIX
+} ead_matrix_role;
 
 /* What the names of a folder's tensors may start with. NULL ends the list. */
 extern const char *const ead_folder_roots[];
@@ -31,7 +37,8 @@ void ead_bind_bias(ead_builder *b, ead_weight weight, float **vector);
 
 /* Tables, whose names have their ends. Indices become floats. */
 void ead_bind_rows(ead_builder *b, const char *name, size_t n_rows, size_t length, float **vector);
-void ead_bind_indices(ead_builder *b, const char *name, size_t n_rows, size_t length, size_t n_choices, float **vector);
+void ead_bind_indices(ead_builder *b, const char *name, size_t n_rows, size_t length, size_t n_choices,
+                      float **vector);
 
 void ead_bind_taps(ead_builder *b, const char *name, size_t n_channels, size_t n_taps, float **vector);
 

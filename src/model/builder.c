@@ -56,7 +56,8 @@ void ead_leave_layers(ead_builder *b) {
     for (size_t i = 0; i < b->program->n_written; i++) {
         const ead_op *op = &b->program->written[i];
         if (op->kind == EAD_OP_ATTEND && op->attend.shares)
-            outline->n_joined = ead_max(outline->n_joined, b->layer - ead_program_writer(b->program, op->source)->layer);
+            outline->n_joined =
+                ead_max(outline->n_joined, b->layer - ead_program_writer(b->program, op->source)->layer);
     }
 }
 
@@ -137,7 +138,8 @@ ead_rows ead_normalise(ead_builder *b, ead_rows x, const char *name, ead_norm_st
     return ead_normalise_each(b, x, x.width, name, style);
 }
 
-ead_rows ead_normalise_each(ead_builder *b, ead_rows x, size_t width, const char *name, ead_norm_style style) {
+ead_rows ead_normalise_each(ead_builder *b, ead_rows x, size_t width, const char *name,
+                            ead_norm_style style) {
     const ead_norm *norm = ead_new_norm(b, name, width, style);
     return ead_write_op(b, (ead_op){.kind = EAD_OP_COPY, .in = x.result, .norm = norm, .scale = 1}, x.width);
 }
@@ -149,12 +151,14 @@ ead_rows ead_scale(ead_builder *b, ead_rows x, float factor) {
 
 ead_rows ead_multiply(ead_builder *b, ead_rows x, ead_rows y) {
     assert(!ead_is_sound(b) || x.width == y.width);
-    return ead_write_op(b, (ead_op){.kind = EAD_OP_MULTIPLY, .in = x.result, .second = y.result, .scale = 1}, x.width);
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_MULTIPLY, .in = x.result, .second = y.result, .scale = 1},
+                        x.width);
 }
 
 ead_rows ead_multiply_by(ead_builder *b, ead_rows x, const char *name, size_t n_factors) {
     const ead_multiply_op by = {.factors = ead_new_vector(b, name, 1, n_factors), .n_factors = n_factors};
-    return ead_write_op(b, (ead_op){.kind = EAD_OP_MULTIPLY, .in = x.result, .scale = 1, .multiply = by}, x.width);
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_MULTIPLY, .in = x.result, .scale = 1, .multiply = by},
+                        x.width);
 }
 
 ead_rows ead_slice(ead_builder *b, ead_rows x, size_t first, size_t width) {
@@ -164,13 +168,14 @@ ead_rows ead_slice(ead_builder *b, ead_rows x, size_t first, size_t width) {
 }
 
 ead_rows ead_repeat(ead_builder *b, ead_rows x, size_t copies) {
-    return ead_write_op(b, (ead_op){.kind = EAD_OP_SLICE, .in = x.result, .scale = 1, .slice.copies = copies}, copies * x.width);
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_SLICE, .in = x.result, .scale = 1, .slice.copies = copies},
+                        copies * x.width);
 }
 
 void ead_add(ead_builder *b, ead_rows x, ead_rows y) {
     assert(!ead_is_sound(b) || x.width == y.width);
     ead_write_op(b, (ead_op){.kind = EAD_OP_COPY, .in = y.result, .out = x.result, .scale = 1, .add = true},
-             x.width);
+                 x.width);
 }
 
 /* ---- Projections ---- */
@@ -211,8 +216,8 @@ static ead_rows project(ead_builder *b, ead_rows x, const ead_weight *weights, s
         width = activation == EAD_LINEAR ? ead_round_up(width, EAD_PANEL) + weights[i].rows : weights[i].rows;
     }
     const ead_project_op projection = {.parts = parts, .n_parts = count, .activation = activation};
-    return ead_write_op(b, (ead_op){.kind = EAD_OP_PROJECT, .in = x.result, .scale = 1, .project = projection},
-                    width);
+    return ead_write_op(
+        b, (ead_op){.kind = EAD_OP_PROJECT, .in = x.result, .scale = 1, .project = projection}, width);
 }
 
 ead_rows ead_project(ead_builder *b, ead_rows x, ead_weight weight) {
@@ -232,9 +237,11 @@ ead_rows ead_gate(ead_builder *b, ead_rows x, ead_activation activation, ead_wei
     return project(b, x, (const ead_weight[]){gate, up}, 2, activation);
 }
 
-ead_rows ead_project_groups(ead_builder *b, ead_rows x, size_t n_groups, size_t passed, ead_weight first, size_t stride) {
+ead_rows ead_project_groups(ead_builder *b, ead_rows x, size_t n_groups, size_t passed, ead_weight first,
+                            size_t stride) {
     if (n_groups > EAD_MOST_GROUPS || x.width % n_groups || x.width / n_groups <= passed)
-        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED, "a projection of %zu values in %zu groups is not supported", x.width, n_groups);
+        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED,
+                        "a projection of %zu values in %zu groups is not supported", x.width, n_groups);
     ead_matrix *matrices = ead_new_block(b, n_groups * sizeof *matrices);
     for (size_t i = 0; matrices && i < n_groups; i++) {
         ead_weight weight = first;
@@ -247,7 +254,9 @@ ead_rows ead_project_groups(ead_builder *b, ead_rows x, size_t n_groups, size_t 
         ead_bind_matrix(b, EAD_IN_LAYER, weight, x.width / n_groups - passed, &matrices[i]);
     }
     const ead_groups_op groups = {.matrices = matrices, .n_groups = n_groups, .passed = passed};
-    return ead_write_op(b, (ead_op){.kind = EAD_OP_PROJECT_GROUPS, .in = x.result, .scale = 1, .groups = groups}, n_groups * (first.rows + passed));
+    return ead_write_op(b,
+                        (ead_op){.kind = EAD_OP_PROJECT_GROUPS, .in = x.result, .scale = 1, .groups = groups},
+                        n_groups * (first.rows + passed));
 }
 
 /* ---- Residual streams ---- */
@@ -255,10 +264,12 @@ ead_rows ead_project_groups(ead_builder *b, ead_rows x, size_t n_groups, size_t 
 ead_rows ead_balance(ead_builder *b, ead_rows logits, ead_balancing balancing) {
     assert(!ead_is_sound(b) || logits.width == ead_stream_weights(balancing));
     ead_check_positive(b, "the residual streams' epsilon", balancing.epsilon);
-    ead_balance_op op = {.n_streams = balancing.n_streams, .n_rounds = balancing.n_rounds, .epsilon = balancing.epsilon};
+    ead_balance_op op = {
+        .n_streams = balancing.n_streams, .n_rounds = balancing.n_rounds, .epsilon = balancing.epsilon};
     op.scales = ead_new_vector(b, balancing.scales, 1, op.n_rounds ? 3 : 1);
     op.biases = ead_new_vector(b, balancing.biases, 1, logits.width);
-    return ead_write_op(b, (ead_op){.kind = EAD_OP_BALANCE, .in = logits.result, .scale = 1, .balance = op}, logits.width);
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_BALANCE, .in = logits.result, .scale = 1, .balance = op},
+                        logits.width);
 }
 
 ead_rows ead_blend(ead_builder *b, ead_rows streams, ead_rows weights, size_t n_streams) {
@@ -267,7 +278,12 @@ ead_rows ead_blend(ead_builder *b, ead_rows streams, ead_rows weights, size_t n_
 }
 
 void ead_spread(ead_builder *b, ead_rows streams, ead_rows y, ead_rows weights) {
-    const ead_op op = {.kind = EAD_OP_SPREAD, .in = y.result, .second = weights.result, .out = streams.result, .scale = 1, .add = true};
+    const ead_op op = {.kind = EAD_OP_SPREAD,
+                       .in = y.result,
+                       .second = weights.result,
+                       .out = streams.result,
+                       .scale = 1,
+                       .add = true};
     ead_write_op(b, op, streams.width);
 }
 
@@ -283,8 +299,9 @@ ead_rows ead_convolve(ead_builder *b, ead_rows x, const char *name, size_t n_cha
         return EAD_NO_ROWS;
     const ead_convolve_op convolution = {.n_channels = n_channels, .n_taps = n_taps, .weights = weights};
     ead_bind_taps(b, name, n_channels, n_taps, &weights->values);
-    return ead_write_op(b, (ead_op){.kind = EAD_OP_CONVOLVE, .in = x.result, .scale = 1, .convolve = convolution},
-                    n_channels);
+    return ead_write_op(
+        b, (ead_op){.kind = EAD_OP_CONVOLVE, .in = x.result, .scale = 1, .convolve = convolution},
+        n_channels);
 }
 
 static void check_delta_heads(ead_builder *b, ead_delta_heads heads) {
@@ -323,7 +340,8 @@ ead_rows ead_run_delta(ead_builder *b, ead_rows qkv, ead_rows gates, ead_delta_h
 
 /* ---- Experts ---- */
 
-ead_experts_op ead_new_experts(ead_builder *b, ead_routing routing, ead_activation activation, ead_clamp clamp, ead_router_weights weights) {
+ead_experts_op ead_new_experts(ead_builder *b, ead_routing routing, ead_activation activation,
+                               ead_clamp clamp, ead_router_weights weights) {
     ead_check_positive(b, "the scale of the experts' weights", routing.scale);
     if (clamp.limit != 0)
         ead_check_positive(b, "the activation's limit", clamp.limit);
@@ -333,7 +351,8 @@ ead_experts_op ead_new_experts(ead_builder *b, ead_routing routing, ead_activati
     op.scales = ead_new_vector(b, weights.scales, 1, routing.n_experts);
     ead_vector *table = weights.table ? ead_new_block(b, sizeof *table) : NULL;
     if (table)
-        ead_bind_indices(b, weights.table, b->embedding->rows, routing.n_chosen, routing.n_experts, &table->values);
+        ead_bind_indices(b, weights.table, b->embedding->rows, routing.n_chosen, routing.n_experts,
+                         &table->values);
     op.table = table;
     return op;
 }

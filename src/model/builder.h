@@ -52,14 +52,15 @@ typedef struct {
     size_t rows;
     size_t first_row, stored_rows; /* if it is only a part of the tensor */
     size_t row_step;               /* 2 if that part is every other row */
-    size_t first_col, stored_cols; /* the same for the inputs, where it is transposed; then a GGUF has it so too */
-    size_t paired;                 /* the width of heads whose rows a GGUF orders in rotation pairs, or 0 */
-    const char *merged_from;       /* a folder's name for this matrix, if a GGUF has merged it with others */
+    size_t first_col,
+        stored_cols;         /* the same for the inputs, where it is transposed; then a GGUF has it so too */
+    size_t paired;           /* the width of heads whose rows a GGUF orders in rotation pairs, or 0 */
+    const char *merged_from; /* a folder's name for this matrix, if a GGUF has merged it with others */
     ead_stack stack;
     ead_tiling tiling;
     ead_presence bias;
     bool transposed; /* a folder stores its floats as [inputs][outputs] */
-    bool unrounded; /* it is held in float32, since it steers what follows, as a router does */
+    bool unrounded;  /* it is held in float32, since it steers what follows, as a router does */
 } ead_weight;
 
 typedef struct {
@@ -114,8 +115,11 @@ ead_rows ead_activate(ead_builder *b, ead_rows x, ead_activation activation, ead
 /* activation(gate x) * (up x). */
 ead_rows ead_gate(ead_builder *b, ead_rows x, ead_activation activation, ead_weight gate, ead_weight up);
 
-/* Each group of the row has its own matrix, but for its last `passed` values, which follow its outputs. `first` is that of group 0. A later group's is the next of its stack, or else lies `stride` further on in the tensor's rows. */
-ead_rows ead_project_groups(ead_builder *b, ead_rows x, size_t n_groups, size_t passed, ead_weight first, size_t stride);
+/* Each group of the row has its own matrix, but for its last `passed` values, which follow its outputs.
+ * `first` is that of group 0. A later group's is the next of its stack, or else lies `stride` further on in
+ * the tensor's rows. */
+ead_rows ead_project_groups(ead_builder *b, ead_rows x, size_t n_groups, size_t passed, ead_weight first,
+                            size_t stride);
 
 /* A table of frequencies, for the heads of any number of layers. */
 ead_rotation *ead_rotate(ead_builder *b, ead_rope rope);
@@ -131,8 +135,10 @@ typedef struct {
 /* From queries, keys and values to [n_query][width]. */
 ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_weights norms);
 
-/* The same from queries alone, with the keys and values of the attention that gave `source`. The layers from that one's on stay on one rank. */
-ead_rows ead_attend_shared(ead_builder *b, ead_rows queries, ead_rows source, ead_heads heads, ead_head_weights norms);
+/* The same from queries alone, with the keys and values of the attention that gave `source`. The layers from
+ * that one's on stay on one rank. */
+ead_rows ead_attend_shared(ead_builder *b, ead_rows queries, ead_rows source, ead_heads heads,
+                           ead_head_weights norms);
 
 /* The same for an encoder. */
 ead_rows ead_attend_both_ways(ead_builder *b, ead_rows qkv, ead_heads heads);
@@ -202,7 +208,8 @@ typedef struct {
 } ead_router_weights;
 
 /* A mixture is made in three steps: the first, the second for each expert, and the third. */
-ead_experts_op ead_new_experts(ead_builder *b, ead_routing routing, ead_activation activation, ead_clamp clamp, ead_router_weights weights);
+ead_experts_op ead_new_experts(ead_builder *b, ead_routing routing, ead_activation activation,
+                               ead_clamp clamp, ead_router_weights weights);
 void ead_set_expert(ead_builder *b, ead_experts_op *op, size_t index, ead_expert_weights weights);
 ead_rows ead_run_experts(ead_builder *b, ead_rows x, ead_rows logits, ead_experts_op op);
 

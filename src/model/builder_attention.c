@@ -25,9 +25,10 @@ ead_rotation *ead_rotate(ead_builder *b, ead_rope rope) {
 
 static void check_width(ead_builder *b, size_t width, size_t most) {
     if (width == 0 || width % EAD_HEAD_UNIT || width > most)
-        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED,
-                        "attention heads of width %zu are not supported; it must be a multiple of %d up to %zu",
-                        width, EAD_HEAD_UNIT, most);
+        ead_config_fail(
+            b->config, EAD_ERR_UNSUPPORTED,
+            "attention heads of width %zu are not supported; it must be a multiple of %d up to %zu", width,
+            EAD_HEAD_UNIT, most);
 }
 
 static void check_heads(ead_builder *b, ead_heads heads, size_t most_width) {
@@ -40,7 +41,8 @@ static void check_heads(ead_builder *b, ead_heads heads, size_t most_width) {
         ead_check_positive(b, "the queries' growth with the position", heads.growth.rate);
 }
 
-static ead_attend_op bind_heads(ead_builder *b, ead_heads heads, ead_head_weights weights, size_t key_norm_width) {
+static ead_attend_op bind_heads(ead_builder *b, ead_heads heads, ead_head_weights weights,
+                                size_t key_norm_width) {
     ead_attend_op op = {.heads = heads};
     op.heads.skips_first = b->program->is_mtp;
     if (weights.query || weights.plain_query)
@@ -55,14 +57,23 @@ static ead_attend_op bind_heads(ead_builder *b, ead_heads heads, ead_head_weight
 
 ead_rows ead_attend(ead_builder *b, ead_rows qkv, ead_heads heads, ead_head_weights norms) {
     check_heads(b, heads, EAD_MAX_HEAD_DIM);
-    assert(!ead_is_sound(b) || qkv.width == (ead_query_heads(&heads) + heads.n_key + ead_value_heads(&heads)) * heads.width);
-    const ead_op op = {.kind = EAD_OP_ATTEND, .in = qkv.result, .scale = 1, .attend = bind_heads(b, heads, norms, heads.width)};
+    assert(!ead_is_sound(b) ||
+           qkv.width == (ead_query_heads(&heads) + heads.n_key + ead_value_heads(&heads)) * heads.width);
+    const ead_op op = {.kind = EAD_OP_ATTEND,
+                       .in = qkv.result,
+                       .scale = 1,
+                       .attend = bind_heads(b, heads, norms, heads.width)};
     return ead_write_op(b, op, heads.n_query * heads.width);
 }
 
-ead_rows ead_attend_shared(ead_builder *b, ead_rows queries, ead_rows source, ead_heads heads, ead_head_weights norms) {
+ead_rows ead_attend_shared(ead_builder *b, ead_rows queries, ead_rows source, ead_heads heads,
+                           ead_head_weights norms) {
     assert(!ead_is_sound(b) || (queries.width == source.width && !norms.key));
-    ead_op op = {.kind = EAD_OP_ATTEND, .in = queries.result, .source = source.result, .scale = 1, .attend = bind_heads(b, heads, norms, 0)};
+    ead_op op = {.kind = EAD_OP_ATTEND,
+                 .in = queries.result,
+                 .source = source.result,
+                 .scale = 1,
+                 .attend = bind_heads(b, heads, norms, 0)};
     op.attend.shares = true;
     return ead_write_op(b, op, queries.width);
 }
@@ -83,9 +94,11 @@ ead_rows ead_compress(ead_builder *b, ead_rows x, size_t ratio, bool overlaps, c
     ead_compress_op op = {.ratio = ratio, .width = x.width / (overlaps ? 4 : 2), .overlaps = overlaps};
     check_width(b, op.width, EAD_MAX_LATENT_DIM);
     if (ratio < 2 || ratio & (ratio - 1))
-        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED, "a compression ratio of %zu is not supported; it must be a power of two", ratio);
+        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED,
+                        "a compression ratio of %zu is not supported; it must be a power of two", ratio);
     op.biases = ead_new_vector(b, biases, ratio, x.width / 2);
-    return ead_write_op(b, (ead_op){.kind = EAD_OP_COMPRESS, .in = x.result, .scale = 1, .compress = op}, op.width);
+    return ead_write_op(b, (ead_op){.kind = EAD_OP_COMPRESS, .in = x.result, .scale = 1, .compress = op},
+                        op.width);
 }
 
 static void check_rotation(ead_builder *b, const ead_rotation *rotation, size_t width) {

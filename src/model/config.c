@@ -264,11 +264,11 @@ static void read_quantisation(ead_config *c, json_t *settings) {
     const ead_str method = ead_json_str(ead_json_member(settings, "quant_method"));
     const bool compressed = ead_str_is(method, "compressed-tensors") && is_compressed_to_fp8(settings);
     if (settings && !compressed && !ead_str_is(method, "fp8") && !ead_str_is(method, "mxfp4"))
-        ead_config_fail(
-            c, EAD_ERR_UNSUPPORTED,
-            "weights with a quantization_config (%.*s) other than FP8 and MXFP4 are not supported; use a GGUF file, or "
-            "have the unquantised model quantised as it loads",
-            EAD_STR_ARG(method));
+        ead_config_fail(c, EAD_ERR_UNSUPPORTED,
+                        "weights with a quantization_config (%.*s) other than FP8 and MXFP4 are not "
+                        "supported; use a GGUF file, or "
+                        "have the unquantised model quantised as it loads",
+                        EAD_STR_ARG(method));
     json_t *group = json_object_iter_value(json_object_iter(json_object_get(settings, "config_groups")));
     json_t *outer = ead_config_enter(c, compressed ? json_object_get(group, "weights") : settings);
     double block[] = {USUAL_FP8_BLOCK, USUAL_FP8_BLOCK};

@@ -66,7 +66,8 @@ ead_str ead_read_word(ead_config *c, const char *key, const char *fallback);
 /* Whether the key holds a list; if so, it must have `count` numbers or flags, which go to `out`. */
 bool ead_read_list(ead_config *c, const char *key, size_t count, double *out);
 
-/* A needed key that holds one number for all layers, or a list, which may go on past them. Sizes are whole, and at least `least`. */
+/* A needed key that holds one number for all layers, or a list, which may go on past them. Sizes are whole,
+ * and at least `least`. */
 void ead_read_each_layer(ead_config *c, const char *key, size_t n_layers, double *out);
 void ead_read_layer_sizes(ead_config *c, const char *key, size_t n_layers, int least, size_t *out);
 

@@ -73,7 +73,8 @@ static void find_uses(derivation *d, const ead_op *ops, size_t count) {
 /* ---- Fusion ---- */
 
 static bool only_normalises(const ead_program *p, const ead_op *op) {
-    return op->kind == EAD_OP_COPY && op->norm && op->norm->width == p->result_widths[op->in] && op->scale == 1;
+    return op->kind == EAD_OP_COPY && op->norm && op->norm->width == p->result_widths[op->in] &&
+           op->scale == 1;
 }
 
 /* Whether the copy's scale and addition can be the last steps of the operation before it. */
@@ -157,7 +158,8 @@ static op_state state_of(const ead_program *p, const ead_op *op) {
     case EAD_OP_KEEP:
         return (op_state){.bytes = ead_entries_in_page(&op->keep) * op->keep.width * sizeof(uint16_t)};
     case EAD_OP_COMPRESS:
-        return recurrent_floats((ead_compressed_positions(&op->compress) - 1) * p->result_widths[op->in], p->result_widths[op->in]);
+        return recurrent_floats((ead_compressed_positions(&op->compress) - 1) * p->result_widths[op->in],
+                                p->result_widths[op->in]);
     case EAD_OP_EXPERTS: /* nobody asks for an MTP layer's routes */
         return (op_state){.bytes =
                               p->is_mtp ? 0 : EAD_TILE * op->experts.routing.n_chosen * sizeof(uint16_t)};

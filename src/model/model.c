@@ -101,6 +101,19 @@ static void describe_shape(ead_model_info *info, const ead_program *program) {
     }
 }
 
+static uint64_t count_skipped(const ead_program *program) {
+    uint64_t count = 0;
+    bool shares = false;
+    for (const ead_op *op = program->written; op < program->written + program->n_written; op++) {
+        if (op->kind == EAD_OP_EXPERTS) /* whose routes every row must store */
+            return 0;
+        shares |= op->kind == EAD_OP_ATTEND && op->attend.shares;
+        for (size_t i = 0; shares && op->kind == EAD_OP_PROJECT && i < op->project.n_parts; i++)
+            count += op->project.parts[i].matrix.rows * op->project.parts[i].matrix.cols;
+    }
+    return count;
+}
+
 static void describe(ead_model *m) {
     const ead_weight_set *set = m->current->set;
     const ead_outline *outline = &m->outline;
@@ -112,6 +125,7 @@ static void describe(ead_model *m) {
     info->context = outline->context;
     info->head_parameters = outline->has_logits ? outline->n_logits * outline->head_width : 0;
     info->layer_parameters = set->weights.step_parameters - info->head_parameters;
+    info->skipped_parameters = count_skipped(&set->program);
     info->n_experts = outline->n_experts;
     info->n_chosen = outline->n_chosen;
     info->window = outline->window;
@@ -196,7 +210,8 @@ void ead_new_weights_free(ead_new_weights *fresh) {
     free(fresh->bindings.items);
 }
 
-static ead_status choose_layers(ead_model *m, const ead_outline *outline, const ead_split *split, ead_error *err) {
+static ead_status choose_layers(ead_model *m, const ead_outline *outline, const ead_split *split,
+                                ead_error *err) {
     m->own = (ead_layer_range){0, outline->n_layers};
     if (split)
         EAD_TRY(ead_ranks_divide(split, outline, &m->own, err));

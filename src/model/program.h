@@ -124,7 +124,8 @@ typedef struct {
     size_t n_factors;
 } ead_multiply_op;
 
-/* The input is in groups, each with a matrix of its own. A group's last `passed` values go past its matrix, and follow its outputs. */
+/* The input is in groups, each with a matrix of its own. A group's last `passed` values go past its matrix,
+ * and follow its outputs. */
 typedef struct {
     const ead_matrix *matrices;
     size_t n_groups, passed;
@@ -165,44 +166,57 @@ typedef struct {
     ead_heads heads;
     const ead_norm *query_norm, *key_norm, *value_norm; /* or NULL */
     const ead_vector *sinks; /* for each query head, one more score, which has no value; or NULL */
-    bool shares; /* the row has only queries, for the keys and values that the operation's source has stored */
+    bool
+        shares; /* the row has only queries, for the keys and values that the operation's source has stored */
 } ead_attend_op;
 
-/* ---- Latent attention. All query heads share one vector for each position, which is both key and value. A rotation applies to the end of a head. ---- */
+/* ---- Latent attention. All query heads share one vector for each position, which is both key and value. A
+ * rotation applies to the end of a head. ---- */
 
-/* An *entry* stands for a group of `ratio` positions, and is seen from the last of them on. It lies in that one's page, as F16 [entry][width], and is rotated as the group's first position. */
+/* An *entry* stands for a group of `ratio` positions, and is seen from the last of them on. It lies in that
+ * one's page, as F16 [entry][width], and is rotated as the group's first position. */
 typedef struct {
     size_t ratio, width;
     ead_rotation *rotation;
 } ead_entries;
 
-/* Pools a group into one row, at its last position; other rows get zeros. The input has values and then gates, and each channel is a sum of values weighted by the softmax of gates plus biases. With `overlaps` both are twice as wide: their first halves serve the group before, and their second halves this one. The state is the input of the last positions. */
+/* Pools a group into one row, at its last position; other rows get zeros. The input has values and then
+ * gates, and each channel is a sum of values weighted by the softmax of gates plus biases. With `overlaps`
+ * both are twice as wide: their first halves serve the group before, and their second halves this one. The
+ * state is the input of the last positions. */
 typedef struct {
     size_t ratio, width;
     bool overlaps;
     const ead_vector *biases; /* [ratio][the gates] */
 } ead_compress_op;
 
-/* Gives the numbers of the source's `n_selected` best entries, ascending. An entry's score is a sum over the query heads: the second input's weight times the product with the entry, if that is positive. Of equal ones, the earlier wins. */
+/* Gives the numbers of the source's `n_selected` best entries, ascending. An entry's score is a sum over the
+ * query heads: the second input's weight times the product with the entry, if that is positive. Of equal
+ * ones, the earlier wins. */
 typedef struct {
     ead_entries entries;
     size_t n_heads, n_selected;
 } ead_select_op;
 
-/* The input has the queries, and the second input the latent, whose norm may cover only its start. Its part of a slot is F16 [EAD_TILE][width]. With entries, a query also sees the source's: all of them, or those that a third input selects. */
+/* The input has the queries, and the second input the latent, whose norm may cover only its start. Its part
+ * of a slot is F16 [EAD_TILE][width]. With entries, a query also sees the source's: all of them, or those
+ * that a third input selects. */
 typedef struct {
     ead_attend_op attend;
-    size_t value_width; /* a head's result is the start of its sum */
-    bool rotates_back;  /* that result */
+    size_t value_width;  /* a head's result is the start of its sum */
+    bool rotates_back;   /* that result */
     ead_entries entries; /* zeroed for none */
     size_t n_selected;   /* or 0 */
 } ead_latent_op;
 
 /* ---- Several residual streams, side by side in a row ---- */
 
-/* Turns logits into weights: [n] by which a block reads the streams, and unless there are no rounds, [n] by which it writes them and [from][to] by which they mix. Rounds of Sinkhorn's iteration make the last sum to 1 both ways.
+/* Turns logits into weights: [n] by which a block reads the streams, and unless there are no rounds, [n] by
+ * which it writes them and [from][to] by which they mix. Rounds of Sinkhorn's iteration make the last sum to
+ * 1 both ways.
  *
- * With these as a second input, a blend gives the streams' weighted sum. A spread mixes the streams in place, and adds its input to them. */
+ * With these as a second input, a blend gives the streams' weighted sum. A spread mixes the streams in place,
+ * and adds its input to them. */
 typedef struct {
     size_t n_streams, n_rounds;
     float epsilon;
@@ -229,7 +243,8 @@ typedef enum { EAD_NO_SHARED, EAD_PLAIN_SHARED, EAD_GATED_SHARED } ead_shared_ex
 
 typedef enum { EAD_SOFTMAX_SCORES, EAD_SIGMOID_SCORES, EAD_ROOT_SOFTPLUS_SCORES } ead_scoring;
 
-/* A row chooses the experts with the largest logits, or under any scoring but the softmax, with the largest scores plus biases. Of equal ones it takes the lower. Their scores are their weights. */
+/* A row chooses the experts with the largest logits, or under any scoring but the softmax, with the largest
+ * scores plus biases. Of equal ones it takes the lower. Their scores are their weights. */
 typedef struct {
     size_t n_experts, n_chosen;
     size_t n_groups, n_kept; /* the choice is within the best groups, by their two best; or 0 */
@@ -248,7 +263,7 @@ typedef struct {
     ead_clamp clamp;
     const ead_vector *biases, *scales; /* for each expert: of its score, and of its weight; or NULL */
     const ead_vector *table;           /* [token][n_chosen], which makes the choice instead; or NULL */
-    ead_expert *experts; /* the routed ones, which are equally wide, and then the shared one */
+    ead_expert *experts;               /* the routed ones, which are equally wide, and then the shared one */
 } ead_experts_op;
 
 static inline size_t ead_expert_count(const ead_routing *routing) {
@@ -302,7 +317,7 @@ typedef struct {
     size_t layer;   /* 0 also before the first layer, and n_layers after the last */
     size_t in, out; /* as written, each result has a number of its own; as derived, these are activations */
     size_t second, third; /* more inputs, for those that have them */
-    size_t source; /* the result of an operation whose state it reads, for those that have one */
+    size_t source;        /* the result of an operation whose state it reads, for those that have one */
     const ead_norm *norm; /* or NULL */
     float scale;
     bool add;

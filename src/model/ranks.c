@@ -21,15 +21,20 @@ static size_t layers_of(const ead_split *split, const ead_outline *outline, size
 static ead_status check_shared_keys(const ead_split *split, const ead_outline *outline, ead_error *err) {
     const size_t n_joined = outline->n_joined, n_free = outline->n_layers - n_joined;
     if (n_joined && split->n_ranks > n_free + 1)
-        return ead_fail(err, EAD_ERR_ARG, "there are %zu ranks, but the model's last %zu layers share their keys, so it can have at most %zu",
+        return ead_fail(err, EAD_ERR_ARG,
+                        "there are %zu ranks, but the model's last %zu layers share their keys, so it can "
+                        "have at most %zu",
                         split->n_ranks, n_joined, n_free + 1);
     if (n_joined && layers_of(split, outline, 0) < n_joined)
-        return ead_fail(err, EAD_ERR_ARG, "rank 0 is to hold %zu layers, but the last %zu share their keys; give it at least those, and divide the first %zu as you like",
+        return ead_fail(err, EAD_ERR_ARG,
+                        "rank 0 is to hold %zu layers, but the last %zu share their keys; give it at least "
+                        "those, and divide the first %zu as you like",
                         layers_of(split, outline, 0), n_joined, n_free);
     return EAD_OK;
 }
 
-ead_status ead_ranks_divide(const ead_split *split, const ead_outline *outline, ead_layer_range *own, ead_error *err) {
+ead_status ead_ranks_divide(const ead_split *split, const ead_outline *outline, ead_layer_range *own,
+                            ead_error *err) {
     const size_t n_layers = outline->n_layers;
     EAD_TRY(EAD_CHECK_RESERVED(split, "ead_split", err));
     if (split->rank >= split->n_ranks || !split->send || !split->receive)

@@ -17,7 +17,8 @@ typedef struct {
     atomic_bool in_use;
 } ead_ranks;
 
-ead_status ead_ranks_divide(const ead_split *split, const ead_outline *outline, ead_layer_range *own, ead_error *err);
+ead_status ead_ranks_divide(const ead_split *split, const ead_outline *outline, ead_layer_range *own,
+                            ead_error *err);
 
 /* What a rank has loaded. */
 typedef struct {

@@ -77,7 +77,8 @@ static size_t rows_spanned(row_range rows) {
 static ead_status read_stored(const ead_reader *r, const ead_tensor *tensor, row_range rows, uint8_t *out,
                               ead_error *err) {
     const size_t bytes = row_bytes(tensor);
-    EAD_TRY(ead_checkpoint_read(r->checkpoint, tensor, rows.first * bytes, out, rows_spanned(rows) * bytes, err));
+    EAD_TRY(
+        ead_checkpoint_read(r->checkpoint, tensor, rows.first * bytes, out, rows_spanned(rows) * bytes, err));
     for (size_t i = 1; rows.step > 1 && i < rows.count; i++)
         memcpy(out + i * bytes, out + i * rows.step * bytes, bytes);
     return EAD_OK;
@@ -94,7 +95,8 @@ static size_t room_to_decode(const ead_binding *b, size_t count) {
 }
 
 /* Quantised rows as floats, by way of a panel. */
-static ead_status read_dequantised(const ead_reader *r, const ead_tensor *tensor, row_range rows, float *out, ead_error *err) {
+static ead_status read_dequantised(const ead_reader *r, const ead_tensor *tensor, row_range rows, float *out,
+                                   ead_error *err) {
     ead_matrix panel = {.type = tensor->type, .cols = tensor->shape[0]};
     const size_t panel_bytes = ead_panel_bytes(panel.type, panel.cols);
     if (!(panel.panels = malloc(panel_bytes + EAD_PANEL * row_bytes(tensor))))
@@ -118,7 +120,8 @@ static ead_status read_decoded(const ead_reader *r, const matrix_read *m, row_ra
     const ead_binding *b = m->binding;
     if (!b->scales)
         return read_stored(r, b->tensor, rows, out, err);
-    uint8_t *codes = out + rows.count * decoded_row_bytes(b), *scales = codes + rows.count * row_bytes(b->tensor);
+    uint8_t *codes = out + rows.count * decoded_row_bytes(b),
+            *scales = codes + rows.count * row_bytes(b->tensor);
     EAD_TRY(read_stored(r, b->tensor, rows, codes, err));
     if (b->tensor->element == EAD_FP8) {
         const ead_fp8_matrix fp8 = {.scales = m->scales, .block = b->block, .cols = b->tensor->shape[0]};
@@ -159,8 +162,10 @@ static void convert_row(const ead_reader *r, const ead_binding *b, uint8_t *out,
 static bool make_room(thread_state *t, const matrix_read *m) {
     const ead_matrix *matrix = m->binding->matrix;
     const size_t count = ead_min(m->task_rows, matrix->rows);
-    const size_t stored = m->whole ? count * ead_type_bytes(m->binding->decoded, matrix->cols) : room_to_decode(m->binding, count);
-    const size_t needed = matrix->cols * sizeof(float) + EAD_PANEL * ead_type_bytes(matrix->type, matrix->cols) + stored;
+    const size_t stored = m->whole ? count * ead_type_bytes(m->binding->decoded, matrix->cols)
+                                   : room_to_decode(m->binding, count);
+    const size_t needed =
+        matrix->cols * sizeof(float) + EAD_PANEL * ead_type_bytes(matrix->type, matrix->cols) + stored;
     return EAD_RESERVE(t->scratch, t->capacity, needed);
 }
 
@@ -292,8 +297,10 @@ ead_status ead_read_matrices(ead_reader *r, ead_pool *pool, ead_binding *const *
 
 void ead_read_ahead(const ead_reader *r, const ead_binding *b) {
     const size_t bytes = row_bytes(b->tensor);
-    const size_t count = b->transposed ? b->matrix->cols : rows_spanned((row_range){0, b->matrix->rows, b->step});
-    ead_file_read_ahead(&r->checkpoint->files[b->tensor->file], b->tensor->offset + b->first * bytes, count * bytes);
+    const size_t count =
+        b->transposed ? b->matrix->cols : rows_spanned((row_range){0, b->matrix->rows, b->step});
+    ead_file_read_ahead(&r->checkpoint->files[b->tensor->file], b->tensor->offset + b->first * bytes,
+                        count * bytes);
 }
 
 /* ---- Samples and vectors ---- */
@@ -329,7 +336,8 @@ static ead_status take_index(const ead_reader *r, const ead_binding *b, const ui
     *out = (float)index;
     if (index < b->n_choices)
         return EAD_OK;
-    return ead_fail(err, EAD_ERR_FORMAT, "tensor '%s' of %s holds %" PRIu64 ", but there are only %zu to choose from",
+    return ead_fail(err, EAD_ERR_FORMAT,
+                    "tensor '%s' of %s holds %" PRIu64 ", but there are only %zu to choose from",
                     b->tensor->name, r->checkpoint->path, index, b->n_choices);
 }
 
@@ -338,7 +346,8 @@ ead_status ead_read_vector(const ead_reader *r, ead_binding *b, ead_error *err) 
     const size_t count = b->n_values, columns = tensor->shape[0], rows = b->transposed ? count / columns : 1;
     float *out = *b->vector;
     uint8_t *raw;
-    ead_status status = read_values(r, tensor, b->first, rows_spanned((row_range){0, count, b->step}), &raw, err);
+    ead_status status =
+        read_values(r, tensor, b->first, rows_spanned((row_range){0, count, b->step}), &raw, err);
     for (size_t i = 0; status == EAD_OK && i < count; i++) {
         const size_t source = i % rows * columns + source_row(b, i / rows);
         const uint8_t *stored = raw + ead_tensor_span(tensor, source * b->step);

@@ -60,7 +60,9 @@ ead_status ead_recommended_rule(const ead_checkpoint *checkpoint, ead_rule *rule
 
 static ead_status suppress(ead_model *m, int64_t id, ead_error *err) {
     if (id < 0 || (uint64_t)id >= m->info.vocab || m->n_suppressed == EAD_MOST_SUPPRESSED)
-        return ead_fail(err, EAD_ERR_FORMAT, "'suppress_tokens' of %s is not a list of up to %d of its tokens", m->path, EAD_MOST_SUPPRESSED);
+        return ead_fail(err, EAD_ERR_FORMAT,
+                        "'suppress_tokens' of %s is not a list of up to %d of its tokens", m->path,
+                        EAD_MOST_SUPPRESSED);
     size_t at = 0;
     while (at < m->n_suppressed && m->suppressed[at] < id)
         at++;

@@ -59,7 +59,8 @@ static float yarn_frequency(const ead_rope *rope, size_t pair, float power) {
 /* The roundings are those of transformers in float32. */
 static float frequency(const ead_rotation *rotation, size_t pair, const float *factors) {
     const ead_rope *rope = &rotation->rope;
-    if (pair + rope->n_still >= rope->width / 2 || (rotation->divisors && rotation->divisors[pair] == EAD_STILL_DIVISOR))
+    if (pair + rope->n_still >= rope->width / 2 ||
+        (rotation->divisors && rotation->divisors[pair] == EAD_STILL_DIVISOR))
         return 0;
     const float power = (float)ead_power((float)rope->base, (float)(2 * pair) / (float)rope->width);
     if (rope->long_from)

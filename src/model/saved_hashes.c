@@ -21,7 +21,7 @@ static uint64_t hash_layout(const ead_binding_list *bindings, size_t *size) {
     for (const ead_binding *b = bindings->items; b < bindings->items + bindings->count; b++) {
         if (!ead_is_own_expert(b))
             continue;
-        const uint64_t words[] = {b->tensor->file, b->tensor->offset, b->first,  b->matrix->rows,
+        const uint64_t words[] = {b->tensor->file, b->tensor->offset, b->first,      b->matrix->rows,
                                   b->matrix->cols, b->matrix->type,   b->block.rows, b->block.cols};
         hash = roll_all(hash, words, EAD_COUNT(words));
         *size += sizeof b->hash;

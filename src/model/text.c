@@ -30,7 +30,9 @@ ead_status ead_tokenize_chat(const ead_model *model, const ead_conversation *c, 
     *out = (ead_tokens){0};
     EAD_TRY(EAD_CHECK_RESERVED(c, "ead_conversation", err));
     if (!model->chat)
-        return ead_fail(err, EAD_ERR_UNSUPPORTED, "this model has no chat template; give it a raw prompt, or a template as the option 'chat_template'");
+        return ead_fail(err, EAD_ERR_UNSUPPORTED,
+                        "this model has no chat template; give it a raw prompt, or a template as the option "
+                        "'chat_template'");
     ead_marked_text prompt = {0};
     ead_status status = ead_chat_prompt(model->chat, &model->info, c, &prompt, err);
     if (status == EAD_OK) /* a template writes BOS itself */

@@ -63,11 +63,11 @@ typedef struct {
     const ead_tensor *scales; /* of FP8, one for each `block`; of MXFP4 codes, one for each 32; or NULL */
     ead_fp8_block block;
     ead_type decoded; /* the type of a matrix's rows once those scales are applied or joined to them */
-    size_t op; /* the index of the operation, as written, that uses it */
+    size_t op;        /* the index of the operation, as written, that uses it */
     size_t layer;
     size_t paired; /* the width of heads whose rows come in rotation pairs, or 0 */
     ead_stored_form form;
-    bool transposed; /* a vector then takes its tensor column by column */
+    bool transposed;   /* a vector then takes its tensor column by column */
     double read_share; /* of a matrix, by one row on average: 0 for a table that is only looked up */
     bool routed;       /* a matrix of a routed expert, whose gate, up and down are bound in turn */
     bool elsewhere;    /* a matrix of another rank, which gets no panels */

@@ -64,7 +64,8 @@ static void explain(ead_buffer *out, const json_t *record, const ead_weight_set 
     } else if (adapter && ead_str_is(member(record, "model"), adapted)) {
         ead_buffer_add_text(out, "the model is the same, but it had the adapter from ");
         add_place(out, adapter);
-        ead_buffer_printf(out, " (%.*s), which is not loaded; give it as 'lora'", EAD_STR_ARG(member(adapter, "fingerprint")));
+        ead_buffer_printf(out, " (%.*s), which is not loaded; give it as 'lora'",
+                          EAD_STR_ARG(member(adapter, "fingerprint")));
     } else {
         ead_buffer text = {0};
         ead_buffer_printf(&text, "{%s}", weights->source.data);

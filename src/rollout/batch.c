@@ -33,15 +33,19 @@ static bool names_base(const ead_model *model, const char *name) {
     return found && strchr("/.", found[strlen(last)]);
 }
 
-/* The file may have been written for some other server, so the name is only carried. But where there are adapters to choose among, the base must not answer for one that is misspelt. */
-static ead_status read_model(const batch_reading *b, const ead_field *f, const json_t *value, ead_error *err) {
+/* The file may have been written for some other server, so the name is only carried. But where there are
+ * adapters to choose among, the base must not answer for one that is misspelt. */
+static ead_status read_model(const batch_reading *b, const ead_field *f, const json_t *value,
+                             ead_error *err) {
     const char *name = ead_json_c_string(value);
     ead_adapter *adapter = name ? ead_adapter_by_name(b->model, name) : NULL;
     const bool is_adapter = adapter != NULL;
     ead_adapter_release(adapter);
-    const bool has_choice = ead_model_get_adapter(b->model, b->request->adapter != NULL, &(ead_adapter_info){0});
+    const bool has_choice =
+        ead_model_get_adapter(b->model, b->request->adapter != NULL, &(ead_adapter_info){0});
     if (name && !is_adapter && has_choice && !names_base(b->model, name))
-        return ead_refuse(err, "model", "the body's 'model' is '%.200s', which is neither the base nor an adapter", name);
+        return ead_refuse(err, "model",
+                          "the body's 'model' is '%.200s', which is neither the base nor an adapter", name);
     if (is_adapter)
         ead_field_append_as(b->line, "lora", f);
     ead_field_append(b->line, f);
@@ -80,11 +84,13 @@ static ead_status read_member(const batch_reading *b, const ead_field *f, ead_er
     if (ead_str_is(f->name, "max_tokens") && ead_fields_find(b->body, "max_completion_tokens"))
         return EAD_OK;
     if (ead_str_is(f->name, "top_k") && ead_str_is(f->value, "-1")) {
-        const ead_field none = {.name = f->name, .whole = ead_str_of("\"top_k\":0"), .value = ead_str_of("0")};
+        const ead_field none = {
+            .name = f->name, .whole = ead_str_of("\"top_k\":0"), .value = ead_str_of("0")};
         ead_field_append(b->line, &none); /* which vLLM spells so */
     } else if (is_prompt && !b->is_chat && f->value.data[0] == '[') {
         if (memchr(f->value.data, '"', f->value.size))
-            return ead_refuse(err, "prompt", "the body's 'prompt' is a list of texts; give each a line of its own");
+            return ead_refuse(err, "prompt",
+                              "the body's 'prompt' is a list of texts; give each a line of its own");
         ead_field_append_as(b->line, "prompt_ids", f);
     } else if (is_prompt || ead_is_setting(f->name) || ead_is_listed(f->name, kept, EAD_COUNT(kept))) {
         ead_field_append(b->line, f);

@@ -346,8 +346,9 @@ static ead_status find_source(const line_reading *p, const char **source, ead_er
     const bool has_ids = ead_fields_find(&p->fields, "prompt_ids");
     *source = messages ? "messages" : said ? "prompt" : NULL;
     if (!*source && !has_ids)
-        return ead_fail(err, EAD_ERR_ARG,
-                        "it has no 'prompt', 'messages' or 'prompt_ids'; the option 'prompt_field' names another");
+        return ead_fail(
+            err, EAD_ERR_ARG,
+            "it has no 'prompt', 'messages' or 'prompt_ids'; the option 'prompt_field' names another");
     if ((said && messages) || (*source && has_ids && !is_record(&p->fields)))
         return ead_fail(err, EAD_ERR_ARG, "it has both '%s' and '%s'; keep one, or rename the other",
                         said ? "prompt" : "messages", said && messages ? "messages" : "prompt_ids");

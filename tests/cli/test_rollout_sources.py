@@ -87,7 +87,11 @@ def test_a_batch_file_resumes_anywhere(folder, tmp_path, kept):
         (batched({"messages": CHAT, "n": 0}), (), "'n' must be"),
         (batched({"messages": CHAT}) | {"body": []}, (), "'body' must be an object"),
         ({"question": "a"}, (), "'prompt_field' names another"),
-        (batched({"prompt": "a", "add_special_tokens": False}, "/v1/completions"), (), "'add_special_tokens' is not"),
+        (
+            batched({"prompt": "a", "add_special_tokens": False}, "/v1/completions"),
+            (),
+            "'add_special_tokens' is not",
+        ),
         (batched({"prompt": ["a"]}, "/v1/completions"), (), "is a list of texts"),
         (batched({"prompt": "a"}), (), "the body has no 'messages'"),
         ({"question": "a"}, ("--prompt-field", "problem"), "it has no 'problem'"),
@@ -104,7 +108,9 @@ def test_among_adapters_a_body_names_one_or_the_base(folder, tmp_path):
     records = cli.rollout(folder, lines[:2], *flags)
     assert records[0]["model"] != records[1]["model"] == cli.rollout(folder, lines[2:], *FLAGS)[0]["model"]
     stdin = json.dumps(lines[2]).encode()
-    assert "neither the base nor an adapter" in cli.refusal("rollout", folder, "-", "-o", "-", *flags, stdin=stdin)
+    assert "neither the base nor an adapter" in cli.refusal(
+        "rollout", folder, "-", "-o", "-", *flags, stdin=stdin
+    )
 
 
 @pytest.mark.parametrize("value", ["the cat", CHAT, [5, 6]])

@@ -221,7 +221,8 @@ static uint16_t *poison_rows(uint16_t *cells, size_t n_rows, size_t width, size_
 }
 
 /* Takes the operation's part of a slot, as docs/formats.md lays it out, and returns its end. */
-static uint16_t *poison_part(const ead_program *program, const ead_op *op, const ead_outline *outline, ead_state_kind kind, uint16_t *cells, size_t used) {
+static uint16_t *poison_part(const ead_program *program, const ead_op *op, const ead_outline *outline,
+                             ead_state_kind kind, uint16_t *cells, size_t used) {
     if (op->kind == EAD_OP_EXPERTS && kind == EAD_PAGED && !program->is_mtp)
         return poison_rows(cells, EAD_PAGE, op->experts.routing.n_chosen, used);
     if (op->kind == EAD_OP_KEEP && kind == EAD_PAGED)

@@ -70,7 +70,19 @@ def checker(run, before=lambda: None, after=lambda fault, outcome: None):
 
 
 @pytest.mark.parametrize(
-    "form", ["folder", "shards", "q8_0", "text_only", "own template", "gguf", "gguf parts", "encoder", "mxfp4", "latent"]
+    "form",
+    [
+        "folder",
+        "shards",
+        "q8_0",
+        "text_only",
+        "own template",
+        "gguf",
+        "gguf parts",
+        "encoder",
+        "mxfp4",
+        "latent",
+    ],
 )
 def test_loading(form, folder, tmp_path, sweep):
     words = {

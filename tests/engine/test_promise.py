@@ -11,7 +11,18 @@ from support.paths import BUILD, FUZZ_BUILD, ROOT
 
 EXAMPLES = [
     conformance.named(name)
-    for name in ("llama", "gemma3", "qwen3-q4_0", "llama3-grammar2", "qwen2moe", "qwen35", "gemma4", "gptoss", "deepseek3", "deepseek4")
+    for name in (
+        "llama",
+        "gemma3",
+        "qwen3-q4_0",
+        "llama3-grammar2",
+        "qwen2moe",
+        "qwen35",
+        "gemma4",
+        "gptoss",
+        "deepseek3",
+        "deepseek4",
+    )
 ]
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
 
@@ -153,7 +164,17 @@ def test_experts_on_disk(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "layers"),
-    [("gemma3", "5,1"), ("gemma3", "1,5"), ("gemma3", "2,3,1"), ("qwen2moe", "1,1,1"), ("qwen35", "1,2,1"), ("gemma4", "4,1,2"), ("gptoss", "1,1"), ("deepseek3", "1,1"), ("deepseek4", "1,1,1")],
+    [
+        ("gemma3", "5,1"),
+        ("gemma3", "1,5"),
+        ("gemma3", "2,3,1"),
+        ("qwen2moe", "1,1,1"),
+        ("qwen35", "1,2,1"),
+        ("gemma4", "4,1,2"),
+        ("gptoss", "1,1"),
+        ("deepseek3", "1,1"),
+        ("deepseek4", "1,1,1"),
+    ],
 )
 def test_split(name, layers, tmp_path):
     example = conformance.named(name)

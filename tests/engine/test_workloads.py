@@ -125,7 +125,12 @@ RECENT = ["gemma4-e", "gemma4-moe", "gpt-oss", "deepseek-v3", "deepseek-v4"]
 @pytest.mark.parametrize(("name", "ranks"), [("gemma4-e", 1), ("deepseek-v4", 2)])
 def test_shared_keys_and_compressed_entries(name, ranks, tmp_path):
     folder = tiny.write_folder(name, tmp_path / "model")
-    assert run("stepped", folder, tmp_path, range(4, 14), 320, "q8_0", ranks=ranks) >= {"cached", "preempted", "model accepted", "model rejected"}
+    assert run("stepped", folder, tmp_path, range(4, 14), 320, "q8_0", ranks=ranks) >= {
+        "cached",
+        "preempted",
+        "model accepted",
+        "model rejected",
+    }
 
 
 @pytest.mark.full

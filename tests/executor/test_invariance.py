@@ -11,7 +11,9 @@ from support.paths import BUILD, EADEM, FUZZ_BUILD, ROOT
 
 CLANG = BUILD / "clang" / "eadem"
 PROMPT, REPLY = 70, 12  # a page holds 64 positions, and the windows 37, 45 and 75
-SUBJECTS = [(name, None) for name in (*tiny.VARIANTS, *tiny.PUBLISHED)] + [("wide", kind) for kind in tiny.KINDS]
+SUBJECTS = [(name, None) for name in (*tiny.VARIANTS, *tiny.PUBLISHED)] + [
+    ("wide", kind) for kind in tiny.KINDS
+]
 PROMISED = ("model", "ids", "text", "logprobs", "top_logprobs", "prompt_logprobs", "prompt_top_logprobs")
 
 

@@ -238,7 +238,10 @@ def test_release_1_records_of_a_mistyped_file_verify(tmp_path):
         ({"model_type": "phi3", "partial_rotary_factor": 2}, ["cannot rotate 256 values"]),
         ({"model_type": "granite", "logits_scaling": 0}, ["the logits' scale is inf"]),
         ({"model_type": "smollm3", "no_rope_layers": 4}, ["no_rope_layers"]),
-        ({"rope_scaling": {"type": "dynamic", "factor": 4.0}}, ["'dynamic'", "yarn, longrope or proportional"]),
+        (
+            {"rope_scaling": {"type": "dynamic", "factor": 4.0}},
+            ["'dynamic'", "yarn, longrope or proportional"],
+        ),
         ({"rope_scaling": {"factor": 4.0}}, ["'rope_type' is missing"]),
         ({"partial_rotary_factor": 0.5}, ["partial_rotary_factor"]),
         ({"hidden_act": "relu"}, ["hidden_act"]),

@@ -19,7 +19,9 @@ pytestmark = [
 
 SYSROOT = BUILD / "arm-sysroot"
 UNITS = ["test_kernels", "test_numerics", "test_head_cases", "test_head_same_bits", "test_system"]
-SUBJECTS = [(name, None) for name in (*tiny.VARIANTS, *tiny.PUBLISHED)] + [("wide", kind) for kind in tiny.KINDS]
+SUBJECTS = [(name, None) for name in (*tiny.VARIANTS, *tiny.PUBLISHED)] + [
+    ("wide", kind) for kind in tiny.KINDS
+]
 SMALL = ("--cache-mb", 16)
 SCORES = ("--logprobs", "--top-logprobs", 3)
 SETTINGS = [

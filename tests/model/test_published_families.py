@@ -173,11 +173,36 @@ def test_a_configuration_that_cannot_be_followed(name, changes, cause, tmp_path)
 @pytest.mark.parametrize(
     ("name", "tensor", "change", "cause"),
     [
-        ("deepseek-v4", "layers.0.ffn.gate.tid2eid", lambda t: Stored("I64", t.values + 1), "only 6 to choose"),
-        ("deepseek-v4", "layers.0.ffn.gate.tid2eid", lambda t: Stored("I64", t.values - 1), "only 6 to choose"),
-        ("deepseek-v4", "layers.0.ffn.gate.tid2eid", lambda t: Stored("F32", t.values.astype("<f4")), "integers"),
-        ("deepseek-v4", "layers.1.ffn.experts.2.w1.scale", lambda t: Stored(t.dtype, t.values[1:]), "each 32"),
-        ("gpt-oss", "model.layers.0.mlp.experts.down_proj_scales", lambda t: Stored("U8", t.values[1:]), "each 32"),
+        (
+            "deepseek-v4",
+            "layers.0.ffn.gate.tid2eid",
+            lambda t: Stored("I64", t.values + 1),
+            "only 6 to choose",
+        ),
+        (
+            "deepseek-v4",
+            "layers.0.ffn.gate.tid2eid",
+            lambda t: Stored("I64", t.values - 1),
+            "only 6 to choose",
+        ),
+        (
+            "deepseek-v4",
+            "layers.0.ffn.gate.tid2eid",
+            lambda t: Stored("F32", t.values.astype("<f4")),
+            "integers",
+        ),
+        (
+            "deepseek-v4",
+            "layers.1.ffn.experts.2.w1.scale",
+            lambda t: Stored(t.dtype, t.values[1:]),
+            "each 32",
+        ),
+        (
+            "gpt-oss",
+            "model.layers.0.mlp.experts.down_proj_scales",
+            lambda t: Stored("U8", t.values[1:]),
+            "each 32",
+        ),
     ],
 )
 def test_a_tensor_that_cannot_be_used(name, tensor, change, cause, tmp_path):
@@ -210,7 +235,9 @@ def test_a_gguf_with_the_expanded_matrix_is_the_same_model(kind, tmp_path):
     """Quantised rows cannot be transposed, so those for keys become floats."""
     source = gguf.GGUFReader(conformance.named("glm").model)
     tensors = {t.name: gguf.quants.dequantize(t.data, t.tensor_type) for t in source.tensors}
-    fields = {name: field for name, field in source.fields.items() if not name.startswith(("GGUF.", "general."))}
+    fields = {
+        name: field for name, field in source.fields.items() if not name.startswith(("GGUF.", "general."))
+    }
 
     def key(name):
         return fields[f"deepseek2.attention.{name}"].contents()

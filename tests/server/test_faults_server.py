@@ -46,7 +46,10 @@ REQUESTS = {
         "/v1/completions",
         SAMPLED | {"prompt": "a b", "top_k": 2, "prompt_logprobs": 1, "return_sampling_mask": True},
     ),
-    "generate": ("/inference/v1/generate", {"token_ids": [200, 5], "sampling_params": SAMPLED | {"logprobs": 1}}),
+    "generate": (
+        "/inference/v1/generate",
+        {"token_ids": [200, 5], "sampling_params": SAMPLED | {"logprobs": 1}},
+    ),
     "server info": ("/server_info", None),
     "embeddings": ("/v1/embeddings", {"input": ["a b", "c"], "dimensions": 4}),
     "refusal": ("/v1/completions", {"prompt": "a", "best_of": 2}),

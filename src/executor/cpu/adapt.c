@@ -1,5 +1,6 @@
 /* What adapters add to a projection. Neighbouring rows that have one adapter make a group, and a task takes a
- * group through the two small matrices of each part, or of one where groups are few. The projection then adds the results as it does a bias. */
+ * group through the two small matrices of each part, or of one where groups are few. The projection then adds
+ * the results as it does a bias. */
 #include "executor/cpu/cpu.h"
 
 typedef struct {

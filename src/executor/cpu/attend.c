@@ -67,7 +67,8 @@ static void store(const attention *a, size_t row, size_t key_head) {
     cpu->kernels.narrow(halves, key, width);
     for (size_t d = 0; d < width; d++)
         keys[d * EAD_TILE + slot] = halves[d];
-    const float *value = ead_cpu_row(cpu, a->op->in, row) + (ead_query_heads(heads) + ead_value_heads(heads) + key_head) * width;
+    const float *value = ead_cpu_row(cpu, a->op->in, row) +
+                         (ead_query_heads(heads) + ead_value_heads(heads) + key_head) * width;
     if (a->op->attend.value_norm) {
         ead_cpu_normalise(cpu, key, value, a->op->attend.value_norm);
         value = key;
@@ -260,7 +261,8 @@ static size_t rows_that_only_store(const attention *a, const ead_run *run) {
 /* Then one task has all of the run's queries of a key head, so that task can store its keys and values too.
  */
 static bool fits_one_task(const attention *a, const ead_placed_run *placed) {
-    return rows_that_only_store(a, placed->run) == 0 && placed->n_rows > 0 && placed->n_rows <= a->most_rows && a->shares == 1;
+    return rows_that_only_store(a, placed->run) == 0 && placed->n_rows > 0 &&
+           placed->n_rows <= a->most_rows && a->shares == 1;
 }
 
 /* Whether the run shares pages with the one before it, in whose block there is room. */

@@ -106,7 +106,7 @@ static void destroy(ead_executor *self) {
 /* The most floats that any operation needs of each kind of scratch. */
 typedef struct {
     size_t row, head, additions;
-    size_t own; /* in bytes */
+    size_t own;   /* in bytes */
     size_t input; /* for each row: a product's parts may each want another form of it */
 } scratch_widths;
 
@@ -202,7 +202,8 @@ static ead_status reserve_scratch(ead_cpu *cpu, ead_error *err) {
     cpu->region = ead_region_map(cpu->region_size);
     cpu->pending = cpu->pending_size ? ead_region_map(cpu->pending_size) : NULL;
     if (!cpu->region || (cpu->pending_size && !cpu->pending))
-        return ead_fail(err, EAD_ERR_NOMEM, "the system refused %.2f GB of memory for a step's rows; ask for fewer",
+        return ead_fail(err, EAD_ERR_NOMEM,
+                        "the system refused %.2f GB of memory for a step's rows; ask for fewer",
                         1e-9 * (double)(cpu->region_size + cpu->pending_size));
     lay_out(cpu);
     return EAD_OK;

@@ -21,7 +21,7 @@ enum {
 typedef struct {
     const ead_run *run;
     size_t first_row, n_rows; /* that are still in play */
-    size_t first_wanted; /* once only the wanted rows are left */
+    size_t first_wanted;      /* once only the wanted rows are left */
 } ead_placed_run;
 
 /* A row that attends. */
@@ -109,7 +109,8 @@ static inline float *ead_cpu_state(const ead_cpu *cpu, const ead_op *op, uint32_
 }
 
 /* An operation's part of a page. */
-static inline void *ead_cpu_page(const ead_cpu *cpu, ead_state_kind kind, size_t offset, const ead_run *run, size_t page) {
+static inline void *ead_cpu_page(const ead_cpu *cpu, ead_state_kind kind, size_t offset, const ead_run *run,
+                                 size_t page) {
     return cpu->cache[kind] + run->slots[kind][page] * cpu->base.outline->slot[kind].own + offset;
 }
 
@@ -138,7 +139,8 @@ void ead_cpu_deliver(const ead_cpu *cpu, const ead_op *op, float *out, float *re
 typedef ead_status ead_cpu_op_fn(ead_cpu *cpu, const ead_op *op, ead_error *err);
 ead_cpu_op_fn ead_cpu_embed, ead_cpu_copy, ead_cpu_project, ead_cpu_attend, ead_cpu_run_experts;
 ead_cpu_op_fn ead_cpu_convolve, ead_cpu_delta, ead_cpu_recall, ead_cpu_join, ead_cpu_attend_both_ways;
-ead_cpu_op_fn ead_cpu_slice, ead_cpu_multiply, ead_cpu_project_groups, ead_cpu_attend_latent, ead_cpu_compress;
+ead_cpu_op_fn ead_cpu_slice, ead_cpu_multiply, ead_cpu_project_groups, ead_cpu_attend_latent,
+    ead_cpu_compress;
 ead_cpu_op_fn ead_cpu_keep, ead_cpu_select, ead_cpu_balance, ead_cpu_blend, ead_cpu_spread;
 
 /* Writes the cosines, and then the sines. */
@@ -162,7 +164,8 @@ typedef struct {
 } ead_expert_choice;
 
 /* A row's routed experts, the best first, and then any shared one. */
-void ead_cpu_choose(const ead_kernels *kernels, const ead_experts_op *op, const float *logits, int32_t token, ead_expert_choice *out);
+void ead_cpu_choose(const ead_kernels *kernels, const ead_experts_op *op, const float *logits, int32_t token,
+                    ead_expert_choice *out);
 
 /* ---- adapt.c ---- */
 

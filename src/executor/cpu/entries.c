@@ -96,11 +96,14 @@ size_t ead_cpu_select_bytes(const ead_select_op *op) {
     return lay_out(&(select_scratch){0}, op, NULL);
 }
 
-static void score_entries(const ead_cpu *cpu, const ead_op *op, const select_scratch *s, size_t row, size_t first, size_t count, float scores[EAD_TILE]) {
+static void score_entries(const ead_cpu *cpu, const ead_op *op, const select_scratch *s, size_t row,
+                          size_t first, size_t count, float scores[EAD_TILE]) {
     const ead_select_op *select = &op->select;
     const size_t width = select->entries.width, n_panels = ead_div_up(count, EAD_PANEL);
     for (size_t i = 0; i < count; i++)
-        memcpy(s->gathered + i * width, ead_source_entry(cpu, op, &select->entries, cpu->places[row].run, first + i), width * sizeof *s->gathered);
+        memcpy(s->gathered + i * width,
+               ead_source_entry(cpu, op, &select->entries, cpu->places[row].run, first + i),
+               width * sizeof *s->gathered);
     for (size_t at = 0; at < n_panels * EAD_PANEL * width; at += EAD_PANEL * width)
         ead_transpose_halves(s->keys + at, EAD_PANEL, s->gathered + at, EAD_PANEL, width);
     cpu->kernels.thin_product(&(ead_thin_product){
@@ -136,7 +139,8 @@ static void select_row(ead_cpu *cpu, const void *context, size_t row, size_t thr
     lay_out(&s, select, cpu->scratch[thread].own);
     memcpy(s.queries, ead_cpu_row(cpu, op->in, row), select->n_heads * entries->width * sizeof *s.queries);
     for (size_t head = 0; head < select->n_heads; head++)
-        ead_rotate_end(&cpu->kernels, s.queries + head * entries->width, entries->width, &entries->rotation->rope, ead_row_angles(cpu, entries->rotation, row));
+        ead_rotate_end(&cpu->kernels, s.queries + head * entries->width, entries->width,
+                       &entries->rotation->rope, ead_row_angles(cpu, entries->rotation, row));
     for (size_t first = 0; first < seen; first += EAD_TILE) {
         const size_t count = ead_min(seen - first, EAD_TILE);
         float scores[EAD_TILE];

@@ -37,15 +37,15 @@ typedef struct {
 } thread_scratch;
 
 struct ead_cpu_experts {
-    ead_expert_choice *choices;  /* [row][picks of a row] */
-    uint32_t *counts; /* of each expert's picks */
-    size_t *ends;     /* for each expert, where they end */
-    pick *picks;      /* sorted by expert, and then by row */
-    slab *slabs;      /* and one more, which marks the end */
-    uint8_t *blocks;  /* each row, quantised alone */
-    float *inner;     /* for each slab, [rows][its expert's width in whole blocks] */
-    float *prepared;  /* the same, as `down` wants it */
-    size_t sums_size; /* in floats */
+    ead_expert_choice *choices; /* [row][picks of a row] */
+    uint32_t *counts;           /* of each expert's picks */
+    size_t *ends;               /* for each expert, where they end */
+    pick *picks;                /* sorted by expert, and then by row */
+    slab *slabs;                /* and one more, which marks the end */
+    uint8_t *blocks;            /* each row, quantised alone */
+    float *inner;               /* for each slab, [rows][its expert's width in whole blocks] */
+    float *prepared;            /* the same, as `down` wants it */
+    size_t sums_size;           /* in floats */
     thread_scratch *threads;
 };
 
@@ -144,7 +144,8 @@ static void route_row(ead_cpu *cpu, const void *context, size_t row, size_t thre
     (void)thread;
     const mixture *m = context;
     ead_expert_choice *choices = m->memory->choices + row * m->n_choices;
-    ead_cpu_choose(&cpu->kernels, &m->op->experts, ead_cpu_row(cpu, m->op->second, row), cpu->places[row].token, choices);
+    ead_cpu_choose(&cpu->kernels, &m->op->experts, ead_cpu_row(cpu, m->op->second, row),
+                   cpu->places[row].token, choices);
     if (m->op->state_bytes)
         store_choices(m, &cpu->places[row], choices);
     if (makes_picks(m, row) && !ead_type_is_float(m->block_type))
@@ -246,8 +247,8 @@ static void gather_rows(const mixture *m, const slab *s, ead_type type, uint8_t 
 }
 
 /* Writes [the slab's rows][width], for the matrix's rows from `first`. */
-static void multiply(const mixture *m, const ead_matrix *matrix, const float *bias, const slab *s, const void *input,
-                     size_t first, size_t width, float *out) {
+static void multiply(const mixture *m, const ead_matrix *matrix, const float *bias, const slab *s,
+                     const void *input, size_t first, size_t width, float *out) {
     m->cpu->kernels.product(&(ead_product){
         .type = matrix->type,
         .panels = ead_matrix_panel(matrix, first),
@@ -312,7 +313,8 @@ static void reduce_task(void *context, size_t task, size_t thread) {
     float *cells = cpu->scratch[thread].cells, *sums = m->memory->threads[thread].sums;
     memset(sums, 0, cpu->n_rows * width * sizeof *sums);
     for (const slab *s = m->memory->slabs; s < m->memory->slabs + m->n_slabs; s++) {
-        multiply(m, &s->expert->down, s->expert->down_bias, s, m->memory->prepared + s->inner, first, width, cells);
+        multiply(m, &s->expert->down, s->expert->down_bias, s, m->memory->prepared + s->inner, first, width,
+                 cells);
         for (size_t i = 0; i < s->rows; i++) {
             const pick *p = &m->memory->picks[s->first_pick + i];
             cpu->kernels.add_scaled(sums + p->row * width, cells + i * width, p->weight, width);

@@ -1,4 +1,5 @@
-/* The operations whose state is their own last few inputs: a short convolution, an MTP layer's recall, and the pooling of groups. A task takes some channels of one run through all of its rows. */
+/* The operations whose state is their own last few inputs: a short convolution, an MTP layer's recall, and
+ * the pooling of groups. A task takes some channels of one run through all of its rows. */
 #include <math.h>
 
 #include "executor/cpu/cpu.h"
@@ -202,7 +203,8 @@ static void compress_row(ead_cpu *cpu, const void *context, size_t row, size_t t
     const ead_row_place *place = &cpu->places[row];
     float *out = ead_cpu_row(cpu, job->op->out, row);
     memset(out, 0, job->op->compress.width * sizeof *out);
-    const stretch whole = {.job = job, .run = place->run, .first_row = row - (place->position - place->run->position)};
+    const stretch whole = {
+        .job = job, .run = place->run, .first_row = row - (place->position - place->run->position)};
     if ((place->position + 1) % job->op->compress.ratio == 0)
         pool_group(&whole, place->position, out);
 }

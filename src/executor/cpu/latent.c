@@ -1,4 +1,5 @@
-/* Latent attention on the CPU. A task takes some query heads of one row through the positions that it sees, and then through its entries. */
+/* Latent attention on the CPU. A task takes some query heads of one row through the positions that it sees,
+ * and then through its entries. */
 #include "executor/cpu/latent.h"
 
 #include <math.h>
@@ -37,7 +38,8 @@ void ead_transpose_halves(uint16_t *out, size_t stride, const uint16_t *rows, si
             transpose_block(out + column * stride + row, stride, rows + row * width + column, width);
 }
 
-void ead_rotate_end(const ead_kernels *kernels, float *head, size_t width, const ead_rope *rope, const float *angles) {
+void ead_rotate_end(const ead_kernels *kernels, float *head, size_t width, const ead_rope *rope,
+                    const float *angles) {
     const size_t half = rope->width / 2;
     float *end = head + width - rope->width, apart[2 * EAD_MOST_PAIRS];
     assert(half > 0);
@@ -56,11 +58,13 @@ void ead_rotate_end(const ead_kernels *kernels, float *head, size_t width, const
     }
 }
 
-static void fetch_head(const ead_cpu *cpu, const ead_heads *heads, float *out, const float *x, const ead_norm *norm, size_t row) {
+static void fetch_head(const ead_cpu *cpu, const ead_heads *heads, float *out, const float *x,
+                       const ead_norm *norm, size_t row) {
     memcpy(out, x, heads->width * sizeof *out);
     if (norm)
         ead_cpu_normalise(cpu, out, out, norm);
-    ead_rotate_end(&cpu->kernels, out, heads->width, &heads->rotation->rope, ead_row_angles(cpu, heads->rotation, row));
+    ead_rotate_end(&cpu->kernels, out, heads->width, &heads->rotation->rope,
+                   ead_row_angles(cpu, heads->rotation, row));
 }
 
 static void store_row(ead_cpu *cpu, const void *context, size_t row, size_t thread) {
@@ -104,7 +108,8 @@ static void begin(latent_task *t) {
     const size_t width = attend->heads.width;
     const float *queries = ead_cpu_row(t->cpu, t->op->in, t->row) + t->first_head * width;
     for (size_t i = 0; i < t->n_heads; i++) {
-        fetch_head(t->cpu, &attend->heads, t->queries + i * width, queries + i * width, attend->query_norm, t->row);
+        fetch_head(t->cpu, &attend->heads, t->queries + i * width, queries + i * width, attend->query_norm,
+                   t->row);
         t->max[i] = attend->sinks ? attend->sinks->values[t->first_head + i] : -INFINITY;
         t->sum[i] = attend->sinks ? 1 : 0;
     }
@@ -115,7 +120,8 @@ static void begin(latent_task *t) {
 static void fold_tile(latent_task *t, const uint16_t *tile, size_t first, size_t end, const void *next) {
     const ead_heads *heads = &t->op->latent.attend.heads;
     const size_t skipped = first / 8 * 8;
-    ead_transpose_halves(t->keys + skipped, EAD_TILE, tile + skipped * heads->width, end - skipped, heads->width);
+    ead_transpose_halves(t->keys + skipped, EAD_TILE, tile + skipped * heads->width, end - skipped,
+                         heads->width);
     uint8_t firsts[TASK_HEADS], ends[TASK_HEADS];
     memset(firsts, (int)first, sizeof firsts);
     memset(ends, (int)end, sizeof ends);
@@ -142,7 +148,9 @@ static void fold_positions(latent_task *t) {
     const size_t first = window && end > window ? end - window : 0;
     for (size_t page = first / EAD_TILE, start = page * EAD_TILE; start < end; page++, start += EAD_TILE) {
         const uint16_t *tile = ead_cpu_page(t->cpu, op->state, op->state_offset, place->run, page);
-        const void *next = start + EAD_TILE < end ? ead_cpu_page(t->cpu, op->state, op->state_offset, place->run, page + 1) : NULL;
+        const void *next = start + EAD_TILE < end
+                               ? ead_cpu_page(t->cpu, op->state, op->state_offset, place->run, page + 1)
+                               : NULL;
         fold_tile(t, tile, ead_max(first, start) - start, ead_min(end - start, EAD_TILE), next);
     }
 }
@@ -163,7 +171,8 @@ static void fold_entries(latent_task *t) {
         const size_t n = ead_min(count - first, EAD_TILE);
         for (size_t i = 0; i < n; i++) {
             const size_t number = selected ? (size_t)selected[first + i] : first + i;
-            memcpy(t->gathered + i * width, ead_source_entry(t->cpu, t->op, &op->entries, place->run, number), width * sizeof *t->gathered);
+            memcpy(t->gathered + i * width, ead_source_entry(t->cpu, t->op, &op->entries, place->run, number),
+                   width * sizeof *t->gathered);
         }
         fold_tile(t, t->gathered, 0, n, NULL);
     }
@@ -194,7 +203,10 @@ static void attend_task(void *context, size_t task, size_t thread) {
     const latent_job *job = context;
     const ead_latent_op *op = &job->op->latent;
     const size_t share = task % job->shares, n_query = op->attend.heads.n_query;
-    latent_task t = {.cpu = job->cpu, .op = job->op, .row = task / job->shares, .first_head = share * n_query / job->shares};
+    latent_task t = {.cpu = job->cpu,
+                     .op = job->op,
+                     .row = task / job->shares,
+                     .first_head = share * n_query / job->shares};
     t.n_heads = (share + 1) * n_query / job->shares - t.first_head;
     lay_out(&t, op, job->cpu->scratch[thread].own);
     begin(&t);

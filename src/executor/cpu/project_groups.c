@@ -1,4 +1,5 @@
-/* A projection in groups. A task prepares one group's columns of a slab of rows, and takes them through that group's matrix, or where groups are few, through a share of it. */
+/* A projection in groups. A task prepares one group's columns of a slab of rows, and takes them through that
+ * group's matrix, or where groups are few, through a share of it. */
 #include "executor/cpu/cpu.h"
 
 enum { CELLS = 2 * EAD_SLAB_ROWS * EAD_TASK_PANELS * EAD_PANEL }; /* a thread's */
@@ -14,7 +15,9 @@ static void group_task(void *context, size_t task, size_t thread) {
     const ead_cpu *cpu = job->cpu;
     const ead_op *op = job->op;
     const size_t share = task % job->shares, first_row = task / job->shares % job->n_slabs * EAD_SLAB_ROWS;
-    const size_t group = task / job->shares / job->n_slabs, rows = ead_min(EAD_SLAB_ROWS, cpu->n_rows - first_row);
+    const size_t group = task / job->shares / job->n_slabs,
+                 rows = ead_min(EAD_SLAB_ROWS, cpu->n_rows - first_row);
+    assert(rows > 0);
     const ead_matrix *matrix = &op->groups.matrices[group];
     const size_t passed = op->groups.passed;
     const size_t in_at = group * (matrix->cols + passed), out_at = group * (matrix->rows + passed);
@@ -24,7 +27,8 @@ static void group_task(void *context, size_t task, size_t thread) {
         const float *x = ead_cpu_row(cpu, op->in, first_row + r) + in_at;
         cpu->kernels.prepare(scratch->own, matrix->type, rows, r, x, matrix->cols);
         if (share == 0)
-            memcpy(ead_cpu_row(cpu, op->out, first_row + r) + out_at + matrix->rows, x + matrix->cols, passed * sizeof *x);
+            memcpy(ead_cpu_row(cpu, op->out, first_row + r) + out_at + matrix->rows, x + matrix->cols,
+                   passed * sizeof *x);
     }
     const size_t n_panels = ead_div_up(matrix->rows, EAD_PANEL), end = (share + 1) * n_panels / job->shares;
     for (size_t panel = share * n_panels / job->shares, count; panel < end; panel += count) {
@@ -42,7 +46,8 @@ static void group_task(void *context, size_t task, size_t thread) {
             .reading = cpu->kernels.reading,
         });
         for (size_t r = 0; r < rows; r++)
-            memcpy(ead_cpu_row(cpu, op->out, first_row + r) + out_at + first, scratch->cells + r * width, ead_min(width, matrix->rows - first) * sizeof(float));
+            memcpy(ead_cpu_row(cpu, op->out, first_row + r) + out_at + first, scratch->cells + r * width,
+                   ead_min(width, matrix->rows - first) * sizeof(float));
     }
 }
 

@@ -48,7 +48,7 @@ static void find_best(const ead_experts_op *op, const float *logits, int32_t tok
         rank(logits, r->n_experts, r->n_chosen, best);
         return;
     }
-    float merits[EAD_MOST_EXPERTS];
+    float merits[EAD_MOST_EXPERTS] = {0};
     for (size_t i = 0; i < r->n_experts; i++)
         merits[i] = score(r->scoring, logits[i]) + op->biases->values[i];
     if (r->n_groups)
@@ -56,7 +56,8 @@ static void find_best(const ead_experts_op *op, const float *logits, int32_t tok
     rank(merits, r->n_experts, r->n_chosen, best);
 }
 
-/* Turns the chosen logits into scores, and returns what those are to be divided by. A NaN among all the logits reaches every weight. */
+/* Turns the chosen logits into scores, and returns what those are to be divided by. A NaN among all the
+ * logits reaches every weight. */
 static float find_scores(const ead_kernels *k, const ead_routing *r, const float *logits, float *chosen) {
     const float max = k->max(logits, r->n_experts);
     if (r->scoring == EAD_SOFTMAX_SCORES) {
@@ -71,7 +72,8 @@ static float find_scores(const ead_kernels *k, const ead_routing *r, const float
     return isnan(max) ? max : r->normalises ? total + 1e-20f : 1;
 }
 
-void ead_cpu_choose(const ead_kernels *kernels, const ead_experts_op *op, const float *logits, int32_t token, ead_expert_choice *out) {
+void ead_cpu_choose(const ead_kernels *kernels, const ead_experts_op *op, const float *logits, int32_t token,
+                    ead_expert_choice *out) {
     const ead_routing *r = &op->routing;
     assert(r->n_chosen <= r->n_experts);
     uint32_t best[EAD_MOST_CHOSEN] = {0};

@@ -117,7 +117,8 @@ static void multiply_row(ead_cpu *cpu, const void *context, size_t row, size_t t
     const ead_op *op = context;
     const size_t width = cpu->program->widths[op->in];
     const float *x = ead_cpu_row(cpu, op->in, row);
-    const float *factors = op->multiply.factors ? op->multiply.factors->values : ead_cpu_row(cpu, op->second, row);
+    const float *factors =
+        op->multiply.factors ? op->multiply.factors->values : ead_cpu_row(cpu, op->second, row);
     float *out = ead_cpu_row(cpu, op->out, row);
     if (op->multiply.n_factors == 1) {
         memcpy(out, x, width * sizeof *x);

@@ -51,7 +51,8 @@ static void place_rows(ead_cpu *cpu) {
         size_t at = index;
         for (; at > 0 && has_earlier_pages(r, cpu->runs[at - 1].run); at--)
             cpu->runs[at] = cpu->runs[at - 1];
-        cpu->runs[at] = (ead_placed_run){.run = r, .first_row = cpu->n_rows, .n_rows = r->n_rows, .first_wanted = wanted};
+        cpu->runs[at] =
+            (ead_placed_run){.run = r, .first_row = cpu->n_rows, .n_rows = r->n_rows, .first_wanted = wanted};
         const size_t n_first = cpu->program->outline.scores && r->tokens ? first_text_rows(r) : r->n_rows;
         for (size_t i = 0; i < r->n_rows; i++)
             cpu->places[cpu->n_rows++] = (ead_row_place){
@@ -81,7 +82,8 @@ static void find_angles(ead_cpu *cpu, const void *context, size_t row, size_t th
     const ead_row_place *place = &cpu->places[row];
     for (size_t table = 0; table < cpu->program->n_rotations; table++) {
         const ead_rotation *rotation = cpu->program->rotations[table];
-        ead_cpu_find_angles(cpu->cos_sin[table] + row * rotation->rope.width, rotation, place->position, place->run->long_context);
+        ead_cpu_find_angles(cpu->cos_sin[table] + row * rotation->rope.width, rotation, place->position,
+                            place->run->long_context);
     }
 }
 
@@ -105,7 +107,8 @@ static void keep_wanted(const ead_plan *plan, void *rows, size_t size) {
     for (const ead_run *run = plan->runs; run < plan->runs + plan->n_runs; run++) {
         end += run->n_rows;
         if (kept + run->n_wanted < end)
-            memmove((char *)rows + kept * size, (char *)rows + (end - run->n_wanted) * size, run->n_wanted * size);
+            memmove((char *)rows + kept * size, (char *)rows + (end - run->n_wanted) * size,
+                    run->n_wanted * size);
         kept += run->n_wanted;
     }
 }

@@ -52,7 +52,8 @@ ead_status ead_cpu_balance(ead_cpu *cpu, const ead_op *op, ead_error *err) {
 }
 
 /* The streams' weights lie `step` apart. */
-static void sum_streams(const ead_kernels *k, float *out, const float *streams, size_t n, size_t width, const float *weights, size_t step) {
+static void sum_streams(const ead_kernels *k, float *out, const float *streams, size_t n, size_t width,
+                        const float *weights, size_t step) {
     memset(out, 0, width * sizeof *out);
     for (size_t i = 0; i < n; i++)
         k->add_scaled(out, streams + i * width, weights[i * step], width);
@@ -62,7 +63,8 @@ static void blend_row(ead_cpu *cpu, const void *context, size_t row, size_t thre
     (void)thread;
     const ead_op *op = context;
     const size_t width = cpu->program->widths[op->out], n = cpu->program->widths[op->in] / width;
-    sum_streams(&cpu->kernels, ead_cpu_row(cpu, op->out, row), ead_cpu_row(cpu, op->in, row), n, width, ead_cpu_row(cpu, op->second, row), 1);
+    sum_streams(&cpu->kernels, ead_cpu_row(cpu, op->out, row), ead_cpu_row(cpu, op->in, row), n, width,
+                ead_cpu_row(cpu, op->second, row), 1);
 }
 
 ead_status ead_cpu_blend(ead_cpu *cpu, const ead_op *op, ead_error *err) {

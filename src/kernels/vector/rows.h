@@ -120,7 +120,8 @@ static void activate(float *x, const float *up, size_t n, ead_activation activat
 static void clamp(float *x, size_t n, float low, float high, float shift) {
     for (size_t i = 0; i < n; i += LANES) {
         const vf v = v_load_part(x + i, n - i, 0);
-        v_store_part(x + i, n - i, v_select(v < low, v_splat(low), v_select(v > high, v_splat(high), v)) + shift);
+        v_store_part(x + i, n - i,
+                     v_select(v < low, v_splat(low), v_select(v > high, v_splat(high), v)) + shift);
     }
 }
 

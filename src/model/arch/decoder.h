@@ -32,7 +32,8 @@ ead_decoder ead_read_decoder(ead_builder *b, ead_activation activation, size_t p
 ead_decoder ead_read_blocks(ead_builder *b, ead_activation activation);
 ead_decoder ead_read_shape(ead_builder *b, ead_activation activation);
 
-/* Its parts, for a family whose heads or layers are its own. The first reads no more of the heads than their number. */
+/* Its parts, for a family whose heads or layers are its own. The first reads no more of the heads than their
+ * number. */
 ead_decoder ead_read_frame(ead_builder *b, ead_activation activation);
 float ead_read_epsilon(ead_config *c);
 void ead_read_windows(ead_config *c, size_t period, ead_decoder *d);
@@ -93,6 +94,7 @@ void ead_read_scored_mixture(ead_config *c, ead_decoder *d, ead_scoring scoring)
 /* A mixture is its router's logits, and then its experts. */
 ead_rows ead_mixture(ead_builder *b, const ead_decoder *d, ead_rows x);
 ead_rows ead_route(ead_builder *b, const ead_decoder *d, ead_rows x);
-ead_rows ead_experts(ead_builder *b, const ead_decoder *d, ead_rows x, ead_rows logits, ead_router_weights router);
+ead_rows ead_experts(ead_builder *b, const ead_decoder *d, ead_rows x, ead_rows logits,
+                     ead_router_weights router);
 
 #endif

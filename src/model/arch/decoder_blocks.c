@@ -16,8 +16,7 @@ ead_rows ead_self_attention(ead_builder *b, const ead_decoder *d, ead_rows x, ea
 }
 
 ead_rows ead_dense_block(ead_builder *b, const ead_decoder *d, ead_rows x, size_t inner) {
-    const ead_weight gate = {
-        .name = "mlp.gate_proj|ffn_gate", .rows = inner, .bias = d->feed_forward_bias};
+    const ead_weight gate = {.name = "mlp.gate_proj|ffn_gate", .rows = inner, .bias = d->feed_forward_bias};
     const ead_weight up = {.name = "mlp.up_proj|ffn_up", .rows = inner, .bias = d->feed_forward_bias};
     const ead_weight down = {.name = "mlp.down_proj|ffn_down", .rows = x.width, .bias = d->feed_forward_bias};
     return ead_project(b, ead_gate(b, x, d->activation, gate, up), down);

@@ -24,13 +24,15 @@ static void read_dense_layers(ead_config *c, ead_decoder *d) {
 
 void ead_read_mixture(ead_config *c, ead_decoder *d) {
     static const char count_key[] = "num_local_experts,num_experts,n_routed_experts|expert_count";
-    const bool is_stated = ead_is_gguf(c) ? ead_read_size(c, count_key, 0, EAD_MOST_EXPERTS) > 1 : ead_read_flag(c, "enable_moe_block", false);
+    const bool is_stated = ead_is_gguf(c) ? ead_read_size(c, count_key, 0, EAD_MOST_EXPERTS) > 1
+                                          : ead_read_flag(c, "enable_moe_block", false);
     if (!c->arch->has_experts && !is_stated)
         return;
     ead_routing *r = &d->routing;
     r->n_experts = ead_read_size(c, count_key, EAD_NEEDED, EAD_MOST_EXPERTS);
     const size_t most_chosen = ead_min(r->n_experts, EAD_MOST_CHOSEN);
-    r->n_chosen = ead_read_size(c, "num_experts_per_tok,top_k_experts|expert_used_count", EAD_NEEDED, (int64_t)most_chosen);
+    r->n_chosen = ead_read_size(c, "num_experts_per_tok,top_k_experts|expert_used_count", EAD_NEEDED,
+                                (int64_t)most_chosen);
     r->normalises = true;
     r->scale = 1;
     d->expert_inner = ead_read_size(c, EAD_EXPERT_WIDTH_KEY, (int64_t)d->inner, EAD_MAX_WIDTH);
@@ -47,7 +49,8 @@ static void read_groups(ead_config *c, ead_routing *r) {
         return;
     const size_t size = r->n_experts / n_groups;
     if (r->n_experts % n_groups || size < 2 || n_kept > n_groups || n_kept * size < r->n_chosen)
-        ead_config_fail(c, EAD_ERR_FORMAT, "%zu of %zu experts cannot be chosen within %zu of %zu groups", r->n_chosen, r->n_experts, n_kept, n_groups);
+        ead_config_fail(c, EAD_ERR_FORMAT, "%zu of %zu experts cannot be chosen within %zu of %zu groups",
+                        r->n_chosen, r->n_experts, n_kept, n_groups);
     r->n_groups = n_groups;
     r->n_kept = n_kept;
 }
@@ -56,7 +59,9 @@ void ead_read_scored_mixture(ead_config *c, ead_decoder *d, ead_scoring scoring)
     static const struct {
         const char *name;
         double number; /* in a GGUF */
-    } scorings[] = {[EAD_SIGMOID_SCORES] = {"sigmoid", 2}, [EAD_ROOT_SOFTPLUS_SCORES] = {"sqrtsoftplus", 4}};
+    } scorings[] = {[EAD_SOFTMAX_SCORES] = {"softmax", 1},
+                    [EAD_SIGMOID_SCORES] = {"sigmoid", 2},
+                    [EAD_ROOT_SOFTPLUS_SCORES] = {"sqrtsoftplus", 4}};
     if (!ead_str_is(ead_read_word(c, "scoring_func|", scorings[scoring].name), scorings[scoring].name))
         ead_config_refuse(c, "scoring_func|");
     ead_expect(c, "|expert_gating_func", scorings[scoring].number);
@@ -66,7 +71,8 @@ void ead_read_scored_mixture(ead_config *c, ead_decoder *d, ead_scoring scoring)
     r->scale = (float)ead_read_number(c, "routed_scaling_factor|expert_weights_scale", 1);
     r->normalises = ead_read_flag(c, "norm_topk_prob|expert_weights_norm", false);
     read_groups(c, r);
-    d->shared_inner = d->expert_inner * ead_read_size(c, "n_shared_experts|expert_shared_count", 0, EAD_MOST_CHOSEN);
+    d->shared_inner =
+        d->expert_inner * ead_read_size(c, "n_shared_experts|expert_shared_count", 0, EAD_MOST_CHOSEN);
     r->shared = d->shared_inner ? EAD_PLAIN_SHARED : EAD_NO_SHARED;
 }
 
@@ -94,8 +100,12 @@ static const expert_layout gguf_layouts[] = {
 };
 
 static const expert_layout shared_layouts[] = {
-    {.gate = "mlp.shared_expert.gate_proj|ffn_gate_shexp", .up = "mlp.shared_expert.up_proj|ffn_up_shexp", .down = "mlp.shared_expert.down_proj|ffn_down_shexp"},
-    {.gate = "mlp.shared_experts.gate_proj|", .up = "mlp.shared_experts.up_proj|", .down = "mlp.shared_experts.down_proj|"},
+    {.gate = "mlp.shared_expert.gate_proj|ffn_gate_shexp",
+     .up = "mlp.shared_expert.up_proj|ffn_up_shexp",
+     .down = "mlp.shared_expert.down_proj|ffn_down_shexp"},
+    {.gate = "mlp.shared_experts.gate_proj|",
+     .up = "mlp.shared_experts.up_proj|",
+     .down = "mlp.shared_experts.down_proj|"},
     {.gate = "ffn.shared_experts.w1|", .up = "ffn.shared_experts.w3|", .down = "ffn.shared_experts.w2|"},
 };
 
@@ -175,9 +185,12 @@ ead_rows ead_route(ead_builder *b, const ead_decoder *d, ead_rows x) {
     return ead_project_each(b, x, routers, d->routing.shared == EAD_GATED_SHARED ? 2 : 1);
 }
 
-ead_rows ead_experts(ead_builder *b, const ead_decoder *d, ead_rows x, ead_rows logits, ead_router_weights router) {
+ead_rows ead_experts(ead_builder *b, const ead_decoder *d, ead_rows x, ead_rows logits,
+                     ead_router_weights router) {
     ead_experts_op op = ead_new_experts(b, d->routing, d->activation, d->clamp, router);
-    const expert_layout *layout = ead_is_gguf(b->config) ? find_layout(b, gguf_layouts, EAD_COUNT(gguf_layouts)) : find_layout(b, folder_layouts, EAD_COUNT(folder_layouts));
+    const expert_layout *layout = ead_is_gguf(b->config)
+                                      ? find_layout(b, gguf_layouts, EAD_COUNT(gguf_layouts))
+                                      : find_layout(b, folder_layouts, EAD_COUNT(folder_layouts));
     for (size_t i = 0; i < d->routing.n_experts; i++)
         bind_routed(b, d, layout, &op, i);
     if (d->routing.shared != EAD_NO_SHARED)
@@ -187,6 +200,7 @@ ead_rows ead_experts(ead_builder *b, const ead_decoder *d, ead_rows x, ead_rows 
 
 ead_rows ead_mixture(ead_builder *b, const ead_decoder *d, ead_rows x) {
     const bool is_biased = d->routing.scoring != EAD_SOFTMAX_SCORES;
-    const ead_router_weights router = {.biases = is_biased ? "mlp.gate.e_score_correction_bias|exp_probs_b.bias" : NULL};
+    const ead_router_weights router = {
+        .biases = is_biased ? "mlp.gate.e_score_correction_bias|exp_probs_b.bias" : NULL};
     return ead_experts(b, d, x, ead_route(b, d, x), router);
 }

@@ -91,7 +91,8 @@ ead_decoder ead_read_frame(ead_builder *b, ead_activation activation) {
     d.n_tokens = count_tokens(c);
     d.context = ead_read_size(c, "max_position_embeddings,n_positions|context_length", EAD_NEEDED, INT32_MAX);
     d.hidden = ead_read_size(c, "hidden_size,n_embd|embedding_length", EAD_NEEDED, EAD_MAX_WIDTH);
-    d.full.n_query = ead_read_size(c, "num_attention_heads,n_head|attention.head_count", EAD_NEEDED, EAD_MAX_WIDTH);
+    d.full.n_query =
+        ead_read_size(c, "num_attention_heads,n_head|attention.head_count", EAD_NEEDED, EAD_MAX_WIDTH);
     d.qkv_bias = read_bias(c, "attention_bias");
     d.output_bias = d.qkv_bias;
     d.feed_forward_bias = read_bias(c, "mlp_bias");
@@ -111,7 +112,8 @@ ead_decoder ead_read_shape(ead_builder *b, ead_activation activation) {
 
 float ead_read_epsilon(ead_config *c) {
     const double usual = ead_is_gguf(c) ? NAN : 1e-6;
-    return (float)ead_read_number(c, "rms_norm_eps,layer_norm_epsilon|attention.layer_norm_rms_epsilon", usual);
+    return (float)ead_read_number(c, "rms_norm_eps,layer_norm_epsilon|attention.layer_norm_rms_epsilon",
+                                  usual);
 }
 
 /* Qwen tells its users to add YaRN to config.json, where the context stays the original one. */

@@ -1,6 +1,8 @@
 /* DeepSeek V3 and GLM-4.7-Flash: latent attention, and experts that are chosen by a biased sigmoid.
  *
- * Attention is in its absorbed form alone. The matrix that would make keys of the latent is applied to the queries instead, and the one that would make values, to the result. The expanded form rounds differently. */
+ * Attention is in its absorbed form alone. The matrix that would make keys of the latent is applied to the
+ * queries instead, and the one that would make values, to the result. The expanded form rounds differently.
+ */
 #include <math.h>
 
 #include "model/arch/decoder.h"
@@ -14,7 +16,7 @@ typedef struct {
     ead_decoder d;
     size_t query_rank, latent_rank; /* the first may be 0 */
     size_t plain, rotated, value;   /* a head's widths before absorption */
-    bool is_absorbed; /* the file holds each head's two matrices as they are used */
+    bool is_absorbed;               /* the file holds each head's two matrices as they are used */
 } latent_model;
 
 /* ---- Keys ---- */
@@ -23,19 +25,23 @@ static void read_widths(ead_config *c, latent_model *m) {
     m->query_rank = ead_read_size(c, "q_lora_rank|attention.q_lora_rank", 0, EAD_MAX_WIDTH);
     m->latent_rank = ead_read_size(c, "kv_lora_rank|attention.kv_lora_rank", EAD_NEEDED, EAD_MAX_WIDTH);
     m->rotated = ead_read_size(c, "qk_rope_head_dim|rope.dimension_count", EAD_NEEDED, EAD_MAX_HEAD_DIM);
-    m->value = ead_read_size(c, "v_head_dim|attention.value_length_mla,attention.value_length", EAD_NEEDED, EAD_MAX_WIDTH);
-    m->plain = ead_read_size(c, "qk_nope_head_dim|attention.key_length_mla,attention.key_length", EAD_NEEDED, EAD_MAX_WIDTH);
+    m->value = ead_read_size(c, "v_head_dim|attention.value_length_mla,attention.value_length", EAD_NEEDED,
+                             EAD_MAX_WIDTH);
+    m->plain = ead_read_size(c, "qk_nope_head_dim|attention.key_length_mla,attention.key_length", EAD_NEEDED,
+                             EAD_MAX_WIDTH);
     if (ead_is_gguf(c))
         m->plain -= ead_min(m->rotated, m->plain - 1);
     m->is_absorbed = ead_config_has(c, "|attention.key_length_mla");
-    ead_expect(c, "num_key_value_heads|attention.head_count_kv", m->is_absorbed ? 1 : (double)m->d.full.n_query);
+    ead_expect(c, "num_key_value_heads|attention.head_count_kv",
+               m->is_absorbed ? 1 : (double)m->d.full.n_query);
     if (!m->is_absorbed)
         return;
     ead_expect(c, "attention.key_length", (double)(m->latent_rank + m->rotated));
     ead_expect(c, "attention.value_length", (double)m->latent_rank);
 }
 
-/* YaRN's amplitude for all dimensions enters the scale. A GGUF holds a tenth of its coefficient, and takes the rotated values to have no more. */
+/* YaRN's amplitude for all dimensions enters the scale. A GGUF holds a tenth of its coefficient, and takes
+ * the rotated values to have no more. */
 static void read_heads(ead_builder *b, latent_model *m) {
     ead_config *c = b->config;
     ead_rope rope = ead_read_rope(c, m->rotated);
@@ -55,7 +61,8 @@ static void read_heads(ead_builder *b, latent_model *m) {
 }
 
 static void read_dense_layers(ead_config *c, ead_decoder *d) {
-    const size_t n_dense = ead_read_size(c, "first_k_dense_replace|leading_dense_block_count", 0, EAD_MAX_LAYERS);
+    const size_t n_dense =
+        ead_read_size(c, "first_k_dense_replace|leading_dense_block_count", 0, EAD_MAX_LAYERS);
     const json_t *types = ead_json_member(c->root, "mlp_layer_types");
     for (size_t i = 0; i < d->n_layers; i++) {
         d->mixes[i] = types ? ead_json_is_word(json_array_get(types, i), "sparse") : i >= n_dense;
@@ -72,11 +79,13 @@ static void read_mixture(ead_config *c, ead_decoder *d) {
         return;
     const size_t last = d->n_layers - 1;
     if (d->mixes[last] && !ead_gguf_has_tensor(c, last, "exp_probs_b.bias"))
-        ead_config_fail(c, EAD_ERR_UNSUPPORTED, "its routers have no biases, as in DeepSeek V2, which is not supported");
+        ead_config_fail(c, EAD_ERR_UNSUPPORTED,
+                        "its routers have no biases, as in DeepSeek V2, which is not supported");
 
     /* V3's first files do not state its groups. */
     ead_routing *r = &d->routing;
-    if (d->n_layers == LAYERS_OF_V3 && r->n_experts == EXPERTS_OF_V3 && !ead_config_has(c, "expert_group_count")) {
+    if (d->n_layers == LAYERS_OF_V3 && r->n_experts == EXPERTS_OF_V3 &&
+        !ead_config_has(c, "expert_group_count")) {
         r->n_groups = GROUPS_OF_V3;
         r->n_kept = GROUPS_OF_V3 / 2;
     }
@@ -96,10 +105,12 @@ static latent_model read_config(ead_builder *b) {
 
 /* ---- Blocks ---- */
 
-/* A folder has one matrix, with each head's rows for keys and then its rows for values. So have the first GGUF files, some with copies of its parts beside it. */
+/* A folder has one matrix, with each head's rows for keys and then its rows for values. So have the first
+ * GGUF files, some with copies of its parts beside it. */
 static ead_weight absorbed(const latent_model *m, bool of_keys) {
     const size_t n_heads = m->d.full.n_query, stored = n_heads * (m->plain + m->value);
-    ead_weight weight = {.name = "self_attn.kv_b_proj|attn_kv_b", .rows = of_keys ? m->latent_rank : m->value};
+    ead_weight weight = {.name = "self_attn.kv_b_proj|attn_kv_b",
+                         .rows = of_keys ? m->latent_rank : m->value};
     if (m->is_absorbed) {
         weight.name = of_keys ? "attn_k_b" : "attn_v_b";
         weight.stack.count = n_heads;
@@ -118,16 +129,20 @@ static ead_rows make_queries(ead_builder *b, const latent_model *m, ead_rows x) 
     const size_t width = m->d.full.n_query * (m->plain + m->rotated);
     if (m->query_rank == 0)
         return ead_project(b, x, (ead_weight){.name = "self_attn.q_proj|attn_q", .rows = width});
-    const ead_weight down = {.name = "self_attn.q_a_proj|attn_q_a", .rows = m->query_rank, .bias = m->d.qkv_bias};
-    const ead_rows small = ead_normalise(b, ead_project(b, x, down), "self_attn.q_a_layernorm|attn_q_a_norm", inner_norm);
+    const ead_weight down = {
+        .name = "self_attn.q_a_proj|attn_q_a", .rows = m->query_rank, .bias = m->d.qkv_bias};
+    const ead_rows small =
+        ead_normalise(b, ead_project(b, x, down), "self_attn.q_a_layernorm|attn_q_a_norm", inner_norm);
     return ead_project(b, small, (ead_weight){.name = "self_attn.q_b_proj|attn_q_b", .rows = width});
 }
 
 static ead_rows attention(ead_builder *b, const latent_model *m, ead_rows x) {
     const ead_heads heads = m->d.full;
     const size_t stride = m->plain + m->value;
-    const ead_weight to_latent = {.name = "self_attn.kv_a_proj_with_mqa|attn_kv_a_mqa", .rows = heads.width, .bias = m->d.qkv_bias};
-    const ead_weight output = {.name = "self_attn.o_proj|attn_output", .rows = x.width, .bias = m->d.output_bias};
+    const ead_weight to_latent = {
+        .name = "self_attn.kv_a_proj_with_mqa|attn_kv_a_mqa", .rows = heads.width, .bias = m->d.qkv_bias};
+    const ead_weight output = {
+        .name = "self_attn.o_proj|attn_output", .rows = x.width, .bias = m->d.output_bias};
     const ead_latent latent = {
         .heads = heads,
         .weights = {.key = "self_attn.kv_a_layernorm|attn_kv_a_norm", .style = inner_norm},
@@ -152,7 +167,8 @@ static void build(ead_builder *b) {
     for (size_t i = 0; i < d->n_layers; i++) {
         ead_enter_layer(b, i);
         ead_add(b, x, attention(b, &m, ead_normalise(b, x, "input_layernorm|attn_norm", d->norm)));
-        ead_add(b, x, ead_feed_forward(b, d, ead_normalise(b, x, "post_attention_layernorm|ffn_norm", d->norm)));
+        ead_add(b, x,
+                ead_feed_forward(b, d, ead_normalise(b, x, "post_attention_layernorm|ffn_norm", d->norm)));
     }
     ead_leave_layers(b);
     ead_pass_over_mtp(b);

@@ -1,4 +1,6 @@
-/* DeepSeek V4, under its publisher's tensor names. Four residual streams mix at each block. Attention has one vector for each position of a short window, and sees the rest through entries that each pool a group of positions. Where groups are small, an indexer selects among the entries. */
+/* DeepSeek V4, under its publisher's tensor names. Four residual streams mix at each block. Attention has one
+ * vector for each position of a short window, and sees the rest through entries that each pool a group of
+ * positions. Where groups are small, an indexer selects among the entries. */
 #include <math.h>
 
 #include "model/arch/decoder.h"
@@ -6,7 +8,7 @@
 enum { SMALL_RATIO = 4, LARGE_RATIO = 128, MOST_ROUNDS = 1024 };
 
 typedef struct {
-    ead_decoder d; /* its full heads are those of layers with entries */
+    ead_decoder d;                 /* its full heads are those of layers with entries */
     size_t ratios[EAD_MAX_LAYERS]; /* 0 for a layer with the window alone */
     bool hashes[EAD_MAX_LAYERS];   /* the token chooses its experts */
     double limits[EAD_MAX_LAYERS];
@@ -19,14 +21,16 @@ typedef struct {
 
 /* The publisher lists ratios, and transformers names them. */
 static void read_ratios(ead_config *c, v4 *m) {
-    static const char *const names[] = {"sliding_attention", "compressed_sparse_attention", "heavily_compressed_attention"};
+    static const char *const names[] = {"sliding_attention", "compressed_sparse_attention",
+                                        "heavily_compressed_attention"};
     static const size_t ratios[] = {0, SMALL_RATIO, LARGE_RATIO};
     const json_t *types = ead_json_member(c->root, "layer_types");
     if (!types)
         ead_read_layer_sizes(c, "compress_ratios|attention.compress_ratios", m->d.n_layers, 0, m->ratios);
     for (size_t i = 0; i < m->d.n_layers; i++) {
         size_t kind = 0;
-        while (kind < EAD_COUNT(names) && !(types ? ead_json_is_word(json_array_get(types, i), names[kind]) : m->ratios[i] == ratios[kind]))
+        while (kind < EAD_COUNT(names) && !(types ? ead_json_is_word(json_array_get(types, i), names[kind])
+                                                  : m->ratios[i] == ratios[kind]))
             kind++;
         if (kind == EAD_COUNT(names))
             ead_config_refuse(c, "layer_types,compress_ratios|attention.compress_ratios");
@@ -54,7 +58,8 @@ static void read_rotations(ead_builder *b, ead_decoder *d) {
     stretched.neighbours = true;
     if (stretched.width % 2 || !(base >= 1 && base < 1e30) || !(stretched.base > 1 && stretched.base < 1e30))
         ead_config_fail(c, EAD_ERR_FORMAT, "RoPE's width or a base is out of range");
-    const ead_rope plain = {.width = stretched.width, .neighbours = true, .base = base, .amplitude = 1, .linear = 1};
+    const ead_rope plain = {
+        .width = stretched.width, .neighbours = true, .base = base, .amplitude = 1, .linear = 1};
     d->sliding = d->full;
     d->sliding.rotation = ead_rotate(b, plain);
     d->full.rotation = ead_use_rope(b, d, stretched);
@@ -68,9 +73,12 @@ static void read_attention(ead_builder *b, v4 *m) {
     read_ratios(c, m);
     m->query_rank = ead_read_size(c, "q_lora_rank|attention.q_lora_rank", EAD_NEEDED, EAD_MAX_WIDTH);
     m->output_rank = ead_read_size(c, "o_lora_rank|attention.output_lora_rank", EAD_NEEDED, EAD_MAX_WIDTH);
-    m->n_output_groups = ead_read_size(c, "o_groups|attention.output_group_count", EAD_NEEDED, EAD_MOST_GROUPS);
-    m->n_index_heads = ead_read_size(c, "index_n_heads|attention.indexer.head_count", EAD_NEEDED, EAD_MOST_GROUPS);
-    m->index_width = ead_read_size(c, "index_head_dim|attention.indexer.key_length", EAD_NEEDED, EAD_MAX_HEAD_DIM);
+    m->n_output_groups =
+        ead_read_size(c, "o_groups|attention.output_group_count", EAD_NEEDED, EAD_MOST_GROUPS);
+    m->n_index_heads =
+        ead_read_size(c, "index_n_heads|attention.indexer.head_count", EAD_NEEDED, EAD_MOST_GROUPS);
+    m->index_width =
+        ead_read_size(c, "index_head_dim|attention.indexer.key_length", EAD_NEEDED, EAD_MAX_HEAD_DIM);
     m->n_selected = ead_read_size(c, "index_topk|attention.indexer.top_k", EAD_NEEDED, EAD_MOST_SELECTED);
 }
 
@@ -79,7 +87,8 @@ static void read_mixture(ead_config *c, v4 *m) {
     d->inner = ead_read_size(c, "|feed_forward_length", 1, EAD_MAX_WIDTH);
     ead_read_scored_mixture(c, d, EAD_ROOT_SOFTPLUS_SCORES);
     if (!d->routing.normalises || d->routing.n_groups)
-        ead_config_refuse(c, d->routing.n_groups ? "n_group|expert_group_count" : "norm_topk_prob|expert_weights_norm");
+        ead_config_refuse(c, d->routing.n_groups ? "n_group|expert_group_count"
+                                                 : "norm_topk_prob|expert_weights_norm");
     const size_t n_hashing = ead_read_size(c, "num_hash_layers|hash_layer_count", 0, EAD_MAX_LAYERS);
     const json_t *types = ead_json_member(c->root, "mlp_layer_types");
     for (size_t i = 0; i < d->n_layers; i++) {
@@ -107,7 +116,8 @@ static void read_config(ead_builder *b, v4 *m) {
     read_mixture(c, m);
     m->streams = (ead_balancing){
         .n_streams = ead_read_size(c, "hc_mult|hyper_connection.count", EAD_NEEDED, EAD_MOST_RESIDUALS),
-        .n_rounds = ead_read_size(c, "hc_sinkhorn_iters|hyper_connection.sinkhorn_iterations", EAD_NEEDED, MOST_ROUNDS),
+        .n_rounds = ead_read_size(c, "hc_sinkhorn_iters|hyper_connection.sinkhorn_iterations", EAD_NEEDED,
+                                  MOST_ROUNDS),
         .epsilon = (float)ead_read_number(c, "hc_eps|hyper_connection.epsilon", NAN),
     };
     ead_expect(c, "|embedding_length_out", (double)(m->streams.n_streams * m->d.hidden));
@@ -119,15 +129,19 @@ typedef struct {
     const char *matrix, *scales, *biases;
 } stream_names;
 
-#define STREAM_NAMES(folder, gguf) \
-    {.matrix = folder "_fn|" gguf "_fn", .scales = folder "_scale|" gguf "_scale.weight", .biases = folder "_base|" gguf "_base.weight"}
+#define STREAM_NAMES(folder, gguf)                                                           \
+    {                                                                                        \
+        .matrix = folder "_fn|" gguf "_fn", .scales = folder "_scale|" gguf "_scale.weight", \
+        .biases = folder "_base|" gguf "_base.weight"                                        \
+    }
 
 static ead_rows weigh_streams(ead_builder *b, const v4 *m, ead_rows streams, stream_names names) {
     ead_balancing balancing = m->streams;
     balancing.n_rounds = b->in_layer ? balancing.n_rounds : 0; /* the head only reads them */
     balancing.scales = names.scales;
     balancing.biases = names.biases;
-    const ead_weight matrix = {.name = names.matrix, .rows = ead_stream_weights(balancing), .unrounded = true};
+    const ead_weight matrix = {
+        .name = names.matrix, .rows = ead_stream_weights(balancing), .unrounded = true};
     return ead_balance(b, ead_project(b, ead_normalise(b, streams, NULL, m->d.norm), matrix), balancing);
 }
 
@@ -135,8 +149,11 @@ typedef struct {
     const char *values, *gates, *biases, *norm;
 } compressor_names;
 
-#define COMPRESSOR_NAMES(folder, gguf) \
-    {.values = folder ".wkv|" gguf "_kv", .gates = folder ".wgate|" gguf "_gate", .biases = folder ".ape|" gguf "_ape.weight", .norm = folder ".norm|" gguf "_norm"}
+#define COMPRESSOR_NAMES(folder, gguf)                                                    \
+    {                                                                                     \
+        .values = folder ".wkv|" gguf "_kv", .gates = folder ".wgate|" gguf "_gate",      \
+        .biases = folder ".ape|" gguf "_ape.weight", .norm = folder ".norm|" gguf "_norm" \
+    }
 
 static ead_kept make_entries(ead_builder *b, const v4 *m, ead_rows x, size_t width, compressor_names names) {
     const size_t ratio = m->ratios[b->layer];
@@ -150,8 +167,10 @@ static ead_kept make_entries(ead_builder *b, const v4 *m, ead_rows x, size_t wid
 /* The publisher also scales the scores by constants, which change no order. */
 static ead_rows select_entries(ead_builder *b, const v4 *m, ead_rows x, ead_rows small_query) {
     static const compressor_names names = COMPRESSOR_NAMES("attn.indexer.compressor", "indexer_compressor");
-    const ead_weight to_queries = {.name = "attn.indexer.wq_b|indexer.attn_q_b", .rows = m->n_index_heads * m->index_width};
-    const ead_weight to_weights = {.name = "attn.indexer.weights_proj|indexer.proj", .rows = m->n_index_heads, .unrounded = true};
+    const ead_weight to_queries = {.name = "attn.indexer.wq_b|indexer.attn_q_b",
+                                   .rows = m->n_index_heads * m->index_width};
+    const ead_weight to_weights = {
+        .name = "attn.indexer.weights_proj|indexer.proj", .rows = m->n_index_heads, .unrounded = true};
     const ead_kept keys = make_entries(b, m, x, m->index_width, names);
     const ead_rows queries = ead_project(b, small_query, to_queries);
     return ead_select(b, queries, ead_project(b, x, to_weights), keys, m->n_selected);
@@ -168,7 +187,10 @@ static ead_rows attention(ead_builder *b, const v4 *m, ead_rows x) {
     const ead_rows selected = ratio == SMALL_RATIO ? select_entries(b, m, x, y) : (ead_rows){0};
     const ead_latent latent = {
         .heads = heads,
-        .weights = {.key = "attn.kv_norm|attn_kv_a_norm", .sinks = "attn.attn_sink|attn_sinks.weight", .style = m->d.norm, .plain_query = true},
+        .weights = {.key = "attn.kv_norm|attn_kv_a_norm",
+                    .sinks = "attn.attn_sink|attn_sinks.weight",
+                    .style = m->d.norm,
+                    .plain_query = true},
         .normalised = heads.width,
         .value_width = heads.width,
         .rotates_back = true,
@@ -176,9 +198,12 @@ static ead_rows attention(ead_builder *b, const v4 *m, ead_rows x) {
         .selected = ratio == SMALL_RATIO ? &selected : NULL,
     };
     y = ead_project(b, y, (ead_weight){.name = "attn.wq_b|attn_q_b", .rows = heads.n_query * heads.width});
-    y = ead_attend_latent(b, y, ead_project(b, x, (ead_weight){.name = "attn.wkv|attn_kv", .rows = heads.width}), latent);
+    y = ead_attend_latent(
+        b, y, ead_project(b, x, (ead_weight){.name = "attn.wkv|attn_kv", .rows = heads.width}), latent);
 
-    const ead_weight first = {.name = "attn.wo_a|attn_output_a", .rows = m->output_rank, .stored_rows = m->n_output_groups * m->output_rank};
+    const ead_weight first = {.name = "attn.wo_a|attn_output_a",
+                              .rows = m->output_rank,
+                              .stored_rows = m->n_output_groups * m->output_rank};
     y = ead_project_groups(b, y, m->n_output_groups, 0, first, m->output_rank);
     return ead_project(b, y, (ead_weight){.name = "attn.wo_b|attn_output_b", .rows = x.width});
 }

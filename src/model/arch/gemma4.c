@@ -1,4 +1,6 @@
-/* Gemma 4's text models. Layers without the window have wider heads. The E sizes feed each layer an input of its own, and their last layers share earlier ones' keys. In the mixture, experts run beside the dense block. */
+/* Gemma 4's text models. Layers without the window have wider heads. The E sizes feed each layer an input of
+ * its own, and their last layers share earlier ones' keys. In the mixture, experts run beside the dense
+ * block. */
 #include <math.h>
 
 #include "model/arch/decoder.h"
@@ -8,7 +10,7 @@ enum { WINDOW_PERIOD = 6, USUAL_FULL_WIDTH = 512 };
 typedef struct {
     ead_decoder d;
     size_t inner[EAD_MAX_LAYERS];
-    size_t n_with_keys;          /* the first layers, which have keys of their own */
+    size_t n_with_keys;           /* the first layers, which have keys of their own */
     size_t own_width, own_tokens; /* of a layer's input, or 0; and the rows of their table */
 } gemma;
 
@@ -61,7 +63,8 @@ static void read_gguf_heads(ead_config *c, ead_decoder *d) {
         if (heads->n_key && heads->n_key != counts[i])
             ead_config_refuse(c, key);
         heads->n_key = counts[i];
-        heads->keys_are_values = !ead_gguf_has_tensor(c, i, "attn_v.weight"); /* the first of its kind decides */
+        heads->keys_are_values =
+            !ead_gguf_has_tensor(c, i, "attn_v.weight"); /* the first of its kind decides */
     }
     d->full.width = ead_read_size(c, "attention.key_length", EAD_NEEDED, EAD_MAX_WIDTH);
     d->sliding.width = ead_read_size(c, "attention.key_length_swa", EAD_NEEDED, EAD_MAX_WIDTH);
@@ -75,7 +78,8 @@ static void read_heads(ead_builder *b, ead_decoder *d) {
     d->full.scale = 1;
     ead_read_windows(c, WINDOW_PERIOD, d);
     (ead_is_gguf(c) ? read_gguf_heads : read_folder_heads)(c, d);
-    if (ead_is_gguf(c) ? !ead_tensor_find(&c->checkpoint->tensors, "rope_freqs.weight") : !ead_has_sliding_rope(c))
+    if (ead_is_gguf(c) ? !ead_tensor_find(&c->checkpoint->tensors, "rope_freqs.weight")
+                       : !ead_has_sliding_rope(c))
         ead_config_fail(c, EAD_ERR_FORMAT, "it does not say how the layers without a window rotate");
     d->full.rotation = ead_use_rope(b, d, ead_read_rope(c, d->full.width));
     d->sliding.rotation = ead_rotate(b, ead_read_sliding_rope(c, d->sliding.width));
@@ -87,14 +91,16 @@ static void read_config(ead_builder *b, gemma *g) {
     *d = ead_read_frame(b, EAD_GELU);
     d->norm.epsilon = ead_read_epsilon(c);
     read_heads(b, d);
-    const size_t n_sharing = ead_read_size(c, "num_kv_shared_layers|attention.shared_kv_layers", 0, (int64_t)d->n_layers);
+    const size_t n_sharing =
+        ead_read_size(c, "num_kv_shared_layers|attention.shared_kv_layers", 0, (int64_t)d->n_layers);
     g->n_with_keys = d->n_layers - n_sharing;
     ead_read_layer_sizes(c, "intermediate_size|feed_forward_length", d->n_layers, 1, g->inner);
     for (size_t i = g->n_with_keys; i < d->n_layers && ead_read_flag(c, "use_double_wide_mlp|", false); i++)
         g->inner[i] *= 2;
     d->inner = ead_read_size(c, "expert_intermediate_size|expert_feed_forward_length", 1, EAD_MAX_WIDTH);
     ead_read_mixture(c, d);
-    g->own_width = ead_read_size(c, "hidden_size_per_layer_input|embedding_length_per_layer_input", 0, EAD_MAX_WIDTH);
+    g->own_width =
+        ead_read_size(c, "hidden_size_per_layer_input|embedding_length_per_layer_input", 0, EAD_MAX_WIDTH);
     g->own_tokens = ead_read_size(c, "vocab_size_per_layer_input|", (int64_t)d->n_tokens, EAD_MAX_WIDTH);
     if (g->own_width && g->own_tokens < d->n_tokens)
         ead_config_refuse(c, "vocab_size_per_layer_input|");
@@ -108,7 +114,8 @@ static ead_rows layer_inputs(ead_builder *b, const gemma *g, ead_rows embedded) 
     const ead_weight projection = {.name = "per_layer_model_projection|per_layer_model_proj", .rows = width};
     ead_rows y = ead_scale(b, ead_project(b, embedded, projection), 1 / sqrtf((float)g->d.hidden));
     y = ead_normalise_each(b, y, g->own_width, "per_layer_projection_norm|per_layer_proj_norm", g->d.norm);
-    const ead_rows looked_up = ead_look_up(b, "embed_tokens_per_layer|per_layer_token_embd", g->own_tokens, width);
+    const ead_rows looked_up =
+        ead_look_up(b, "embed_tokens_per_layer|per_layer_token_embd", g->own_tokens, width);
     ead_add(b, y, ead_scale(b, looked_up, sqrtf((float)g->own_width)));
     return ead_scale(b, y, (float)M_SQRT1_2);
 }
@@ -131,16 +138,19 @@ static ead_rows attention(ead_builder *b, const gemma *g, ead_rows x, ead_rows *
         return ead_project(b, *latest, output);
     }
     if (latest->width == 0)
-        ead_config_fail(b->config, EAD_ERR_FORMAT, "layer %zu is to share keys, but no layer of its kind has any", b->layer);
+        ead_config_fail(b->config, EAD_ERR_FORMAT,
+                        "layer %zu is to share keys, but no layer of its kind has any", b->layer);
     ead_pass_over(b, "self_attn.k_|attn_k"); /* which the publisher's files still hold */
     ead_pass_over(b, "self_attn.v_|attn_v");
     return ead_project(b, ead_attend_shared(b, ead_project(b, x, parts[0]), *latest, heads, norms), output);
 }
 
 static ead_rows experts(ead_builder *b, const ead_decoder *d, ead_rows x) {
-    const ead_weight router = {.name = "router.proj|ffn_gate_inp", .rows = d->routing.n_experts, .unrounded = true};
+    const ead_weight router = {
+        .name = "router.proj|ffn_gate_inp", .rows = d->routing.n_experts, .unrounded = true};
     const ead_router_weights scales = {.scales = "router.per_expert_scale|ffn_down_exps.scale"};
-    ead_rows y = ead_multiply_by(b, ead_normalise(b, x, NULL, d->norm), "router.scale|ffn_gate_inp.scale", x.width);
+    ead_rows y =
+        ead_multiply_by(b, ead_normalise(b, x, NULL, d->norm), "router.scale|ffn_gate_inp.scale", x.width);
     const ead_rows logits = ead_project(b, ead_scale(b, y, 1 / sqrtf((float)x.width)), router);
     y = ead_normalise(b, x, "pre_feedforward_layernorm_2|pre_ffw_norm_2", d->norm);
     y = ead_experts(b, d, y, logits, scales);
@@ -191,11 +201,11 @@ static void build(ead_builder *b) {
     ead_predict(b, ead_normalise(b, x, "norm|output_norm", d->norm), d->head, d->context);
 }
 
-#define DEFAULTS \
+#define DEFAULTS                                                                                             \
     "\"vocab_size\": 262144, \"hidden_size\": 2304, \"intermediate_size\": 9216, \"num_hidden_layers\": 30," \
-    " \"num_attention_heads\": 8, \"num_key_value_heads\": 4, \"head_dim\": 256," \
-    " \"use_sliding_window\": true, \"tie_word_embeddings\": true, \"rope_parameters\": {" \
-    "\"sliding_attention\": {\"rope_theta\": 1e4}, \"full_attention\": {\"rope_type\": \"proportional\"," \
+    " \"num_attention_heads\": 8, \"num_key_value_heads\": 4, \"head_dim\": 256,"                            \
+    " \"use_sliding_window\": true, \"tie_word_embeddings\": true, \"rope_parameters\": {"                   \
+    "\"sliding_attention\": {\"rope_theta\": 1e4}, \"full_attention\": {\"rope_type\": \"proportional\","    \
     " \"partial_rotary_factor\": 0.25, \"rope_theta\": 1e6}}"
 
 const ead_architecture ead_arch_gemma4 = {

@@ -1,4 +1,5 @@
-/* gpt-oss: attention with sinks, a window in every other layer, and experts with biases and a clamped activation. */
+/* gpt-oss: attention with sinks, a window in every other layer, and experts with biases and a clamped
+ * activation. */
 #include "kernels/constants.h"
 #include "model/arch/decoder.h"
 
@@ -44,7 +45,10 @@ static ead_expert_weights expert(const ead_builder *b, const ead_decoder *d, siz
 }
 
 static ead_rows mixture(ead_builder *b, const ead_decoder *d, ead_rows x) {
-    const ead_weight router = {.name = "mlp.router|ffn_gate_inp", .rows = d->routing.n_experts, .bias = EAD_REQUIRED, .unrounded = true};
+    const ead_weight router = {.name = "mlp.router|ffn_gate_inp",
+                               .rows = d->routing.n_experts,
+                               .bias = EAD_REQUIRED,
+                               .unrounded = true};
     const ead_rows logits = ead_project(b, x, router);
     ead_experts_op op = ead_new_experts(b, d->routing, d->activation, d->clamp, (ead_router_weights){0});
     for (size_t i = 0; i < d->routing.n_experts; i++)

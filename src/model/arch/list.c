@@ -5,14 +5,14 @@
 
 #define ARCHITECTURES(X) \
     X(bert)              \
-    X(deepseek_v3) \
-    X(deepseek_v4) \
+    X(deepseek_v3)       \
+    X(deepseek_v4)       \
     X(gemma3)            \
-    X(gemma4) \
-    X(gemma4_unified) \
-    X(glm4_moe_lite) \
+    X(gemma4)            \
+    X(gemma4_unified)    \
+    X(glm4_moe_lite)     \
     X(gpt2)              \
-    X(gpt_oss) \
+    X(gpt_oss)           \
     X(granite)           \
     X(granitemoe)        \
     X(llama)             \

@@ -185,7 +185,8 @@ static ead_rope read_object(ead_config *c, json_t *parameters, size_t head_width
         rope = read_proportional(c, head_width, base);
     } else {
         share = read_rotated_share(c, share);
-        const size_t width = share == 1 ? head_width : checked_width(c, (double)head_width * share, head_width);
+        const size_t width =
+            share == 1 ? head_width : checked_width(c, (double)head_width * share, head_width);
         rope = plain_rope(width, ead_read_number(c, "rope_theta", base));
         read_scaling(c, &rope);
     }
@@ -237,7 +238,8 @@ ead_rope ead_read_rope(ead_config *c, size_t head_width) {
 ead_rope ead_read_sliding_rope(ead_config *c, size_t head_width) {
     const double base = ead_read_number(c, "rope_local_base_freq,rope_theta|rope.freq_base_swa", 1e4);
     json_t *parameters = ead_json_member(all_parameters(c), "sliding_attention");
-    ead_rope rope = ead_is_gguf(c) ? checked(c, plain_rope(head_width, base)) : read_object(c, parameters, head_width, base);
+    ead_rope rope = ead_is_gguf(c) ? checked(c, plain_rope(head_width, base))
+                                   : read_object(c, parameters, head_width, base);
     rope.lacks_table = true;
     return rope;
 }

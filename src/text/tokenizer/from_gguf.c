@@ -32,10 +32,10 @@ static const char deepseek_words[] = "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\
 
 typedef struct {
     const char *name;
-    const char *patterns[3]; /* each cuts the parts that the one before it left */
-    bool nfc, whole_words;
+    const char *patterns[3];    /* each cuts the parts that the one before it left */
     const char *whole_words_in; /* an architecture that takes whole words, though its family does not */
-    bool add_bos;               /* where the file does not say */
+    bool nfc, whole_words;
+    bool add_bos; /* where the file does not say */
 } family;
 
 static const family families[] = {
