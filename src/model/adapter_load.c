@@ -89,8 +89,8 @@ static ead_status refuse_unused(const adapter_loader *l, ead_error *err) {
         if (!l->used[i] && !ead_is_spare_tensor(ead_str_of(name + root)))
             return ead_fail(
                 err, EAD_ERR_UNSUPPORTED,
-                "tensor '%s' adapts no projection of this model's layers; if it is for the embedding, "
-                "the head or an expert, merge the adapter into the model instead",
+                "tensor '%s' adapts no projection that takes an adapter; if it is for the embedding, "
+                "the head, an expert or latent attention, merge the adapter into the model instead",
                 name);
     }
     return l->adapter->region_size ? EAD_OK

@@ -187,7 +187,7 @@ static ead_binding *bind_floats(ead_builder *b, const char *name, const char *su
         return NULL;
     binding->vector = vector;
     binding->n_values = shape.length * shape.count * shape.depth;
-    if (!ead_type_is_float(binding->tensor->type) || binding->tensor->element)
+    if (binding->tensor->element)
         fail(b, EAD_ERR_UNSUPPORTED, "tensor '%s' is a quantised vector, which is not supported",
              binding->tensor->name);
     return binding;
@@ -452,9 +452,11 @@ void ead_pass_over(ead_builder *b, const char *start) {
 void ead_pass_over_mtp(ead_builder *b) {
     ead_pass_over(b, "mtp.|");
     b->in_layer = true; /* the one after the last */
-    const found_tensor layer = binds(b) ? find(b, "", "") : (found_tensor){0};
+    if (ead_has_matrix(b, "eh_proj|nextn.eh_proj")) {
+        const found_tensor layer = find(b, "", "");
+        pass_over(b, layer.name);
+    }
     b->in_layer = false;
-    pass_over(b, layer.name);
 }
 
 /* A model and its MTP layer are bound in turn, so each passes over the other's tensors. */

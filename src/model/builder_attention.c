@@ -102,8 +102,14 @@ ead_rows ead_compress(ead_builder *b, ead_rows x, size_t ratio, bool overlaps, c
 }
 
 static void check_rotation(ead_builder *b, const ead_rotation *rotation, size_t width) {
-    if (rotation && (rotation->rope.width > width || rotation->rope.long_from))
-        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED, "this RoPE does not fit latent heads of %zu", width);
+    if (!rotation)
+        return;
+    const size_t rotated = rotation->rope.width;
+    if (rotated == 0 || rotated % 2 || rotated > ead_min(width, EAD_MAX_HEAD_DIM))
+        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED,
+                        "RoPE cannot rotate %zu values of a latent head of %zu", rotated, width);
+    if (rotation->rope.long_from)
+        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED, "latent attention with longrope is not supported");
 }
 
 ead_kept ead_keep(ead_builder *b, ead_rows groups, size_t ratio, ead_rotation *rotation) {

@@ -239,6 +239,8 @@ static ead_status read_outline(ead_model *m, const ead_split *split, ead_error *
 }
 
 static bool has_head_tensor(const ead_checkpoint *checkpoint) {
+    if (ead_tensor_find(&checkpoint->tensors, "head.weight"))
+        return true;
     for (size_t i = 0; i < checkpoint->tensors.count; i++)
         if (ead_str_ends(ead_str_of(checkpoint->tensors.items[i].name), "lm_head.weight"))
             return true;

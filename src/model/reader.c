@@ -341,20 +341,32 @@ static ead_status take_index(const ead_reader *r, const ead_binding *b, const ui
                     b->tensor->name, r->checkpoint->path, index, b->n_choices);
 }
 
+/* llama-quantize takes some small tables for matrices. Gives all the values. The caller frees them. */
+static ead_status read_table(const ead_reader *r, const ead_tensor *tensor, uint8_t **out, ead_error *err) {
+    const size_t rows = tensor->shape[1] * tensor->shape[2];
+    float *values = malloc(rows * tensor->shape[0] * sizeof *values);
+    *out = (uint8_t *)values;
+    return values ? read_dequantised(r, tensor, (row_range){0, rows, 1}, values, err) : ead_fail_nomem(err);
+}
+
 ead_status ead_read_vector(const ead_reader *r, ead_binding *b, ead_error *err) {
     const ead_tensor *tensor = b->tensor;
+    const bool is_quantised = !tensor->element && !ead_type_is_float(tensor->type);
     const size_t count = b->n_values, columns = tensor->shape[0], rows = b->transposed ? count / columns : 1;
     float *out = *b->vector;
     uint8_t *raw;
-    ead_status status =
-        read_values(r, tensor, b->first, rows_spanned((row_range){0, count, b->step}), &raw, err);
+    ead_status status = is_quantised ? read_table(r, tensor, &raw, err)
+                                     : read_values(r, tensor, b->first,
+                                                   rows_spanned((row_range){0, count, b->step}), &raw, err);
     for (size_t i = 0; status == EAD_OK && i < count; i++) {
         const size_t source = i % rows * columns + source_row(b, i / rows);
-        const uint8_t *stored = raw + ead_tensor_span(tensor, source * b->step);
-        if (b->n_choices)
-            status = take_index(r, b, stored, out + i, err);
+        const size_t at = source * b->step;
+        if (is_quantised)
+            out[i] = ((const float *)raw)[b->first + at];
+        else if (b->n_choices)
+            status = take_index(r, b, raw + ead_tensor_span(tensor, at), out + i, err);
         else
-            ead_widen(out + i, tensor->type, stored, 1);
+            ead_widen(out + i, tensor->type, raw + ead_tensor_span(tensor, at), 1);
         out[i] = restore(out[i], b->form);
     }
     free(raw);

@@ -54,10 +54,13 @@ def test_batch(example):
     records = example.records
     with start(example, parallel=1) as alone:
         assert_drawn_again(alone, records[::-1])
-    neighbours = [{"prompt_ids": [5 + i] * 60, "max_tokens": 150, "ignore_eos": True} for i in range(3)]
     info = cli.info(example.model)
     five_pages = 5 * 64 * info["cache_bytes_per_token"]
     with start(example, cache_bytes=five_pages + 2 * info.get("state_bytes", 0)) as crowded:
+        tokens = max(150, crowded.stats().context - 170)  # small pages make a longer context
+        neighbours = [
+            {"prompt_ids": [5 + i] * 60, "max_tokens": tokens, "ignore_eos": True} for i in range(3)
+        ]
         assert_drawn_again(crowded, records, neighbours)
         assert crowded.stats().preempted > 0
 

@@ -489,7 +489,7 @@ TEST(bad_rows_are_refused) {
     assert_row_refused((ead_head_row){EAD_WANT_TOKEN, .drafted = true}, "drafted");
     assert_row_refused((ead_head_row){EAD_WANT_SCORE, .target = VOCAB}, "target is 600");
     assert_row_refused((ead_head_row){EAD_WANT_SCORE, .target = -1}, "target is -1");
-    assert_row_refused((ead_head_row){EAD_WANT_LOGPROB, .n_top = 21, .top = top}, "n_top is 21");
+    assert_row_refused((ead_head_row){EAD_WANT_LOGPROB, .n_top = 257, .top = top}, "n_top is 257");
     assert_row_refused((ead_head_row){EAD_WANT_LOGPROB, .n_top = 1}, "needs `top`");
     assert_row_refused((ead_head_row){EAD_WANT_TOKEN, .n_top = 1, .top = top}, "top list");
     assert_row_refused((ead_head_row){.want = EAD_WANT_LOGITS}, "needs `logits`");

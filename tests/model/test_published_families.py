@@ -122,6 +122,10 @@ def test_an_adapter_computes_what_merged_weights_do(name, tmp_path):
     assert np.median(np.abs(adapted - merged)) < 0.01 < 0.1 * np.abs(merged - plain).mean()
 
 
+def test_a_pooling_finds_the_head_under_its_publishers_name(tmp_path):
+    assert cli.info(tiny.write_folder("deepseek-v4", tmp_path), "--pooling", "last")["dimensions"] == 160
+
+
 def test_suppressed_tokens_are_banned_unless_a_request_biases_them(tmp_path):
     folder = tiny.write_folder("gemma4-dense", tmp_path)
     request = ("--prompt-ids", "[5, 6]", "--temp", 0, "-n", 1)
@@ -162,7 +166,11 @@ def test_suppressed_tokens_are_banned_unless_a_request_biases_them(tmp_path):
         ("deepseek-v4", {"compress_ratios": [0, 4, 64, 4]}, "'compress_ratios'"),
         ("deepseek-v4", {"compress_ratios": [0, 4]}, "not a list of 4"),
         ("deepseek-v4", {"o_groups": 5}, "in 5 groups"),
-        ("deepseek-v4", {"qk_rope_head_dim": 64}, "does not fit latent heads"),
+        ("deepseek-v4", {"qk_rope_head_dim": 64}, "RoPE cannot rotate"),
+        ("deepseek-v4", {"head_dim": 576, "partial_rotary_factor": 1}, "cannot rotate 576 values"),
+        ("deepseek-v3", {"kv_lora_rank": 63, "qk_rope_head_dim": 1}, "cannot rotate 1 values"),
+        ("deepseek-v3", {"kv_lora_rank": 49, "qk_rope_head_dim": 15}, "cannot rotate 15 values"),
+        ("deepseek-v3", {"num_hidden_layers": 2}, "has no place"),
         ("deepseek-v4", {"num_hash_layers": 1}, "'layers.1.ffn.gate.bias' is missing"),
     ],
 )
@@ -227,35 +235,63 @@ def test_a_device_refuses_it(name, opencl, tmp_path):
     assert "devices cannot run" in cli.refusal("run", tiny.write_folder(name, tmp_path), *flags)
 
 
-# ---- DeepSeek V3's first GGUF files ----
+# ---- Other forms of GGUF ----
+
+
+def read_file(path):
+    """Its keys, and its tensors as floats."""
+    source = gguf.GGUFReader(path)
+    tensors = {
+        t.name: t.data if t.data.dtype.kind == "i" else gguf.quants.dequantize(t.data, t.tensor_type)
+        for t in source.tensors
+    }
+    return {name: field for name, field in source.fields.items() if not name.startswith("GGUF.")}, tensors
+
+
+def score_written(path, fields, tensors, changes, part, kind):
+    """`changes` are to keys of attention. The tensors whose names hold `part` take the type `kind`."""
+    architecture = fields["general.architecture"].contents()
+    writer = gguf.GGUFWriter(path, architecture)
+    for name, field in fields.items():
+        value = changes.get(name.removeprefix(f"{architecture}.attention."), field.contents())
+        if value is not None and not name.startswith("general."):
+            writer.add_key_value(name, value, *field.types)
+    for name, values in tensors.items():
+        type = gguf.GGMLQuantizationType[kind] if part in name else None
+        writer.add_tensor(
+            name, values if type is None else gguf.quants.quantize(values, type), raw_dtype=type
+        )
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return np.array(cli.score(path, list(range(5, 90)))["prompt_logprobs"][1:])
+
+
+@pytest.mark.full
+def test_a_table_that_llama_quantize_took_for_a_matrix(tmp_path):
+    fields, tensors = read_file(llama_cpp.converted_tiny("deepseek-v4-float", tmp_path))
+    plain = score_written(tmp_path / "plain.gguf", fields, tensors, {}, "_ape", "F32")
+    name = next(name for name, values in tensors.items() if "_ape" in name and values.shape[1] % 32 == 0)
+    quantised = score_written(tmp_path / "quantised.gguf", fields, tensors, {}, name, "Q4_0")
+    type = gguf.GGMLQuantizationType.Q4_0
+    tensors[name] = gguf.quants.dequantize(gguf.quants.quantize(tensors[name], type), type)
+    assert np.array_equal(
+        quantised, score_written(tmp_path / "rounded.gguf", fields, tensors, {}, name, "F32")
+    )
+    assert not np.array_equal(quantised, plain)
 
 
 @pytest.mark.parametrize("kind", ["F32", "Q8_0"])
 def test_a_gguf_with_the_expanded_matrix_is_the_same_model(kind, tmp_path):
-    """Quantised rows cannot be transposed, so those for keys become floats."""
-    source = gguf.GGUFReader(conformance.named("glm").model)
-    tensors = {t.name: gguf.quants.dequantize(t.data, t.tensor_type) for t in source.tensors}
-    fields = {
-        name: field for name, field in source.fields.items() if not name.startswith(("GGUF.", "general."))
-    }
+    """As DeepSeek V3's first files have it. Quantised rows cannot be transposed, so keys' become floats."""
+    fields, tensors = read_file(conformance.named("glm").model)
 
     def key(name):
         return fields[f"deepseek2.attention.{name}"].contents()
 
     def write(path, tensors, changes):
-        writer = gguf.GGUFWriter(path, "deepseek2")
-        for name, field in fields.items():
-            value = changes.get(name.removeprefix("deepseek2.attention."), field.contents())
-            if value is not None:
-                writer.add_key_value(name, value, *field.types)
-        for name, values in tensors.items():
-            type = gguf.GGMLQuantizationType[kind if "attn_kv_b" in name else "F32"]
-            writer.add_tensor(name, gguf.quants.quantize(values, type), raw_dtype=type)
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
-        return np.array(cli.score(path, list(range(5, 90)))["prompt_logprobs"][1:])
+        return score_written(path, fields, tensors, changes, "attn_kv_b", kind)
 
     absorbed = write(tmp_path / "new.gguf", tensors, {})
     for name in [name for name in tensors if "attn_k_b" in name]:

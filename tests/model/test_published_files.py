@@ -120,6 +120,9 @@ FILES = {
     "deepseek-v3-split": File("deepseek-v3.1", published_ggufs.deepseek2, Q4_K_M, 1086),
     "glm-4.7-flash": File("glm-4.7-flash", published_ggufs.deepseek2, Q4_K_M),
     "deepseek-v4-flash": File("deepseek-v4-flash", published_ggufs.deepseek4, V4),
+    "deepseek-v4-flash-requantised": File(
+        "deepseek-v4-flash", published_ggufs.deepseek4, V4 | {"_ape": "Q4_K"}
+    ),
     "deepseek-v4-flash-early": File(
         "deepseek-v4-flash", partial(published_ggufs.deepseek4, early=True), EARLY_V4
     ),
@@ -139,4 +142,6 @@ def test_gguf(name, cut, tmp_path):
     layout = file.layout(cut_down(CONFIGS[file.model], cut, 256))  # a block of the K-quants
     path = published_ggufs.write(layout, tmp_path / "model.gguf", file.kinds)
     assert_generates(path)
+    config = cut_down(CONFIGS[file.model], cut, 256)
+    assert cli.info(path)["layers"] == config.get("text_config", config)["num_hidden_layers"]
     path.unlink()  # pytest keeps its folders, and these are large

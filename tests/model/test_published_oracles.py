@@ -3,7 +3,7 @@
 import gguf
 import numpy as np
 import pytest
-from support import llama_cpp, references, tiny
+from support import cli, llama_cpp, references, tiny
 
 pytestmark = pytest.mark.full
 
@@ -106,3 +106,22 @@ def test_llama_cpp_cannot_run_the_plain_deepseek_v3(tmp_path):
         llama_cpp.PeerError, match=r"key not found in model: deepseek2\.attention\.q_lora_rank"
     ):
         llama_cpp.logprobs(file, [1, 2])
+
+
+V4_YARN = tiny.PUBLISHED_MODELS["deepseek-v4-float"].config["rope_scaling"]
+V4_MAIN = {"rope_type": "default", "rope_theta": 500.0, "partial_rotary_factor": 0.25}
+
+
+@pytest.mark.parametrize(
+    ("name", "scaling"),
+    [
+        ("deepseek-v4-float", V4_YARN | {"attention_factor": 1.3}),
+        ("deepseek-v4-float", V4_YARN | {"rope_theta": 10000}),
+        ("deepseek-v4-float", {"main": V4_MAIN, "compress": V4_MAIN | V4_YARN | {"rope_type": "yarn"}}),
+        ("deepseek-v3", {"type": "linear", "factor": 4.0, "mscale_all_dim": 1.0}),
+    ],
+)
+def test_unusual_keys_of_rope_mean_what_they_do_in_transformers(recorder, name, scaling, tmp_path):
+    wanted = logprobs_with(recorder, name, tmp_path, rope_scaling=scaling)
+    found = cli.score(tmp_path, tiny.sequence(name))["prompt_logprobs"][1:]
+    assert np.median(np.abs(found - wanted)) < 0.005

@@ -99,7 +99,7 @@ static void attend_task(void *context, size_t task, size_t thread) {
     const ead_placed_run *placed = &job->cpu->runs[task / heads->n_query];
     const size_t n = placed->run->n_rows;
     const scratch_layout at = lay_out(n, heads->width);
-    float *scratch = job->cpu->scratch[thread].own;
+    float *scratch = ead_cpu_own(&job->cpu->scratch[thread]);
     const head_task t = {
         .cpu = job->cpu,
         .op = job->op,

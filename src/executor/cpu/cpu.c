@@ -159,6 +159,7 @@ static size_t lay_out(ead_cpu *cpu) {
         uint8_t *own;
         EAD_CARVE(&c, own, most.own);
         scratch.own = own;
+        scratch.own_size = most.own;
         if (cpu->scratch)
             cpu->scratch[t] = scratch;
     }

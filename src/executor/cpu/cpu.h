@@ -56,8 +56,15 @@ typedef struct {
     float *row;            /* as wide as any activation */
     float *cells;          /* [2][EAD_SLAB_ROWS][EAD_TASK_PANELS][EAD_PANEL] */
     float *queries, *sums; /* [EAD_TASK_QUERIES][the widest head] */
-    void *own;             /* for one operation: as it measures it */
+    void *own;             /* for one operation: as it measures it; see ead_cpu_own */
+    size_t own_size;
 } ead_cpu_scratch;
+
+/* An earlier operation may have carved it, and left gaps that AddressSanitizer guards. */
+static inline void *ead_cpu_own(const ead_cpu_scratch *scratch) {
+    ASAN_UNPOISON_MEMORY_REGION(scratch->own, scratch->own_size);
+    return scratch->own;
+}
 
 typedef struct ead_cpu_experts ead_cpu_experts;
 

@@ -167,7 +167,7 @@ static void delta_task(void *context, size_t task, size_t thread) {
         .head = task % heads->n_value,
         .key_width = heads->key_width,
         .value_width = heads->value_width,
-        .queries = job->cpu->scratch[thread].own,
+        .queries = ead_cpu_own(&job->cpu->scratch[thread]),
     };
     t.keys = t.queries + BATCH_ROWS * t.key_width;
     t.values = t.keys + BATCH_ROWS * t.key_width;

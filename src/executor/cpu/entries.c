@@ -136,7 +136,7 @@ static void select_row(ead_cpu *cpu, const void *context, size_t row, size_t thr
         return;
     }
     select_scratch s;
-    lay_out(&s, select, cpu->scratch[thread].own);
+    lay_out(&s, select, ead_cpu_own(&cpu->scratch[thread]));
     memcpy(s.queries, ead_cpu_row(cpu, op->in, row), select->n_heads * entries->width * sizeof *s.queries);
     for (size_t head = 0; head < select->n_heads; head++)
         ead_rotate_end(&cpu->kernels, s.queries + head * entries->width, entries->width,

@@ -208,7 +208,7 @@ static void attend_task(void *context, size_t task, size_t thread) {
                      .row = task / job->shares,
                      .first_head = share * n_query / job->shares};
     t.n_heads = (share + 1) * n_query / job->shares - t.first_head;
-    lay_out(&t, op, job->cpu->scratch[thread].own);
+    lay_out(&t, op, ead_cpu_own(&job->cpu->scratch[thread]));
     begin(&t);
     fold_positions(&t);
     if (op->entries.ratio)

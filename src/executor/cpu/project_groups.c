@@ -25,7 +25,7 @@ static void group_task(void *context, size_t task, size_t thread) {
 
     for (size_t r = 0; r < rows; r++) {
         const float *x = ead_cpu_row(cpu, op->in, first_row + r) + in_at;
-        cpu->kernels.prepare(scratch->own, matrix->type, rows, r, x, matrix->cols);
+        cpu->kernels.prepare(ead_cpu_own(scratch), matrix->type, rows, r, x, matrix->cols);
         if (share == 0)
             memcpy(ead_cpu_row(cpu, op->out, first_row + r) + out_at + matrix->rows, x + matrix->cols,
                    passed * sizeof *x);
@@ -39,7 +39,7 @@ static void group_task(void *context, size_t task, size_t thread) {
             .panels = ead_matrix_panel(matrix, first),
             .n_panels = count,
             .cols = matrix->cols,
-            .input = scratch->own,
+            .input = ead_cpu_own(scratch),
             .rows = rows,
             .out = scratch->cells,
             .stride = width,

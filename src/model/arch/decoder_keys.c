@@ -73,9 +73,14 @@ static ead_heads read_heads(ead_config *c, size_t n_query, size_t hidden) {
     return heads;
 }
 
+/* Some files state an MTP layer that they neither hold nor count, so their last block is the model's. */
 void ead_read_mtp_blocks(ead_config *c, ead_decoder *d) {
-    d->n_layers -= ead_read_size(c, "|nextn_predict_layers", 0, (int64_t)ead_min(1, d->n_layers - 1));
-    d->n_layers = ead_max(d->n_layers, 1); /* after a fault */
+    const size_t last = d->n_layers - 1;
+    const size_t stated = ead_read_size(c, "|nextn_predict_layers", 0, (int64_t)ead_min(1, last));
+    if (stated && last &&
+        (ead_gguf_has_tensor(c, last, "nextn.eh_proj.weight") ||
+         !ead_gguf_has_tensor(c, last, "attn_norm.weight")))
+        d->n_layers--;
 }
 
 ead_decoder ead_read_frame(ead_builder *b, ead_activation activation) {

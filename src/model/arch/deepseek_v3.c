@@ -48,11 +48,13 @@ static void read_heads(ead_builder *b, latent_model *m) {
     rope.neighbours = ead_read_flag(c, "rope_interleave|", true);
     json_t *outer = ead_enter_rope(c);
     const double stated = ead_read_number(c, "mscale_all_dim|rope.scaling.yarn_log_multiplier", 0);
+    const bool is_scaled = rope.linear != 1 || rope.slow != 0; /* transformers applies it under any kind */
+    const float factor = is_scaled ? (float)ead_read_number(c, "factor|", 1) : rope.yarn.factor;
     ead_config_enter(c, outer);
     const float all_dim = (float)(ead_is_gguf(c) ? 10 * stated : stated);
     if (ead_is_gguf(c) && all_dim != 0)
         rope.amplitude = 1;
-    const double amplitude = ead_yarn_amplitude(rope.yarn.factor, all_dim);
+    const double amplitude = ead_yarn_amplitude(factor, all_dim);
     ead_heads *heads = &m->d.full;
     heads->n_key = 1;
     heads->width = m->latent_rank + m->rotated;

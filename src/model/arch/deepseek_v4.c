@@ -44,22 +44,42 @@ static void read_ratios(ead_config *c, v4 *m) {
     ead_config_enter(c, outer);
 }
 
-/* Only layers with entries are stretched by YaRN, and at an amplitude of 1. */
-static void read_rotations(ead_builder *b, ead_decoder *d) {
-    ead_config *c = b->config;
+/* In the publisher's keys, only layers with entries are stretched by YaRN, and at an amplitude of 1. */
+static void read_shared_rope(ead_config *c, size_t head_width, ead_rope *plain, ead_rope *stretched) {
     const double base = ead_read_number(c, "rope_theta|rope.freq_base", 1e4);
     const double wide_base = ead_read_number(c, "compress_rope_theta|attention.compress_rope_freq_base", NAN);
-    ead_rope stretched = ead_read_named_rope(c, "compress", d->full.width, wide_base);
-    if (ead_is_gguf(c))
-        stretched.base = wide_base;
-    else if (!ead_config_has(c, "partial_rotary_factor"))
-        stretched.width = ead_read_size(c, "qk_rope_head_dim", (int64_t)d->full.width / 8, EAD_MAX_HEAD_DIM);
-    stretched.amplitude = 1;
+    *stretched = ead_read_named_rope(c, "compress", head_width, wide_base);
+    stretched->base = wide_base;
+    if (!ead_is_gguf(c)) {
+        const double usual =
+            (double)ead_read_size(c, "qk_rope_head_dim", (int64_t)head_width / 8, EAD_MAX_HEAD_DIM);
+        const double share = ead_read_number(c, "partial_rotary_factor", usual / (double)head_width);
+        stretched->width = share > 0 && share <= 1 ? (size_t)(share * (double)head_width + 1e-9) : 0;
+    }
+    json_t *outer = ead_enter_rope(c);
+    if (!ead_config_has(c, "attention_factor|"))
+        stretched->amplitude = 1;
+    ead_config_enter(c, outer);
+    *plain = (ead_rope){.width = stretched->width, .base = base, .amplitude = 1, .linear = 1};
+    if (!(base >= 1 && base < 1e30) || !(wide_base > 1 && wide_base < 1e30))
+        ead_config_fail(c, EAD_ERR_FORMAT, "a base of RoPE is out of range");
+}
+
+/* transformers saves an object for each kind of layer. */
+static void read_rotations(ead_builder *b, ead_decoder *d) {
+    ead_config *c = b->config;
+    json_t *outer = ead_enter_rope(c);
+    const bool has_objects = ead_config_has(c, "main|") && ead_config_has(c, "compress|");
+    ead_config_enter(c, outer);
+    ead_rope plain, stretched;
+    if (has_objects) {
+        plain = ead_read_named_rope(c, "main", d->full.width, NAN);
+        stretched = ead_read_named_rope(c, "compress", d->full.width, NAN);
+    } else {
+        read_shared_rope(c, d->full.width, &plain, &stretched);
+    }
+    plain.neighbours = true;
     stretched.neighbours = true;
-    if (stretched.width % 2 || !(base >= 1 && base < 1e30) || !(stretched.base > 1 && stretched.base < 1e30))
-        ead_config_fail(c, EAD_ERR_FORMAT, "RoPE's width or a base is out of range");
-    const ead_rope plain = {
-        .width = stretched.width, .neighbours = true, .base = base, .amplitude = 1, .linear = 1};
     d->sliding = d->full;
     d->sliding.rotation = ead_rotate(b, plain);
     d->full.rotation = ead_use_rope(b, d, stretched);
