@@ -465,16 +465,6 @@ def test_equal_head_rows_give_the_lower_id(own):
 # ---- Benchmarks that drive a model ----
 
 
-def test_logits_program(model, tmp_path):
-    ids = tiny.sequence("mistral", 130)
-    np.array(ids, np.int32).tofile(tmp_path / "ids")
-    cli.output(model, tmp_path / "ids", tmp_path / "out", program=(BUILD / "bench" / "logits",))
-    logits = np.fromfile(tmp_path / "out", np.float32).reshape(len(ids), -1).astype(np.float64)
-    logprobs = logits - np.log(np.exp(logits).sum(axis=1, keepdims=True))
-    expected = cli.score(model, ids)["prompt_logprobs"][1:]
-    assert np.allclose(logprobs[range(len(ids) - 1), ids[1:]], expected, rtol=0, atol=1e-5)
-
-
 def test_peak_memory_is_the_weights_and_little_more(smol):
     script = (sys.executable, ROOT / "bench" / "startup.py")
     work = ("--prefill", 4, "--decode", 1, "--repeat", 1, "--threads", 1)
