@@ -26,35 +26,44 @@ static double time_product(const ead_kernels *k, ead_product p, const uint8_t *w
     return best;
 }
 
-/* Returns the best rate in multiply-adds a second, over a context of TILES tiles. */
-static double time_attention(const ead_kernels *k, size_t width, size_t n, const uint16_t *cache) {
+static void fold_tile(const ead_kernels *k, bool in_q8, size_t width, size_t n, uint8_t *tile, const void *next) {
     static float queries[MOST_ROWS * EAD_MAX_HEAD_DIM], out[MOST_ROWS * EAD_MAX_HEAD_DIM];
-    float max[MOST_ROWS], sum[MOST_ROWS] = {0};
-    uint8_t first[MOST_ROWS] = {0}, end[MOST_ROWS];
+    static float max[MOST_ROWS], sum[MOST_ROWS];
+    static const ead_q8_query summaries[MOST_ROWS];
+    static const uint8_t first[MOST_ROWS];
+    uint8_t end[MOST_ROWS];
     memset(end, EAD_TILE, sizeof end);
-    for (size_t i = 0; i < n; i++)
-        max[i] = -INFINITY;
-    const size_t half = EAD_TILE * width;
+    const uint16_t *keys = (const uint16_t *)tile;
+    if (in_q8)
+        k->attend_q8(&(ead_q8_attention){ead_q8_tile_at(tile, width), next, width, n, (const int8_t *)queries,
+                                         summaries, first, end, max, sum, out});
+    else
+        k->attend(&(ead_attention){keys, keys + EAD_TILE * width, next, width, n, 1, queries, first, end, max, sum, out});
+}
+
+/* Returns the best rate in multiply-adds a second, over a context of TILES tiles. */
+static double time_attention(const ead_kernels *k, bool in_q8, size_t width, size_t n, uint8_t *cache) {
+    const size_t bytes = in_q8 ? ead_q8_tile_bytes(width) : 2 * EAD_TILE * width * sizeof(uint16_t);
     double best = 0;
     for (int try = 0; try < 4 * TRIES; try++) {
         const double start = ead_seconds();
-        for (const uint16_t *at = cache; at < cache + TILES * 2 * half; at += 2 * half)
-            k->attend(&(ead_attention){at, at + half, at + 2 * half, width, n, 1, queries, first, end, max,
-                                       sum, out});
-        best = fmax(best, (double)(TILES * 2 * half * n) / (ead_seconds() - start));
+        for (uint8_t *at = cache; at < cache + TILES * bytes; at += bytes)
+            fold_tile(k, in_q8, width, n, at, at + bytes);
+        best = fmax(best, (double)(TILES * 2 * EAD_TILE * width * n) / (ead_seconds() - start));
     }
     return best;
 }
 
-static void print_attention(const ead_kernels *k, const uint16_t *cache) {
-    static const size_t counts[] = {1, 2, 4, 12, 18, 48};
-    printf("\n\nattention to %d positions: GMAC/s\nqueries  ", TILES * EAD_TILE);
+static void print_attention(const ead_kernels *k, uint8_t *cache) {
+    static const size_t counts[] = {1, 2, 3, 4, 12, 18, 48};
+    printf("\n\nattention to %d positions, in GMAC/s: F16 | q8\nqueries  ", TILES * EAD_TILE);
     for (size_t i = 0; i < EAD_COUNT(counts); i++)
-        printf("%7zu", counts[i]);
+        printf("%14zu", counts[i]);
     for (size_t width = 64; width <= 256; width *= 2) {
         printf("\nwidth %-3zu", width);
         for (size_t i = 0; i < EAD_COUNT(counts); i++)
-            printf("%7.1f", 1e-9 * time_attention(k, width, counts[i], cache));
+            printf("  %5.1f |%5.1f", 1e-9 * time_attention(k, false, width, counts[i], cache),
+                   1e-9 * time_attention(k, true, width, counts[i], cache));
     }
 }
 
@@ -90,7 +99,7 @@ int main(int argc, char **argv) {
         }
     }
     if (argc == 1 || strcmp(argv[1], "attention") == 0)
-        print_attention(&k, (const uint16_t *)weights);
+        print_attention(&k, weights);
     printf("\n");
     ead_region_unmap(weights, WEIGHT_BYTES);
     return 0;

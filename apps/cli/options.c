@@ -24,6 +24,7 @@ typedef enum {
     COUNT,
     MEGABYTES,
     QUANT,
+    KV,
     POOLING,
     ISA,
     SCREEN,
@@ -136,6 +137,7 @@ static const flag flags[] = {
 
     {.kind = HEADING, .commands = ENGINE, .help = "These change the answer"},
     {"--quant", NULL, "q8_0|q4_0", QUANT, ENGINE, AT(load.quant), "quantise float weights while loading"},
+    {"--kv", NULL, "f16|q8", KV, ENGINE, AT(load.kv), "the cache's type; q8 is faster on long prompts, and changes replies"},
     {"--lora", NULL, "[NAME=]PATH", ADAPTER, ENGINE & ~INFO, 0,
      "a PEFT adapter; requests choose among named ones"},
     {"--pooling", NULL, "mean|cls|last", POOLING, SERVE | INFO, AT(load.pooling),
@@ -368,6 +370,10 @@ static const char *set_value(options *o, const flag *f, const char *word) {
     case QUANT:
         *(ead_quant *)place = (ead_quant)(index = find_word(word, quants, 3));
         return index >= 0 ? NULL : "q8_0 or q4_0";
+    case KV:
+        index = find_word(word, (const char *[]){"f16", "q8"}, 2);
+        *(ead_kv *)place = (ead_kv)index;
+        return index >= 0 ? NULL : "f16 or q8";
     case POOLING:
         index = find_word(word, pooling_names, POOLINGS);
         *(ead_pooling *)place = (ead_pooling)index;
@@ -495,8 +501,8 @@ static int check_effects(command_bit command, const options *o) {
         return refuse("--return-sampling-mask is for /inference/v1/generate, which needs --trainer-dir");
     if (o->reference_quant && !o->reference)
         return refuse("--reference-quant needs --reference");
-    if (command == VERIFY && !o->model && o->load.quant)
-        return refuse("--quant needs a model; without one, both come from the records");
+    if (command == VERIFY && !o->model && (o->load.quant || o->load.kv))
+        return refuse("%s needs a model; without one, both come from the records", o->load.quant ? "--quant" : "--kv");
     if (o->n_adapters && e->device && strcmp(e->device, "cpu") != 0)
         return refuse("--lora is for the CPU; give it or --device %s", e->device);
     if (e->cache_dir_bytes != ead_engine_defaults().cache_dir_bytes && !e->cache_dir)
@@ -513,7 +519,7 @@ static bool needs_model(command_bit command, const options *o) {
     const ead_engine_options *e = &o->engine;
     if (command != INFO)
         return !(command & (SELFTEST | VERIFY | DIFF));
-    return e->device || e->isa || e->context || e->cache_bytes || o->load.quant || o->template_file ||
+    return e->device || e->isa || e->context || e->cache_bytes || o->load.quant || o->load.kv || o->template_file ||
            o->n_layers;
 }
 

@@ -164,7 +164,7 @@ static const char *differing_part(const rollout *run, const record *r, const rol
              (!ead_fields_find(&r->fields, "grammar") || has_number(r, "grammar", (double)run->grammar)),
          "was made by another version of Eadem"},
         {ead_json_is_word(json_object_get(r->own, "model"), p->info.fingerprint),
-         "was made with another model or --quant, or another --lora"},
+         "was made with another model or --quant, or another --lora or --kv"},
         {fact(r, "seed") == run->plan.seed, "was made with another --seed"},
         {fact(r, "samples") == asked->n, "was made with another --samples"},
         {fact(r, "shard") == o->shard.index && fact(r, "shards") == (o->shard.count > 1 ? o->shard.count : 0),

@@ -21,6 +21,7 @@ int start_engine(const options *o, session *s) {
     if (engine.draft == EAD_DRAFT_MODEL) {
         ead_model_options load = load_options(o);
         load.quant = o->draft_quant;
+        load.kv = EAD_KV_F16;
         load.split = NULL;
         load.expert_bytes = 0;
         load.mtp = NULL;

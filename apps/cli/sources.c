@@ -31,24 +31,29 @@ static ead_status read_source(const json_t *source, hub_source *out, ead_error *
                                                    : EAD_QUANT_NONE;
     if (quant && !out->quant)
         return ead_refuse(err, "model", "its 'quant' is unknown to this version");
+    const json_t *kv = ead_json_member(source, "kv");
+    out->kv = ead_json_is_word(kv, "q8") ? EAD_KV_Q8 : EAD_KV_F16;
+    if (kv && !out->kv)
+        return ead_refuse(err, "model", "its 'kv' is unknown to this version");
     if (write_hub_name(source, out->name, sizeof out->name))
         return EAD_OK;
     if (!file)
         return ead_refuse(err, "model", "it does not say where its weights came from; %s", advice);
-    return ead_refuse(err, "model", "its weights came from the local '%.*s'; %s%s%.*s",
+    return ead_refuse(err, "model", "its weights came from the local '%.*s'; %s%s%.*s%s",
                       EAD_STR_ARG(ead_json_str(file)), advice, quant ? " --quant " : "",
-                      EAD_STR_ARG(ead_json_str(quant)));
+                      EAD_STR_ARG(ead_json_str(quant)), kv ? " --kv q8" : "");
 }
 
 static ead_status load_model(const options *o, const json_t *source, named_weights *w, ead_error *err) {
     hub_source wanted = {0};
     EAD_TRY(read_source(source, &wanted, err));
-    if (strcmp(wanted.name, w->model.name) != 0 || wanted.quant != w->model.quant) {
+    if (strcmp(wanted.name, w->model.name) != 0 || wanted.quant != w->model.quant || wanted.kv != w->model.kv) {
         close_session(&w->s);
         w->model = wanted;
         options named = *o;
         named.model = w->model.name;
         named.load.quant = wanted.quant;
+        named.load.kv = wanted.kv;
         announce_download("model", wanted.name);
         w->failed = open_session(&named, WITH_ENGINE, &w->s) != EXIT_SUCCESS;
     }

@@ -9,6 +9,7 @@
 typedef struct {
     char name[640]; /* hf://org/repo@commit[:file], or empty */
     ead_quant quant;
+    ead_kv kv;
 } hub_source;
 
 /* A zeroed one has loaded nothing. */

@@ -26,6 +26,9 @@ typedef struct ead_split ead_split; /* in split.h */
 
 typedef enum { EAD_QUANT_NONE, EAD_QUANT_Q8_0, EAD_QUANT_Q4_0 } ead_quant;
 
+/* How the cache holds keys and values. Like `quant`, it changes replies and is part of the fingerprint. */
+typedef enum { EAD_KV_F16, EAD_KV_Q8 } ead_kv;
+
 /* Which of a text's hidden states make its embedding: their mean, the first or the last. */
 typedef enum { EAD_POOL_UNSET, EAD_POOL_MEAN, EAD_POOL_FIRST, EAD_POOL_LAST } ead_pooling;
 
@@ -50,6 +53,7 @@ typedef struct {
     const char *mtp;
 
     ead_pooling pooling; /* unset: what the model's files say, if anything */
+    ead_kv kv;
     uint64_t reserved[5];
 } ead_model_options;
 

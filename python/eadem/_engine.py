@@ -48,6 +48,7 @@ from eadem._values import Isa, Screen, c_string, flag, lora_config, to_ids, to_j
 
 Path: TypeAlias = str | os.PathLike[str]
 Quant: TypeAlias = Literal["q8_0", "q4_0"]
+Kv: TypeAlias = Literal["f16", "q8"]
 Pooling: TypeAlias = Literal["auto", "mean", "cls", "last"]
 Progress: TypeAlias = Callable[[int, int], object]
 Record: TypeAlias = Reply | Mapping[str, Any] | str
@@ -96,8 +97,8 @@ class Stats:
 class Engine:
     """Loads a GGUF file, a Hugging Face folder or a hub name org/repo[:quant], and serves it.
 
-    Any number of threads may call it, and their requests share steps. Only `quant` and `chat_template` can
-    change a reply, and `context` its greatest length. `draft` is "auto", "off", "lookup", "mtp" or a
+    Any number of threads may call it, and their requests share steps. Only `quant`, `kv` and `chat_template`
+    can change a reply, and `context` its greatest length. `draft` is "auto", "off", "lookup", "mtp" or a
     smaller model. `mtp` names a GGUF model's separate MTP layer, or is "off". `pooling` says how
     hidden states become an embedding, where the model's files do not.
     `device` is "cpu", "opencl" or "cuda", or one such as "cuda:1".
@@ -109,6 +110,7 @@ class Engine:
         model: Path,
         *,
         quant: Quant | None = None,
+        kv: Kv = "f16",
         chat_template: str | None = None,
         pooling: Pooling = "auto",
         device: str = "cpu",
@@ -133,6 +135,7 @@ class Engine:
         def load(
             name: Path,
             quant: Quant | None,
+            kv: Kv,
             pooling: Pooling,
             template: str | None,
             experts: int | None,
@@ -142,6 +145,7 @@ class Engine:
             return _native.load(
                 os.fsencode(name),
                 quant or "none",
+                kv,
                 pooling,
                 threads or 0,
                 experts or 0,
@@ -166,8 +170,8 @@ class Engine:
         method = draft if isinstance(draft, str) and draft in ("auto", "off", "lookup", "mtp") else None
         if draft_quant and method:
             raise ArgumentError("draft_quant needs a draft model", "draft_quant")
-        loaded = load(model, quant, pooling, chat_template, size("expert_bytes", expert_bytes), mtp)
-        drafter = method or load(draft, draft_quant, "auto", None, None, None)
+        loaded = load(model, quant, kv, pooling, chat_template, size("expert_bytes", expert_bytes), mtp)
+        drafter = method or load(draft, draft_quant, "f16", "auto", None, None, None)
         engine, self._parallel = _native.start(loaded, drafter, *options)
 
         # No local may keep a handle: a traceback could hold it, and with it the weights, past close().

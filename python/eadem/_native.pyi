@@ -23,6 +23,7 @@ _Row: TypeAlias = tuple[str, int, int, bytes, int, bytes | None, bool, bytes | N
 def load(
     name: bytes,
     quant: str,
+    kv: str,
     pooling: str,
     threads: int,
     expert_bytes: int,

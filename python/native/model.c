@@ -23,20 +23,23 @@ static PyObject *load(PyObject *module, PyObject *args) {
     (void)module;
     static const char *const quants[] = {
         [EAD_QUANT_NONE] = "none", [EAD_QUANT_Q8_0] = "q8_0", [EAD_QUANT_Q4_0] = "q4_0", NULL};
+    static const char *const caches[] = {[EAD_KV_F16] = "f16", [EAD_KV_Q8] = "q8", NULL};
     ead_model_options options = ead_model_defaults();
     const char *name;
     size_t expert_bytes = 0;
-    PyObject *quant_name, *pooling_name, *mtp, *progress;
-    if (!PyArg_ParseTuple(args, "yOOO&O&zOO", &name, &quant_name, &pooling_name, to_size, &options.threads,
+    PyObject *quant_name, *kv_name, *pooling_name, *mtp, *progress;
+    if (!PyArg_ParseTuple(args, "yOOOO&O&zOO", &name, &quant_name, &kv_name, &pooling_name, to_size, &options.threads,
                           to_size, &expert_bytes, &options.chat_template, &mtp, &progress) ||
         (mtp != Py_None && !PyArg_Parse(mtp, "y", &options.mtp)))
         return NULL;
     const int quant = find_name("quant", quant_name, quants);
-    const int pooling = quant < 0 ? -1 : find_name("pooling", pooling_name, poolings);
+    const int kv = quant < 0 ? -1 : find_name("kv", kv_name, caches);
+    const int pooling = kv < 0 ? -1 : find_name("pooling", pooling_name, poolings);
     if (pooling < 0)
         return NULL;
     options.pooling = (ead_pooling)pooling;
     options.quant = (ead_quant)quant;
+    options.kv = (ead_kv)kv;
     options.expert_bytes = expert_bytes;
     options.progress = report_progress;
     options.progress_user = progress;

@@ -12,6 +12,7 @@
 #define EAD_LN2_LOW (-0x1.05c61p-29f)
 #define EAD_EXP_MIN (-87.0f)
 #define EAD_EXP_MAX 88.0f
+#define EAD_ROUGH_EXP2_MIN (-32.0f)
 #define EAD_SQRT_HALF_BITS 0x3F3504F3u
 #define EAD_TANH_SMALL 0.625f
 #define EAD_LOG_SMALL 0.375f
@@ -30,6 +31,7 @@
 /* Minimax polynomials, highest power first, evaluated by Horner's rule with fused multiply-adds. */
 EAD_TABLE float ead_exp_terms[] = {
     0x1.6a4efp-10f, 0x1.123982p-7f, 0x1.5558aep-5f, 0x1.555492p-3f, 0x1.fffffcp-2f, 1, 1};
+EAD_TABLE float ead_rough_exp2_terms[] = {0x1.ecp-3f, 0x1.68p-1f, 1};
 EAD_TABLE float ead_log_terms[] = {0x1.65fa8cp-4f, -0x1.251226p-3f, 0x1.3180e8p-3f, -0x1.535ad8p-3f,
                                    0x1.98d312p-3f, -0x1.0004acp-2f, 0x1.5556f2p-2f, -0x1.fffffap-2f};
 EAD_TABLE float ead_tanh_terms[] = {-0x1.768fbep-8f, 0x1.52503ap-6f, -0x1.b84338p-5f, 0x1.11076p-3f,

@@ -10,6 +10,7 @@
 #define EAD_KERNELS_KERNELS_H
 
 #include "kernels/panel.h"
+#include "kernels/q8_cache.h"
 
 /* ---- Matrix products ---- */
 
@@ -156,6 +157,28 @@ typedef struct {
 
 typedef void ead_attend_fn(const ead_attention *tile);
 
+/* The same fold, with the integers of kernels/q8_cache.h. Over the slots j that a query sees, where both dot
+ * products are exact:
+ *
+ *     s[j] = (query . key[j]) * key_scale[j];   m = max(s) * query_scale
+ *     p[j] = ead_rough_exp2((s[j] - max(s)) * (query_scale * EAD_LOG2_E));   l = p summed in lanes by slot
+ *     w[j] = p[j] * value_scale[j], or 0 in the other slots
+ *     t[j] = ((w[j] + w[j + 16]) + w[j + 32]) + w[j + 48];   largest = the largest t[2 * i] + t[2 * i + 1]
+ *     v = (the sum of round(w[j] * (254 / largest)) * value[j]) * (largest / 254), or 0 if largest < 2^-100
+ *
+ * A NaN among the scores, or an infinite m, makes `sum` NaN, and leaves `max` and `out` unspecified. */
+typedef struct {
+    ead_q8_tile tile;
+    const void *next; /* the tile to prefetch, or NULL */
+    size_t width, n_queries;
+    const int8_t *queries;         /* [n_queries][width] */
+    const ead_q8_query *summaries; /* [n_queries] */
+    const uint8_t *first, *end;
+    float *max, *sum, *out;
+} ead_q8_attention;
+
+typedef void ead_attend_q8_fn(const ead_q8_attention *tile);
+
 /* ---- Recurrent layers ---- */
 
 enum { EAD_MOST_TAPS = 8 };
@@ -258,6 +281,7 @@ typedef struct {
     ead_narrow_fn *narrow;
     ead_widen_fn *widen;
     ead_attend_fn *attend;
+    ead_attend_q8_fn *attend_q8;
     ead_convolve_fn *convolve;
     ead_decay_fn *decay;
     ead_delta_fn *delta;

@@ -9,6 +9,9 @@
 /* Under 1.5 ulp. 0 below -87, and infinity above 88. */
 float ead_exp(float x);
 
+/* 2^x within 0.2%, for x <= 0. It takes anything below -32 for -32, and a NaN stays one. */
+float ead_rough_exp2(float x);
+
 /* Under 1.5 ulp, for a positive, normal, finite x. */
 float ead_log(float x);
 

@@ -15,6 +15,7 @@ typedef struct ead_builder {
     ead_program *program;
     size_t layer;
     bool in_layer;
+    ead_kv kv;
     ead_matrix *embedding;
 
     /* Without a checkpoint nothing is bound, and the program has only its numbers. */

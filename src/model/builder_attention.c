@@ -41,10 +41,16 @@ static void check_heads(ead_builder *b, ead_heads heads, size_t most_width) {
         ead_check_positive(b, "the queries' growth with the position", heads.growth.rate);
 }
 
+static void refuse_q8(ead_builder *b, const char *reason) {
+    if (b->kv == EAD_KV_Q8)
+        ead_config_fail(b->config, EAD_ERR_UNSUPPORTED, "%s; leave out the option 'kv'", reason);
+}
+
 static ead_attend_op bind_heads(ead_builder *b, ead_heads heads, ead_head_weights weights,
                                 size_t key_norm_width) {
     ead_attend_op op = {.heads = heads};
     op.heads.skips_first = b->program->is_mtp;
+    op.heads.in_q8 = b->kv == EAD_KV_Q8;
     if (weights.query || weights.plain_query)
         op.query_norm = ead_new_norm(b, weights.query, heads.width, weights.style);
     if (weights.key)
@@ -83,6 +89,7 @@ ead_rows ead_attend_both_ways(ead_builder *b, ead_rows qkv, ead_heads heads) {
     if (heads.n_key != heads.n_query)
         ead_config_fail(b->config, EAD_ERR_UNSUPPORTED,
                         "an encoder whose query heads share keys is not supported");
+    refuse_q8(b, "an encoder keeps no keys or values");
     b->program->outline.is_encoder = true;
     const ead_op op = {.kind = EAD_OP_ATTEND_BOTH_WAYS, .in = qkv.result, .scale = 1, .attend.heads = heads};
     return ead_write_op(b, op, heads.n_query * heads.width);
@@ -136,6 +143,7 @@ ead_rows ead_attend_latent(ead_builder *b, ead_rows queries, ead_rows latent, ea
     const ead_heads heads = attention.heads;
     check_heads(b, heads, EAD_MAX_LATENT_DIM);
     check_rotation(b, heads.rotation, heads.width);
+    refuse_q8(b, "latent attention has only an F16 cache");
     assert(!ead_is_sound(b) || (queries.width == heads.n_query * heads.width && latent.width == heads.width));
     ead_op op = {.kind = EAD_OP_ATTEND_LATENT, .in = queries.result, .second = latent.result, .scale = 1};
     op.latent = (ead_latent_op){

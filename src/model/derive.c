@@ -131,10 +131,10 @@ typedef struct {
 } op_state;
 
 /* A window that spans the whole context never passes a page. */
-static op_state state_of_attention(const ead_program *p, const ead_heads *heads, size_t n_vectors) {
+static op_state state_of_attention(const ead_program *p, const ead_heads *heads, size_t bytes) {
     return (op_state){
         .kind = heads->window && heads->window < p->outline.context ? EAD_WINDOWED : EAD_PAGED,
-        .bytes = n_vectors * EAD_TILE * heads->width * sizeof(uint16_t),
+        .bytes = bytes,
     };
 }
 
@@ -152,9 +152,9 @@ static op_state state_of(const ead_program *p, const ead_op *op) {
     const size_t width = ead_round_up(p->result_widths[op->out], EAD_PANEL);
     switch (op->kind) {
     case EAD_OP_ATTEND:
-        return state_of_attention(p, &op->attend.heads, op->attend.shares ? 0 : 2 * op->attend.heads.n_key);
+        return state_of_attention(p, &op->attend.heads, op->attend.shares ? 0 : op->attend.heads.n_key * ead_kv_tile_bytes(&op->attend.heads));
     case EAD_OP_ATTEND_LATENT:
-        return state_of_attention(p, &op->latent.attend.heads, 1);
+        return state_of_attention(p, &op->latent.attend.heads, EAD_TILE * op->latent.attend.heads.width * sizeof(uint16_t));
     case EAD_OP_KEEP:
         return (op_state){.bytes = ead_entries_in_page(&op->keep) * op->keep.width * sizeof(uint16_t)};
     case EAD_OP_COMPRESS:

@@ -59,6 +59,7 @@ typedef enum {
     ROUTED_SCALE,
     LIMIT,
     SHIFT,
+    Q8_CACHE,
     FACTS
 } fact;
 
@@ -114,6 +115,7 @@ static const char *const fact_names[FACTS] = {
     [ROUTED_SCALE] = "the experts' weights",
     [LIMIT] = "the activation",
     [SHIFT] = "the activation",
+    [Q8_CACHE] = "the cache's type",
 };
 
 /* Those of one operation. A fact that does not apply is 0, so a new one leaves older fingerprints as they
@@ -171,6 +173,7 @@ static void note_attention(fact_set *f, const ead_attend_op *op) {
     f->values[WINDOW] = heads->window;
     f->values[ATTENTION_SCALE] = ead_float_bits(heads->scale);
     f->values[GATED_HEADS] = heads->gated;
+    f->values[Q8_CACHE] = heads->in_q8;
     f->values[KEYS_ARE_VALUES] = heads->keys_are_values;
     f->values[VALUE_NORM] = op->value_norm != NULL;
     f->values[GROWTH_RATE] = ead_float_bits(heads->growth.rate);

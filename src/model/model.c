@@ -136,9 +136,9 @@ static void describe(ead_model *m) {
 }
 
 /* A configuration keeps its first fault, so each build works on a copy. */
-ead_status ead_program_sketch(ead_config *config, ead_program *program, ead_error *err) {
+ead_status ead_program_sketch(ead_config *config, ead_kv kv, ead_program *program, ead_error *err) {
     ead_config copy = *config;
-    return ead_build(&(ead_builder){.config = &copy, .program = program}, err);
+    return ead_build(&(ead_builder){.config = &copy, .program = program, .kv = kv}, err);
 }
 
 ead_status ead_model_bind(const ead_model *m, const ead_checkpoint *checkpoint, ead_new_weights *fresh,
@@ -152,6 +152,7 @@ ead_status ead_model_bind(const ead_model *m, const ead_checkpoint *checkpoint, 
         .program = &fresh->set->program,
         .checkpoint = checkpoint,
         .quant = m->quant,
+        .kv = m->kv,
         .own = m->own,
         .bindings = &fresh->bindings,
     };
@@ -228,7 +229,7 @@ static ead_status choose_layers(ead_model *m, const ead_outline *outline, const 
  */
 static ead_status read_outline(ead_model *m, const ead_split *split, ead_error *err) {
     ead_program sketch = {0};
-    ead_status status = ead_program_sketch(m->config, &sketch, err);
+    ead_status status = ead_program_sketch(m->config, m->kv, &sketch, err);
     if (status == EAD_OK)
         status = choose_layers(m, &sketch.outline, split, err);
     if (status == EAD_OK)
@@ -258,6 +259,7 @@ static ead_status prepare(ead_model *m, const ead_checkpoint *checkpoint, ead_ch
     EAD_TRY(ead_embedder_read(m, options->pooling, err));
     m->config->lacks_head = (m->embedder.pooling || m->embedder.is_faulty) && checkpoint->has_all_tensors &&
                             !has_head_tensor(checkpoint);
+    m->kv = options->kv;
     EAD_TRY(read_outline(m, options->split, err));
     m->quant = options->quant;
     m->threads = options->threads;
@@ -373,6 +375,8 @@ static ead_status load(ead_model *m, const char *name, const ead_model_options *
     EAD_TRY(EAD_CHECK_RESERVED(options, "ead_model_options", err));
     if ((unsigned)options->quant > EAD_QUANT_Q4_0)
         return ead_fail(err, EAD_ERR_ARG, "quant is %d, which is no ead_quant", (int)options->quant);
+    if ((unsigned)options->kv > EAD_KV_Q8)
+        return ead_fail(err, EAD_ERR_ARG, "kv is %d, which is no ead_kv", (int)options->kv);
     if ((unsigned)options->pooling > EAD_POOL_LAST)
         return ead_fail(err, EAD_ERR_ARG, "pooling is %d, which is no ead_pooling", (int)options->pooling);
     if (options->split && options->text_only)

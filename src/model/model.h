@@ -30,6 +30,7 @@ struct ead_model {
 
     /* How it was loaded, which an update repeats. */
     ead_quant quant;
+    ead_kv kv;
     bool has_given_template;
     size_t threads, expert_bytes;
 
@@ -50,7 +51,7 @@ typedef struct {
 } ead_new_weights;
 
 /* Writes a program that has only its numbers. Free it after a failure too. */
-ead_status ead_program_sketch(struct ead_config *config, ead_program *program, ead_error *err);
+ead_status ead_program_sketch(struct ead_config *config, ead_kv kv, ead_program *program, ead_error *err);
 
 /* Needs only the model's configuration and outline. Free `fresh` after a failure too. */
 ead_status ead_model_bind(const ead_model *model, const ead_checkpoint *checkpoint, ead_new_weights *fresh,

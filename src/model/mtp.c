@@ -98,6 +98,7 @@ static ead_status build(const ead_model *m, const ead_checkpoint *source, ead_pr
         .program = program,
         .checkpoint = source,
         .quant = m->quant,
+        .kv = m->kv,
         .own.count = 1,
         .bindings = bindings,
         .root = source ? ead_mtp_root(source, m->outline.n_layers) : NULL,

@@ -145,9 +145,15 @@ typedef struct {
     bool gated;             /* a gate follows each query head, and its sigmoid multiplies the head's result */
     bool keys_are_values;   /* the row has no values, and the keys serve, before their norm and rotation */
     bool skips_first;       /* no query sees position 0 */
+    bool in_q8;             /* the cache has kernels/q8_cache.h's integers, not F16; set by the builder */
     ead_rotation *rotation; /* or NULL */
     ead_query_growth growth;
 } ead_heads;
+
+/* One key head's keys and values in a page. */
+static inline size_t ead_kv_tile_bytes(const ead_heads *heads) {
+    return heads->in_q8 ? ead_q8_tile_bytes(heads->width) : 2 * EAD_TILE * heads->width * sizeof(uint16_t);
+}
 
 /* The heads in a row that come before its keys. */
 static inline size_t ead_query_heads(const ead_heads *heads) {
@@ -159,7 +165,7 @@ static inline size_t ead_value_heads(const ead_heads *heads) {
 }
 
 /* Takes queries, keys and values side by side. Normalises and rotates queries and keys, stores keys and
- * values, and attends. Its part of a slot is [n_key]{keys, values}, as ead_attention wants them.
+ * values, and attends. Its part of a slot is [n_key]{keys, values}, as ead_attention or ead_q8_attention wants them.
  *
  * Attention both ways has plain heads, as many of each kind, and no state. Every row sees its whole run. */
 typedef struct {

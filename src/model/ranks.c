@@ -134,7 +134,7 @@ static bool agrees(const tensor_note *note, const ead_binding *b) {
 }
 
 static ead_status compare(const greeting *g, const ead_rank_share *own, ead_error *err) {
-    static const char advice[] = "give every rank the same model and 'quant'";
+    static const char advice[] = "give every rank the same model, 'quant' and 'kv'";
     const size_t n_tensors = count_tensors(own->bindings);
     if (g->n_tensors != n_tensors)
         return ead_fail(err, EAD_ERR_FORMAT, "the weights have %zu tensors, and rank 0's %zu; %s", n_tensors,

@@ -42,6 +42,8 @@ ead_status ead_source_describe(const ead_model *m, const char *path, ead_weight_
         ead_source_add_place(out, path);
     if (m->quant)
         ead_buffer_printf(out, "\"quant\":\"%s\",", quants[m->quant]);
+    if (m->kv == EAD_KV_Q8)
+        ead_buffer_add_text(out, "\"kv\":\"q8\",");
     if (template)
         ead_buffer_printf(out, "\"template\":\"%016" PRIx64 "\",",
                           (uint64_t)XXH3_64bits(template, strlen(template)));

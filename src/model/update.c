@@ -45,7 +45,7 @@ ead_status ead_model_update(ead_model *model, const ead_named_tensor *tensors, s
 /* ---- From files ---- */
 
 static ead_status sketch_whole(ead_config *config, ead_program *program, ead_error *err) {
-    EAD_TRY(ead_program_sketch(config, program, err));
+    EAD_TRY(ead_program_sketch(config, EAD_KV_F16, program, err));
     EAD_TRY(ead_program_derive(program, (ead_layer_range){0, program->outline.n_layers}, err));
     ead_program_finish(program);
     return EAD_OK;

@@ -26,6 +26,10 @@ static void add_quant(ead_buffer *out, const json_t *source) {
     ead_buffer_printf(out, quant.size ? "'quant' %.*s" : "no 'quant'%.*s", EAD_STR_ARG(quant));
 }
 
+static const char *kv_of(const json_t *source) {
+    return member(source, "kv").size ? member(source, "kv").data : "f16";
+}
+
 static void explain_weights(ead_buffer *out, const json_t *theirs, const json_t *ours) {
     const bool moved =
         differs(theirs, ours, "hub") || differs(theirs, ours, "commit") || differs(theirs, ours, "file");
@@ -34,6 +38,8 @@ static void explain_weights(ead_buffer *out, const json_t *theirs, const json_t 
         add_quant(out, theirs);
         ead_buffer_add_text(out, ", and these have ");
         add_quant(out, ours);
+    } else if (differs(theirs, ours, "kv")) {
+        ead_buffer_printf(out, "it had 'kv' %s, and these have 'kv' %s", kv_of(theirs), kv_of(ours));
     } else if (differs(theirs, ours, "tensors")) {
         ead_buffer_printf(out, "the tensors%s differ",
                           differs(theirs, ours, "vocabulary") ? " and the vocabulary" : "");

@@ -183,6 +183,57 @@ static void compare_attention(comparison *c, size_t width, size_t n) {
     release_inputs(&c->in);
 }
 
+/* A head that mixing makes flat, so that every integer is at its limit. */
+static float *lone_value(inputs *in, size_t width, float value) {
+    float *head = memset(guarded(in, width * sizeof(float)), 0, width * sizeof(float));
+    for (size_t d = 0; d < width; d += width & -width)
+        head[d] = value;
+    return head;
+}
+
+/* With `at_limits`, the sums in 16 bits are as large as they can be. Unused slots keep their poison. */
+static void compare_q8_attention(comparison *c, size_t width, size_t n, bool at_limits) {
+    ead_attention state = random_tile(&c->in, width, n), other = state;
+    start_state(&c->in, &state);
+    start_state(&c->in, &other);
+    const ead_q8_tile tile = ead_q8_tile_at(guarded(&c->in, ead_q8_tile_bytes(width)), width);
+    const float sign = next_below(&c->in, 2) ? 1 : -1;
+    float *keys = random_floats(&c->in, EAD_TILE * width), *values = random_floats(&c->in, EAD_TILE * width);
+    const float *flat_key = lone_value(&c->in, width, 1), *flat_value = lone_value(&c->in, width, sign);
+    for (size_t j = 0; j < EAD_TILE; j++) {
+        if (at_limits) {
+            memcpy(keys + j * width, flat_key, width * sizeof *keys);
+            memcpy(values + j * width, flat_value, width * sizeof *values);
+        }
+        if (!isnan(ead_f16_to_float(state.values[j * width])))
+            ead_q8_store(tile, j, keys + j * width, values + j * width, width);
+    }
+    int8_t *queries = guarded(&c->in, n * width);
+    ead_q8_query *summaries = guarded(&c->in, n * sizeof *summaries);
+    float *floats = random_floats(&c->in, n * width);
+    for (size_t i = 0; i < n; i++) {
+        if (at_limits)
+            memcpy(floats + i * width, flat_value, width * sizeof *floats);
+        summaries[i] = ead_q8_prepare_query(queries + i * width, floats + i * width, width, 0.088f);
+    }
+    ead_q8_attention want = {tile,        NULL,      width,     n,         queries,  summaries,
+                             state.first, state.end, state.max, state.sum, state.out};
+    ead_q8_attention got = {tile,        tile.keys, width,     n,         queries,  summaries,
+                            state.first, state.end, other.max, other.sum, other.out};
+    for (int round = 0; round < 3; round++) { /* a maximum that rises and falls */
+        scalar.attend_q8(&want);
+        c->k->attend_q8(&got);
+        for (size_t i = 0; i < n; i++)
+            summaries[i].scale *= round ? 0.3f : 2.1f;
+    }
+    bool same = same_floats(want.sum, got.sum, n);
+    for (size_t i = 0; i < n; i++)
+        same &= isnan(want.sum[i]) || (same_float(want.max[i], got.max[i]) &&
+                                       same_floats(want.out + i * width, got.out + i * width, width));
+    expect(c, "attend_q8", same, 1000 * n + width);
+    release_inputs(&c->in);
+}
+
 static void compare_thin_product(comparison *c, size_t rows, size_t n_panels, size_t cols) {
     const size_t count = n_panels * cols * EAD_PANEL, width = n_panels * EAD_PANEL;
     uint16_t *weights = guarded(&c->in, count * sizeof *weights);
@@ -268,6 +319,8 @@ static comparison compare_all(const ead_kernels *k) {
             compare_attention(&c, widths[i / 15], 1 + i % 15);
         for (size_t i = 0; i < EAD_COUNT(crowds) && !c.culprit; i++)
             compare_attention(&c, widths[i % EAD_COUNT(widths)], crowds[i]);
+        for (size_t i = 0; i < 10 * EAD_COUNT(widths) && !c.culprit; i++)
+            compare_q8_attention(&c, widths[i / 10], i % 10 < 9 ? 1 + i % 10 : 53, i % 7 == 0);
         for (uint32_t type = 0; type < EAD_TYPE_LIMIT && !c.culprit; type++)
             if (ead_types[type].name)
                 compare_products(&c, type);
@@ -314,6 +367,12 @@ static void attend_with_one_cell_off(const ead_attention *tile) {
         tile->out[6 * tile->width] = nextafterf(tile->out[6 * tile->width], INFINITY);
 }
 
+static void attend_q8_with_one_cell_off(const ead_q8_attention *tile) {
+    scalar.attend_q8(tile);
+    if (tile->n_queries == 7)
+        tile->out[6 * tile->width] = nextafterf(tile->out[6 * tile->width], INFINITY);
+}
+
 static void product_with_one_cell_off(const ead_product *p) {
     scalar.product(p);
     if (p->type == EAD_Q4_0 && p->rows == 5)
@@ -333,12 +392,14 @@ static void assert_caught(const ead_kernels *wrong, const char *name) {
 
 static void wrong_kernels_are_caught(void **state) {
     (void)state;
-    ead_kernels wrong[5] = {scalar, scalar, scalar, scalar, scalar};
+    ead_kernels wrong[6] = {scalar, scalar, scalar, scalar, scalar, scalar};
     wrong[0].dot = dot_in_one_lane;
     wrong[1].divide = divide_by_reciprocal;
     wrong[2].attend = attend_with_one_cell_off;
     wrong[3].product = product_with_one_cell_off;
     wrong[4].delta = delta_with_one_cell_off;
+    wrong[5].attend_q8 = attend_q8_with_one_cell_off;
+    assert_caught(&wrong[5], "attend_q8");
     assert_caught(&wrong[0], "dot");
     assert_caught(&wrong[1], "divide");
     assert_caught(&wrong[2], "attend");

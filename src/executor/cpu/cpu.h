@@ -96,6 +96,7 @@ typedef struct ead_cpu {
     ead_query_row *query_rows;
     size_t *stored_rows; /* rows whose keys and values are stored before attention starts */
     ead_query_block *blocks;
+    float *tile_results; /* of attention that is divided along the context */
     ead_adapted_rows *adapted; /* ascending */
     size_t n_adapted;
     float *additions;         /* [row][each part's outputs]: what adapters add to the projection in hand */
@@ -108,6 +109,12 @@ typedef struct ead_cpu {
 
 static inline float *ead_cpu_row(const ead_cpu *cpu, size_t which, size_t row) {
     return cpu->activations[which] + row * cpu->strides[which];
+}
+
+/* A thread's share stays in its second cache. */
+static inline size_t ead_cpu_tile_results_floats(const ead_cpu *cpu) {
+    const size_t threads = ead_pool_size(cpu->pool);
+    return threads > 1 ? threads * (96 << 10) : 0;
 }
 
 static inline float *ead_cpu_state(const ead_cpu *cpu, const ead_op *op, uint32_t slot) {

@@ -336,6 +336,8 @@ static const char *find_lack(const ead_program *program) {
         first = first ? first : heads;
         if (op->attend.sinks || op->attend.shares || op->attend.value_norm || heads->keys_are_values)
             return "attention with sinks, shared keys or normalised values";
+        if (heads->in_q8)
+            return "a cache in q8";
         if (heads->gated)
             return "gated attention";
         if (heads->n_query != first->n_query || heads->n_key != first->n_key || heads->width != first->width)

@@ -19,13 +19,6 @@ typedef ints tile_ints[LONE_TILE_ROWS][STRIP];
 INLINE ints v_load_signed_bytes(const void *bytes); /* 2 * LANES of them, as 16-bit integers */
 INLINE ints v_negate_where(ints bytes, ints signs); /* unspecified where a sign is zero */
 
-/* Stops the compiler from reordering a chain of integer additions into a tree that spills. */
-#ifdef SIMDE_VERSION
-#define PIN(x) (void)0
-#else
-#define PIN(x) __asm__("" : "+v"(x))
-#endif
-
 INLINE ints splat32(const void *at) {
     int32_t word;
     memcpy(&word, at, sizeof word);

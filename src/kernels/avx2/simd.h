@@ -86,6 +86,12 @@ INLINE void v_store_block(void *bytes, const vi q[BLOCK_VECTORS]) {
     _mm256_storeu_si256(bytes, _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
 }
 
+INLINE void v_store_unsigned_block(void *bytes, const vi q[BLOCK_VECTORS]) {
+    const __m256i mixed = _mm256_packus_epi16(_mm256_packs_epi32((__m256i)q[0], (__m256i)q[1]),
+                                              _mm256_packs_epi32((__m256i)q[2], (__m256i)q[3]));
+    _mm256_storeu_si256(bytes, _mm256_permutevar8x32_epi32(mixed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+}
+
 INLINE vi v_widen_bytes(sixteen_bytes bytes, size_t v) {
     return (vi)_mm256_cvtepu8_epi32(v ? _mm_unpackhi_epi64((__m128i)bytes, (__m128i)bytes) : (__m128i)bytes);
 }

@@ -10,6 +10,7 @@ void ead_kernels_use_avx512(ead_kernels *kernels) {
 ead_prepare_fn ead_prepare_quantised_avx512vnni;
 ead_place_fn ead_place_avx512vnni;
 ead_product_fn ead_product_quantised_avx512vnni;
+ead_attend_q8_fn ead_attend_q8_avx512vnni;
 
 static void prepare_vnni(void *input, ead_type type, size_t rows, size_t row, const float *x, size_t cols) {
     (ead_type_is_float(type) ? prepare : ead_prepare_quantised_avx512vnni)(input, type, rows, row, x, cols);
@@ -24,4 +25,5 @@ void ead_kernels_use_avx512vnni(ead_kernels *kernels) {
     kernels->prepare = prepare_vnni;
     kernels->place = ead_place_avx512vnni;
     kernels->product = product_vnni;
+    kernels->attend_q8 = ead_attend_q8_avx512vnni;
 }

@@ -95,6 +95,13 @@ INLINE void v_store_block(void *bytes, const vi q[BLOCK_VECTORS]) {
         bytes, _mm256_set_m128i(_mm512_cvtsepi32_epi8((__m512i)q[1]), _mm512_cvtsepi32_epi8((__m512i)q[0])));
 }
 
+INLINE void v_store_unsigned_block(void *bytes, const vi q[BLOCK_VECTORS]) {
+    const __m512i shorts = _mm512_packs_epi32((__m512i)q[0], (__m512i)q[1]);
+    const vi order = {0, 4, 8, 12, 1, 5, 9, 13};
+    const __m512i all = _mm512_permutexvar_epi32((__m512i)order, _mm512_packus_epi16(shorts, shorts));
+    _mm256_storeu_si256(bytes, _mm512_castsi512_si256(all));
+}
+
 INLINE vi v_widen_bytes(sixteen_bytes bytes, size_t v) {
     (void)v;
     return (vi)_mm512_cvtepu8_epi32((__m128i)bytes);

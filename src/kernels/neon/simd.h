@@ -79,6 +79,11 @@ INLINE void v_store_block(void *bytes, const vi q[BLOCK_VECTORS]) {
     }
 }
 
+/* That keeps the low bytes, whatever their signs. */
+INLINE void v_store_unsigned_block(void *bytes, const vi q[BLOCK_VECTORS]) {
+    v_store_block(bytes, q);
+}
+
 /* An index past the table reads as zero. */
 INLINE vi v_widen_bytes(sixteen_bytes bytes, size_t v) {
     return (vi)vqtbl1q_u8(bytes, (vb)((vu){0, 1, 2, 3} + (uint32_t)(0xFFFFFF00u + LANES * v)));

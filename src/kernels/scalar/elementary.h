@@ -20,6 +20,13 @@ EAD_FUNCTION float ead_exp(float x) {
     return HORNER(ead_exp_terms, r) * ead_bits_float((ead_float_bits(rounded) + 127) << 23);
 }
 
+EAD_FUNCTION float ead_rough_exp2(float x) {
+    const float bounded = x < EAD_ROUGH_EXP2_MIN ? EAD_ROUGH_EXP2_MIN : x;
+    const float rounded = bounded + (EAD_ROUNDER + 127);
+    return HORNER(ead_rough_exp2_terms, bounded - (rounded - (EAD_ROUNDER + 127))) *
+           ead_bits_float(ead_float_bits(rounded) << 23);
+}
+
 /* log(2^e * (1 + f)), for sqrt(1/2) <= 1 + f < sqrt(2). */
 EAD_INLINE float log_parts(float e, float f) {
     return fmaf(e, EAD_LN2_HIGH, fmaf(f * f, HORNER(ead_log_terms, f), f));

@@ -178,6 +178,7 @@ void ead_kernels_use_scalar(ead_kernels *kernels) {
         .narrow = narrow,
         .widen = ead_widen,
         .attend = ead_attend_scalar,
+        .attend_q8 = ead_attend_q8_scalar,
         .thin_product = ead_thin_product_scalar,
         .convolve = ead_convolve_scalar,
         .decay = ead_decay_scalar,

@@ -11,6 +11,7 @@ ead_product_fn ead_product_scalar;
 ead_thin_product_fn ead_thin_product_scalar;
 ead_quantise_fn ead_quantise_scalar;
 ead_attend_fn ead_attend_scalar;
+ead_attend_q8_fn ead_attend_q8_scalar;
 ead_convolve_fn ead_convolve_scalar;
 ead_decay_fn ead_decay_scalar;
 ead_delta_fn ead_delta_scalar;

@@ -26,6 +26,12 @@ INLINE vf v_exp(vf x) {
     return v_select(x > EAD_EXP_MAX, v_splat(INFINITY), v_exp_bounded(x));
 }
 
+INLINE vf v_rough_exp2(vf x) {
+    const vf bounded = v_max(v_splat(EAD_ROUGH_EXP2_MIN), x);
+    const vf rounded = bounded + (EAD_ROUNDER + 127);
+    return V_HORNER(ead_rough_exp2_terms, bounded - (rounded - (EAD_ROUNDER + 127))) * (vf)((vu)rounded << 23);
+}
+
 INLINE void v_log_split(vf x, vf *e, vf *f) {
     vu bits = (vu)x + (0x3F800000u - EAD_SQRT_HALF_BITS);
     *f = (vf)((bits & 0x7FFFFF) + EAD_SQRT_HALF_BITS) - 1;

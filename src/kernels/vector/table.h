@@ -31,6 +31,7 @@ static void use_vector_kernels(ead_kernels *kernels, ead_isa isa) {
     kernels->thin_product = thin_product;
     kernels->quantise = quantise_weights;
     kernels->attend = attend;
+    kernels->attend_q8 = FOR_ISA(ead_attend_q8);
     kernels->convolve = convolve;
     kernels->decay = decay;
     kernels->delta = delta;

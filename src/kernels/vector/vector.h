@@ -21,6 +21,13 @@
 #define EAD_UNROLL _Pragma("GCC unroll 32")
 #endif
 
+/* On x86, stops the compiler from reordering a chain of integer additions into a tree that spills. */
+#ifdef SIMDE_VERSION
+#define PIN(x) (void)0
+#else
+#define PIN(x) __asm__("" : "+v"(x))
+#endif
+
 typedef float vf __attribute__((vector_size(4 * LANES)));
 typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
@@ -33,7 +40,7 @@ enum { TILE_PANELS = PANEL_VECTORS == 1 ? 2 : 1 }; /* so that each input that is
 
 INLINE vf v_splat(float x);
 INLINE vf v_fma(vf a, vf b, vf c);
-INLINE vf v_max(vf a, vf b); /* unspecified for a NaN */
+INLINE vf v_max(vf a, vf b); /* NaN if b is, and unspecified if a is */
 INLINE vf v_min(vf a, vf b); /* likewise */
 INLINE vf v_select(vi mask, vf yes, vf no);
 INLINE unsigned v_mask_bits(vi mask); /* bit i is lane i's */
@@ -46,6 +53,7 @@ INLINE vi v_max_int(vi a, vi b);
 INLINE vi v_max_of_each(vi x[LANES]); /* lane i is the largest in x[i]; overwrites x */
 INLINE vi v_round(vf x);              /* to nearest even */
 INLINE void v_store_block(void *bytes, const vi q[BLOCK_VECTORS]); /* each fits a signed byte */
+INLINE void v_store_unsigned_block(void *bytes, const vi q[BLOCK_VECTORS]);
 INLINE vi v_widen_bytes(sixteen_bytes bytes, size_t v);            /* those from v * LANES on */
 INLINE vi v_load_bytes(const void *bytes);                         /* LANES signed ones */
 INLINE vb v_shift_bytes(vb x, int left);                           /* the bits that move in are unspecified */
@@ -55,6 +63,7 @@ INLINE vb v_look_up(sixteen_bytes table, vb indices);
 ead_prepare_fn FOR_ISA(ead_prepare_quantised);
 ead_place_fn FOR_ISA(ead_place);
 ead_product_fn FOR_ISA(ead_product_quantised);
+ead_attend_q8_fn FOR_ISA(ead_attend_q8);
 
 INLINE vf v_load(const void *x) {
     vf v;
