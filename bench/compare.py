@@ -4,7 +4,9 @@
 
 A peer is the llama-bench of llama.cpp or of ik_llama.cpp, with any flags. With --streams it is a
 llama-batched-bench instead, and with --depth ik_llama.cpp's is llama-sweep-bench. llama-cpp-python joins in
-if it is installed. Ratios are taken within a round and the order reverses every round, so that a machine
+if it is installed, and openvino_peer.py stands in for a llama-bench.
+
+Ratios are taken within a round and the order reverses every round, so that a machine
 whose speed drifts treats all alike. Eadem's head is not screened, unless --screen adds a run in which it is.
 """
 

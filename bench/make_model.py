@@ -62,6 +62,7 @@ QWEN35_MEDIUM = replace(
 )
 SHAPES = {
     "qwen3-0.6b": Shape("qwen3", "qwen2", 151936, 1024, 3072, 28, 16, 8, 128, 40960, 1e6, 1e-6),
+    "qwen3-8b": Shape("qwen3", "qwen2", 151936, 4096, 12288, 36, 32, 8, 128, 40960, 1e6, 1e-6),
     "llama-3.2-1b": Shape("llama", "llama-bpe", 128256, 2048, 8192, 16, 32, 8, 64, 131072, 5e5, 1e-5),
     # For weight types: eight layers of Llama-3.2-1B's widths, and so few tokens that the head hardly counts.
     "wide-layers": Shape("llama", "llama-bpe", 8192, 2048, 8192, 8, 32, 8, 64, 8192, 5e5, 1e-5),

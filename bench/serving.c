@@ -12,18 +12,20 @@
 enum { MOST_TURNS = 99, STREAMS = 16, SHORT_PROMPT = 8, PREFIX = 2000, QUESTION = 8, LONGEST_FILE = 1 << 14 };
 
 static const char usage[] =
-    "usage: serving MODEL [lookup] [draft] [schema] [streams] [prefix] [OPTION VALUE]...\n"
-    "With no part named, all run; `draft` needs --draft.\n"
+    "usage: serving MODEL [lookup] [auto] [draft] [schema] [streams] [prefix] [depth] [OPTION VALUE]...\n"
+    "With no part named, all but `depth` run; `draft` needs --draft.\n"
     "  --quant q8_0|q4_0   quantise both models while loading\n"
     "  --draft MODEL       the draft model\n"
     "  --threads N         the default is one for each core\n"
     "  --turns N           runs of each side (3)\n"
     "  --tokens N          the longest reply (128); `draft` and `streams` take half\n"
+    "  --depth N           tokens before those that `depth` times with each cache type (8192)\n"
     "  --prompts FOLDER    holds editing/, prose/ and extraction/ (bench/prompts)\n";
 
 typedef struct {
     ead_model *model, *draft;
-    size_t threads, turns, tokens;
+    ead_model *in_q8; /* the same model, with that cache */
+    size_t threads, turns, tokens, depth;
     const char *prompts;
 } serving_bench;
 
@@ -207,6 +209,11 @@ static void measure_lookup(const serving_bench *b) {
     compare_drafts(b, "lookup, prose", EAD_DRAFT_LOOKUP, "prose", b->tokens, 0);
 }
 
+static void measure_auto(const serving_bench *b) {
+    compare_drafts(b, "auto, prose, greedy", EAD_DRAFT_AUTO, "prose", b->tokens, 0);
+    compare_drafts(b, "auto, prose, at 0.8", EAD_DRAFT_AUTO, "prose", b->tokens, 0.8f);
+}
+
 static void measure_draft(const serving_bench *b) {
     compare_drafts(b, "draft model, greedy", EAD_DRAFT_MODEL, "prose", b->tokens / 2, 0);
     compare_drafts(b, "draft model, at 0.8", EAD_DRAFT_MODEL, "prose", b->tokens / 2, 0.8f);
@@ -340,6 +347,42 @@ static void measure_prefix(const serving_bench *b) {
     rmdir(folder);
 }
 
+/* ---- The cache's type ---- */
+
+/* Each turn has new tokens after the same context, which both engines keep. */
+static void measure_depth(const serving_bench *b) {
+    enum { PREFILLED = 512, DECODED = 32 };
+    serving_bench other = *b;
+    other.model = b->in_q8;
+    ead_engine *engines[2] = {start(b, EAD_DRAFT_OFF, NULL), start(&other, EAD_DRAFT_OFF, NULL)};
+    const size_t vocab = ead_model_get_info(b->model).vocab;
+    const ead_tokens prompt = {.ids = calloc(b->depth + PREFILLED, sizeof(int32_t)), .count = b->depth + PREFILLED};
+    if (!prompt.ids)
+        die("out of memory", "");
+    series prefill, decode;
+    for (size_t turn = 0; turn <= b->turns; turn++) {
+        for (size_t i = 0; i < prompt.count; i++)
+            prompt.ids[i] = (int32_t)((i * 7919 + (i < b->depth ? 0 : turn)) % vocab);
+        ead_request request = request_for(prompt, 1 + DECODED, 0);
+        request.cache_prompt = true;
+        request.settings.ignore_eos = true;
+        for (size_t j = 0; j < 2; j++) {
+            const size_t side = (turn + j) % 2;
+            const double began = now();
+            const ead_choice choice = run(engines[side], &request).choice;
+            if (turn == 0) /* which computes the context */
+                continue;
+            (side ? prefill.after : prefill.before)[turn - 1] = PREFILLED / (now() - began - choice.decode_seconds);
+            (side ? decode.after : decode.before)[turn - 1] = DECODED / choice.decode_seconds;
+        }
+    }
+    report(b, "prefill, F16 to q8", &prefill, "tokens/s", false);
+    report(b, "decode, F16 to q8", &decode, "tokens/s", false);
+    free(prompt.ids);
+    ead_engine_free(engines[0]);
+    ead_engine_free(engines[1]);
+}
+
 /* ---- Arguments ---- */
 
 static const struct {
@@ -347,11 +390,13 @@ static const struct {
     void (*measure)(const serving_bench *b);
 } parts[] = {{"lookup", measure_lookup},
              {"draft", measure_draft},
+ {"depth", measure_depth},
+ {"auto", measure_auto},
              {"schema", measure_schema},
              {"streams", measure_streams},
              {"prefix", measure_prefix}};
 
-enum { N_PARTS = sizeof parts / sizeof *parts, DRAFT_PART = 1 << 1 };
+enum { N_PARTS = sizeof parts / sizeof *parts, DRAFT_PART = 1 << 1, DEPTH_PART = 1 << 2 };
 
 static _Noreturn void refuse(void) {
     fputs(usage, stderr);
@@ -367,7 +412,7 @@ static size_t number(const char *text, size_t least, size_t most) {
 }
 
 int main(int argc, char **argv) {
-    serving_bench b = {.turns = 3, .tokens = 128, .prompts = "bench/prompts"};
+    serving_bench b = {.turns = 3, .tokens = 128, .depth = 8192, .prompts = "bench/prompts"};
     ead_model_options load = ead_model_defaults();
     const char *draft = NULL;
     unsigned chosen = 0;
@@ -392,6 +437,8 @@ int main(int argc, char **argv) {
             b.turns = number(value, 1, MOST_TURNS);
         else if (strcmp(name, "--tokens") == 0)
             b.tokens = number(value, 4, 1 << 20);
+        else if (strcmp(name, "--depth") == 0)
+            b.depth = number(value, 0, 1 << 20);
         else if (strcmp(name, "--prompts") == 0)
             b.prompts = value;
         else
@@ -400,16 +447,20 @@ int main(int argc, char **argv) {
     if (chosen & DRAFT_PART && !draft)
         refuse();
     if (!chosen)
-        chosen = draft ? ~0u : ~(unsigned)DRAFT_PART;
+        chosen = ~(unsigned)(DEPTH_PART | (draft ? 0 : DRAFT_PART));
 
     must(ead_model_load(argv[1], &load, &b.model, &error));
     if (chosen & DRAFT_PART)
         must(ead_model_load(draft, &load, &b.draft, &error));
+    load.kv = EAD_KV_Q8;
+    if (chosen & DEPTH_PART)
+        must(ead_model_load(argv[1], &load, &b.in_q8, &error));
     printf("%s, %s: medians of %zu turns, with the range of the gain\n", argv[1],
            ead_model_get_info(b.model).weight_types, b.turns);
     for (size_t part = 0; part < N_PARTS; part++)
         if (chosen >> part & 1)
             parts[part].measure(&b);
+    ead_model_free(b.in_q8);
     ead_model_free(b.draft);
     ead_model_free(b.model);
     return EXIT_SUCCESS;

@@ -181,8 +181,8 @@ static const flag flags[] = {
      "MiB for a mixture's experts; the rest stay on disk (what is free)"},
     {"--parallel", "-np", "N", COUNT, DRAWN | BENCH, AT(engine.parallel),
      "the most sequences in a step (32)"},
-    {"--draft", NULL, "auto|off|lookup|mtp|MODEL", NAME, DRAWN | BENCH, AT(draft),
-     "how to guess tokens ahead (auto: lookup, and MTP if there is one)"},
+    {"--draft", NULL, "auto|off|lookup|mtp|self|MODEL", NAME, DRAWN | BENCH, AT(draft),
+     "how to guess tokens ahead (auto: lookup, with MTP or self where they pay)"},
     {"--mtp", NULL, "FILE|off", NAME, ENGINE, AT(load.mtp),
      "a GGUF model's MTP layer (its own, or one beside it)"},
     {"--draft-from", NULL, "RECORDS", NAME, ROLLOUT, AT(draft_from), "try an earlier run's replies first"},
@@ -528,6 +528,7 @@ static ead_draft draft_of_name(const char *name) {
     static const char *const names[] = {[EAD_DRAFT_OFF] = "off",
                                         [EAD_DRAFT_LOOKUP] = "lookup",
                                         [EAD_DRAFT_MTP] = "mtp",
+[EAD_DRAFT_SELF] = "self",
                                         [EAD_DRAFT_AUTO] = "auto"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (names[i] && strcmp(name, names[i]) == 0)

@@ -29,7 +29,7 @@ int start_engine(const options *o, session *s) {
         const ead_status status =
             s->draft_model ? EAD_OK : ead_model_load(o->draft, &load, &s->draft_model, &err);
         if (status == EAD_ERR_NOT_FOUND)
-            return refuse("--draft must be auto, off, lookup, mtp or a model; %s", err.message);
+            return refuse("--draft must be auto, off, lookup, mtp, self or a model; %s", err.message);
         if (status != EAD_OK)
             return report(status, &err);
         engine.draft_model = s->draft_model;

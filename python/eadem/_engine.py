@@ -98,8 +98,8 @@ class Engine:
     """Loads a GGUF file, a Hugging Face folder or a hub name org/repo[:quant], and serves it.
 
     Any number of threads may call it, and their requests share steps. Only `quant`, `kv` and `chat_template`
-    can change a reply, and `context` its greatest length. `draft` is "auto", "off", "lookup", "mtp" or a
-    smaller model. `mtp` names a GGUF model's separate MTP layer, or is "off". `pooling` says how
+    can change a reply, and `context` its greatest length. `draft` is "auto", "off", "lookup", "mtp",
+    "self" or a smaller model. `mtp` names a GGUF model's separate MTP layer, or is "off". `pooling` says how
     hidden states become an embedding, where the model's files do not.
     `device` is "cpu", "opencl" or "cuda", or one such as "cuda:1".
     `progress` hears of downloading and loading, as (what, bytes done, bytes in all).
@@ -167,7 +167,7 @@ class Engine:
             None if cache_dir is None else os.fsencode(cache_dir),
             size("cache_dir_bytes", cache_dir_bytes),
         )
-        method = draft if isinstance(draft, str) and draft in ("auto", "off", "lookup", "mtp") else None
+        method = draft if isinstance(draft, str) and draft in ("auto", "off", "lookup", "mtp", "self") else None
         if draft_quant and method:
             raise ArgumentError("draft_quant needs a draft model", "draft_quant")
         loaded = load(model, quant, kv, pooling, chat_template, size("expert_bytes", expert_bytes), mtp)

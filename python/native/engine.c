@@ -56,7 +56,7 @@ static PyObject *start(PyObject *module, PyObject *args) {
         return NULL;
     static const char *const drafts[] = {
         [EAD_DRAFT_OFF] = "off", [EAD_DRAFT_LOOKUP] = "lookup", [EAD_DRAFT_MODEL] = "model",
-        [EAD_DRAFT_MTP] = "mtp", [EAD_DRAFT_AUTO] = "auto",     NULL};
+        [EAD_DRAFT_MTP] = "mtp", [EAD_DRAFT_AUTO] = "auto", [EAD_DRAFT_SELF] = "self",    NULL};
     const int method = draft_model ? EAD_DRAFT_MODEL : find_name("draft", draft, drafts);
     if (method < 0)
         return NULL;

@@ -1,32 +1,40 @@
-/* A job is published by filling each thread's range. Whoever claims a task from a range holds the job
- * open until reporting it, so it may read the job's fields however late it woke. */
+/* A job is published in one word, from which each thread works out its own range of tasks. Whoever claims a task
+ * holds the job open until reporting it, so it may read the job's fields however late it woke. No cache line
+ * is written by more than a few threads, so that a job costs a worker as much among a hundred as among two.
+ */
 #include "base/pool.h"
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/float_modes.h"
+#include "base/nodes.h"
+#include "base/stealing.h"
 #include "base/system.h"
 
 enum { APART = 128, PAUSES = 128 };
 #define SPIN_SECONDS 0.002 /* longer than any gap within a step or between two */
 
+/* A word with a job's number in its high bits, and a count of tasks in the low ones. */
+enum { COUNT_BITS = 24, COUNT_MASK = (1 << COUNT_BITS) - 1 };
+
 typedef struct {
-    _Alignas(APART) _Atomic uint64_t range; /* the end in the high half, the next task in the low */
+    _Alignas(APART) _Atomic uint64_t claimed; /* of its range, in the last job that took any */
+    _Alignas(APART) atomic_size_t done;       /* the tasks that it has run, in all jobs */
     ead_pool *pool;
     pthread_t thread;
 } worker;
 
 struct ead_pool {
-    _Alignas(APART) atomic_size_t generation;
+    _Alignas(APART) _Atomic uint64_t job;
     ead_task_fn *fn;
     void *context;
     size_t size;
     atomic_bool stopping;
-    _Alignas(APART) atomic_size_t unfinished;
+    _Alignas(APART) size_t due; /* the tasks of all jobs so far */
+    ead_nodes nodes;
     _Alignas(APART) atomic_size_t sleepers;
     pthread_mutex_t mutex;
     pthread_cond_t wake;
@@ -45,30 +53,50 @@ static void relax(size_t round) {
 #endif
 }
 
-static bool claim(worker *owner, size_t *task) {
-    uint64_t range = atomic_load_explicit(&owner->range, memory_order_relaxed);
-    while ((uint32_t)range < range >> 32) {
-        if (atomic_compare_exchange_weak_explicit(&owner->range, &range, range + 1, memory_order_acquire,
-                                                  memory_order_relaxed)) {
-            *task = (uint32_t)range;
+static bool claim(ead_pool *pool, uint64_t job, size_t owner, size_t *task) {
+    const size_t count = job & COUNT_MASK, first = ead_first_task(owner, pool->size, count);
+    const size_t size = ead_first_task(owner + 1, pool->size, count) - first;
+    if (size == 0)
+        return false;
+    _Atomic uint64_t *claimed = &pool->workers[owner].claimed;
+    for (uint64_t last = atomic_load(claimed);;) {
+        const bool is_current = last >> COUNT_BITS == job >> COUNT_BITS;
+        if (!is_current && atomic_load(&pool->job) != job)
+            return false;
+        const size_t taken = is_current ? last & COUNT_MASK : 0;
+        if (taken == size)
+            return false;
+        *task = first + taken;
+        if (atomic_compare_exchange_weak(claimed, &last, job - count + taken + 1))
             return true;
-        }
     }
-    return false;
 }
 
-static void work(ead_pool *pool, size_t self) {
-    size_t done = 0, task;
+/* Runs what is left of a range, and tells whether there was any. */
+static bool drain(ead_pool *pool, uint64_t job, size_t owner, size_t self) {
+    size_t count = 0;
+    for (size_t task; claim(pool, job, owner, &task); count++)
+        pool->fn(pool->context, task, self);
+    if (count)
+        atomic_fetch_add_explicit(&pool->workers[self].done, count, memory_order_release);
+    return count > 0;
+}
+
+static void work(ead_pool *pool, uint64_t job, size_t self) {
+    for (size_t try = 0, misses = 0; try < pool->size && misses < EAD_MOST_MISSES; try++)
+        misses = drain(pool, job, ead_victim(self, pool->size, try), self) ? 0 : misses + 1;
+}
+
+static bool is_done(const ead_pool *pool) {
+    size_t done = 0;
     for (size_t i = 0; i < pool->size; i++)
-        for (worker *owner = &pool->workers[(self + i) % pool->size]; claim(owner, &task); done++)
-            pool->fn(pool->context, task, self);
-    if (done)
-        atomic_fetch_sub_explicit(&pool->unfinished, done, memory_order_release);
+        done += atomic_load_explicit(&pool->workers[i].done, memory_order_acquire);
+    return done == pool->due;
 }
 
-static void await_job(ead_pool *pool, size_t seen) {
+static void await_job(ead_pool *pool, uint64_t seen) {
     double deadline = 0;
-    for (size_t round = 1; atomic_load(&pool->generation) == seen; round++) {
+    for (size_t round = 1; atomic_load(&pool->job) == seen; round++) {
         relax(round);
         if (round % PAUSES)
             continue;
@@ -78,7 +106,7 @@ static void await_job(ead_pool *pool, size_t seen) {
             continue;
         pthread_mutex_lock(&pool->mutex);
         pool->sleepers++;
-        while (atomic_load(&pool->generation) == seen)
+        while (atomic_load(&pool->job) == seen)
             pthread_cond_wait(&pool->wake, &pool->mutex);
         pool->sleepers--;
         pthread_mutex_unlock(&pool->mutex);
@@ -90,57 +118,44 @@ static void *worker_main(void *argument) {
     ead_pool *pool = self->pool;
     ead_float_modes inherited;
     ead_float_modes_enter(&inherited);
-    for (size_t seen = 0;;) {
+    for (uint64_t seen = 0;;) {
         await_job(pool, seen);
-        seen = atomic_load(&pool->generation);
+        seen = atomic_load(&pool->job);
         if (pool->stopping)
             return NULL;
-        work(pool, (size_t)(self - pool->workers));
+        work(pool, seen, (size_t)(self - pool->workers));
     }
 }
 
-static void announce(ead_pool *pool) {
-    pool->generation++;
+static uint64_t announce(ead_pool *pool, size_t count) {
+    const uint64_t job = (pool->job | COUNT_MASK) + 1 + count;
+    pool->job = job;
     if (pool->sleepers) {
         pthread_mutex_lock(&pool->mutex);
         pthread_cond_broadcast(&pool->wake);
         pthread_mutex_unlock(&pool->mutex);
     }
+    return job;
 }
 
 void ead_pool_run(ead_pool *pool, size_t count, ead_task_fn *fn, void *context) {
-    assert(count < UINT32_MAX);
-    if (count <= 1 || pool->size == 1) {
+    if (count <= 1 || count > COUNT_MASK || pool->size == 1) {
         for (size_t task = 0; task < count; task++)
             fn(context, task, 0);
         return;
     }
     pool->fn = fn;
     pool->context = context;
-    atomic_store_explicit(&pool->unfinished, count, memory_order_relaxed);
-    for (size_t i = 0; i < pool->size; i++) {
-        uint64_t first = ead_div_up(count * i, pool->size), end = ead_div_up(count * (i + 1), pool->size);
-        atomic_store_explicit(&pool->workers[i].range, end << 32 | first, memory_order_release);
+    pool->due += count;
+    const uint64_t job = announce(pool, count);
+    work(pool, job, 0);
+    /* While it waits, the caller looks for ranges whose threads have not come. */
+    for (size_t round = 0; !is_done(pool); round++) {
+        if (round + 1 < pool->size)
+            drain(pool, job, round + 1, 0);
+        else
+            relax(round);
     }
-    announce(pool);
-    work(pool, 0);
-    for (size_t round = 0; atomic_load_explicit(&pool->unfinished, memory_order_acquire); round++)
-        relax(round);
-}
-
-ead_status ead_thread_start(pthread_t *thread, void *(*body)(void *), void *argument, ead_error *err) {
-    sigset_t blocked, before;
-    sigfillset(&blocked);
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
-    for (size_t i = 0; i < EAD_COUNT(faults); i++)
-        sigdelset(&blocked, faults[i]);
-    pthread_sigmask(SIG_BLOCK, &blocked, &before);
-    int code = pthread_create(thread, NULL, body, argument);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (code)
-        return ead_fail(err, EAD_ERR_NOMEM,
-                        "cannot start a thread: %s; free some memory, or try fewer threads", strerror(code));
-    return EAD_OK;
 }
 
 ead_status ead_pool_create(size_t threads, ead_pool **out, ead_error *err) {
@@ -155,6 +170,7 @@ ead_status ead_pool_create(size_t threads, ead_pool **out, ead_error *err) {
         return ead_fail_nomem(err);
     memset(pool, 0, bytes);
     pool->size = threads;
+    ead_nodes_find(&pool->nodes, threads);
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->wake, NULL);
     for (; pool->started + 1 < threads; pool->started++) {
@@ -165,6 +181,7 @@ ead_status ead_pool_create(size_t threads, ead_pool **out, ead_error *err) {
             ead_pool_destroy(pool);
             return status;
         }
+        ead_nodes_bind_thread(&pool->nodes, ead_node_of_thread(pool->started + 1, threads, pool->nodes.count), next->thread);
     }
     *out = pool;
     return EAD_OK;
@@ -174,7 +191,7 @@ void ead_pool_destroy(ead_pool *pool) {
     if (!pool)
         return;
     pool->stopping = true;
-    announce(pool);
+    announce(pool, 0);
     for (size_t i = 1; i <= pool->started; i++)
         pthread_join(pool->workers[i].thread, NULL);
     pthread_cond_destroy(&pool->wake);
@@ -184,4 +201,8 @@ void ead_pool_destroy(ead_pool *pool) {
 
 size_t ead_pool_size(const ead_pool *pool) {
     return pool->size;
+}
+
+const ead_nodes *ead_pool_nodes(const ead_pool *pool) {
+    return &pool->nodes;
 }

@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "base/base.h"
+#include "base/nodes.h"
 
 enum { EAD_MAX_THREADS = 1024 };
 
@@ -19,6 +19,9 @@ ead_status ead_pool_create(size_t threads, ead_pool **out, ead_error *err);
 void ead_pool_destroy(ead_pool *pool);
 
 size_t ead_pool_size(const ead_pool *pool);
+
+/* Those among which its threads are divided. The caller counts as the first node's, but is not moved there. */
+const ead_nodes *ead_pool_nodes(const ead_pool *pool);
 
 /* Runs tasks 0 to count - 1 and returns when all are done. Each thread starts on its own run of
  * consecutive tasks, then helps the others. One caller at a time. */

@@ -28,6 +28,7 @@ typedef struct {
     size_t n_tokens;        /* without that draft */
     size_t length;          /* of that draft */
     ead_page_table *target; /* the sequence's own table */
+    const struct ead_adapter *adapter;
     struct ead_sequence *sequence;
     ead_look_ahead_fn *look_ahead;
 
@@ -75,9 +76,11 @@ ead_status ead_lookup_drafter_create(ead_drafter **out, ead_error *err);
 double ead_lookup_guess(ead_drafter *lookup, ead_sequence_draft *draft);
 void ead_lookup_admit(ead_drafter *lookup, ead_sequence_draft *draft, ead_pace *pace);
 
-/* Borrows the cache, whose model has an MTP layer. */
-ead_status ead_mtp_drafter_create(ead_cache *cache, size_t parallel, bool with_lookup, ead_drafter **out,
-                                  ead_error *err);
+typedef enum { EAD_FROM_MTP, EAD_FROM_COPY, EAD_FROM_COPY_IF_IT_PAYS } ead_own_source;
+
+/* Borrows the cache, whose executor has that source. */
+ead_status ead_own_drafter_create(ead_cache *cache, ead_own_source source, size_t parallel, bool with_lookup,
+                                  ead_drafter **out, ead_error *err);
 
 /* True if the two models give the same ids to all but a few tokens, as those of one family do. */
 bool ead_model_can_draft_for(const ead_model *draft, const ead_model *target);

@@ -1,6 +1,7 @@
-/* Drafts with the model's own MTP layer, whose keys and values the model's steps have left in the model's
- * cache. A round runs that layer for one row of each sequence, and draws through the model's head with the
- * sequence's own noise, bias and mask.
+/* Drafts in the model's own cache: with its MTP layer, whose keys and values the model's steps have left there,
+ * or with a 4-bit copy of its weights, which attends to the model's own. Neither has a prompt to catch up on. A
+ * round runs one row of each sequence, and draws through the model's head with the sequence's own noise, bias
+ * and mask.
  *
  * Lookup may come with it. Its guesses cost nothing and can be long, so they go first where they are as
  * likely. */
@@ -13,6 +14,12 @@
 #define PRIOR_CHANCE 0.7
 #define LEARNING_RATE 0.03
 
+/* A copy takes about as long to make as this many steps. Unless it was asked for, it is started once as many
+ * would have gained by it, and spread over as many again. */
+enum { COPYING_STEPS = 12 };
+#define PRIOR_COPY_CHANCE 0.8
+#define PRIOR_COPY_COST 0.35 /* of a step */
+
 enum { DEPTHS = 4 }; /* that have a chance of their own; deeper tokens share the last */
 
 /* For greedy requests and for the others: that a token is accepted, given that those before it were. */
@@ -23,6 +30,8 @@ typedef struct {
 typedef struct {
     ead_drafter base;
     ead_cache *cache;
+    ead_own_source source;
+    size_t wishes;       /* steps that would have gained by a copy */
     ead_drafter *lookup; /* or NULL */
     ead_plan plan;
     ead_sequence_draft **members; /* of the plan */
@@ -35,7 +44,7 @@ static double *chance_of(drafter *self, const ead_sequence_draft *d, size_t dept
     const ead_salt_slot slot = ead_salt_slot_of(&self->slots, &d->table.partition.salt);
     chances *own = &self->chances[slot.index];
     for (size_t i = 0; slot.is_new && i < 2 * DEPTHS; i++)
-        own->of[i / DEPTHS][i % DEPTHS] = PRIOR_CHANCE;
+        own->of[i / DEPTHS][i % DEPTHS] = self->source == EAD_FROM_MTP ? PRIOR_CHANCE : PRIOR_COPY_CHANCE;
     return &own->of[d->request->settings.rule.temperature >= EAD_GREEDY_BELOW][ead_min(depth, DEPTHS - 1)];
 }
 
@@ -59,14 +68,22 @@ static size_t choose_length(drafter *self, const ead_sequence_draft *d, size_t m
     return length < ead_min(most, DEPTHS) && ead_draft_cost_affords(&self->cost, price) ? length + 1 : length;
 }
 
-/* Leaves the length that MTP is to draft in `mtp_length`. If that is 0, the draft is complete. */
-static void choose_source(drafter *self, ead_sequence_draft *d, ead_pace *pace) {
+/* The copy's rows wait beside the accepted ones that a recurrent state has yet to take in. */
+static size_t most_length(const drafter *self, const ead_sequence_draft *d) {
+    if (self->source == EAD_FROM_MTP)
+        return d->n_tokens > 1 ? d->length : 0; /* it starts from a hidden state */
+    const ead_table_state *state = &d->target->state;
+    const size_t pending = state->is_held ? d->n_tokens - 1 - state->length : 0;
+    return ead_min(d->length, EAD_MAX_DRAFT - pending);
+}
+
+/* Leaves the length that is to be drafted in `mtp_length`. If that is 0, the draft is complete. */
+static void choose_source(drafter *self, ead_sequence_draft *d, bool is_ready, ead_pace *pace) {
     learn(self, d);
     d->mtp_guess.position = d->n_tokens;
-    const bool has_hidden_state = d->n_tokens > 1;
     const double rival = self->lookup ? ead_lookup_guess(self->lookup, d) : 0;
     d->mtp_length =
-        has_hidden_state && rival < *chance_of(self, d, 0) ? choose_length(self, d, d->length, pace) : 0;
+        is_ready && rival < *chance_of(self, d, 0) ? choose_length(self, d, most_length(self, d), pace) : 0;
     if (!ead_cache_grow(self->cache, d->target, d->n_tokens + d->mtp_length))
         d->mtp_length = 0;
     d->length = 0;
@@ -86,7 +103,9 @@ static void plan_round(drafter *self, ead_sequence_draft *const *drafts, size_t 
             continue;
         const size_t position = d->n_tokens + d->length - 1;
         self->members[plan->n_runs] = d;
-        ead_plan_add_run(plan, ead_cache_run(self->cache, d->target, d->tokens + position, position, 1, 0));
+        ead_run run = ead_cache_run(self->cache, d->target, d->tokens + position, position, 1, 0);
+        run.adapter = self->source == EAD_FROM_MTP ? NULL : d->adapter;
+        ead_plan_add_run(plan, run);
         ead_plan_add_want(plan, row);
     }
 }
@@ -104,15 +123,32 @@ static void take_round(drafter *self, bool ran) {
     }
 }
 
+/* New weights need a new copy, so the executor is asked at every step. */
+static bool prepare_source(drafter *self, size_t count, const ead_pace *pace) {
+    ead_executor *executor = self->cache->executor;
+    if (self->source != EAD_FROM_COPY_IF_IT_PAYS)
+        return self->source == EAD_FROM_MTP || executor->copy_weights(executor, 1);
+    if (executor->copy_weights(executor, 0)) {
+        self->wishes = 0;
+        return true;
+    }
+    ead_pace trial = *pace;
+    const double cost = self->cost.seconds ? self->cost.seconds : PRIOR_COPY_COST * pace->duration / (double)count;
+    if (count > EAD_FEW_ROWS || !ead_pace_admits(&trial, PRIOR_COPY_CHANCE, cost) || ++self->wishes <= COPYING_STEPS)
+        return false;
+    return executor->copy_weights(executor, 1.0 / COPYING_STEPS);
+}
+
 static void propose(ead_drafter *base, ead_sequence_draft *const *drafts, size_t count, ead_pace *pace) {
     drafter *self = (drafter *)base;
     ead_executor *executor = self->cache->executor;
     ead_draft_cost_save_up(&self->cost, pace);
+    const bool is_ready = prepare_source(self, count, pace);
     for (size_t i = 0; i < count; i++)
-        choose_source(self, drafts[i], pace);
+        choose_source(self, drafts[i], is_ready, pace);
     for (plan_round(self, drafts, count); self->plan.n_runs; plan_round(self, drafts, count)) {
         const double start = ead_seconds();
-        const bool ran = executor->draft(executor, &self->plan, NULL) == EAD_OK;
+        const bool ran = (self->source == EAD_FROM_MTP ? executor->draft : executor->draft_with_copy)(executor, &self->plan, NULL) == EAD_OK;
         ead_draft_cost_observe(&self->cost, (ead_seconds() - start) / (double)self->plan.n_runs);
         take_round(self, ran);
     }
@@ -134,7 +170,7 @@ static void destroy(ead_drafter *base) {
     free(self);
 }
 
-ead_status ead_mtp_drafter_create(ead_cache *cache, size_t parallel, bool with_lookup, ead_drafter **out,
+ead_status ead_own_drafter_create(ead_cache *cache, ead_own_source source, size_t parallel, bool with_lookup, ead_drafter **out,
                                   ead_error *err) {
     drafter *self = malloc(sizeof *self);
     if (!self)
@@ -142,6 +178,7 @@ ead_status ead_mtp_drafter_create(ead_cache *cache, size_t parallel, bool with_l
     *self = (drafter){
         .base = {.propose = propose, .release = release, .destroy = destroy},
         .cache = cache,
+        .source = source,
         .members = calloc(parallel, sizeof *self->members),
     };
     if (!self->members || !ead_plan_init(&self->plan, parallel, parallel) ||

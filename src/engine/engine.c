@@ -5,6 +5,7 @@
 #include "cache/budget.h"
 #include "engine/request.h"
 #include "executor/split/split.h"
+#include "model/draft_copy.h"
 
 enum { USUAL_CHUNK = 256, MOST_CHUNK = 1 << 16, MOST_PARALLEL = 4096 };
 _Static_assert(MOST_CHUNK + MOST_PARALLEL * (1 + EAD_MAX_DRAFT) <= EAD_MOST_ROWS, "a step fits an executor");
@@ -73,7 +74,7 @@ static ead_status check_options(const ead_model *model, const ead_engine_options
     if (o->context > model->info.context)
         return ead_fail(err, EAD_ERR_ARG, "context is %zu, but the model's limit is %zu", o->context,
                         model->info.context);
-    if ((unsigned)o->draft > EAD_DRAFT_AUTO)
+    if ((unsigned)o->draft > EAD_DRAFT_SELF)
         return ead_fail(err, EAD_ERR_ARG, "draft is %d, which is no ead_draft", (int)o->draft);
     if (o->draft == EAD_DRAFT_MTP && !model->outline.has_mtp)
         return ead_fail(err, EAD_ERR_ARG, "the model has no MTP layer to draft with; use 'auto' or 'lookup'");
@@ -227,12 +228,40 @@ static ead_status size_draft_cache(const ead_engine *e, const ead_model *draft, 
     return EAD_OK;
 }
 
+/* Fails unless a 4-bit copy can draft, in this share of the memory that the cache leaves. */
+static ead_status check_copy(const ead_engine *e, double share, ead_error *err) {
+    if (!e->executor->copy_weights)
+        return ead_fail(err, EAD_ERR_UNSUPPORTED, "a model on a device or in a split cannot draft for itself; use 'auto'");
+    ead_weight_set *set = ead_weight_set_hold(e->model);
+    const ead_draft_copy_size copy = ead_draft_copy_measure(set);
+    const size_t step_bytes = set->weights.step_bytes;
+    ead_weight_set_release(set);
+    if (copy.saved_bytes < step_bytes / 4)
+        return ead_fail(err, EAD_ERR_ARG, "a 4-bit copy would be little faster than these weights, since too few are floats in memory; use 'auto'");
+    const size_t available = ead_available_memory();
+    const size_t spare = available - ead_min(available, own_cache_bytes(e->executor));
+    if ((double)copy.bytes > share * (double)spare)
+        return ead_fail(err, EAD_ERR_NOMEM, "a 4-bit copy needs %.0f MiB, but the cache leaves %.0f MiB; use 'auto' or a smaller cache",
+                        0x1p-20 * (double)copy.bytes, 0x1p-20 * (double)spare);
+    return EAD_OK;
+}
+
+static ead_status make_own_drafter(ead_engine *e, const ead_engine_options *o, ead_own_source source, ead_error *err) {
+    return ead_own_drafter_create(&e->scheduler.cache, source, o->parallel, o->draft == EAD_DRAFT_AUTO, &e->scheduler.drafter, err);
+}
+
 static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_error *err) {
     const bool is_auto = o->draft == EAD_DRAFT_AUTO;
     if (!e->model->outline.has_logits)
         return EAD_OK;
     if (o->draft == EAD_DRAFT_MTP || (is_auto && e->model->outline.has_mtp))
-        return ead_mtp_drafter_create(&e->scheduler.cache, o->parallel, is_auto, &e->scheduler.drafter, err);
+        return make_own_drafter(e, o, EAD_FROM_MTP, err);
+    if (o->draft == EAD_DRAFT_SELF) {
+        EAD_TRY(check_copy(e, 1, err));
+        return make_own_drafter(e, o, EAD_FROM_COPY, err);
+    }
+    if (is_auto && check_copy(e, 0.5, NULL) == EAD_OK)
+        return make_own_drafter(e, o, EAD_FROM_COPY_IF_IT_PAYS, err);
     if (o->draft == EAD_DRAFT_LOOKUP || is_auto)
         return ead_lookup_drafter_create(&e->scheduler.drafter, err);
     if (o->draft == EAD_DRAFT_OFF)

@@ -33,6 +33,7 @@ static void lay_out_sequence(ead_carver *c, ead_reply *reply, const ead_request 
         .index = s.index,
         .tokens = s.tokens,
         .n_tokens = s.n_tokens,
+        .adapter = reply->adapter,
         .look_ahead = ead_guide_look_ahead,
         .table = ead_page_table_carve(c, length, reply->partition),
     };

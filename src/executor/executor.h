@@ -130,6 +130,11 @@ struct ead_executor {
      * last accepted row, and each later one the one before it. Only an executor of a model with that layer
      * has this. */
     ead_status (*draft)(ead_executor *self, const ead_plan *plan, ead_error *err);
+
+    /* Only the CPU's executor of a whole model has these. The first makes this share more of a 4-bit copy of its
+     * weights, and is true once that is whole. The second is then like `draft`, with the copy for the layer. */
+    bool (*copy_weights)(ead_executor *self, double share);
+    ead_status (*draft_with_copy)(ead_executor *self, const ead_plan *plan, ead_error *err);
     void (*copy_slot)(ead_executor *self, ead_state_kind kind, uint32_t to, uint32_t from);
 
     /* A slot's bytes are the same on every machine and split. A read fails only once steps do. */

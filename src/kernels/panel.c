@@ -41,12 +41,36 @@ void ead_panel_block(ead_integer_block *out, const uint8_t *panel, ead_type type
     }
 }
 
-float ead_panel_value(const uint8_t *panel, ead_type type, size_t row, size_t col) {
+EAD_INLINE float read_float(const uint8_t *panel, ead_type type, size_t row, size_t col) {
     if (type == EAD_F32)
         return ead_bits_float(ead_load_word(panel + col * EAD_PLANE + 4 * row));
     if (type == EAD_BF16)
         return ead_bf16_to_float(ead_load_short(panel + col / 2 * EAD_PLANE + 4 * row + col % 2 * 2));
     return ead_load_half(panel + 2 * (col * EAD_PANEL + row));
+}
+
+float ead_panel_value(const uint8_t *panel, ead_type type, size_t row, size_t col) {
+    return read_float(panel, type, row, col);
+}
+
+EAD_INLINE void read_float_rows(float *restrict out, const uint8_t *restrict panel, ead_type type, size_t cols) {
+    for (size_t first = 0; first < cols; first += EAD_BLOCK) {
+        const uint8_t *block = panel + ead_panel_bytes(type, first);
+        for (size_t row = 0; row < EAD_PANEL; row++) {
+            EAD_UNROLLED
+            for (size_t col = 0; col < EAD_BLOCK; col++)
+                out[row * cols + first + col] = read_float(block, type, row, col);
+        }
+    }
+}
+
+void ead_float_panel_rows(float *out, const uint8_t *panel, ead_type type, size_t cols) {
+    if (type == EAD_F32)
+        read_float_rows(out, panel, EAD_F32, cols);
+    else if (type == EAD_BF16)
+        read_float_rows(out, panel, EAD_BF16, cols);
+    else
+        read_float_rows(out, panel, EAD_F16, cols);
 }
 
 void ead_matrix_row(float *out, const ead_matrix *matrix, size_t row) {

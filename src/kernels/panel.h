@@ -73,6 +73,9 @@ void ead_panel_block(ead_integer_block *out, const uint8_t *panel, ead_type type
 /* Reads one weight of a float panel. */
 float ead_panel_value(const uint8_t *panel, ead_type type, size_t row, size_t col);
 
+/* Decodes a whole float panel, to [EAD_PANEL][cols]. cols is a multiple of 32. */
+void ead_float_panel_rows(float *out, const uint8_t *panel, ead_type type, size_t cols);
+
 /* Decodes one row to floats. */
 void ead_matrix_row(float *out, const ead_matrix *matrix, size_t row);
 

@@ -151,6 +151,8 @@ static ead_status load_matrix(loader *l, ead_binding *b, ead_error *err) {
         (l->n_batched && l->batched_bytes + ead_binding_bytes(b) > BATCH_BYTES))
         EAD_TRY(finish_batch(l, err));
     b->matrix->panels = stays_on_disk ? NULL : take_memory(l, b);
+    if (!b->routed && b->read_share > 0) /* any thread may read the others */
+        ead_matrix_divide(b->matrix, ead_pool_nodes(l->pool));
     l->batch[l->n_batched++] = b;
     l->batched_bytes += ead_binding_bytes(b);
     return EAD_OK;
@@ -161,6 +163,7 @@ static ead_status load_all(loader *l, ead_error *err) {
     EAD_TRY(reserve(l, err));
     EAD_TRY(ead_reader_create(l->checkpoint, &l->reader, err));
     EAD_TRY(ead_pool_create(l->options->threads, &l->pool, err));
+    ead_nodes_interleave(ead_pool_nodes(l->pool), l->weights->region, l->weights->region_size);
     if (l->cache) {
         l->saved = ead_hashes_locate(l->checkpoint, l->bindings);
         l->knows_hashes = ead_hashes_restore(&l->saved, l->bindings);

@@ -96,6 +96,11 @@ static inline size_t ead_binding_bytes(const ead_binding *binding) {
     return ead_round_up(ead_binding_values(binding), EAD_BLOCK) * sizeof(float);
 }
 
+/* Asks for each node's share of the panels to lie on it. */
+static inline void ead_matrix_divide(const ead_matrix *matrix, const ead_nodes *nodes) {
+    ead_nodes_divide(nodes, matrix->panels, ead_div_up(matrix->rows, EAD_PANEL), ead_panel_bytes(matrix->type, matrix->cols));
+}
+
 /* Loads and hashes what was bound, but for other ranks' matrices. The weights keep what they own after a
  * failure too. */
 ead_status ead_weights_load(const ead_checkpoint *checkpoint, ead_binding_list *bindings,

@@ -70,6 +70,9 @@ static void copy_slot(ead_executor *self, ead_state_kind kind, uint32_t to, uint
 /* ---- Starting and stopping ---- */
 
 static void take_weights(ead_cpu *cpu, const ead_weight_set *set) {
+    ead_draft_copy_free(cpu->copy);
+    cpu->copy = NULL;
+    cpu->set = set;
     cpu->serial = set->serial;
     cpu->program = &set->program;
     cpu->expert_source = set->weights.experts;
@@ -86,6 +89,13 @@ static void use_weights(ead_executor *self, const ead_weight_set *set) {
         ead_head_use_weights(cpu->head, set->program.head.matrix);
 }
 
+static bool copy_weights(ead_executor *self, double share) {
+    ead_cpu *cpu = (ead_cpu *)self;
+    if (!cpu->copy && share > 0)
+        cpu->copy = ead_draft_copy_create(cpu->set, &cpu->kernels, cpu->pool);
+    return cpu->copy && ead_draft_copy_fill(cpu->copy, share);
+}
+
 static void free_scratch(ead_cpu *cpu) {
     ead_region_unmap(cpu->pending, cpu->pending_size);
     ead_region_unmap(cpu->region, cpu->region_size);
@@ -94,6 +104,7 @@ static void free_scratch(ead_cpu *cpu) {
 static void destroy(ead_executor *self) {
     ead_cpu *cpu = (ead_cpu *)self;
     ead_head_free(cpu->head);
+    ead_draft_copy_free(cpu->copy);
     for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
         ead_region_unmap(cpu->cache[kind], reserved_bytes(self, kind));
     if (cpu->mtp)
@@ -271,6 +282,8 @@ ead_status ead_cpu_executor_create(const ead_model *model, const ead_backend *ba
         return ead_fail_nomem(err);
     cpu->base = (ead_executor){
         .run = ead_cpu_run,
+        .copy_weights = model->ranks ? NULL : copy_weights,
+        .draft_with_copy = ead_cpu_draft_with_copy,
         .copy_slot = copy_slot,
         .read_slot = read_slot,
         .write_slot = write_slot,

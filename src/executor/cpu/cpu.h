@@ -5,6 +5,7 @@
 #include "base/carve.h"
 #include "executor/executor.h"
 #include "model/adapter.h"
+#include "model/draft_copy.h"
 #include "model/model.h"
 
 _Static_assert((int)EAD_PAGE == (int)EAD_TILE, "attention takes one page at a time");
@@ -74,7 +75,9 @@ typedef struct ead_cpu {
     struct ead_cpu *mtp;          /* or NULL */
     const struct ead_cpu *target; /* of an MTP layer: the model's */
     const ead_model *model;
-    const ead_program *program;       /* of the weights in use */
+    const ead_weight_set *set;        /* in use */
+    const ead_program *program;       /* theirs, or while it drafts, their copy's */
+    ead_draft_copy *copy;             /* or NULL */
     uint64_t serial;                  /* theirs */
     ead_expert_source *expert_source; /* theirs, or NULL */
     ead_kernels kernels;
@@ -196,9 +199,10 @@ const float *ead_cpu_addition(const ead_cpu *cpu, const ead_op *op, size_t part,
 /* Where a part starts when all lie side by side. */
 size_t ead_cpu_part_column(const ead_project_op *op, size_t part);
 
-/* step.c: an executor's two calls that run a plan. */
+/* step.c: an executor's calls that run a plan. */
 ead_status ead_cpu_run(ead_executor *self, const ead_plan *plan, ead_error *err);
 ead_status ead_cpu_draft(ead_executor *self, const ead_plan *plan, ead_error *err);
+ead_status ead_cpu_draft_with_copy(ead_executor *self, const ead_plan *plan, ead_error *err);
 
 /* Carves the scratch of the program's mixtures. Returns NULL if it has none, or the carver has no memory yet.
  */

@@ -1,6 +1,8 @@
 /* A projection on the CPU, in two parallel phases: normalise and prepare the rows, then multiply. A task
  * takes a slab of rows through a few panels, and adds the bias, the activation and the residual while the
- * cells are still in its cache. */
+ * cells are still in its cache.
+ *
+ * Tasks are numbered [node][slab][part][panels], so that a thread's own range has the weights of its node. */
 #include "executor/cpu/cpu.h"
 
 enum { STREAM_PANELS = 16 }; /* in a task of few rows that reads one stream, since each new task stalls it */
@@ -11,11 +13,11 @@ typedef struct {
     const ead_op *op;
     size_t cols;
     uint8_t *inputs[EAD_MOST_PARTS]; /* parts of one weight type share theirs */
-    size_t slab_rows;
+    size_t slab_rows, n_slabs, n_nodes;
     size_t panels; /* in a task */
     bool spread;   /* they lie far apart, and the next task's follow them, so that each makes a long stream */
     size_t n_outputs;                      /* parts that lie side by side in the result */
-    size_t first_task[EAD_MOST_PARTS + 1]; /* of each, within a slab */
+    size_t first_task[EAD_MOST_PARTS + 1]; /* of each, within a slab of a node */
 } projection;
 
 static bool shares_input(const projection *p, size_t part) {
@@ -45,19 +47,24 @@ typedef struct {
     size_t column, width, pieces, apart;
 } cells;
 
-static cells find_cells(const projection *p, size_t slab, size_t part, size_t task) {
-    const size_t n_panels = ead_div_up(p->op->project.parts[part].matrix.rows, EAD_PANEL);
+static size_t count_panels(const ead_op *op, size_t part) {
+    return ead_div_up(op->project.parts[part].matrix.rows, EAD_PANEL);
+}
+
+/* A node with less than a whole share has tasks without pieces. */
+static cells find_cells(const projection *p, size_t node, size_t slab, size_t part, size_t task) {
+    const size_t all = count_panels(p->op, part), share = ead_node_share(all, p->n_nodes);
     const size_t n_tasks = p->first_task[part + 1] - p->first_task[part], row = slab * p->slab_rows;
-    const size_t rows = ead_min(p->slab_rows, p->cpu->n_rows - row), first = task * p->panels;
-    if (p->spread)
-        return (cells){row,
-                       rows,
-                       task * EAD_PANEL,
-                       EAD_PANEL,
-                       ead_div_up(n_panels - task, n_tasks),
-                       n_tasks * EAD_PANEL};
-    return (cells){row, rows,     first * EAD_PANEL, ead_min(p->panels, n_panels - first) * EAD_PANEL,
-                   1,   EAD_PANEL};
+    const size_t first = node * share + (p->spread ? task : task * p->panels);
+    const size_t left = ead_max(first, ead_min(all, (node + 1) * share)) - first;
+    return (cells){
+        .row = row,
+        .rows = ead_min(p->slab_rows, p->cpu->n_rows - row),
+        .column = first * EAD_PANEL,
+        .width = (p->spread ? 1 : ead_min(p->panels, left)) * EAD_PANEL,
+        .pieces = p->spread ? ead_div_up(left, n_tasks) : left > 0,
+        .apart = (p->spread ? n_tasks : 1) * EAD_PANEL,
+    };
 }
 
 /* `addend` has a value for each of the part's outputs. */
@@ -112,7 +119,9 @@ static void multiply_task(void *context, size_t task, size_t thread) {
     while (within >= p->first_task[part + 1])
         part++;
     const size_t offset = ead_cpu_part_column(&op->project, part);
-    const cells c = find_cells(p, slab, part, within - p->first_task[part]);
+    const cells c = find_cells(p, slab / p->n_slabs, slab % p->n_slabs, part, within - p->first_task[part]);
+    if (c.pieces == 0)
+        return;
 
     const size_t count = c.rows * c.pieces * c.width;
     float *result = cpu->scratch[thread].cells, *up = NULL;
@@ -129,6 +138,28 @@ static void multiply_task(void *context, size_t task, size_t thread) {
     }
 }
 
+/* Tasks shrink to give each thread several, but not below what the kernels are tuned for: a pair of panels for
+ * many rows, and for few rows, a panel for each stream. */
+static void size_tasks(projection *p) {
+    const ead_cpu *cpu = p->cpu;
+    const size_t threads = ead_pool_size(cpu->pool), streams = cpu->kernels.reading.streams;
+    const bool few = cpu->n_rows <= EAD_FEW_ROWS;
+    size_t all = 0;
+    for (size_t part = 0; part < p->n_outputs; part++)
+        all += p->n_slabs * count_panels(p->op, part);
+    const size_t fair_share = all / (EAD_TASKS_PER_THREAD * threads);
+    p->spread = few && streams > 1;
+    if (p->spread)
+        p->panels = ead_min(streams, ead_div_up(all, EAD_TASKS_PER_THREAD * threads));
+    else if (few)
+        p->panels = ead_max(1, ead_min(fair_share, STREAM_PANELS));
+    else
+        p->panels = fair_share >= EAD_TASK_PANELS ? EAD_TASK_PANELS : all >= 2 * threads ? 2 : 1;
+    for (size_t part = 0; part < p->n_outputs; part++)
+        p->first_task[part + 1] =
+            p->first_task[part] + ead_div_up(ead_node_share(count_panels(p->op, part), p->n_nodes), p->panels);
+}
+
 ead_status ead_cpu_project(ead_cpu *cpu, const ead_op *op, ead_error *err) {
     (void)err;
     const ead_linear *parts = op->project.parts;
@@ -139,22 +170,14 @@ ead_status ead_cpu_project(ead_cpu *cpu, const ead_op *op, ead_error *err) {
             owner++;
         p.inputs[part] = cpu->input + owner * ead_input_size(cpu->n_rows, p.cols);
     }
-    const size_t n_slabs = ead_div_up(cpu->n_rows, EAD_SLAB_ROWS);
-    p.slab_rows = ead_round_up(ead_div_up(cpu->n_rows, n_slabs), 4);
-    const size_t streams = cpu->kernels.reading.streams;
-    const bool few = cpu->n_rows <= EAD_FEW_ROWS;
-    p.spread = few && streams > 1;
-    const size_t fair_share =
-        parts[0].matrix.rows / EAD_PANEL / (EAD_TASKS_PER_THREAD * ead_pool_size(cpu->pool));
-    p.panels = ead_max(1, ead_min(fair_share, p.spread ? streams : few ? STREAM_PANELS : EAD_TASK_PANELS));
+    p.slab_rows = ead_round_up(ead_div_up(cpu->n_rows, ead_div_up(cpu->n_rows, EAD_SLAB_ROWS)), 4);
+    p.n_slabs = ead_div_up(cpu->n_rows, p.slab_rows);
+    p.n_nodes = ead_pool_nodes(cpu->pool)->count;
     p.n_outputs = op->project.activation == EAD_LINEAR ? op->project.n_parts : 1;
-    for (size_t part = 0; part < p.n_outputs; part++)
-        p.first_task[part + 1] =
-            p.first_task[part] + ead_div_up(parts[part].matrix.rows, p.panels * EAD_PANEL);
+    size_tasks(&p);
 
     ead_cpu_adapt(cpu, op);
     ead_cpu_for_rows(cpu, cpu->n_rows, prepare_row, &p);
-    ead_pool_run(cpu->pool, ead_div_up(cpu->n_rows, p.slab_rows) * p.first_task[p.n_outputs], multiply_task,
-                 &p);
+    ead_pool_run(cpu->pool, p.n_nodes * p.n_slabs * p.first_task[p.n_outputs], multiply_task, &p);
     return EAD_OK;
 }

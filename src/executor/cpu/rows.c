@@ -5,19 +5,22 @@ enum { ROWS_IN_TASK = 4 };
 
 typedef struct {
     ead_cpu *cpu;
-    size_t count;
+    size_t count, in_task;
     ead_item_fn *fn;
     const void *context;
 } row_job;
 
 static void row_task(void *context, size_t task, size_t thread) {
     const row_job *job = context;
-    for (size_t i = task * ROWS_IN_TASK; i < ead_min(job->count, (task + 1) * ROWS_IN_TASK); i++)
+    for (size_t i = task * job->in_task; i < ead_min(job->count, (task + 1) * job->in_task); i++)
         job->fn(job->cpu, job->context, i, thread);
 }
 
 void ead_cpu_for_rows(ead_cpu *cpu, size_t count, ead_item_fn *fn, const void *context) {
-    ead_pool_run(cpu->pool, ead_div_up(count, ROWS_IN_TASK), row_task, &(row_job){cpu, count, fn, context});
+    const size_t threads = ead_pool_size(cpu->pool);
+    const size_t in_task = count <= ROWS_IN_TASK ? ROWS_IN_TASK : ead_min(ROWS_IN_TASK, ead_div_up(count, threads));
+    row_job job = {.cpu = cpu, .count = count, .in_task = in_task, .fn = fn, .context = context};
+    ead_pool_run(cpu->pool, ead_div_up(count, in_task), row_task, &job);
 }
 
 void ead_cpu_normalise(const ead_cpu *cpu, float *out, const float *x, const ead_norm *norm) {

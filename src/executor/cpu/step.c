@@ -197,3 +197,13 @@ ead_status ead_cpu_draft(ead_executor *self, const ead_plan *plan, ead_error *er
     ead_cpu_remember(cpu->mtp, cpu->mtp);
     return run_head(cpu->head, cpu->mtp, plan, err);
 }
+
+/* What the copy leaves in the cache lies past the sure positions, where the model's next step overwrites it. */
+ead_status ead_cpu_draft_with_copy(ead_executor *self, const ead_plan *plan, ead_error *err) {
+    ead_cpu *cpu = (ead_cpu *)self;
+    assert(plan->n_rows == plan->n_runs && plan->n_wants == plan->n_runs);
+    cpu->program = ead_draft_copy_fill(cpu->copy, 1);
+    const ead_status status = run_program(cpu, plan, err);
+    cpu->program = &cpu->set->program;
+    return status == EAD_OK ? run_head(cpu->head, cpu, plan, err) : status;
+}
