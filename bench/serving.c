@@ -370,10 +370,9 @@ static void measure_depth(const serving_bench *b) {
             const size_t side = (turn + j) % 2;
             const double began = now();
             const ead_choice choice = run(engines[side], &request).choice;
-            if (turn == 0) /* which computes the context */
-                continue;
-            (side ? prefill.after : prefill.before)[turn - 1] = PREFILLED / (now() - began - choice.decode_seconds);
-            (side ? decode.after : decode.before)[turn - 1] = DECODED / choice.decode_seconds;
+            const size_t at = turn ? turn - 1 : 0; /* the first computes the context, and is overwritten */
+            (side ? prefill.after : prefill.before)[at] = PREFILLED / (now() - began - choice.decode_seconds);
+            (side ? decode.after : decode.before)[at] = DECODED / choice.decode_seconds;
         }
     }
     report(b, "prefill, F16 to q8", &prefill, "tokens/s", false);
