@@ -24,7 +24,7 @@ static void store_cell(char *cell, ead_type type, float value) {
 
 static void adjust_row(ead_head *head, char *cells, ead_type type, const ead_head_row *row) {
     const size_t size = ead_type_bytes(type, 1),
-                 n_edits = ead_edits_list(head->tally, head->vocab, row, head->edits);
+                 n_edits = ead_edits_list(head->scratch[0].tally, head->vocab, row, head->edits);
     for (const ead_edit *edit = head->edits; edit < head->edits + n_edits; edit++) {
         float logit;
         ead_widen(&logit, type, cells + (size_t)edit->id * size, 1);

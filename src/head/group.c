@@ -5,8 +5,8 @@
 #include "head/state.h"
 
 typedef struct {
-    size_t kept, edits; /* scratch in use */
-    ead_history history;
+    size_t kept, edits;  /* scratch in use */
+    ead_history history; /* as the last group left it */
 } group_state;
 
 static ead_head_job describe(const ead_head *head, size_t index) {
@@ -23,8 +23,42 @@ static ead_head_job describe(const ead_head *head, size_t index) {
     return job;
 }
 
+static bool has_same_ids(const ead_head *head, size_t j, size_t other) {
+    return head->jobs[j].row->ids == head->jobs[other].row->ids;
+}
+
+/* Neighbours with the same ids, as a draft's rows are, share one pass over them. `first` begins such rows. */
+static void make_keys(ead_head *head, size_t first) {
+    ead_history history = head->jobs[first].history;
+    for (size_t j = first; j < head->n_jobs && has_same_ids(head, j, first); j++) {
+        ead_head_job *job = &head->jobs[j];
+        if (job->needs.picks && !job->needs.greedy)
+            job->key = ead_noise_key(&history, job->row);
+        job->history = history;
+    }
+}
+
+/* Does all of a row's setting up that grows with its history, its width or the threads. */
+static void set_up_job(void *context, size_t j, size_t thread) {
+    ead_head *head = context;
+    const ead_head_call *call = &head->call;
+    ead_head_job *job = &head->jobs[j];
+    if (j == 0 || !has_same_ids(head, j, j - 1))
+        make_keys(head, j);
+    if (job->edits)
+        job->n_edits = ead_edits_list(head->scratch[thread].tally, head->vocab, job->row, job->edits);
+    for (size_t t = 0; t < ead_pool_size(head->pool); t++)
+        ead_leaders_clear(&head->scratch[t].leaders[j]);
+    if (call->hidden)
+        head->kernels.prepare(head->input, head->weights.type, head->n_jobs, j,
+                              call->hidden + job->index * call->stride, head->weights.cols);
+}
+
 static void run_group(ead_head *head, group_state *g) {
     if (head->n_jobs) {
+        head->jobs[0].history = g->history;
+        ead_pool_run(head->pool, head->n_jobs, set_up_job, head);
+        g->history = head->jobs[head->n_jobs - 1].history;
         ead_head_stream(head);
         ead_head_finish(head);
     }
@@ -37,12 +71,13 @@ static void add_row(ead_head *head, group_state *g, size_t index) {
     const bool ruled = job.needs.picks || job.needs.processed_stats,
                keeps = job.needs.filtered || job.tests_draft;
     const bool keeps_raw = (keeps && job.needs.raw_stats) || job.row->rank;
+    const size_t most_edits = ruled ? ead_edits_bound(head->vocab, job.row) : 0;
 
     /* Sharing a pass over the weights is worth projecting a row that may be rejected. Given logits have
      * nothing to share, and logits that were written cannot be taken back, so those drafts await a verdict.
      */
     if (head->n_jobs == EAD_GROUP_ROWS || g->kept + keeps + keeps_raw > EAD_KEPT_ROWS ||
-        (ruled && g->edits + ead_edits_bound(head->vocab, job.row) > 2 * head->vocab) ||
+        g->edits + most_edits > EAD_EDITED_ROWS * head->vocab ||
         (job.row->drafted && (call->logits || job.row->want == EAD_WANT_LOGITS)))
         run_group(head, g);
     const bool undecided = head->n_jobs && head->jobs[head->n_jobs - 1].index + 1 == index;
@@ -57,12 +92,9 @@ static void add_row(ead_head *head, group_state *g, size_t index) {
         job.kept = head->kept + g->kept++ * head->n_tiles * EAD_VOCAB_TILE;
     if (keeps_raw)
         job.kept_raw = head->kept + g->kept++ * head->n_tiles * EAD_VOCAB_TILE;
-    if (ruled) {
+    if (most_edits)
         job.edits = head->edits + g->edits;
-        g->edits += job.n_edits = ead_edits_list(head->tally, head->vocab, job.row, head->edits + g->edits);
-    }
-    if (job.needs.picks && !job.needs.greedy)
-        job.key = ead_noise_key(&g->history, job.row);
+    g->edits += most_edits;
     head->jobs[head->n_jobs++] = job;
 }
 

@@ -20,9 +20,6 @@ static size_t lay_out(ead_head *head, bool own_weights) {
     EAD_CARVE(&c, head->chain_starts, EAD_GROUP_ROWS + 1);
     head->input = ead_carve(&c, ead_input_size(EAD_GROUP_ROWS, head->weights.cols), 1);
     EAD_CARVE(&c, head->tile_floats, EAD_GROUP_ROWS * 3 * head->n_tiles);
-    EAD_CARVE(&c, head->tally.seen, padded / 32);
-    EAD_CARVE(&c, head->tally.counts, padded);
-    EAD_CARVE(&c, head->edits, 2 * padded);
     for (size_t t = 0; t < threads; t++) {
         ead_head_scratch scratch = {0};
         EAD_CARVE(&c, scratch.logits, EAD_GROUP_ROWS * EAD_VOCAB_TILE);
@@ -36,8 +33,11 @@ static size_t lay_out(ead_head *head, bool own_weights) {
         EAD_CARVE(&c, scratch->values, padded);
         EAD_CARVE(&c, scratch->exps, padded);
         EAD_CARVE(&c, scratch->ids, padded);
+        EAD_CARVE(&c, scratch->tally.seen, padded / 32);
+        EAD_CARVE(&c, scratch->tally.counts, padded);
     }
     EAD_CARVE(&c, head->kept, EAD_KEPT_ROWS * padded);
+    EAD_CARVE(&c, head->edits, EAD_EDITED_ROWS * padded);
     return c.used;
 }
 

@@ -11,6 +11,7 @@ enum {
     TILE = EAD_VOCAB_TILE,
     TILE_PANELS = TILE / EAD_PANEL,
     TASK_TILES = 8,
+    COUNTED_TILES = 32,   /* in a task that only counts their panels */
     ROWS_AHEAD = 6,       /* of low bits, on their way while one is refined */
     SMALL_HEAD = 8 << 20, /* bytes that the caches hold anyway */
     FIRST_WAIT = 128,     /* a sketch costs about what it saves in so many groups */
@@ -23,10 +24,10 @@ static size_t lay_out(ead_head *head) {
     ead_sketch_carve(&s->sketch, &c, head->vocab, head->weights.cols, ead_pool_size(head->pool));
     const size_t width = s->sketch.width, padded = head->n_tiles * TILE;
     s->input = ead_carve(&c, ead_input_size(EAD_SCREEN_ROWS, width), 1);
-    EAD_CARVE(&c, s->spare, width);
     for (size_t j = 0; j < EAD_SCREEN_ROWS; j++) {
         ead_screen_row *row = &s->rows[j];
         EAD_CARVE(&c, row->probe.z, width);
+        EAD_CARVE(&c, row->spare, width);
         EAD_CARVE(&c, row->tile_best, head->n_tiles);
         EAD_CARVE(&c, row->survivors, padded / 32);
         row->estimates = head->kept + 2 * j * padded;
@@ -243,15 +244,24 @@ static bool group_suits(const ead_head *head) {
     return suits;
 }
 
-static size_t bytes_of_panels(const ead_head *head) {
+static void count_panels(void *context, size_t task, size_t thread) {
+    (void)thread;
+    ead_head *head = context;
+    const size_t first = task * COUNTED_TILES, end = ead_min(count_tiles(head), first + COUNTED_TILES);
     size_t panels = 0;
-    for (size_t tile = 0; tile < count_tiles(head); tile++) {
+    for (size_t tile = first; tile < end; tile++) {
         unsigned needed = 0;
         for (size_t j = 0; j < head->n_jobs; j++)
             needed |= ead_needed_panels(head, &head->jobs[j], tile);
         panels += (size_t)__builtin_popcount(needed);
     }
-    return panels * ead_panel_bytes(head->weights.type, head->weights.cols);
+    head->screen.panels += panels;
+}
+
+static size_t bytes_of_panels(ead_head *head) {
+    head->screen.panels = 0;
+    ead_pool_run(head->pool, ead_div_up(count_tiles(head), COUNTED_TILES), count_panels, head);
+    return head->screen.panels * ead_panel_bytes(head->weights.type, head->weights.cols);
 }
 
 /* Flat logits leave many tokens in doubt. Each loss in a row doubles the wait before the next try. */
@@ -268,16 +278,23 @@ static void review(ead_head *head, size_t sketch_bytes, size_t plain_bytes) {
     s->wait = s->patience / 4;
 }
 
-static bool prepare_probes(ead_head *head) {
+static void prepare_probe(void *context, size_t j, size_t thread) {
+    (void)thread;
+    ead_head *head = context;
     ead_screen_state *s = &head->screen;
-    for (size_t j = 0; j < head->n_jobs; j++) {
-        ead_probe *p = &s->rows[j].probe;
-        if (!ead_probe_init(p, &s->sketch, head->weights.type,
-                            head->call.hidden + head->jobs[j].index * head->call.stride, s->spare))
-            return false;
-        head->kernels.prepare(s->input, EAD_NIBBLES, head->n_jobs, j, p->z, s->sketch.width);
-    }
-    return true;
+    ead_screen_row *row = &s->rows[j];
+    const float *hidden = head->call.hidden + head->jobs[j].index * head->call.stride;
+    row->has_probe = ead_probe_init(&row->probe, &s->sketch, head->weights.type, hidden, row->spare);
+    if (row->has_probe)
+        head->kernels.prepare(s->input, EAD_NIBBLES, head->n_jobs, j, row->probe.z, s->sketch.width);
+}
+
+static bool prepare_probes(ead_head *head) {
+    ead_pool_run(head->pool, head->n_jobs, prepare_probe, head);
+    bool all = true;
+    for (size_t j = 0; j < head->n_jobs; j++)
+        all &= head->screen.rows[j].has_probe;
+    return all;
 }
 
 void ead_screen_group(ead_head *head) {

@@ -15,6 +15,8 @@ enum { EAD_SCREEN_ROWS = 32, EAD_SCREEN_TOP_K = 64 };
 
 typedef struct {
     ead_probe probe;
+    bool has_probe;          /* its hidden state is one that the sketch can bound */
+    float *spare;            /* scratch for making the probe */
     float *estimates, *keys; /* for each token; the keys are of bounds */
     float *tile_best;        /* a guess at each tile's largest exact key */
     float floor;
@@ -31,9 +33,9 @@ typedef struct {
     ead_sketch sketch;
     ead_screen_row rows[EAD_SCREEN_ROWS];
     void *input;
-    float *spare;
 
     atomic_size_t refined; /* in this group */
+    atomic_size_t panels;  /* that its rows need, while they are counted */
     uint64_t rows_screened,
         bytes_read; /* since the start; the bytes of the sketch and the weights for those rows */
 } ead_screen_state;

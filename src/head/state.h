@@ -1,8 +1,9 @@
 /* What the head's files share.
  *
- * Rows are taken in groups. The vocabulary streams past a group in tiles, on any thread in any order, and
- * leaves a few floats for each tile and each thread's best tokens (stream.c). Only rows with a filter keep
- * their values. Then each chain of rows is finished on one thread, up to its first rejection (finish.c). */
+ * Rows are taken in groups, and each row is set up in a task of its own (group.c). The vocabulary streams
+ * past a group in tiles, on any thread in any order, and leaves a few floats for each tile and each thread's
+ * best tokens (stream.c). Only rows with a filter keep their values. Then each chain of rows is finished on
+ * one thread, up to its first rejection (finish.c). */
 #ifndef EAD_HEAD_STATE_H
 #define EAD_HEAD_STATE_H
 
@@ -10,7 +11,11 @@
 #include "head/rows.h"
 #include "head/screen.h"
 
-enum { EAD_GROUP_ROWS = 128, EAD_KEPT_ROWS = 64 };
+enum {
+    EAD_GROUP_ROWS = 128,
+    EAD_KEPT_ROWS = 64,
+    EAD_EDITED_ROWS = 32 /* a group has room for this many rows that edit every token */
+};
 
 /* One row of the group. */
 typedef struct {
@@ -18,7 +23,8 @@ typedef struct {
     const ead_rule *rule;
     size_t index; /* among the call's rows */
     uint64_t key;
-    const ead_edit *edits; /* sorted by id */
+    ead_history history; /* the last that was hashed, for this row or an earlier one */
+    ead_edit *edits;     /* sorted by id; NULL if it can have none */
     size_t n_edits;
     const uint32_t *allowed; /* the row's mask, or the screen's narrower one */
 
@@ -45,6 +51,7 @@ typedef struct {
     ead_leaders *leaders; /* [EAD_GROUP_ROWS] */
     float *values, *exps; /* [n_logits]: candidates for a cut */
     int32_t *ids;
+    ead_tally tally;
     void *lone_input; /* one hidden row, prepared */
 } ead_head_scratch;
 
@@ -72,8 +79,7 @@ struct ead_head {
     ead_head_scratch *scratch; /* for each thread */
     void *input;               /* the group's hidden rows, prepared */
     float *tile_floats, *kept;
-    ead_edit *edits; /* [2 * vocab] */
-    ead_tally tally;
+    ead_edit *edits; /* [EAD_EDITED_ROWS * vocab] */
 
     ead_screen_state screen;
 

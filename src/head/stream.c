@@ -158,13 +158,6 @@ static void stream_task(void *context, size_t task, size_t thread) {
 
 void ead_head_stream(ead_head *head) {
     const ead_head_call *call = &head->call;
-    for (size_t j = 0; j < head->n_jobs; j++) {
-        for (size_t thread = 0; thread < ead_pool_size(head->pool); thread++)
-            ead_leaders_clear(&head->scratch[thread].leaders[j]);
-        if (call->hidden)
-            head->kernels.prepare(head->input, head->weights.type, head->n_jobs, j,
-                                  call->hidden + head->jobs[j].index * call->stride, head->weights.cols);
-    }
     ead_screen_group(head);
     ead_pool_run(head->pool, ead_div_up(head->n_tiles, call->hidden ? 1 : GIVEN_TILES), stream_task, head);
 }

@@ -203,7 +203,7 @@ static void logits_are_the_product(void **state) {
     }
 }
 
-/* More rows than a group holds; then more that keep their values, and more edits, than there is room for. */
+/* More rows than a group holds; then more that keep their values than there is room for. */
 static void more_rows_than_scratch(void **state) {
     (void)state;
     ead_head_options options = options_for(SANITIZED ? 300 : 600, SANITIZED ? 290 : 590);
@@ -219,6 +219,26 @@ static void more_rows_than_scratch(void **state) {
     check_every_way(&b);
     for (size_t i = 0; i < b.n_rows; i++)
         b.samples[i].rule.top_p = 0.7f;
+    find_expected(&b);
+    check_every_way(&b);
+    free_batch(&b);
+}
+
+/* Each row's history may name every token, so a group's room for edits runs out first. Neighbours share one
+ * array of ids, across groups too, and their lengths go up and down. */
+static void more_edits_than_scratch(void **state) {
+    (void)state;
+    enum { VOCAB = 100, IDS = 3 * VOCAB, NEIGHBOURS = 45 };
+    batch b = make_batch(EAD_Q8_0, options_for(VOCAB, VOCAB), 32, 150);
+    int32_t ids[2][IDS];
+    for (size_t i = 0; i < 2 * IDS; i++)
+        ids[i / IDS][i % IDS] = (int32_t)random_below(&b.random, VOCAB);
+    for (size_t i = 0; i < b.n_rows; i++) {
+        b.samples[i].rule.repetition_penalty = 1.5f;
+        b.samples[i].rule.frequency_penalty = 0.3f;
+        b.rows[i].ids = ids[i / NEIGHBOURS % 2];
+        b.rows[i].n_ids = VOCAB + random_below(&b.random, IDS - VOCAB);
+    }
     find_expected(&b);
     check_every_way(&b);
     free_batch(&b);
@@ -379,10 +399,10 @@ static void hostile_float_modes(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_weight_type),          cmocka_unit_test(logits_are_the_product),
-        cmocka_unit_test(more_rows_than_scratch),    cmocka_unit_test(a_wide_vocabulary),
-        cmocka_unit_test(given_logits_of_each_type), cmocka_unit_test(chains_of_drafts),
-        cmocka_unit_test(hostile_float_modes),
+        cmocka_unit_test(each_weight_type),       cmocka_unit_test(logits_are_the_product),
+        cmocka_unit_test(more_rows_than_scratch), cmocka_unit_test(more_edits_than_scratch),
+        cmocka_unit_test(a_wide_vocabulary),      cmocka_unit_test(given_logits_of_each_type),
+        cmocka_unit_test(chains_of_drafts),       cmocka_unit_test(hostile_float_modes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
