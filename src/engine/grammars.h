@@ -1,8 +1,8 @@
 /* An engine's compiled constraints. Requests with the same one and the same salt share it, and the masks that
  * it remembers.
  *
- * Whoever submits a request compiles, so that a slow schema stalls no reply. From then on, only the engine's
- * thread uses the grammar. */
+ * Whoever submits a request compiles, so that a slow schema stalls no reply. From then on, the engine's
+ * thread and its pool use the grammar, through a cursor for each sequence. */
 #ifndef EAD_ENGINE_GRAMMARS_H
 #define EAD_ENGINE_GRAMMARS_H
 

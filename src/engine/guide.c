@@ -41,7 +41,7 @@ static bool allows(const uint32_t *mask, int32_t id) {
     return mask[id / 32] >> id % 32 & 1;
 }
 
-static ead_status make_mask(const ead_sequence *s, const ead_cursor *cursor, size_t drafted, ead_error *err) {
+static ead_status make_mask(const ead_sequence *s, ead_cursor *cursor, size_t drafted, ead_error *err) {
     uint32_t *mask = s->guide.masks + drafted * mask_words(s);
     if (cursor)
         EAD_TRY(ead_cursor_mask(cursor, mask, err));

@@ -2,6 +2,8 @@
 #ifndef EAD_GRAMMAR_DFA_H
 #define EAD_GRAMMAR_DFA_H
 
+#include <stdatomic.h>
+
 #include "grammar/work.h"
 
 #define EAD_UNBOUNDED UINT32_MAX
@@ -13,15 +15,15 @@ enum { EAD_HORIZON = 32 };
 
 typedef struct {
     uint32_t low, high, to;
-    uint32_t touches; /* mask.c's note: the kinds of character that it has some of */
+    _Atomic uint32_t touches; /* verdict.c's note: the kinds of character that it has some of */
 } ead_edge;
 
 typedef struct {
-    uint32_t first;    /* its edges ascend, and end where the next state's begin */
-    uint32_t shortest; /* the fewest characters to the end of a string: 0 if it accepts */
-    uint32_t alike;    /* a state that no text of up to EAD_HORIZON characters tells from it */
-    uint32_t covers;   /* mask.c's note: the kinds of character that its edges have all of */
-    uint64_t mark;     /* for whoever is making a set of states */
+    uint32_t first;          /* its edges ascend, and end where the next state's begin */
+    uint32_t shortest;       /* the fewest characters to the end of a string: 0 if it accepts */
+    uint32_t alike;          /* a state that no text of up to EAD_HORIZON characters tells from it */
+    _Atomic uint32_t covers; /* verdict.c's note: the kinds of character that its edges have all of */
+    uint64_t mark;           /* in a draft: the number that it will have */
 } ead_state;
 
 /* It starts in state 0, and from every state a string can be ended. The empty set has no states. */

@@ -1,4 +1,5 @@
-/* Grammars and cursors. A cursor holds a compact place, and borrows its grammar's matcher for each call. */
+/* Grammars and cursors. A cursor holds a compact place, and a matcher of its own, into which each call loads
+ * that place. */
 #include "grammar/grammar.h"
 
 #include <stdlib.h>
@@ -9,13 +10,16 @@ struct ead_grammar {
     ead_block *blocks;
     ead_script script;
     size_t thinking_budget;
-    ead_matcher matcher;
-    ead_masker masker;
+    size_t n_marks;
+    const ead_token_trie *trie;
+    ead_kept_masks kept;
     ead_buffer unenforced;
 };
 
 struct ead_cursor {
-    ead_grammar *grammar;
+    const ead_grammar *grammar;
+    ead_matcher matcher;
+    ead_masker masker;
     ead_place place;
     ead_cell *cells;
     size_t capacity;
@@ -48,14 +52,15 @@ ead_status ead_grammar_compile(const ead_constraint *constraint, const ead_token
     if (!g)
         return ead_fail_nomem(err);
     g->thinking_budget = constraint->thinking_budget;
-    g->matcher.script = &g->script;
-    g->masker.trie = trie;
+    g->trie = trie;
+    ead_kept_masks_init(&g->kept);
     grammar_compilation c = {.work = {.err = err}, .constraint = constraint, .script = &g->script};
     c.schemas = (ead_schemas){.work = &c.work,
                               .grammar = constraint->grammar ? (uint32_t)constraint->grammar : EAD_GRAMMAR};
     ead_status status = ead_work_run(&c.work, compile, &c);
     ead_schemas_close(&c.schemas);
     g->blocks = ead_work_finish(&c.work);
+    g->n_marks = c.work.n_marks;
     g->unenforced = c.schemas.unenforced;
     if (status == EAD_OK && g->unenforced.failed)
         status = ead_fail_nomem(err);
@@ -77,9 +82,8 @@ void ead_grammar_free(ead_grammar *g) {
     if (!g)
         return;
     ead_blocks_free(g->blocks);
-    ead_masker_free(&g->masker);
+    ead_kept_masks_free(&g->kept);
     ead_buffer_free(&g->unenforced);
-    ead_frames_free(&g->matcher.frames);
     free(g);
 }
 
@@ -93,8 +97,8 @@ static bool copy_cells(ead_cell **to, size_t *capacity, const ead_cell *from, si
     return true;
 }
 
-static ead_status load(const ead_cursor *cursor, ead_error *err) {
-    ead_matcher *m = &cursor->grammar->matcher;
+static ead_status load(ead_cursor *cursor, ead_error *err) {
+    ead_matcher *m = &cursor->matcher;
     m->frames.failed = false;
     return copy_cells(&m->frames.cells, &m->frames.capacity, cursor->cells, ead_place_used(&cursor->place))
                ? EAD_OK
@@ -115,11 +119,10 @@ static ead_place place_of(const ead_cursor *cursor) {
 }
 
 static ead_status store(ead_cursor *cursor, ead_place p, ead_error *err) {
-    ead_grammar *g = cursor->grammar;
-    if (!g->matcher.frames.failed)
-        ead_match_compact(&g->matcher, &p);
-    if (g->matcher.frames.failed ||
-        !copy_cells(&cursor->cells, &cursor->capacity, g->matcher.frames.cells, ead_place_used(&p)))
+    if (!cursor->matcher.frames.failed)
+        ead_match_compact(&cursor->matcher, &p);
+    if (cursor->matcher.frames.failed ||
+        !copy_cells(&cursor->cells, &cursor->capacity, cursor->matcher.frames.cells, ead_place_used(&p)))
         return ead_fail_nomem(err);
     cursor->place = p;
     return EAD_OK;
@@ -130,8 +133,11 @@ ead_status ead_cursor_create(ead_grammar *grammar, ead_cursor **out, ead_error *
     if (!cursor)
         return ead_fail_nomem(err);
     cursor->grammar = grammar;
-    grammar->matcher.frames.failed = false;
-    const ead_status status = store(cursor, ead_match_start(&grammar->matcher), err);
+    cursor->masker = (ead_masker){.trie = grammar->trie, .kept = &grammar->kept};
+    ead_matcher *m = &cursor->matcher;
+    m->script = &grammar->script;
+    m->frames.marks = calloc(1 + grammar->n_marks, sizeof *m->frames.marks);
+    const ead_status status = m->frames.marks ? store(cursor, ead_match_start(m), err) : ead_fail_nomem(err);
     if (status != EAD_OK) {
         ead_cursor_free(cursor);
         *out = NULL;
@@ -142,6 +148,8 @@ ead_status ead_cursor_create(ead_grammar *grammar, ead_cursor **out, ead_error *
 void ead_cursor_free(ead_cursor *cursor) {
     if (!cursor)
         return;
+    ead_frames_free(&cursor->matcher.frames);
+    ead_masker_free(&cursor->masker);
     free(cursor->cells);
     ead_buffer_free(&cursor->calls[0]);
     ead_buffer_free(&cursor->calls[1]);
@@ -158,29 +166,30 @@ ead_status ead_cursor_copy(ead_cursor *to, const ead_cursor *from, ead_error *er
     return EAD_OK;
 }
 
-static bool take_token(ead_grammar *g, ead_place *p, int32_t id) {
-    if (ead_mask_has(g->masker.trie->silent, id))
-        return ead_match_is_free(&g->matcher, p);
-    const ead_str bytes = ead_tokenizer_bytes(g->masker.trie->tokenizer, id, false);
+static bool take_token(ead_cursor *cursor, ead_place *p, int32_t id) {
+    const ead_grammar *g = cursor->grammar;
+    if (ead_mask_has(g->trie->silent, id))
+        return ead_match_is_free(&cursor->matcher, p);
+    const ead_str bytes = ead_tokenizer_bytes(g->trie->tokenizer, id, false);
     for (size_t i = 0; i < bytes.size; i++)
-        if (!ead_match_byte(&g->matcher, p, (uint8_t)bytes.data[i]))
+        if (!ead_match_byte(&cursor->matcher, p, (uint8_t)bytes.data[i]))
             return false;
     return true;
 }
 
 ead_status ead_cursor_advance(ead_cursor *cursor, int32_t id, bool *allowed, ead_error *err) {
-    ead_grammar *g = cursor->grammar;
+    const ead_grammar *g = cursor->grammar;
     *allowed = false;
-    if (cursor->ended || id < 0 || (size_t)id >= g->masker.trie->vocab)
+    if (cursor->ended || id < 0 || (size_t)id >= g->trie->vocab)
         return EAD_OK;
     EAD_TRY(load(cursor, err));
     ead_place p = place_of(cursor);
-    if (ead_mask_has(g->masker.trie->ends, id)) {
-        *allowed = cursor->ended = ead_match_is_complete(&g->matcher, &p);
+    if (ead_mask_has(g->trie->ends, id)) {
+        *allowed = cursor->ended = ead_match_is_complete(&cursor->matcher, &p);
         return EAD_OK;
     }
-    if (!take_token(g, &p, id))
-        return g->matcher.frames.failed ? ead_fail_nomem(err) : EAD_OK;
+    if (!take_token(cursor, &p, id))
+        return cursor->matcher.frames.failed ? ead_fail_nomem(err) : EAD_OK;
     const bool reasoned = is_reasoning(g, &cursor->place);
     EAD_TRY(store(cursor, p, err));
     cursor->thought += reasoned;
@@ -198,17 +207,17 @@ static ead_status check_breadth(const ead_matcher *m, const ead_place *p, ead_er
         EAD_MOST_PATTERNS, EAD_MOST_SHAPES);
 }
 
-ead_status ead_cursor_mask(const ead_cursor *cursor, uint32_t *allowed, ead_error *err) {
-    ead_grammar *g = cursor->grammar;
-    const size_t size = ead_div_up(g->masker.trie->vocab, 32) * sizeof *allowed;
+ead_status ead_cursor_mask(ead_cursor *cursor, uint32_t *allowed, ead_error *err) {
+    const ead_grammar *g = cursor->grammar;
+    const size_t size = ead_div_up(g->trie->vocab, 32) * sizeof *allowed;
     if (cursor->ended) {
         memset(allowed, 0, size);
         return EAD_OK;
     }
     EAD_TRY(load(cursor, err));
     const ead_place p = place_of(cursor);
-    EAD_TRY(check_breadth(&g->matcher, &p, err));
-    const uint32_t *mask = ead_masker_run(&g->masker, &g->matcher, &p);
+    EAD_TRY(check_breadth(&cursor->matcher, &p, err));
+    const uint32_t *mask = ead_masker_run(&cursor->masker, &cursor->matcher, &p);
     if (!mask)
         return ead_fail_nomem(err);
     memcpy(allowed, mask, size);
@@ -228,8 +237,8 @@ static size_t next_bytes(ead_matcher *m, const ead_place *p, uint8_t *last) {
     return count;
 }
 
-static ead_status follow(const ead_cursor *cursor, ead_forced *out, ead_error *err) {
-    ead_matcher *m = &cursor->grammar->matcher;
+static ead_status follow(ead_cursor *cursor, ead_forced *out, ead_error *err) {
+    ead_matcher *m = &cursor->matcher;
     out->size = 0;
     out->ends = false;
     if (cursor->ended)
@@ -247,12 +256,12 @@ static ead_status follow(const ead_cursor *cursor, ead_forced *out, ead_error *e
     return m->frames.failed ? ead_fail_nomem(err) : EAD_OK;
 }
 
-ead_status ead_cursor_forced(const ead_cursor *cursor, ead_forced *out, ead_error *err) {
+ead_status ead_cursor_forced(ead_cursor *cursor, ead_forced *out, ead_error *err) {
     return follow(cursor, out, err);
 }
 
-ead_status ead_cursor_usual(const ead_cursor *cursor, ead_forced *out, ead_error *err) {
-    ead_matcher *m = &cursor->grammar->matcher;
+ead_status ead_cursor_usual(ead_cursor *cursor, ead_forced *out, ead_error *err) {
+    ead_matcher *m = &cursor->matcher;
     m->only_usual = true;
     const ead_status status = follow(cursor, out, err);
     m->only_usual = false;
@@ -285,7 +294,7 @@ static ead_part part_without_marker(const ead_scene *scene, const ead_place *p) 
 
 static bool read_byte(const part_reading *r, ead_place *p, uint8_t byte) {
     ead_cursor *cursor = r->cursor;
-    ead_matcher *m = &cursor->grammar->matcher;
+    ead_matcher *m = &cursor->matcher;
     const ead_scene *before = &m->script->scenes.data[p->scene];
     cursor->lost = cursor->lost || !ead_match_byte(m, p, byte);
     if (!cursor->lost && m->left_marker && !report_held(r, part_without_marker(before, p)))
@@ -302,7 +311,7 @@ static bool read_byte(const part_reading *r, ead_place *p, uint8_t byte) {
 ead_status ead_cursor_read(ead_cursor *cursor, ead_str text, bool last, ead_part_fn *report, void *user,
                            ead_str *calls, ead_error *err) {
     const part_reading r = {.cursor = cursor, .report = report, .user = user};
-    ead_matcher *m = &cursor->grammar->matcher;
+    ead_matcher *m = &cursor->matcher;
     ead_place p = cursor->place;
     *calls = ead_str_of("");
     EAD_TRY(load(cursor, err));

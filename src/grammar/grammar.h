@@ -18,7 +18,7 @@ ead_status ead_token_trie_create(const ead_tokenizer *tokenizer, size_t vocab, u
                                  ead_token_trie **out, ead_error *err);
 void ead_token_trie_free(ead_token_trie *trie);
 
-/* A compiled constraint, with a cache of bounded size. One thread at a time may use it and its cursors. */
+/* A compiled constraint, with a cache of bounded size. Threads may share it, each with cursors of its own. */
 typedef struct ead_grammar ead_grammar;
 
 /* The constraint's reasoning and tool format are resolved. What cannot be enforced, allows nothing or is past
@@ -47,7 +47,7 @@ ead_status ead_cursor_copy(ead_cursor *to, const ead_cursor *from, ead_error *er
 ead_status ead_cursor_advance(ead_cursor *cursor, int32_t id, bool *allowed, ead_error *err);
 
 /* Writes (vocab + 31) / 32 words, as ead_head_row wants them. Also fails where too many branches are open. */
-ead_status ead_cursor_mask(const ead_cursor *cursor, uint32_t *allowed, ead_error *err);
+ead_status ead_cursor_mask(ead_cursor *cursor, uint32_t *allowed, ead_error *err);
 
 /* The bytes with which every way of going on begins, as far as they fit. */
 typedef struct {
@@ -56,10 +56,10 @@ typedef struct {
     bool ends; /* only an end token can follow them */
 } ead_forced;
 
-ead_status ead_cursor_forced(const ead_cursor *cursor, ead_forced *out, ead_error *err);
+ead_status ead_cursor_forced(ead_cursor *cursor, ead_forced *out, ead_error *err);
 
 /* The same among the usual spellings alone, which makes a longer draft that nearly always holds. */
-ead_status ead_cursor_usual(const ead_cursor *cursor, ead_forced *out, ead_error *err);
+ead_status ead_cursor_usual(ead_cursor *cursor, ead_forced *out, ead_error *err);
 
 /* ---- Reading a reply. A cursor either advances by tokens or reads text. ---- */
 

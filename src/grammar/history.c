@@ -166,7 +166,7 @@ void ead_history_stamp(ead_frames *m, uint32_t history) {
     m->stamp++;
     for (uint32_t at = history; at; at = m->cells[at].previous)
         if (m->cells[at].stamp)
-            *m->cells[at].stamp = m->stamp;
+            m->marks[m->cells[at].stamp] = m->stamp;
 }
 
 /* ---- Rivals. Of a string's, only the part after its letters is listed. ---- */

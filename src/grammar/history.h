@@ -21,12 +21,12 @@ uint32_t ead_history_size(const ead_frames *m, uint32_t notes);
 /* Copies a chain to the cells from `at` on, numbered as if that were `base`, and returns its latest note. */
 uint32_t ead_history_copy(ead_frames *m, uint32_t notes, uint32_t at, uint32_t base);
 
-/* Declared keys need no comparing of texts. An entry points to its name's stamp, which this sets. */
+/* Declared keys need no comparing of texts. An entry names the mark of its key, which this sets. */
 void ead_history_stamp(ead_frames *m, uint32_t history);
 
 /* Whether the history that was stamped last has this declared key. */
 static inline bool ead_history_has_key(const ead_frames *m, const ead_member *member) {
-    return *member->stamp == m->stamp;
+    return m->marks[member->stamp] == m->stamp;
 }
 
 /* They are in the frames' scratch, until other rivals are found or cells are added. A numeral's rivals are

@@ -147,35 +147,79 @@ static bool is_for(const ead_kept_mask *kept, const ead_matcher *m, const ead_pl
                (ead_str){(const char *)m->frames.cells, ead_place_used(p) * sizeof *m->frames.cells});
 }
 
-/* Without the memory for it, the mask is only made again. */
-static void keep(ead_masker *k, ead_kept_mask *kept, const ead_matcher *m, const ead_place *p,
-                 uint64_t hash) {
-    const size_t key_size = ead_place_used(p) * sizeof *m->frames.cells,
-                 mask_size = k->trie->words * sizeof *k->shorter;
-    ead_cell *cells = realloc(kept->cells, key_size + mask_size);
+void ead_kept_masks_init(ead_kept_masks *kept) {
+    pthread_rwlock_init(&kept->lock, NULL);
+}
+
+void ead_kept_masks_free(ead_kept_masks *kept) {
+    for (size_t i = 0; i < EAD_KEPT_MASKS; i++)
+        free(kept->masks[i].cells);
+    pthread_rwlock_destroy(&kept->lock);
+}
+
+/* The caller holds the lock. Returns NULL if the place has no kept mask. */
+static ead_kept_mask *find_kept(ead_kept_masks *all, const ead_matcher *m, const ead_place *p,
+                                uint64_t hash) {
+    for (ead_kept_mask *kept = all->masks; kept < all->masks + EAD_KEPT_MASKS; kept++)
+        if (is_for(kept, m, p, hash))
+            return kept;
+    return NULL;
+}
+
+/* Adds the place's kept mask to k->mask. False if it has none. */
+static bool add_kept(const ead_masker *k, const ead_matcher *m, const ead_place *p, uint64_t hash) {
+    pthread_rwlock_rdlock(&k->kept->lock);
+    ead_kept_mask *kept = find_kept(k->kept, m, p, hash);
+    if (kept) {
+        const uint32_t *shorter = (const uint32_t *)(kept->cells + ead_place_used(p));
+        add_common(k->mask, shorter, shorter, k->trie->words);
+        kept->last_use = ++k->kept->uses;
+    }
+    pthread_rwlock_unlock(&k->kept->lock);
+    return kept != NULL;
+}
+
+static ead_kept_mask *least_recent(ead_kept_masks *all) {
+    ead_kept_mask *oldest = all->masks;
+    for (ead_kept_mask *kept = all->masks; kept < all->masks + EAD_KEPT_MASKS; kept++)
+        oldest = kept->last_use < oldest->last_use ? kept : oldest;
+    return oldest;
+}
+
+/* Without the memory for it, the mask is only made again. Another thread may have kept it meanwhile. */
+static void keep(const ead_masker *k, const ead_matcher *m, const ead_place *p, uint64_t hash) {
+    const size_t key_size = ead_place_used(p) * sizeof *m->frames.cells;
+    const size_t mask_size = k->trie->words * sizeof *k->shorter;
+    ead_cell *cells = malloc(key_size + mask_size);
     if (!cells)
         return;
     if (key_size)
         memcpy(cells, m->frames.cells, key_size);
     memcpy(cells + ead_place_used(p), k->shorter, mask_size);
-    *kept = (ead_kept_mask){*p, hash, ++k->uses, cells};
+
+    ead_cell *unused = cells;
+    pthread_rwlock_wrlock(&k->kept->lock);
+    if (!find_kept(k->kept, m, p, hash)) {
+        ead_kept_mask *kept = least_recent(k->kept);
+        unused = kept->cells;
+        kept->place = *p;
+        kept->hash = hash;
+        kept->last_use = ++k->kept->uses;
+        kept->cells = cells;
+    }
+    pthread_rwlock_unlock(&k->kept->lock);
+    free(unused);
 }
 
-static const uint32_t *shorter_tokens(ead_masker *k, ead_matcher *m, const ead_place *p) {
+static void add_shorter_tokens(const ead_masker *k, ead_matcher *m, const ead_place *p) {
     ead_value_blur(&m->frames, &p->tracks[0].value);
     const uint64_t hash =
         ead_place_used(p) ? XXH3_64bits(m->frames.cells, ead_place_used(p) * sizeof *m->frames.cells) : 0;
-    ead_kept_mask *oldest = k->kept;
-    for (ead_kept_mask *kept = k->kept; kept < k->kept + EAD_KEPT_MASKS; kept++) {
-        if (is_for(kept, m, p, hash)) {
-            kept->last_use = ++k->uses;
-            return (const uint32_t *)(kept->cells + ead_place_used(p));
-        }
-        oldest = kept->last_use < oldest->last_use ? kept : oldest;
-    }
+    if (add_kept(k, m, p, hash))
+        return;
     if (compute(k, m, p) && !m->frames.failed)
-        keep(k, oldest, m, p, hash);
-    return k->shorter;
+        keep(k, m, p, hash);
+    add_common(k->mask, k->shorter, k->shorter, k->trie->words);
 }
 
 const uint32_t *ead_masker_run(ead_masker *k, ead_matcher *m, const ead_place *p) {
@@ -190,14 +234,11 @@ const uint32_t *ead_masker_run(ead_masker *k, ead_matcher *m, const ead_place *p
     k->path[0] = *p;
     memset(k->mask, 0, words * sizeof *k->mask);
     add_slices(k, m, EAD_LONG_LINES, EAD_SLICES, k->mask);
-    const uint32_t *shorter = shorter_tokens(k, m, p);
-    add_common(k->mask, shorter, shorter, words);
+    add_shorter_tokens(k, m, p);
     return m->frames.failed ? NULL : k->mask;
 }
 
 void ead_masker_free(ead_masker *k) {
-    for (size_t i = 0; i < EAD_KEPT_MASKS; i++)
-        free(k->kept[i].cells);
     free(k->mask);
     free(k->path);
 }

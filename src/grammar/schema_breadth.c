@@ -97,8 +97,7 @@ static void visit_properties(search *s, const shapes *all, ead_form *opener) {
             add_form(work, &keys, shape->members.data[j].key);
         for (size_t j = 0; j < shape->n_declared; j++) {
             const ead_member *member = &shape->members.data[j];
-            const uint32_t name =
-                ead_intern(work, &names, &(uintptr_t){(uintptr_t)member->stamp}, sizeof(uintptr_t));
+            const uint32_t name = ead_intern(work, &names, &member->stamp, sizeof member->stamp);
             if (name == sets.count)
                 EAD_PUSH(work, sets, (forms){0});
             add_form(work, &sets.data[name], member->value);

@@ -101,7 +101,7 @@ typedef struct {
 /* What all members of one name share. */
 typedef struct {
     ead_dfa *dfa;
-    uint64_t stamp;
+    size_t stamp;
 } declared_key;
 
 static ead_form *key_form(const object *o, ead_dfa *keys) {
@@ -118,8 +118,8 @@ static declared_key *key_named(ead_schemas *c, ead_str name) {
     if (!key) {
         EAD_NEW(c->work, key, 1);
         key->dfa = ead_dfa_of_strings(c->work, &name, 1);
+        key->stamp = ++c->work->n_marks;
         c->keys.entries.data[number].value = key;
-        ead_work_keep(key);
     }
     return key;
 }
@@ -176,7 +176,7 @@ static void add_declared(object *o, ead_str name, standing place) {
     declared_key *key = key_named(c, name);
     ead_member member = {
         .key = key_form(o, key->dfa),
-        .stamp = o->shape->as_grammar_1 ? NULL : &key->stamp,
+        .stamp = o->shape->as_grammar_1 ? 0 : key->stamp,
         .required = place != OPTIONAL,
         .in_order = place == IN_ORDER && o->shape->members.count > 0,
         .n_keys = 1,

@@ -8,6 +8,7 @@ ead_shape *ead_shape_create(ead_work *work, ead_shape_kind kind) {
     ead_shape *s;
     EAD_NEW(work, s, 1);
     s->kind = kind;
+    s->mark = ++work->n_marks;
     s->max = EAD_UNBOUNDED;
     return s;
 }

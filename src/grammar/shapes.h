@@ -25,7 +25,7 @@ typedef struct {
 
 typedef struct {
     ead_form *key, *value; /* an array's have no key */
-    uint64_t *stamp;       /* a declared key's, which all members of that name share; see history.h */
+    size_t stamp;          /* the mark of a declared key's name, or 0; see history.h */
     bool required;
     bool in_order;           /* it comes only after the member before it, which is also required */
     uint32_t n_keys;         /* how many different keys it has, counted no further than the minimum needs */
@@ -56,7 +56,7 @@ struct ead_shape {
     ead_shape_kind kind;
     uint32_t min, max; /* characters, items or properties */
     bool possible;
-    uint64_t mark; /* for whoever is making a set of shapes */
+    size_t mark; /* its index among a matcher's marks, with which that makes sets of shapes */
 
     ead_dfa *dfa;
     bool any_text;   /* a string that is bound in length alone, and may use any escape */

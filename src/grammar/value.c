@@ -8,6 +8,7 @@
 
 void ead_frames_free(ead_frames *m) {
     free(m->cells);
+    free(m->marks);
     free(m->rivals);
 }
 
@@ -189,8 +190,8 @@ static bool drop_repeats(ead_frames *m, ead_value *p) {
 static void add_shapes(ead_frames *m, const ead_value *p, const ead_form *form, ead_shape_kind kind) {
     for (size_t i = 0; form && i < form->shapes.count; i++) {
         ead_shape *shape = form->shapes.data[i];
-        if (shape->kind == kind && shape->mark != m->mark) {
-            shape->mark = m->mark;
+        if (shape->kind == kind && m->marks[shape->mark] != m->mark) {
+            m->marks[shape->mark] = m->mark;
             add_item(m, p, shape, 0, 0);
         }
     }
@@ -237,13 +238,13 @@ static bool begin_key(ead_frames *m, ead_value *p) {
 
 static bool has_marked(const ead_frames *m, const ead_form *form) {
     for (size_t i = 0; form && i < form->shapes.count; i++)
-        if (form->shapes.data[i]->mark == m->mark)
+        if (m->marks[form->shapes.data[i]->mark] == m->mark)
             return true;
     return false;
 }
 
 /* Moves an object's item past a key whose shapes are marked. Sets *stamp if the key is declared. */
-static void pass_key(ead_frames *m, const ead_value *p, uint32_t history, ead_cell item, uint64_t **stamp) {
+static void pass_key(ead_frames *m, const ead_value *p, uint32_t history, ead_cell item, size_t *stamp) {
     for (uint32_t i = 0; (i = next_key(m, history, item, i)) != EAD_UNBOUNDED; i++) {
         const ead_member *member = &item.shape->members.data[i];
         if (has_marked(m, member->key)) {
@@ -272,7 +273,7 @@ static bool mark_complete(ead_frames *m, const ead_value *p) {
         ead_history_stamp(m, m->cells[p->top].notes);
     for (uint32_t at = p->top + 1, end = end_of(m, p->top); at < end; at++) {
         if (can_close(m, m->cells[at])) {
-            m->cells[at].shape->mark = m->mark;
+            m->marks[m->cells[at].shape->mark] = m->mark;
             any = true;
         }
     }
@@ -300,7 +301,7 @@ static bool end_value(ead_frames *m, ead_value *p) {
         ead_history_stamp(m, history);
     for (uint32_t at = outer + 1, end = end_of(m, outer); at < end; at++) {
         const ead_cell item = m->cells[at];
-        uint64_t *stamp = NULL;
+        size_t stamp = 0;
         if (was_key)
             pass_key(m, p, history, item, &stamp);
         else if (!repeats || !item.shape->unique)

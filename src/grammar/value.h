@@ -33,7 +33,7 @@ typedef union {
         uint32_t length : 30, note_kind : 2;
         union {
             uint64_t letter;
-            uint64_t *stamp;
+            uint64_t stamp;
         };
     };
 } ead_cell;
@@ -43,12 +43,13 @@ typedef struct {
     size_t length;
 } ead_codes;
 
-/* Zero at first. */
+/* Zero at first, but for `marks`, which it owns. */
 typedef struct {
     ead_cell *cells;
     size_t capacity;
-    uint64_t mark, stamp;
-    ead_codes *rivals; /* history.c's scratch */
+    uint64_t *marks;      /* for each shape and declared key: the last set that it was put in */
+    uint64_t mark, stamp; /* the current set of shapes, and of keys */
+    ead_codes *rivals;    /* history.c's scratch */
     size_t rivals_capacity;
     bool failed; /* memory ran out, so a step may have been refused wrongly */
 } ead_frames;

@@ -17,6 +17,7 @@ typedef struct {
     size_t first_step;             /* where the current allowance began */
     size_t refused;                /* after a limit was met: the steps that the last request was worth */
     size_t n_blocks;               /* how many were ever made */
+    size_t n_marks;                /* given out to shapes and declared keys; they are numbered from 1 */
     ead_status status;
     jmp_buf escape;
 } ead_work;

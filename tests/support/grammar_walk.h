@@ -28,7 +28,7 @@ static inline bool is_end(const walker *w, int32_t id) {
 }
 
 /* Returns false where too many branches are open for a mask. */
-static inline bool checked_mask(const walker *w, const ead_cursor *cursor, uint32_t *mask) {
+static inline bool checked_mask(const walker *w, ead_cursor *cursor, uint32_t *mask) {
     REQUIRE(mask);
     const ead_status status = ead_cursor_mask(cursor, mask, NULL);
     REQUIRE(status == EAD_OK || status == EAD_ERR_UNSUPPORTED);
