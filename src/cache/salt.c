@@ -17,16 +17,23 @@ ead_salt ead_salt_of(const char *text) {
     return salt;
 }
 
+size_t ead_salt_slot_find(const ead_salt_slots *slots, const ead_salt *salt) {
+    size_t i = 0;
+    while (i < EAD_SALT_SLOTS && !(slots->used_at[i] && ead_salt_equal(&slots->salts[i], salt)))
+        i++;
+    return i;
+}
+
 ead_salt_slot ead_salt_slot_of(ead_salt_slots *slots, const ead_salt *salt) {
+    const size_t own = ead_salt_slot_find(slots, salt);
+    if (own < EAD_SALT_SLOTS) {
+        slots->used_at[own] = ++slots->clock;
+        return (ead_salt_slot){.index = own};
+    }
     size_t oldest = 0;
-    for (size_t i = 0; i < EAD_SALT_SLOTS; i++) {
-        if (slots->used_at[i] && ead_salt_equal(&slots->salts[i], salt)) {
-            slots->used_at[i] = ++slots->clock;
-            return (ead_salt_slot){.index = i};
-        }
+    for (size_t i = 0; i < EAD_SALT_SLOTS; i++)
         if (slots->used_at[i] < slots->used_at[oldest])
             oldest = i;
-    }
     slots->salts[oldest] = *salt;
     slots->used_at[oldest] = ++slots->clock;
     return (ead_salt_slot){.index = oldest, .is_new = true};

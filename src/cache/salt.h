@@ -31,6 +31,10 @@ typedef struct {
     bool is_new; /* the slot was not this salt's before, so the caller must reset it */
 } ead_salt_slot;
 
+/* The salt's slot, or EAD_SALT_SLOTS if it has none. */
+size_t ead_salt_slot_find(const ead_salt_slots *slots, const ead_salt *salt);
+
+/* Gives the salt a slot if it has none, and counts that as used. */
 ead_salt_slot ead_salt_slot_of(ead_salt_slots *slots, const ead_salt *salt);
 
 #endif

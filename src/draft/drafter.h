@@ -10,7 +10,8 @@
 struct ead_sequence;
 
 /* Gives the mask, or NULL, for the token after `drafted` tokens of the draft, which grows by one token
- * between calls. False if the draft cannot go on. */
+ * between calls. False if the draft cannot go on. A pool's tasks may call it for different sequences at once.
+ */
 typedef bool ead_look_ahead_fn(struct ead_sequence *sequence, size_t drafted, const uint32_t **mask);
 
 /* A drafter's last guess, whether or not that was run. */
@@ -18,6 +19,12 @@ typedef struct {
     int32_t tokens[EAD_MAX_DRAFT];
     size_t count, position; /* that of the first */
 } ead_guess;
+
+/* An earlier occurrence of a sequence's last `length` tokens, and the tokens that followed it there. */
+typedef struct {
+    size_t length;
+    const int32_t *next, *end;
+} ead_occurrence;
 
 /* A sequence as a drafter sees it. Those of one request lie in one array, in the order of their indexes. */
 typedef struct {
@@ -35,6 +42,8 @@ typedef struct {
     ead_guess guess, mtp_guess;
     size_t mtp_length;    /* that is to be drafted in this step */
     size_t match;         /* lookup: the length of the match behind the guess */
+    ead_occurrence found; /* lookup: the result of `search` */
+    bool is_searched;     /* lookup: no guess has used that result yet */
     ead_page_table table; /* a draft model's cache; for any drafter, it names the request's partition */
     size_t trial_steps;   /* a draft model: steps in which it still drafts, whether or not that pays */
 } ead_sequence_draft;
@@ -56,6 +65,10 @@ typedef struct ead_drafter ead_drafter;
 struct ead_drafter {
     /* Each draft comes with the most length that it can take. Writes its tokens, and lowers its length. */
     void (*propose)(ead_drafter *self, ead_sequence_draft *const *drafts, size_t count, ead_pace *pace);
+
+    /* Does ahead of `propose` the part of one draft's work that grows with the context. A pool's tasks call
+     * it for that call's drafts at once, so it writes nothing but the draft's own fields. May be NULL. */
+    void (*search)(const ead_drafter *self, ead_sequence_draft *draft);
 
     /* The sequence has finished, or else lost its pages for now. */
     void (*release)(ead_drafter *self, ead_sequence_draft *draft, bool finished);

@@ -33,11 +33,6 @@ typedef struct {
     history histories[EAD_SALT_SLOTS];
 } lookup;
 
-typedef struct {
-    size_t length;
-    const int32_t *next, *end;
-} match;
-
 static history *history_of(lookup *self, const ead_sequence_draft *d) {
     const ead_salt_slot slot = ead_salt_slot_of(&self->slots, &d->table.partition.salt);
     history *past = &self->histories[slot.index];
@@ -59,7 +54,8 @@ static double *chance_of(history *past, const ead_sequence_draft *d, size_t leng
 }
 
 /* Tries each place from `from` in `text` that has a token after it. A later one wins a tie. */
-static void search(match *best, const ead_sequence_draft *d, const int32_t *text, size_t from, size_t size) {
+static void search_text(ead_occurrence *best, const ead_sequence_draft *d, const int32_t *text, size_t from,
+                        size_t size) {
     const int32_t *last = d->tokens + d->n_tokens - 1;
     for (size_t at = from; at + 1 < size; at++) {
         const wchar_t *found = wmemchr((const wchar_t *)text + at, (wchar_t)*last, size - 1 - at);
@@ -71,24 +67,27 @@ static void search(match *best, const ead_sequence_draft *d, const int32_t *text
         while (length < most && text[at - length] == *(last - length))
             length++;
         if (length >= best->length && text[at + 1] != BOUNDARY)
-            *best = (match){length, text + at + 1, text + size};
+            *best = (ead_occurrence){length, text + at + 1, text + size};
     }
 }
 
 /* Searching every sibling would make a request's time grow with the square of its choices. */
-static match find_match(const history *past, const ead_sequence_draft *d) {
+static void search(const ead_drafter *base, ead_sequence_draft *d) {
+    const lookup *self = (const lookup *)base;
     const ead_request *r = d->request;
-    match best = {0};
-    if (r->cache_prompt)
-        search(&best, d, past->recent, 0, past->n_recent);
+    const size_t slot = ead_salt_slot_find(&self->slots, &d->table.partition.salt);
+    ead_occurrence best = {0};
+    if (r->cache_prompt && slot < EAD_SALT_SLOTS)
+        search_text(&best, d, self->histories[slot].recent, 0, self->histories[slot].n_recent);
     const size_t own = d->index - r->first_index, end = ead_min(r->n, own + NEAR_SIBLINGS + 1);
     for (size_t i = own - ead_min(own, NEAR_SIBLINGS); i < end; i++) {
         const ead_sequence_draft *other = d - own + i;
         if (other != d)
-            search(&best, d, other->tokens, r->n_prompt, other->n_tokens);
+            search_text(&best, d, other->tokens, r->n_prompt, other->n_tokens);
     }
-    search(&best, d, d->tokens, 0, d->n_tokens);
-    return best;
+    search_text(&best, d, d->tokens, 0, d->n_tokens);
+    d->found = best;
+    d->is_searched = true;
 }
 
 static void learn(history *past, ead_sequence_draft *d) {
@@ -99,8 +98,9 @@ static void learn(history *past, ead_sequence_draft *d) {
     }
 }
 
-static void guess(history *past, ead_sequence_draft *d) {
-    const match found = find_match(past, d);
+static void guess(ead_sequence_draft *d) {
+    const ead_occurrence found = d->found;
+    d->is_searched = false;
     d->guess.position = d->n_tokens;
     d->match = found.length;
     const size_t known = found.length ? (size_t)(found.end - found.next) : 0;
@@ -112,7 +112,9 @@ static void guess(history *past, ead_sequence_draft *d) {
 double ead_lookup_guess(ead_drafter *base, ead_sequence_draft *d) {
     history *past = history_of((lookup *)base, d);
     learn(past, d);
-    guess(past, d);
+    if (!d->is_searched)
+        search(base, d);
+    guess(d);
     return d->guess.count ? *chance_of(past, d, d->match) : 0;
 }
 
@@ -158,7 +160,7 @@ ead_status ead_lookup_drafter_create(ead_drafter **out, ead_error *err) {
     lookup *self = calloc(1, sizeof *self);
     if (!self)
         return ead_fail_nomem(err);
-    self->base = (ead_drafter){.propose = propose, .release = release, .destroy = destroy};
+    self->base = (ead_drafter){.propose = propose, .search = search, .release = release, .destroy = destroy};
     *out = &self->base;
     return EAD_OK;
 }

@@ -272,6 +272,7 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
     e->scheduler.plan.hidden = calloc(size.max_rows, e->model->outline.head_width * sizeof(float));
     if (!e->scheduler.plan.hidden)
         return ead_fail_nomem(err);
+    e->scheduler.pool = e->backend.pool;
     e->scheduler.pace.mixture = mixture_of(e->model);
     if (o->reuse_bytes)
         e->scheduler.cache.most_cached = o->reuse_bytes;

@@ -10,11 +10,28 @@ static bool is_too_short(const ead_sequence *s, size_t drafted) {
     return ead_sequence_generated(s) + drafted < s->reply->request.settings.min_tokens;
 }
 
+static ead_status pass_drawn_tokens(ead_sequence *s, ead_error *err) {
+    ead_guide *g = &s->guide;
+    const ead_request *request = &s->reply->request;
+    for (; g->n_passed < ead_sequence_generated(s); g->n_passed++) {
+        bool moved;
+        EAD_TRY(ead_cursor_advance(g->cursor, s->tokens[request->n_prompt + g->n_passed], &moved, err));
+        if (!moved && request->forced)
+            return ead_refuse(err, "prediction", "the constraint does not allow the token at %zu",
+                              g->n_passed);
+        assert(moved);
+    }
+    return EAD_OK;
+}
+
+/* Leaves the first at the end of the reply so far. */
 static ead_status make_cursors(ead_sequence *s, ead_error *err) {
     ead_guide *g = &s->guide;
     if (!g->cursor)
         EAD_TRY(ead_cursor_create(s->reply->masks, &g->cursor, err));
-    return g->ahead ? EAD_OK : ead_cursor_create(s->reply->masks, &g->ahead, err);
+    if (!g->ahead)
+        EAD_TRY(ead_cursor_create(s->reply->masks, &g->ahead, err));
+    return pass_drawn_tokens(s, err);
 }
 
 /* The grammar forces bytes, not tokens. The tokenizer's way to spell them is the one that the model learnt.
@@ -104,38 +121,29 @@ bool ead_guide_look_ahead(ead_sequence *s, size_t drafted, const uint32_t **mask
     return true;
 }
 
+bool ead_guide_is_needed(const ead_sequence *s) {
+    return is_masked(s, 0);
+}
+
 void ead_guide_prepare(ead_sequence *s) {
-    if (!is_masked(s, 0))
-        return;
-    ead_error error;
-    const ead_status status = make_first_mask(s, &error);
-    if (status == EAD_OK)
+    ead_guide *g = &s->guide;
+    g->status = make_first_mask(s, &g->error);
+    if (g->status == EAD_OK)
         s->draft->length = follow_draft(s, s->draft->length);
-    else
-        ead_sequence_fail(s, status, &error);
+}
+
+void ead_guide_check(ead_sequence *s) {
+    if (s->guide.status != EAD_OK)
+        ead_sequence_fail(s, s->guide.status, &s->guide.error);
 }
 
 const uint32_t *ead_guide_mask(const ead_sequence *s, size_t drafted) {
     return is_masked(s, drafted) ? s->guide.masks + drafted * mask_words(s) : NULL;
 }
 
-void ead_guide_advance(ead_sequence *s) {
+void ead_guide_drop_masks(ead_sequence *s) {
     s->guide.n_masks = 0;
     s->guide.is_stuck = false;
-    if (!s->guide.cursor || s->state.finish != EAD_RUNNING)
-        return;
-    ead_error error;
-    bool moved;
-    const ead_status status = ead_cursor_advance(s->guide.cursor, s->tokens[s->n_tokens - 1], &moved, &error);
-    if (status != EAD_OK)
-        ead_sequence_fail(s, status, &error);
-    else if (!moved && s->reply->request.forced)
-        ead_sequence_fail(s,
-                          ead_refuse(&error, "prediction", "the constraint does not allow the token at %zu",
-                                     ead_sequence_generated(s) - 1),
-                          &error);
-    else
-        assert(moved);
 }
 
 void ead_guide_free(ead_sequence *s) {

@@ -1,7 +1,8 @@
 /* A request in flight, and its sequences: one for each choice.
  *
- * The engine's thread alone writes a sequence. Its arrays are reserved at submission and only ever appended
- * to, so readers need the mutex just to learn how much of them is there. */
+ * The engine's thread alone writes a sequence, but for the guide and the draft, which it lends to a pool's
+ * task. A sequence's arrays are reserved at submission and only ever appended to, so readers need the mutex
+ * just to learn how much of them is there. */
 #ifndef EAD_ENGINE_REPLY_H
 #define EAD_ENGINE_REPLY_H
 
@@ -17,11 +18,14 @@
 /* See guide.h. It holds memory only from the sequence's first mask until it finishes. */
 typedef struct {
     ead_cursor *cursor, *ahead;
+    size_t n_passed; /* the tokens of the reply that `cursor` has moved past */
     uint32_t *masks; /* [1 + n_draft][words] */
     size_t capacity;
     size_t n_masks; /* that are made for the next draw and its draft; `ahead` stands at the last */
     bool is_stuck;  /* the draft cannot go past that one */
     ead_id_list forced;
+    ead_status status; /* of the last ead_guide_prepare */
+    ead_error error;
 } ead_guide;
 
 typedef struct ead_sequence ead_sequence;
@@ -46,6 +50,7 @@ struct ead_sequence {
     ead_page_table table;
     size_t short_end; /* if the model has a long context that the table is not in, where that starts; or 0 */
     ead_sequence_draft *draft;
+    bool awaits_drafter; /* in this step: neither a prediction nor the constraint gives its draft */
     ead_guide guide;
 
     ead_choice state; /* the counts and times are kept up to date; the rest is filled in to publish it */

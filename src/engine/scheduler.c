@@ -2,6 +2,7 @@
 #include "engine/scheduler.h"
 
 #include "base/system.h"
+#include "base/tasks.h"
 #include "engine/embedding.h"
 #include "engine/guide.h"
 
@@ -19,12 +20,13 @@ ead_status ead_scheduler_init(ead_scheduler *s, ead_executor *executor, size_t c
     *s = (ead_scheduler){.executor = executor, .chunk = chunk, .parallel = parallel};
     s->running = calloc(parallel, sizeof *s->running);
     s->members = calloc(parallel, sizeof *s->members);
+    s->in_tasks = calloc(parallel, sizeof *s->in_tasks);
     s->drafts = calloc(parallel, sizeof *s->drafts);
     s->rows = calloc(parallel, sizeof *s->rows);
     s->page_routes = malloc(executor->outline->n_layers * ead_route_bytes(executor->outline) + 1);
     s->sampling_masks = ead_region_map(sampling_mask_bytes(s));
-    if (!s->running || !s->page_routes || !s->sampling_masks || !s->members || !s->drafts || !s->rows ||
-        !ead_plan_init(&s->plan, parallel, executor->max_rows))
+    if (!s->running || !s->page_routes || !s->sampling_masks || !s->members || !s->in_tasks || !s->drafts ||
+        !s->rows || !ead_plan_init(&s->plan, parallel, executor->max_rows))
         return ead_fail_nomem(err);
     return ead_cache_init(&s->cache, executor, err);
 }
@@ -34,6 +36,7 @@ void ead_scheduler_free(ead_scheduler *s) {
     ead_plan_free(&s->plan);
     free(s->running);
     free(s->members);
+    free(s->in_tasks);
     free(s->drafts);
     free(s->rows);
     free(s->page_routes);
@@ -123,11 +126,12 @@ static size_t draft_room(const ead_scheduler *s, const ead_sequence *q, size_t m
     return ead_min(ead_min(most, tokens), end - q->n_tokens);
 }
 
-static void add_drafts(ead_scheduler *s, size_t budget) {
-    size_t count = 0, rows = 0;
+/* Drafts the predictions. Puts the other sequences that may have a draft into `in_tasks`, each with the most
+ * length that its draft can take, and returns their number. */
+static size_t add_predictions(ead_scheduler *s, size_t budget) {
+    size_t count = 0;
     for (size_t i = 0; i < s->n_running; i++) {
         ead_sequence *q = s->running[i];
-        rows += s->rows[i];
         q->draft->length = 0;
         if (!draws(q, s->rows[i]))
             continue;
@@ -139,19 +143,65 @@ static void add_drafts(ead_scheduler *s, size_t budget) {
             memcpy(q->tokens + q->n_tokens, q->prediction + ead_sequence_generated(q),
                    q->draft->length * sizeof *q->tokens);
         } else if (s->drafter && q->reply->request.draft) {
-            const size_t room = draft_room(s, q, EAD_MAX_DRAFT);
-            q->draft->length = ead_guide_draft(q, room);
-            rows += q->draft->length;
-            if (q->draft->length == 0 && s->rows[i] == 1) {
-                q->draft->length = room;
-                s->drafts[count++] = q->draft;
-            }
+            q->draft->length = draft_room(s, q, EAD_MAX_DRAFT);
+            s->in_tasks[count++] = q;
         }
+    }
+    return count;
+}
+
+/* Drafts what the constraint forces. Failing that, does what can be done for the drafter ahead of its turn.
+ */
+static void begin_draft(void *context, size_t task, size_t thread) {
+    (void)thread;
+    const ead_scheduler *s = context;
+    ead_sequence *q = s->in_tasks[task];
+    ead_sequence_draft *d = q->draft;
+    const size_t forced = ead_guide_draft(q, d->length);
+    q->awaits_drafter = forced == 0 && ead_sequence_rows_left(q) == 1;
+    if (!q->awaits_drafter) {
+        d->length = forced;
+        return;
+    }
+    const uint32_t *first_mask;
+    ead_guide_look_ahead(q, 0, &first_mask);
+    if (s->drafter->search)
+        s->drafter->search(s->drafter, d);
+}
+
+static void add_drafts(ead_scheduler *s, size_t budget) {
+    const size_t n_tasks = add_predictions(s, budget);
+    ead_run_tasks(s->pool, n_tasks, begin_draft, s);
+    size_t count = 0, rows = 0;
+    for (size_t i = 0; i < s->n_running; i++)
+        rows += s->rows[i];
+    for (size_t i = 0; i < n_tasks; i++) {
+        const ead_sequence *q = s->in_tasks[i];
+        if (q->awaits_drafter)
+            s->drafts[count++] = q->draft;
+        else
+            rows += q->draft->length;
     }
     if (count) {
         ead_pace_begin(&s->pace, rows);
         s->drafter->propose(s->drafter, s->drafts, count, &s->pace);
     }
+}
+
+static void prepare_guide(void *context, size_t task, size_t thread) {
+    (void)thread;
+    const ead_scheduler *s = context;
+    ead_guide_prepare(s->in_tasks[task]);
+}
+
+static void make_masks(ead_scheduler *s) {
+    size_t count = 0;
+    for (size_t i = 0; i < s->n_running; i++)
+        if (s->rows[i] && draws(s->running[i], s->rows[i]) && ead_guide_is_needed(s->running[i]))
+            s->in_tasks[count++] = s->running[i];
+    ead_run_tasks(s->pool, count, prepare_guide, s);
+    for (size_t i = 0; i < count; i++)
+        ead_guide_check(s->in_tasks[i]);
 }
 
 static void add_wants(ead_scheduler *s, const ead_sequence *q, size_t rows) {
@@ -189,8 +239,6 @@ static void add_wants(ead_scheduler *s, const ead_sequence *q, size_t rows) {
 static bool add_run(ead_scheduler *s, ead_sequence *q, size_t rows) {
     if (q->draft->length) /* an earlier draft may have taken the last spare page */
         q->draft->length = draft_room(s, q, q->draft->length);
-    if (rows && draws(q, rows))
-        ead_guide_prepare(q);
     if (!rows || q->state.finish != EAD_RUNNING)
         return true;
     if (q->draft->length)
@@ -211,6 +259,7 @@ static bool add_run(ead_scheduler *s, ead_sequence *q, size_t rows) {
 /* Returns true if every run only decodes. Those that want hidden states come last. */
 static bool schedule(ead_scheduler *s) {
     add_drafts(s, s->executor->outline->is_encoder ? divide_whole_sequences(s) : divide_rows(s));
+    make_masks(s);
     ead_plan_clear(&s->plan);
     bool decoding = true;
     for (int embeds = 0; embeds < 2; embeds++)
@@ -250,8 +299,8 @@ static size_t take_draws(ead_scheduler *s, ead_sequence *q, size_t at) {
             !ead_sampling_mask_take(q, s->plan.wants[at + i].sampling_mask))
             break;
         ead_sequence_append(q, ids[i], s->plan.logprobs[at + i]);
-        ead_guide_advance(q);
     }
+    ead_guide_drop_masks(q);
     if (drawn <= q->draft->length)
         fail_at(q, ids[drawn]);
     q->state.drafted += q->draft->length;

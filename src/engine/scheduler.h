@@ -1,4 +1,5 @@
-/* A step is schedule, run, commit. The scheduler does the first and the last, on one thread.
+/* A step is schedule, run, commit. The scheduler does the first and the last, on one thread. What
+ * takes long for each sequence, which is its masks and the search for its draft, goes to the pool's tasks.
  *
  *     waiting --admitted to a place, with room for all its tokens--> running --> finished
  *        ^-------preempted, when pages run out or another request is owed its share--'
@@ -26,6 +27,7 @@ typedef struct {
 
 typedef struct {
     ead_executor *executor;
+    ead_pool *pool;           /* or NULL */
     ead_drafter *drafter;     /* or NULL */
     ead_snapshots *snapshots; /* or NULL */
     size_t chunk, parallel;
@@ -42,6 +44,7 @@ typedef struct {
 
     ead_plan plan;
     ead_sequence **members;      /* of the plan's runs */
+    ead_sequence **in_tasks;     /* one for each task of the pool's job */
     ead_sequence_draft **drafts; /* those that the drafter is asked for */
     size_t *rows;                /* for each running sequence, in this step, without its draft */
     uint16_t *page_routes;       /* those of one page, as the executor gives them */
@@ -53,7 +56,7 @@ static inline size_t ead_scheduler_max_rows(size_t chunk, size_t parallel) {
     return chunk + parallel * (1 + EAD_MAX_DRAFT);
 }
 
-/* Borrows the executor. The caller may then set `drafter` and `snapshots`, and keeps them too. */
+/* Borrows the executor. The caller may then set `pool`, `drafter` and `snapshots`, and keeps them too. */
 ead_status ead_scheduler_init(ead_scheduler *s, ead_executor *executor, size_t chunk, size_t parallel,
                               ead_error *err);
 void ead_scheduler_free(ead_scheduler *s);

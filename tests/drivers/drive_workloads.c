@@ -168,7 +168,7 @@ static ead_status run_with_fault(ead_executor *self, const ead_plan *plan, ead_e
 }
 
 static void open_stage(stage *st, workload *w) {
-    *st = (stage){{propose, release, .destroy = destroy}, .load = w};
+    *st = (stage){.oracle = {.propose = propose, .release = release, .destroy = destroy}, .load = w};
     const ead_model *model = w->world->model;
     ead_scheduler *s = &st->scheduler;
     REQUIRE(ead_scheduler_init(s, make_executor(w, model), w->chunk, w->parallel, NULL) == EAD_OK);

@@ -101,9 +101,10 @@ static inline ead_status fake_run(ead_executor *self, const ead_plan *plan, ead_
     for (size_t i = 0; i < plan->n_wants; i++) {
         const ead_head_row *row = &plan->wants[i];
         const int32_t last = row->want == EAD_WANT_SCORE ? row->target - 1 : row->ids[row->n_ids - 1];
-        plan->ids[i] = row->drafted && plan->ids[i - 1] != last ? EAD_ID_NONE
-                       : last == fake->poisonous                ? EAD_ID_NOT_FINITE
-                                                                : (last + 1) % FAKE_VOCAB;
+        const bool is_rejected = row->drafted && plan->ids[i - 1] != row->ids[row->n_ids - 1];
+        plan->ids[i] = is_rejected               ? EAD_ID_NONE
+                       : last == fake->poisonous ? EAD_ID_NOT_FINITE
+                                                 : (last + 1) % FAKE_VOCAB;
         plan->logprobs[i] = -(float)plan->ids[i];
     }
     return EAD_OK;

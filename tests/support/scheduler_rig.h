@@ -10,12 +10,17 @@
 
 enum { CONTEXT = 32768, MOST_REPLIES = 512 };
 
+static void (*on_token_bytes)(void); /* or NULL */
+
 /* These stand in for the tokenizer, which is therefore not linked. */
 ead_str ead_tokenizer_bytes(const ead_tokenizer *tokenizer, int32_t id, bool first) {
     (void)tokenizer, (void)first;
-    static char byte;
-    byte = (char)id;
-    return (ead_str){&byte, 1};
+    static _Thread_local char bytes[FAKE_VOCAB]; /* a trie keeps many at once while it is made */
+    if (on_token_bytes)
+        on_token_bytes();
+    char *byte = &bytes[(uint8_t)id];
+    *byte = (char)id;
+    return (ead_str){byte, 1};
 }
 
 bool ead_tokenizer_is_text(const ead_tokenizer *tokenizer, int32_t id, uint32_t grammar) {
@@ -44,9 +49,10 @@ const int32_t *ead_tokenizer_end_ids(const ead_tokenizer *tokenizer, size_t *cou
     return NULL;
 }
 
-static const ead_model model = {.info = {.vocab = FAKE_VOCAB, .tasks = 1u << EAD_GENERATE}};
+static ead_model model = {.info = {.vocab = FAKE_VOCAB, .tasks = 1u << EAD_GENERATE}};
 static fake_executor fake;
 static ead_scheduler scheduler;
+static ead_grammars *grammars; /* a test with constraints sets it */
 static ead_reply *replies[MOST_REPLIES];
 static size_t n_replies;
 
@@ -89,7 +95,7 @@ static inline ead_reply *create(ead_request request) {
                                          ead_min(CONTEXT, fake.base.capacity.slots[EAD_PAGED] * EAD_PAGE), 0,
                                          NULL),
                      EAD_OK);
-    assert_int_equal(ead_reply_create(&model, NULL, &request, &replies[n_replies], NULL), EAD_OK);
+    assert_int_equal(ead_reply_create(&model, grammars, &request, &replies[n_replies], NULL), EAD_OK);
     scheduler.counters.waiting += request.n;
     return replies[n_replies++];
 }
