@@ -557,6 +557,7 @@ static void empty_page(ead_cache *cache, uint32_t id) {
     leave_index(cache, id);
     cache->pages[id].n_tokens = 0;
     cache->pages[id].on_disk = 0;
+    cache->pages[id].ticket = 0;
 }
 
 /* Holds a page for the caller alone that starts as the part does. Returns EAD_NO_PAGE if there is no room. */

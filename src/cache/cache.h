@@ -47,7 +47,8 @@ typedef struct {
     uint32_t first_state;           /* of the saved ones that hang on it, or EAD_NO_SLOT */
     uint32_t slots[EAD_PAGE_KINDS]; /* each holds all of the page's positions, or is EAD_NO_SLOT */
     uint32_t n_tokens;
-    uint32_t on_disk; /* a bit for each kind that its snapshot is known to hold */
+    uint32_t on_disk; /* a bit for each kind that its snapshot is known to hold, or is about to */
+    uint32_t ticket;  /* of the last job that took it to the snapshots' writer, or 0 */
     ead_partition partition;
     int32_t tokens[EAD_PAGE];
 } ead_page;

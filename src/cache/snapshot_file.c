@@ -9,7 +9,7 @@
 #include "base/hash.h"
 
 enum { BY_LAYER = 1, BY_KIND = 2 }; /* the formats */
-enum { LISTED_KINDS = 4 };
+enum { LISTED_KINDS = 4, IDS_AT_ONCE = 4096 };
 
 /* The ids follow it, and then the body. The ids are compared, so that a collision of names is harmless. */
 typedef struct {
@@ -115,7 +115,19 @@ static const char *read_checked(const reader *r, uint64_t offset, void *out, siz
     return problem || checksum(r->snapshot, out, size) == expected ? problem : damaged;
 }
 
-static const char *read_start(reader *r, int32_t *ids) {
+static const char *compare_ids(const reader *r) {
+    const ead_snapshot *s = r->snapshot;
+    for (size_t at = 0; at < s->n_ids; at += IDS_AT_ONCE) {
+        int32_t ids[IDS_AT_ONCE];
+        const size_t size = ead_min(IDS_AT_ONCE, s->n_ids - at) * sizeof *ids;
+        const char *problem = read_bytes(r, body_start(at), ids, size);
+        if (problem || memcmp(ids, s->ids + at, size) != 0)
+            return problem ? problem : damaged;
+    }
+    return NULL;
+}
+
+static const char *read_start(reader *r) {
     const ead_snapshot *s = r->snapshot;
     const header *h = &r->header;
     struct stat info;
@@ -135,8 +147,7 @@ static const char *read_start(reader *r, int32_t *ids) {
         return "is of another model";
     if (h->n_ids != s->n_ids || (uint64_t)info.st_size != body_start(s->n_ids) + h->body_bytes)
         return damaged;
-    problem = read_bytes(r, sizeof *h, ids, s->n_ids * sizeof *ids);
-    return problem || memcmp(ids, s->ids, s->n_ids * sizeof *ids) == 0 ? problem : damaged;
+    return compare_ids(r);
 }
 
 /* Moves the layers of one kind to the front of a page that has all layers in order. */
@@ -193,7 +204,7 @@ static const char *read_by_kind(const reader *r, ead_state_kind wanted, ead_snap
 const char *ead_snapshot_read(const ead_snapshot *snapshot, int fd, ead_state_kind kind,
                               ead_snapshot_contents *out) {
     reader r = {.snapshot = snapshot, .file = {.path = (char *)snapshot->name, .fd = fd}};
-    const char *problem = read_start(&r, out->ids);
+    const char *problem = read_start(&r);
     if (problem)
         return problem;
     return r.header.format == BY_LAYER ? read_by_layer(&r, kind, out) : read_by_kind(&r, kind, out);

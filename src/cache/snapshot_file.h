@@ -28,8 +28,7 @@ uint32_t ead_stored_kinds(const ead_outline *outline);
 uint64_t ead_snapshot_size(const ead_outline *outline, size_t n_ids, uint32_t kinds);
 
 typedef struct {
-    int32_t *ids;   /* scratch, with room for the snapshot's */
-    uint8_t *bytes; /* with room for a slot of every kind */
+    uint8_t *bytes; /* with room for a whole page, and for the slot that is asked for */
     uint32_t kinds; /* that the file holds */
 } ead_snapshot_contents;
 

@@ -3,13 +3,16 @@
 #ifndef EAD_CACHE_SNAPSHOTS_H
 #define EAD_CACHE_SNAPSHOTS_H
 
-#include "cache/cache.h"
+#include "cache/snapshot_writer.h"
 
 typedef struct ead_snapshots ead_snapshots;
 
-/* Takes the folder, the budget and the log from `options`. Borrows the cache. */
-ead_status ead_snapshots_open(const ead_engine_options *options, ead_cache *cache, ead_snapshots **out,
-                              ead_error *err);
+/* Takes the folder, the budget and the log from `options`. Borrows the cache, and the pool, which may be
+ * NULL. One thread makes all calls on the result, and the log is called on that one. */
+ead_status ead_snapshots_open(const ead_engine_options *options, ead_cache *cache, ead_pool *pool,
+                              ead_waker waker, ead_snapshots **out, ead_error *err);
+
+/* Drops the pages that are still queued. */
 void ead_snapshots_close(ead_snapshots *snapshots);
 
 /* Names the weights behind the cache's pages: before the first is made, and whenever the cache is cleared. */
@@ -22,7 +25,14 @@ void ead_snapshots_restore(ead_snapshots *snapshots, ead_page_table *table, cons
 /* Queues the table's full pages to be stored, or marked as used if they are stored already. */
 void ead_snapshots_queue(ead_snapshots *snapshots, const ead_page_table *table);
 
-/* Stores at most one queued page. Returns true if more are queued. */
+/* Copies at most one queued page for the writer, and logs the writes that have failed. It never waits for the
+ * disk. Returns true if another call could do more at once. Otherwise the waker says when one could. */
 bool ead_snapshots_store_next(ead_snapshots *snapshots);
+
+/* Waits until the writer has done what it was given. */
+void ead_snapshots_await(ead_snapshots *snapshots);
+
+/* Returns once every queued page is stored. */
+void ead_snapshots_flush(ead_snapshots *snapshots);
 
 #endif

@@ -32,15 +32,25 @@ static bool receive(ead_engine *e, bool storing) {
             pthread_mutex_lock(&e->mutex);
             e->cancels_done = asked;
             pthread_cond_broadcast(&e->cancelled);
-        } else if (e->stopping || (!e->paused && (storing || !ead_scheduler_is_idle(s)))) {
+        } else if (e->stopping || (!e->paused && (storing || e->stored || !ead_scheduler_is_idle(s)))) {
             break;
         } else {
             pthread_cond_wait(&e->wake, &e->mutex);
         }
     }
+    e->stored = false;
     const bool stopping = e->stopping;
     pthread_mutex_unlock(&e->mutex);
     return !stopping;
+}
+
+/* Runs on the thread that writes snapshots. */
+static void wake_for_snapshots(void *user) {
+    ead_engine *e = user;
+    pthread_mutex_lock(&e->mutex);
+    e->stored = true;
+    pthread_cond_signal(&e->wake);
+    pthread_mutex_unlock(&e->mutex);
 }
 
 static void *serve(void *argument) {
@@ -53,8 +63,8 @@ static void *serve(void *argument) {
         storing = s->snapshots && ead_snapshots_store_next(s->snapshots);
     }
     ead_scheduler_cancel_all(s);
-    while (s->snapshots && ead_snapshots_store_next(s->snapshots))
-        ;
+    if (s->snapshots)
+        ead_snapshots_flush(s->snapshots);
     return NULL;
 }
 
@@ -281,7 +291,8 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
         return ead_fail(err, EAD_ERR_ARG,
                         "an encoder has no cache to keep; leave out the option 'cache_dir'");
     if (o->cache_dir)
-        EAD_TRY(ead_snapshots_open(o, &e->scheduler.cache, &e->scheduler.snapshots, err));
+        EAD_TRY(ead_snapshots_open(o, &e->scheduler.cache, e->backend.pool,
+                                   (ead_waker){wake_for_snapshots, e}, &e->scheduler.snapshots, err));
     e->info.chunk = o->chunk;
     e->info.threads = e->backend.pool ? ead_pool_size(e->backend.pool) : 1;
     e->info.device = e->backend.device ? e->executor->name : "cpu";

@@ -20,6 +20,7 @@ struct ead_engine {
     ead_reply *inbox, *last_in;           /* submitted, and not yet the scheduler's */
     uint64_t cancels_asked, cancels_done; /* calls of ead_engine_cancel */
     bool paused, stopping;
+    bool stored; /* the snapshots' writer has finished a job since the last step */
 };
 
 /* Submits a prompt for the hidden states of its last `count` positions, which become the reply's `embedding`.

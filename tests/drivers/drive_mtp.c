@@ -47,8 +47,8 @@ static void run_request(ead_scheduler *s, const ead_model *model, ead_grammars *
     while (!ead_scheduler_is_idle(s)) {
         s->pace = (ead_pace){.weight = 1, .load = 1, .seconds = 1e9}; /* every draft pays */
         ead_scheduler_step(s);
-        while (s->snapshots && ead_snapshots_store_next(s->snapshots))
-            ;
+        if (s->snapshots)
+            ead_snapshots_flush(s->snapshots);
     }
     ead_choice c;
     REQUIRE(ead_reply_read(reply, 0, &c, NULL) == EAD_OK);
@@ -82,7 +82,8 @@ static void run_twice(const ead_model *model, const char *folder, ead_request re
     REQUIRE(ead_mtp_drafter_create(&s.cache, 1, false, &w.mtp, NULL) == EAD_OK);
     s.drafter = &w.base;
     const ead_engine_options disk = {.cache_dir = folder, .cache_dir_bytes = 1 << 30};
-    REQUIRE(!folder || ead_snapshots_open(&disk, &s.cache, &s.snapshots, NULL) == EAD_OK);
+    REQUIRE(!folder ||
+            ead_snapshots_open(&disk, &s.cache, NULL, (ead_waker){0}, &s.snapshots, NULL) == EAD_OK);
     run_request(&s, model, &grammars, request);
     run_request(&s, model, &grammars, request);
     ead_snapshots_close(s.snapshots);

@@ -8,8 +8,8 @@
  * 0 on DEVICE, and each keeps EXPERT_BYTES of its experts. The solo runs are whole, on the CPU. Each seed is
  * printed to standard error before it runs, and the totals to standard output as JSON.
  *
- * A model with recurrent state also gets constraints, and PLANTED_FAULT in the environment gives its executor
- * one. */
+ * `threads` also gives requests constraints, and so does `stepped` on a model with recurrent state.
+ * PLANTED_FAULT in the environment gives such a model's executor a fault. */
 #include <inttypes.h>
 
 #include "base/float_modes.h"
@@ -71,7 +71,7 @@ static bool check_reply(const workload *w, const job *j, ead_reply *reply, bool 
         w->world->finished += got.finish != EAD_CANCELLED;
         w->world->stopped += got.finish == EAD_STOPPED;
         w->world->cancelled += got.finish == EAD_CANCELLED;
-        if (!j->request.n_prediction && !j->request.settings.constraint.regex) {
+        if (!j->request.n_prediction && !is_constrained(&j->request)) {
             REQUIRE(w->kind != WRONG || got.accepted == 0);
             REQUIRE(w->kind != RIGHT || got.accepted == got.drafted);
         }
@@ -172,6 +172,7 @@ static void open_stage(stage *st, workload *w) {
     const ead_model *model = w->world->model;
     ead_scheduler *s = &st->scheduler;
     REQUIRE(ead_scheduler_init(s, make_executor(w, model), w->chunk, w->parallel, NULL) == EAD_OK);
+    s->pool = w->world->backend.pool;
     ead_grammars_init(&st->grammars, model);
     run_soundly = s->executor->run;
     s->executor->run = getenv("PLANTED_FAULT") ? run_with_fault : run_soundly;
@@ -190,13 +191,13 @@ static void open_stage(stage *st, workload *w) {
         .cache_dir_bytes = 12 * (ead_page_bytes(&model->outline) + ead_state_bytes(&model->outline)),
         .log = log_is_a_failure};
     if (w->cache_dir)
-        REQUIRE(ead_snapshots_open(&disk, &s->cache, &s->snapshots, NULL) == EAD_OK);
+        REQUIRE(ead_snapshots_open(&disk, &s->cache, s->pool, (ead_waker){0}, &s->snapshots, NULL) == EAD_OK);
 }
 
 static void close_stage(stage *st) {
     ead_scheduler *s = &st->scheduler;
-    while (s->snapshots && ead_snapshots_store_next(s->snapshots))
-        ;
+    if (s->snapshots)
+        ead_snapshots_flush(s->snapshots);
     REQUIRE(s->cache.pools[EAD_PAGED].n_held == 0 && s->cache.pools[EAD_WINDOWED].n_held == 0 &&
             s->counters.running == 0 && s->counters.waiting == 0);
     for (size_t id = 0; id < s->cache.root; id++)
@@ -281,8 +282,10 @@ static void step(stage *st) {
     ead_scheduler_step(s);
     if (fresh)
         w->world->restored += s->counters.cached;
-    if (s->snapshots && one_in(&w->dice, 2))
+    if (s->snapshots && one_in(&w->dice, 2)) {
         ead_snapshots_store_next(s->snapshots);
+        ead_snapshots_await(s->snapshots); /* so that a seed repeats a failure */
+    }
 
     holder_counts holders = {0};
     REQUIRE(s->n_running <= w->parallel && s->n_running == s->counters.running);
@@ -494,6 +497,7 @@ static void print_totals(const world *wd) {
 
 int main(int argc, char **argv) {
     REQUIRE(argc == 11);
+    const bool stepped = strcmp(argv[1], "stepped") == 0;
     world wd = {.folder = argv[4], .device = argv[9]};
     const ead_quant quant = strcmp(argv[3], "q8_0") == 0 ? EAD_QUANT_Q8_0 : EAD_QUANT_NONE;
     ead_model *whole = load(argv[2], quant);
@@ -506,7 +510,8 @@ int main(int argc, char **argv) {
         .vocab = wd.model->info.vocab,
         .longest = strtoul(argv[7], NULL, 10),
         .is_mixture = wd.model->info.n_experts > 0,
-        .constrains = wd.model->info.state_bytes > 0,
+        .constrains = wd.model->info.state_bytes > 0 || !stepped,
+        .has_schemas = !stepped,
     };
     REQUIRE(wd.source.longest >= 8 && wd.source.longest <= MOST_LENGTH);
     const ead_engine_options solo = {
@@ -524,7 +529,7 @@ int main(int argc, char **argv) {
     const uint64_t first = strtoull(argv[5], NULL, 10), count = strtoull(argv[6], NULL, 10);
     for (uint64_t seed = first; seed < first + count; seed++) {
         fprintf(stderr, "seed %" PRIu64 "\n", seed);
-        run_workload(&wd, seed, strcmp(argv[1], "stepped") == 0);
+        run_workload(&wd, seed, stepped);
     }
     print_totals(&wd);
     ead_backend_close(&wd.backend);

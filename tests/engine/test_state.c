@@ -1,9 +1,7 @@
 /* The scheduler with sliding windows, recurrent state and a long context, on the fake executor. */
-#include <dirent.h>
-#include <unistd.h>
-
 #include "cache/budget.h"
 #include "support/dice.h"
+#include "support/folders.h"
 #include "support/scheduler_rig.h"
 
 enum { WINDOW = 200, CHUNK = 128, PARALLEL = 8, LONG_FROM = 300 };
@@ -203,14 +201,6 @@ static void fail_on_log(void *user, const char *line) {
     fail_msg("%s", line);
 }
 
-static void remove_folder(const char *folder) {
-    DIR *list = opendir(folder);
-    for (const struct dirent *entry; (entry = readdir(list));)
-        unlinkat(dirfd(list), entry->d_name, 0);
-    closedir(list);
-    assert_int_equal(rmdir(folder), 0);
-}
-
 static void submit_at_random(uint64_t *dice, size_t context) {
     const size_t n_prompt = 2 + random_below(dice, context - 2);
     const size_t max_tokens = 1 + random_below(dice, ead_min(150, context - n_prompt));
@@ -227,8 +217,10 @@ static void play_at_random(uint64_t *dice, size_t context) {
         submit_at_random(dice, context);
         for (size_t steps = random_below(dice, 40); steps > 0; steps--) {
             step();
-            if (scheduler.snapshots)
+            if (scheduler.snapshots) {
                 ead_snapshots_store_next(scheduler.snapshots);
+                ead_snapshots_await(scheduler.snapshots); /* so that a seed repeats a failure */
+            }
         }
     }
     drain();
@@ -255,7 +247,9 @@ static void every_request_finishes_with_the_right_state(void **state) {
         begin_with(&outline, ead_capacity_of_budget(&use, budget, context), use.rows, use.parallel);
         assert_int_equal(ead_lookup_drafter_create(&scheduler.drafter, NULL), EAD_OK);
         if (one_in(&dice, 2))
-            assert_int_equal(ead_snapshots_open(&disk, &scheduler.cache, &scheduler.snapshots, NULL), EAD_OK);
+            assert_int_equal(
+                ead_snapshots_open(&disk, &scheduler.cache, NULL, (ead_waker){0}, &scheduler.snapshots, NULL),
+                EAD_OK);
         play_at_random(&dice, context);
         preempted += scheduler.counters.preempted;
         cached += scheduler.counters.cached;

@@ -24,7 +24,12 @@ typedef struct {
     size_t vocab;
     size_t longest; /* a prompt with its reply */
     bool is_mixture, constrains;
+    bool has_schemas; /* among its constraints */
 } job_source;
+
+static inline bool is_constrained(const ead_request *request) {
+    return request->settings.constraint.regex || request->settings.constraint.json_schema;
+}
 
 static inline void free_job(job *j) {
     for (size_t i = 0; i < MOST_N; i++) {
@@ -42,7 +47,7 @@ static inline void run_alone(const job_source *source, job *j, uint32_t i) {
     while (!ead_reply_wait(j->solo[i], -1))
         ;
     REQUIRE(ead_reply_read(j->solo[i], 0, &j->expected[i], NULL) == EAD_OK);
-    REQUIRE(j->expected[i].cached == 0 && (j->expected[i].drafted == 0 || request.settings.constraint.regex));
+    REQUIRE(j->expected[i].cached == 0 && (j->expected[i].drafted == 0 || is_constrained(&request)));
 }
 
 /* Lengths crowd around the edges of pages. */
@@ -120,6 +125,18 @@ static inline void choose_prediction(const job_source *source, uint64_t *dice, j
     j->request.n_prediction = count;
 }
 
+static inline void choose_constraint(const job_source *source, uint64_t *dice, ead_constraint *constraint) {
+    static const char *const patterns[] = {"[a-z ]*", "(the [a-z]{1,6} )+is\\.", "[0-9]{3}( and [a-z]+)*"};
+    static const char schema[] =
+        "{\"type\": \"object\", \"required\": [\"a\", \"b\"], \"properties\": {"
+        "\"a\": {\"type\": \"string\", \"pattern\": \"^[a-z]{1,4}$\"},"
+        "\"b\": {\"type\": \"array\", \"items\": {\"enum\": [1, \"x\", null]}, \"uniqueItems\": true}}}";
+    if (source->has_schemas && one_in(dice, 2))
+        constraint->json_schema = schema;
+    else
+        constraint->regex = patterns[random_below(dice, EAD_COUNT(patterns))];
+}
+
 /* Makes jobs[index], which may share a prefix with one before it. */
 static inline void make_job(const job_source *source, uint64_t *dice, job *jobs, size_t index) {
     job *j = &jobs[index];
@@ -139,9 +156,8 @@ static inline void make_job(const job_source *source, uint64_t *dice, job *jobs,
     r->draft = !one_in(dice, 8);
     r->cache_prompt = !one_in(dice, 6);
     r->routed_experts = source->is_mixture && r->settings.max_tokens && !one_in(dice, 3);
-    static const char *const patterns[] = {"[a-z ]*", "(the [a-z]{1,6} )+is\\.", "[0-9]{3}( and [a-z]+)*"};
     if (source->constrains && !r->settings.ignore_eos && one_in(dice, 2))
-        r->settings.constraint.regex = patterns[random_below(dice, EAD_COUNT(patterns))];
+        choose_constraint(source, dice, &r->settings.constraint);
     else if (one_in(dice, 3))
         choose_stops(source, dice, j);
     for (uint32_t i = 0; i < r->n; i++)
