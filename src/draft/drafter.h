@@ -40,8 +40,8 @@ typedef struct {
     ead_look_ahead_fn *look_ahead;
 
     /* The drafter's own. */
-    ead_guess guess, mtp_guess;
-    size_t mtp_length;    /* that is to be drafted in this step */
+    ead_guess guess, own_guess;
+    size_t own_length;    /* that is to be drafted in this step */
     size_t match;         /* lookup: the length of the match behind the guess */
     ead_occurrence found; /* lookup: the result of `search` */
     bool is_searched;     /* lookup: no guess has used that result yet */

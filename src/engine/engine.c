@@ -59,6 +59,8 @@ static void *serve(void *argument) {
     ead_scheduler *s = &e->scheduler;
     ead_float_modes inherited;
     ead_float_modes_enter(&inherited);
+    if (e->backend.pool)
+        ead_nodes_bind_thread(ead_pool_nodes(e->backend.pool), 0, pthread_self());
     for (bool storing = false; receive(e, storing);) {
         ead_scheduler_step(s);
         storing = s->snapshots && ead_snapshots_store_next(s->snapshots);

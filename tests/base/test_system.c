@@ -17,7 +17,7 @@
 #include "base/pool.h"
 #include "base/system.h"
 
-enum { MOST_TASKS = 100, MOST_THREADS = 7 };
+enum { MOST_TASKS = 100, MOST_THREADS = 40 };
 
 typedef struct {
     int runs[MOST_TASKS]; /* plain, so that a missing barrier is a race */
@@ -35,10 +35,10 @@ static void count_task(void *context, size_t task, size_t thread) {
 
 static void each_task_runs_once(void **state) {
     (void)state;
-    for (size_t threads = 1; threads <= MOST_THREADS; threads += 2) {
+    for (size_t threads = 1; threads <= MOST_THREADS; threads += threads < 7 ? 2 : 33) {
         ead_pool *pool;
         assert_int_equal(ead_pool_create(threads, &pool, NULL), EAD_OK);
-        for (size_t round = 0; round < 3000; round++) {
+        for (size_t round = 0; round < (threads < MOST_THREADS ? 3000 : 300); round++) {
             tally t = {0};
             ead_pool_run(pool, round % MOST_TASKS, count_task, &t);
             for (size_t task = 0; task < MOST_TASKS; task++)

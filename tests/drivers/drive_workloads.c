@@ -9,7 +9,7 @@
  * printed to standard error before it runs, and the totals to standard output as JSON.
  *
  * `threads` also gives requests constraints, and so does `stepped` on a model with recurrent state.
- * PLANTED_FAULT in the environment gives such a model's executor a fault. */
+ * PLANTED_FAULT in the environment gives such a model's executor a fault. DRAFT_SELF there makes every workload draft with a copy, and KV_Q8 gives the model that cache. */
 #include <inttypes.h>
 
 #include "base/float_modes.h"
@@ -24,8 +24,8 @@
 
 enum { MOST_JOBS = 6, MOST_STEPS = 20000, CLIENTS = 4, SUBMISSIONS = 6 };
 
-typedef enum { OFF, LOOKUP, MODEL, WRONG, RIGHT, MTP, AUTO, DRAFTERS } drafter_kind;
-static const char *const drafter_names[] = {"off", "lookup", "model", "wrong", "right", "mtp", "auto"};
+typedef enum { OFF, LOOKUP, MODEL, WRONG, RIGHT, MTP, AUTO, SELF, DRAFTERS } drafter_kind;
+static const char *const drafter_names[] = {"off", "lookup", "model", "wrong", "right", "mtp", "auto", "self"};
 
 typedef struct {
     ead_model *model, *draft_model;
@@ -177,7 +177,9 @@ static void open_stage(stage *st, workload *w) {
     run_soundly = s->executor->run;
     s->executor->run = getenv("PLANTED_FAULT") ? run_with_fault : run_soundly;
     if (w->kind == MTP || w->kind == AUTO)
-        REQUIRE(ead_mtp_drafter_create(&s->cache, w->parallel, w->kind == AUTO, &s->drafter, NULL) == EAD_OK);
+        REQUIRE(ead_own_drafter_create(&s->cache, EAD_FROM_MTP, w->parallel, w->kind == AUTO, &s->drafter, NULL) == EAD_OK);
+    else if (w->kind == SELF)
+        REQUIRE(ead_own_drafter_create(&s->cache, EAD_FROM_COPY, w->parallel, false, &s->drafter, NULL) == EAD_OK);
     else if (w->kind == LOOKUP)
         REQUIRE(ead_lookup_drafter_create(&s->drafter, NULL) == EAD_OK);
     else if (w->kind == MODEL) /* its context ends early, so that sequences outgrow it */
@@ -418,7 +420,7 @@ static void run_threads(workload *w) {
     static const ead_draft drafts[DRAFTERS] = {[LOOKUP] = EAD_DRAFT_LOOKUP,
                                                [MODEL] = EAD_DRAFT_MODEL,
                                                [MTP] = EAD_DRAFT_MTP,
-                                               [AUTO] = EAD_DRAFT_AUTO};
+                                               [AUTO] = EAD_DRAFT_AUTO, [SELF] = EAD_DRAFT_SELF};
     options.draft = drafts[w->kind];
     options.draft_model = w->kind == MODEL ? wd->draft_model : NULL;
     ead_cache_use use = use_of(w, wd->model);
@@ -460,11 +462,14 @@ static void run_threads(workload *w) {
 
 static void run_workload(world *wd, uint64_t seed, bool stepped) {
     static const size_t chunks[] = {1, 3, 7, 16, 63, 64, 100, 512};
-    workload w = {wd, random_start(seed), .kind = seed % (wd->model->outline.has_mtp ? DRAFTERS : MTP)};
+    workload w = {wd, random_start(seed), .kind = seed % (wd->model->outline.has_mtp ? SELF : MTP)};
+    w.kind = getenv("DRAFT_SELF") ? SELF : w.kind;
     w.chunk = chunks[random_below(&w.dice, EAD_COUNT(chunks))];
     w.parallel = 1 + random_below(&w.dice, 8);
     w.extra_pages = random_below(&w.dice, seed % 2 ? 2 : 12);
     w.extra_states = wd->model->info.state_bytes ? random_below(&w.dice, seed % 5 ? 8 : 2) : 0;
+    if (wd->backend.pool) /* it poses as a machine with NUMA nodes, among which products are divided */
+        ((ead_nodes *)ead_pool_nodes(wd->backend.pool))->count = 1 + seed / 2 % 3;
     w.divided = seed % 3 == 0;
     w.cache_dir = seed % 4 == 0 ? wd->folder : NULL;
     w.n_jobs = 2 + random_below(&w.dice, MOST_JOBS - 1);
@@ -477,10 +482,10 @@ static void run_workload(world *wd, uint64_t seed, bool stepped) {
         free_job(&w.jobs[i]);
 }
 
-static ead_model *load(const char *name, ead_quant quant) {
+static ead_model *load(const char *name, ead_quant quant, ead_kv kv) {
     ead_model *model;
     ead_error err;
-    if (ead_model_load(name, &(ead_model_options){.quant = quant, .threads = 1}, &model, &err) != EAD_OK)
+    if (ead_model_load(name, &(ead_model_options){.quant = quant, .kv = kv, .threads = 1}, &model, &err) != EAD_OK)
         require_failed(__FILE__, __LINE__, err.message);
     return model;
 }
@@ -500,12 +505,13 @@ int main(int argc, char **argv) {
     const bool stepped = strcmp(argv[1], "stepped") == 0;
     world wd = {.folder = argv[4], .device = argv[9]};
     const ead_quant quant = strcmp(argv[3], "q8_0") == 0 ? EAD_QUANT_Q8_0 : EAD_QUANT_NONE;
-    ead_model *whole = load(argv[2], quant);
-    thread_ring ring = {.name = argv[2], .quant = quant, .n_ranks = strtoul(argv[8], NULL, 10)};
+    const ead_kv kv = getenv("KV_Q8") ? EAD_KV_Q8 : EAD_KV_F16;
+    ead_model *whole = load(argv[2], quant, kv);
+    thread_ring ring = {.name = argv[2], .quant = quant, .kv = kv, .n_ranks = strtoul(argv[8], NULL, 10)};
     ring.expert_bytes = strtoul(argv[10], NULL, 10);
     REQUIRE(ring_start(&ring, &wd.model, NULL) == EAD_OK);
     REQUIRE((wd.page = malloc(EAD_PAGE * whole->info.cache_bytes_per_token + whole->info.state_bytes)));
-    wd.draft_model = load(argv[2], EAD_QUANT_Q4_0);
+    wd.draft_model = load(argv[2], EAD_QUANT_Q4_0, EAD_KV_F16);
     wd.source = (job_source){
         .vocab = wd.model->info.vocab,
         .longest = strtoul(argv[7], NULL, 10),

@@ -22,6 +22,10 @@ EXAMPLES = [
         "gptoss",
         "deepseek3",
         "deepseek4",
+        "llama-kv8",
+        "gemma4-kv8",
+        "gptoss-kv8",
+        "qwen35-kv8",
     )
 ]
 each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
@@ -29,7 +33,7 @@ each_example = pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: 
 
 def start(example, **options):
     defaults = {"threads": 1, "draft": "off", "cache_bytes": 4 << 20}
-    return eadem.Engine(example.model, quant=example.quant, **defaults | options)
+    return eadem.Engine(example.model, quant=example.quant, kv=example.kv, **defaults | options)
 
 
 def assert_drawn_again(engine, records, neighbours=()):
@@ -95,7 +99,16 @@ def test_drafts(example):
     assert stats["drafted"] > stats["accepted"] or "grammar" in record  # which cuts an illegal guess off
 
 
-@pytest.mark.parametrize(("name", "computed"), [("gemma3", 1), ("qwen35", 6)])  # from its last saved state
+@pytest.mark.parametrize("name", ["gemma3", "gemma3-kv8", "granitemoe", "qwen35"])
+def test_own_copy(name):
+    example = conformance.named(name)
+    for parallel in (1, 4):
+        with start(example, draft="self", parallel=parallel) as engine:
+            assert_drawn_again(engine, example.records)
+            assert engine.stats().accepted > 0
+
+
+@pytest.mark.parametrize(("name", "computed"), [("gemma3", 1), ("gemma3-kv8", 1), ("qwen35", 6), ("qwen35-kv8", 6)])  # from its last saved state
 def test_cache(name, computed, tmp_path):
     example = conformance.named(name)
     first = example.records[:1]
@@ -174,6 +187,7 @@ def test_experts_on_disk(tmp_path, monkeypatch):
         ("qwen2moe", "1,1,1"),
         ("qwen35", "1,2,1"),
         ("gemma4", "4,1,2"),
+        ("gemma4-kv8", "4,1,2"),
         ("gptoss", "1,1"),
         ("deepseek3", "1,1"),
         ("deepseek4", "1,1,1"),
@@ -181,7 +195,7 @@ def test_experts_on_disk(tmp_path, monkeypatch):
 )
 def test_split(name, layers, tmp_path):
     example = conformance.named(name)
-    command = ("verify", example.model, example.file, "--layers", layers, "--cache-mb", 4)
+    command = ("verify", example.model, example.file, *example.flags, "--layers", layers, "--cache-mb", 4)
     conformance.assert_holds(example, mpi.Launcher(tmp_path).call(command, *[()] * len(layers.split(","))))
 
 

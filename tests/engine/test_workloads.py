@@ -119,6 +119,23 @@ def test_hybrids_at_length(name, ranks, tmp_path):
     assert run("threads", folder, tmp_path, range(1000, 1060), ranks=ranks) >= {"cached", "preempted"}
 
 
+@pytest.mark.parametrize(("name", "ranks"), [("gemma3-scalar", 1), ("mistral-window", 2)])
+def test_a_cache_in_q8(name, ranks, tmp_path, monkeypatch):
+    monkeypatch.setenv("KV_Q8", "1")
+    folder = tiny.write_folder(name, tmp_path / "model")
+    assert run("stepped", folder, tmp_path, range(40), 320, "q8_0", ranks=ranks) == EVERYTHING
+    for build in (FUZZ_BUILD, TSAN_BUILD):
+        assert "finished" in run("threads", folder, tmp_path, range(5000, 5002), 320, "q8_0", build, ranks)
+
+
+@pytest.mark.parametrize("name", ["mistral-window", "qwen2-moe", "qwen35", "gemma4-e", "deepseek-v4-float"])
+def test_drafts_from_a_copy(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("DRAFT_SELF", "1")
+    folder = tiny.write_folder(name, tmp_path / "model")
+    assert run("stepped", folder, tmp_path, range(12)) >= {"preempted", "self accepted", "self rejected"}
+    assert "finished" in run("threads", folder, tmp_path, range(5, 6), 80, build=FUZZ_BUILD)
+
+
 RECENT = ["gemma4-e", "gemma4-moe", "gpt-oss", "deepseek-v3", "deepseek-v4"]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import shutil
 import subprocess
 
@@ -14,6 +15,8 @@ PROMPT, REPLY = 70, 12  # a page holds 64 positions, and the windows 37, 45 and 
 SUBJECTS = [(name, None) for name in (*tiny.VARIANTS, *tiny.PUBLISHED)] + [
     ("wide", kind) for kind in tiny.KINDS
 ]
+IN_Q8 = ["qwen2", "gemma3-scalar", "gpt2", "phi4-mini", "gemma4-moe", "gpt-oss", "qwen35-odd"]
+SUBJECTS += [(name, "q8") for name in IN_Q8]
 PROMISED = ("model", "ids", "text", "logprobs", "top_logprobs", "prompt_logprobs", "prompt_top_logprobs")
 
 
@@ -38,10 +41,12 @@ class Subject:
         assert scored == self.expected["prompt_logprobs"] + self.expected["logprobs"]
 
 
-@pytest.fixture(scope="module", params=SUBJECTS, ids=lambda pair: pair[1] or pair[0])
+@pytest.fixture(scope="module", params=SUBJECTS, ids=lambda pair: "-".join(filter(None, pair)))
 def subject(request, tmp_path_factory):
     name, kind = request.param
     place = tmp_path_factory.mktemp(name) / "model"
+    if kind == "q8":
+        return Subject(tiny.write_folder(name, place), tiny.sequence(name, PROMPT), REPLY, "--kv", "q8")
     model = tiny.write_gguf(name, place, kind, random=True) if kind else tiny.write_folder(name, place)
     return Subject(model, tiny.sequence(name, PROMPT), REPLY)
 
@@ -67,6 +72,18 @@ def test_threads_and_chunks(subject):
         subject.assert_same("--threads", threads, "--chunk", chunk)
 
 
+@pytest.mark.parametrize("kv", ["f16", "q8"])
+@pytest.mark.parametrize("name", ["qwen2", "gemma3-scalar", "gpt-oss", "qwen35-odd"])
+def test_a_context_that_threads_divide(name, kv, tmp_path):
+    """One thread walks it whole. A chunk of 16 has so many queries that their results take several rounds."""
+    model = tiny.write_folder(name, tmp_path / "model")
+    config = model / "config.json"
+    config.write_text(re.sub(r'(?<="max_position_embeddings": )\d+', "4096", config.read_text()))
+    whole = Subject(model, tiny.sequence(name, 3000), REPLY, "--kv", kv)
+    for threads, chunk in [(1, 512), (3, 16), (5, 1), (16, 100)]:
+        whole.assert_same("--threads", threads, "--chunk", chunk)
+
+
 def test_scoring_equals_generating(subject):
     subject.assert_scoring_equals_generating()
 
@@ -84,7 +101,7 @@ def test_clang(subject, clang):
 def test_real_model(real):
     real.assert_same("--threads", 2, "--chunk", 1)
     real.assert_same("--threads", 3, "--chunk", 7)
-    real.assert_same("--threads", 6)  # two tasks for the three query heads of a key head
+    real.assert_same("--threads", 6)
     real.assert_scoring_equals_generating()
 
 

@@ -45,9 +45,9 @@ def draw_last_record(name, folder):
     example = conformance.named(name)
     stored = example.records[-1]
     request = ("--prompt-ids", json.dumps(stored["prompt_ids"]), "--temp", 0, "--seed", 1, "-n", 4)
-    fresh = cli.record(example.model, *request, "--ignore-eos", "--logprobs", "--cache-dir", folder)
+    fresh = cli.record(example.model, *example.flags, *request, "--ignore-eos", "--logprobs", "--cache-dir", folder)
     assert fresh["settings"]["logit_bias"] is None  # which release 1 spelt as {}
-    fresh["settings"]["logit_bias"] = {}
+    fresh["settings"]["logit_bias"] = {} if example.file.parent == FOLDER else None
     assert fresh | {"stats": None} == stored | {"stats": None}
     return fresh["stats"]["cached"]
 
@@ -60,6 +60,18 @@ def test_snapshots_open(tmp_path):
 def test_snapshots_are_still_written_so(tmp_path):
     assert [draw_last_record(name, tmp_path) for name in ("llama", "gpt2")] == [0, 0]
     assert contents(tmp_path) == contents(FOLDER / "snapshots")
+
+
+def test_snapshots_in_q8_open_and_are_still_written_so(tmp_path):
+    stored = conformance.RELEASE_2 / "q8"
+    assert draw_last_record("llama-kv8", shutil.copytree(stored, tmp_path / "old")) == 128
+    assert draw_last_record("llama-kv8", tmp_path / "new") == 0
+    assert contents(tmp_path / "new") == contents(stored)
+
+
+def test_snapshots_of_the_other_cache_type_are_left_alone(tmp_path):
+    folder = shutil.copytree(FOLDER / "snapshots", tmp_path / "both")
+    assert [draw_last_record(name, folder) for name in ("llama-kv8", "llama", "llama-kv8")] == [0, 128, 128]
 
 
 def draw_with_windows(folder):

@@ -24,7 +24,7 @@ REAL = sorted(path.name for path in EXAMPLES.glob("smollm2-*.jsonl"))
 SMALL = sorted({path.name for path in EXAMPLES.glob("*.jsonl")} - {*REAL, "llama3-grammar.jsonl"})
 SMALL += sorted(str(path.relative_to(EXAMPLES)) for path in EXAMPLES.glob("release-2/*.jsonl"))
 SMALL.remove("release-2/llama3-grammar2.jsonl")
-LONG = ("gemma3", *(f"release-2/{name}" for name in ("gemma4", "gptoss", "deepseek", "glm")))
+LONG = ("gemma3", *(f"release-2/{name}" for name in ("gemma4", "gptoss", "deepseek", "glm", "llama-kv8")))
 ROLLOUT = "rollout/output.jsonl"
 SCORES = ("logprobs", "top_logprobs", "prompt_logprobs", "prompt_top_logprobs")
 
@@ -39,9 +39,8 @@ def quant_of(name):
 
 @cache
 def small_model(name):
-    file = EXAMPLES / ("llama3.jsonl" if name == ROLLOUT else name)
-    path = file.with_name(file.stem.split("-")[0])
-    return load(path if path.is_dir() else path.with_suffix(".gguf"), quant_of(name))
+    example = named("llama3" if name == ROLLOUT else Path(name).stem)
+    return load(example.model, example.quant, example.kv)
 
 
 def exact(value):
@@ -109,6 +108,12 @@ def test_snapshots():
 def test_snapshots_with_windows():
     made = snapshots(small_model("gemma3.jsonl"), records("gemma3.jsonl")[0]["prompt_ids"] * 2)
     assert made == {path.name: path.read_bytes() for path in (EXAMPLES / "release-2/snapshots").iterdir()}
+
+
+def test_snapshots_in_q8():
+    name = "release-2/llama-kv8.jsonl"
+    made = snapshots(small_model(name), records(name)[-1]["prompt_ids"])
+    assert made == {path.name: path.read_bytes() for path in (EXAMPLES / "release-2/q8").iterdir()}
 
 
 def test_snapshots_with_routes():

@@ -52,6 +52,7 @@ class Model:
     chosen: int = 0
     normalises: bool = True
     recurrence: Recurrence | None = None
+    kv: str = "f16"
     loras: dict | None = None
     family: ModuleType | None = None  # which has the `forward` and the `steps` of a model with its own
     config: dict | None = None  # for that module, under a folder's names

@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest, xxh3_128_hexdigest
 
+from . import q8_cache
 from .facts import BLOCK_ORDER, bits, head_facts, multiplier
 from .forward import forward, uses_gelu
 from .head import WRAP, roll
@@ -42,7 +43,11 @@ def tensor_names(model):
         layers = [step for step in model.family.steps(model) if isinstance(step, str)]
     else:
         experts = [f"{expert}.{name}" for expert in [*range(model.experts), "shared"] for name in BLOCK_ORDER]
-        layers = [f"blk.{i}.{name}" for i in range(len(model.layers)) for name in [*LAYER_ORDER, *experts]]
+        order = [*LAYER_ORDER, *experts]
+        if not has_short_form(model):
+            order.remove("post_attention_norm")
+            order.insert(order.index("ffn_norm"), "post_attention_norm")
+        layers = [f"blk.{i}.{name}" for i in range(len(model.layers)) for name in order]
     for stem in ["token_embd", "position_embd", *layers, "output_norm", "output"]:
         yield stem if stem.endswith(".bias") else f"{stem}.weight"
         if f"{stem}.bias" not in layers:
@@ -84,16 +89,17 @@ def attention_facts(model, prefix, layer):
 
 
 def layer_facts(model):
-    """Those of each step, for a model without Gemma's or GPT-2's steps."""
+    """Those of each step, for any model but GPT-2."""
     norm, residual, steps = {2: bits(model.epsilon)}, {3: multiplier(model.residual_scale)}, []
-    block = {4: 1}
+    block = {4: 2 if uses_gelu(model) else 1}
+    after = norm if model.architecture == "gemma3" else {}
     if model.experts:
         shared = 2 if "blk.0.ffn_gate_inp_shexp.weight" in model.tensors else 0
         block |= {19: model.experts, 20: model.chosen, 21: shared, 22: model.normalises}
     for i, layer in enumerate(model.layers):
         prefix = f"blk.{i}."
         mixer = recurrent_facts(model, prefix) if layer.recurs else [attention_facts(model, prefix, layer)]
-        steps += [norm, *mixer, residual, norm, block, residual]
+        steps += [norm, *mixer, after, residual, norm, block, after, residual]
     return steps
 
 
@@ -106,6 +112,10 @@ def facts(model):
         {2: bits(model.epsilon)},
     ]
     return [pair for step in steps if isinstance(step, dict) for pair in sorted(step.items()) if pair[1]]
+
+
+def has_short_form(model):
+    return model.architecture in SHORT_FORM and all(number < 12 for number, _ in facts(model))
 
 
 def short_form(model):
@@ -126,12 +136,11 @@ def short_form(model):
 
 
 def fingerprint(model):
-    pairs = facts(model)
     fields = struct.pack("<2Q", tensors_hash(model), vocabulary_hash(model.vocabulary))
-    if model.architecture in SHORT_FORM and all(number < 12 for number, _ in pairs):
+    if has_short_form(model):
         fields += short_form(model)
     else:
-        fields += np.array(pairs, "<u8").tobytes()
+        fields += np.array(facts(model), "<u8").tobytes()
     return xxh3_128_hexdigest(
         fields + id_bytes(sorted(model.vocabulary.ends) + sorted(model.vocabulary.suppressed))
     )
@@ -167,6 +176,8 @@ def page_state(model, cache, n):
         if kept and isinstance(kept[0], Latents):
             kinds[layer.window > 0] += kept[0].rows[page].tobytes()
             kinds[0] += b"".join(page_entries(pool, n) for pool in kept[0].pools)
+        elif kept and not layer.recurs and model.kv == "q8":
+            kinds[layer.window > 0] += q8_cache.page_bytes(*kept, page)
         elif kept and not layer.recurs:
             for k, v in zip(*kept, strict=True):
                 kinds[layer.window > 0] += k[page].T.tobytes() + v[page].tobytes()

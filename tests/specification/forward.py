@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from . import q8_cache
 from .arithmetic import F, chain, constants, dot, exp, fma, lane_sum, log, sin_cos, softplus
 from .checkpoint import EMBEDDING, HEAD, POSITIONS
 
@@ -64,6 +65,10 @@ def stored(x):
     return np.clip(x, -65504, 65504).astype(np.float16)
 
 
+def cached(model, x):
+    return q8_cache.stored(x) if model.kv == "q8" else stored(x)
+
+
 class Softmax:
     """The running max, sum and out of queries, which are [head][position][width]."""
 
@@ -80,23 +85,32 @@ class Softmax:
         m = s.max(-1, keepdims=True)
         p = exp(s - m)
         v = chain(np.moveaxis(p, -1, 0)[..., None], np.moveaxis(values, 2, 0))
+        self.take(at, m, lane_sum(p)[..., None], v)
+
+    def take(self, at, m, total, v):
         top = np.maximum(self.best[:, at], m)
         a, b = exp(self.best[:, at] - top), exp(m - top)
-        self.total[:, at] = fma(lane_sum(p)[..., None], b, self.total[:, at] * a)
+        self.total[:, at] = fma(total, b, self.total[:, at] * a)
         self.out[:, at] = fma(v, b, self.out[:, at] * a)
         self.best[:, at] = top
 
     def fold_positions(self, keys, values, window):
         """Keys and values are [key head][position][width]."""
         heads, length, _ = self.q.shape
-        shared = np.arange(heads) // (heads // len(keys))
-        keys, values = keys[shared], values[shared]
+        in_q8 = isinstance(keys, q8_cache.Heads)
+        shared = np.arange(heads) // (heads // len(keys.scales if in_q8 else keys))
         distance = np.arange(length)[:, None] - np.arange(length)
         sees = (distance >= 0) & (distance < (window or length))
         for first in range(0, length, TILE):
             tile = slice(first, first + TILE)
             at = np.flatnonzero(sees[:, tile].any(1))
-            self.fold(at, keys[:, None, tile], values[:, None, tile], sees[at, tile])
+            if in_q8:
+                k, v = (q8_cache.Heads(*(part[shared, tile] for part in x)) for x in (keys, values))
+                self.take(at, *q8_cache.tile_results(q8_cache.queries(self.q[:, at], self.scale), k, v, sees[at, tile]))
+            else:
+                self.fold(at, keys[shared, None, tile], values[shared, None, tile], sees[at, tile])
+        if in_q8:
+            self.out = q8_cache.unmixed(self.out)
 
     def result(self):
         return self.out / self.total
@@ -134,7 +148,7 @@ def attend(model, prefix, layer, h):
         q, k = (rotated(y, layer.rope, long=0 < model.long_from < len(h)) for y in (q, k))
     if model.growth_period:
         q = grown(model, q)
-    keys, values = stored(k), stored(v)
+    keys, values = cached(model, k), cached(model, v)
     sinks = model.tensors.get(prefix + "attn_sinks.weight")
     out = join_heads(attention(q, keys, values, model.scale, layer.window, sinks))
     out = sigmoid(gate) * out if model.recurrence else out

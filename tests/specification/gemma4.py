@@ -30,7 +30,7 @@ from .forward import (
     routed_sum,
     softmax_routes,
     split_heads,
-    stored,
+    cached,
 )
 
 SECOND_TABLE = "per_layer_token_embd.weight"
@@ -95,9 +95,8 @@ def keys_and_values(model, prefix, layer, h):
     k = linear(model, prefix + "attn_k", h)
     v = linear(model, prefix + "attn_v", h) if prefix + "attn_v.weight" in model.tensors else k
     k, v = (split_heads(y, head_dim(layer)) for y in (k, v))
-    return stored(rotated(norm(model, prefix + "attn_k_norm", k), layer.rope)), stored(
-        rms(v, ONE, model.epsilon)
-    )
+    k, v = rotated(norm(model, prefix + "attn_k_norm", k), layer.rope), rms(v, ONE, model.epsilon)
+    return cached(model, k), cached(model, v)
 
 
 def experts(model, prefix, x):

@@ -146,8 +146,9 @@ def read(path):
 
 
 @np.errstate(all="ignore")
-def load(path, quant=None):
+def load(path, quant=None, kv="f16"):
     model = read(path)
+    model.kv = kv
     tensors = model.tensors
     head, embedding = tensors.get(HEAD), tensors[EMBEDDING]
     if head and head.kind == embedding.kind and np.array_equal(head.data, embedding.data):

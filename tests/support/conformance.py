@@ -22,8 +22,12 @@ class Example(NamedTuple):
         return next((quant for quant in ("q8_0", "q4_0") if self.name.endswith(quant)), None)
 
     @property
+    def kv(self):
+        return "q8" if self.name.endswith("-kv8") else "f16"
+
+    @property
     def flags(self):
-        return ("--quant", self.quant) if self.quant else ()
+        return (*(("--quant", self.quant) if self.quant else ()), *(("--kv", "q8") if self.kv == "q8" else ()))
 
     @property
     def model(self):

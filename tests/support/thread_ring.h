@@ -26,6 +26,7 @@ typedef struct {
 struct thread_ring {
     const char *name;
     ead_quant quant;
+    ead_kv kv;
     size_t expert_bytes;
     size_t n_ranks;
     /* Optional. Sees each message as it arrives, one at a time, and may change it. False cuts the links. */
@@ -85,7 +86,7 @@ static inline ead_status ring_load(ring_rank *self, ead_model **model, ead_error
     const ead_split split = {self->index,  self->ring->n_ranks, NULL,        ring_send,
                              ring_receive, ring_failed,         .user = self};
     const ead_model_options options = {
-        .quant = self->ring->quant, .threads = 1, .split = &split, .expert_bytes = self->ring->expert_bytes};
+        .quant = self->ring->quant, .kv = self->ring->kv, .threads = 1, .split = &split, .expert_bytes = self->ring->expert_bytes};
     return ead_model_load(self->ring->name, &options, model, err);
 }
 

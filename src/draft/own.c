@@ -49,7 +49,7 @@ static double *chance_of(drafter *self, const ead_sequence_draft *d, size_t dept
 }
 
 static void learn(drafter *self, ead_sequence_draft *d) {
-    const ead_guess_verdict verdict = ead_judge_guess(d, &d->mtp_guess);
+    const ead_guess_verdict verdict = ead_judge_guess(d, &d->own_guess);
     for (size_t i = 0; i < verdict.hits + verdict.missed; i++) {
         double *chance = chance_of(self, d, i);
         *chance += LEARNING_RATE * ((i < verdict.hits) - *chance);
@@ -77,17 +77,17 @@ static size_t most_length(const drafter *self, const ead_sequence_draft *d) {
     return ead_min(d->length, EAD_MAX_DRAFT - pending);
 }
 
-/* Leaves the length that is to be drafted in `mtp_length`. If that is 0, the draft is complete. */
+/* Leaves the length that is to be drafted in `own_length`. If that is 0, the draft is complete. */
 static void choose_source(drafter *self, ead_sequence_draft *d, bool is_ready, ead_pace *pace) {
     learn(self, d);
-    d->mtp_guess.position = d->n_tokens;
+    d->own_guess.position = d->n_tokens;
     const double rival = self->lookup ? ead_lookup_guess(self->lookup, d) : 0;
-    d->mtp_length =
+    d->own_length =
         is_ready && rival < *chance_of(self, d, 0) ? choose_length(self, d, most_length(self, d), pace) : 0;
-    if (!ead_cache_grow(self->cache, d->target, d->n_tokens + d->mtp_length))
-        d->mtp_length = 0;
+    if (!ead_cache_grow(self->cache, d->target, d->n_tokens + d->own_length))
+        d->own_length = 0;
     d->length = 0;
-    if (self->lookup && d->mtp_length == 0)
+    if (self->lookup && d->own_length == 0)
         ead_lookup_admit(self->lookup, d, pace);
 }
 
@@ -97,9 +97,9 @@ static void plan_round(drafter *self, ead_sequence_draft *const *drafts, size_t 
     for (size_t i = 0; i < count; i++) {
         ead_sequence_draft *d = drafts[i];
         ead_head_row row = ead_draft_row(d, d->length);
-        if (d->length < d->mtp_length && !d->look_ahead(d->sequence, d->length, &row.allowed))
-            d->mtp_length = d->length;
-        if (d->length >= d->mtp_length)
+        if (d->length < d->own_length && !d->look_ahead(d->sequence, d->length, &row.allowed))
+            d->own_length = d->length;
+        if (d->length >= d->own_length)
             continue;
         const size_t position = d->n_tokens + d->length - 1;
         self->members[plan->n_runs] = d;
@@ -116,9 +116,9 @@ static void take_round(drafter *self, bool ran) {
         const int32_t id = self->plan.ids[i];
         if (ran && ead_accepted_count(&id, 1)) {
             d->tokens[d->n_tokens + d->length++] = id;
-            d->mtp_guess.tokens[d->mtp_guess.count++] = id;
+            d->own_guess.tokens[d->own_guess.count++] = id;
         } else {
-            d->mtp_length = d->length;
+            d->own_length = d->length;
         }
     }
 }
@@ -154,6 +154,12 @@ static void propose(ead_drafter *base, ead_sequence_draft *const *drafts, size_t
     }
 }
 
+static void search(const ead_drafter *base, ead_sequence_draft *d) {
+    const ead_drafter *lookup = ((const drafter *)base)->lookup;
+    if (lookup)
+        lookup->search(lookup, d);
+}
+
 static void release(ead_drafter *base, ead_sequence_draft *d, bool finished) {
     drafter *self = (drafter *)base;
     learn(self, d);
@@ -176,7 +182,7 @@ ead_status ead_own_drafter_create(ead_cache *cache, ead_own_source source, size_
     if (!self)
         return ead_fail_nomem(err);
     *self = (drafter){
-        .base = {.propose = propose, .release = release, .destroy = destroy},
+        .base = {.propose = propose, .search = search, .release = release, .destroy = destroy},
         .cache = cache,
         .source = source,
         .members = calloc(parallel, sizeof *self->members),
