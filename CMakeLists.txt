@@ -7,7 +7,7 @@ project(eadem VERSION ${version} LANGUAGES C
 option(EADEM_TESTS "Build the tests and benchmarks" OFF)
 option(EADEM_WERROR "Treat warnings as errors" OFF)
 option(EADEM_FUZZ "Build the fuzz targets (needs Clang)" OFF)
-option(EADEM_SIMDE "Build the AVX-512 kernels on SIMDe, to test them on AVX2" OFF)
+option(EADEM_SIMDE "Build the AVX-512 and AVX-VNNI kernels on SIMDe, to test them on AVX2" OFF)
 option(EADEM_CUDA "Compile the kernels for CUDA, if nvcc is found" ON)
 option(EADEM_GPU_CHECKS "Build only what `make test-gpu` runs, which needs no other library" OFF)
 option(EADEM_QUICK_BUILD "With sanitizers, optimise only the kernels and the head, which halves the build" OFF)

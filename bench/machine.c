@@ -55,14 +55,20 @@ typedef struct {
     bool floats;
 } multiplying;
 
+static int count_lanes(ead_isa isa) {
+    return isa == EAD_ISA_AVX2 || isa == EAD_ISA_AVXVNNI ? 8 : 16;
+}
+
 static void multiply_task(void *context, size_t task, size_t thread) {
     (void)task, (void)thread;
     const multiplying m = *(const multiplying *)context;
     __asm__ volatile("vzeroall" ::: VECTORS);
-    if (m.isa == EAD_ISA_AVX2 && m.floats)
+    if (count_lanes(m.isa) == 8 && m.floats)
         REPEAT(FLOATS("ymm"));
     else if (m.isa == EAD_ISA_AVX2)
         REPEAT(PAIRS("ymm"));
+    else if (m.isa == EAD_ISA_AVXVNNI)
+        REPEAT("%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\n");
     else if (m.floats)
         REPEAT(FLOATS("zmm"));
     else if (m.isa == EAD_ISA_AVX512)
@@ -109,7 +115,7 @@ int main(int argc, char **argv) {
 #else
     ead_kernels_init(&k, EAD_ISA_AUTO, NULL);
 #endif
-    const double lanes = k.isa == EAD_ISA_AVX2 ? 8 : 16;
+    const double lanes = count_lanes(k.isa);
     for (int floats = 0; floats < 2 && k.isa != EAD_ISA_SCALAR; floats++)
         rates[floats] = 12 * lanes * (floats ? 1 : 4) * ROUNDS * TASKS /
                         best_seconds(pool, multiply_task, &(multiplying){k.isa, floats});

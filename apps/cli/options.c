@@ -64,6 +64,8 @@ enum {
 
 _Static_assert(sizeof(size_t) == sizeof(uint64_t), "MEGABYTES fills fields of both types");
 
+#define ISA_CHOICES "scalar, avx2, avxvnni, avx512, avx512vnni, neon or i8mm"
+
 static const flag flags[] = {
     {.kind = HEADING, .commands = SERVE, .help = "The server"},
     {"--host", NULL, "ADDRESS", TEXT, SERVE, AT(serve.host), "where to listen (127.0.0.1)"},
@@ -169,8 +171,7 @@ static const flag flags[] = {
     {"--device", NULL, "cpu|opencl|cuda", NAME, ENGINE, AT(engine.device),
      "where it runs; cuda:1 picks one that 'eadem info' lists (cpu)"},
     {"--threads", "-t", "N", COUNT, ENGINE, AT(engine.threads), "the default is one for each core allowed"},
-    {"--isa", NULL, "NAME", ISA, ENGINE, AT(engine.isa),
-     "scalar, avx2, avx512, avx512vnni or neon; the default is the best"},
+    {"--isa", NULL, "NAME", ISA, ENGINE, AT(engine.isa), ISA_CHOICES " (the best)"},
     {"--screen", NULL, "auto|on|off", SCREEN, STEPS, AT(engine.screen),
      "rule out most tokens from a sketch of the head (auto)"},
     {"--chunk", NULL, "N", COUNT, STEPS, AT(engine.chunk),
@@ -209,7 +210,7 @@ static const flag flags[] = {
     {.kind = HEADING, .commands = SELFTEST, .help = "What to check; the default is all"},
     {"--device", NULL, "cpu|opencl|cuda", NAME, SELFTEST, AT(engine.device),
      "only this; cuda:1 picks one of several"},
-    {"--isa", NULL, "NAME", ISA, SELFTEST, AT(engine.isa), "scalar, avx2, avx512, avx512vnni or neon"},
+    {"--isa", NULL, "NAME", ISA, SELFTEST, AT(engine.isa), ISA_CHOICES},
     {"--threads", "-t", "N", COUNT, SELFTEST, AT(engine.threads), "the default is one for each core allowed"},
 
     {.kind = HEADING, .commands = DRAWN | BENCH | INFO | PERPLEXITY | DIFF, .help = "Output"},
@@ -230,7 +231,8 @@ static const flag flags[] = {
 };
 
 const char *const pooling_names[POOLINGS] = {"none", "mean", "cls", "last"};
-const char *const isa_names[ISAS] = {"auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"};
+const char *const isa_names[ISAS] = {"auto",       "scalar", "avx2",    "avx512",
+                                     "avx512vnni", "neon",   "avxvnni", "i8mm"};
 
 static const flag *const flags_end = flags + sizeof flags / sizeof *flags;
 
@@ -374,7 +376,7 @@ static const char *set_value(options *o, const flag *f, const char *word) {
         return index > 0 ? NULL : "mean, cls or last";
     case ISA:
         *(ead_isa *)place = (ead_isa)(index = find_word(word, isa_names, ISAS));
-        return index >= 0 ? NULL : "scalar, avx2, avx512, avx512vnni or neon";
+        return index >= 0 ? NULL : ISA_CHOICES;
     case SCREEN:
         *(ead_screen *)place =
             (ead_screen)(index = find_word(word, (const char *[]){"auto", "on", "off"}, 3));

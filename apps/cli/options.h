@@ -5,7 +5,7 @@
 #include "../server/server.h"
 #include "eadem/eadem.h"
 
-enum { MOST_RANKS = 512, MOST_DEVICES = 128, ISAS = EAD_ISA_NEON + 1 };
+enum { MOST_RANKS = 512, MOST_DEVICES = 128, ISAS = EAD_ISA_I8MM + 1 };
 
 typedef enum {
     RUN = 1,

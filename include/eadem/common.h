@@ -79,14 +79,16 @@ typedef enum {
     EAD_MXFP4 = 39
 } ead_type;
 
-/* Which kernels run. The choice changes the speed and never the result. */
+/* Which kernels run. The choice changes the speed and never the result. The order is not a ranking. */
 typedef enum {
     EAD_ISA_AUTO,
     EAD_ISA_SCALAR,
     EAD_ISA_AVX2,
     EAD_ISA_AVX512,
     EAD_ISA_AVX512VNNI,
-    EAD_ISA_NEON
+    EAD_ISA_NEON,
+    EAD_ISA_AVXVNNI,
+    EAD_ISA_I8MM
 } ead_isa;
 
 /* Reports slow work, such as a download, on the thread that asked for it. `done` and `total` count bytes

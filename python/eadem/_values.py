@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from eadem._errors import ArgumentError
 
-Isa: TypeAlias = Literal["auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"]
+Isa: TypeAlias = Literal["auto", "scalar", "avx2", "avxvnni", "avx512", "avx512vnni", "neon", "i8mm"]
 Screen: TypeAlias = Literal["auto", "on", "off"]
 
 FLOAT_TYPES = ("float32", "float16", "bfloat16")

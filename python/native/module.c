@@ -103,6 +103,8 @@ int to_isa(PyObject *name, void *isa) {
                                         [EAD_ISA_AVX512] = "avx512",
                                         [EAD_ISA_AVX512VNNI] = "avx512vnni",
                                         [EAD_ISA_NEON] = "neon",
+                                        [EAD_ISA_AVXVNNI] = "avxvnni",
+                                        [EAD_ISA_I8MM] = "i8mm",
                                         NULL};
     const int found = find_name("isa", name, names);
     *(ead_isa *)isa = found < 0 ? EAD_ISA_AUTO : (ead_isa)found;

@@ -11,14 +11,32 @@ static bool has_all(uint32_t bits, uint32_t needed) {
     return (bits & needed) == needed;
 }
 
+bool ead_x86_runs(ead_x86_features cpu, ead_isa isa) {
+    const bool avx2 = has_all(cpu.leaf1_ecx, bit_FMA | bit_OSXSAVE | bit_AVX | bit_F16C) &&
+                      has_all(cpu.leaf7_ebx, bit_AVX2) && has_all(cpu.saved_state, SAVES_YMM);
+    const bool avx512 = avx2 &&
+                        has_all(cpu.leaf7_ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL) &&
+                        has_all(cpu.saved_state, SAVES_ZMM);
+    switch (isa) {
+    case EAD_ISA_AVX2:
+        return avx2;
+    case EAD_ISA_AVXVNNI:
+        return avx2 && has_all(cpu.leaf7_1_eax, bit_AVXVNNI);
+    case EAD_ISA_AVX512:
+        return avx512;
+    case EAD_ISA_AVX512VNNI:
+        return avx512 && has_all(cpu.leaf7_ecx, bit_AVX512VNNI);
+    default:
+        return isa == EAD_ISA_SCALAR;
+    }
+}
+
 ead_isa ead_best_x86_isa(ead_x86_features cpu) {
-    if (!has_all(cpu.leaf1_ecx, bit_FMA | bit_OSXSAVE | bit_AVX | bit_F16C) ||
-        !has_all(cpu.leaf7_ebx, bit_AVX2) || !has_all(cpu.saved_state, SAVES_YMM))
-        return EAD_ISA_SCALAR;
-    if (!has_all(cpu.leaf7_ebx, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL) ||
-        !has_all(cpu.saved_state, SAVES_ZMM))
-        return EAD_ISA_AVX2;
-    return has_all(cpu.leaf7_ecx, bit_AVX512VNNI) ? EAD_ISA_AVX512VNNI : EAD_ISA_AVX512;
+    static const ead_isa best_first[] = {EAD_ISA_AVX512VNNI, EAD_ISA_AVX512, EAD_ISA_AVXVNNI, EAD_ISA_AVX2};
+    for (size_t i = 0; i < EAD_COUNT(best_first); i++)
+        if (ead_x86_runs(cpu, best_first[i]))
+            return best_first[i];
+    return EAD_ISA_SCALAR;
 }
 
 uint32_t ead_amd_family(bool is_amd, uint32_t signature) {
@@ -40,30 +58,33 @@ static void choose_reading(ead_kernels *kernels) {
         kernels->reading = (ead_reading){.streams = 1, .ahead = 8192};
 }
 
-static ead_isa best_isa(void) {
+static ead_x86_features read_features(void) {
     ead_x86_features cpu = {0};
-    unsigned a, b, d;
+    unsigned last_subleaf = 0, a, b, c, d;
     __get_cpuid(1, &a, &b, &cpu.leaf1_ecx, &d);
-    __get_cpuid_count(7, 0, &a, &cpu.leaf7_ebx, &cpu.leaf7_ecx, &d);
+    __get_cpuid_count(7, 0, &last_subleaf, &cpu.leaf7_ebx, &cpu.leaf7_ecx, &d);
+    if (last_subleaf >= 1)
+        __get_cpuid_count(7, 1, &cpu.leaf7_1_eax, &b, &c, &d);
     if (cpu.leaf1_ecx & bit_OSXSAVE) /* or else xgetbv faults */
         __asm__ volatile("xgetbv" : "=a"(cpu.saved_state), "=d"(d) : "c"(0));
-    const ead_isa best = ead_best_x86_isa(cpu);
 #if defined(EAD_SIMDE)
-    if (best >= EAD_ISA_AVX2) /* this build's AVX-512 kernels need no more */
-        return EAD_ISA_AVX512VNNI;
+    if (ead_x86_runs(cpu, EAD_ISA_AVX2)) /* none of this build's kernels needs more */
+        memset(&cpu, 0xFF, sizeof cpu);
 #endif
-    return best;
+    return cpu;
 }
 
 static void use_if_able(ead_kernels *kernels, ead_isa isa) {
-    const ead_isa best = best_isa();
+    const ead_x86_features cpu = read_features();
     choose_reading(kernels);
     if (isa == EAD_ISA_AUTO)
-        isa = best;
-    if (isa > best)
+        isa = ead_best_x86_isa(cpu);
+    if (!ead_x86_runs(cpu, isa))
         return;
     if (isa == EAD_ISA_AVX2)
         ead_kernels_use_avx2(kernels);
+    if (isa == EAD_ISA_AVXVNNI)
+        ead_kernels_use_avxvnni(kernels);
     if (isa == EAD_ISA_AVX512)
         ead_kernels_use_avx512(kernels);
     if (isa == EAD_ISA_AVX512VNNI)
@@ -74,8 +95,14 @@ static void use_if_able(ead_kernels *kernels, ead_isa isa) {
 #include <sys/auxv.h>
 
 static void use_if_able(ead_kernels *kernels, ead_isa isa) {
-    if ((isa == EAD_ISA_AUTO || isa == EAD_ISA_NEON) && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP))
+    const bool neon = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    const bool i8mm = neon && (getauxval(AT_HWCAP2) & HWCAP2_I8MM);
+    if (isa == EAD_ISA_AUTO)
+        isa = i8mm ? EAD_ISA_I8MM : EAD_ISA_NEON;
+    if (isa == EAD_ISA_NEON && neon)
         ead_kernels_use_neon(kernels);
+    if (isa == EAD_ISA_I8MM && i8mm)
+        ead_kernels_use_i8mm(kernels);
 }
 
 #else
@@ -86,7 +113,8 @@ static void use_if_able(ead_kernels *kernels, ead_isa isa) {
 #endif
 
 const char *ead_isa_name(ead_isa isa) {
-    static const char *const names[] = {"auto", "scalar", "avx2", "avx512", "avx512vnni", "neon"};
+    static const char *const names[] = {"auto",       "scalar", "avx2",    "avx512",
+                                        "avx512vnni", "neon",   "avxvnni", "i8mm"};
     return (size_t)isa < EAD_COUNT(names) ? names[isa] : "unknown";
 }
 

@@ -279,8 +279,10 @@ const char *ead_isa_name(ead_isa isa);
 /* Each overwrites the entries that it has. */
 void ead_kernels_use_scalar(ead_kernels *kernels);
 void ead_kernels_use_avx2(ead_kernels *kernels);
+void ead_kernels_use_avxvnni(ead_kernels *kernels);
 void ead_kernels_use_avx512(ead_kernels *kernels);
 void ead_kernels_use_avx512vnni(ead_kernels *kernels);
 void ead_kernels_use_neon(ead_kernels *kernels);
+void ead_kernels_use_i8mm(ead_kernels *kernels);
 
 #endif

@@ -117,7 +117,7 @@ def test_threads(example):
             assert engine.stats().threads == threads
 
 
-@pytest.mark.parametrize("isa", ["scalar", "avx2", "avx512", "avx512vnni", "neon"])
+@pytest.mark.parametrize("isa", ["scalar", "avx2", "avxvnni", "avx512", "avx512vnni", "neon", "i8mm"])
 def test_instruction_set(isa):
     if f"no {isa} kernels" in cli.call("info", EXAMPLES[0].model, "--isa", isa).stderr.decode():
         pytest.skip(f"this processor lacks {isa}; `make test-full` emulates it")

@@ -157,7 +157,7 @@ static void check_call(const batch *b, ead_head *head, size_t first, const void 
 
 /* Both ways in, with each instruction set that this machine has, and with different neighbours each time. */
 static void check_every_way(const batch *b) {
-    for (ead_isa isa = EAD_ISA_SCALAR; isa <= EAD_ISA_NEON; isa++) {
+    for (ead_isa isa = EAD_ISA_SCALAR; isa <= EAD_ISA_I8MM; isa++) {
         for (size_t threads = isa == EAD_ISA_SCALAR ? 3 : 1; threads <= 3; threads++) {
             ead_head_options options = b->options;
             options.isa = isa;

@@ -278,7 +278,7 @@ static comparison compare_all(const ead_kernels *k) {
 static void every_instruction_set_matches_scalar(void **state) {
     (void)state;
     size_t compared = 0;
-    for (ead_isa isa = EAD_ISA_AVX2; isa <= EAD_ISA_NEON; isa++) {
+    for (ead_isa isa = EAD_ISA_AVX2; isa <= EAD_ISA_I8MM; isa++) {
         ead_kernels k;
         if (ead_kernels_init(&k, isa, NULL) != EAD_OK)
             continue;

@@ -1,4 +1,4 @@
-"""Processors that this machine lacks give its bits: AVX-512 through SIMDe, Arm and old x86 under QEMU."""
+"""Processors that this machine lacks give its bits: new x86 through SIMDe, Arm and old x86 under QEMU."""
 
 import fcntl
 import json
@@ -90,6 +90,11 @@ def neon():
 
 
 @pytest.fixture(scope="module")
+def i8mm(neon):
+    return Machine("i8mm", neon.folder, *qemu_arm("max"))
+
+
+@pytest.fixture(scope="module")
 def avx512vnni():
     need(Path("/usr/include/simde").exists(), "libsimde-dev")
     if "avx2" not in Path("/proc/cpuinfo").read_text().split():
@@ -102,7 +107,12 @@ def avx512(avx512vnni):
     return Machine("avx512", avx512vnni.folder)
 
 
-@pytest.fixture(params=["neon", "avx512", "avx512vnni"])
+@pytest.fixture(scope="module")
+def avxvnni(avx512vnni):
+    return Machine("avxvnni", avx512vnni.folder)
+
+
+@pytest.fixture(params=["neon", "i8mm", "avxvnni", "avx512", "avx512vnni"])
 def machine(request):
     return request.getfixturevalue(request.param)
 
@@ -160,7 +170,7 @@ def test_one_bit_of_difference_is_found(machine, model):
     assert done.returncode == 1 and b"position 3 differs" in done.stderr
 
 
-@pytest.mark.parametrize("machine", ["neon", "avx512vnni"], indirect=True)
+@pytest.mark.parametrize("machine", ["neon", "i8mm", "avx512vnni"], indirect=True)
 def test_the_best_kernels_are_chosen(machine, model):
     assert cli.info(model, program=machine.eadem)["isa"] == machine.isa
 
@@ -183,7 +193,12 @@ def test_arm_without_dot_product(neon, model):
     assert_falls_back(Machine("scalar", neon.folder, *qemu_arm("cortex-a72")), "neon", model)
 
 
-def test_x86_without_avx512(model):
+def test_arm_without_i8mm(neon, model):
+    assert_falls_back(neon, "i8mm", model)
+
+
+@pytest.mark.parametrize("missing", ["avxvnni", "avx512"])
+def test_x86_with_only_avx2(missing, model):
     need(shutil.which("qemu-x86_64"), "qemu-user")
     cpu = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+xsave,+avx,+avx2,+fma,+f16c"
-    assert_falls_back(Machine("avx2", BUILD, "qemu-x86_64", "-cpu", cpu), "avx512", model)
+    assert_falls_back(Machine("avx2", BUILD, "qemu-x86_64", "-cpu", cpu), missing, model)

@@ -162,7 +162,7 @@ def test_selftest_finds_one_wrong_bit_in_a_constant(tmp_path):
 
 def test_selftest_takes_one_choice():
     assert verdicts(cli.output("selftest", "--isa", "scalar", "--threads", 3)) == {"scalar": "ok"}
-    absent = "avx2" if cli.info(FOLDER / "gpt2.gguf")["isa"] == "neon" else "neon"
+    absent = "avx2" if cli.info(FOLDER / "gpt2.gguf")["isa"] in ("neon", "i8mm") else "neon"
     assert f"no {absent} kernels" in cli.refusal("selftest", "--isa", absent)
     assert "'tpu'" in cli.refusal("selftest", "--device", "tpu")
     assert "is for the CPU" in cli.refusal("selftest", "--device", "opencl", "--isa", "scalar")

@@ -1,5 +1,5 @@
-/* Comes before the AVX-512 kernels in an EADEM_SIMDE build, and gives them their intrinsics on AVX2.
- * Conversions that SIMDe 0.7 lacks are the processor's own, half a vector at a time. */
+/* Comes before the AVX-512 and AVX-VNNI kernels in an EADEM_SIMDE build, and gives them their intrinsics on
+ * AVX2. Conversions that SIMDe 0.7 lacks are the processor's own, half a vector at a time. */
 #ifndef EAD_TESTS_SIMDE_AVX512_H
 #define EAD_TESTS_SIMDE_AVX512_H
 

@@ -6,7 +6,9 @@
 
 #define LANES 8
 #define REGISTERS 16
+#ifndef FOR_ISA
 #define FOR_ISA(name) name##_avx2
+#endif
 #include "kernels/vector/vector.h"
 
 INLINE vf v_splat(float x) {

@@ -1,4 +1,4 @@
-/* The NEON table: the shared vector kernels at four lanes. */
+/* The NEON tables: the shared vector kernels at four lanes. I8MM changes only quantised products. */
 #if defined(__aarch64__)
 #include "kernels/neon/simd.h"
 
@@ -7,4 +7,6 @@
 void ead_kernels_use_neon(ead_kernels *kernels) {
     use_vector_kernels(kernels, EAD_ISA_NEON);
 }
+
+QUANTISED_VARIANT(i8mm, EAD_ISA_I8MM)
 #endif

@@ -6,7 +6,9 @@
 
 #define LANES 4
 #define REGISTERS 32
+#ifndef FOR_ISA
 #define FOR_ISA(name) name##_neon
+#endif
 #include "kernels/vector/vector.h"
 
 INLINE vf v_splat(float x) {

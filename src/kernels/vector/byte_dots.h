@@ -11,6 +11,14 @@ INLINE vi v_dot_group(vi sums, vb codes, const int8_t q[EAD_BLOCK], size_t g); /
 INLINE vi v_load_shorts(const void *shorts);                                   /* LANES signed ones */
 INLINE void sum_halves(int32_t sums[2], const int8_t q[EAD_BLOCK]);
 
+#ifdef PAIRS_ROWS
+/* As part_dots, for a whole strip that is unpacked. */
+INLINE void paired_dots(tile out, size_t nr, const unpacked_block *w, const input_block *x, size_t part,
+                        size_t parts);
+#else
+#define paired_dots(out, nr, w, x, part, parts) (void)0
+#endif
+
 INLINE int32_t zero_code(ead_layout layout) {
     return has_byte_codes(layout) ? BYTE_CODE_BIAS : layout.zero;
 }
@@ -43,7 +51,11 @@ INLINE vi v_load_high_nibbles(const uint8_t *pairs, size_t half) {
 /* The sums of part `part` of the block's `parts`. */
 INLINE void part_dots(tile out, ead_type type, size_t nr, size_t nv, weight_block w, const input_block *x,
                       size_t part, size_t parts) {
-    vi sums[TILE_ROWS][STRIP];
+    if (HAS_PAIRS && w.is_unpacked) {
+        paired_dots(out, nr, w.unpacked, x, part, parts);
+        return;
+    }
+    vi sums[LONE_TILE_ROWS][STRIP];
     EAD_UNROLL
     for (size_t i = 0; i < nr * nv; i++)
         sums[i / nv][i % nv] = (vi){0} + (zero_code(ead_layout_of(type)) ? x[i / nv].start[part] : 0);

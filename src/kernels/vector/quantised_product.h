@@ -5,7 +5,8 @@
  *
  * With many rows, a stretch of the strip is first unpacked to bytes and floats, once for all tiles. An
  * instruction set says from how many: UNPACK_ROWS, and UNPACK_Q8_0_ROWS. If it defines SPLITS_BYTE_CODES,
- * then unpacked byte codes and their inputs are widened to 16 bits, and each block fills two parts. */
+ * then unpacked byte codes and their inputs are widened to 16 bits, and each block fills two parts. If it
+ * defines PAIRS_ROWS, then it multiplies unpacked codes by two rows at once, and arranges both for that. */
 #ifndef EAD_KERNELS_VECTOR_QUANTISED_PRODUCT_H
 #define EAD_KERNELS_VECTOR_QUANTISED_PRODUCT_H
 
@@ -47,6 +48,17 @@ enum { BYTE_CODE_PARTS = 1 };
 #define split_codes(first, second, from) (void)0
 #endif
 
+#ifdef PAIRS_ROWS
+enum { HAS_PAIRS = true };
+/* Writes `block` as row `side` of a pair. Another thread may be writing the other side. */
+INLINE void pair_input(input_block pair[2], size_t side, const input_block *block);
+INLINE void pair_codes(unpacked_block *block, ead_layout layout); /* rearranges what unpack wrote */
+#else
+enum { HAS_PAIRS = false };
+#define pair_input(pair, side, block) (void)0
+#define pair_codes(block, layout) (void)0
+#endif
+
 INLINE bool unpacks(ead_type type, size_t rows) {
     return rows >= (ead_layout_of(type).bits == 8 ? UNPACK_Q8_0_ROWS : UNPACK_ROWS);
 }
@@ -64,6 +76,8 @@ typedef struct {
     input_block *next;
     size_t height, parts;
     ead_layout layout;
+    bool is_paired;
+    size_t side; /* within its pair */
 } row_writer;
 
 INLINE row_writer start_row(void *input, ead_type type, size_t rows, size_t row, size_t blocks) {
@@ -75,12 +89,21 @@ INLINE row_writer start_row(void *input, ead_type type, size_t rows, size_t row,
         .height = ead_min(height, rows - first),
         .parts = parts,
         .layout = ead_layout_of(as_bytes ? EAD_Q8_0 : type),
+        .is_paired = HAS_PAIRS && unpacks(type, rows) && (row | 1) < rows,
+        .side = row % 2,
     };
 }
 
-/* The next block has its `q` and its `scale`. */
-INLINE void finish_block(row_writer *w) {
-    write_corrections(w->next, w->layout);
+/* Where to make the next block. A paired row shares its place with its partner, and so uses `spare`. */
+INLINE input_block *start_block(const row_writer *w, input_block *spare) {
+    return w->is_paired ? spare : w->next;
+}
+
+/* The block from start_block has its `q` and its `scale`. */
+INLINE void finish_block(row_writer *w, input_block *block) {
+    write_corrections(block, w->layout);
+    if (w->is_paired)
+        pair_input(w->next - w->side, w->side, block);
     if (w->parts > 1)
         split_input(w->next, w->next + w->height);
     w->next += w->parts * w->height;
@@ -89,9 +112,11 @@ INLINE void finish_block(row_writer *w) {
 void FOR_ISA(ead_place)(void *input, ead_type type, size_t rows, size_t row, const void *alone, size_t cols) {
     const input_block *blocks = alone;
     row_writer w = start_row(input, type, rows, row, cols / EAD_BLOCK);
+    input_block spare;
     for (size_t b = 0; b < cols / EAD_BLOCK; b++) {
-        *w.next = blocks[b];
-        finish_block(&w);
+        input_block *block = start_block(&w, &spare);
+        *block = blocks[b];
+        finish_block(&w, block);
     }
 }
 
@@ -99,6 +124,7 @@ void FOR_ISA(ead_prepare_quantised)(void *input, ead_type type, size_t rows, siz
                                     size_t cols) {
     const size_t blocks = cols / EAD_BLOCK;
     row_writer w = start_row(input, type, rows, row, blocks);
+    input_block spare = {0};
     for (size_t at = 0; at < blocks; at += LANES) {
         const size_t count = ead_min(LANES, blocks - at);
         const vf largest = largest_of_blocks(x, count);
@@ -111,9 +137,10 @@ void FOR_ISA(ead_prepare_quantised)(void *input, ead_type type, size_t rows, siz
             EAD_UNROLL
             for (size_t v = 0; v < BLOCK_VECTORS; v++)
                 q[v] = factors[b] == 0 ? (vi){0} : v_round(v_load(x + v * LANES) * factors[b]);
-            w.next->scale = scales[b];
-            v_store_block(w.next->q, q);
-            finish_block(&w);
+            input_block *block = start_block(&w, &spare);
+            block->scale = scales[b];
+            v_store_block(block->q, q);
+            finish_block(&w, block);
         }
     }
 }
@@ -297,6 +324,7 @@ INLINE void run_unpacked(const ead_product *p, stretch *job, ead_type type) {
                        find_block(type, job->pass.weights + s * job->pass.apart, b, strip * STRIP));
                 if (parts > 1)
                     split_codes(block, block + 1, s);
+                pair_codes(block, ead_layout_of(type));
             }
         }
         job->pass.fetch += job->blocks * job->pass.step;

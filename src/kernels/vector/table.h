@@ -37,4 +37,27 @@ static void use_vector_kernels(ead_kernels *kernels, ead_isa isa) {
     use_row_kernels(kernels);
 }
 
+/* Defines ead_kernels_use_<name>, for an instruction set that differs from this one in its quantised
+ * products. */
+#define QUANTISED_VARIANT(name, isa)                                                                         \
+    ead_prepare_fn ead_prepare_quantised_##name;                                                             \
+    ead_place_fn ead_place_##name;                                                                           \
+    ead_product_fn ead_product_quantised_##name;                                                             \
+                                                                                                             \
+    static void prepare_##name(void *input, ead_type type, size_t rows, size_t row, const float *x,          \
+                               size_t cols) {                                                                \
+        (ead_type_is_float(type) ? prepare : ead_prepare_quantised_##name)(input, type, rows, row, x, cols); \
+    }                                                                                                        \
+                                                                                                             \
+    static void product_##name(const ead_product *p) {                                                       \
+        (ead_type_is_float(p->type) ? product : ead_product_quantised_##name)(p);                            \
+    }                                                                                                        \
+                                                                                                             \
+    void ead_kernels_use_##name(ead_kernels *kernels) {                                                      \
+        use_vector_kernels(kernels, isa);                                                                    \
+        kernels->prepare = prepare_##name;                                                                   \
+        kernels->place = ead_place_##name;                                                                   \
+        kernels->product = product_##name;                                                                   \
+    }
+
 #endif
