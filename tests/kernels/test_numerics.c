@@ -177,9 +177,19 @@ static void folded_tiles_are_a_softmax(void **state) {
     release_inputs(&in);
 }
 
+static void the_rough_exponential_is_within_its_bound(void **state) {
+    (void)state;
+    for (int i = 0; i <= 32 * 4096; i++) {
+        const float x = (float)i / -4096;
+        assert_true(fabs(ead_rough_exp2(x) / exp2(x) - 1) < 0.002);
+    }
+    assert_true(ead_rough_exp2(0) == 1 && ead_rough_exp2(-INFINITY) == 0x1p-32f && isnan(ead_rough_exp2(NAN)));
+}
+
 int main(void) {
     ead_kernels_use_scalar(&scalar);
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_rough_exponential_is_within_its_bound),
         cmocka_unit_test(elementary_functions_keep_their_stated_error),
         cmocka_unit_test(gelu_keeps_its_stated_error),
         cmocka_unit_test(angles_and_powers_keep_their_stated_error),
