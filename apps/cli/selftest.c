@@ -20,6 +20,7 @@ DECLARE(qwen3_q8_0_jsonl);
 DECLARE(qwen3_q4_0_jsonl);
 DECLARE(gemma3_gguf);
 DECLARE(gemma3_jsonl);
+DECLARE(release_2_gemma3_kv8_jsonl);
 DECLARE(gpt2_gguf);
 DECLARE(gpt2_jsonl);
 
@@ -27,6 +28,7 @@ typedef struct {
     const char *name;
     ead_text file, records;
     ead_quant quant;
+    ead_kv kv;
     ead_model *model;
 } example;
 
@@ -43,6 +45,7 @@ static ead_status load_example(example *e, ead_error *err) {
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
     ead_model_options load = ead_model_defaults();
     load.quant = e->quant;
+    load.kv = e->kv;
     ead_status status = EAD_OK;
     if (fd < 0 || write(fd, e->file.data, e->file.size) != (ssize_t)e->file.size || access(path, R_OK) != 0)
         status = ead_fail(err, EAD_ERR_IO, "cannot keep a model in memory as %s: %s", path, strerror(errno));
@@ -85,6 +88,8 @@ static ead_status replay_all(const trial *t, const char *device, ead_isa isa, si
         way.chunk = chunks[i];
         way.screen = chunks[i] == 3 ? EAD_SCREEN_ON : EAD_SCREEN_OFF;
         for (const example *e = t->examples; e < t->end && status == EAD_OK; e++) {
+            if (device && e->kv == EAD_KV_Q8) /* which no device has */
+                continue;
             show_status("%s: checking %s", device ? device : isa_names[isa], e->name);
             status = replay(e, &way, count, err);
         }
@@ -129,12 +134,13 @@ static int try_all(trial *t, const ead_engine_options *o) {
 
 int selftest_command(const options *o) {
     example examples[] = {
-        {"llama", BYTES(llama_gguf), BYTES(llama_jsonl), EAD_QUANT_NONE, NULL},
-        {"qwen3", BYTES(qwen3_gguf), BYTES(qwen3_jsonl), EAD_QUANT_NONE, NULL},
-        {"qwen3-q8_0", BYTES(qwen3_gguf), BYTES(qwen3_q8_0_jsonl), EAD_QUANT_Q8_0, NULL},
-        {"qwen3-q4_0", BYTES(qwen3_gguf), BYTES(qwen3_q4_0_jsonl), EAD_QUANT_Q4_0, NULL},
-        {"gemma3", BYTES(gemma3_gguf), BYTES(gemma3_jsonl), EAD_QUANT_NONE, NULL},
-        {"gpt2", BYTES(gpt2_gguf), BYTES(gpt2_jsonl), EAD_QUANT_NONE, NULL},
+        {"llama", BYTES(llama_gguf), BYTES(llama_jsonl), EAD_QUANT_NONE, EAD_KV_F16, NULL},
+        {"qwen3", BYTES(qwen3_gguf), BYTES(qwen3_jsonl), EAD_QUANT_NONE, EAD_KV_F16, NULL},
+        {"qwen3-q8_0", BYTES(qwen3_gguf), BYTES(qwen3_q8_0_jsonl), EAD_QUANT_Q8_0, EAD_KV_F16, NULL},
+        {"qwen3-q4_0", BYTES(qwen3_gguf), BYTES(qwen3_q4_0_jsonl), EAD_QUANT_Q4_0, EAD_KV_F16, NULL},
+        {"gemma3", BYTES(gemma3_gguf), BYTES(gemma3_jsonl), EAD_QUANT_NONE, EAD_KV_F16, NULL},
+        {"gemma3-kv8", BYTES(gemma3_gguf), BYTES(release_2_gemma3_kv8_jsonl), EAD_QUANT_NONE, EAD_KV_Q8, NULL},
+        {"gpt2", BYTES(gpt2_gguf), BYTES(gpt2_jsonl), EAD_QUANT_NONE, EAD_KV_F16, NULL},
     };
     trial t = {examples, examples + sizeof examples / sizeof *examples, o->engine.threads, false};
     int status = EXIT_SUCCESS;

@@ -13,10 +13,9 @@ static inline size_t ead_first_task(size_t thread, size_t threads, size_t count)
 }
 
 /* The thread whose range is the next to be tried, from try 0 up to threads - 1. Its own is first, and then
- * come those of its two neighbours, which are likely on its node. The others lie ever further away. */
+ * the nearest on either side, which are likely on its node. */
 static inline size_t ead_victim(size_t self, size_t threads, size_t try) {
-    const size_t step = (try + 1) / 2;
-    const size_t distance = threads <= EAD_MOST_MISSES + 1 ? step : step * step * step % threads;
+    const size_t distance = (try + 1) / 2;
     return (try % 2 ? self + distance : self + threads - distance) % threads;
 }
 

@@ -8,17 +8,12 @@
 #include <stdlib.h>
 
 #include "base/system.h"
+#include "draft/copy_trial.h"
 #include "draft/drafter.h"
 #include "executor/plan.h"
 
 #define PRIOR_CHANCE 0.7
 #define LEARNING_RATE 0.03
-
-/* A copy takes about as long to make as this many steps. Unless it was asked for, it is started once as many
- * would have gained by it, and spread over as many again. */
-enum { COPYING_STEPS = 12 };
-#define PRIOR_COPY_CHANCE 0.8
-#define PRIOR_COPY_COST 0.35 /* of a step */
 
 enum { DEPTHS = 4 }; /* that have a chance of their own; deeper tokens share the last */
 
@@ -31,7 +26,7 @@ typedef struct {
     ead_drafter base;
     ead_cache *cache;
     ead_own_source source;
-    size_t wishes;       /* steps that would have gained by a copy */
+    ead_copy_trial trial; /* its room is 0 if the copy was asked for */
     ead_drafter *lookup; /* or NULL */
     ead_plan plan;
     ead_sequence_draft **members; /* of the plan */
@@ -44,7 +39,7 @@ static double *chance_of(drafter *self, const ead_sequence_draft *d, size_t dept
     const ead_salt_slot slot = ead_salt_slot_of(&self->slots, &d->table.partition.salt);
     chances *own = &self->chances[slot.index];
     for (size_t i = 0; slot.is_new && i < 2 * DEPTHS; i++)
-        own->of[i / DEPTHS][i % DEPTHS] = self->source == EAD_FROM_MTP ? PRIOR_CHANCE : PRIOR_COPY_CHANCE;
+        own->of[i / DEPTHS][i % DEPTHS] = self->source == EAD_FROM_MTP ? PRIOR_CHANCE : EAD_PRIOR_COPY_CHANCE;
     return &own->of[d->request->settings.rule.temperature >= EAD_GREEDY_BELOW][ead_min(depth, DEPTHS - 1)];
 }
 
@@ -64,6 +59,8 @@ static size_t choose_length(drafter *self, const ead_sequence_draft *d, size_t m
         if (!ead_pace_admits(pace, chance, self->cost.seconds))
             break;
     }
+    if (most > 0 && pace->rows <= EAD_FEW_ROWS + length) /* a full batch says nothing against a copy */
+        ead_copy_trial_note(&self->trial, length > 0);
     const double price = self->cost.seconds + pace->per_load;
     return length < ead_min(most, DEPTHS) && ead_draft_cost_affords(&self->cost, price) ? length + 1 : length;
 }
@@ -126,17 +123,13 @@ static void take_round(drafter *self, bool ran) {
 /* New weights need a new copy, so the executor is asked at every step. */
 static bool prepare_source(drafter *self, size_t count, const ead_pace *pace) {
     ead_executor *executor = self->cache->executor;
-    if (self->source != EAD_FROM_COPY_IF_IT_PAYS)
-        return self->source == EAD_FROM_MTP || executor->copy_weights(executor, 1);
-    if (executor->copy_weights(executor, 0)) {
-        self->wishes = 0;
+    if (self->source == EAD_FROM_MTP)
         return true;
-    }
-    ead_pace trial = *pace;
-    const double cost = self->cost.seconds ? self->cost.seconds : PRIOR_COPY_COST * pace->duration / (double)count;
-    if (count > EAD_FEW_ROWS || !ead_pace_admits(&trial, PRIOR_COPY_CHANCE, cost) || ++self->wishes <= COPYING_STEPS)
-        return false;
-    return executor->copy_weights(executor, 1.0 / COPYING_STEPS);
+    const bool is_ready = self->trial.room ? ead_copy_trial_step(&self->trial, executor, count, pace)
+                                           : executor->copy_weights(executor, 1);
+    if (!is_ready) /* the next copy is measured afresh */
+        self->cost = (ead_draft_cost){0};
+    return is_ready;
 }
 
 static void propose(ead_drafter *base, ead_sequence_draft *const *drafts, size_t count, ead_pace *pace) {
@@ -176,7 +169,7 @@ static void destroy(ead_drafter *base) {
     free(self);
 }
 
-ead_status ead_own_drafter_create(ead_cache *cache, ead_own_source source, size_t parallel, bool with_lookup, ead_drafter **out,
+ead_status ead_own_drafter_create(ead_cache *cache, ead_own_source source, size_t room, size_t parallel, bool with_lookup, ead_drafter **out,
                                   ead_error *err) {
     drafter *self = malloc(sizeof *self);
     if (!self)
@@ -185,6 +178,7 @@ ead_status ead_own_drafter_create(ead_cache *cache, ead_own_source source, size_
         .base = {.propose = propose, .search = search, .release = release, .destroy = destroy},
         .cache = cache,
         .source = source,
+        .trial.room = room,
         .members = calloc(parallel, sizeof *self->members),
     };
     if (!self->members || !ead_plan_init(&self->plan, parallel, parallel) ||

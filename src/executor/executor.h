@@ -135,6 +135,7 @@ struct ead_executor {
      * weights, and is true once that is whole. The second is then like `draft`, with the copy for the layer. */
     bool (*copy_weights)(ead_executor *self, double share);
     ead_status (*draft_with_copy)(ead_executor *self, const ead_plan *plan, ead_error *err);
+    void (*drop_copy)(ead_executor *self);
     void (*copy_slot)(ead_executor *self, ead_state_kind kind, uint32_t to, uint32_t from);
 
     /* A slot's bytes are the same on every machine and split. A read fails only once steps do. */

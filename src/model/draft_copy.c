@@ -108,7 +108,7 @@ ead_draft_copy *ead_draft_copy_create(const ead_weight_set *set, const ead_kerne
     copy->pool = pool;
     lay_out(copy, set, 0); /* counts the conversions */
     copy->region_size = lay_out(copy, set, ead_pool_size(pool));
-    copy->region = ead_region_map(copy->region_size);
+    copy->region = copy->region_size <= ead_available_memory() ? ead_region_map(copy->region_size) : NULL;
     if (!copy->region) {
         free(copy);
         return NULL;

@@ -79,7 +79,7 @@ static void run_twice(const ead_model *model, const char *folder, ead_request re
     ead_grammars_init(&grammars, model);
     REQUIRE(ead_backend_open(&backend, &(ead_engine_options){.threads = 1}, NULL) == EAD_OK);
     REQUIRE(ead_scheduler_init(&s, make_executor(model, &backend), CHUNK, 1, NULL) == EAD_OK);
-    REQUIRE(ead_own_drafter_create(&s.cache, EAD_FROM_MTP, 1, false, &w.mtp, NULL) == EAD_OK);
+    REQUIRE(ead_own_drafter_create(&s.cache, EAD_FROM_MTP, 0, 1, false, &w.mtp, NULL) == EAD_OK);
     s.drafter = &w.base;
     const ead_engine_options disk = {.cache_dir = folder, .cache_dir_bytes = 1 << 30};
     REQUIRE(!folder ||

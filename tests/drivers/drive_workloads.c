@@ -177,9 +177,9 @@ static void open_stage(stage *st, workload *w) {
     run_soundly = s->executor->run;
     s->executor->run = getenv("PLANTED_FAULT") ? run_with_fault : run_soundly;
     if (w->kind == MTP || w->kind == AUTO)
-        REQUIRE(ead_own_drafter_create(&s->cache, EAD_FROM_MTP, w->parallel, w->kind == AUTO, &s->drafter, NULL) == EAD_OK);
+        REQUIRE(ead_own_drafter_create(&s->cache, EAD_FROM_MTP, 0, w->parallel, w->kind == AUTO, &s->drafter, NULL) == EAD_OK);
     else if (w->kind == SELF)
-        REQUIRE(ead_own_drafter_create(&s->cache, EAD_FROM_COPY, w->parallel, false, &s->drafter, NULL) == EAD_OK);
+        REQUIRE(ead_own_drafter_create(&s->cache, EAD_FROM_COPY, 0, w->parallel, false, &s->drafter, NULL) == EAD_OK);
     else if (w->kind == LOOKUP)
         REQUIRE(ead_lookup_drafter_create(&s->drafter, NULL) == EAD_OK);
     else if (w->kind == MODEL) /* its context ends early, so that sequences outgrow it */

@@ -69,9 +69,14 @@ static void copy_slot(ead_executor *self, ead_state_kind kind, uint32_t to, uint
 
 /* ---- Starting and stopping ---- */
 
-static void take_weights(ead_cpu *cpu, const ead_weight_set *set) {
+static void drop_copy(ead_executor *self) {
+    ead_cpu *cpu = (ead_cpu *)self;
     ead_draft_copy_free(cpu->copy);
     cpu->copy = NULL;
+}
+
+static void take_weights(ead_cpu *cpu, const ead_weight_set *set) {
+    drop_copy(&cpu->base);
     cpu->set = set;
     cpu->serial = set->serial;
     cpu->program = &set->program;
@@ -284,6 +289,7 @@ ead_status ead_cpu_executor_create(const ead_model *model, const ead_backend *ba
         .run = ead_cpu_run,
         .copy_weights = model->ranks ? NULL : copy_weights,
         .draft_with_copy = ead_cpu_draft_with_copy,
+        .drop_copy = drop_copy,
         .copy_slot = copy_slot,
         .read_slot = read_slot,
         .write_slot = write_slot,

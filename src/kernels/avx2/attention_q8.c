@@ -1,11 +1,7 @@
 /* AVX2's attention in integers. */
 #include "kernels/avx2/simd.h"
 
-#ifndef GQ
-#define GQ 3
-#define GV 2
-#endif
-enum { GROUP_QUERIES = GQ, GROUP_VECTORS = GV };
+enum { GROUP_QUERIES = 3, GROUP_VECTORS = 2 };
 typedef __m256i ints;
 #define WIDE(name) _mm256_##name
 
