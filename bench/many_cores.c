@@ -14,7 +14,7 @@
 
 #define JOB_SECONDS 2e-6 /* assumed, for the threads to learn of a job and the caller of its end */
 
-enum { RUNS = 3, STREAMS = 32, DEPTH = 32768, CHUNK = 256, DECODED = 6 };
+enum { STREAMS = 32, DEPTH = 32768, CHUNK = 256, DECODED = 6 };
 
 static const char schema[] = "{\"type\": \"object\", \"properties\": {\"a\": {\"type\": \"string\", \"minLength\": 200}},"
                              " \"required\": [\"a\"], \"additionalProperties\": false}";
@@ -72,29 +72,36 @@ const ead_nodes *ead_pool_nodes(const ead_pool *pool) {
     return &pool->nodes;
 }
 
-static void note(double value) {
+/* Returns the place of its tasks' seconds. */
+static double *add_job(size_t count, double gap) {
     trace *t = watch.trace;
-    if (!EAD_RESERVE(t->data, t->capacity, t->count + 1))
+    if (!EAD_RESERVE(t->data, t->capacity, t->count + 2 + count))
         die("out of memory");
-    t->data[t->count++] = value;
+    double *job = t->data + t->count;
+    t->count += 2 + count;
+    job[0] = (double)count;
+    job[1] = gap;
+    return job + 2;
 }
 
-/* All tasks use one thread's scratch, since each of many cores would have its own in its cache. */
+/* The threads' ranges take turns, as if they ran side by side. All tasks use one thread's scratch, since each of
+ * many cores would have its own in its cache. */
 void ead_pool_run(ead_pool *pool, size_t count, ead_task_fn *fn, void *context) {
-    (void)pool;
     const uint64_t step = watch.counters ? watch.counters->steps : 0;
-    const bool is_timed = watch.counters && step >= watch.first_step && step < watch.end_step;
     if (count == 0 || (watch.counters && step < watch.skipped_steps))
         return;
-    if (is_timed) {
-        note((double)count);
-        note(ead_seconds() - watch.last_end);
-    }
-    for (size_t task = 0; task < count; task++) {
-        const double start = ead_seconds();
-        fn(context, task, 0);
-        if (is_timed)
-            note(ead_seconds() - start);
+    const double gap = ead_seconds() - watch.last_end;
+    double *job = watch.counters && step >= watch.first_step && step < watch.end_step ? add_job(count, gap) : NULL;
+    for (size_t turn = 0; turn < ead_div_up(count, pool->size); turn++) {
+        for (size_t thread = 0; thread < pool->size; thread++) {
+            const size_t task = ead_first_task(thread, pool->size, count) + turn;
+            if (task >= ead_first_task(thread + 1, pool->size, count))
+                continue;
+            const double start = ead_seconds();
+            fn(context, task, 0);
+            if (job)
+                job[task] = ead_seconds() - start;
+        }
     }
     watch.last_end = ead_seconds();
 }
@@ -167,15 +174,16 @@ static void report(const char *name, const trace *t, size_t threads, uint64_t st
 
 typedef struct {
     const char *name;
-    size_t streams, n_prompt, max_tokens;
+    size_t runs, streams, n_prompt, max_tokens;
     const char *schema;
     uint64_t skipped_steps, first_step, end_step;
 } workload;
 
 static const workload workloads[] = {
-    {.name = "prefill", .streams = 1, .n_prompt = CHUNK + 1, .max_tokens = 1, .end_step = 1},
-    {.name = "streams", .streams = STREAMS, .n_prompt = 1, .max_tokens = DECODED, .schema = schema, .first_step = 2, .end_step = DECODED},
+    {.name = "prefill", .runs = 3, .streams = 1, .n_prompt = CHUNK + 1, .max_tokens = 1, .end_step = 1},
+    {.name = "streams", .runs = 3, .streams = STREAMS, .n_prompt = 1, .max_tokens = DECODED, .schema = schema, .first_step = 2, .end_step = DECODED},
     {.name = "depth",
+     .runs = 7,
      .streams = 1,
      .n_prompt = DEPTH + 1,
      .max_tokens = DECODED,
@@ -243,7 +251,7 @@ static void run(const ead_model *model, const workload *w, size_t threads, trace
 static void simulate(const ead_model *model, const workload *w, size_t threads) {
     trace least = {0};
     run(model, w, threads, &least);
-    for (size_t i = 1; i < RUNS; i++) {
+    for (size_t i = 1; i < w->runs; i++) {
         trace again = {0};
         run(model, w, threads, &again);
         if (again.count != least.count)

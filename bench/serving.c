@@ -167,6 +167,15 @@ static ead_tokens read_prompt(const serving_bench *b, const char *path) {
     return prompt;
 }
 
+/* A reply of this length is enough for `auto` to make its copy of the weights, which is done only once. */
+static void warm_up(const serving_bench *b, ead_engine *engine, const char *path) {
+    const ead_tokens prompt = read_prompt(b, path);
+    ead_request request = request_for(prompt, 32, 2);
+    request.settings.ignore_eos = true;
+    run(engine, &request);
+    ead_free(prompt.ids);
+}
+
 /* Decoding speed over a set of prompts. Each turn starts a new drafter, which has learnt nothing. */
 static void compare_drafts(const serving_bench *b, const char *name, ead_draft draft, const char *set,
                            size_t tokens, float temperature) {
@@ -176,6 +185,8 @@ static void compare_drafts(const serving_bench *b, const char *name, ead_draft d
     size_t all_decoded = 0, drafted = 0, accepted = 0;
     for (size_t turn = 0; turn < b->turns; turn++) {
         ead_engine *engines[2] = {start(b, EAD_DRAFT_OFF, NULL), start(b, draft, NULL)};
+        if (draft == EAD_DRAFT_AUTO)
+            warm_up(b, engines[1], files.gl_pathv[0]);
         double seconds[2] = {0};
         size_t decoded = 0;
         for (size_t i = 0; i < files.gl_pathc; i++) {

@@ -10,7 +10,7 @@
 #include "executor/executor.h"
 
 /* What the copy's drafts are taken to be worth until they are measured. */
-#define EAD_PRIOR_COPY_CHANCE 0.8
+#define EAD_PRIOR_COPY_CHANCE 0.85
 
 /* A zeroed one, with `room`, is waiting. */
 typedef struct {

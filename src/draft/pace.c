@@ -8,6 +8,10 @@
 #define MEMORY 0.98 /* the weight that a step keeps after each later one */
 #define PRIOR_WEIGHT 8.0
 
+static double row_share(const ead_pace *pace) {
+    return pace->reads_floats ? EAD_FLOAT_ROW_SHARE : EAD_USUAL_ROW_SHARE;
+}
+
 /* Rows that choose independently read 1 - (1 - chosen)^rows of the experts. A row whose experts nobody else
  * reads pays for reading them, in place of the usual share. */
 static double load_of(const ead_pace *pace, size_t rows) {
@@ -16,7 +20,7 @@ static double load_of(const ead_pace *pace, size_t rows) {
         return (double)rows;
     const double unread = m.chosen < 1 ? ead_exp((float)rows * ead_log((float)(1 - m.chosen))) : 0;
     const double further_reads = (1 - unread) / m.chosen - 1;
-    return (double)rows + further_reads * m.share * (1 / EAD_USUAL_ROW_SHARE - 1);
+    return (double)rows + further_reads * m.share * (1 / row_share(pace) - 1);
 }
 
 static double predict(const ead_pace *pace, double load) {
@@ -33,7 +37,7 @@ void ead_pace_observe(ead_pace *pace, size_t rows, double seconds) {
     pace->variance = pace->variance * MEMORY + off * (x - pace->load);
     pace->covariance = pace->covariance * MEMORY + off * (seconds - pace->seconds);
 
-    const double usual = pace->seconds * EAD_USUAL_ROW_SHARE / (1 + EAD_USUAL_ROW_SHARE * (pace->load - 1));
+    const double usual = pace->seconds * row_share(pace) / (1 + row_share(pace) * (pace->load - 1));
     const double fitted = (pace->covariance + PRIOR_WEIGHT * usual) / (pace->variance + PRIOR_WEIGHT);
     pace->per_load = fmin(fmax(fitted, usual / 4), 0.95 * pace->seconds / pace->load);
 }

@@ -7,6 +7,7 @@
 
 /* The share of a one-row step that each further row adds, until it is measured. */
 #define EAD_USUAL_ROW_SHARE 0.2
+#define EAD_FLOAT_ROW_SHARE 0.07 /* where the weights are floats, and a step waits longer for memory */
 
 /* In a mixture, more rows also read more experts. A zeroed one is a dense model. */
 typedef struct {
@@ -17,6 +18,7 @@ typedef struct {
 /* A zeroed one has measured nothing. A step's load is the rows that would cost a dense model as much. */
 typedef struct {
     ead_pace_mixture mixture;
+    bool reads_floats;
     double weight, load, seconds, variance, covariance; /* of recent decoding steps */
     double per_load;                                    /* the fitted cost of one more unit */
     size_t rows;                                        /* of the step being planned */

@@ -316,6 +316,8 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
         return ead_fail_nomem(err);
     e->scheduler.pool = e->backend.pool;
     e->scheduler.pace.mixture = mixture_of(e->model);
+    const ead_model_info model = ead_model_get_info(e->model);
+    e->scheduler.pace.reads_floats = model.weight_bytes >= 2 * model.parameters;
     if (o->reuse_bytes)
         e->scheduler.cache.most_cached = o->reuse_bytes;
     EAD_TRY(make_drafter(e, o, err));

@@ -32,14 +32,14 @@ static void attend_task(void *context, size_t task, size_t thread) {
     const division *d = context;
     const ead_attend_job *a = &d->job;
     const ead_cpu_scratch *scratch = &a->cpu->scratch[thread];
-    const ead_query_block *block = block_of(d, task);
+    const ead_query_block *block = block_of(d, task), *next = block_of(d, task + 1);
     const size_t key_head = task / d->n_blocks, next_head = (task + 1) / d->n_blocks;
     float max[EAD_TASK_QUERIES], sum[EAD_TASK_QUERIES];
     const ead_tile_walk walk = {
         .first = block->first_tile,
         .end = block->last_tile + 1,
         .into = {.max = max, .sum = sum, .out = scratch->sums},
-        .after = next_head < a->heads.n_key ? ead_first_tile(a, block_of(d, task + 1), next_head) : NULL,
+        .after = next_head < a->heads.n_key ? ead_tile_ahead(a, next, next->first_tile, next_head) : NULL,
     };
     for (size_t done = 0; done < a->group; done += EAD_TASK_QUERIES) {
         const ead_queries q = {

@@ -41,7 +41,9 @@ typedef struct {
 
 size_t ead_first_seen(const ead_attend_job *a, size_t position);
 bool ead_sees_tile(const ead_attend_job *a, const ead_query_row *row, size_t tile);
-const void *ead_first_tile(const ead_attend_job *a, const ead_query_block *block, size_t key_head);
+
+/* What the block will read first of this tile, to be prefetched; or NULL. */
+const void *ead_tile_ahead(const ead_attend_job *a, const ead_query_block *block, size_t tile, size_t key_head);
 
 void ead_store_position(const ead_attend_job *a, size_t row, size_t key_head);
 

@@ -121,8 +121,9 @@ static visit find_visit(const ead_attend_job *a, const ead_query_block *b, size_
     return next;
 }
 
-const void *ead_first_tile(const ead_attend_job *a, const ead_query_block *block, size_t key_head) {
-    return tile_of(a, visit_tile(a, block, block->first_tile, 0).page, key_head);
+const void *ead_tile_ahead(const ead_attend_job *a, const ead_query_block *block, size_t tile, size_t key_head) {
+    const visit first = visit_tile(a, block, tile, 0);
+    return has_rows(first) ? tile_of(a, first.page, key_head) : NULL;
 }
 
 /* ---- Queries ---- */

@@ -186,6 +186,7 @@ static size_t lay_out(ead_cpu *cpu) {
     EAD_CARVE(&c, cpu->stored_rows, rows);
     EAD_CARVE(&c, cpu->blocks, rows);
     EAD_CARVE(&c, cpu->tile_results, most.head ? ead_cpu_tile_results_floats(cpu) : 0);
+    EAD_CARVE(&c, cpu->meetings, threads * EAD_SEGMENTS_PER_THREAD);
     for (size_t i = 0; i < program->n_rotations; i++)
         EAD_CARVE(&c, cpu->cos_sin[i], rows * program->rotations[i]->rope.width);
     for (size_t i = 0; i < program->n_activations; i++) {
