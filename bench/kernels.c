@@ -26,7 +26,8 @@ static double time_product(const ead_kernels *k, ead_product p, const uint8_t *w
     return best;
 }
 
-static void fold_tile(const ead_kernels *k, bool in_q8, size_t width, size_t n, uint8_t *tile, const void *next) {
+static void fold_tile(const ead_kernels *k, bool in_q8, size_t width, size_t n, uint8_t *tile,
+                      const void *next) {
     static float queries[MOST_ROWS * EAD_MAX_HEAD_DIM], out[MOST_ROWS * EAD_MAX_HEAD_DIM];
     static float max[MOST_ROWS], sum[MOST_ROWS];
     static const ead_q8_query summaries[MOST_ROWS];
@@ -38,7 +39,8 @@ static void fold_tile(const ead_kernels *k, bool in_q8, size_t width, size_t n, 
         k->attend_q8(&(ead_q8_attention){ead_q8_tile_at(tile, width), next, width, n, (const int8_t *)queries,
                                          summaries, first, end, max, sum, out});
     else
-        k->attend(&(ead_attention){keys, keys + EAD_TILE * width, next, width, n, 1, queries, first, end, max, sum, out});
+        k->attend(&(ead_attention){keys, keys + EAD_TILE * width, next, width, n, 1, queries, first, end, max,
+                                   sum, out});
 }
 
 /* Returns the best rate in multiply-adds a second, over a context of TILES tiles. */

@@ -1,9 +1,9 @@
-/* A simulation of many threads, on one. This program has a pool of its own in place of the library's. That runs
- * each job's tasks in turn, as the engine divided them for so many threads, and times them. The tasks are then
- * dealt out by the real pool's rule, which gives each job's critical path.
+/* A simulation of many threads, on one. This program has a pool of its own in place of the library's. That
+ * runs each job's tasks in turn, as the engine divided them for so many threads, and times them. The tasks
+ * are then dealt out by the real pool's rule, which gives each job's critical path.
  *
- * It shows what the division of the work and the engine's serial parts allow. It cannot show memory bandwidth,
- * or what cores lose by sharing caches. */
+ * It shows what the division of the work and the engine's serial parts allow. It cannot show memory
+ * bandwidth, or what cores lose by sharing caches. */
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,8 +16,9 @@
 
 enum { STREAMS = 32, DEPTH = 32768, CHUNK = 256, DECODED = 6 };
 
-static const char schema[] = "{\"type\": \"object\", \"properties\": {\"a\": {\"type\": \"string\", \"minLength\": 200}},"
-                             " \"required\": [\"a\"], \"additionalProperties\": false}";
+static const char schema[] =
+    "{\"type\": \"object\", \"properties\": {\"a\": {\"type\": \"string\", \"minLength\": 200}},"
+    " \"required\": [\"a\"], \"additionalProperties\": false}";
 
 static ead_error error;
 
@@ -84,14 +85,15 @@ static double *add_job(size_t count, double gap) {
     return job + 2;
 }
 
-/* The threads' ranges take turns, as if they ran side by side. All tasks use one thread's scratch, since each of
- * many cores would have its own in its cache. */
+/* The threads' ranges take turns, as if they ran side by side. All tasks use one thread's scratch, since each
+ * of many cores would have its own in its cache. */
 void ead_pool_run(ead_pool *pool, size_t count, ead_task_fn *fn, void *context) {
     const uint64_t step = watch.counters ? watch.counters->steps : 0;
     if (count == 0 || (watch.counters && step < watch.skipped_steps))
         return;
     const double gap = ead_seconds() - watch.last_end;
-    double *job = watch.counters && step >= watch.first_step && step < watch.end_step ? add_job(count, gap) : NULL;
+    double *job =
+        watch.counters && step >= watch.first_step && step < watch.end_step ? add_job(count, gap) : NULL;
     for (size_t turn = 0; turn < ead_div_up(count, pool->size); turn++) {
         for (size_t thread = 0; thread < pool->size; thread++) {
             const size_t task = ead_first_task(thread, pool->size, count) + turn;
@@ -137,7 +139,8 @@ static size_t claim(worker *workers, size_t threads, size_t self) {
 static double critical_path(const double *seconds, size_t count, size_t threads) {
     static worker workers[EAD_MAX_THREADS];
     for (size_t i = 0; i < threads; i++)
-        workers[i] = (worker){.next = ead_first_task(i, threads, count), .end = ead_first_task(i + 1, threads, count)};
+        workers[i] =
+            (worker){.next = ead_first_task(i, threads, count), .end = ead_first_task(i + 1, threads, count)};
     double longest = 0;
     for (size_t left = count; left > 0;) {
         size_t earliest = 0;
@@ -181,7 +184,14 @@ typedef struct {
 
 static const workload workloads[] = {
     {.name = "prefill", .runs = 3, .streams = 1, .n_prompt = CHUNK + 1, .max_tokens = 1, .end_step = 1},
-    {.name = "streams", .runs = 3, .streams = STREAMS, .n_prompt = 1, .max_tokens = DECODED, .schema = schema, .first_step = 2, .end_step = DECODED},
+    {.name = "streams",
+     .runs = 3,
+     .streams = STREAMS,
+     .n_prompt = 1,
+     .max_tokens = DECODED,
+     .schema = schema,
+     .first_step = 2,
+     .end_step = DECODED},
     {.name = "depth",
      .runs = 7,
      .streams = 1,
@@ -199,7 +209,8 @@ static void fill_cache(ead_executor *executor, size_t positions) {
     if (!bytes)
         die("out of memory");
     memset(bytes, 0x31, size); /* a normal number in every float type */
-    for (uint32_t slot = 0; slot < ead_min(executor->capacity.slots[EAD_PAGED], positions / EAD_PAGE + STREAMS); slot++)
+    for (uint32_t slot = 0;
+         slot < ead_min(executor->capacity.slots[EAD_PAGED], positions / EAD_PAGE + STREAMS); slot++)
         executor->write_slot(executor, EAD_PAGED, slot, bytes);
     free(bytes);
 }
@@ -215,7 +226,7 @@ static void run(const ead_model *model, const workload *w, size_t threads, trace
     must(ead_engine_create(model, &options, &engine, &error));
     ead_engine_pause(engine, true);
     fill_cache(engine->executor, w->n_prompt);
-    ead_reply *replies[STREAMS];
+    ead_reply *replies[STREAMS] = {0};
     for (size_t stream = 0; stream < w->streams; stream++) {
         for (size_t i = 0; i < w->n_prompt; i++)
             prompt[i] = (int32_t)((stream + 1 + i) * 7919 % model->info.vocab);

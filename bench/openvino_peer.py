@@ -23,7 +23,9 @@ def main() -> None:
     parser.add_argument("-n", type=int, required=True, help="tokens to decode")
     parser.add_argument("-r", type=int, required=True, help="repetitions")
     parser.add_argument("-o", choices=["json"])
-    parser.add_argument("--set", action="append", default=[], metavar="PROPERTY=VALUE", help="for the pipeline")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="PROPERTY=VALUE", help="for the pipeline"
+    )
     args = parser.parse_args()
 
     modules: dict[str, Any] = sys.modules

@@ -367,7 +367,8 @@ static void measure_depth(const serving_bench *b) {
     other.model = b->in_q8;
     ead_engine *engines[2] = {start(b, EAD_DRAFT_OFF, NULL), start(&other, EAD_DRAFT_OFF, NULL)};
     const size_t vocab = ead_model_get_info(b->model).vocab;
-    const ead_tokens prompt = {.ids = calloc(b->depth + PREFILLED, sizeof(int32_t)), .count = b->depth + PREFILLED};
+    const ead_tokens prompt = {.ids = calloc(b->depth + PREFILLED, sizeof(int32_t)),
+                               .count = b->depth + PREFILLED};
     if (!prompt.ids)
         die("out of memory", "");
     series prefill, decode;
@@ -398,12 +399,8 @@ static void measure_depth(const serving_bench *b) {
 static const struct {
     const char *name;
     void (*measure)(const serving_bench *b);
-} parts[] = {{"lookup", measure_lookup},
-             {"draft", measure_draft},
- {"depth", measure_depth},
- {"auto", measure_auto},
-             {"schema", measure_schema},
-             {"streams", measure_streams},
+} parts[] = {{"lookup", measure_lookup}, {"draft", measure_draft},   {"depth", measure_depth},
+             {"auto", measure_auto},     {"schema", measure_schema}, {"streams", measure_streams},
              {"prefix", measure_prefix}};
 
 enum { N_PARTS = sizeof parts / sizeof *parts, DRAFT_PART = 1 << 1, DEPTH_PART = 1 << 2 };

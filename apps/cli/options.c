@@ -139,7 +139,8 @@ static const flag flags[] = {
 
     {.kind = HEADING, .commands = ENGINE, .help = "These change the answer"},
     {"--quant", NULL, "q8_0|q4_0", QUANT, ENGINE, AT(load.quant), "quantise float weights while loading"},
-    {"--kv", NULL, "f16|q8", KV, ENGINE, AT(load.kv), "the cache's type; q8 is faster on long prompts, and changes replies"},
+    {"--kv", NULL, "f16|q8", KV, ENGINE, AT(load.kv),
+     "the cache's type; q8 is faster on long prompts, and changes replies"},
     {"--lora", NULL, "[NAME=]PATH", ADAPTER, ENGINE & ~INFO, 0,
      "a PEFT adapter; requests choose among named ones"},
     {"--pooling", NULL, "mean|cls|last", POOLING, SERVE | INFO, AT(load.pooling),
@@ -504,7 +505,8 @@ static int check_effects(command_bit command, const options *o) {
     if (o->reference_quant && !o->reference)
         return refuse("--reference-quant needs --reference");
     if (command == VERIFY && !o->model && (o->load.quant || o->load.kv))
-        return refuse("%s needs a model; without one, both come from the records", o->load.quant ? "--quant" : "--kv");
+        return refuse("%s needs a model; without one, both come from the records",
+                      o->load.quant ? "--quant" : "--kv");
     if (o->n_adapters && e->device && strcmp(e->device, "cpu") != 0)
         return refuse("--lora is for the CPU; give it or --device %s", e->device);
     if (e->cache_dir_bytes != ead_engine_defaults().cache_dir_bytes && !e->cache_dir)
@@ -521,8 +523,8 @@ static bool needs_model(command_bit command, const options *o) {
     const ead_engine_options *e = &o->engine;
     if (command != INFO)
         return !(command & (SELFTEST | VERIFY | DIFF));
-    return e->device || e->isa || e->context || e->cache_bytes || o->load.quant || o->load.kv || o->template_file ||
-           o->n_layers;
+    return e->device || e->isa || e->context || e->cache_bytes || o->load.quant || o->load.kv ||
+           o->template_file || o->n_layers;
 }
 
 /* Any other name is a model's. */
@@ -530,7 +532,7 @@ static ead_draft draft_of_name(const char *name) {
     static const char *const names[] = {[EAD_DRAFT_OFF] = "off",
                                         [EAD_DRAFT_LOOKUP] = "lookup",
                                         [EAD_DRAFT_MTP] = "mtp",
-[EAD_DRAFT_SELF] = "self",
+                                        [EAD_DRAFT_SELF] = "self",
                                         [EAD_DRAFT_AUTO] = "auto"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (names[i] && strcmp(name, names[i]) == 0)

@@ -139,7 +139,8 @@ int selftest_command(const options *o) {
         {"qwen3-q8_0", BYTES(qwen3_gguf), BYTES(qwen3_q8_0_jsonl), EAD_QUANT_Q8_0, EAD_KV_F16, NULL},
         {"qwen3-q4_0", BYTES(qwen3_gguf), BYTES(qwen3_q4_0_jsonl), EAD_QUANT_Q4_0, EAD_KV_F16, NULL},
         {"gemma3", BYTES(gemma3_gguf), BYTES(gemma3_jsonl), EAD_QUANT_NONE, EAD_KV_F16, NULL},
-        {"gemma3-kv8", BYTES(gemma3_gguf), BYTES(release_2_gemma3_kv8_jsonl), EAD_QUANT_NONE, EAD_KV_Q8, NULL},
+        {"gemma3-kv8", BYTES(gemma3_gguf), BYTES(release_2_gemma3_kv8_jsonl), EAD_QUANT_NONE, EAD_KV_Q8,
+         NULL},
         {"gpt2", BYTES(gpt2_gguf), BYTES(gpt2_jsonl), EAD_QUANT_NONE, EAD_KV_F16, NULL},
     };
     trial t = {examples, examples + sizeof examples / sizeof *examples, o->engine.threads, false};

@@ -47,7 +47,8 @@ static ead_status read_source(const json_t *source, hub_source *out, ead_error *
 static ead_status load_model(const options *o, const json_t *source, named_weights *w, ead_error *err) {
     hub_source wanted = {0};
     EAD_TRY(read_source(source, &wanted, err));
-    if (strcmp(wanted.name, w->model.name) != 0 || wanted.quant != w->model.quant || wanted.kv != w->model.kv) {
+    if (strcmp(wanted.name, w->model.name) != 0 || wanted.quant != w->model.quant ||
+        wanted.kv != w->model.kv) {
         close_session(&w->s);
         w->model = wanted;
         options named = *o;

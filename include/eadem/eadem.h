@@ -250,9 +250,9 @@ typedef enum {
     EAD_DRAFT_OFF,
     EAD_DRAFT_LOOKUP, /* from earlier text */
     EAD_DRAFT_MODEL,
-    EAD_DRAFT_MTP, /* with the model's own layer for multi-token prediction */
+    EAD_DRAFT_MTP,  /* with the model's own layer for multi-token prediction */
     EAD_DRAFT_AUTO, /* lookup; and MTP if the model has it, or else the next if memory is ample */
-    EAD_DRAFT_SELF /* with a 4-bit copy of the model's float weights */
+    EAD_DRAFT_SELF  /* with a 4-bit copy of the model's float weights */
 } ead_draft;
 
 /* Receives one line about something that changed no reply, on the engine's thread or the one that starts it.

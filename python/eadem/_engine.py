@@ -167,7 +167,9 @@ class Engine:
             None if cache_dir is None else os.fsencode(cache_dir),
             size("cache_dir_bytes", cache_dir_bytes),
         )
-        method = draft if isinstance(draft, str) and draft in ("auto", "off", "lookup", "mtp", "self") else None
+        method = (
+            draft if isinstance(draft, str) and draft in ("auto", "off", "lookup", "mtp", "self") else None
+        )
         if draft_quant and method:
             raise ArgumentError("draft_quant needs a draft model", "draft_quant")
         loaded = load(model, quant, kv, pooling, chat_template, size("expert_bytes", expert_bytes), mtp)

@@ -54,9 +54,13 @@ static PyObject *start(PyObject *module, PyObject *args) {
         (!PyUnicode_Check(draft) && !to_model(draft, &draft_model)) ||
         (folder != Py_None && !PyArg_Parse(folder, "y", &o.cache_dir)))
         return NULL;
-    static const char *const drafts[] = {
-        [EAD_DRAFT_OFF] = "off", [EAD_DRAFT_LOOKUP] = "lookup", [EAD_DRAFT_MODEL] = "model",
-        [EAD_DRAFT_MTP] = "mtp", [EAD_DRAFT_AUTO] = "auto", [EAD_DRAFT_SELF] = "self",    NULL};
+    static const char *const drafts[] = {[EAD_DRAFT_OFF] = "off",
+                                         [EAD_DRAFT_LOOKUP] = "lookup",
+                                         [EAD_DRAFT_MODEL] = "model",
+                                         [EAD_DRAFT_MTP] = "mtp",
+                                         [EAD_DRAFT_AUTO] = "auto",
+                                         [EAD_DRAFT_SELF] = "self",
+                                         NULL};
     const int method = draft_model ? EAD_DRAFT_MODEL : find_name("draft", draft, drafts);
     if (method < 0)
         return NULL;

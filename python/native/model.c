@@ -28,8 +28,9 @@ static PyObject *load(PyObject *module, PyObject *args) {
     const char *name;
     size_t expert_bytes = 0;
     PyObject *quant_name, *kv_name, *pooling_name, *mtp, *progress;
-    if (!PyArg_ParseTuple(args, "yOOOO&O&zOO", &name, &quant_name, &kv_name, &pooling_name, to_size, &options.threads,
-                          to_size, &expert_bytes, &options.chat_template, &mtp, &progress) ||
+    if (!PyArg_ParseTuple(args, "yOOOO&O&zOO", &name, &quant_name, &kv_name, &pooling_name, to_size,
+                          &options.threads, to_size, &expert_bytes, &options.chat_template, &mtp,
+                          &progress) ||
         (mtp != Py_None && !PyArg_Parse(mtp, "y", &options.mtp)))
         return NULL;
     const int quant = find_name("quant", quant_name, quants);

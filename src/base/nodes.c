@@ -7,7 +7,7 @@
 
 #include "base/file.h"
 
-enum { MOST_ID = 63 };                 /* so that a set of nodes is one word */
+enum { MOST_ID = 63 };                  /* so that a set of nodes is one word */
 enum { LEAST_SHARE_BYTES = 256 << 10 }; /* each share takes a mapping of its own, and breaks a huge page */
 
 static bool read_cpus(cpu_set_t *out, const char *folder, unsigned id, const cpu_set_t *allowed) {
@@ -69,6 +69,6 @@ void ead_nodes_divide(const ead_nodes *nodes, void *items, size_t count, size_t 
     if (nodes->count == 1 || share * item_size < LEAST_SHARE_BYTES)
         return;
     for (size_t node = 0, first = 0; first < count; node++, first += share)
-        set_policy((uintptr_t)items + first * item_size, ead_min(share, count - first) * item_size, MPOL_PREFERRED,
-                   1ul << nodes->ids[node]);
+        set_policy((uintptr_t)items + first * item_size, ead_min(share, count - first) * item_size,
+                   MPOL_PREFERRED, 1ul << nodes->ids[node]);
 }

@@ -1,6 +1,7 @@
-/* A job is published in one word, from which each thread works out its own range of tasks. Whoever claims a task
- * holds the job open until reporting it, so it may read the job's fields however late it woke. No cache line
- * is written by more than a few threads, so that a job costs a worker as much among a hundred as among two.
+/* A job is published in one word, from which each thread works out its own range of tasks. Whoever claims a
+ * task holds the job open until reporting it, so it may read the job's fields however late it woke. No cache
+ * line is written by more than a few threads, so that a job costs a worker as much among a hundred as among
+ * two.
  */
 #include "base/pool.h"
 
@@ -181,7 +182,8 @@ ead_status ead_pool_create(size_t threads, ead_pool **out, ead_error *err) {
             ead_pool_destroy(pool);
             return status;
         }
-        ead_nodes_bind_thread(&pool->nodes, ead_node_of_thread(pool->started + 1, threads, pool->nodes.count), next->thread);
+        ead_nodes_bind_thread(&pool->nodes, ead_node_of_thread(pool->started + 1, threads, pool->nodes.count),
+                              next->thread);
     }
     *out = pool;
     return EAD_OK;

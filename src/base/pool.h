@@ -20,7 +20,8 @@ void ead_pool_destroy(ead_pool *pool);
 
 size_t ead_pool_size(const ead_pool *pool);
 
-/* Those among which its threads are divided. The caller counts as the first node's, but is not moved there. */
+/* Those among which its threads are divided. The caller counts as the first node's, but is not moved there.
+ */
 const ead_nodes *ead_pool_nodes(const ead_pool *pool);
 
 /* Runs tasks 0 to count - 1 and returns when all are done. Each thread starts on its own run of

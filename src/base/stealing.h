@@ -4,7 +4,8 @@
 
 #include "base/base.h"
 
-/* A thread gives up on a job once so many ranges in a row had nothing left, however many threads there are. */
+/* A thread gives up on a job once so many ranges in a row had nothing left, however many threads there are.
+ */
 enum { EAD_MOST_MISSES = 6 };
 
 /* Where a thread's own range starts. */

@@ -2,8 +2,8 @@
 
 #include "base/system.h"
 
-/* A copy takes about as long to make as this many steps. It is started once as many would have gained by it, and
- * spread over as many again. */
+/* A copy takes about as long to make as this many steps. It is started once as many would have gained by it,
+ * and spread over as many again. */
 enum { COPYING_STEPS = 12 };
 enum { VERDICT_OFFERS = 256, LEAST_USES = 16, MOST_FAILURES = 3, FAILURE_BITS = 6 };
 

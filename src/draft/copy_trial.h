@@ -14,9 +14,9 @@
 
 /* A zeroed one, with `room`, is waiting. */
 typedef struct {
-    size_t room;     /* the bytes that must be available when the copy is started */
-    size_t wishes;   /* steps that would have gained by it */
-    size_t failures; /* copies that were given up */
+    size_t room;         /* the bytes that must be available when the copy is started */
+    size_t wishes;       /* steps that would have gained by it */
+    size_t failures;     /* copies that were given up */
     size_t offers, uses; /* since the last verdict: drafts that it could have made, and those that paid */
 } ead_copy_trial;
 

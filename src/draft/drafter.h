@@ -91,9 +91,10 @@ void ead_lookup_admit(ead_drafter *lookup, ead_sequence_draft *draft, ead_pace *
 
 typedef enum { EAD_FROM_MTP, EAD_FROM_COPY } ead_own_source;
 
-/* Borrows the cache, whose executor has that source. With `room`, a copy is kept only while it pays, and is made only when so many bytes are available. */
-ead_status ead_own_drafter_create(ead_cache *cache, ead_own_source source, size_t room, size_t parallel, bool with_lookup,
-                                  ead_drafter **out, ead_error *err);
+/* Borrows the cache, whose executor has that source. With `room`, a copy is kept only while it pays, and is
+ * made only when so many bytes are available. */
+ead_status ead_own_drafter_create(ead_cache *cache, ead_own_source source, size_t room, size_t parallel,
+                                  bool with_lookup, ead_drafter **out, ead_error *err);
 
 /* True if the two models give the same ids to all but a few tokens, as those of one family do. */
 bool ead_model_can_draft_for(const ead_model *draft, const ead_model *target);

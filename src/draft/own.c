@@ -1,7 +1,7 @@
-/* Drafts in the model's own cache: with its MTP layer, whose keys and values the model's steps have left there,
- * or with a 4-bit copy of its weights, which attends to the model's own. Neither has a prompt to catch up on. A
- * round runs one row of each sequence, and draws through the model's head with the sequence's own noise, bias
- * and mask.
+/* Drafts in the model's own cache: with its MTP layer, whose keys and values the model's steps have left
+ * there, or with a 4-bit copy of its weights, which attends to the model's own. Neither has a prompt to catch
+ * up on. A round runs one row of each sequence, and draws through the model's head with the sequence's own
+ * noise, bias and mask.
  *
  * Lookup may come with it. Its guesses cost nothing and can be long, so they go first where they are as
  * likely. */
@@ -27,7 +27,7 @@ typedef struct {
     ead_cache *cache;
     ead_own_source source;
     ead_copy_trial trial; /* its room is 0 if the copy was asked for */
-    ead_drafter *lookup; /* or NULL */
+    ead_drafter *lookup;  /* or NULL */
     ead_plan plan;
     ead_sequence_draft **members; /* of the plan */
     ead_salt_slots slots;
@@ -141,7 +141,8 @@ static void propose(ead_drafter *base, ead_sequence_draft *const *drafts, size_t
         choose_source(self, drafts[i], is_ready, pace);
     for (plan_round(self, drafts, count); self->plan.n_runs; plan_round(self, drafts, count)) {
         const double start = ead_seconds();
-        const bool ran = (self->source == EAD_FROM_MTP ? executor->draft : executor->draft_with_copy)(executor, &self->plan, NULL) == EAD_OK;
+        const bool ran = (self->source == EAD_FROM_MTP ? executor->draft : executor->draft_with_copy)(
+                             executor, &self->plan, NULL) == EAD_OK;
         ead_draft_cost_observe(&self->cost, (ead_seconds() - start) / (double)self->plan.n_runs);
         take_round(self, ran);
     }
@@ -169,8 +170,8 @@ static void destroy(ead_drafter *base) {
     free(self);
 }
 
-ead_status ead_own_drafter_create(ead_cache *cache, ead_own_source source, size_t room, size_t parallel, bool with_lookup, ead_drafter **out,
-                                  ead_error *err) {
+ead_status ead_own_drafter_create(ead_cache *cache, ead_own_source source, size_t room, size_t parallel,
+                                  bool with_lookup, ead_drafter **out, ead_error *err) {
     drafter *self = malloc(sizeof *self);
     if (!self)
         return ead_fail_nomem(err);

@@ -240,28 +240,35 @@ static ead_status size_draft_cache(const ead_engine *e, const ead_model *draft, 
     return EAD_OK;
 }
 
-/* Fails unless a 4-bit copy can draft. One that was not asked for must leave as much memory again, and enough for
- * an update of the weights; `room` is then that sum, and otherwise 0. */
+/* Fails unless a 4-bit copy can draft. One that was not asked for must leave as much memory again, and enough
+ * for an update of the weights; `room` is then that sum, and otherwise 0. */
 static ead_status check_copy(const ead_engine *e, bool is_asked_for, size_t *room, ead_error *err) {
     if (!e->executor->copy_weights)
-        return ead_fail(err, EAD_ERR_UNSUPPORTED, "a model on a device or in a split cannot draft for itself; use 'auto'");
+        return ead_fail(err, EAD_ERR_UNSUPPORTED,
+                        "a model on a device or in a split cannot draft for itself; use 'auto'");
     ead_weight_set *set = ead_weight_set_hold(e->model);
     const ead_draft_copy_size copy = ead_draft_copy_measure(set);
     const size_t step_bytes = set->weights.step_bytes;
     *room = is_asked_for ? 0 : 2 * copy.bytes + (e->model->config ? set->weights.region_size : 0);
     ead_weight_set_release(set);
     if (copy.saved_bytes < step_bytes / 4)
-        return ead_fail(err, EAD_ERR_ARG, "a 4-bit copy would be little faster than these weights, since too few are floats in memory; use 'auto'");
+        return ead_fail(err, EAD_ERR_ARG,
+                        "a 4-bit copy would be little faster than these weights, since too few are floats in "
+                        "memory; use 'auto'");
     const size_t available = ead_available_memory();
     const size_t spare = available - ead_min(available, own_cache_bytes(e->executor));
     if (ead_max(copy.bytes, *room) > spare)
-        return ead_fail(err, EAD_ERR_NOMEM, "a 4-bit copy needs %.0f MiB, but the cache leaves %.0f MiB; use 'auto' or a smaller cache",
-                        0x1p-20 * (double)copy.bytes, 0x1p-20 * (double)spare);
+        return ead_fail(
+            err, EAD_ERR_NOMEM,
+            "a 4-bit copy needs %.0f MiB, but the cache leaves %.0f MiB; use 'auto' or a smaller cache",
+            0x1p-20 * (double)copy.bytes, 0x1p-20 * (double)spare);
     return EAD_OK;
 }
 
-static ead_status make_own_drafter(ead_engine *e, const ead_engine_options *o, ead_own_source source, size_t room, ead_error *err) {
-    return ead_own_drafter_create(&e->scheduler.cache, source, room, o->parallel, o->draft == EAD_DRAFT_AUTO, &e->scheduler.drafter, err);
+static ead_status make_own_drafter(ead_engine *e, const ead_engine_options *o, ead_own_source source,
+                                   size_t room, ead_error *err) {
+    return ead_own_drafter_create(&e->scheduler.cache, source, room, o->parallel, o->draft == EAD_DRAFT_AUTO,
+                                  &e->scheduler.drafter, err);
 }
 
 static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_error *err) {

@@ -131,8 +131,9 @@ struct ead_executor {
      * has this. */
     ead_status (*draft)(ead_executor *self, const ead_plan *plan, ead_error *err);
 
-    /* Only the CPU's executor of a whole model has these. The first makes this share more of a 4-bit copy of its
-     * weights, and is true once that is whole. The second is then like `draft`, with the copy for the layer. */
+    /* Only the CPU's executor of a whole model has these. The first makes this share more of a 4-bit copy of
+     * its weights, and is true once that is whole. The second is then like `draft`, with the copy for the
+     * layer. */
     bool (*copy_weights)(ead_executor *self, double share);
     ead_status (*draft_with_copy)(ead_executor *self, const ead_plan *plan, ead_error *err);
     void (*drop_copy)(ead_executor *self);

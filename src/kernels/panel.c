@@ -53,7 +53,8 @@ float ead_panel_value(const uint8_t *panel, ead_type type, size_t row, size_t co
     return read_float(panel, type, row, col);
 }
 
-EAD_INLINE void read_float_rows(float *restrict out, const uint8_t *restrict panel, ead_type type, size_t cols) {
+EAD_INLINE void read_float_rows(float *restrict out, const uint8_t *restrict panel, ead_type type,
+                                size_t cols) {
     for (size_t first = 0; first < cols; first += EAD_BLOCK) {
         const uint8_t *block = panel + ead_panel_bytes(type, first);
         for (size_t row = 0; row < EAD_PANEL; row++) {

@@ -1,4 +1,5 @@
-/* This runs once for each head of a row, not for each tile, so the four lanes that every processor has will do. */
+/* This runs once for each head of a row, not for each tile, so the four lanes that every processor has will
+ * do. */
 #include "kernels/q8_cache.h"
 
 #include <math.h>
@@ -49,7 +50,8 @@ static float largest_lane(four_ints top) {
 }
 
 /* Scales x so that `largest` becomes `limit`, and returns what one unit stands for. */
-static float quantise(int8_t *restrict out, const float *restrict x, size_t width, float largest, float limit) {
+static float quantise(int8_t *restrict out, const float *restrict x, size_t width, float largest,
+                      float limit) {
     if (!isfinite(largest) || largest < EAD_SMALLEST_BLOCK) {
         memset(out, 0, width);
         return isfinite(largest) ? 0 : NAN;

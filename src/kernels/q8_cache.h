@@ -1,8 +1,8 @@
 /* Keys, values and queries in eight bits, for attention in integers.
  *
- * Each head is first *mixed* by a Hadamard transform, which spreads an outlier over its neighbours and keeps dot
- * products but for a constant. The transform takes blocks of n values, with n the largest power of two that
- * divides the width: for w = 1, 2, 4 up to n / 2, each pair a, b that lies w apart becomes a + b, a - b.
+ * Each head is first *mixed* by a Hadamard transform, which spreads an outlier over its neighbours and keeps
+ * dot products but for a constant. The transform takes blocks of n values, with n the largest power of two
+ * that divides the width: for w = 1, 2, 4 up to n / 2, each pair a, b that lies w apart becomes a + b, a - b.
  *
  * A key or a value then has one scale, its largest magnitude / 127. Queries and the weights of values are
  * scaled so that a few products together fit 16 bits, which doubles the speed of processors that have no
@@ -64,8 +64,8 @@ static inline int32_t ead_round_small(float x) {
 /* These overwrite their floats. Each integer is round(x * (127 / largest)), or 0 if largest < 2^-100. */
 void ead_q8_store(ead_q8_tile tile, size_t slot, float *key, float *value, size_t width);
 
-/* Here `largest` is over the sums of the positive, and of the negative, values of each set 8 * i + {0, 1, 4, 5}
- * and 8 * i + {2, 3, 6, 7}, as (x0 + x4) + (x1 + x5). The scale is (largest / 126) * (score_scale / n). */
+/* Here `largest` is over the sums of the positive, and of the negative, values of each set 8 * i + {0, 1, 4,
+ * 5} and 8 * i + {2, 3, 6, 7}, as (x0 + x4) + (x1 + x5). The scale is (largest / 126) * (score_scale / n). */
 ead_q8_query ead_q8_prepare_query(int8_t *out, float *query, size_t width, float score_scale);
 
 /* Turns a sum of mixed values back: the same transform, and a division by n. */

@@ -152,9 +152,12 @@ static op_state state_of(const ead_program *p, const ead_op *op) {
     const size_t width = ead_round_up(p->result_widths[op->out], EAD_PANEL);
     switch (op->kind) {
     case EAD_OP_ATTEND:
-        return state_of_attention(p, &op->attend.heads, op->attend.shares ? 0 : op->attend.heads.n_key * ead_kv_tile_bytes(&op->attend.heads));
+        return state_of_attention(
+            p, &op->attend.heads,
+            op->attend.shares ? 0 : op->attend.heads.n_key * ead_kv_tile_bytes(&op->attend.heads));
     case EAD_OP_ATTEND_LATENT:
-        return state_of_attention(p, &op->latent.attend.heads, EAD_TILE * op->latent.attend.heads.width * sizeof(uint16_t));
+        return state_of_attention(p, &op->latent.attend.heads,
+                                  EAD_TILE * op->latent.attend.heads.width * sizeof(uint16_t));
     case EAD_OP_KEEP:
         return (op_state){.bytes = ead_entries_in_page(&op->keep) * op->keep.width * sizeof(uint16_t)};
     case EAD_OP_COMPRESS:

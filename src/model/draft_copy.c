@@ -27,14 +27,16 @@ struct ead_draft_copy {
 
 /* ---- Laying it out. Without a region, that only measures. ---- */
 
-static void lay_out_matrix(ead_draft_copy *copy, ead_carver *c, const ead_matrix *from, ead_matrix *to, double read_share) {
+static void lay_out_matrix(ead_draft_copy *copy, ead_carver *c, const ead_matrix *from, ead_matrix *to,
+                           double read_share) {
     if (!ead_type_is_float(from->type) || from->cols % EAD_BLOCK || from->rows < LEAST_ROWS)
         return;
     ead_matrix matrix = {.type = EAD_Q4_0, .rows = from->rows, .cols = from->cols};
     EAD_CARVE(c, matrix.panels, ead_matrix_bytes(&matrix));
     if (to) {
         *to = matrix;
-        copy->conversions[copy->n_conversions] = (conversion){.from = from, .to = to, .is_routed = read_share < 1};
+        copy->conversions[copy->n_conversions] =
+            (conversion){.from = from, .to = to, .is_routed = read_share < 1};
     }
     copy->n_conversions++;
     copy->saved_bytes += (size_t)(read_share * (double)(ead_matrix_bytes(from) - ead_matrix_bytes(&matrix)));
@@ -57,7 +59,8 @@ static void lay_out_experts(ead_draft_copy *copy, ead_carver *c, const ead_exper
     if (to)
         to->experts.experts = memcpy(experts, from->experts, ead_expert_count(routing) * sizeof *experts);
     for (size_t i = 0; i < ead_expert_count(routing); i++) {
-        const double share = i < routing->n_experts ? (double)routing->n_chosen / (double)routing->n_experts : 1;
+        const double share =
+            i < routing->n_experts ? (double)routing->n_chosen / (double)routing->n_experts : 1;
         lay_out_matrix(copy, c, &from->experts[i].gate, to ? &experts[i].gate : NULL, share);
         lay_out_matrix(copy, c, &from->experts[i].up, to ? &experts[i].up : NULL, share);
         lay_out_matrix(copy, c, &from->experts[i].down, to ? &experts[i].down : NULL, share);
@@ -140,7 +143,8 @@ static void convert_panel(void *context, size_t panel, size_t thread) {
 }
 
 const ead_program *ead_draft_copy_fill(ead_draft_copy *copy, double share) {
-    const size_t end = ead_min(copy->n_conversions, copy->n_done + (size_t)ceil(share * (double)copy->n_conversions));
+    const size_t end =
+        ead_min(copy->n_conversions, copy->n_done + (size_t)ceil(share * (double)copy->n_conversions));
     for (; copy->n_done < end; copy->n_done++) {
         const conversion *job = &copy->conversions[copy->n_done];
         if (!job->is_routed)

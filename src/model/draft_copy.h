@@ -1,5 +1,6 @@
 /* A copy of a program whose float matrices are in Q4_0, to draft for it. It borrows everything else: vectors,
- * tables, routers and the head. It has the same operations, so it runs in the same scratch and the same cache.
+ * tables, routers and the head. It has the same operations, so it runs in the same scratch and the same
+ * cache.
  */
 #ifndef EAD_MODEL_DRAFT_COPY_H
 #define EAD_MODEL_DRAFT_COPY_H

@@ -165,7 +165,8 @@ static inline size_t ead_value_heads(const ead_heads *heads) {
 }
 
 /* Takes queries, keys and values side by side. Normalises and rotates queries and keys, stores keys and
- * values, and attends. Its part of a slot is [n_key]{keys, values}, as ead_attention or ead_q8_attention wants them.
+ * values, and attends. Its part of a slot is [n_key]{keys, values}, as ead_attention or ead_q8_attention
+ * wants them.
  *
  * Attention both ways has plain heads, as many of each kind, and no state. Every row sees its whole run. */
 typedef struct {

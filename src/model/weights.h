@@ -98,7 +98,8 @@ static inline size_t ead_binding_bytes(const ead_binding *binding) {
 
 /* Asks for each node's share of the panels to lie on it. */
 static inline void ead_matrix_divide(const ead_matrix *matrix, const ead_nodes *nodes) {
-    ead_nodes_divide(nodes, matrix->panels, ead_div_up(matrix->rows, EAD_PANEL), ead_panel_bytes(matrix->type, matrix->cols));
+    ead_nodes_divide(nodes, matrix->panels, ead_div_up(matrix->rows, EAD_PANEL),
+                     ead_panel_bytes(matrix->type, matrix->cols));
 }
 
 /* Loads and hashes what was bound, but for other ranks' matrices. The weights keep what they own after a

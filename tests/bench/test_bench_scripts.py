@@ -10,7 +10,7 @@ import gguf
 import make_model
 import pytest
 from support import cli, tiny
-from support.paths import ROOT
+from support.paths import BUILD, ROOT
 
 # Logs each call, and answers the nth with the nth reply.
 STAND_IN = """
@@ -218,3 +218,10 @@ def test_made_model_reads_back(tmp_path):
     values = {t.name: gguf.quants.dequantize(t.data, t.tensor_type) for t in reader.tensors}
     assert {name: tensor.shape for name, tensor in values.items()} == dict(make_model.tensor_shapes(shape))
     assert values["blk.1.ffn_down.weight"].std() == pytest.approx(0.02, rel=0.1)
+
+
+def test_the_simulation_finds_threads_idle_when_there_are_too_many(tmp_path):
+    model = tiny.write_folder("qwen2", tmp_path / "model")
+    lines = cli.output(model, "streams", 1, 1024, program=(BUILD / "bench" / "many_cores",)).splitlines()
+    alone, crowd = (float(line.split()[-1].rstrip("%")) for line in lines[1:])
+    assert alone < crowd and crowd > 90

@@ -17,7 +17,8 @@ static void drop_copy(ead_executor *self) {
 }
 
 /* The steps until the copy is ready, or is no longer; or `most`. */
-static size_t steps_until(bool ready, ead_copy_trial *trial, copier *c, size_t count, bool pays, size_t most) {
+static size_t steps_until(bool ready, ead_copy_trial *trial, copier *c, size_t count, bool pays,
+                          size_t most) {
     c->base.copy_weights = copy_weights;
     c->base.drop_copy = drop_copy;
     ead_pace pace = {0};

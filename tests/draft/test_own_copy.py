@@ -6,7 +6,8 @@ from support import adapters, cli, tiny
 
 
 def accepted_share(engine, **options):
-    """Each reply has room for one drafted token, so the share does not depend on how often drafts seem to pay."""
+    """Each reply has room for one drafted token, so the share does not depend on how often drafts seem
+    to pay."""
     drafted = accepted = 0
     for seed in range(100_000):
         reply = engine.generate([5, 6, 7 + seed % 200], max_tokens=3, ignore_eos=True, seed=seed, **options)

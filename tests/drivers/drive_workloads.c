@@ -9,7 +9,8 @@
  * printed to standard error before it runs, and the totals to standard output as JSON.
  *
  * `threads` also gives requests constraints, and so does `stepped` on a model with recurrent state.
- * PLANTED_FAULT in the environment gives such a model's executor a fault. DRAFT_SELF there makes every workload draft with a copy, and KV_Q8 gives the model that cache. */
+ * PLANTED_FAULT in the environment gives such a model's executor a fault. DRAFT_SELF there makes every
+ * workload draft with a copy, and KV_Q8 gives the model that cache. */
 #include <inttypes.h>
 
 #include "base/float_modes.h"
@@ -25,7 +26,8 @@
 enum { MOST_JOBS = 6, MOST_STEPS = 20000, CLIENTS = 4, SUBMISSIONS = 6 };
 
 typedef enum { OFF, LOOKUP, MODEL, WRONG, RIGHT, MTP, AUTO, SELF, DRAFTERS } drafter_kind;
-static const char *const drafter_names[] = {"off", "lookup", "model", "wrong", "right", "mtp", "auto", "self"};
+static const char *const drafter_names[] = {"off",   "lookup", "model", "wrong",
+                                            "right", "mtp",    "auto",  "self"};
 
 typedef struct {
     ead_model *model, *draft_model;
@@ -177,9 +179,11 @@ static void open_stage(stage *st, workload *w) {
     run_soundly = s->executor->run;
     s->executor->run = getenv("PLANTED_FAULT") ? run_with_fault : run_soundly;
     if (w->kind == MTP || w->kind == AUTO)
-        REQUIRE(ead_own_drafter_create(&s->cache, EAD_FROM_MTP, 0, w->parallel, w->kind == AUTO, &s->drafter, NULL) == EAD_OK);
+        REQUIRE(ead_own_drafter_create(&s->cache, EAD_FROM_MTP, 0, w->parallel, w->kind == AUTO, &s->drafter,
+                                       NULL) == EAD_OK);
     else if (w->kind == SELF)
-        REQUIRE(ead_own_drafter_create(&s->cache, EAD_FROM_COPY, 0, w->parallel, false, &s->drafter, NULL) == EAD_OK);
+        REQUIRE(ead_own_drafter_create(&s->cache, EAD_FROM_COPY, 0, w->parallel, false, &s->drafter, NULL) ==
+                EAD_OK);
     else if (w->kind == LOOKUP)
         REQUIRE(ead_lookup_drafter_create(&s->drafter, NULL) == EAD_OK);
     else if (w->kind == MODEL) /* its context ends early, so that sequences outgrow it */
@@ -420,7 +424,8 @@ static void run_threads(workload *w) {
     static const ead_draft drafts[DRAFTERS] = {[LOOKUP] = EAD_DRAFT_LOOKUP,
                                                [MODEL] = EAD_DRAFT_MODEL,
                                                [MTP] = EAD_DRAFT_MTP,
-                                               [AUTO] = EAD_DRAFT_AUTO, [SELF] = EAD_DRAFT_SELF};
+                                               [AUTO] = EAD_DRAFT_AUTO,
+                                               [SELF] = EAD_DRAFT_SELF};
     options.draft = drafts[w->kind];
     options.draft_model = w->kind == MODEL ? wd->draft_model : NULL;
     ead_cache_use use = use_of(w, wd->model);
@@ -485,7 +490,8 @@ static void run_workload(world *wd, uint64_t seed, bool stepped) {
 static ead_model *load(const char *name, ead_quant quant, ead_kv kv) {
     ead_model *model;
     ead_error err;
-    if (ead_model_load(name, &(ead_model_options){.quant = quant, .kv = kv, .threads = 1}, &model, &err) != EAD_OK)
+    if (ead_model_load(name, &(ead_model_options){.quant = quant, .kv = kv, .threads = 1}, &model, &err) !=
+        EAD_OK)
         require_failed(__FILE__, __LINE__, err.message);
     return model;
 }

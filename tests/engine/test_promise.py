@@ -108,7 +108,9 @@ def test_own_copy(name):
             assert engine.stats().accepted > 0
 
 
-@pytest.mark.parametrize(("name", "computed"), [("gemma3", 1), ("gemma3-kv8", 1), ("qwen35", 6), ("qwen35-kv8", 6)])  # from its last saved state
+@pytest.mark.parametrize(
+    ("name", "computed"), [("gemma3", 1), ("gemma3-kv8", 1), ("qwen35", 6), ("qwen35-kv8", 6)]
+)  # from its last saved state
 def test_cache(name, computed, tmp_path):
     example = conformance.named(name)
     first = example.records[:1]

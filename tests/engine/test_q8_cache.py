@@ -1,4 +1,5 @@
-"""`--kv q8` stays close to the F16 cache, and is named wherever it matters. test_promise.py has its exactness."""
+"""`--kv q8` stays close to the F16 cache, and is named wherever it matters. test_promise.py has its
+exactness."""
 
 import json
 
@@ -19,7 +20,9 @@ def test_it_costs_a_fraction_of_what_weights_in_q8_0_do(smol):
     assert 0 < divergence(smol, 900, "--kv", "q8") < divergence(smol, 900, "--quant", "q8_0") / 4
 
 
-@pytest.mark.parametrize("name", ["gemma3", "gemma4-e", "gemma4-moe", "gpt-oss-float", "qwen35", "phi4-mini", "gpt2"])
+@pytest.mark.parametrize(
+    "name", ["gemma3", "gemma4-e", "gemma4-moe", "gpt-oss-float", "qwen35", "phi4-mini", "gpt2"]
+)
 def test_each_kind_of_attention_stays_close(name, tmp_path):
     model = tiny.write_folder(name, tmp_path / "model")
     assert 0 < divergence(model, 600, "--kv", "q8") < divergence(model, 600, "--quant", "q8_0")
@@ -40,7 +43,8 @@ def test_a_record_names_it():
 
 
 @pytest.mark.parametrize(
-    ("model", "cause"), [("deepseek3", "latent attention has only an F16 cache"), ("bert", "an encoder keeps no keys")]
+    ("model", "cause"),
+    [("deepseek3", "latent attention has only an F16 cache"), ("bert", "an encoder keeps no keys")],
 )
 def test_a_model_without_such_keys_is_refused(model, cause):
     with pytest.raises(eadem.Error, match=cause):
@@ -61,5 +65,5 @@ def test_a_value_that_is_not_finite_fails_the_reply(part, tmp_path):
     with tiny.edited_weights(model) as tensors:
         tensors[f"model.layers.0.self_attn.{part}.bias"][3] = np.inf
     for isa in ("scalar", "auto"):
-        with eadem.Engine(model, kv="q8", isa=isa) as engine, pytest.raises(eadem.Error, match="finite|NaN"):
+        with eadem.Engine(model, kv="q8", isa=isa) as engine, pytest.raises(eadem.Error, match=r"finite|NaN"):
             engine.generate([5, 6, 7], max_tokens=2)

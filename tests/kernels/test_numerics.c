@@ -181,9 +181,10 @@ static void the_rough_exponential_is_within_its_bound(void **state) {
     (void)state;
     for (int i = 0; i <= 32 * 4096; i++) {
         const float x = (float)i / -4096;
-        assert_true(fabs(ead_rough_exp2(x) / exp2(x) - 1) < 0.002);
+        assert_true(fabs(ead_rough_exp2(x) / exp2((double)x) - 1) < 0.002);
     }
-    assert_true(ead_rough_exp2(0) == 1 && ead_rough_exp2(-INFINITY) == 0x1p-32f && isnan(ead_rough_exp2(NAN)));
+    assert_true(ead_rough_exp2(0) == 1 && ead_rough_exp2(-INFINITY) == 0x1p-32f &&
+                isnan(ead_rough_exp2(NAN)));
 }
 
 int main(void) {

@@ -45,7 +45,9 @@ def draw_last_record(name, folder):
     example = conformance.named(name)
     stored = example.records[-1]
     request = ("--prompt-ids", json.dumps(stored["prompt_ids"]), "--temp", 0, "--seed", 1, "-n", 4)
-    fresh = cli.record(example.model, *example.flags, *request, "--ignore-eos", "--logprobs", "--cache-dir", folder)
+    fresh = cli.record(
+        example.model, *example.flags, *request, "--ignore-eos", "--logprobs", "--cache-dir", folder
+    )
     assert fresh["settings"]["logit_bias"] is None  # which release 1 spelt as {}
     fresh["settings"]["logit_bias"] = {} if example.file.parent == FOLDER else None
     assert fresh | {"stats": None} == stored | {"stats": None}

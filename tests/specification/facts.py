@@ -26,7 +26,14 @@ def rope_facts(rope, head_dim):
 
 
 def head_facts(model, layer, key_heads, head_dim):
-    found = {5: model.heads, 6: key_heads, 7: head_dim, 8: layer.window, 9: bits(model.scale), 51: model.kv == "q8"}
+    found = {
+        5: model.heads,
+        6: key_heads,
+        7: head_dim,
+        8: layer.window,
+        9: bits(model.scale),
+        51: model.kv == "q8",
+    }
     return found | (rope_facts(layer.rope, head_dim) if layer.rope else {})
 
 

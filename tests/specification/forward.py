@@ -106,7 +106,10 @@ class Softmax:
             at = np.flatnonzero(sees[:, tile].any(1))
             if in_q8:
                 k, v = (q8_cache.Heads(*(part[shared, tile] for part in x)) for x in (keys, values))
-                self.take(at, *q8_cache.tile_results(q8_cache.queries(self.q[:, at], self.scale), k, v, sees[at, tile]))
+                self.take(
+                    at,
+                    *q8_cache.tile_results(q8_cache.queries(self.q[:, at], self.scale), k, v, sees[at, tile]),
+                )
             else:
                 self.fold(at, keys[shared, None, tile], values[shared, None, tile], sees[at, tile])
         if in_q8:

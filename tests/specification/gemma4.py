@@ -21,6 +21,7 @@ from .facts import (
 from .forward import (
     act,
     attention,
+    cached,
     feed_forward,
     join_heads,
     linear,
@@ -30,7 +31,6 @@ from .forward import (
     routed_sum,
     softmax_routes,
     split_heads,
-    cached,
 )
 
 SECOND_TABLE = "per_layer_token_embd.weight"

@@ -27,7 +27,10 @@ class Example(NamedTuple):
 
     @property
     def flags(self):
-        return (*(("--quant", self.quant) if self.quant else ()), *(("--kv", "q8") if self.kv == "q8" else ()))
+        return (
+            *(("--quant", self.quant) if self.quant else ()),
+            *(("--kv", "q8") if self.kv == "q8" else ()),
+        )
 
     @property
     def model(self):

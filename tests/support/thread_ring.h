@@ -85,8 +85,11 @@ static inline void ring_failed(void *user, const ead_error *cause) {
 static inline ead_status ring_load(ring_rank *self, ead_model **model, ead_error *err) {
     const ead_split split = {self->index,  self->ring->n_ranks, NULL,        ring_send,
                              ring_receive, ring_failed,         .user = self};
-    const ead_model_options options = {
-        .quant = self->ring->quant, .kv = self->ring->kv, .threads = 1, .split = &split, .expert_bytes = self->ring->expert_bytes};
+    const ead_model_options options = {.quant = self->ring->quant,
+                                       .kv = self->ring->kv,
+                                       .threads = 1,
+                                       .split = &split,
+                                       .expert_bytes = self->ring->expert_bytes};
     return ead_model_load(self->ring->name, &options, model, err);
 }
 

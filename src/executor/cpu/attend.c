@@ -1,5 +1,6 @@
-/* Divides attention among the threads. A task takes one key head for a block of rows, with all the query heads
- * that share it. A block whose tasks would keep the other threads waiting is divided along its context. */
+/* Divides attention among the threads. A task takes one key head for a block of rows, with all the query
+ * heads that share it. A block whose tasks would keep the other threads waiting is divided along its context.
+ */
 #include "executor/cpu/attend.h"
 
 enum { LEAST_QUERIES = 12 }; /* in a block of one run, since the kernels lose speed with fewer */
@@ -18,7 +19,8 @@ typedef struct {
 static void store_task(void *context, size_t task, size_t thread) {
     (void)thread;
     const division *d = context;
-    const size_t per_head = ead_div_up(d->n_stored, d->stored_in_task), first = task % per_head * d->stored_in_task;
+    const size_t per_head = ead_div_up(d->n_stored, d->stored_in_task),
+                 first = task % per_head * d->stored_in_task;
     for (size_t i = first; i < ead_min(d->n_stored, first + d->stored_in_task); i++)
         ead_store_position(&d->job, d->job.cpu->stored_rows[i], task / per_head);
 }
@@ -95,8 +97,7 @@ static size_t rows_that_only_store(const division *d, const ead_run *run) {
 /* Then one task has all of the run's queries of a key head, so that task can store its keys and values too.
  */
 static bool fits_one_task(const division *d, const ead_placed_run *placed) {
-    return rows_that_only_store(d, placed->run) == 0 && placed->n_rows > 0 &&
-           placed->n_rows <= d->most_rows;
+    return rows_that_only_store(d, placed->run) == 0 && placed->n_rows > 0 && placed->n_rows <= d->most_rows;
 }
 
 /* Whether the run shares pages with the one before it, in whose block there is room. */
@@ -133,7 +134,8 @@ static size_t count_tiles(const ead_query_block *block) {
 
 /* Whether one of its tasks would be over half of a thread's work, and its tiles can keep all threads busy. */
 static bool is_long(const division *d, const ead_query_block *block, size_t n_blocks, size_t all_work) {
-    const size_t threads = ead_pool_size(d->job.cpu->pool), n_key = d->job.heads.n_key, tiles = count_tiles(block);
+    const size_t threads = ead_pool_size(d->job.cpu->pool), n_key = d->job.heads.n_key,
+                 tiles = count_tiles(block);
     if (threads == 1 || tiles < LEAST_LONG_TILES || !ead_can_divide_context(&d->job, block))
         return false;
     if (n_blocks == 1)
@@ -160,14 +162,15 @@ static void attend_long_blocks(division *d) {
 ead_status ead_cpu_attend(ead_cpu *cpu, const ead_op *op, ead_error *err) {
     (void)err;
     const ead_heads heads = op->attend.heads;
-    division d = {.job = {
-        .cpu = cpu,
-        .op = op,
-        .heads = heads,
-        .parts = cpu->cache[op->state] + (op->attend.shares ? op->source_offset : op->state_offset),
-        .slot_bytes = cpu->base.outline->slot[op->state].own,
-        .group = heads.n_query / heads.n_key,
-    }};
+    division d = {
+        .job = {
+            .cpu = cpu,
+            .op = op,
+            .heads = heads,
+            .parts = cpu->cache[op->state] + (op->attend.shares ? op->source_offset : op->state_offset),
+            .slot_bytes = cpu->base.outline->slot[op->state].own,
+            .group = heads.n_query / heads.n_key,
+        }};
     choose_sizes(&d);
     for (size_t i = 0; i < cpu->plan->n_runs; i++)
         add_run(&d, &cpu->runs[i]);

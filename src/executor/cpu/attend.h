@@ -43,7 +43,8 @@ size_t ead_first_seen(const ead_attend_job *a, size_t position);
 bool ead_sees_tile(const ead_attend_job *a, const ead_query_row *row, size_t tile);
 
 /* What the block will read first of this tile, to be prefetched; or NULL. */
-const void *ead_tile_ahead(const ead_attend_job *a, const ead_query_block *block, size_t tile, size_t key_head);
+const void *ead_tile_ahead(const ead_attend_job *a, const ead_query_block *block, size_t tile,
+                           size_t key_head);
 
 void ead_store_position(const ead_attend_job *a, size_t row, size_t key_head);
 
@@ -52,7 +53,8 @@ void ead_start_query(const ead_attend_job *a, ead_queries q, size_t query, ead_g
 void ead_deliver_query(const ead_attend_job *a, ead_queries q, size_t query, ead_gathered state);
 
 /* Also stores the keys and values of the rows that ask for it, when it comes to their tile. */
-void ead_walk_tiles(const ead_attend_job *a, ead_queries q, ead_tile_walk walk, const ead_cpu_scratch *scratch);
+void ead_walk_tiles(const ead_attend_job *a, ead_queries q, ead_tile_walk walk,
+                    const ead_cpu_scratch *scratch);
 
 /* ---- attend_long.c ---- */
 

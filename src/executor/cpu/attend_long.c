@@ -1,15 +1,17 @@
 /* Attention for one block of rows, divided along the context, with the bits of a single walk.
  *
- * A task takes one *segment* of a key head's tiles. If all before it are folded already, it walks straight on from
- * their state. Otherwise it keeps each tile's results apart, and they are folded in order by whichever task comes
- * second: this one, or the one that folds the segment before. No task ever waits. A context whose results do
- * not fit the scratch takes several rounds. */
+ * A task takes one *segment* of a key head's tiles. If all before it are folded already, it walks straight on
+ * from their state. Otherwise it keeps each tile's results apart, and they are folded in order by whichever
+ * task comes second: this one, or the one that folds the segment before. No task ever waits. A context whose
+ * results do not fit the scratch takes several rounds. */
 #include <math.h>
 
 #include "executor/cpu/attend.h"
 #include "kernels/math.h"
 
-enum { SEGMENT_TILES = 4 }; /* short segments let the threads finish together, but each prepares the queries */
+enum {
+    SEGMENT_TILES = 4
+}; /* short segments let the threads finish together, but each prepares the queries */
 
 /* The scratch is [key head][1 + tiles]{max, sum, out}: the state so far, and then the round's tiles. */
 typedef struct {
@@ -35,7 +37,8 @@ bool ead_can_divide_context(const ead_attend_job *a, const ead_query_block *bloc
 }
 
 static ead_gathered gathered_at(const round_job *r, size_t key_head, size_t place) {
-    float *start = r->a->cpu->tile_results + (key_head * r->places + place) * place_floats(r->a, r->n_queries);
+    float *start =
+        r->a->cpu->tile_results + (key_head * r->places + place) * place_floats(r->a, r->n_queries);
     return (ead_gathered){
         .max = start, .sum = start + r->n_queries, .out = start + ead_round_up(2 * r->n_queries, EAD_PANEL)};
 }
@@ -55,7 +58,8 @@ static size_t first_tile(const round_job *r, size_t segment) {
 /* ---- Folding ---- */
 
 /* The last steps of ead_attention. The side with the larger maximum has a share of exactly 1. */
-static void fold_query(const ead_kernels *kernels, ead_gathered state, ead_gathered tile, size_t query, size_t width) {
+static void fold_query(const ead_kernels *kernels, ead_gathered state, ead_gathered tile, size_t query,
+                       size_t width) {
     float *out = state.out + query * width, share = 1;
     if (tile.max[query] > state.max[query]) {
         const float old_share = ead_exp(state.max[query] - tile.max[query]);
@@ -103,8 +107,8 @@ static void fold_onwards(const round_job *r, size_t key_head, size_t segment) {
 
 /* ---- Tasks ---- */
 
-/* Segments are numbered [segment][key head], and a thread's own range of tasks takes every `threads`th of them.
- * So the threads go through the context side by side, and the folding keeps up. */
+/* Segments are numbered [segment][key head], and a thread's own range of tasks takes every `threads`th of
+ * them. So the threads go through the context side by side, and the folding keeps up. */
 static void segment_task(void *context, size_t task, size_t thread) {
     const round_job *r = context;
     const ead_attend_job *a = r->a;
@@ -134,7 +138,8 @@ static void segment_task(void *context, size_t task, size_t thread) {
 
 /* As far as the tiles allow, every thread gets as many. */
 static size_t count_segments(size_t tiles, size_t n_key, size_t threads) {
-    const size_t turns = ead_min(EAD_SEGMENTS_PER_THREAD, ead_max(1, tiles * n_key / (SEGMENT_TILES * threads)));
+    const size_t turns =
+        ead_min(EAD_SEGMENTS_PER_THREAD, ead_max(1, tiles * n_key / (SEGMENT_TILES * threads)));
     return ead_min(tiles, ead_max(1, turns * threads / n_key));
 }
 

@@ -107,21 +107,24 @@ static visit visit_tile(const ead_attend_job *a, const ead_query_block *b, size_
         return (visit){0};
     const uint32_t page = page_of(a, &b->rows[first], tile);
     size_t end = first + 1;
-    while (end < b->n_rows && ead_sees_tile(a, &b->rows[end], tile) && page_of(a, &b->rows[end], tile) == page)
+    while (end < b->n_rows && ead_sees_tile(a, &b->rows[end], tile) &&
+           page_of(a, &b->rows[end], tile) == page)
         end++;
     return (visit){.tile = tile, .first = first, .end = end, .page = page};
 }
 
-/* The first visit from this row of this tile on. Visits go tile by tile, so each row meets its tiles in order.
- * The one after the last has no rows. */
-static visit find_visit(const ead_attend_job *a, const ead_query_block *b, size_t tile, size_t row, size_t end) {
+/* The first visit from this row of this tile on. Visits go tile by tile, so each row meets its tiles in
+ * order. The one after the last has no rows. */
+static visit find_visit(const ead_attend_job *a, const ead_query_block *b, size_t tile, size_t row,
+                        size_t end) {
     visit next = visit_tile(a, b, tile, row);
     while (!has_rows(next) && ++tile < end)
         next = visit_tile(a, b, tile, 0);
     return next;
 }
 
-const void *ead_tile_ahead(const ead_attend_job *a, const ead_query_block *block, size_t tile, size_t key_head) {
+const void *ead_tile_ahead(const ead_attend_job *a, const ead_query_block *block, size_t tile,
+                           size_t key_head) {
     const visit first = visit_tile(a, block, tile, 0);
     return has_rows(first) ? tile_of(a, first.page, key_head) : NULL;
 }
@@ -162,11 +165,13 @@ static void prepare_queries(const ead_attend_job *a, ead_queries q, prepared_que
         float *query = a->heads.in_q8 ? spare : (float *)out->values + i * width;
         fetch_query(a, query, q.block->rows[i / q.heads].in, q.first_head + i % q.heads);
         if (a->heads.in_q8)
-            out->summaries[i] = ead_q8_prepare_query((int8_t *)out->values + i * width, query, width, a->heads.scale);
+            out->summaries[i] =
+                ead_q8_prepare_query((int8_t *)out->values + i * width, query, width, a->heads.scale);
     }
 }
 
-/* The queries of one visit: `count` of them from `skipped`, each of which sees the slots from `first` to `end`. */
+/* The queries of one visit: `count` of them from `skipped`, each of which sees the slots from `first` to
+ * `end`. */
 typedef struct {
     size_t skipped, count;
     uint8_t first[EAD_TASK_QUERIES], end[EAD_TASK_QUERIES];
@@ -218,7 +223,8 @@ static void clear(ead_gathered state, size_t count, size_t width) {
             state.out[at + d] = -0.0f;
 }
 
-void ead_walk_tiles(const ead_attend_job *a, ead_queries q, ead_tile_walk walk, const ead_cpu_scratch *scratch) {
+void ead_walk_tiles(const ead_attend_job *a, ead_queries q, ead_tile_walk walk,
+                    const ead_cpu_scratch *scratch) {
     const ead_query_block *b = q.block;
     const size_t width = a->heads.width, key_head = q.first_head / a->group;
     prepared_queries queries;
@@ -234,7 +240,8 @@ void ead_walk_tiles(const ead_attend_job *a, ead_queries q, ead_tile_walk walk, 
         for (const ead_query_row *row = b->rows + v.first; row < b->rows + v.end; row++) {
             const size_t position = place_of(a, row)->position;
             if (row->stores && position / EAD_TILE == v.tile && q.first_head % a->group == 0)
-                ead_store_position(a, row->in, key_head); /* not earlier, since only now has its page been fetched */
+                ead_store_position(a, row->in,
+                                   key_head); /* not earlier, since only now has its page been fetched */
             const uint8_t first = (uint8_t)(ead_max(ead_first_seen(a, position), start) - start);
             const uint8_t end = (uint8_t)ead_min(position + 1 - start, EAD_TILE);
             for (size_t h = 0; h < q.heads; h++, visiting.count++) {

@@ -14,7 +14,7 @@ enum {
     EAD_SLAB_ROWS = 128,                /* rows whose prepared input stays in cache while the weights pass */
     EAD_TASK_PANELS = EAD_MOST_STREAMS, /* the most in one task of a full slab */
     EAD_TASKS_PER_THREAD = 4,           /* at least, so that the threads finish together */
-    EAD_SEGMENTS_PER_THREAD = 32, /* the most, of a context that is divided */
+    EAD_SEGMENTS_PER_THREAD = 32,       /* the most, of a context that is divided */
     EAD_ADAPTED_ROWS = 12,              /* the most that go through an adapter in one task */
     EAD_TASK_QUERIES = 48               /* the most queries that share one pass over a key head */
 };
@@ -100,8 +100,8 @@ typedef struct ead_cpu {
     ead_query_row *query_rows;
     size_t *stored_rows; /* rows whose keys and values are stored before attention starts */
     ead_query_block *blocks;
-    float *tile_results; /* of attention that is divided along the context */
-    atomic_bool *meetings; /* of its tasks; all false between jobs */
+    float *tile_results;       /* of attention that is divided along the context */
+    atomic_bool *meetings;     /* of its tasks; all false between jobs */
     ead_adapted_rows *adapted; /* ascending */
     size_t n_adapted;
     float *additions;         /* [row][each part's outputs]: what adapters add to the projection in hand */

@@ -138,8 +138,8 @@ static void multiply_task(void *context, size_t task, size_t thread) {
     }
 }
 
-/* Tasks shrink to give each thread several, but not below what the kernels are tuned for: a pair of panels for
- * many rows, and for few rows, a panel for each stream. */
+/* Tasks shrink to give each thread several, but not below what the kernels are tuned for: a pair of panels
+ * for many rows, and for few rows, a panel for each stream. */
 static void size_tasks(projection *p) {
     const ead_cpu *cpu = p->cpu;
     const size_t threads = ead_pool_size(cpu->pool), streams = cpu->kernels.reading.streams;
@@ -155,9 +155,12 @@ static void size_tasks(projection *p) {
         p->panels = ead_max(1, ead_min(fair_share, STREAM_PANELS));
     else
         p->panels = fair_share >= EAD_TASK_PANELS ? EAD_TASK_PANELS : all >= 2 * threads ? 2 : 1;
-    for (size_t part = 0; part < p->n_outputs; part++)
-        p->first_task[part + 1] =
-            p->first_task[part] + ead_div_up(ead_node_share(count_panels(p->op, part), p->n_nodes), p->panels);
+    for (size_t part = 0; part < p->n_outputs; part++) {
+        const size_t share = ead_node_share(count_panels(p->op, part), p->n_nodes);
+        /* Spread tasks take the remainder in, since one more task could cost a thread another turn. */
+        const size_t n_tasks = p->spread ? ead_max(1, share / p->panels) : ead_div_up(share, p->panels);
+        p->first_task[part + 1] = p->first_task[part] + n_tasks;
+    }
 }
 
 ead_status ead_cpu_project(ead_cpu *cpu, const ead_op *op, ead_error *err) {

@@ -18,7 +18,8 @@ static void row_task(void *context, size_t task, size_t thread) {
 
 void ead_cpu_for_rows(ead_cpu *cpu, size_t count, ead_item_fn *fn, const void *context) {
     const size_t threads = ead_pool_size(cpu->pool);
-    const size_t in_task = count <= ROWS_IN_TASK ? ROWS_IN_TASK : ead_min(ROWS_IN_TASK, ead_div_up(count, threads));
+    const size_t in_task =
+        count <= ROWS_IN_TASK ? ROWS_IN_TASK : ead_min(ROWS_IN_TASK, ead_div_up(count, threads));
     row_job job = {.cpu = cpu, .count = count, .in_task = in_task, .fn = fn, .context = context};
     ead_pool_run(cpu->pool, ead_div_up(count, in_task), row_task, &job);
 }

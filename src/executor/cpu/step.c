@@ -198,7 +198,8 @@ ead_status ead_cpu_draft(ead_executor *self, const ead_plan *plan, ead_error *er
     return run_head(cpu->head, cpu->mtp, plan, err);
 }
 
-/* What the copy leaves in the cache lies past the sure positions, where the model's next step overwrites it. */
+/* What the copy leaves in the cache lies past the sure positions, where the model's next step overwrites it.
+ */
 ead_status ead_cpu_draft_with_copy(ead_executor *self, const ead_plan *plan, ead_error *err) {
     ead_cpu *cpu = (ead_cpu *)self;
     assert(plan->n_rows == plan->n_runs && plan->n_wants == plan->n_runs);

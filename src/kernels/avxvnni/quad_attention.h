@@ -1,5 +1,5 @@
-/* Attention in integers on x86 with VNNI, at either width. An instruction set first defines `ints` and WIDE, as
- * for quad_dots.h. */
+/* Attention in integers on x86 with VNNI, at either width. An instruction set first defines `ints` and WIDE,
+ * as for quad_dots.h. */
 #ifndef EAD_KERNELS_AVXVNNI_QUAD_ATTENTION_H
 #define EAD_KERNELS_AVXVNNI_QUAD_ATTENTION_H
 

@@ -1,6 +1,6 @@
 /* Attention in integers. Both products have one form: four bytes of each query, or of its weights, are
- * broadcast against vectors whose lanes hold four bytes of a key, or of a column of values. All the queries of
- * a batch are scored, then weighed, then given their values, so that the exponentials overlap.
+ * broadcast against vectors whose lanes hold four bytes of a key, or of a column of values. All the queries
+ * of a batch are scored, then weighed, then given their values, so that the exponentials overlap.
  *
  * An instruction set first defines GROUP_QUERIES and GROUP_VECTORS, the sums that its registers hold; and
  * SAME_SIGNS, if it multiplies bytes only by bytes of the same kind. It then makes keys signed and values
@@ -37,23 +37,25 @@ typedef struct {
 
 /* Adds one run's products. Its words lie `apart` words from each other in the queries, and as many rows of
  * `stride` bytes in what is stored. */
-INLINE void add_run(group_sums sums, size_t nq, size_t nv, operand kind, const uint8_t *words, size_t query_stride,
-                    const uint8_t *stored, size_t stride) {
-    const size_t length = kind == KEYS ? KEY_RUN : VALUE_RUN, apart = kind == KEYS ? 1 : TILE_WORDS / VALUE_RUN;
+INLINE void add_run(group_sums sums, size_t nq, size_t nv, operand kind, const uint8_t *words,
+                    size_t query_stride, const uint8_t *stored, size_t stride) {
+    const size_t length = kind == KEYS ? KEY_RUN : VALUE_RUN,
+                 apart = kind == KEYS ? 1 : TILE_WORDS / VALUE_RUN;
     group_sums runs;
     EAD_UNROLL
     for (size_t k = 0; k < length; k++) {
         vb vectors[GROUP_VECTORS];
         EAD_UNROLL
         for (size_t v = 0; v < nv; v++)
-            vectors[v] = (vb)v_load(stored + k * apart * stride + v * sizeof(vb)) ^ (uint8_t)(SAME_SIGNS ? 128 : 0);
+            vectors[v] =
+                (vb)v_load(stored + k * apart * stride + v * sizeof(vb)) ^ (uint8_t)(SAME_SIGNS ? 128 : 0);
         EAD_UNROLL
         for (size_t i = 0; i < nq; i++) {
             const vi word = (vi){0} + (int32_t)ead_load_word(words + i * query_stride + 4 * k * apart);
             EAD_UNROLL
             for (size_t v = 0; v < nv; v++) {
                 runs[i][v] = k ? v_extend_run(runs[i][v], kind, vectors[v], word)
- : v_start_run(sums[i][v], kind, vectors[v], word);
+                               : v_start_run(sums[i][v], kind, vectors[v], word);
                 if (k == length - 1)
                     sums[i][v] = v_finish_run(sums[i][v], runs[i][v]);
             }
@@ -98,13 +100,15 @@ INLINE void fold_columns(batch *b, size_t at, size_t nq, size_t nv, size_t colum
         sums[i / nv][i % nv] = (vi){0} + (SAME_SIGNS ? b->start[at + i / nv] : 0);
     for (size_t word = 0; word < TILE_WORDS / VALUE_RUN; word++) {
         fetch = fetch_along(fetch, VALUE_RUN * nv, step);
-        add_run(sums, nq, nv, VALUES, b->weights[at] + 4 * word, EAD_TILE, values + word * 4 * width, 4 * width);
+        add_run(sums, nq, nv, VALUES, b->weights[at] + 4 * word, EAD_TILE, values + word * 4 * width,
+                4 * width);
     }
     b->fetch = fetch;
     float *out = t->out + at * width + column;
     EAD_UNROLL
     for (size_t i = 0; i < nq; i++) {
-        const float unit = b->unit[at + i], old_share = b->old_share[at + i], new_share = b->new_share[at + i];
+        const float unit = b->unit[at + i], old_share = b->old_share[at + i],
+                    new_share = b->new_share[at + i];
         EAD_UNROLL
         for (size_t v = 0; v < nv; v++) {
             float *cell = out + i * width + v * LANES;
@@ -127,17 +131,17 @@ INLINE void fold_group(batch *b, size_t at, size_t nq) {
 }
 
 /* Calls function(b, at, nq) for each group, with a constant nq. */
-#define FOR_GROUPS(function, b)                                            \
-    do {                                                                   \
-        size_t at = 0;                                                     \
+#define FOR_GROUPS(function, b)                                             \
+    do {                                                                    \
+        size_t at = 0;                                                      \
         for (; at + GROUP_QUERIES <= (b)->t.n_queries; at += GROUP_QUERIES) \
-            function(b, at, GROUP_QUERIES);                                \
-        if (GROUP_QUERIES > 3 && (b)->t.n_queries - at == 3)               \
-            function(b, at, 3);                                            \
-        else if ((b)->t.n_queries - at == 2)                               \
-            function(b, at, 2);                                            \
-        else if ((b)->t.n_queries - at == 1)                               \
-            function(b, at, 1);                                            \
+            function(b, at, GROUP_QUERIES);                                 \
+        if (GROUP_QUERIES > 3 && (b)->t.n_queries - at == 3)                \
+            function(b, at, 3);                                             \
+        else if ((b)->t.n_queries - at == 2)                                \
+            function(b, at, 2);                                             \
+        else if ((b)->t.n_queries - at == 1)                                \
+            function(b, at, 1);                                             \
     } while (0)
 
 /* ---- From scores to weights ---- */
@@ -181,7 +185,8 @@ INLINE void exponentiate(batch *b, size_t i, bool sees_all, float max, float *su
     *sum = v_sum_lanes(lanes);
     EAD_UNROLL
     for (size_t v = 0; v < UNIT_VECTORS; v++) {
-        const vf whole = sets[v] + (vf)((pairs)sets[v] >> 32); /* odd lanes keep their half, which is no larger */
+        const vf whole =
+            sets[v] + (vf)((pairs)sets[v] >> 32); /* odd lanes keep their half, which is no larger */
         sets[0] = v ? v_max(sets[0], whole) : whole;
     }
     *largest = v_max_across(sets[0]);
@@ -207,7 +212,8 @@ static void weigh(batch *b) {
     v_store(b->unit + last, v_splat(0));
     for (size_t i = 0; i < nq; i++) {
         max[i] = sees_all(t, i) ? largest_score(b, i, true) : largest_score(b, i, false);
-        const float scaled = max[i] * t->summaries[i].scale, new = fmaf(scaled, 0, scaled); /* NaN if infinite */
+        const float scaled = max[i] * t->summaries[i].scale,
+                    new = fmaf(scaled, 0, scaled); /* NaN if infinite */
         const float old = t->max[i], top = new > old ? new : old;
         b->old_share[i] = old - top;
         b->new_share[i] = new - top;

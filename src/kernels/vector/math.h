@@ -29,7 +29,8 @@ INLINE vf v_exp(vf x) {
 INLINE vf v_rough_exp2(vf x) {
     const vf bounded = v_max(v_splat(EAD_ROUGH_EXP2_MIN), x);
     const vf rounded = bounded + (EAD_ROUNDER + 127);
-    return V_HORNER(ead_rough_exp2_terms, bounded - (rounded - (EAD_ROUNDER + 127))) * (vf)((vu)rounded << 23);
+    return V_HORNER(ead_rough_exp2_terms, bounded - (rounded - (EAD_ROUNDER + 127))) *
+           (vf)((vu)rounded << 23);
 }
 
 INLINE void v_log_split(vf x, vf *e, vf *f) {

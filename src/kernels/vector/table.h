@@ -40,9 +40,9 @@ static void use_vector_kernels(ead_kernels *kernels, ead_isa isa) {
 
 /* Defines ead_kernels_use_<name>, for an instruction set that differs from this one in its integer
  * products. */
-#define QUANTISED_VARIANT(name, isa, attend_in_integers)                                                                         \
+#define QUANTISED_VARIANT(name, isa, attend_in_integers)                                                     \
     ead_prepare_fn ead_prepare_quantised_##name;                                                             \
-    ead_attend_q8_fn attend_in_integers; \
+    ead_attend_q8_fn attend_in_integers;                                                                     \
     ead_place_fn ead_place_##name;                                                                           \
     ead_product_fn ead_product_quantised_##name;                                                             \
                                                                                                              \
@@ -58,7 +58,7 @@ static void use_vector_kernels(ead_kernels *kernels, ead_isa isa) {
     void ead_kernels_use_##name(ead_kernels *kernels) {                                                      \
         use_vector_kernels(kernels, isa);                                                                    \
         kernels->prepare = prepare_##name;                                                                   \
-        kernels->attend_q8 = attend_in_integers; \
+        kernels->attend_q8 = attend_in_integers;                                                             \
         kernels->place = ead_place_##name;                                                                   \
         kernels->product = product_##name;                                                                   \
     }

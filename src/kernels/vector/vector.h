@@ -54,9 +54,9 @@ INLINE vi v_max_of_each(vi x[LANES]); /* lane i is the largest in x[i]; overwrit
 INLINE vi v_round(vf x);              /* to nearest even */
 INLINE void v_store_block(void *bytes, const vi q[BLOCK_VECTORS]); /* each fits a signed byte */
 INLINE void v_store_unsigned_block(void *bytes, const vi q[BLOCK_VECTORS]);
-INLINE vi v_widen_bytes(sixteen_bytes bytes, size_t v);            /* those from v * LANES on */
-INLINE vi v_load_bytes(const void *bytes);                         /* LANES signed ones */
-INLINE vb v_shift_bytes(vb x, int left);                           /* the bits that move in are unspecified */
+INLINE vi v_widen_bytes(sixteen_bytes bytes, size_t v); /* those from v * LANES on */
+INLINE vi v_load_bytes(const void *bytes);              /* LANES signed ones */
+INLINE vb v_shift_bytes(vb x, int left);                /* the bits that move in are unspecified */
 INLINE vb v_high_nibbles(vb x);
 INLINE vb v_look_up(sixteen_bytes table, vb indices);
 
