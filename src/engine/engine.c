@@ -11,6 +11,8 @@ enum { USUAL_CHUNK = 256, MOST_CHUNK = 1 << 16, MOST_PARALLEL = 4096 };
 _Static_assert(MOST_CHUNK + MOST_PARALLEL * (1 + EAD_MAX_DRAFT) <= EAD_MOST_ROWS, "a step fits an executor");
 
 #define USUAL_CACHE_BYTES ((size_t)2 << 30)
+#define CACHED_WEIGHT_BYTES \
+    ((size_t)32 << 20) /* fewer stay in a processor's cache, where a copy gains nothing */
 
 ead_engine_options ead_engine_defaults(void) {
     return (ead_engine_options){
@@ -280,7 +282,9 @@ static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_e
     size_t room = 0;
     if (o->draft == EAD_DRAFT_SELF)
         EAD_TRY(check_copy(e, true, &room, err));
-    if (o->draft == EAD_DRAFT_SELF || (is_auto && check_copy(e, false, &room, NULL) == EAD_OK))
+    if (o->draft == EAD_DRAFT_SELF ||
+        (is_auto && ead_model_get_info(e->model).step_bytes >= CACHED_WEIGHT_BYTES &&
+         check_copy(e, false, &room, NULL) == EAD_OK))
         return make_own_drafter(e, o, EAD_FROM_COPY, room, err);
     if (o->draft == EAD_DRAFT_LOOKUP || is_auto)
         return ead_lookup_drafter_create(&e->scheduler.drafter, err);

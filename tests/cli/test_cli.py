@@ -49,7 +49,10 @@ def test_a_newcomers_slips_are_named_before_any_download(model, tmp_path):
         (("rollout", absent, lines, "out.jsonl"), "name the output with -o"),
         (("rollout", lines, absent, "-o", "-"), "the model comes first"),
         (("verify", lines, absent), "the model comes first"),
-        (("run", model, "-p", "x", "--draft", "on"), "--draft must be auto, off, lookup, mtp or a model"),
+        (
+            ("run", model, "-p", "x", "--draft", "on"),
+            "--draft must be auto, off, lookup, mtp, self or a model",
+        ),
         (
             ("run", model, "-p", "x", "--chat-template-kwargs", "a=1"),
             "chat_template_kwargs is not valid JSON",

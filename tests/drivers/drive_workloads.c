@@ -12,6 +12,7 @@
  * PLANTED_FAULT in the environment gives such a model's executor a fault. DRAFT_SELF there makes every
  * workload draft with a copy, and KV_Q8 gives the model that cache. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/float_modes.h"
 #include "cache/budget.h"
@@ -240,7 +241,18 @@ static uint16_t *poison_part(const ead_program *program, const ead_op *op, const
     const ead_heads *heads = &attention->heads;
     if ((heads->window && heads->window < outline->context) != (kind == EAD_WINDOWED))
         return cells;
-    for (size_t head = 0; head < heads->n_key; head++) {
+    for (size_t head = 0; heads->in_q8 && head < heads->n_key; head++) {
+        const ead_q8_tile tile = ead_q8_tile_at(cells, heads->width);
+        for (size_t slot = used; slot < EAD_PAGE; slot++) {
+            tile.key_scales[slot] = tile.value_scales[slot] = NAN;
+            for (size_t d = 0; d < heads->width; d++) {
+                tile.keys[ead_q8_key_index(slot, d)] = UINT8_MAX;
+                tile.values[ead_q8_value_index(slot, d, heads->width)] = INT8_MIN;
+            }
+        }
+        cells += ead_q8_tile_bytes(heads->width) / sizeof *cells;
+    }
+    for (size_t head = 0; !heads->in_q8 && head < heads->n_key; head++) {
         for (size_t d = 0; op->kind == EAD_OP_ATTEND && d < heads->width; d++)
             cells = poison_rows(cells, EAD_PAGE, 1, used);
         cells = poison_rows(cells, EAD_PAGE, heads->width, used);

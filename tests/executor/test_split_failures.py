@@ -51,7 +51,7 @@ def test_another_configuration_is_refused(job, model, tmp_path):
 @pytest.mark.parametrize(
     ("first", "second", "message"),
     [
-        ((), ("--quant", "q8_0"), "the same model and 'quant'"),
+        ((), ("--quant", "q8_0"), "the same model, 'quant' and 'kv'"),
         (("--layers", "1,3"), (), "give every rank the same 'layers'"),
         (("--layers", "2,3"), ("--layers", "2,3"), "add up to 5, but the model has 4"),
         (("--layers", "1,1,2"), (), "--layers has 3 numbers, but the job has 2 ranks"),
