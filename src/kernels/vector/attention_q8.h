@@ -169,7 +169,7 @@ INLINE void exponentiate(batch *b, size_t i, bool sees_all, float max, float *su
     typedef uint64_t pairs __attribute__((vector_size(sizeof(vf))));
     const float factor = b->t.summaries[i].scale * EAD_LOG2_E;
     const float *scales = b->t.tile.value_scales;
-    vf lanes[SUM_VECTORS], sets[UNIT_VECTORS];
+    vf lanes[SUM_VECTORS] = {0}, sets[UNIT_VECTORS] = {0};
     EAD_UNROLL
     for (size_t v = 0; v < TILE_VECTORS; v++) {
         vf p = v_rough_exp2((v_load(&b->p[i][v * LANES]) - max) * factor);
