@@ -140,7 +140,7 @@ static uint64_t announce(ead_pool *pool, size_t count) {
 }
 
 void ead_pool_run(ead_pool *pool, size_t count, ead_task_fn *fn, void *context) {
-    if (count <= 1 || count > COUNT_MASK || pool->size == 1) {
+    if (!pool || count <= 1 || count > COUNT_MASK || pool->size == 1) {
         for (size_t task = 0; task < count; task++)
             fn(context, task, 0);
         return;

@@ -25,7 +25,8 @@ size_t ead_pool_size(const ead_pool *pool);
 const ead_nodes *ead_pool_nodes(const ead_pool *pool);
 
 /* Runs tasks 0 to count - 1 and returns when all are done. Each thread starts on its own run of
- * consecutive tasks, then helps the others. One caller at a time. */
+ * consecutive tasks, then helps the others. One caller at a time. With a NULL pool, as an engine on a
+ * device has, the caller runs them all. */
 void ead_pool_run(ead_pool *pool, size_t count, ead_task_fn *fn, void *context);
 
 /* Starts a thread that leaves signals to the host program's own. */

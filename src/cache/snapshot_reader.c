@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/tasks.h"
+#include "base/pool.h"
 
 enum { MOST_BYTES = 128 << 20 }; /* of the pages that are read at once, unless one is larger */
 
@@ -52,7 +52,7 @@ const ead_loaded_slot *ead_snapshot_reader_get(ead_snapshot_reader *r, ead_state
         r->kind = kind;
         r->count = ead_min(r->capacity, ead_max(index, last) - ead_min(index, last) + 1);
         r->first = last < index ? index + 1 - r->count : index;
-        ead_run_tasks(r->pool, r->count, load_slot, r);
+        ead_pool_run(r->pool, r->count, load_slot, r);
     }
     return &r->slots[index - r->first];
 }

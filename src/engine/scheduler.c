@@ -1,8 +1,8 @@
 /* One step: which rows of the running sequences to compute, and what to make of the results. */
 #include "engine/scheduler.h"
 
+#include "base/pool.h"
 #include "base/system.h"
-#include "base/tasks.h"
 #include "engine/embedding.h"
 #include "engine/guide.h"
 
@@ -171,7 +171,7 @@ static void begin_draft(void *context, size_t task, size_t thread) {
 
 static void add_drafts(ead_scheduler *s, size_t budget) {
     const size_t n_tasks = add_predictions(s, budget);
-    ead_run_tasks(s->pool, n_tasks, begin_draft, s);
+    ead_pool_run(s->pool, n_tasks, begin_draft, s);
     size_t count = 0, rows = 0;
     for (size_t i = 0; i < s->n_running; i++)
         rows += s->rows[i];
@@ -199,7 +199,7 @@ static void make_masks(ead_scheduler *s) {
     for (size_t i = 0; i < s->n_running; i++)
         if (s->rows[i] && draws(s->running[i], s->rows[i]) && ead_guide_is_needed(s->running[i]))
             s->in_tasks[count++] = s->running[i];
-    ead_run_tasks(s->pool, count, prepare_guide, s);
+    ead_pool_run(s->pool, count, prepare_guide, s);
     for (size_t i = 0; i < count; i++)
         ead_guide_check(s->in_tasks[i]);
 }

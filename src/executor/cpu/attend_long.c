@@ -9,9 +9,8 @@
 #include "executor/cpu/attend.h"
 #include "kernels/math.h"
 
-enum {
-    SEGMENT_TILES = 4
-}; /* short segments let the threads finish together, but each prepares the queries */
+/* Short segments let the threads finish together, but each prepares the queries. */
+enum { SEGMENT_TILES = 4 };
 
 /* The scratch is [key head][1 + tiles]{max, sum, out}: the state so far, and then the round's tiles. */
 typedef struct {

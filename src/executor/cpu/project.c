@@ -138,8 +138,8 @@ static void multiply_task(void *context, size_t task, size_t thread) {
     }
 }
 
-/* Tasks shrink to give each thread several, but not below what the kernels are tuned for: a pair of panels
- * for many rows, and for few rows, a panel for each stream. */
+/* Tasks shrink to give each thread several. With many rows they keep the pair of panels that the kernels are
+ * tuned for, unless that would leave threads without a task. */
 static void size_tasks(projection *p) {
     const ead_cpu *cpu = p->cpu;
     const size_t threads = ead_pool_size(cpu->pool), streams = cpu->kernels.reading.streams;
