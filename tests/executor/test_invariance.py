@@ -1,14 +1,12 @@
 """Ids and logprob bits do not depend on the instruction set, the threads, the chunk or the compiler."""
 
 import json
-import platform
 import re
-import shutil
 import subprocess
 
 import pytest
 from support import cli, references, tiny
-from support.paths import BUILD, EADEM, FUZZ_BUILD, ROOT
+from support.paths import BUILD, FUZZ_BUILD, ROOT
 
 CLANG = BUILD / "clang" / "eadem"
 PROMPT, REPLY = 70, 12  # a page holds 64 positions, and the windows 37, 45 and 75
@@ -135,15 +133,3 @@ def test_real_model_on_scalar(real):
 @pytest.mark.full
 def test_clang_scalar(subject, clang):
     subject.assert_same("--isa", "scalar", program=clang)
-
-
-@pytest.mark.full
-@pytest.mark.parametrize(("name", "kind"), [("gemma3", "BF16"), ("gpt2", "Q4_0")])
-def test_processor_without_avx(name, kind, tmp_path):
-    if platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"):
-        pytest.skip("needs an x86-64 build and qemu-x86_64, from the package qemu-user")
-    old = ("qemu-x86_64", "-cpu", "qemu64", EADEM)
-    model = tiny.write_gguf(name, tmp_path / "model.gguf", kind)
-    assert cli.info(model, program=old)["isa"] == "scalar"
-    assert "avx2" in cli.refusal("info", model, "--isa", "avx2", program=old).lower()
-    Subject(model, tiny.sequence(name, 6), 3).assert_same(program=old)

@@ -1,4 +1,7 @@
-"""Processors that this machine lacks give its bits: new x86 through SIMDe, Arm and old x86 under QEMU."""
+"""Processors that this machine lacks give its bits: new x86 through SIMDe, Arm and old x86 under QEMU.
+
+Every test that starts an emulator is in this file. A file goes to one worker, so emulators run one at a time.
+"""
 
 import fcntl
 import json
@@ -183,10 +186,10 @@ def test_text_and_constraints_on_arm(neon, model):
         assert there | {"stats": None} == here | {"stats": None}
 
 
-def assert_falls_back(old, missing, model):
+def assert_falls_back(old, missing, model, name="llama"):
     assert cli.info(model, program=old.eadem)["isa"] == old.isa
     assert missing in cli.refusal("info", model, "--isa", missing, program=old.eadem)
-    old.assert_holds(model, records_of(model, tiny.sequence("llama", 6), 3))
+    old.assert_holds(model, records_of(model, tiny.sequence(name, 6), 3))
 
 
 def test_arm_without_dot_product(neon, model):
@@ -202,3 +205,10 @@ def test_x86_with_only_avx2(missing, model):
     need(shutil.which("qemu-x86_64"), "qemu-user")
     cpu = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+xsave,+avx,+avx2,+fma,+f16c"
     assert_falls_back(Machine("avx2", BUILD, "qemu-x86_64", "-cpu", cpu), missing, model)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("gemma3", "BF16"), ("gpt2", "Q4_0")])
+def test_x86_without_avx(name, kind, tmp_path):
+    need(shutil.which("qemu-x86_64"), "qemu-user")
+    model = tiny.write_gguf(name, tmp_path / "model.gguf", kind)
+    assert_falls_back(Machine("scalar", BUILD, "qemu-x86_64", "-cpu", "qemu64"), "avx2", model, name)
