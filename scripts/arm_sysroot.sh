@@ -6,7 +6,7 @@ set -eu
 exec >&2
 
 packages="libc6-dev libjansson-dev libxxhash-dev libcurl4-openssl-dev libssl-dev \
-libcmocka-dev"
+libedit-dev libcmocka-dev"
 
 mkdir -p "$1"
 root=$(cd "$1" && pwd)
