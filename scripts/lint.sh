@@ -35,6 +35,7 @@ done
 check ruff $bin/ruff check --quiet
 check ruff-format $bin/ruff format --quiet --check
 check mypy $bin/mypy
+check tsc tsc --allowJs --checkJs --noEmit --strict --target es2022 --module es2022 apps/server/page/main.js
 check shellcheck on_files '*.sh' shellcheck .ci/run
 # Carets are turned off only to drop the count of warnings that were suppressed in system headers.
 # The analyser's own budget for a function is 225000 nodes, which takes several times as long.

@@ -16,7 +16,7 @@ packages_of() {
         echo libcmocka-dev clang libclang-rt-dev python3 python3-venv python3-dev json-schema-test-suite \
             libopenmpi-dev openmpi-bin iproute2 pocl-opencl-icd g++ mandoc tmux
         ;;
-    lint) echo clang-format clang-tidy shellcheck ;;
+    lint) echo clang-format clang-tidy shellcheck node-typescript ;;
     full)
         echo qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libsimde-dev mpich libmpich-dev oclgrind git
         echo chromium curl locales fonts-dejavu-core
@@ -64,6 +64,7 @@ present() {
     pocl-opencl-icd) any_exists /etc/OpenCL/vendors/pocl*.icd ;;
     fonts-dejavu-core) any_exists /usr/share/fonts/*/DejaVuSans.ttf /usr/share/fonts/*/*/DejaVuSans.ttf ;;
     locales) any_exists /usr/share/i18n/locales/de_DE ;;
+    node-typescript) command -v tsc ;;
     iproute2) command -v ip ;;
     mpich) command -v mpiexec.hydra ;;
     libmpich-dev) pkg-config --exists mpich ;;

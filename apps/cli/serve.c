@@ -73,8 +73,12 @@ static int add_keys_of_file(const char *path, ead_buffer *keys) {
 static int gather_keys(const options *o, ead_buffer *keys) {
     static const char *const variables[] = {"EADEM_API_KEY", "LLAMA_API_KEY", "VLLM_API_KEY"};
     const char *given = o->serve.api_keys, *file = o->api_key_file;
-    for (size_t i = 0; i < EAD_COUNT(variables) && !given && !file; i++)
+    for (size_t i = 0; i < EAD_COUNT(variables) && !given && !file; i++) {
         given = getenv(variables[i]);
+        if (given && strchr(given, ',') &&
+            strcmp(variables[i], "VLLM_API_KEY") == 0) /* there it is one key */
+            return refuse("the key in VLLM_API_KEY has a comma, which parts keys here; choose another key");
+    }
     if (!given && !file)
         file = getenv("LLAMA_ARG_API_KEY_FILE");
     if (given)

@@ -23,7 +23,8 @@ struct server {
     server_options options;
     struct MHD_Daemon *daemon;
     char url[128];
-    struct MHD_Response *out_of_memory; /* made at the start, so that it can always be sent */
+    bool is_local;                             /* it listens where only this machine reaches it */
+    struct MHD_Response *out_of_memory, *done; /* made at the start, so that they can always be sent */
     int64_t started;
 
     atomic_bool ready, draining; /* once ready, the next four are set */
@@ -64,6 +65,7 @@ typedef struct {
     char *answer, *page; /* JSON, and plain text */
     const struct page_file *file;
     struct job *job;
+    bool has_acted; /* the handler has changed the server, so the answer is a success even without memory */
 
     unsigned status;
     const char *code; /* OpenAI's, or NULL */
@@ -134,6 +136,9 @@ bool succeeded(exchange *x, ead_status status, const ead_error *err, const char 
 #define OUT_OF_MEMORY_JSON                                                                              \
     "{\"error\":{\"message\":\"the server is out of memory\",\"type\":\"server_error\",\"param\":null," \
     "\"code\":\"out_of_memory\"}}"
+
+/* And when the answer to a request that has taken effect cannot. */
+#define DONE_JSON "{\"success\":true}"
 
 /* Takes over the text as the answer, and refuses if writing it failed. */
 bool set_answer(exchange *x, ead_buffer *text);

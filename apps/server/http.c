@@ -85,18 +85,24 @@ static bool is_listed_host(const server *s, const char *scheme, const char *host
            is_listed_origin(s, origin);
 }
 
-/* The page is given only where its requests would pass. Other clients send no Origin, and may know the server
- * by any name. */
-static bool check_page_host(transfer *t) {
+static bool check_host(transfer *t, const char *what) {
     const server *s = t->x.server;
     const char *host = header(t, "Host") ? header(t, "Host") : "";
     return is_own_host(host, s->options.host) || is_listed_host(s, "http", host) ||
            is_listed_host(s, "https", host) ||
            fail(&t->x, 403, "host_not_allowed",
-                "the page is not served under the name '%.200s'; use the server's IP address, or start it "
-                "with "
-                "--cors-origin http://%.200s (https:// behind a proxy with TLS)",
-                host, host);
+                "%s is not served under the name '%.200s'; use the server's IP address, "
+                "or start it with --cors-origin http://%.200s (https:// behind a proxy with TLS)",
+                what, host, host);
+}
+
+/* A browser sends no Origin when a page reads from its own site, so only Host shows a rebinding one. That
+ * matters where the server's address is all that keeps strangers out. No browser leaves out Host. */
+static bool check_reader(transfer *t, const char *method) {
+    const server *s = t->x.server;
+    const bool is_exposed = s->is_local && !s->options.api_keys && strcmp(method, "GET") == 0;
+    return !is_exposed || !header(t, "Host") || header(t, "Origin") ||
+           check_host(t, "without --api-key, this route");
 }
 
 static bool check_key(transfer *t) {
@@ -143,10 +149,13 @@ static bool admit(transfer *t, const char *path, const char *method, size_t leng
     t->closes = surplus;
     if (!check_origin(t))
         return false;
-    if ((t->preflight = t->origin && strcmp(method, "OPTIONS") == 0))
+    t->preflight = t->origin && strcmp(method, "OPTIONS") == 0;
+    if (t->preflight)
         return true;
     const bool is_page = r && r->traits & OF_THE_PAGE;
-    if (is_page ? !check_page_host(t) : !is_health && !check_key(t))
+    if (is_page && !check_host(t, "the page")) /* it is given only where its requests would pass */
+        return false;
+    if (!is_page && !is_health && !(check_reader(t, asked) && check_key(t)))
         return false;
     if (!r)
         return fail(x, 404, "not_found", "there is no route %.200s", path);
@@ -171,14 +180,25 @@ static bool add_header(struct MHD_Response *response, bool wanted, const char *n
     return !wanted || MHD_add_response_header(response, name, value) == MHD_YES;
 }
 
-struct MHD_Response *make_out_of_memory_response(void) {
-    static char text[] = OUT_OF_MEMORY_JSON;
-    struct MHD_Response *r = MHD_create_response_from_buffer(strlen(text), text, MHD_RESPMEM_PERSISTENT);
-    if (!r ||
-        (add_header(r, true, "Content-Type", "application/json") && add_header(r, true, "Retry-After", "1")))
-        return r;
-    MHD_destroy_response(r);
-    return NULL;
+static bool make_standing_response(const char *text, struct MHD_Response **out) {
+    *out = MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_PERSISTENT);
+    return *out && add_header(*out, true, "Content-Type", "application/json");
+}
+
+bool make_standing_responses(server *s) {
+    return make_standing_response(DONE_JSON, &s->done) &&
+           make_standing_response(OUT_OF_MEMORY_JSON, &s->out_of_memory) &&
+           add_header(s->out_of_memory, true, "Retry-After", "1");
+}
+
+static enum MHD_Result respond_without_memory(transfer *t) {
+    exchange *x = &t->x;
+    if (x->has_acted)
+        x->status = 200;
+    else
+        no_memory(x);
+    return MHD_queue_response(t->connection, x->status,
+                              x->has_acted ? x->server->done : x->server->out_of_memory);
 }
 
 /* Takes over the response. */
@@ -202,10 +222,8 @@ static enum MHD_Result respond(transfer *t, struct MHD_Response *r, const char *
                    "X-Eadem-Ignored, X-Eadem-Unenforced, Retry-After") &&
         add_header(r, t->preflight, "Access-Control-Allow-Methods", "GET, POST, DELETE") &&
         add_header(r, asked && asked[0], "Access-Control-Allow-Headers", asked);
-    if (!ok)
-        no_memory(x);
     const enum MHD_Result result =
-        MHD_queue_response(t->connection, x->status, ok ? r : x->server->out_of_memory);
+        ok ? MHD_queue_response(t->connection, x->status, r) : respond_without_memory(t);
     if (r)
         MHD_destroy_response(r);
     return result;
@@ -249,14 +267,21 @@ static bool handle(transfer *t) {
     return ok;
 }
 
+static enum MHD_Result respond_failure(transfer *t) {
+    exchange *x = &t->x;
+    if (x->status == DISCONNECTED)
+        return MHD_NO;
+    if (x->has_acted)
+        return respond_without_memory(t);
+    return respond_json(t, x->route && x->route->error ? x->route->error(x) : error_json(x));
+}
+
 static enum MHD_Result answer(transfer *t) {
     exchange *x = &t->x;
     if (t->admitted && t->preflight)
         return respond_text(t, strdup(""), NULL);
     if (!t->admitted || !handle(t) || (x->job && !x->job->order.stream && !deliver_whole(x->job)))
-        return x->status == DISCONNECTED
-                   ? MHD_NO
-                   : respond_json(t, x->route && x->route->error ? x->route->error(x) : error_json(x));
+        return respond_failure(t);
     if (x->answer)
         return respond_text(t, x->answer, "application/json");
     if (x->file)

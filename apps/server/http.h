@@ -17,6 +17,7 @@ enum MHD_Result on_request(void *user, struct MHD_Connection *connection, const 
 void on_completion(void *user, struct MHD_Connection *connection, void **context,
                    enum MHD_RequestTerminationCode how);
 
-struct MHD_Response *make_out_of_memory_response(void);
+/* Makes the responses that need no memory later. False if there is none now. */
+bool make_standing_responses(server *s);
 
 #endif

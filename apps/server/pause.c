@@ -50,12 +50,14 @@ bool pause_generation(exchange *x, json_t *body) {
     while (s->pause == REFUSING && s->choices > 0)
         if (!linger(x))
             return false;
+    x->has_acted = true;
     return set_json_answer(x, json_pack("{s:s}", "status", "paused"));
 }
 
 bool resume_generation(exchange *x, json_t *body) {
     (void)body;
     end_pause(x->server);
+    x->has_acted = true;
     return set_json_answer(x, json_pack("{s:s}", "status", "resumed"));
 }
 

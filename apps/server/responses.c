@@ -557,6 +557,7 @@ bool delete_response(exchange *x, json_t *body) {
     (void)body;
     if (!store_delete(&x->server->store, x->key, x->operand))
         return refuse_missing(x, x->operand);
+    x->has_acted = true;
     ead_buffer out = {0};
     ead_buffer_printf(&out, "{\"id\":\"%s\",\"object\":\"response\",\"deleted\":true}", x->operand);
     return set_answer(x, &out);

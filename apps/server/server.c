@@ -84,7 +84,8 @@ static void describe(server *s, int fd) {
         getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV);
     snprintf(s->url, sizeof s->url, strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s", host, port);
-    if (!s->options.api_keys && strncmp(host, "127.", 4) != 0 && strcmp(host, "::1") != 0)
+    s->is_local = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0;
+    if (!s->options.api_keys && !s->is_local)
         log_line(s, "warning: anyone who can reach %s can use this server; set --api-key", s->url);
 }
 
@@ -122,9 +123,8 @@ ead_status server_start(const server_options *options, server **out, ead_error *
     pthread_mutex_init(&s->loading, NULL);
     pthread_cond_init(&s->body_released, NULL);
     s->ignored = json_object();
-    s->out_of_memory = make_out_of_memory_response();
     if (!store_init(&s->store, options->max_stored, count_items(options->api_keys)) || !s->ignored ||
-        !s->out_of_memory)
+        !make_standing_responses(s))
         return ead_fail_nomem(err);
     int fd = -1;
     ead_status status = check_options(s, err);
@@ -169,6 +169,8 @@ void server_free(server *s) {
         MHD_stop_daemon(s->daemon);
     if (s->out_of_memory)
         MHD_destroy_response(s->out_of_memory);
+    if (s->done)
+        MHD_destroy_response(s->done);
     json_decref(s->ignored);
     store_free(&s->store);
     pthread_cond_destroy(&s->body_released);

@@ -85,6 +85,7 @@ static bool check_room(exchange *x, const char *name, bool replaces) {
 }
 
 static bool confirm(exchange *x, const char *name, const char *done) {
+    x->has_acted = true;
     ead_buffer text = {0};
     ead_buffer_printf(&text, "Success: LoRA adapter '%s' %s successfully.", name, done);
     if (text.failed)
@@ -140,6 +141,7 @@ bool update_weights(exchange *x, json_t *body) {
     pthread_mutex_unlock(&s->loading);
     if (!succeeded(x, status, &err, "model_path"))
         return false;
+    x->has_acted = true;
     if (aborts)
         ead_engine_cancel(s->engine);
     return set_json_answer(x, json_pack("{s:b, s:s, s:i, s:s}", "success", true, "message",
@@ -158,6 +160,7 @@ json_t *update_error(const exchange *x) {
 bool reset_prefix_cache(exchange *x, json_t *body) {
     (void)body;
     x->server->cache_resets++;
+    x->has_acted = true;
     return set_json_answer(x, json_pack("{s:b}", "success", true));
 }
 

@@ -159,6 +159,10 @@ def test_a_key_in_the_environment_is_not_lost(model, tmp_path, variable):
         ]
 
 
+def test_vllms_one_key_does_not_become_two(model):
+    assert "VLLM_API_KEY has a comma" in cli.refusal("serve", model, "--port", 0, env={"VLLM_API_KEY": "a,b"})
+
+
 def test_adapters_and_embeddings(model, tmp_path):
     lora = adapters.write(model, tmp_path / "lora")
     second = json.dumps({"name": "b", "path": str(lora), "base_model_name": "x"})

@@ -531,6 +531,7 @@ int main(int argc, char **argv) {
     REQUIRE((wd.page = malloc(EAD_PAGE * whole->info.cache_bytes_per_token + whole->info.state_bytes)));
     wd.draft_model = load(argv[2], EAD_QUANT_Q4_0, EAD_KV_F16);
     wd.source = (job_source){
+        .model = wd.model,
         .vocab = wd.model->info.vocab,
         .longest = strtoul(argv[7], NULL, 10),
         .is_mixture = wd.model->info.n_experts > 0,

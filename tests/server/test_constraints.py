@@ -413,3 +413,11 @@ def test_a_tool_loop_of_two_turns():
         ]
         second = server.client.chat.completions.create(messages=messages, **fields).choices[0]
     assert second.finish_reason == "stop" and "17" in second.message.content, second.message
+
+
+def test_a_ban_that_leaves_no_token_is_named(plain):
+    body = {"messages": HELLO, "max_tokens": 4, "structured_outputs": {"json": POINT}}
+    (brace,) = plain.json("/tokenize", {"content": "{"})["tokens"]
+    error = plain.refusal(body | {"logit_bias": {brace: -100}}, "/v1/chat/completions")
+    assert "the bans and the mask leave no token to draw" in error["message"]
+    assert plain.choice(body | {"logit_bias": {brace: -99}})["message"]["content"].startswith("{")

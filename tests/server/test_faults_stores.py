@@ -96,12 +96,36 @@ def test_a_load_is_all_or_nothing(kind, victim, sweep):
 
     def attempt(fault):
         failed, answer = load("new", fault)
-        now = reply()
-        if now != replies["new" if answer else "old"]:  # the load is done, but there was no room to say so
-            assert now == replies["new"] and fault.kind == "memory"
+        assert reply() == replies["new" if answer else "old"]
         load("old")
         return failed
 
     sweep(attempt, "open, pread", memory=61, file=5, short=17, signal=17)
     assert reply() == replies["old"]
     assert_holds_no_more(victim, held)
+
+
+def test_the_status_says_whether_a_route_took_effect(victim):
+    """Every allocation fails, so some do after the change, while the answer is written."""
+    adapter = {"lora_name": "passing", "lora_path": "new-lora", "load_inplace": True}
+    answers = []
+
+    def unload(fault):
+        post(victim, "/v1/load_lora_adapter", adapter)
+        failed, answer = post(victim, "/v1/unload_lora_adapter", {"lora_name": "passing"}, fault)
+        names = [model["id"] for model in victim.server.json("/v1/models")["data"]]
+        assert ("passing" in names) == (answer is None)
+        answers.append(answer)
+        return failed
+
+    def pause(fault):
+        failed, answer = post(victim, "/pause", {}, fault)
+        assert victim.server.json("/is_paused")["is_paused"] == (answer is not None)
+        post(victim, "/resume", {})
+        answers.append(answer)
+        return failed
+
+    for attempt in (unload, pause):
+        answers.clear()
+        faults.fail_in_turn(attempt, {})
+        assert None in answers and {"success": True} in answers

@@ -21,17 +21,6 @@ TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".s
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tiny.write_folder("llama", tmp_path_factory.mktemp("page") / "model")
-
-
-@pytest.fixture(scope="module")
-def server(folder):
-    with serve(folder) as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
 def thinker(tmp_path_factory):
     with serve_tiny(tmp_path_factory, "qwen3", markers=True) as running:
         yield running
@@ -116,12 +105,28 @@ def test_no_other_origin_is(server, origin):
     assert code(response) == (403, "origin_not_allowed")
 
 
-@pytest.mark.parametrize("host", ["gpu-box:8080", "eadem", "host.docker.internal:8080", "llm.example"])
-def test_other_clients_may_use_any_name(server, host):
+def test_a_rebound_name_reads_nothing(server):
+    for host in OTHER_HOSTS:
+        for path in ("/v1/models", "/metrics", "/tokenizer_info", "/v1/responses/resp_1"):
+            assert code(server.request(path, headers={"Host": host})) == (403, "host_not_allowed")
+            assert server.request(path, headers={"Host": host}, method="HEAD").status == 403
+        assert server.request("/health", headers={"Host": host}).status == 200
+        assert server.request(CHATS, CHAT, {"Host": host}).status == 200  # a browser would add Origin
+    for host in OWN_HOSTS:
+        assert server.request("/v1/models", headers={"Host": host}).status == 200
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [("--api-key", "k"), ("--host", "0.0.0.0"), ("--cors-origin", "http://box:8080,https://llm.example")],
+)
+def test_programs_may_use_other_names(folder, flags):
     """Node's fetch sends Sec-Fetch-Mode, and some programs call themselves Mozilla."""
-    headers = {"Host": host, "Sec-Fetch-Mode": "cors", "User-Agent": "Mozilla/5.0"}
-    for path, body in [(CHATS, CHAT), ("/v1/models", None), ("/health", None), ("/metrics", None)]:
-        assert server.request(path, body, headers).status == 200
+    headers = {"Authorization": "Bearer k", "Sec-Fetch-Mode": "cors", "User-Agent": "Mozilla/5.0"}
+    with serve(folder, *flags) as server:
+        for host in ("box:8080", "llm.example"):
+            for path, body in [(CHATS, CHAT), ("/v1/models", None), ("/health", None), ("/metrics", None)]:
+                assert server.request(path, body, headers | {"Host": host}).status == 200
 
 
 def test_a_listed_name_gets_the_page_and_only_the_page_needs_no_key(folder):

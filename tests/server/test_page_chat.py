@@ -32,11 +32,6 @@ def server(smol):
         yield running
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tiny.write_folder("llama", tmp_path_factory.mktemp("page") / "model")
-
-
 @pytest.fixture
 def tab(browser, server):
     with open_tab(browser, server) as opened:

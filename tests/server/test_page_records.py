@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import cli, tiny
+from support import cli
 from support.browser import chromium, expect, open_tab
 from support.paths import ROOT
 from support.served import serve
@@ -17,17 +17,6 @@ MARKUP = '<img src=x onerror="document.title=1"></div><b>"},{\\'
 @pytest.fixture(scope="module")
 def browser():
     with chromium() as running:
-        yield running
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tiny.write_folder("llama", tmp_path_factory.mktemp("page") / "model")
-
-
-@pytest.fixture(scope="module")
-def server(folder):
-    with serve(folder) as running:
         yield running
 
 

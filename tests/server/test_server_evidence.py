@@ -7,22 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import eadem
 import numpy as np
 import pytest
-from support import cli, tiny
+from support import cli
 from support.served import events, serve
 
 CHAT = {"messages": [{"role": "user", "content": "the cat"}], "max_tokens": 6, "seed": 1}
 COMPLETION = {"prompt": [5, 6, 7, 8], "max_tokens": 6, "seed": 1}
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tiny.write_folder("llama", tmp_path_factory.mktemp("evidence") / "model")
-
-
-@pytest.fixture(scope="module")
-def server(folder):
-    with serve(folder) as server:
-        yield server
 
 
 def read(path):

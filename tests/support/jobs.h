@@ -20,6 +20,7 @@ typedef struct {
 } job;
 
 typedef struct {
+    const ead_model *model;
     ead_engine *engine; /* with no drafter */
     size_t vocab;
     size_t longest; /* a prompt with its reply */
@@ -125,12 +126,25 @@ static inline void choose_prediction(const job_source *source, uint64_t *dice, j
     j->request.n_prediction = count;
 }
 
-static inline void choose_constraint(const job_source *source, uint64_t *dice, ead_constraint *constraint) {
+/* A constraint may allow only one byte, or only the end. To ban that token would leave the request no reply.
+ */
+static inline void keep_a_way_through(const job_source *source, job *j) {
+    for (ead_bias *bias = j->bias; bias < j->bias + j->request.settings.rule.n_bias; bias++) {
+        size_t size;
+        ead_token_bytes(source->model, bias->id, &size);
+        if (bias->value == -100 && (size == 1 || !ead_token_is_text(source->model, bias->id)))
+            bias->value = -99;
+    }
+}
+
+static inline void choose_constraint(const job_source *source, uint64_t *dice, job *j) {
     static const char *const patterns[] = {"[a-z ]*", "(the [a-z]{1,6} )+is\\.", "[0-9]{3}( and [a-z]+)*"};
     static const char schema[] =
         "{\"type\": \"object\", \"required\": [\"a\", \"b\"], \"properties\": {"
         "\"a\": {\"type\": \"string\", \"pattern\": \"^[a-z]{1,4}$\"},"
         "\"b\": {\"type\": \"array\", \"items\": {\"enum\": [1, \"x\", null]}, \"uniqueItems\": true}}}";
+    ead_constraint *constraint = &j->request.settings.constraint;
+    keep_a_way_through(source, j);
     if (source->has_schemas && one_in(dice, 2))
         constraint->json_schema = schema;
     else
@@ -157,7 +171,7 @@ static inline void make_job(const job_source *source, uint64_t *dice, job *jobs,
     r->cache_prompt = !one_in(dice, 6);
     r->routed_experts = source->is_mixture && r->settings.max_tokens && !one_in(dice, 3);
     if (source->constrains && !r->settings.ignore_eos && one_in(dice, 2))
-        choose_constraint(source, dice, &r->settings.constraint);
+        choose_constraint(source, dice, j);
     else if (one_in(dice, 3))
         choose_stops(source, dice, j);
     for (uint32_t i = 0; i < r->n; i++)

@@ -46,7 +46,7 @@ export class Card {
     this.text = new TextView(reply, branch, parting);
     this.header.append(element("h3", "", title));
     this.#digest.title = "The digest: a hash of the ids that were drawn";
-    this.#verdict.role = "status";
+    this.#verdict.setAttribute("role", "status");
     const actions = element("div", "actions", this.#digest, this.#replay, this.#save, this.#stop);
     const footer = element("footer", "", actions, this.#figures, this.#verdict);
     this.root = element("article", "card", this.header, this.text.root, footer);

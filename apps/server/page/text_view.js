@@ -66,7 +66,7 @@ export class TextView {
     this.parting = parting;
     this.#position = Math.max(parting, reply.inherited - 1, 0);
     this.root.tabIndex = 0;
-    this.root.role = "group";
+    this.root.setAttribute("role", "group");
     this.root.ariaLabel = "Reply. The left and right arrows inspect its tokens.";
     this.root.addEventListener("click", (event) => this.#onClick(event));
     this.root.addEventListener("keydown", (event) => this.#onKey(event));
