@@ -40,7 +40,9 @@ int main(int argc, char **argv) {
     ead_executor *executor;
     check(ead_executor_create(
         w.model, &(ead_backend){.pool = w.pool},
-        (ead_executor_size){1, 1, ead_capacity_of_pages(&w.model->outline, w.pages_each)}, &executor, &err));
+        (ead_executor_size){
+            .max_rows = 1, .max_runs = 1, .capacity = ead_capacity_of_pages(&w.model->outline, w.pages_each)},
+        &executor, &err));
 
     ead_bias bias[BIASES];
     for (size_t i = 0; i < BIASES; i++)

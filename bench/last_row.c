@@ -72,8 +72,10 @@ static void take_turn(const last_row_bench *b, int way, outcome *out) {
     const ead_outline *outline = &b->w.model->outline;
     const ead_capacity capacity = ead_capacity_of_pages(outline, b->prompts * b->w.pages_each);
     ead_executor *executor;
-    check(ead_executor_create(b->w.model, &(ead_backend){.pool = b->w.pool},
-                              (ead_executor_size){b->chunk, b->prompts, capacity}, &executor, &err));
+    check(ead_executor_create(
+        b->w.model, &(ead_backend){.pool = b->w.pool},
+        (ead_executor_size){.max_rows = b->chunk, .max_runs = b->prompts, .capacity = capacity}, &executor,
+        &err));
     void *zeros = reserve(ead_page_bytes(outline), 1);
     for (ead_state_kind kind = 0; kind < EAD_STATE_KINDS; kind++)
         for (uint32_t slot = 0; slot < capacity.slots[kind]; slot++)

@@ -124,7 +124,9 @@ int main(int argc, char **argv) {
     for (size_t side = 0; side < 2; side++) {
         check(ead_executor_create(
             model, &(ead_backend){.pool = pool, .screen = side ? EAD_SCREEN_ON : EAD_SCREEN_OFF},
-            (ead_executor_size){WINDOW, 1, ead_capacity_of_pages(&model->outline, WINDOW / EAD_PAGE)},
+            (ead_executor_size){.max_rows = WINDOW,
+                                .max_runs = 1,
+                                .capacity = ead_capacity_of_pages(&model->outline, WINDOW / EAD_PAGE)},
             &executors[side], &err));
         b.cpu = (ead_cpu *)executors[side];
         b.heads[side] = b.cpu->head;

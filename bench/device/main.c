@@ -213,7 +213,9 @@ static void profile_steps(device_bench *b, ead_executor *executor) {
 /* ---- Models ---- */
 
 static ead_executor *start_executor(const device_bench *b, const ead_model *model) {
-    ead_executor_size size = {PROMPT, MOST_STREAMS, ead_capacity_of_pages(&model->outline, PAGES)};
+    ead_executor_size size = {.max_rows = PROMPT,
+                              .max_runs = MOST_STREAMS,
+                              .capacity = ead_capacity_of_pages(&model->outline, PAGES)};
     size.capacity.places = ead_min(size.capacity.places, MOST_STREAMS);
     size.capacity.slots[EAD_RECURRENT] = size.capacity.places;
     ead_executor *executor;

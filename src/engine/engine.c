@@ -129,20 +129,23 @@ static bool must_divide(const ead_engine *e, const ead_model *model, size_t budg
 }
 
 static ead_status choose_budget(const ead_engine *e, const ead_engine_options *o, const ead_cache_use *use,
-                                size_t *out, ead_error *err) {
+                                ead_executor_size size, size_t *out, ead_error *err) {
     const size_t context = o->context ? o->context : e->model->info.context;
     const size_t context_bytes = ead_context_bytes(use, context, 1);
     const size_t page_bytes = ead_page_bytes(use->outline);
+    const ead_claims claims = {
+        .cache_bytes = ead_max(o->cache_bytes, o->context ? context_bytes : 0),
+        .step_bytes = ead_step_bytes(&e->backend, e->model, size.max_rows, size.max_runs),
+        .later_bytes = size.later_bytes,
+    };
     size_t here;
-    EAD_TRY(ead_backend_room(&e->backend, e->model, &here, err));
-    if (e->backend.device)
-        here -= ead_min(here, e->backend.later_bytes);
+    EAD_TRY(ead_backend_room(&e->backend, e->model, claims, &here, err));
     const size_t available = memory_for_cache(e->model, here);
     const size_t most = EAD_MOST_PAGES * (page_bytes ? page_bytes : ead_state_bytes(use->outline));
     size_t budget = o->cache_bytes;
     if (!budget) {
         const size_t usual = ead_max(ead_context_bytes(use, context, o->parallel), USUAL_CACHE_BYTES);
-        const size_t spare = memory_for_cache(e->model, here - ead_min(here / 2, e->backend.step_bytes));
+        const size_t spare = memory_for_cache(e->model, here - ead_min(here / 2, claims.step_bytes));
         budget = ead_min(usual, ead_min(spare / 2, most));
         budget = o->context && context_bytes <= available ? ead_max(budget, context_bytes) : budget;
     }
@@ -186,7 +189,7 @@ static size_t draft_model_bytes(const ead_engine *e, const ead_engine_options *o
 
 /* Settles the context and the cache's size. */
 static ead_status size_cache(ead_engine *e, const ead_engine_options *o, ead_cache_use *use,
-                             ead_capacity *capacity, ead_error *err) {
+                             ead_executor_size *size, ead_error *err) {
     *use = (ead_cache_use){
         .outline = &e->model->outline,
         .rows = ead_max(o->chunk, 1 + EAD_MAX_DRAFT),
@@ -194,21 +197,18 @@ static ead_status size_cache(ead_engine *e, const ead_engine_options *o, ead_cac
     };
     if (use->outline->is_encoder) {
         e->info.context = o->context;
-        *capacity = capacity_of_encoder(o);
+        size->capacity = capacity_of_encoder(o);
         return EAD_OK;
     }
-    e->backend.cache_bytes = ead_max(o->cache_bytes, o->context ? ead_context_bytes(use, o->context, 1) : 0);
-    e->backend.step_bytes =
-        ead_step_bytes(&e->backend, e->model, ead_scheduler_max_rows(o->chunk, o->parallel), o->parallel);
-    e->backend.later_bytes = o->draft_model ? draft_model_bytes(e, o) : 0;
+    size->later_bytes = o->draft_model ? draft_model_bytes(e, o) : 0;
     size_t budget = 0;
-    EAD_TRY(choose_budget(e, o, use, &budget, err));
+    EAD_TRY(choose_budget(e, o, use, *size, &budget, err));
     use->divided = must_divide(e, e->model, budget);
     e->info.context =
         o->context ? o->context
                    : ead_longest_context(use, budget, e->model->info.context, windows_beside_context(use));
-    *capacity = ead_capacity_of_budget(use, budget, e->info.context);
-    e->info.cache_bytes = capacity->bytes;
+    size->capacity = ead_capacity_of_budget(use, budget, e->info.context);
+    e->info.cache_bytes = size->capacity.bytes;
     return EAD_OK;
 }
 
@@ -233,8 +233,10 @@ static size_t own_cache_bytes(const ead_executor *executor) {
  * much as the target's, but can do with less. */
 static ead_status size_draft_cache(const ead_engine *e, const ead_model *draft, ead_executor_size *size,
                                    ead_error *err) {
+    const ead_claims claims = {.step_bytes =
+                                   ead_step_bytes(&e->backend, draft, size->max_rows, size->max_runs)};
     size_t spare;
-    EAD_TRY(ead_backend_room(&e->backend, draft, &spare, err));
+    EAD_TRY(ead_backend_room(&e->backend, draft, claims, &spare, err));
     if (!e->backend.device) /* the host's memory counts only once it is touched */
         spare -= ead_min(spare, own_cache_bytes(e->executor));
     ead_cache_use use = {
@@ -301,8 +303,6 @@ static ead_status make_drafter(ead_engine *e, const ead_engine_options *o, ead_e
     if (o->draft == EAD_DRAFT_OFF)
         return EAD_OK;
     ead_executor_size size = size_of_draft(o);
-    e->backend.cache_bytes = 0;
-    e->backend.later_bytes = 0;
     assert(o->draft_model);
     EAD_TRY(size_draft_cache(e, o->draft_model, &size, err));
     ead_executor *executor;
@@ -339,7 +339,7 @@ static ead_status set_up(ead_engine *e, const ead_engine_options *o, ead_error *
     ead_cache_use use;
     ead_executor_size size = {.max_rows = ead_scheduler_max_rows(o->chunk, o->parallel),
                               .max_runs = o->parallel};
-    EAD_TRY(size_cache(e, o, &use, &size.capacity, err));
+    EAD_TRY(size_cache(e, o, &use, &size, err));
     if (e->model->ranks)
         EAD_TRY(ead_split_executor_create(e->model, &e->backend, o, size, &e->executor, err));
     else

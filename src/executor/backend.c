@@ -48,14 +48,14 @@ void ead_backend_close(ead_backend *backend) {
     ead_device_close(backend->device);
 }
 
-ead_status ead_backend_room(const ead_backend *backend, const ead_model *model, size_t *room,
-                            ead_error *err) {
+ead_status ead_backend_room(const ead_backend *backend, const ead_model *model, ead_claims claims,
+                            size_t *room, ead_error *err) {
     if (!backend->device) {
         *room = ead_available_memory();
         return EAD_OK;
     }
     ead_weight_set *set = ead_weight_set_hold(model);
-    const ead_status status = ead_device_room(backend, set, room, err);
+    const ead_status status = ead_device_room(backend, set, claims, room, err);
     ead_weight_set_release(set);
     return status;
 }

@@ -199,18 +199,22 @@ typedef struct {
     bool takes_weights;
     ead_log_fn *log;
     void *log_user;
-
-    /* What a mixture's experts must leave on a device: for the cache, if one was asked for; for a step's
-     * rows; and for a model that is yet to go there. */
-    size_t cache_bytes, step_bytes, later_bytes;
 } ead_backend;
 
 /* Close it after a failure too. */
 ead_status ead_backend_open(ead_backend *backend, const ead_engine_options *options, ead_error *err);
 void ead_backend_close(ead_backend *backend);
 
-/* The memory that would be left for the model's cache. */
-ead_status ead_backend_room(const ead_backend *backend, const ead_model *model, size_t *room, ead_error *err);
+/* What a mixture's experts must leave free on a device. */
+typedef struct {
+    size_t cache_bytes; /* 0 unless a size or a context was asked for */
+    size_t step_bytes;
+    size_t later_bytes; /* for a model that is yet to go there */
+} ead_claims;
+
+/* The memory that would be left for the model's cache and its steps. */
+ead_status ead_backend_room(const ead_backend *backend, const ead_model *model, ead_claims claims,
+                            size_t *room, ead_error *err);
 
 /* The most pages of one sequence. */
 size_t ead_most_pages(const ead_outline *outline, ead_capacity capacity);
@@ -218,6 +222,7 @@ size_t ead_most_pages(const ead_outline *outline, ead_capacity capacity);
 typedef struct {
     size_t max_rows, max_runs; /* of a step */
     ead_capacity capacity;
+    size_t later_bytes; /* as in ead_claims */
 } ead_executor_size;
 
 /* What steps of this size will take of the memory that is left for the cache. */

@@ -46,11 +46,12 @@ int main(int argc, char **argv) {
     REQUIRE(ead_model_load(argv[1], &(ead_model_options){.threads = 1}, &model, NULL) == EAD_OK);
     REQUIRE(ead_engine_create(model, &options, &engine, NULL) == EAD_OK);
     REQUIRE(ead_pool_create(1, &pool, NULL) == EAD_OK);
-    REQUIRE(
-        ead_executor_create(model, &(ead_backend){.pool = pool},
-                            (ead_executor_size){ead_scheduler_max_rows(CHUNK, 1), 1,
-                                                ead_capacity_of_pages(&model->outline, CONTEXT / EAD_PAGE)},
-                            &executor, NULL) == EAD_OK);
+    REQUIRE(ead_executor_create(
+                model, &(ead_backend){.pool = pool},
+                (ead_executor_size){.max_rows = ead_scheduler_max_rows(CHUNK, 1),
+                                    .max_runs = 1,
+                                    .capacity = ead_capacity_of_pages(&model->outline, CONTEXT / EAD_PAGE)},
+                &executor, NULL) == EAD_OK);
     REQUIRE(ead_scheduler_init(&s, executor, CHUNK, 1, NULL) == EAD_OK);
     ead_float_modes inherited;
     ead_float_modes_enter(&inherited);

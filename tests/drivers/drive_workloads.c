@@ -138,7 +138,9 @@ static ead_executor *make_executor(const workload *w, const ead_model *model) {
     ead_cache_use use = use_of(w, model);
     use.rows = model == w->world->draft_model ? rows + EAD_MAX_DRAFT : w->chunk;
     const ead_executor_size size = {
-        rows, w->parallel, ead_capacity_of_budget(&use, budget_of(w, &use), w->world->source.longest)};
+        .max_rows = rows,
+        .max_runs = w->parallel,
+        .capacity = ead_capacity_of_budget(&use, budget_of(w, &use), w->world->source.longest)};
     if (model->ranks) {
         REQUIRE(ead_split_executor_create(model, backend, &(ead_engine_options){0}, size, &executor, NULL) ==
                 EAD_OK);

@@ -84,7 +84,9 @@ static void run_a_step(const ead_model *model) {
     ead_executor *executor;
     if (ead_pool_create(1, &pool, NULL) == EAD_OK &&
         ead_executor_create(model, &(ead_backend){.pool = pool},
-                            (ead_executor_size){n_rows, 1, ead_capacity_of_pages(&model->outline, 1)},
+                            (ead_executor_size){.max_rows = n_rows,
+                                                .max_runs = 1,
+                                                .capacity = ead_capacity_of_pages(&model->outline, 1)},
                             &executor, NULL) == EAD_OK) {
         if (executor->run(executor, &plan, NULL) == EAD_OK)
             assert(id < (int32_t)model->info.vocab);

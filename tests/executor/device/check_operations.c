@@ -273,8 +273,11 @@ static void check_products(checker *c, const ead_type *type) {
     inputs in = {.state = *type};
     const shape s = {LLAMA, 2, 2 * EAD_SEGMENT, 80, 1, 1, 16, VOCAB, EAD_PAGE, .types = type, .n_types = 1};
     ead_model *model = generate_model(&in, s, (ead_layer_range){0, 1});
-    const pair p = open_pair(
-        c, model, (ead_executor_size){EAD_PAGE, 1, ead_capacity_of_pages(&model->outline, 1)}, false);
+    const pair p = open_pair(c, model,
+                             (ead_executor_size){.max_rows = EAD_PAGE,
+                                                 .max_runs = 1,
+                                                 .capacity = ead_capacity_of_pages(&model->outline, 1)},
+                             false);
     size_t gated = 0;
     while (p.set->program.ops[gated].kind != EAD_OP_PROJECT || p.set->program.ops[gated].project.n_parts != 2)
         gated++;
@@ -305,8 +308,9 @@ void check_operations(checker *c) {
         w.runs[0].adapter = round % 4 == 3 ? adapter : NULL;
 
         c->device->tuning = tuning_of(round + round / EAD_COUNT(all_types));
-        const ead_executor_size size = {w.plan.n_rows, MOST_RUNS,
-                                        ead_capacity_of_pages(&model->outline, N_PAGES)};
+        const ead_executor_size size = {.max_rows = w.plan.n_rows,
+                                        .max_runs = MOST_RUNS,
+                                        .capacity = ead_capacity_of_pages(&model->outline, N_PAGES)};
         const pair p = open_pair(c, model, size, round % 7 == 4);
         ead_device_executor *x = (ead_device_executor *)p.device;
         if (round % 4 == 2) /* so that attention and selection go in slices */

@@ -203,8 +203,9 @@ static void check_model(checker *c, size_t round, shape sh, ead_device_tuning tu
     inputs in = {.state = round};
     ead_model *model = generate_model(&in, sh, (ead_layer_range){0});
     ead_adapter *const adapters[] = {generate_adapter(&in, model, 3), generate_adapter(&in, model, 40)};
-    const ead_executor_size size = {MOST_ROWS, SEQUENCES,
-                                    ead_capacity_of_pages(&model->outline, SEQUENCES * PAGES)};
+    const ead_executor_size size = {.max_rows = MOST_ROWS,
+                                    .max_runs = SEQUENCES,
+                                    .capacity = ead_capacity_of_pages(&model->outline, SEQUENCES * PAGES)};
     const bool experts_on_cpu = sh.n_experts && sh.variant % 3 == 1;
     c->device->tuning = tuning;
     session s = {

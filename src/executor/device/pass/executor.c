@@ -245,12 +245,16 @@ static ead_status start_mixer(ead_device_executor *x, const ead_backend *backend
 }
 
 static ead_status set_up(ead_device_executor *x, const ead_backend *backend, ead_weight_set *set,
-                         ead_error *err) {
+                         size_t later_bytes, ead_error *err) {
     EAD_TRY(ead_device_check_program(&set->program, err));
     const ead_executor_size size = {
         .max_rows = x->base.max_rows, .max_runs = x->max_runs, .capacity = x->base.capacity};
-    const size_t other_bytes = ead_device_step_bytes(x->device, x->model, size) + ead_slot_bytes(&x->base);
-    x->weights.n_host_layers = ead_count_host_layers(backend, set, other_bytes);
+    const ead_claims claims = {
+        .cache_bytes = ead_slot_bytes(&x->base),
+        .step_bytes = ead_device_step_bytes(x->device, x->model, size),
+        .later_bytes = later_bytes,
+    };
+    x->weights.n_host_layers = ead_count_host_layers(backend, set, claims);
     ead_device_load_weights(x, set);
     EAD_TRY(ead_device_executor_outcome(x, err));
     EAD_TRY(list_parts(x, err));
@@ -298,7 +302,7 @@ ead_status ead_device_executor_create(const ead_model *model, const ead_backend 
     };
     set_size(x, backend->device, model, size);
     ead_weight_set *set = ead_weight_set_hold(model);
-    const ead_status status = set_up(x, backend, set, err);
+    const ead_status status = set_up(x, backend, set, size.later_bytes, err);
     ead_weight_set_release(set);
     if (status == EAD_OK)
         *out = &x->base;

@@ -31,14 +31,14 @@ static size_t usual_spare_bytes(size_t free_bytes) {
 
 /* Experts leave a quarter of the memory, up to a bound, or else what the rest is known to need and a margin.
  * Those that the host reads from disk all stay there. */
-static division divide(const ead_backend *backend, const ead_weight_set *set, size_t other_bytes) {
+static division divide(const ead_backend *backend, const ead_weight_set *set, ead_claims claims) {
     division d = {
         .bytes = set->weights.region_size + (set->mtp ? set->mtp->weights.region_size : 0),
         .free_bytes = ead_device_free_bytes(backend->device),
     };
     const size_t usual = usual_spare_bytes(d.free_bytes);
-    const size_t spare =
-        ead_max(usual, ead_min(other_bytes, d.free_bytes) + backend->later_bytes + usual / 8);
+    const size_t own = ead_min(claims.cache_bytes + claims.step_bytes, d.free_bytes);
+    const size_t spare = ead_max(usual, own + claims.later_bytes + usual / 8);
     const bool are_on_disk = set->weights.experts != NULL;
     d.bytes -= are_on_disk ? set->weights.expert_bytes : 0;
     for (const ead_op *op = set->program.ops; op < set->program.ops + set->program.n_ops; op++) {
@@ -52,8 +52,8 @@ static division divide(const ead_backend *backend, const ead_weight_set *set, si
     return d;
 }
 
-size_t ead_count_host_layers(const ead_backend *backend, const ead_weight_set *set, size_t other_bytes) {
-    return divide(backend, set, other_bytes).n_host_layers;
+size_t ead_count_host_layers(const ead_backend *backend, const ead_weight_set *set, ead_claims claims) {
+    return divide(backend, set, claims).n_host_layers;
 }
 
 bool ead_are_on_host(const ead_device_executor *x, const ead_program *program, const ead_op *mixture) {
@@ -63,15 +63,16 @@ bool ead_are_on_host(const ead_device_executor *x, const ead_program *program, c
     return !program->is_mtp && earlier < x->weights.n_host_layers;
 }
 
-ead_status ead_device_room(const ead_backend *backend, const ead_weight_set *set, size_t *room,
-                           ead_error *err) {
+ead_status ead_device_room(const ead_backend *backend, const ead_weight_set *set, ead_claims claims,
+                           size_t *room, ead_error *err) {
     const size_t free_bytes = ead_device_free_bytes(backend->device);
-    const size_t for_cache =
-        backend->cache_bytes ? ead_min(backend->cache_bytes, free_bytes) : usual_spare_bytes(free_bytes);
-    const division d = divide(backend, set, for_cache + backend->step_bytes);
-    *room = d.free_bytes - ead_min(d.free_bytes, d.bytes);
+    claims.cache_bytes =
+        claims.cache_bytes ? ead_min(claims.cache_bytes, free_bytes) : usual_spare_bytes(free_bytes);
+    const division d = divide(backend, set, claims);
+    const size_t left = d.free_bytes - ead_min(d.free_bytes, d.bytes);
+    *room = left - ead_min(left, claims.later_bytes);
     EAD_TRY(ead_device_outcome(backend->device, err));
-    return *room ? EAD_OK : ead_device_refuse(backend->device, &weights_need, d.bytes, d.free_bytes, err);
+    return left ? EAD_OK : ead_device_refuse(backend->device, &weights_need, d.bytes, d.free_bytes, err);
 }
 
 /* ---- Arrays. Each function runs twice, as an ead_lay_out_fn does. ---- */
