@@ -99,6 +99,18 @@ def test_the_texts_of_a_request(tmp_path):
         assert "more than 4 MiB" in server.refusal(body, "/v1/rerank")["message"]
 
 
+def test_the_values_of_a_request(tmp_path):
+    """With so long a queue, it is the embeddings' size that limits their number."""
+    most = 2**24 // tiny_embedders.HIDDEN
+    with serve(tiny_embedders.write("bert-mean", tmp_path), "--max-queue", most) as server:
+        cap(server.process.pid, 4096)
+        body = {"input": ["a"] * most, "encoding_format": "base64"}
+        data = server.json("/v1/embeddings", body)["data"]
+        assert len(data) == most and len({item["embedding"] for item in data}) == 1
+        body["input"].append("a")
+        assert f"from 1 to {most} texts" in server.refusal(body, "/v1/embeddings")["message"]
+
+
 @pytest.mark.parametrize("command", ["diff", "drafts", "perplexity"])
 def test_a_file_with_no_end(model, command, tmp_path):
     prompts = cli.write_lines(tmp_path / "prompts", [{"prompt": "a"}])

@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import tiny, tiny_embedders
+from support import adapters, tiny, tiny_embedders
 from support.paths import BUILD, FUZZ_BUILD, ROOT, TSAN_BUILD
 from support.protocols import LENGTH, MESSAGES, RESPONSES, conversation, lasting, whole_of
 from support.served import events, eventually, join, leave, parse, receive, route, serve, typed_events
@@ -23,12 +23,17 @@ SECONDS = int(os.environ.get("EADEM_SOAK_SECONDS", "120"))
 CLIENTS = 64
 HELLO = [{"role": "user", "content": "the cat"}]
 EMBEDDINGS, RERANK = "/v1/embeddings", "/v1/rerank"
+GENERATE, LOAD = "/inference/v1/generate", "/v1/load_lora_adapter"
+POLICY = {"lora_name": "policy", "lora_path": "lora", "load_inplace": True}
 SANITIZERS = {"UBSAN_OPTIONS": "halt_on_error=1", "ASAN_OPTIONS": "detect_leaks=1"}
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return tiny.write_folder("llama-tied", tmp_path_factory.mktemp("model"))
+    """It lies in a trainer's folder, beside an adapter."""
+    folder = tiny.write_folder("llama-tied", tmp_path_factory.mktemp("trainer") / "model")
+    adapters.write(folder, folder.parent / "lora")
+    return folder
 
 
 def program(build):
@@ -44,6 +49,8 @@ def good_request(dice):
     path, body = dice.choice(
         [
             (None, {"messages": turns, "logprobs": True}),
+            (None, {"messages": turns, "input_ids": ids, "logprobs": True}),
+            (None, {"model": "policy", "prompt": ids, "logprobs": 1}),
             (None, {"prompt": ids, "logprobs": 2, "echo": dice.random() < 0.3}),
             (None, {"prompt": [ids, ids[::-1]], "logprobs": 0}),
             (RESPONSES, {"input": turns, "top_logprobs": 1}),
@@ -120,6 +127,28 @@ def be_a_client(server, seed, cases, deadline):
     return done
 
 
+def be_a_trainer(server, deadline):
+    """What it loads is what was there, so no reply may change. Returns how many rounds it made."""
+    sample = {"token_ids": [5, 6], "sampling_params": {"seed": 1, "max_tokens": 4, "logprobs": 1}}
+    expected, rounds = server.json(GENERATE, sample)["choices"], 0
+    while time.monotonic() < deadline:
+        for path, body in [
+            ("/update_weights_from_disk", {"model_path": "model"}),
+            (LOAD, POLICY | {"lora_name": "passing"}),
+            ("/pause", {"mode": "keep"}),
+            (LOAD, POLICY),
+            ("/resume", {}),
+            ("/v1/unload_lora_adapter", {"lora_name": "passing"}),
+            ("/reset_prefix_cache", {}),
+            ("/", None),
+        ]:
+            assert server.request(path, body).status == 200, path
+        assert server.json(GENERATE, sample)["choices"] == expected
+        rounds += 1
+        time.sleep(1)
+    return rounds
+
+
 def resident_mb(process):
     return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
 
@@ -133,22 +162,27 @@ def test_soak(model, build):
     """A sanitizer's finding changes the exit status, which `serve` checks. It also holds on to freed memory,
     so only the plain build's must be flat. The cache is small, so that it fills and choices are preempted."""
     dice = random.Random(0)
-    with serve(model, "--draft", "off", "--pooling", "mean") as alone:
+    both = ("--pooling", "mean", "--trainer-dir", model.parent)
+    with serve(model, "--draft", "off", *both) as alone:
+        assert alone.request(LOAD, POLICY).status == 200
         requests = [good_request(dice) for _ in range(300)]
         cases = [
             (path, body, outcome(path, body, alone.request(path, body | {"cache_prompt": False})))
             for path, body in requests
         ]
-    flags = ("--threads", 2, "--cache-mb", 2, "--max-body-mb", 1, "--max-stored-mb", 1, "--pooling", "mean")
+    flags = ("--threads", 2, "--cache-mb", 2, "--max-body-mb", 1, "--max-stored-mb", 1, *both)
     with serve(model, *flags, program=program(build), env=SANITIZERS) as server:
+        assert server.request(LOAD, POLICY).status == 200
         server.wait_for("connections", 1)
         at_rest, deadline, memory = handles(server.process), time.monotonic() + SECONDS, []
-        with ThreadPoolExecutor(CLIENTS) as pool:
+        with ThreadPoolExecutor(CLIENTS + 1) as pool:
+            trainer = pool.submit(be_a_trainer, server, deadline)
             clients = [pool.submit(be_a_client, server, seed, cases, deadline) for seed in range(CLIENTS)]
             for _ in range(40):
                 time.sleep(SECONDS / 40)
                 memory.append(resident_mb(server.process))
             done = sum((client.result() for client in clients), Counter())
+            assert trainer.result() > 0
         eventually(
             lambda: all(now <= then for now, then in zip(handles(server.process), at_rest, strict=True))
         )
@@ -227,7 +261,14 @@ SEEDS = [
     ("/v1/chat/completions", COMMON | {"messages": HELLO, "stream": True, "logprobs": True}),
     ("/tokenize", {"messages": TURNS, "tools": [{"function": {"name": "f"}}], "add_special": False}),
     ("/tokenize", {"prompt": "a", "content": None, "add_special": True, "parse_special": True}),
-    ("/detokenize", {"tokens": [1, 200]}),
+    ("/detokenize", {"tokens": [1, 200], "with_pieces": True}),
+    (
+        "/v1/chat/completions",
+        {"input_ids": [1, 2], "max_tokens": 2, "logprobs": True, "return_token_details": True},
+    ),
+    (GENERATE, {"token_ids": [1, 2], "sampling_params": {"max_tokens": 2, "logprobs": 1}, "stream": False}),
+    (LOAD, POLICY),
+    ("/update_weights_from_disk", {"model_path": "model", "flush_cache": True, "abort_all_requests": False}),
     (RESPONSES, conversation(RESPONSES) | RESPONSE_FIELDS),
     (
         RESPONSES,
@@ -295,6 +336,8 @@ def wrong_bodies(seeds):
 
 
 def values_of(path, response):
+    if path == LOAD and response.status == 200:  # a sentence
+        return [{}]
     if response.headers["Content-Type"] != "text/event-stream":
         return [parse(response.data)]
     return typed_events(response.data) if path in (RESPONSES, MESSAGES) else events(response.data)
@@ -328,7 +371,7 @@ def send_wrong_bodies(seeds, model, *flags):
 def test_wrong_values_in_every_field(model, tmp_path):
     (tmp_path / "template").write_text(TEMPLATE)
     flags = ("-c", 1024, "--chat-template-file", tmp_path / "template", "--pooling", "mean")
-    statuses = send_wrong_bodies(SEEDS, model, *flags)
+    statuses = send_wrong_bodies(SEEDS, model, *flags, "--trainer-dir", model.parent)
     assert min(statuses[200], statuses[400]) > 1000
 
 
