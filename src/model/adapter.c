@@ -1,6 +1,9 @@
 #include "model/adapter.h"
 
+#include <stdio.h>
+
 #include "base/system.h"
+#include "model/fingerprint.h"
 #include "model/model.h"
 
 uint32_t ead_adapter_tag(const ead_adapter *adapter) {

@@ -1,5 +1,5 @@
 /* Adds adapters to a model, from memory, a folder or the hub, and removes them. */
-#include "model/adapter.h"
+#include "model/adapter_load.h"
 
 #include "base/float_modes.h"
 #include "base/json.h"

@@ -4,7 +4,7 @@
 #include <regex.h>
 
 #include "base/json.h"
-#include "model/adapter.h"
+#include "model/adapter_load.h"
 
 static bool is_set(const json_t *value) {
     return json_is_true(value) || json_number_value(value) != 0 || json_array_size(value) ||

@@ -3,8 +3,9 @@
 
 #include "base/hash.h"
 #include "base/system.h"
-#include "model/adapter.h"
+#include "model/adapter_load.h"
 #include "model/bind.h"
+#include "model/fingerprint.h"
 
 #define PEFT_ROOT "base_model.model."
 

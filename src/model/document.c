@@ -1,6 +1,7 @@
 /* From a text to embed, or a query and a text to score, to the ids that the model is to read. */
 #include <stdio.h>
 
+#include "base/json.h"
 #include "model/model.h"
 
 static ead_status refuse_prompt(const ead_embedder *e, const char *wanted, ead_error *err) {

@@ -3,7 +3,6 @@
 #ifndef EAD_MODEL_EMBEDDER_H
 #define EAD_MODEL_EMBEDDER_H
 
-#include "base/json.h"
 #include "eadem/eadem.h"
 
 typedef struct {
@@ -13,11 +12,11 @@ typedef struct {
     bool normalises;     /* an embedding to length 1, or a score by the sigmoid */
     bool is_published;   /* as an embedder, and not only given a pooling */
     bool needs_lower_case;
-    bool cuts_start;        /* of a text that is too long */
-    size_t usual_width;     /* an embedding's first so many values are all that is given; or 0 */
-    size_t longest;         /* the input that it was trained for, in tokens; or 0 */
-    json_t *prompts;        /* an object of the texts that may go before an input, or NULL */
-    json_t *default_prompt; /* one of those, or NULL */
+    bool cuts_start;               /* of a text that is too long */
+    size_t usual_width;            /* an embedding's first so many values are all that is given; or 0 */
+    size_t longest;                /* the input that it was trained for, in tokens; or 0 */
+    struct json_t *prompts;        /* an object of the texts that may go before an input, or NULL */
+    struct json_t *default_prompt; /* one of those, or NULL */
 } ead_embedder;
 
 /* Needs the model's configuration. A fault in these files is only noted, since a decoder can still generate.

@@ -1,6 +1,7 @@
 #include "model/source.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/hash.h"
 #include "base/json_write.h"

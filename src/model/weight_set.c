@@ -1,13 +1,7 @@
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/system.h"
 #include "model/model.h"
-
-void ead_fingerprint_write(char out[EAD_FINGERPRINT_SIZE], XXH128_hash_t hash) {
-    snprintf(out, EAD_FINGERPRINT_SIZE, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
-}
 
 ead_weight_set *ead_weight_set_create(void) {
     ead_weight_set *set = calloc(1, sizeof *set);

@@ -6,12 +6,9 @@
 #include <stdatomic.h>
 
 #include "base/buffer.h"
-#include "base/hash.h"
 #include "model/weights.h"
 
 enum { EAD_FINGERPRINT_SIZE = 33 };
-
-void ead_fingerprint_write(char out[EAD_FINGERPRINT_SIZE], XXH128_hash_t hash);
 
 typedef struct ead_weight_set {
     ead_weights weights;

@@ -3,6 +3,7 @@
 tests/executor/device/ makes the comparisons. They run on OpenCL, and on a stand-in for CUDA's driver.
 """
 
+import json
 import os
 import re
 import subprocess
@@ -191,15 +192,36 @@ def test_the_benchmark_runs():
     assert "project_one" in done.stdout and "sum_picks" in done.stdout
 
 
-@pytest.mark.full
-def test_the_gpu_checks_build_without_any_library(tmp_path):
+@pytest.fixture
+def env_without_libraries(tmp_path):
     """Each header that the rest of the project needs is hidden behind one that fails."""
     for name in ("jansson", "xxhash", "microhttpd", "cmocka", "curl/curl", "CL/cl"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / f"{name}.h").write_text("#error this machine lacks it\n")
-    env = os.environ | {"CFLAGS": f"-I{tmp_path}", "PKG_CONFIG_LIBDIR": str(tmp_path)}
+    return os.environ | {"CFLAGS": f"-I{tmp_path}", "PKG_CONFIG_LIBDIR": str(tmp_path)}
+
+
+def test_the_gpu_checks_include_no_librarys_header(env_without_libraries, tmp_path):
+    """The quick half of the next test."""
+    options = ["-DEADEM_GPU_CHECKS=ON", "-DEADEM_CUDA=OFF"]
+    subprocess.run(
+        ["cmake", "-S", ROOT, "-B", tmp_path / "build", "-G", "Ninja", *options],
+        env=env_without_libraries,
+        check=True,
+    )
+    units = json.loads((tmp_path / "build" / "compile_commands.json").read_text())
+    commands = [unit["command"] for unit in units if " -o tests/executor/" in unit["command"]]
+    assert len(commands) > 20
+    for command in commands:
+        subprocess.run(
+            re.sub(r" -o \S+ -c ", " -M ", command), shell=True, check=True, stdout=subprocess.DEVNULL
+        )
+
+
+@pytest.mark.full
+def test_the_gpu_checks_build_without_any_library(env_without_libraries, tmp_path):
     build = [ROOT / "scripts" / "build.sh", tmp_path / "build", "all", "-DEADEM_GPU_CHECKS=ON"]
-    subprocess.run(build, env=env, check=True)
+    subprocess.run(build, env=env_without_libraries, check=True)
     assert_passes(check("opencl", QUICK, 2, program=(tmp_path / "build" / "check_device",)))
     needed = subprocess.check_output(["readelf", "-d", tmp_path / "build" / "check_device"], text=True)
     assert set(re.findall(r"NEEDED.*\[(\w+)", needed)) <= {"libc", "libm", "libdl", "libpthread"}
