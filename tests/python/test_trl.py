@@ -292,6 +292,12 @@ def test_trls_worker_samples_loads_an_adapter_and_samples_again(folder, tmp_path
         theirs = logits.log_softmax(-1).gather(1, ids[1:][drawn, None])[:, 0]
         return (theirs - torch.tensor(sample.old_log_probs[1:])[drawn]).abs().mean().item()
 
+    def next_sample(worker):
+        """The buffer also holds the number of each group that the worker has dropped."""
+        while isinstance(item := worker.rollout_buffer.get(timeout=120), int):
+            pass
+        return item
+
     with serve(folder, "--trainer-dir", tmp_path, "--processed-logprobs", "--return-sampling-mask") as server:
         sampling = {"temperature": TEMPERATURE, "num_generations": 4, "max_completion_length": 12} | filters
         config = AsyncGRPOConfig(
@@ -318,14 +324,14 @@ def test_trls_worker_samples_loads_an_adapter_and_samples_again(folder, tmp_path
         )
         worker.start()
         try:
-            before = worker.rollout_buffer.get(timeout=120)
+            before = next_sample(worker)
             assert distance(before) < 0.01
             for name, parameter in model.named_parameters():
                 if "lora_B" in name:
                     parameter.data.normal_(0, 0.2)
             publish(client, 1)
             worker.update_model_version(1)
-            while (after := worker.rollout_buffer.get(timeout=120)).model_version < 1:
+            while (after := next_sample(worker)).model_version < 1:
                 pass
         finally:
             worker.stop()
