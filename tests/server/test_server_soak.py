@@ -266,9 +266,6 @@ SEEDS = [
         "/v1/chat/completions",
         {"input_ids": [1, 2], "max_tokens": 2, "logprobs": True, "return_token_details": True},
     ),
-    (GENERATE, {"token_ids": [1, 2], "sampling_params": {"max_tokens": 2, "logprobs": 1}, "stream": False}),
-    (LOAD, POLICY),
-    ("/update_weights_from_disk", {"model_path": "model", "flush_cache": True, "abort_all_requests": False}),
     (RESPONSES, conversation(RESPONSES) | RESPONSE_FIELDS),
     (
         RESPONSES,
@@ -286,6 +283,11 @@ SEEDS = [
         EMBEDDINGS,
         {"input": "a", "truncate": True, "prompt_name": "query", "input_type": None, "cache_salt": "s"},
     ),
+]
+TRAINER_SEEDS = [
+    (GENERATE, {"token_ids": [1, 2], "sampling_params": {"max_tokens": 2, "logprobs": 1}, "stream": False}),
+    (LOAD, POLICY),
+    ("/update_weights_from_disk", {"model_path": "model", "flush_cache": True, "abort_all_requests": False}),
 ]
 RERANK_SEED = {
     "query": "a",
@@ -344,7 +346,7 @@ def values_of(path, response):
 
 
 def send_wrong_bodies(seeds, model, *flags):
-    """Returns how many got each status. Only an item's reference can get 404."""
+    """Returns how many got each status. Only an item's reference, or a trainer's `model`, can get 404."""
     statuses = Counter()
     with (
         serve(model, *flags, program=program(FUZZ_BUILD), env=SANITIZERS) as server,
@@ -360,7 +362,11 @@ def send_wrong_bodies(seeds, model, *flags):
             except ConnectionError:
                 pytest.fail(f"{data!r}\n{server.log()[-4000:]}")
             statuses[response.status] += 1
-            allowed = [(200, False), (400, True), *[(404, True)] * (path == RESPONSES)]
+            allowed = [
+                (200, False),
+                (400, True),
+                *[(404, True)] * (path == RESPONSES or (path == GENERATE and b'"model"' in data)),
+            ]
             for answer in values_of(path, response):
                 has_error = bool(answer.get("response", answer).get("error"))
                 assert (response.status, has_error) in allowed, (data, answer)
@@ -371,8 +377,13 @@ def send_wrong_bodies(seeds, model, *flags):
 def test_wrong_values_in_every_field(model, tmp_path):
     (tmp_path / "template").write_text(TEMPLATE)
     flags = ("-c", 1024, "--chat-template-file", tmp_path / "template", "--pooling", "mean")
-    statuses = send_wrong_bodies(SEEDS, model, *flags, "--trainer-dir", model.parent)
+    statuses = send_wrong_bodies(SEEDS, model, *flags)
     assert min(statuses[200], statuses[400]) > 1000
+
+
+def test_wrong_values_from_a_trainer(model):
+    statuses = send_wrong_bodies(TRAINER_SEEDS, model, "-c", 1024, "--trainer-dir", model.parent)
+    assert min(statuses[200], statuses[400]) > 100
 
 
 def test_wrong_values_for_a_reranker(tmp_path):
