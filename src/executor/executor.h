@@ -207,7 +207,7 @@ void ead_backend_close(ead_backend *backend);
 
 /* What a mixture's experts must leave free on a device. */
 typedef struct {
-    size_t cache_bytes; /* 0 unless a size or a context was asked for */
+    size_t cache_bytes; /* 0 while its size is open */
     size_t step_bytes;
     size_t later_bytes; /* for a model that is yet to go there */
 } ead_claims;

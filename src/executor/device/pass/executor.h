@@ -148,11 +148,11 @@ const ead_cache_part *ead_device_part(const ead_device_executor *x, const ead_de
 
 /* ---- weights.c ---- */
 
-/* The memory that the weights would leave. */
+/* The memory that the weights, and a later model, would leave. */
 ead_status ead_device_room(const ead_backend *backend, const ead_weight_set *set, ead_claims claims,
                            size_t *room, ead_error *err);
 
-/* How many mixtures are to keep their routed experts on the CPU, if the rest needs so many bytes. */
+/* How many mixtures are to keep their routed experts on the CPU, so that these claims are met. */
 size_t ead_count_host_layers(const ead_backend *backend, const ead_weight_set *set, ead_claims claims);
 
 bool ead_are_on_host(const ead_device_executor *x, const ead_program *program, const ead_op *mixture);
